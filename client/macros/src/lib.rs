@@ -1,0 +1,49 @@
+//! The `task`, `actor` and `main` attributes. Use them through the `callsheet` crate.
+
+mod actor;
+mod entry_point;
+mod signature;
+mod task;
+
+use proc_macro::TokenStream;
+use syn::parse_macro_input;
+
+/// Makes a function a task that `Client::submit` and `Client::map` take.
+///
+/// Each parameter is an owned `Data` type or borrows one: `&T`, `&str`, `&[T]`, `Vec<&T>` or an ndarray `ArrayView`.
+/// A borrowed input is shared with the worker's store, and an owned one is a copy. The function may return any `Data`
+/// type, or a `Result` of one whose error converts to a `Box<dyn Error>`.
+///
+/// The name becomes a constant, which can still be called like the function; as with any constant, a variable in
+/// scope cannot have the same name.
+///
+/// A task runs only on workers of the very same build. A library can write `#[task(version = "1")]` instead, so that
+/// any program which links that version can run it.
+#[proc_macro_attribute]
+pub fn task(options: TokenStream, item: TokenStream) -> TokenStream {
+    let expanded = task::expand(&parse_macro_input!(options), parse_macro_input!(item));
+    expanded.unwrap_or_else(syn::Error::into_compile_error).into()
+}
+
+/// Makes the type of this `impl` block an actor.
+///
+/// The block needs a `new`, which returns `Self` or a `Result` of it. The type gains `spawn(&client, ..)` and
+/// `spawn_named(&client, name, ..)`, which take `new`'s arguments and return a `Handle`. Every method in the block
+/// that takes `&self` or `&mut self` can be called on the handle; put helpers in another block. Parameters, results
+/// and `version` are as for a task, and a method may also return an `Answer`.
+#[proc_macro_attribute]
+pub fn actor(options: TokenStream, item: TokenStream) -> TokenStream {
+    let expanded = actor::expand(&parse_macro_input!(options), parse_macro_input!(item));
+    expanded.unwrap_or_else(syn::Error::into_compile_error).into()
+}
+
+/// Lets a program serve as its own scheduler and workers.
+///
+/// A local cluster starts copies of the program, which then never reach the body of `main`. By hand,
+/// `PROGRAM --callsheet worker` does the same. Put this above `#[tokio::main]` and the like.
+///
+/// It also installs `callsheet::Allocator`; write `#[callsheet::main(allocator = false)]` to keep your own.
+#[proc_macro_attribute]
+pub fn main(options: TokenStream, item: TokenStream) -> TokenStream {
+    entry_point::expand(options.into(), parse_macro_input!(item)).unwrap_or_else(syn::Error::into_compile_error).into()
+}

@@ -1,0 +1,169 @@
+//! The task or actor that the current thread is running.
+
+use std::cell::{Cell, RefCell};
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
+use std::task::{Wake, Waker};
+
+use callsheet_protocol::ids::{JobId, Ref};
+use callsheet_protocol::{Error, ErrorKind, Result};
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+
+use crate::futures::{Slot, Source};
+use crate::session::Session;
+
+/// One attempt at a task, or one actor.
+pub struct Activity {
+    pub(crate) session: Arc<Session>,
+    pub(crate) job: JobId,
+    pub(crate) identity: Ref,
+    pub(crate) caller: u64,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    cancelled: Option<Error>,
+    deadlock: Option<Error>,
+    told_to_lend: bool,
+    listener: Option<Waker>,
+    /// The latest call to each actor. Once that is answered, the earlier ones have been accepted.
+    latest_calls: FxHashMap<Ref, Weak<Slot>>,
+}
+
+thread_local! {
+    static CURRENT: RefCell<Option<Arc<Activity>>> = const { RefCell::new(None) };
+    static PANIC_PLACE: Cell<Option<String>> = const { Cell::new(None) };
+}
+
+/// Whether the running task has been cancelled, or the running actor killed. Long loops should check it.
+pub fn is_cancelled() -> bool {
+    Activity::current().is_some_and(|activity| activity.state.lock().cancelled.is_some())
+}
+
+/// The name of the worker that runs this task or actor, or `None` outside of one.
+pub fn worker_name() -> Option<String> {
+    Activity::current().map(|activity| activity.session.name().to_owned())
+}
+
+/// Makes a panic in a task note its place for the error, instead of printing it.
+pub fn capture_panics() {
+    let outer = panic::take_hook();
+    panic::set_hook(Box::new(move |info| match Activity::current() {
+        Some(_) => PANIC_PLACE.set(info.location().map(ToString::to_string)),
+        None => outer(info),
+    }));
+}
+
+impl Activity {
+    /// Describes a task attempt or an actor that is about to run.
+    pub fn new(session: &Arc<Session>, job: JobId, identity: Ref) -> Arc<Self> {
+        static CALLERS: AtomicU64 = AtomicU64::new(1);
+        let caller = CALLERS.fetch_add(1, Ordering::Relaxed);
+        Arc::new(Self { session: Arc::clone(session), job, identity, caller, state: Mutex::default() })
+    }
+
+    pub(crate) fn current() -> Option<Arc<Self>> {
+        CURRENT.try_with(|current| current.borrow().clone()).ok().flatten()
+    }
+
+    /// Runs users' code as this activity, and turns a panic into an error.
+    pub fn run<T>(self: &Arc<Self>, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let outer = CURRENT.replace(Some(Arc::clone(self)));
+        let outcome = panic::catch_unwind(AssertUnwindSafe(work));
+        CURRENT.set(outer);
+        outcome.unwrap_or_else(|panic| {
+            let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+            let place = PANIC_PLACE.take().map(|place| format!(" at {place}")).unwrap_or_default();
+            Err(Error::new(ErrorKind::Panicked, format!("panicked{place}: {}", text.unwrap_or("no message"))))
+        })
+    }
+
+    /// Makes its waits fail with `reason`, and [`is_cancelled`] true.
+    pub fn cancel(&self, reason: Error) {
+        self.tell(|state| state.cancelled = Some(reason));
+    }
+
+    /// The calls that must reach their actors before the task counts as finished.
+    pub fn unconfirmed_calls(&self) -> Unconfirmed {
+        let latest = std::mem::take(&mut self.state.lock().latest_calls);
+        Unconfirmed(latest.values().filter_map(Weak::upgrade).filter(|call| !call.is_settled()).collect())
+    }
+
+    pub(crate) fn note_call(&self, actor: Ref, call: &Arc<Slot>) {
+        if let Ref::Task(_) = self.identity {
+            self.state.lock().latest_calls.insert(actor, Arc::downgrade(call));
+        }
+    }
+
+    /// Registers a waiting thread. It fails if the wait must end, and otherwise says whether to lend the slot.
+    pub(crate) fn listen(&self, waker: &Waker) -> Result<bool> {
+        let mut state = self.state.lock();
+        state.listener = Some(waker.clone());
+        state.cancelled.clone().or(state.deadlock.take()).map_or(Ok(state.told_to_lend), Err)
+    }
+
+    pub(crate) fn lend(&self, lent: bool) {
+        if let (Ref::Task(_), Some(embedding)) = (self.identity, self.session.embedding()) {
+            embedding.lend(lent);
+        }
+    }
+
+    pub(crate) fn report_deadlock(&self, error: Error) {
+        self.tell(|state| state.deadlock = Some(error));
+    }
+
+    pub(crate) fn ask_to_lend(&self) {
+        self.tell(|state| state.told_to_lend = true);
+    }
+
+    pub(crate) fn clear_verdicts(&self) {
+        let mut state = self.state.lock();
+        (state.deadlock, state.told_to_lend) = (None, false);
+    }
+
+    fn tell(&self, change: impl FnOnce(&mut State)) {
+        let mut state = self.state.lock();
+        change(&mut state);
+        let listener = state.listener.take();
+        drop(state);
+        listener.into_iter().for_each(Waker::wake);
+    }
+}
+
+/// Calls that a task made without waiting, and that may not have reached their actors.
+pub struct Unconfirmed(Vec<Arc<Slot>>);
+
+impl Unconfirmed {
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Runs `then`, which must not block, once each is queued at its actor or has failed.
+    pub fn confirm(self, then: impl FnOnce() + Send + 'static) {
+        // Each confirmation keeps the waker until it settles, so the last one drops it.
+        let countdown = Waker::from(Arc::new(OnDrop(Mutex::new(Some(Box::new(then))))));
+        for call in self.0 {
+            if let Source::Call(actor) = &call.source {
+                let _ = actor.confirm().poll(&countdown, |_| ());
+            }
+        }
+    }
+}
+
+struct OnDrop(Mutex<Option<Box<dyn FnOnce() + Send>>>);
+
+impl Wake for OnDrop {
+    fn wake(self: Arc<Self>) {}
+}
+
+impl Drop for OnDrop {
+    fn drop(&mut self) {
+        if let Some(then) = self.0.get_mut().take() {
+            then();
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! The handle that users hold.
+
+use std::fmt;
+use std::ops::Deref;
+use std::sync::Arc;
+
+use callsheet_protocol::Result;
+use callsheet_protocol::buffer::{Format, Payload};
+use callsheet_protocol::ids::{ActorId, Ref};
+use callsheet_protocol::messages::{Passed, Query, Spawn};
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::Attachment;
+use crate::code::{ActorEntry, Argument, Atom};
+use crate::futures::{Retrieval, Slot, Wait};
+use crate::session::Session;
+use crate::values::{Held, decoding_session, hold};
+use crate::{Client, Remote};
+
+/// A type whose `impl` block is marked [`#[actor]`](crate::actor).
+#[diagnostic::on_unimplemented(message = "`{Self}` is not an actor", label = "mark its `impl` `#[callsheet::actor]`")]
+pub trait Actor: Send + 'static {
+    /// The generated type that has the actor's methods in their remote form.
+    type Methods: Send + Sync;
+
+    #[doc(hidden)]
+    fn entry() -> &'static ActorEntry;
+    #[doc(hidden)]
+    fn wrap(proxy: Proxy) -> Self::Methods;
+    #[doc(hidden)]
+    fn proxy(methods: &Self::Methods) -> &Proxy;
+}
+
+/// What a method returns if it may have to wait for other calls, as a lock, a queue or a barrier does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Answer<T> {
+    /// The reply.
+    Ready(T),
+    /// Parks the call. It is tried again, with the same arguments, after each `&mut self` call that gives a reply.
+    NotYet,
+}
+
+/// A reference to an actor. It has the actor's methods, each of which returns a [`Remote`].
+///
+/// Handles can be cloned, and passed to tasks and other actors. An actor without a name lives while a handle does.
+pub struct Handle<A: Actor>(A::Methods);
+
+/// The untyped inside of a [`Handle`].
+pub struct Proxy(Arc<Attachment>);
+
+impl<A: Actor> Handle<A> {
+    pub(crate) fn new(attachment: Arc<Attachment>) -> Self {
+        Self(A::wrap(Proxy(attachment)))
+    }
+
+    pub(crate) fn attachment(handle: &Self) -> &Arc<Attachment> {
+        &A::proxy(&handle.0).0
+    }
+
+    /// The actor's id. It is called as `Handle::id(&handle)`, so that it hides none of the actor's methods.
+    pub fn id(handle: &Self) -> ActorId {
+        Self::attachment(handle).route.actor
+    }
+}
+
+impl<A: Actor> Deref for Handle<A> {
+    type Target = A::Methods;
+
+    fn deref(&self) -> &A::Methods {
+        &self.0
+    }
+}
+
+impl<A: Actor> Clone for Handle<A> {
+    fn clone(&self) -> Self {
+        Self::new(Arc::clone(Self::attachment(self)))
+    }
+}
+
+impl<A: Actor> fmt::Debug for Handle<A> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Handle<{}>({})", A::entry().identity.name, Self::id(self))
+    }
+}
+
+impl<A: Actor> Serialize for Handle<A> {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let (actor, attachment) = (Self::id(self), Self::attachment(self));
+        hold(Held {
+            reference: Ref::Actor(actor),
+            session: Arc::clone(&attachment.session),
+            _guard: attachment.clone(),
+        });
+        actor.serialize(serializer)
+    }
+}
+
+impl<'de, A: Actor> Deserialize<'de> for Handle<A> {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let actor = ActorId::deserialize(deserializer)?;
+        Ok(Self::new(decoding_session()?.attach(actor)))
+    }
+}
+
+impl Proxy {
+    /// Calls the method with that index.
+    pub fn call<T>(&self, method: u32, arguments: Vec<Argument>) -> Remote<T> {
+        let session = &self.0.session;
+        let mut holds = Vec::new();
+        let sent = resolve(session, arguments, &mut holds).and_then(|arguments| {
+            session.pin(&holds)?;
+            self.0.call(method, arguments)
+        });
+        Remote::new(sent.unwrap_or_else(|error| Slot::failed(session, error)))
+    }
+}
+
+/// Asks the scheduler for a new actor. Only a name needs its answer.
+pub fn spawn<A: Actor>(client: &Client, name: Option<&str>, arguments: Vec<Argument>) -> Result<Handle<A>> {
+    let session = client.session();
+    let mut holds = Vec::new();
+    let arguments = resolve(session, arguments, &mut holds)?;
+    holds.iter().try_for_each(|held| session.check_owns(held))?;
+    let actor = ActorId::new(Uuid::new_v4());
+    let spawn = Spawn {
+        actor,
+        kind: client.define_kind(&[&A::entry().identity])?,
+        name: name.map(str::to_owned),
+        holds: holds.iter().map(|held| held.reference).collect(),
+        arguments,
+    };
+    let handle = Handle::new(session.attach_new(actor));
+    let accepted = session.query::<()>(Query::Spawn(Box::new(spawn)));
+    if name.is_some() {
+        accepted.wait()?;
+    }
+    Ok(handle)
+}
+
+/// Turns arguments into values. The caller waits for futures among them, which keeps its calls in order.
+fn resolve(session: &Arc<Session>, arguments: Vec<Argument>, holds: &mut Vec<Held>) -> Result<Vec<Passed<Payload>>> {
+    let mut value_of = |atom| {
+        let slot = match atom {
+            Atom::Invalid(error) => return Err(error),
+            Atom::Literal(literal) => {
+                let encoded = Arc::try_unwrap(literal).map_or_else(|shared| shared.encoded.clone(), |own| own.encoded);
+                holds.extend(encoded.holds);
+                return Ok(encoded.payload);
+            }
+            Atom::Future(slot) => slot,
+            call @ Atom::Call(_) => Client::within(session).submit_atom(call),
+        };
+        let payload = Retrieval::new(Arc::clone(&slot)).block(None)??.into_payload()?;
+        // Only the value's own future keeps those inside it alive.
+        if payload.format == Format::MessagePackWithRefs && slot.task().is_some() {
+            holds.push(slot.as_task()?.1);
+        }
+        Ok(payload)
+    };
+    arguments.into_iter().map(|argument| argument.0.try_map(&mut value_of)).collect()
+}

@@ -1,0 +1,203 @@
+//! The way from this process to one actor: where it is, and how much credit is left.
+
+use std::collections::VecDeque;
+use std::mem;
+use std::sync::{Arc, Weak};
+use std::task::Waker;
+
+use callsheet_protocol::buffer::Payload;
+use callsheet_protocol::ids::{ActorId, Host, Ref};
+use callsheet_protocol::messages::{Caller, Location, Passed, arguments_size};
+use callsheet_protocol::net::{Link, pool};
+use callsheet_protocol::{Error, Result};
+use parking_lot::Mutex;
+
+use super::CallLink;
+use super::call_link::host_lost;
+use crate::activity::Activity;
+use crate::futures::{Blocked, Slot, Source, block};
+use crate::session::Session;
+
+/// A process with this many bytes of unanswered calls to one actor waits before it makes another.
+const CREDIT_BYTES: u64 = 64 << 20;
+/// What a call costs besides its arguments, so that empty calls are bounded too.
+const CALL_OVERHEAD_BYTES: u64 = 512;
+
+/// This process's claim on an actor, shared by all its handles.
+pub(crate) struct Attachment {
+    pub session: Arc<Session>,
+    pub route: Arc<Route>,
+}
+
+/// It outlives the handles, so that a stream of tasks does not look the actor up again and again.
+pub(crate) struct Route {
+    pub actor: ActorId,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    location: Option<(Host, u32)>,
+    link: Option<Arc<CallLink>>,
+    connecting: bool,
+    death: Option<Error>,
+    /// Calls made before there was a link.
+    unsent: VecDeque<Request>,
+    owed_bytes: u64,
+    short_of_credit: Vec<Waker>,
+}
+
+/// A call or, without a method, a request to confirm the earlier ones.
+pub(super) struct Request {
+    pub reply: Awaited,
+    pub call: Option<(Caller, u32, Vec<Passed<Payload>>)>,
+}
+
+/// A call that has not been answered. It gives its credit back when it is.
+pub(super) struct Awaited {
+    pub slot: Arc<Slot>,
+    cost: u64,
+}
+
+impl Awaited {
+    pub fn settle(self, outcome: Result<Payload>) {
+        if let Source::Call(actor) = &self.slot.source {
+            actor.route.refund(self.cost);
+        }
+        let is_confirmation = self.cost == 0;
+        if let (Err(error), 1, false) = (&outcome, Arc::strong_count(&self.slot), is_confirmation) {
+            tracing::warn!("an actor call that nobody waits for has failed: {error}");
+        }
+        self.slot.settle(outcome.map(Location::Inline));
+    }
+}
+
+impl Attachment {
+    pub fn call(self: &Arc<Self>, method: u32, arguments: Vec<Passed<Payload>>) -> Result<Arc<Slot>> {
+        let cost = arguments_size(&arguments) + CALL_OVERHEAD_BYTES;
+        if self.route.charge(cost, None).is_err() {
+            block(self.route.link().as_ref(), None, |waker| self.route.charge(cost, Some(waker)))?;
+        }
+        let slot = Slot::new(&self.session, Source::Call(Arc::clone(self)));
+        let activity = Activity::current();
+        if let Some(activity) = &activity {
+            activity.note_call(Ref::Actor(self.route.actor), &slot);
+        }
+        let caller = Caller(self.session.id(), activity.map_or(0, |activity| activity.caller));
+        self.send(Request {
+            reply: Awaited { slot: Arc::clone(&slot), cost },
+            call: Some((caller, method, arguments)),
+        });
+        Ok(slot)
+    }
+
+    /// A future that settles once the actor has started and all earlier calls are queued at it.
+    pub fn confirm(self: &Arc<Self>) -> Arc<Slot> {
+        let slot = Slot::new(&self.session, Source::Call(Arc::clone(self)));
+        self.send(Request { reply: Awaited { slot: Arc::clone(&slot), cost: 0 }, call: None });
+        if let Some(link) = self.route.link() {
+            link.flush();
+            link.resume();
+        }
+        slot
+    }
+
+    fn send(&self, request: Request) {
+        let mut state = self.route.state.lock();
+        if let Some(death) = state.death.clone() {
+            drop(state);
+            return request.reply.settle(Err(death));
+        }
+        let refused = match (&state.link, state.location) {
+            (Some(link), Some((_, epoch))) => link.send(self.route.actor, epoch, request),
+            _ => Some(request),
+        };
+        if let Some(request) = refused {
+            state.link = None;
+            state.unsent.push_back(request);
+            self.route.connect_if_needed(&mut state, &self.session);
+        }
+    }
+}
+
+impl Drop for Attachment {
+    fn drop(&mut self) {
+        self.session.release_actor(self.route.actor, self);
+    }
+}
+
+impl Route {
+    pub fn new(actor: ActorId) -> Arc<Self> {
+        Arc::new(Self { actor, state: Mutex::default() })
+    }
+
+    pub fn link(&self) -> Option<Arc<Link>> {
+        self.state.lock().link.as_ref().map(|link| Arc::clone(&link.link))
+    }
+
+    pub fn has_unanswered_calls(&self) -> bool {
+        self.state.lock().owed_bytes > 0
+    }
+
+    /// Takes the scheduler's word on where the actor is.
+    pub fn locate(self: &Arc<Self>, session: &Arc<Session>, host: Host, epoch: u32) {
+        let mut state = self.state.lock();
+        if state.location.is_none_or(|(_, known)| known < epoch) {
+            state.location = Some((host, epoch));
+            state.link = None;
+            self.connect_if_needed(&mut state, session);
+        }
+    }
+
+    /// Fails the unsent calls and all later ones. Those already sent are failed by their host, or by their link.
+    pub fn close(&self, reason: &Error) {
+        let mut state = self.state.lock();
+        let reason = state.death.get_or_insert_with(|| reason.clone()).clone();
+        let unsent = mem::take(&mut state.unsent);
+        drop(state);
+        unsent.into_iter().for_each(|request| request.reply.settle(Err(reason.clone())));
+    }
+
+    fn charge(&self, cost: u64, waker: Option<&Waker>) -> Result<(), Blocked> {
+        let mut state = self.state.lock();
+        if state.owed_bytes >= CREDIT_BYTES && state.death.is_none() {
+            state.short_of_credit.extend(waker.cloned());
+            return Err(Blocked { on: Some(Ref::Actor(self.actor)), lends: false });
+        }
+        state.owed_bytes += cost;
+        Ok(())
+    }
+
+    fn refund(&self, cost: u64) {
+        let mut state = self.state.lock();
+        state.owed_bytes -= cost;
+        let wakers = mem::take(&mut state.short_of_credit);
+        drop(state);
+        wakers.into_iter().for_each(Waker::wake);
+    }
+
+    fn connect_if_needed(self: &Arc<Self>, state: &mut State, session: &Arc<Session>) {
+        let Some((host, epoch)) = state.location.filter(|_| !state.connecting && !state.unsent.is_empty()) else {
+            return;
+        };
+        state.connecting = true;
+        let (route, session) = (Arc::clone(self), Arc::downgrade(session));
+        pool::spawn(move || route.connect(&session, host, epoch));
+    }
+
+    fn connect(&self, session: &Weak<Session>, host: Host, epoch: u32) {
+        let Some(session) = session.upgrade() else { return };
+        let connected = session.call_link(host);
+        let mut state = self.state.lock();
+        state.connecting = false;
+        let mut refused = mem::take(&mut state.unsent);
+        if let Ok(link) = &connected {
+            refused = refused.into_iter().filter_map(|request| link.send(self.actor, epoch, request)).collect();
+            link.link.flush();
+            state.link = Some(Arc::clone(link));
+        }
+        drop(state);
+        let why = connected.err().map_or("the connection was closed".to_owned(), |error| error.to_string());
+        refused.into_iter().for_each(|request| request.reply.settle(Err(host_lost(host, &why))));
+    }
+}

@@ -1,0 +1,311 @@
+//! The client that users hold.
+
+use std::any::Any;
+use std::fmt;
+use std::future::poll_fn;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use callsheet_protocol::connection_file::{self, ConnectionFile};
+use callsheet_protocol::ids::{ActorId, JobId, TaskId};
+use callsheet_protocol::messages::{Query, RESOURCE_UNIT, ToScheduler};
+use callsheet_protocol::status::{Explanation, Status};
+use callsheet_protocol::transfers::TransferPage;
+use callsheet_protocol::{Error, ErrorKind, Result};
+
+use crate::activity::Activity;
+use crate::code::{Argument, Atom, Compiled, Identity, TaskEntry};
+use crate::futures::{Gathering, Slot, Wait};
+use crate::session::{Placement, Session};
+use crate::values::Encoded;
+use crate::{Actor, Args, AsCompleted, Call, Data, Handle, Remote, Task};
+
+/// A `map` of this many tasks or more shows in the status while it is taken in.
+const ANNOUNCED_TASKS_MIN: usize = 10_000;
+/// How long the last clone of a client waits, when dropped, for its calls to reach their actors.
+const FLUSH_PATIENCE: Duration = Duration::from_secs(30);
+
+/// Starts a local cluster, and returns its connection file and something that stops it when dropped.
+pub struct Launcher(pub fn() -> Result<(PathBuf, Box<dyn Any + Send>)>);
+
+inventory::collect!(Launcher);
+
+/// A connection to a cluster. Clones share it, and can be used from any thread.
+///
+/// The `with_` methods return a clone whose tasks, actors and scattered values have other options:
+/// `client.with_retries(2).submit(task, 1)`.
+#[derive(Clone)]
+pub struct Client {
+    connection: Arc<Connection>,
+    job: JobId,
+    placement: Arc<Placement>,
+    priority: i32,
+}
+
+struct Connection(Arc<Session>);
+
+impl Client {
+    /// Connects to the configured cluster, or else starts a [local](Self::local) one.
+    ///
+    /// A cluster is configured if `CALLSHEET_SCHEDULER_FILE` names a connection file, or the default file exists.
+    /// Inside a task or actor this is [`Self::current`].
+    pub fn from_env() -> Result<Self> {
+        if let Some(client) = Self::current() {
+            return Ok(client);
+        }
+        let default = || connection_file::default_path().ok().filter(|path| path.exists());
+        connection_file::path_from_environment().or_else(default).map_or_else(Self::local, Self::connect)
+    }
+
+    /// Connects to the scheduler that wrote this connection file.
+    pub fn connect(scheduler_file: impl AsRef<Path>) -> Result<Self> {
+        let path = scheduler_file.as_ref();
+        let session = Session::join(&ConnectionFile::read(path)?, path, None)?;
+        session.start(None);
+        Ok(Self::within(&session))
+    }
+
+    /// Starts a scheduler and workers on this machine, as copies of this program, which needs `#[callsheet::main]`.
+    ///
+    /// They end when the client and all its futures and handles are gone, or when this process ends.
+    pub fn local() -> Result<Self> {
+        let missing = || Error::new(ErrorKind::NotFound, "a local cluster needs the `callsheet` crate in the program");
+        let (path, cluster) = (inventory::iter::<Launcher>().next().ok_or_else(missing)?.0)()?;
+        let client = Self::connect(path)?;
+        client.session().own_cluster(cluster);
+        Ok(client)
+    }
+
+    /// The client of the task or actor that this thread is running. What it submits belongs to the same job.
+    pub fn current() -> Option<Self> {
+        Activity::current().map(|activity| Self::within(&activity.session))
+    }
+
+    pub(crate) fn within(session: &Arc<Session>) -> Self {
+        let connection = Arc::new(Connection(Arc::clone(session)));
+        Self { connection, job: session.current_job(), placement: Arc::default(), priority: 0 }
+    }
+
+    /// Of a job's ready tasks, those with a higher priority start first. The default is 0.
+    #[must_use]
+    pub fn with_priority(&self, priority: i32) -> Self {
+        Self { priority, ..self.clone() }
+    }
+
+    /// Runs a task again, up to this many times, if it returns an error or panics. The default is 0.
+    #[must_use]
+    pub fn with_retries(&self, retries: u32) -> Self {
+        self.with_placement(|placement| placement.retries = retries)
+    }
+
+    /// Holds this much of a worker's resource while a task runs or an actor lives. Amounts count in thousandths,
+    /// and one that is not above zero asks for nothing.
+    #[must_use]
+    pub fn with_resource(&self, name: &str, amount: f64) -> Self {
+        self.with_placement(|placement| {
+            placement.resources.retain(|(known, _)| known != name);
+            if amount > 0.0 {
+                placement.resources.push((name.to_owned(), ((amount * RESOURCE_UNIT).round() as u64).max(1)));
+            }
+        })
+    }
+
+    /// Uses only the workers with these names. An empty list allows all.
+    #[must_use]
+    pub fn with_workers(&self, names: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        let names = names.into_iter().map(|name| name.as_ref().to_owned()).collect();
+        self.with_placement(|placement| placement.workers = names)
+    }
+
+    fn with_placement(&self, change: impl FnOnce(&mut Placement)) -> Self {
+        let mut client = self.clone();
+        change(Arc::make_mut(&mut client.placement));
+        client
+    }
+
+    /// Submits one task. Any error, even one in sending it, comes out of the future.
+    #[must_use = "a task is cancelled when its future is dropped; call `.detach()` to let it run"]
+    pub fn submit<T: Task>(&self, _task: T, arguments: impl Args<T::Params>) -> Remote<T::Output> {
+        Remote::new(self.submit_entry(T::entry(), &arguments.encode().list))
+    }
+
+    /// Submits a call and the calls nested in it as one task.
+    #[must_use = "a task is cancelled when its future is dropped; call `.detach()` to let it run"]
+    pub fn submit_call<T>(&self, call: &Call<T>) -> Remote<T> {
+        Remote::new(self.submit_atom(call.atom()))
+    }
+
+    /// Submits one task for each item, which holds that task's arguments.
+    #[must_use = "tasks are cancelled when their futures are dropped"]
+    pub fn map<T: Task>(&self, task: T, items: impl IntoIterator<Item: Args<T::Params>>) -> Vec<Remote<T::Output>> {
+        let items = items.into_iter();
+        if items.size_hint().0 >= ANNOUNCED_TASKS_MIN {
+            self.session().send(&ToScheduler::Announce(items.size_hint().0 as u64));
+        }
+        let futures = items.map(|arguments| self.submit(task, arguments)).collect();
+        self.session().flush();
+        futures
+    }
+
+    /// Puts a value on a worker, so that many tasks can use it without its being sent with each.
+    ///
+    /// It has no lineage: if every worker that holds it dies, its future fails with [`ErrorKind::Lost`].
+    #[must_use = "the value is freed when its future is dropped"]
+    pub fn scatter<T: Data>(&self, value: T) -> Remote<T> {
+        Remote::new(self.scatter_encoded(Encoded::from_owned(value)))
+    }
+
+    /// Waits for the futures, and returns their values in order, or the first error in that order.
+    pub fn gather<T: Data>(&self, futures: impl IntoIterator<Item: AsRef<Remote<T>>>) -> Result<Vec<T>> {
+        let mut gathering = gathering(futures, true);
+        gathering.block(None)??;
+        gathering.finish()
+    }
+
+    /// Like [`Self::gather`], for async code.
+    pub async fn gather_async<T: Data>(&self, futures: impl IntoIterator<Item: AsRef<Remote<T>>>) -> Result<Vec<T>> {
+        let mut gathering = gathering(futures, true);
+        poll_fn(|context| gathering.poll(context)).await?;
+        gathering.finish()
+    }
+
+    /// Like [`Self::gather`], but leaves the values where they are.
+    pub fn wait<T>(&self, futures: impl IntoIterator<Item: AsRef<Remote<T>>>) -> Result<()> {
+        gathering(futures, false).block(None)?
+    }
+
+    /// Like [`Self::wait`], for async code.
+    pub async fn wait_async<T>(&self, futures: impl IntoIterator<Item: AsRef<Remote<T>>>) -> Result<()> {
+        let mut gathering = gathering(futures, false);
+        poll_fn(|context| gathering.poll(context)).await
+    }
+
+    /// Yields the futures in the order in which they finish.
+    pub fn as_completed<T>(&self, futures: impl IntoIterator<Item: AsRef<Remote<T>>>) -> AsCompleted<T> {
+        let mut completed = AsCompleted::new();
+        futures.into_iter().for_each(|future| _ = completed.push(future.as_ref().clone()));
+        completed
+    }
+
+    /// [Cancels](Remote::cancel) each of the futures.
+    pub fn cancel<T>(&self, futures: impl IntoIterator<Item: AsRef<Remote<T>>>) {
+        futures.into_iter().for_each(|future| future.as_ref().cancel());
+    }
+
+    /// Finds an actor that any client has started with `spawn_named`.
+    pub fn actor<A: Actor>(&self, name: &str) -> Result<Handle<A>> {
+        let found = self.session().query::<ActorId>(Query::FindActor(name.to_owned(), A::entry().identity.function()));
+        Ok(Handle::new(self.session().attach(found.wait()?)))
+    }
+
+    /// Ready once the actor's constructor has run and this process's earlier calls are queued at it.
+    pub fn ready<A: Actor>(&self, actor: &Handle<A>) -> Remote<()> {
+        Remote::new(Handle::attachment(actor).confirm())
+    }
+
+    /// Ends an actor and frees its name. Its queued calls and all later ones fail with [`ErrorKind::ActorDied`].
+    pub fn kill<A: Actor>(&self, actor: &Handle<A>) {
+        let id = Handle::id(actor);
+        Handle::attachment(actor).route.close(&Error::new(ErrorKind::ActorDied, format!("actor {id} was killed")));
+        self.session().send(&ToScheduler::Kill(id));
+    }
+
+    /// The workers, tasks and actors, and the dashboard's link.
+    pub fn status(&self) -> Remote<Status> {
+        self.session().query(Query::Status)
+    }
+
+    /// Says what a task is doing, or what it is waiting for.
+    pub fn explain(&self, task: TaskId) -> Remote<Explanation> {
+        self.session().query(Query::Explain(task))
+    }
+
+    /// A page of the workers' transfer logs. Pass 0 for the oldest records, then each page's `cursor`.
+    pub fn transfers(&self, cursor: u64) -> Remote<TransferPage> {
+        self.session().query(Query::Transfers { cursor })
+    }
+
+    /// Ready once the cluster has this many workers.
+    pub fn workers_joined(&self, count: u32) -> Remote<()> {
+        self.session().query(Query::Workers(count))
+    }
+
+    /// Waits until every call has reached its actor, then disconnects all clones. Pending futures fail.
+    ///
+    /// Dropping the last clone waits in the same way, but stays connected for the futures and handles that are left.
+    pub fn close(&self) -> Result<()> {
+        let flushed = self.connection.flush(None);
+        if self.session().embedding().is_none() {
+            self.session().close(&Error::new(ErrorKind::Connection, "the client was closed"));
+        }
+        flushed
+    }
+
+    pub(crate) fn session(&self) -> &Arc<Session> {
+        &self.connection.0
+    }
+
+    pub(crate) fn define_kind(&self, functions: &[&Identity]) -> Result<u32> {
+        self.session().define_kind(self.job, &self.placement, functions)
+    }
+
+    pub(crate) fn submit_atom(&self, atom: Atom) -> Arc<Slot> {
+        match atom {
+            Atom::Call(node) => self.submit_entry(node.entry, &node.arguments),
+            Atom::Future(slot) => slot,
+            Atom::Literal(literal) => self.scatter_encoded(Ok(literal.encoded.clone())),
+            Atom::Invalid(error) => Slot::failed(self.session(), error),
+        }
+    }
+
+    fn submit_entry(&self, entry: &'static TaskEntry, arguments: &[Argument]) -> Arc<Slot> {
+        Compiled::new(self, entry, arguments)
+            .and_then(|task| self.session().submit(self.job, &self.placement, self.priority, task))
+            .unwrap_or_else(|error| Slot::failed(self.session(), error))
+    }
+
+    pub(crate) fn scatter_encoded(&self, value: Result<Encoded>) -> Arc<Slot> {
+        let session = self.session();
+        let scatter = |value: Encoded| {
+            value.holds.iter().try_for_each(|held| session.check_owns(held))?;
+            session.wait_for_upload_room()?;
+            session.promise(self.job, &self.placement).inspect(|promise| session.fulfil(promise, Ok(value)))
+        };
+        value.and_then(scatter).unwrap_or_else(|error| Slot::failed(session, error))
+    }
+}
+
+fn gathering<T>(futures: impl IntoIterator<Item: AsRef<Remote<T>>>, fetches: bool) -> Gathering {
+    Gathering::new(futures.into_iter().map(|future| Arc::clone(&future.as_ref().slot)), fetches)
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Client({})", self.session().name())
+    }
+}
+
+impl Connection {
+    fn flush(&self, deadline: Option<Instant>) -> Result<()> {
+        // A worker's session outlives its clients, and a task's calls are confirmed when the task ends.
+        if self.0.embedding().is_some() {
+            return Ok(());
+        }
+        for actor in self.0.busy_actors() {
+            // An actor that has died has nothing left to receive.
+            let _ = Gathering::new([actor.confirm()].into_iter(), false).block(deadline)?;
+        }
+        Gathering::new([self.0.query::<()>(Query::Barrier).slot].into_iter(), false).block(deadline)?
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        if let Err(error) = self.flush(Some(Instant::now() + FLUSH_PATIENCE))
+            && error.kind() == ErrorKind::TimedOut
+        {
+            tracing::warn!("some actor calls had not reached their actors when the client was dropped");
+        }
+    }
+}

@@ -1,0 +1,192 @@
+//! What may be passed for a parameter, checked at compile time.
+
+use std::marker::PhantomData;
+use std::sync::{Arc, OnceLock};
+
+use callsheet_protocol::messages::Passed;
+use callsheet_protocol::{Error, Result};
+
+use super::{Call, Node};
+use crate::Remote;
+use crate::futures::Slot;
+use crate::values::{Data, Encoded};
+
+/// An argument whose type has been checked and forgotten.
+#[derive(Clone)]
+pub struct Argument(pub(crate) Passed<Atom>);
+
+#[derive(Clone)]
+pub(crate) enum Atom {
+    Literal(Arc<Literal>),
+    Future(Arc<Slot>),
+    Call(Arc<Node>),
+    /// It could not be serialised. The error surfaces in the future of the call.
+    Invalid(Error),
+}
+
+pub(crate) struct Literal {
+    pub encoded: Encoded,
+    /// A large value is scattered once, however many tasks take it.
+    pub scattered: OnceLock<Arc<Slot>>,
+}
+
+impl From<Result<Encoded>> for Argument {
+    fn from(encoded: Result<Encoded>) -> Self {
+        let literal = |encoded| Atom::Literal(Arc::new(Literal { encoded, scattered: OnceLock::new() }));
+        Self(Passed::One(encoded.map_or_else(Atom::Invalid, literal)))
+    }
+}
+
+/// Something that can be passed where a task or method takes a `T`.
+///
+/// That is a `T`, a [`Remote<T>`], a [`Call<T>`], or a reference to one of these. For a `Vec<T>` it may also be a
+/// vector or slice of futures or calls, and for a `String` a `&str`.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be passed for a parameter of type `{T}`",
+    label = "expected a `{T}`, a `Remote<{T}>`, or a reference to either"
+)]
+pub trait Arg<T> {
+    #[doc(hidden)]
+    fn into_argument(self) -> Argument;
+}
+
+impl<T: Data> Arg<T> for T {
+    fn into_argument(self) -> Argument {
+        Encoded::from_owned(self).into()
+    }
+}
+
+impl<T: Data> Arg<T> for &T {
+    fn into_argument(self) -> Argument {
+        Encoded::from_ref(self).into()
+    }
+}
+
+impl Arg<String> for &str {
+    fn into_argument(self) -> Argument {
+        Encoded::from_owned(self.to_owned()).into()
+    }
+}
+
+impl<T: Data + Clone> Arg<Vec<T>> for &[T] {
+    fn into_argument(self) -> Argument {
+        Encoded::from_owned(self.to_vec()).into()
+    }
+}
+
+macro_rules! deferred_arguments {
+    ($($deferred:ident),*) => {$(
+        impl<T> Arg<T> for $deferred<T> {
+            fn into_argument(self) -> Argument {
+                Argument(Passed::One(self.atom()))
+            }
+        }
+
+        impl<T> Arg<T> for &$deferred<T> {
+            fn into_argument(self) -> Argument {
+                Argument(Passed::One(self.atom()))
+            }
+        }
+
+        impl<T> Arg<Vec<T>> for &[$deferred<T>] {
+            fn into_argument(self) -> Argument {
+                Argument(Passed::List(self.iter().map($deferred::atom).collect()))
+            }
+        }
+
+        impl<T> Arg<Vec<T>> for &Vec<$deferred<T>> {
+            fn into_argument(self) -> Argument {
+                Arg::<Vec<T>>::into_argument(&self[..])
+            }
+        }
+
+        impl<T> Arg<Vec<T>> for Vec<$deferred<T>> {
+            fn into_argument(self) -> Argument {
+                Arg::<Vec<T>>::into_argument(&self[..])
+            }
+        }
+    )*};
+}
+deferred_arguments!(Remote, Call);
+
+/// The arguments for the parameters `P`, a tuple of up to twelve types: `()` for none, an [`Arg`] alone for one, and
+/// a tuple of them for more.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` does not match the parameters `{P}`",
+    label = "pass `()` for no parameter, the argument alone for one, and a tuple for more"
+)]
+pub trait Args<P> {
+    /// Serialises the values among them, once for any number of calls.
+    fn encode(self) -> Arguments<P>;
+}
+
+/// Arguments that are ready to send. Cloning shares them.
+pub struct Arguments<P> {
+    pub(crate) list: Vec<Argument>,
+    parameters: PhantomData<fn() -> P>,
+}
+
+impl<P> Arguments<P> {
+    fn new(list: Vec<Argument>) -> Self {
+        Self { list, parameters: PhantomData }
+    }
+}
+
+impl<P> Clone for Arguments<P> {
+    fn clone(&self) -> Self {
+        Self::new(self.list.clone())
+    }
+}
+
+/// A list of parameters with at least one. It lets a library supply the first argument, and its user the others.
+pub trait SplitFirst: Sized {
+    /// The type of the first parameter.
+    type First;
+    /// The tuple of the others.
+    type Rest;
+
+    /// Puts an argument in front of the others.
+    fn join(first: impl Arg<Self::First>, rest: &Arguments<Self::Rest>) -> Arguments<Self> {
+        Arguments::new([first.into_argument()].into_iter().chain(rest.list.iter().cloned()).collect())
+    }
+}
+
+impl Args<()> for () {
+    fn encode(self) -> Arguments<()> {
+        Arguments::new(Vec::new())
+    }
+}
+
+impl<T, A: Arg<T>> Args<(T,)> for A {
+    fn encode(self) -> Arguments<(T,)> {
+        Arguments::new(vec![self.into_argument()])
+    }
+}
+
+impl<T> SplitFirst for (T,) {
+    type First = T;
+    type Rest = ();
+}
+
+macro_rules! tuples {
+    ($last:ident $last_argument:ident) => {};
+    ($first:ident $first_argument:ident $($parameter:ident $argument:ident)+) => {
+        impl<$first, $first_argument: Arg<$first>, $($parameter, $argument: Arg<$parameter>),+>
+            Args<($first, $($parameter),+)> for ($first_argument, $($argument),+)
+        {
+            #[allow(non_snake_case, reason = "the type parameters double as variable names")]
+            fn encode(self) -> Arguments<($first, $($parameter),+)> {
+                let ($first_argument, $($argument),+) = self;
+                Arguments::new(vec![$first_argument.into_argument(), $($argument.into_argument()),+])
+            }
+        }
+
+        impl<$first, $($parameter),+> SplitFirst for ($first, $($parameter),+) {
+            type First = $first;
+            type Rest = ($($parameter,)+);
+        }
+
+        tuples!($($parameter $argument)+);
+    };
+}
+tuples!(T1 A1 T2 A2 T3 A3 T4 A4 T5 A5 T6 A6 T7 A7 T8 A8 T9 A9 T10 A10 T11 A11 T12 A12);

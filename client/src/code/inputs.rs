@@ -1,0 +1,125 @@
+//! Hands a function its arguments in the form that its signature asks for, and takes its result.
+
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use callsheet_protocol::messages::Passed;
+use callsheet_protocol::{Error, ErrorKind, Result};
+
+use crate::Answer;
+use crate::session::Session;
+use crate::values::{Data, Value};
+
+/// The arguments of one call, taken from the front.
+pub struct Inputs<'a> {
+    values: std::vec::IntoIter<Passed<Value>>,
+    session: &'a Arc<Session>,
+}
+
+impl<'a> Inputs<'a> {
+    /// Futures and handles among `values` will belong to `session`.
+    pub fn new(values: Vec<Passed<Value>>, session: &'a Arc<Session>) -> Self {
+        Self { values: values.into_iter(), session }
+    }
+
+    fn next(&mut self) -> Result<Passed<Value>> {
+        let remedy = "an argument is missing; give the function a new `version` when its signature changes";
+        self.values.next().ok_or_else(|| Error::new(ErrorKind::Invalid, remedy))
+    }
+
+    fn next_value(&mut self) -> Result<Value> {
+        match self.next()? {
+            Passed::One(value) => Ok(value),
+            Passed::List(_) => Err(Error::new(ErrorKind::Invalid, "a list of futures needs a `Vec` parameter")),
+        }
+    }
+
+    /// For a `Vec<&T>` parameter.
+    pub fn shared_items<T: Data>(&mut self) -> Result<Vec<Arc<T>>> {
+        match self.next()? {
+            Passed::List(items) => items.iter().map(|item| item.share(self.session)).collect(),
+            Passed::One(list) => Ok(list.into_owned::<Vec<T>>(self.session)?.into_iter().map(Arc::new).collect()),
+        }
+    }
+
+    fn owned_items<T: Data>(&self, items: Vec<Value>) -> Result<Vec<T>> {
+        items.into_iter().map(|item| item.into_owned(self.session)).collect()
+    }
+}
+
+/// Chooses between [`ExtractList`] and [`ExtractAny`] by method resolution, on `(&Extract::<T>(..))`.
+pub struct Extract<T>(pub PhantomData<T>);
+
+/// Takes a `Vec`, which may have been supplied item by item.
+pub trait ExtractList<T> {
+    /// For a parameter taken by value.
+    fn owned(&self, inputs: &mut Inputs<'_>) -> Result<Vec<T>>;
+    /// For a parameter taken by reference.
+    fn shared(&self, inputs: &mut Inputs<'_>) -> Result<Arc<Vec<T>>>;
+}
+
+/// Takes any other type.
+pub trait ExtractAny<T: Data> {
+    /// For a parameter taken by value.
+    fn owned(&self, inputs: &mut Inputs<'_>) -> Result<T> {
+        inputs.next_value()?.into_owned(inputs.session)
+    }
+
+    /// For a parameter taken by reference.
+    fn shared(&self, inputs: &mut Inputs<'_>) -> Result<Arc<T>> {
+        inputs.next_value()?.share(inputs.session)
+    }
+}
+
+impl<T: Data> ExtractAny<T> for &Extract<T> {}
+
+impl<T: Data> ExtractList<T> for Extract<Vec<T>> {
+    fn owned(&self, inputs: &mut Inputs<'_>) -> Result<Vec<T>> {
+        match inputs.next()? {
+            Passed::One(list) => list.into_owned(inputs.session),
+            Passed::List(items) => inputs.owned_items(items),
+        }
+    }
+
+    fn shared(&self, inputs: &mut Inputs<'_>) -> Result<Arc<Vec<T>>> {
+        match inputs.next()? {
+            Passed::One(list) => list.share(inputs.session),
+            Passed::List(items) => inputs.owned_items(items).map(Arc::new),
+        }
+    }
+}
+
+/// Any `Result` that a function may return.
+pub trait Fallible {
+    /// What it holds on success.
+    type Ok;
+    /// Converts the error, keeping the text of its sources.
+    fn flatten(self) -> Result<Self::Ok>;
+}
+
+impl<T, E: Into<Box<dyn std::error::Error>>> Fallible for Result<T, E> {
+    type Ok = T;
+
+    fn flatten(self) -> Result<T> {
+        self.map_err(Error::other)
+    }
+}
+
+/// The return type of a method that may answer "not yet".
+pub trait Reply {
+    /// What the caller gets in the end.
+    type Ready;
+    /// `None` is "not yet".
+    fn ready(self) -> Option<Self::Ready>;
+}
+
+impl<T> Reply for Answer<T> {
+    type Ready = T;
+
+    fn ready(self) -> Option<T> {
+        match self {
+            Self::Ready(value) => Some(value),
+            Self::NotYet => None,
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! Blocks a thread. Inside a task or actor it also lends the slot, heeds cancellation, and reports a long wait.
+
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+use std::time::{Duration, Instant};
+
+use callsheet_protocol::ids::Ref;
+use callsheet_protocol::net::{Link, block_on};
+use callsheet_protocol::{Error, ErrorKind, Result};
+
+use crate::activity::Activity;
+
+/// A wait for the same thing that lasts this long is reported, so that the scheduler can find cycles.
+const REPORT_AFTER: Duration = Duration::from_secs(1);
+
+/// Why a wait cannot end yet.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Blocked {
+    pub on: Option<Ref>,
+    /// Whether another task may have to run first.
+    pub lends: bool,
+}
+
+pub(crate) fn block<T>(
+    link: Option<&Arc<Link>>,
+    deadline: Option<Instant>,
+    mut advance: impl FnMut(&Waker) -> Result<T, Blocked>,
+) -> Result<T> {
+    let timed_out =
+        || Error::new(ErrorKind::TimedOut, "the wait timed out; the work goes on, and can be waited for again");
+    let Some(activity) = Activity::current() else {
+        let ready = block_on(link, deadline, |waker| advance(waker).map_or(Poll::Pending, Poll::Ready))?;
+        return ready.ok_or_else(timed_out);
+    };
+    let mut wait = ActivityWait { activity: &activity, on: None, since: Instant::now(), report: None, lent: false };
+    loop {
+        let look_again = Instant::now() + REPORT_AFTER;
+        let until = deadline.map_or(look_again, |deadline| deadline.min(look_again));
+        let polled = block_on(link, Some(until), |waker| match advance(waker) {
+            Ok(output) => Poll::Ready(Ok(output)),
+            Err(blocked) => {
+                wait.on_blocked(blocked, waker).map_or_else(|error| Poll::Ready(Err(error)), |()| Poll::Pending)
+            }
+        })?;
+        match polled {
+            Some(outcome) => return outcome,
+            None if Some(until) == deadline => return Err(timed_out()),
+            // A wait with a deadline ends by itself, so it is never part of a deadlock.
+            None if deadline.is_none() => wait.report_if_long(),
+            None => {}
+        }
+    }
+}
+
+struct ActivityWait<'a> {
+    activity: &'a Arc<Activity>,
+    on: Option<Ref>,
+    since: Instant,
+    report: Option<u64>,
+    lent: bool,
+}
+
+impl ActivityWait<'_> {
+    fn on_blocked(&mut self, blocked: Blocked, waker: &Waker) -> Result<()> {
+        if self.on.is_some() && self.on != blocked.on {
+            self.since = Instant::now();
+            self.end_report();
+        }
+        self.on = blocked.on;
+        let told_to_lend = self.activity.listen(waker)?;
+        if (blocked.lends || told_to_lend) && !self.lent {
+            self.lent = true;
+            self.activity.lend(true);
+        }
+        self.activity.session.flush();
+        Ok(())
+    }
+
+    fn report_if_long(&mut self) {
+        if self.report.is_none() && self.since.elapsed() >= REPORT_AFTER {
+            self.report = self.on.map(|on| self.activity.session.report_wait(self.activity, on));
+        }
+    }
+
+    fn end_report(&mut self) {
+        if let Some(token) = self.report.take() {
+            self.activity.session.end_wait(token);
+            self.activity.clear_verdicts();
+        }
+    }
+}
+
+impl Drop for ActivityWait<'_> {
+    fn drop(&mut self) {
+        self.end_report();
+        if self.lent {
+            self.activity.lend(false);
+        }
+    }
+}

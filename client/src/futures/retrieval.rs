@@ -1,0 +1,201 @@
+//! Gets from futures to their values, fetching those that are stored on workers.
+
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+use std::time::Instant;
+
+use callsheet_protocol::buffer::Payload;
+use callsheet_protocol::messages::Location;
+use callsheet_protocol::net::Link;
+use callsheet_protocol::{Error, ErrorKind, Result};
+
+use super::{Blocked, Slot, Source, block};
+use crate::session::{Fetched, Session};
+use crate::values::{Data, Value, decode};
+
+/// The scheduler spaces the tries, which gives it time to notice a dead worker.
+const FETCH_TRIES_MAX: u32 = 20;
+
+/// Something that can be waited for by blocking or by polling.
+pub(crate) trait Wait: Sized {
+    type Output;
+
+    fn advance(&mut self, waker: &Waker) -> Result<Self::Output, Blocked>;
+    /// The future that it is waiting for now.
+    fn current(&self) -> Option<&Arc<Slot>>;
+
+    fn block(&mut self, deadline: Option<Instant>) -> Result<Self::Output> {
+        if self.current().is_none_or(|slot| slot.is_settled())
+            && let Ok(output) = self.advance(Waker::noop())
+        {
+            return Ok(output);
+        }
+        let link = self.link();
+        block(link.as_ref(), deadline, |waker| self.advance(waker))
+    }
+
+    fn poll(&mut self, context: &Context<'_>) -> Poll<Self::Output> {
+        self.advance(context.waker()).map_or_else(
+            |_| {
+                if let Some(link) = self.link() {
+                    link.flush();
+                    link.resume();
+                }
+                Poll::Pending
+            },
+            Poll::Ready,
+        )
+    }
+
+    fn link(&self) -> Option<Arc<Link>> {
+        self.current()?.link()
+    }
+}
+
+/// The way to one value.
+pub(crate) struct Retrieval {
+    slot: Arc<Slot>,
+    /// The location being fetched from, and the slot that the fetch settles.
+    fetch: Option<Box<(Location, Arc<Slot>)>>,
+    tries: u32,
+}
+
+pub(crate) enum Retrieved {
+    Arrived(Payload),
+    Shared(Value),
+}
+
+impl Retrieved {
+    pub fn into_payload(self) -> Result<Payload> {
+        match self {
+            Self::Arrived(payload) => Ok(payload),
+            Self::Shared(value) => value.payload(),
+        }
+    }
+
+    fn decode<T: Data>(self, session: &Arc<Session>) -> Result<T> {
+        match self {
+            Self::Arrived(mut payload) => decode(&mut payload, session),
+            Self::Shared(value) => value.into_owned(session),
+        }
+    }
+}
+
+impl Retrieval {
+    pub fn new(slot: Arc<Slot>) -> Self {
+        Self { slot, fetch: None, tries: 0 }
+    }
+
+    /// The slot outlives the decoding, since it keeps the futures inside the value alive.
+    pub fn finish<T: Data>(self, retrieved: Retrieved) -> Result<T> {
+        retrieved.decode(&self.slot.discard_if_unique().session)
+    }
+
+    fn start_fetch(&mut self, location: Location) -> Option<Retrieved> {
+        let session = &self.slot.session;
+        let Location::Stored { result, size, host } = location else { return None };
+        if let Some(value) = session.stored_here(result) {
+            return Some(Retrieved::Shared(value));
+        }
+        let arrival = Slot::new(session, Source::Local);
+        self.fetch = Some(Box::new((location, Arc::clone(&arrival))));
+        session.fetch(host, result, size, move |fetched| {
+            arrival.settle(match fetched {
+                Fetched::Value(payload) => Ok(Location::Inline(payload)),
+                Fetched::Unserialisable(error) => Err(error),
+                Fetched::Unavailable(why) => {
+                    let message =
+                        format!("cannot fetch result {} from the worker at {}: {why}", result.task, host.address);
+                    Err(Error::new(ErrorKind::Connection, message))
+                }
+            });
+        });
+        None
+    }
+}
+
+impl Wait for Retrieval {
+    type Output = Result<Retrieved>;
+
+    fn advance(&mut self, waker: &Waker) -> Result<Self::Output, Blocked> {
+        loop {
+            let Some(fetch) = &self.fetch else {
+                match self.slot.poll(waker, Clone::clone)? {
+                    Err(error) => return Ok(Err(error)),
+                    Ok(Location::Inline(payload)) => return Ok(Ok(Retrieved::Arrived(payload))),
+                    Ok(stored) => match self.start_fetch(stored) {
+                        Some(shared) => return Ok(Ok(shared)),
+                        None => continue,
+                    },
+                }
+            };
+            let (location, arrival) = &**fetch;
+            let outcome = arrival.take(waker)?;
+            self.tries += 1;
+            match outcome {
+                Ok(payload) => return Ok(Ok(Retrieved::Arrived(payload))),
+                Err(error) if error.kind() != ErrorKind::Connection || self.tries == FETCH_TRIES_MAX => {
+                    return Ok(Err(error));
+                }
+                Err(_) => self.slot.session.relocate(&self.slot, location),
+            }
+            self.fetch = None;
+        }
+    }
+
+    fn current(&self) -> Option<&Arc<Slot>> {
+        Some(&self.slot)
+    }
+}
+
+/// The way to many values, or just to the end of their tasks. It stops at the first error in their order.
+pub(crate) struct Gathering {
+    retrievals: Vec<(Retrieval, Option<Retrieved>)>,
+    fetches: bool,
+    /// Those before this index have settled, and their fetches are under way.
+    settled: usize,
+    retrieved: usize,
+}
+
+impl Gathering {
+    pub fn new(slots: impl Iterator<Item = Arc<Slot>>, fetches: bool) -> Self {
+        let retrievals = slots.map(|slot| (Retrieval::new(slot), None)).collect();
+        Self { retrievals, fetches, settled: 0, retrieved: 0 }
+    }
+
+    pub fn finish<T: Data>(self) -> Result<Vec<T>> {
+        self.retrievals.into_iter().filter_map(|(retrieval, value)| Some(retrieval.finish(value?))).collect()
+    }
+}
+
+impl Wait for Gathering {
+    type Output = Result<()>;
+
+    fn advance(&mut self, waker: &Waker) -> Result<Self::Output, Blocked> {
+        while let Some((retrieval, value)) = self.retrievals.get_mut(self.settled) {
+            if let Some(error) = retrieval.slot.poll(waker, |outcome| outcome.as_ref().err().cloned())? {
+                return Ok(Err(error));
+            }
+            match self.fetches.then(|| retrieval.advance(waker)) {
+                Some(Ok(Err(error))) => return Ok(Err(error)),
+                Some(Ok(Ok(retrieved))) => *value = Some(retrieved),
+                Some(Err(_)) | None => {}
+            }
+            self.settled += 1;
+        }
+        while let Some((retrieval, value)) = self.retrievals.get_mut(self.retrieved).filter(|_| self.fetches) {
+            if value.is_none() {
+                match retrieval.advance(waker)? {
+                    Ok(retrieved) => *value = Some(retrieved),
+                    Err(error) => return Ok(Err(error)),
+                }
+            }
+            self.retrieved += 1;
+        }
+        Ok(Ok(()))
+    }
+
+    fn current(&self) -> Option<&Arc<Slot>> {
+        self.retrievals.get(self.settled).or(self.retrievals.last()).map(|(retrieval, _)| &retrieval.slot)
+    }
+}

@@ -1,0 +1,50 @@
+//! Tasks, futures and actors. Programs use these through the `callsheet` crate; libraries may depend on this alone.
+
+mod activity;
+mod actors;
+mod client;
+mod code;
+mod futures;
+mod session;
+mod values;
+
+pub use activity::{is_cancelled, worker_name};
+pub use actors::{Actor, Answer, Handle};
+pub use callsheet_macros::{actor, task};
+pub use callsheet_protocol::ids::{ActorId, TaskId};
+pub use callsheet_protocol::{Error, ErrorKind, Result};
+pub use client::Client;
+pub use code::{Arg, Args, Arguments, Call, SplitFirst, Task};
+pub use futures::{AsCompleted, Awaiting, Remote};
+pub use values::Data;
+
+/// What the cluster says about itself.
+pub mod telemetry {
+    pub use callsheet_protocol::status::{ActorStatus, Explanation, Intake, Status, TaskCounts, WorkerStatus};
+    pub use callsheet_protocol::transfers::{Direction, Transfer, TransferKey, TransferKind, TransferPage};
+}
+
+/// For the code that the attributes generate. Not a public interface.
+#[doc(hidden)]
+pub mod __private {
+    pub use callsheet_macros::main;
+    pub use {inventory, ndarray};
+
+    pub use crate::actors::{Proxy, spawn};
+    pub use crate::code::{
+        ActorEntry, Extract, ExtractAny, ExtractList, Fallible, Identity, Inputs, Linked, MethodEntry, Reply, TaskEntry,
+    };
+    pub use crate::values::{Encoded, Value};
+}
+
+/// For the worker and the launcher. Not a public interface.
+#[doc(hidden)]
+pub mod host {
+    pub use crate::activity::{Activity, capture_panics};
+    pub use crate::client::Launcher;
+    pub use crate::code::{
+        ActorEntry, Inputs, MethodEntry, TaskEntry, execute, find_actor, find_task, linked_functions,
+    };
+    pub use crate::session::{CallTraffic, Embedding, Fetched, Session};
+    pub use crate::values::{Encoded, Value};
+}

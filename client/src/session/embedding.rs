@@ -1,0 +1,45 @@
+//! What a session needs from the worker that it is part of.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use callsheet_protocol::Error;
+use callsheet_protocol::ids::{PeerId, Run};
+use callsheet_protocol::messages::ToWorker;
+use callsheet_protocol::transfers::{Direction, LoggedTransfer};
+
+use crate::values::Value;
+
+/// The worker, as its own session sees it. No method may block.
+pub trait Embedding: Send + Sync + 'static {
+    /// The scheduler has said something to the worker.
+    fn on_message(&self, message: ToWorker);
+    /// The messages of one read have all been delivered.
+    fn on_batch_end(&self);
+    /// The link to the scheduler has ended.
+    fn on_close(&self, reason: Error);
+    /// A running task lends out its slot, or takes it back.
+    fn lend(&self, lent: bool);
+    /// A result in the worker's own store.
+    fn stored(&self, result: Run) -> Option<Value>;
+    /// Adds to the transfer logs.
+    fn log_transfer(&self, transfer: LoggedTransfer);
+    /// The counters for calls to and from `peer`, unless that is the worker itself.
+    fn call_traffic(&self, peer: PeerId) -> Option<Arc<CallTraffic>>;
+}
+
+/// Bytes of actor calls and replies since the worker last logged them.
+#[derive(Default)]
+pub struct CallTraffic([AtomicU64; 2]);
+
+impl CallTraffic {
+    /// Counts the bytes of one argument list or reply.
+    pub fn count(&self, direction: Direction, bytes: u64) {
+        self.0[direction as usize].fetch_add(bytes, Ordering::Relaxed);
+    }
+
+    /// Reads a counter and resets it.
+    pub fn take(&self, direction: Direction) -> u64 {
+        self.0[direction as usize].swap(0, Ordering::Relaxed)
+    }
+}

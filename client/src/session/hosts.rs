@@ -1,0 +1,85 @@
+//! This process's links to workers, opened when first needed: one for data and one for calls to each.
+
+use std::sync::Arc;
+
+use callsheet_protocol::buffer::Payload;
+use callsheet_protocol::handshake;
+use callsheet_protocol::ids::{Host, PeerId, Run};
+use callsheet_protocol::messages::ToHost;
+use callsheet_protocol::net::{Handler, Link};
+use callsheet_protocol::{Error, ErrorKind, Result};
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+
+use super::Session;
+use super::data_link::{DataLink, Fetched};
+use crate::actors::CallLink;
+use crate::values::Value;
+
+/// Whoever opens a call link holds this lock meanwhile, so that all calls to one worker share one order.
+type CallLinkCell = Arc<Mutex<Option<Arc<CallLink>>>>;
+
+#[derive(Default)]
+pub(super) struct Hosts {
+    data: Mutex<FxHashMap<PeerId, Arc<DataLink>>>,
+    calls: Mutex<FxHashMap<PeerId, CallLinkCell>>,
+}
+
+impl Hosts {
+    pub fn close(&self) {
+        let data = std::mem::take(&mut *self.data.lock());
+        data.values().for_each(|link| link.close());
+        let calls = std::mem::take(&mut *self.calls.lock());
+        calls.values().filter_map(|cell| cell.lock().take()).for_each(|calls| calls.link.close());
+    }
+}
+
+impl Session {
+    /// Fetches a result from a worker. `then` must not block, and is never called on this thread.
+    pub fn fetch(self: &Arc<Self>, host: Host, result: Run, size: u64, then: impl FnOnce(Fetched) + Send + 'static) {
+        self.data_link(host).fetch(result, size, Box::new(then));
+    }
+
+    pub(super) fn upload(self: &Arc<Self>, host: Host, result: Run, payload: Payload) {
+        self.data_link(host).put(result, payload);
+    }
+
+    pub(crate) fn stored_here(&self, result: Run) -> Option<Value> {
+        self.embedding()?.stored(result)
+    }
+
+    fn data_link(self: &Arc<Self>, host: Host) -> Arc<DataLink> {
+        let mut links = self.hosts.data.lock();
+        if let Some(link) = links.get(&host.id) {
+            return Arc::clone(link);
+        }
+        links.retain(|_, link| !link.is_closed());
+        Arc::clone(links.entry(host.id).or_insert(DataLink::new(self, host)))
+    }
+
+    /// Blocks while it connects.
+    pub(crate) fn call_link(&self, host: Host) -> Result<Arc<CallLink>> {
+        let mut cells = self.hosts.calls.lock();
+        if !cells.contains_key(&host.id) {
+            let is_open = |cell: &CallLinkCell| cell.lock().as_ref().is_some_and(|link| !link.is_closed());
+            cells.retain(|_, cell| Arc::strong_count(cell) > 1 || is_open(cell));
+        }
+        let cell = Arc::clone(cells.entry(host.id).or_default());
+        drop(cells);
+        let mut cell = cell.lock();
+        match cell.as_ref().filter(|link| !link.is_closed()) {
+            Some(link) => Ok(Arc::clone(link)),
+            None => Ok(Arc::clone(cell.insert(Arc::new(CallLink::open(self, host)?)))),
+        }
+    }
+
+    /// Blocks while it connects.
+    pub(crate) fn dial(&self, host: Host, handler: impl Handler) -> Result<Arc<Link>> {
+        let socket = handshake::connect(host.address, &self.secret)
+            .map_err(|error| Error::new(ErrorKind::Connection, error.to_string()))?;
+        let link = Link::new(socket, handler)?;
+        link.enqueue(&ToHost::Open(self.id));
+        link.resume();
+        Ok(link)
+    }
+}

@@ -1,0 +1,226 @@
+//! One process's membership of a cluster: its control link, and its links to workers.
+
+mod control;
+mod data_link;
+mod embedding;
+mod hosts;
+mod references;
+mod submissions;
+
+use std::any::Any;
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::{Arc, OnceLock, Weak};
+
+use callsheet_protocol::connection_file::ConnectionFile;
+use callsheet_protocol::frame;
+use callsheet_protocol::handshake::{self, HandshakeError, Secret};
+use callsheet_protocol::ids::{ActorId, JobId, PeerId, Ref, TaskId};
+use callsheet_protocol::messages::{Admission, Join, Query, ToScheduler, WorkerSpec};
+use callsheet_protocol::net::Link;
+use callsheet_protocol::{Error, ErrorKind, Result};
+pub use data_link::Fetched;
+pub use embedding::{CallTraffic, Embedding};
+use parking_lot::Mutex;
+use rustc_hash::{FxHashMap, FxHashSet};
+pub(crate) use submissions::Placement;
+use uuid::Uuid;
+
+use crate::Remote;
+use crate::activity::Activity;
+use crate::actors::{Attachment, Route};
+use crate::futures::{Slot, Source};
+
+/// Lives as long as any client, future or handle that belongs to it.
+pub struct Session {
+    id: PeerId,
+    name: String,
+    job: JobId,
+    secret: Secret,
+    control: Arc<Link>,
+    /// Slots and attachments take this lock when they are dropped, so none may be dropped under it.
+    state: Mutex<State>,
+    hosts: hosts::Hosts,
+    embedding: OnceLock<Arc<dyn Embedding>>,
+    /// A local cluster that ends with the session.
+    cluster: Mutex<Option<Box<dyn Any + Send>>>,
+}
+
+#[derive(Default)]
+struct State {
+    closed: Option<Error>,
+    tasks_made: u64,
+    /// The source of numbers for kinds, queries and waits.
+    tickets: u64,
+    tasks: BTreeMap<TaskId, Weak<Slot>>,
+    actors: FxHashMap<ActorId, (Arc<Route>, Weak<Attachment>)>,
+    kinds: FxHashMap<submissions::KindKey, u32>,
+    uploads: submissions::Uploads,
+    pinned: FxHashSet<(JobId, Ref)>,
+    queries: FxHashMap<u64, Arc<Slot>>,
+    waits: FxHashMap<u64, Arc<Activity>>,
+}
+
+impl State {
+    fn ticket(&mut self) -> u64 {
+        self.tickets += 1;
+        self.tickets
+    }
+
+    fn check_open(&self) -> Result<()> {
+        self.closed.clone().map_or(Ok(()), Err)
+    }
+}
+
+impl Session {
+    /// Joins the cluster of `file`, which was read from `path`. Nothing is received until [`Self::start`].
+    pub fn join(file: &ConnectionFile, path: &Path, worker: Option<WorkerSpec>) -> Result<Arc<Self>> {
+        let socket = reach_scheduler(file, path)?;
+        let uuid = Uuid::new_v4();
+        let admission: Admission = frame::exchange(&socket, &Join { uuid, worker })
+            .map_err(|error| Error::new(ErrorKind::Connection, format!("the scheduler did not admit us: {error}")))?;
+        let (id, name) = admission?;
+        let owner = Arc::new(OnceLock::new());
+        let session = Arc::new(Self {
+            id,
+            name,
+            job: JobId::new(uuid),
+            secret: file.secret.clone(),
+            control: Link::new(socket, control::Control(Arc::clone(&owner)))?,
+            state: Mutex::default(),
+            hosts: hosts::Hosts::default(),
+            embedding: OnceLock::new(),
+            cluster: Mutex::default(),
+        });
+        owner.get_or_init(|| Arc::downgrade(&session));
+        Ok(session)
+    }
+
+    /// Begins to receive. A worker passes itself as `embedding`.
+    pub fn start(&self, embedding: Option<Arc<dyn Embedding>>) {
+        if let Some(embedding) = embedding {
+            self.embedding.get_or_init(|| embedding);
+        }
+        self.control.resume();
+    }
+
+    /// The number that the scheduler gave this process.
+    pub fn id(&self) -> PeerId {
+        self.id
+    }
+
+    /// The name that the scheduler gave this process.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The link to the scheduler.
+    pub fn control(&self) -> &Arc<Link> {
+        &self.control
+    }
+
+    pub(crate) fn embedding(&self) -> Option<&Arc<dyn Embedding>> {
+        self.embedding.get()
+    }
+
+    pub(crate) fn own_cluster(&self, cluster: Box<dyn Any + Send>) {
+        *self.cluster.lock() = Some(cluster);
+    }
+
+    /// The job of the running task, or else this session's own.
+    pub(crate) fn current_job(&self) -> JobId {
+        let running = Activity::current().filter(|activity| std::ptr::eq(&*activity.session, self));
+        running.map_or(self.job, |activity| activity.job)
+    }
+
+    pub(crate) fn send(&self, message: &ToScheduler) {
+        self.control.send(message);
+    }
+
+    pub(crate) fn flush(&self) {
+        self.control.flush();
+    }
+
+    /// A worker's link also brings new tasks, so it is never left to a task's thread.
+    pub(crate) fn link_to_wait_on(&self) -> Option<Arc<Link>> {
+        self.embedding().is_none().then(|| Arc::clone(&self.control))
+    }
+
+    pub(crate) fn query<T>(self: &Arc<Self>, query: Query) -> Remote<T> {
+        let slot = Slot::new(self, Source::Local);
+        let mut state = self.state.lock();
+        if let Err(error) = state.check_open() {
+            slot.settle(Err(error));
+        } else {
+            let request = state.ticket();
+            state.queries.insert(request, Arc::clone(&slot));
+            self.send(&ToScheduler::Query { request, query });
+        }
+        Remote::new(slot)
+    }
+
+    pub(crate) fn report_wait(&self, activity: &Arc<Activity>, on: Ref) -> u64 {
+        let mut state = self.state.lock();
+        let token = state.ticket();
+        state.waits.insert(token, Arc::clone(activity));
+        self.send(&ToScheduler::WaitBegan { token, waiter: activity.identity, on });
+        token
+    }
+
+    pub(crate) fn end_wait(&self, token: u64) {
+        self.state.lock().waits.remove(&token);
+        self.send(&ToScheduler::WaitEnded { token });
+    }
+
+    /// Fails everything that is pending with `reason`, hangs up, and stops the local cluster if there is one.
+    pub fn close(&self, reason: &Error) {
+        let mut state = self.state.lock();
+        let reason = state.closed.get_or_insert_with(|| reason.clone()).clone();
+        let mut slots: Vec<_> = state.tasks.values().filter_map(Weak::upgrade).collect();
+        slots.extend(state.queries.drain().map(|(_, slot)| slot));
+        let routes: Vec<_> = state.actors.values().map(|(route, _)| Arc::clone(route)).collect();
+        let uploads = std::mem::take(&mut state.uploads);
+        drop(state);
+        slots.iter().for_each(|slot| slot.abandon(&reason));
+        routes.iter().for_each(|route| route.close(&reason));
+        drop(uploads);
+        self.hang_up();
+    }
+
+    fn hang_up(&self) {
+        self.control.flush();
+        self.control.close();
+        self.hosts.close();
+        drop(self.cluster.lock().take());
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.hang_up();
+    }
+}
+
+fn reach_scheduler(file: &ConnectionFile, path: &Path) -> Result<std::net::TcpStream> {
+    let mut failures = Vec::new();
+    let mut kind = ErrorKind::Connection;
+    for &address in &file.addresses {
+        match handshake::connect(address, &file.secret) {
+            Ok(socket) => return Ok(socket),
+            Err(error) => {
+                if matches!(error, HandshakeError::Version(_)) {
+                    kind = ErrorKind::Invalid;
+                }
+                failures.push(format!("{address}: {error}"));
+            }
+        }
+    }
+    let (path, failures) = (path.display(), failures.join("; "));
+    let remedy = match kind {
+        ErrorKind::Invalid => "",
+        _ => {
+            "; if that scheduler has ended, the file is stale: start one with `callsheet scheduler`, or delete the file"
+        }
+    };
+    Err(Error::new(kind, format!("cannot join the scheduler named in {path} ({failures}){remedy}")))
+}

@@ -1,0 +1,173 @@
+//! Sends new tasks and values to the scheduler.
+
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::Duration;
+
+use callsheet_protocol::Result;
+use callsheet_protocol::buffer::{INLINE_BYTES_MAX, Payload};
+use callsheet_protocol::ids::{Host, JobId, TaskId};
+use callsheet_protocol::messages::{Kind, Product, Resources, Submission, ToScheduler};
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::{Session, State};
+use crate::code::{Compiled, Identity};
+use crate::futures::{Blocked, Slot, Source, block};
+use crate::values::Encoded;
+
+/// A submitter waits while this much has not been taken in by the scheduler.
+const UNSENT_BYTES_MAX: usize = 4 << 20;
+/// `scatter` waits while this much is on its way to workers.
+const UPLOAD_BYTES_MAX: u64 = 256 << 20;
+const SLOW_SCHEDULER: Duration = Duration::from_secs(10);
+
+/// The options that go into a kind.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Placement {
+    pub retries: u32,
+    pub resources: Resources,
+    pub workers: Vec<String>,
+}
+
+/// A kind, with the addresses of its functions in place of their names.
+#[derive(PartialEq, Eq, Hash)]
+pub(super) struct KindKey(JobId, SmallVec<[usize; 2]>, Arc<Placement>);
+
+/// Values that this process keeps until a worker has them.
+#[derive(Default)]
+pub(super) struct Uploads {
+    values: FxHashMap<TaskId, Upload>,
+    bytes: u64,
+    short_of_room: Vec<Waker>,
+}
+
+pub(super) struct Upload {
+    payload: Payload,
+    host: Option<Host>,
+    /// Only a process that wants the task hears that it has settled.
+    _promise: Arc<Slot>,
+}
+
+impl Uploads {
+    pub fn direct(&mut self, task: TaskId, host: Host) -> Option<Payload> {
+        let upload = self.values.get_mut(&task)?;
+        upload.host = Some(host);
+        Some(upload.payload.clone())
+    }
+
+    pub fn bound_for(&self, host: Host) -> Vec<TaskId> {
+        self.values.iter().filter(|(_, upload)| upload.host == Some(host)).map(|(task, _)| *task).collect()
+    }
+
+    pub fn finish(&mut self, task: TaskId) -> Option<Upload> {
+        let upload = self.values.remove(&task)?;
+        self.bytes -= upload.payload.size();
+        self.short_of_room.drain(..).for_each(Waker::wake);
+        Some(upload)
+    }
+}
+
+impl Drop for Uploads {
+    fn drop(&mut self) {
+        self.short_of_room.drain(..).for_each(Waker::wake);
+    }
+}
+
+impl Session {
+    pub(crate) fn submit(
+        self: &Arc<Self>,
+        job: JobId,
+        placement: &Arc<Placement>,
+        priority: i32,
+        mut task: Compiled,
+    ) -> Result<Arc<Slot>> {
+        while !self.control.wait_for_room(UNSENT_BYTES_MAX, SLOW_SCHEDULER) {
+            tracing::warn!("the scheduler has taken in nothing for {} s", SLOW_SCHEDULER.as_secs());
+        }
+        let functions: SmallVec<[_; 2]> = task.functions.iter().rev().map(|entry| &entry.identity).collect();
+        let holds = task.holds.iter().map(|held| held.reference).collect();
+        let (inputs, body) = (std::mem::take(&mut task.inputs), std::mem::take(&mut task.body));
+        self.add_task(job, placement, &functions, |counter, kind| {
+            ToScheduler::Submit(Submission { counter, kind, priority, inputs, holds, body })
+        })
+    }
+
+    /// Makes a task whose value [`Self::fulfil`] will supply.
+    pub(crate) fn promise(self: &Arc<Self>, job: JobId, placement: &Arc<Placement>) -> Result<Arc<Slot>> {
+        self.add_task(job, placement, &[], |counter, kind| ToScheduler::Promise { counter, kind })
+    }
+
+    pub(crate) fn fulfil(&self, promise: &Arc<Slot>, value: Result<Encoded>) {
+        let Source::Task(task) = promise.source else { return };
+        let mut state = self.state.lock();
+        let outcome = value.as_ref().map_err(Clone::clone).map(|Encoded { payload, holds }| {
+            let size = payload.size();
+            let inline = (size <= INLINE_BYTES_MAX as u64).then(|| payload.clone());
+            if inline.is_none() && state.closed.is_none() {
+                state.uploads.bytes += size;
+                let upload = Upload { payload: payload.clone(), host: None, _promise: Arc::clone(promise) };
+                state.uploads.values.insert(task, upload);
+            }
+            Product { size, inline, holds: holds.iter().map(|held| held.reference).collect() }
+        });
+        self.send(&ToScheduler::Fulfil { task, outcome });
+        drop(state);
+    }
+
+    pub(crate) fn wait_for_upload_room(&self) -> Result<()> {
+        let has_room = |waker: Option<&Waker>| {
+            let uploads = &mut self.state.lock().uploads;
+            if uploads.bytes < UPLOAD_BYTES_MAX {
+                return Ok(());
+            }
+            uploads.short_of_room.extend(waker.cloned());
+            Err(Blocked::default())
+        };
+        has_room(None).or_else(|_| block(self.link_to_wait_on().as_ref(), None, |waker| has_room(Some(waker))))
+    }
+
+    pub(crate) fn define_kind(&self, job: JobId, placement: &Arc<Placement>, functions: &[&Identity]) -> Result<u32> {
+        self.kind(&mut self.state.lock(), job, placement, functions)
+    }
+
+    pub(super) fn forget_job(&self, state: &mut State, job: JobId) {
+        state.pinned.retain(|(owner, _)| *owner != job);
+        for (_, kind) in state.kinds.extract_if(|key, _| key.0 == job) {
+            self.control.send_lazily(&ToScheduler::Undefine(kind));
+        }
+    }
+
+    fn add_task(
+        self: &Arc<Self>,
+        job: JobId,
+        placement: &Arc<Placement>,
+        functions: &[&Identity],
+        message: impl FnOnce(u64, u32) -> ToScheduler,
+    ) -> Result<Arc<Slot>> {
+        let mut state = self.state.lock();
+        let kind = self.kind(&mut state, job, placement, functions)?;
+        state.tasks_made += 1;
+        let task = TaskId::new(self.id, state.tasks_made);
+        let slot = Slot::new(self, Source::Task(task));
+        state.tasks.insert(task, Arc::downgrade(&slot));
+        self.send(&message(state.tasks_made, kind));
+        Ok(slot)
+    }
+
+    fn kind(&self, state: &mut State, job: JobId, placement: &Arc<Placement>, functions: &[&Identity]) -> Result<u32> {
+        state.check_open()?;
+        let addresses = functions.iter().map(|identity| std::ptr::from_ref(*identity).addr()).collect();
+        let key = KindKey(job, addresses, Arc::clone(placement));
+        if let Some(&kind) = state.kinds.get(&key) {
+            return Ok(kind);
+        }
+        let number = state.ticket() as u32;
+        state.kinds.insert(key, number);
+        let Placement { retries, resources, workers } = Placement::clone(placement);
+        let functions = functions.iter().map(|identity| identity.function()).collect();
+        self.control
+            .enqueue(&ToScheduler::Define(number, Box::new(Kind { job, functions, retries, resources, workers })));
+        Ok(number)
+    }
+}

@@ -1,0 +1,9 @@
+//! Users' values: how they are encoded, and how they are shared within a process.
+
+mod arrays;
+mod codec;
+mod shared;
+
+pub use codec::{Data, Encoded};
+pub(crate) use codec::{Held, decode, decoding_session, hold};
+pub use shared::Value;

@@ -1,0 +1,111 @@
+//! The file by which workers and clients find their scheduler.
+
+use std::env;
+use std::fs::{self, DirBuilder};
+use std::io::{self, Write};
+use std::net::SocketAddr;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::handshake::Secret;
+use crate::{Error, ErrorKind, Result};
+
+/// The variable that names the file when no flag does.
+pub const PATH_VARIABLE: &str = "CALLSHEET_SCHEDULER_FILE";
+const FORMAT_VERSION: u32 = 1;
+const FILE_BYTES_MAX: u64 = 1 << 20;
+
+/// The contents, stored as JSON. Unknown fields are ignored, so later versions can add some.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ConnectionFile {
+    version: u32,
+    /// Names the cluster.
+    pub cluster: Uuid,
+    /// Where the scheduler listens; tried in order.
+    pub addresses: Vec<SocketAddr>,
+    /// What every link is challenged on.
+    pub secret: Secret,
+}
+
+impl ConnectionFile {
+    /// Describes a new cluster.
+    pub fn generate(address: SocketAddr) -> Result<Self> {
+        let secret = Secret::generate()?;
+        Ok(Self { version: FORMAT_VERSION, cluster: Uuid::new_v4(), addresses: vec![address], secret })
+    }
+
+    /// Reads the file. A missing one is [`ErrorKind::NotFound`].
+    pub fn read(path: &Path) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            version: u32,
+        }
+        let shown = path.display();
+        let invalid = |why: &dyn std::fmt::Display| {
+            let remedy = "use the file that `callsheet scheduler` wrote, unchanged";
+            Error::new(ErrorKind::Invalid, format!("{shown} is not a connection file ({why}); {remedy}"))
+        };
+        let unreadable = |error: io::Error| match error.kind() {
+            io::ErrorKind::NotFound => Error::new(
+                ErrorKind::NotFound,
+                format!(
+                    "there is no connection file at {shown}; start a scheduler with `callsheet scheduler`, \
+                     or name its file with --scheduler-file or {PATH_VARIABLE}"
+                ),
+            ),
+            _ => Error::from(error).context(format!("cannot read the connection file {shown}")),
+        };
+        let metadata = fs::metadata(path).map_err(unreadable)?;
+        if !metadata.is_file() || metadata.len() > FILE_BYTES_MAX {
+            return Err(invalid(&"it is not a regular file of under 1 MiB"));
+        }
+        let bytes = fs::read(path).map_err(unreadable)?;
+        let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+        if json.starts_with(&[0xff, 0xfe]) || json.starts_with(&[0xfe, 0xff]) {
+            return Err(invalid(&"it was saved as UTF-16, not UTF-8"));
+        }
+        let Versioned { version } = serde_json::from_slice(json).map_err(|error| invalid(&error))?;
+        if version > FORMAT_VERSION {
+            let message = format!(
+                "{shown} has format version {version}, and this program reads up to {FORMAT_VERSION}; upgrade callsheet"
+            );
+            return Err(Error::new(ErrorKind::Invalid, message));
+        }
+        let file: Self = serde_json::from_slice(json).map_err(|error| invalid(&error))?;
+        if file.addresses.is_empty() { Err(invalid(&"it lists no address")) } else { Ok(file) }
+    }
+
+    /// Writes the file in one step, readable by its owner alone.
+    pub fn write(&self, path: &Path) -> Result<()> {
+        let write = || -> io::Result<()> {
+            let folder = path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
+            DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+            let mut file = tempfile::NamedTempFile::new_in(folder)?;
+            writeln!(file, "{}", serde_json::to_string_pretty(self)?)?;
+            file.persist(path)?;
+            Ok(())
+        };
+        write().map_err(|error| {
+            let path = path.display();
+            let message = format!("cannot write the connection file {path}: {error}; choose another --scheduler-file");
+            Error::new(ErrorKind::Io, message)
+        })
+    }
+}
+
+/// The file that the environment names, if it names one.
+pub fn path_from_environment() -> Option<PathBuf> {
+    env::var_os(PATH_VARIABLE).filter(|path| !path.is_empty()).map(PathBuf::from)
+}
+
+/// The file in the user's state folder.
+pub fn default_path() -> Result<PathBuf> {
+    let state = env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
+    let state = state.or_else(|| env::home_dir().map(|home| home.join(".local/state"))).ok_or_else(|| {
+        Error::new(ErrorKind::NotFound, "there is no home folder for the connection file; pass --scheduler-file")
+    })?;
+    Ok(state.join("callsheet/scheduler.json"))
+}

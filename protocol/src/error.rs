@@ -1,0 +1,103 @@
+//! The one error type, which can cross processes.
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+/// Longer messages are cut, since one error may be sent to a million dependents.
+const MESSAGE_BYTES_MAX: usize = 16 << 10;
+
+/// A result whose error is callsheet's [`Error`].
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What went wrong, in a form that a program can act on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A task or method returned an error.
+    Failed,
+    /// A task or method panicked.
+    Panicked,
+    /// The task, or one that it depends on, was cancelled.
+    Cancelled,
+    /// A value is gone and cannot be computed again, or workers kept dying under a task.
+    Lost,
+    /// The actor was killed, or its worker died.
+    ActorDied,
+    /// Tasks and actors wait for each other in a circle.
+    Deadlock,
+    /// No worker has the code, or nothing has the name.
+    NotFound,
+    /// An argument, option or file is not acceptable.
+    Invalid,
+    /// The cluster cannot be reached, or refused the connection.
+    Connection,
+    /// A wait ran out of time.
+    TimedOut,
+    /// The operating system reported an error.
+    Io,
+}
+
+/// Any failure. Its text gives the cause and, where there is one, the remedy.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Error(Arc<(ErrorKind, String)>);
+
+impl Error {
+    /// Makes an error from its kind and text.
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        let mut message = message.into();
+        if message.len() > MESSAGE_BYTES_MAX {
+            message.truncate(message.floor_char_boundary(MESSAGE_BYTES_MAX));
+            message.push_str(" [cut]");
+        }
+        Self(Arc::new((kind, message)))
+    }
+
+    /// Wraps a text or any other error, keeping the text of all its sources.
+    pub fn other(error: impl Into<Box<dyn std::error::Error>>) -> Self {
+        let error = error.into();
+        if let Some(own) = error.downcast_ref::<Self>() {
+            return own.clone();
+        }
+        let mut message = error.to_string();
+        let mut source = error.source();
+        while let Some(cause) = source.filter(|_| message.len() < MESSAGE_BYTES_MAX) {
+            message = format!("{message}: {cause}");
+            source = cause.source();
+        }
+        Self::new(ErrorKind::Failed, message)
+    }
+
+    /// The kind of failure.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.0
+    }
+
+    /// Puts what was being done in front of the text.
+    #[must_use]
+    pub fn context(&self, doing: impl fmt::Display) -> Self {
+        Self::new(self.kind(), format!("{doing}: {self}"))
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.1)
+    }
+}
+
+// `main` and `unwrap` print the debug form, so it has to read as well as the other.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<std::io::Error> for Error {
+    fn from(error: std::io::Error) -> Self {
+        Self::new(ErrorKind::Io, error.to_string())
+    }
+}

@@ -1,0 +1,154 @@
+//! The names of things. Each has its own type, so that a mix-up does not compile.
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::{Error, ErrorKind};
+
+/// The short number that the scheduler gives a client or one life of a worker. Never reused within a cluster.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct PeerId(pub u32);
+
+/// Names a task, or a scattered value, within its cluster. It is written like `3-17`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct TaskId {
+    submitter: PeerId,
+    counter: u64,
+}
+
+impl TaskId {
+    #[doc(hidden)]
+    pub fn new(submitter: PeerId, counter: u64) -> Self {
+        Self { submitter, counter }
+    }
+
+    #[doc(hidden)]
+    pub fn submitter(self) -> PeerId {
+        self.submitter
+    }
+}
+
+impl fmt::Display for TaskId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}", self.submitter.0, self.counter)
+    }
+}
+
+impl FromStr for TaskId {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let parse = || {
+            let (submitter, counter) = text.trim().split_once('-')?;
+            Some(Self::new(PeerId(submitter.parse().ok()?), counter.parse().ok()?))
+        };
+        parse()
+            .ok_or_else(|| Error::new(ErrorKind::Invalid, format!("`{text}` is not a task id; ids look like `3-17`")))
+    }
+}
+
+impl Serialize for TaskId {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if serializer.is_human_readable() {
+            serializer.collect_str(self)
+        } else {
+            (self.submitter, self.counter).serialize(serializer)
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for TaskId {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        if deserializer.is_human_readable() {
+            String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+        } else {
+            Deserialize::deserialize(deserializer).map(|(submitter, counter)| Self::new(submitter, counter))
+        }
+    }
+}
+
+/// One try at a task. It also names the result of that try, so a late message about an older one touches nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Run {
+    /// The task.
+    pub task: TaskId,
+    /// Counts from 1.
+    pub attempt: u32,
+}
+
+macro_rules! uuid_name {
+    ($(#[$doc:meta])* $name:ident) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        pub struct $name(Uuid);
+
+        impl $name {
+            #[doc(hidden)]
+            pub fn new(uuid: Uuid) -> Self {
+                Self(uuid)
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.0.fmt(f)
+            }
+        }
+    };
+}
+
+uuid_name! {
+    /// Names an actor.
+    ActorId
+}
+uuid_name! {
+    /// Names a job: the work of one client, with everything that its tasks submit in turn.
+    JobId
+}
+
+/// Something that lives for as long as it is referred to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Ref {
+    /// A task and its result.
+    Task(TaskId),
+    /// An actor.
+    Actor(ActorId),
+}
+
+/// Where a worker serves its results and its actors.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Host {
+    /// The life of the worker.
+    pub id: PeerId,
+    /// Its listening socket.
+    pub address: SocketAddr,
+}
+
+/// Names a task function or an actor type.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Function {
+    /// What can run it.
+    pub runtime: Runtime,
+    /// The hash of the program that defines it, or the version that it declares.
+    pub program: String,
+    /// Its path within that program.
+    pub name: String,
+}
+
+impl Function {
+    /// The name without its module path.
+    pub fn short_name(&self) -> &str {
+        self.name.rsplit("::").next().unwrap_or(&self.name)
+    }
+}
+
+/// The way a function is run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Runtime {
+    /// Rust code that is linked into the worker.
+    Linked,
+}

@@ -1,0 +1,17 @@
+//! What the parts of callsheet say to each other, and the links they say it over.
+//!
+//! This crate is an implementation detail: depend on `callsheet`, which re-exports the few types meant for users.
+
+pub mod buffer;
+pub mod connection_file;
+pub mod error;
+pub mod frame;
+pub mod handshake;
+pub mod ids;
+pub mod messages;
+pub mod net;
+pub mod ring;
+pub mod status;
+pub mod transfers;
+
+pub use error::{Error, ErrorKind, Result};

@@ -1,0 +1,286 @@
+//! Messages on control links, between the scheduler and its clients and workers.
+//!
+//! A worker is a client too, for the sake of tasks that submit tasks. Both roles share its one link, so the scheduler
+//! hears of a nested task before it hears of the result that refers to it.
+#![allow(missing_docs, reason = "fields repeat their types; the variants say what they mean")]
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::Passed;
+use crate::Error;
+use crate::buffer::{Buffer, Payload};
+use crate::ids::{ActorId, Function, Host, JobId, PeerId, Ref, Run, TaskId};
+use crate::transfers::LoggedTransfer;
+
+/// Resources are counted in thousandths, so that sums are exact.
+pub const RESOURCE_UNIT: f64 = 1000.0;
+
+/// Amounts of named resources, in thousandths.
+pub type Resources = Vec<(String, u64)>;
+
+/// What many tasks have in common. It is sent once, and tasks refer to it by number.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Kind {
+    pub job: JobId,
+    /// All that such a task calls. The last gives it its name.
+    pub functions: Vec<Function>,
+    pub retries: u32,
+    pub resources: Resources,
+    /// The names of the workers it may run on; any, if empty.
+    pub workers: Vec<String>,
+}
+
+impl Kind {
+    /// The name that users see.
+    pub fn name(&self) -> &str {
+        self.functions.last().map_or("value", Function::short_name)
+    }
+}
+
+/// The first message on a control link.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Join {
+    /// Names the client, or this life of the worker, and its job.
+    pub uuid: Uuid,
+    pub worker: Option<WorkerSpec>,
+}
+
+/// What a worker offers.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct WorkerSpec {
+    pub name: Option<String>,
+    pub address: SocketAddr,
+    pub pid: u32,
+    pub threads: u32,
+    pub memory_limit: u64,
+    pub resources: Resources,
+    pub functions: Vec<Function>,
+}
+
+/// The answer to [`Join`]: a number and a name, or a refusal.
+pub type Admission = Result<(PeerId, String), Error>;
+
+/// A new task.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Submission {
+    pub counter: u64,
+    pub kind: u32,
+    pub priority: i32,
+    /// Results it needs before it can start.
+    pub inputs: Vec<TaskId>,
+    /// Futures and handles inside its arguments.
+    pub holds: Vec<Ref>,
+    pub body: Buffer,
+}
+
+/// A finished value, as the scheduler sees it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Product {
+    pub size: u64,
+    /// The value itself, if it is small.
+    pub inline: Option<Payload>,
+    /// Futures and handles inside it.
+    pub holds: Vec<Ref>,
+}
+
+/// A new actor.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Spawn {
+    pub actor: ActorId,
+    pub kind: u32,
+    pub name: Option<String>,
+    pub holds: Vec<Ref>,
+    pub arguments: Vec<Passed<Payload>>,
+}
+
+/// A request that gets one [`ToClient::Answer`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Query {
+    /// Answered once every earlier message on the link has been handled.
+    Barrier,
+    Status,
+    Explain(TaskId),
+    Transfers {
+        cursor: u64,
+    },
+    /// Answered once that many workers have joined.
+    Workers(u32),
+    Spawn(Box<Spawn>),
+    /// Finds a named actor, which must be of the given type.
+    FindActor(String, Function),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum ToScheduler {
+    /// Gives a number to a kind of task.
+    Define(u32, Box<Kind>),
+    /// The number will not be used again.
+    Undefine(u32),
+    /// This many submissions follow.
+    Announce(u64),
+    Submit(Submission),
+    /// Makes a task whose value the client will supply.
+    Promise {
+        counter: u64,
+        kind: u32,
+    },
+    /// Supplies it. A large value is then asked for with [`ToClient::Upload`].
+    Fulfil {
+        task: TaskId,
+        outcome: Result<Product, Error>,
+    },
+    Want(Ref),
+    Release(Ref),
+    /// Keeps something until the job ends.
+    Pin(JobId, Ref),
+    /// Keeps a task until it has run.
+    Detach(TaskId),
+    Cancel(TaskId),
+    /// A fetch or an upload failed; asks where to try next.
+    Relocate(TaskId),
+    Kill(ActorId),
+    Query {
+        request: u64,
+        query: Query,
+    },
+    /// A task or actor has waited for over a second.
+    WaitBegan {
+        token: u64,
+        waiter: Ref,
+        on: Ref,
+    },
+    WaitEnded {
+        token: u64,
+    },
+    Worker(FromWorker),
+}
+
+/// What only a worker may say.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum FromWorker {
+    Finished {
+        run: Run,
+        outcome: Result<Product, Error>,
+        duration: Duration,
+    },
+    /// The run never started: it was asked back, or an input could not be fetched from `unreachable`.
+    Returned {
+        run: Run,
+        unreachable: Option<Host>,
+    },
+    /// A result has arrived from another worker or a client.
+    Stored(Run),
+    /// How many of its tasks are waiting and have lent out their slots.
+    Lent(u32),
+    ActorStarted {
+        actor: ActorId,
+        outcome: Result<(), Error>,
+    },
+    Report(Box<Report>),
+}
+
+/// A worker's telemetry since its last report. Times are on the scheduler's clock.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Report {
+    /// The worker's own clock, to be echoed in [`ToWorker::Clock`].
+    pub clock: f64,
+    pub transfers: Vec<LoggedTransfer>,
+    /// Totals since the worker started, exact even if records were dropped.
+    pub incoming_bytes: u64,
+    pub outgoing_bytes: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum FromScheduler {
+    Client(ToClient),
+    Worker(ToWorker),
+}
+
+/// Where a finished value is.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Location {
+    Inline(Payload),
+    Stored { result: Run, size: u64, host: Host },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum ToClient {
+    Settled {
+        task: TaskId,
+        outcome: Result<Location, Error>,
+    },
+    /// Asks for a promised value to be put on a worker.
+    Upload {
+        result: Run,
+        host: Host,
+    },
+    /// Where an actor takes calls, or why it never will again.
+    Actor {
+        actor: ActorId,
+        epoch: u32,
+        outcome: Result<Host, Error>,
+    },
+    /// An actor has been forgotten, since nothing refers to it.
+    ActorGone(ActorId),
+    Answer {
+        request: u64,
+        outcome: Result<Payload, Error>,
+    },
+    Warning(String),
+    /// The wait closes a cycle, and must fail.
+    Deadlock {
+        token: u64,
+        error: Error,
+    },
+    /// The wait depends on a task, so it must lend out its slot.
+    Lend {
+        token: u64,
+    },
+    JobEnded(JobId),
+}
+
+/// A task for a worker.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Assignment {
+    pub run: Run,
+    pub kind: u64,
+    pub priority: i32,
+    pub inputs: Vec<Location>,
+    pub body: Buffer,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum ToWorker {
+    Define {
+        kind: u64,
+        spec: Box<Kind>,
+    },
+    Forget {
+        kind: u64,
+    },
+    Assign(Assignment),
+    /// The run is no longer wanted. It is still answered, as finished or returned.
+    Abort(Run),
+    /// Asks for up to this many runs that have not started.
+    GiveBack(u32),
+    Free(Run),
+    StartActor {
+        actor: ActorId,
+        epoch: u32,
+        spec: Box<Kind>,
+        arguments: Vec<Passed<Payload>>,
+    },
+    /// With a reason, queued calls fail with it. Without one, they run first.
+    StopActor {
+        actor: ActorId,
+        reason: Option<Error>,
+    },
+    Clock {
+        echo: f64,
+        scheduler: f64,
+    },
+}

@@ -1,0 +1,100 @@
+//! Blocks a thread until something is ready, and reads a link for it meanwhile.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU8, Ordering::SeqCst};
+use std::task::{Poll, Wake, Waker};
+use std::time::Instant;
+
+use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd};
+
+use super::Link;
+
+const AWAKE: u8 = 0;
+const ASLEEP: u8 = 1;
+const WOKEN: u8 = 2;
+
+struct Parker {
+    state: AtomicU8,
+    signal: OwnedFd,
+}
+
+impl Wake for Parker {
+    fn wake(self: Arc<Self>) {
+        if self.state.swap(WOKEN, SeqCst) == ASLEEP {
+            // It fails only when the counter is full, and then the thread is awake anyway.
+            let _ = rustix::io::write(&self.signal, &1u64.to_ne_bytes());
+        }
+    }
+}
+
+thread_local! {
+    static PARKER: std::cell::Cell<Option<Arc<Parker>>> = const { std::cell::Cell::new(None) };
+}
+
+/// Polls until `poll` is ready, or gives `None` at the deadline. The answer is expected on `link`.
+pub fn block_on<T>(
+    link: Option<&Arc<Link>>,
+    deadline: Option<Instant>,
+    mut poll: impl FnMut(&Waker) -> Poll<T>,
+) -> io::Result<Option<T>> {
+    let parker = match PARKER.try_with(std::cell::Cell::take) {
+        Ok(Some(parker)) => parker,
+        _ => Arc::new(Parker {
+            state: AtomicU8::new(AWAKE),
+            signal: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
+        }),
+    };
+    let waker = Waker::from(Arc::clone(&parker));
+    let wait = link.map(|link| Wait { leads: link.begin_wait(), link });
+    let mut led = wait.as_ref().filter(|wait| wait.leads).map(|wait| wait.link);
+    let outcome = 'polling: loop {
+        parker.state.store(AWAKE, SeqCst);
+        if let Poll::Ready(value) = poll(&waker) {
+            break Some(value);
+        }
+        if let Some(link) = link {
+            link.flush();
+        }
+        while parker.state.compare_exchange(AWAKE, ASLEEP, SeqCst, SeqCst).is_ok() {
+            let readable = parker.sleep(led, deadline);
+            let _ = parker.state.compare_exchange(ASLEEP, AWAKE, SeqCst, SeqCst);
+            if readable {
+                led = led.filter(|link| link.read_as_leader().is_some());
+            }
+            if parker.state.load(SeqCst) != WOKEN && deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+                break 'polling None;
+            }
+        }
+    };
+    let _ = PARKER.try_with(|slot| slot.set(Some(parker)));
+    Ok(outcome)
+}
+
+/// Gives the link back even if `poll` panics.
+struct Wait<'a> {
+    link: &'a Arc<Link>,
+    leads: bool,
+}
+
+impl Drop for Wait<'_> {
+    fn drop(&mut self) {
+        self.link.end_wait(self.leads);
+    }
+}
+
+impl Parker {
+    /// Sleeps until a signal, the deadline or bytes on the link, and says whether there are bytes.
+    fn sleep(&self, link: Option<&Arc<Link>>, deadline: Option<Instant>) -> bool {
+        let left = deadline.and_then(|end| Timespec::try_from(end.saturating_duration_since(Instant::now())).ok());
+        let signal = PollFd::new(&self.signal, PollFlags::IN);
+        let mut sources = [signal.clone(), link.map_or(signal, |link| PollFd::new(&link.socket, PollFlags::IN))];
+        // An interrupted sleep is only an early one.
+        let _ = rustix::event::poll(&mut sources[..1 + usize::from(link.is_some())], left.as_ref());
+        if !sources[0].revents().is_empty() {
+            let _ = rustix::io::read(&self.signal, &mut [0; 8]);
+        }
+        !sources[1].revents().is_empty()
+    }
+}

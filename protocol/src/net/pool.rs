@@ -1,0 +1,231 @@
+//! The process's threads, which take turns at waiting for sockets and running jobs.
+//!
+//! All idle threads sleep on one epoll. The one that is woken reads the link and then runs the first job that the
+//! frames gave rise to. Another is always left asleep, so a job may take as long as it likes.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::io;
+use std::mem::{self, MaybeUninit};
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+use rustix::event::epoll::{self, EventData, EventFlags};
+use rustix::event::{EventfdFlags, eventfd};
+use rustix::time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec};
+
+use super::Link;
+
+/// Jobs that run at once; others wait their turn. It bounds tasks, lent slots and busy actors together.
+pub const JOBS_MAX: usize = 4096;
+const IDLE_THREADS_MAX: usize = 16;
+/// Tasks get the stack that a program's main thread has.
+const STACK_BYTES: usize = 8 << 20;
+/// How long frames may gather when their sender has gone on to other things.
+pub(super) const FLUSH_DELAY: Duration = Duration::from_micros(200);
+/// How long a link is left to a caller that may be about to wait on it again.
+const RESUME_DELAY: Duration = Duration::from_millis(2);
+
+const JOB_TOKEN: u64 = 0;
+const FLUSH_TOKEN: u64 = 1;
+const RESUME_TOKEN: u64 = 2;
+/// A link's even token stands for reading, and the next one for writing.
+const FIRST_LINK_TOKEN: u64 = 4;
+
+type Job = Box<dyn FnOnce() + Send>;
+
+thread_local! {
+    static READING: Cell<bool> = const { Cell::new(false) };
+    static NEXT_JOB: RefCell<Option<Job>> = const { RefCell::new(None) };
+}
+
+pub(super) struct Pool {
+    epoll: OwnedFd,
+    job_signal: OwnedFd,
+    jobs: Mutex<Jobs>,
+    idle: AtomicUsize,
+    links: Mutex<(u64, FxHashMap<u64, Arc<Link>>)>,
+    pub(super) flush_later: Delay,
+    pub(super) resume_later: Delay,
+}
+
+#[derive(Default)]
+struct Jobs {
+    queue: VecDeque<Job>,
+    running: usize,
+}
+
+/// Links that are due for attention after a fixed time.
+pub(super) struct Delay {
+    timer: OwnedFd,
+    after: Timespec,
+    links: Mutex<Vec<Arc<Link>>>,
+}
+
+static POOL: OnceLock<Pool> = OnceLock::new();
+
+/// Runs a job, which may block. When called while a frame is handled, it runs next on the same thread.
+///
+/// # Panics
+/// If no link has been opened yet.
+pub fn spawn(job: impl FnOnce() + Send + 'static) {
+    let job: Job = Box::new(job);
+    if READING.replace(false) {
+        return NEXT_JOB.set(Some(job));
+    }
+    let pool = POOL.get().expect("jobs come from links");
+    pool.jobs.lock().queue.push_back(job);
+    pool.signal_job();
+}
+
+impl Pool {
+    pub(super) fn get() -> io::Result<&'static Self> {
+        if let Some(pool) = POOL.get() {
+            return Ok(pool);
+        }
+        let mut fresh = Some(Self::new()?);
+        let pool = POOL.get_or_init(|| fresh.take().expect("the closure runs once"));
+        if fresh.is_none() {
+            pool.add_thread()?;
+        }
+        Ok(pool)
+    }
+
+    fn new() -> io::Result<Self> {
+        let pool = Self {
+            epoll: epoll::create(epoll::CreateFlags::CLOEXEC)?,
+            job_signal: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
+            jobs: Mutex::default(),
+            idle: AtomicUsize::new(0),
+            links: Mutex::new((FIRST_LINK_TOKEN, FxHashMap::default())),
+            flush_later: Delay::new(FLUSH_DELAY)?,
+            resume_later: Delay::new(RESUME_DELAY)?,
+        };
+        for (source, token) in [
+            (&pool.job_signal, JOB_TOKEN),
+            (&pool.flush_later.timer, FLUSH_TOKEN),
+            (&pool.resume_later.timer, RESUME_TOKEN),
+        ] {
+            // Each write or expiry is an edge, so none of the three is ever read.
+            epoll::add(&pool.epoll, source, EventData::new_u64(token), EventFlags::IN | EventFlags::ET)?;
+        }
+        Ok(pool)
+    }
+
+    pub(super) fn register(&self, make: impl FnOnce(u64) -> Arc<Link>) -> Arc<Link> {
+        let (next, links) = &mut *self.links.lock();
+        let link = make(*next);
+        links.insert(*next, Arc::clone(&link));
+        *next += 2;
+        link
+    }
+
+    pub(super) fn unregister(&self, token: u64) {
+        let removed = self.links.lock().1.remove(&token);
+        drop(removed);
+    }
+
+    /// Asks for one event from `source`; empty `flags` withdraw the request.
+    pub(super) fn watch(&self, source: impl AsFd, token: u64, flags: EventFlags) -> io::Result<()> {
+        let (data, flags) = (EventData::new_u64(token), flags | EventFlags::ONESHOT);
+        match epoll::modify(&self.epoll, &source, data, flags) {
+            Err(rustix::io::Errno::NOENT) => Ok(epoll::add(&self.epoll, &source, data, flags)?),
+            other => Ok(other?),
+        }
+    }
+
+    fn signal_job(&self) {
+        // It fails only when the counter is full, after 2^64 signals.
+        let _ = rustix::io::write(&self.job_signal, &1u64.to_ne_bytes());
+    }
+
+    fn add_thread(&'static self) -> io::Result<()> {
+        self.idle.fetch_add(1, Ordering::SeqCst);
+        let thread = std::thread::Builder::new().name("callsheet".into()).stack_size(STACK_BYTES);
+        thread.spawn(|| self.serve()).map(drop).inspect_err(|_| _ = self.idle.fetch_sub(1, Ordering::SeqCst))
+    }
+
+    fn serve(&'static self) {
+        loop {
+            let mut events = [MaybeUninit::uninit()];
+            let Ok((&mut [event], _)) = epoll::wait(&self.epoll, &mut events, None) else { continue };
+            if self.idle.fetch_sub(1, Ordering::SeqCst) == 1
+                && let Err(error) = self.add_thread()
+            {
+                tracing::warn!("cannot start another thread ({error}); raise the limit with `ulimit -u`");
+            }
+            self.attend(event.data.u64());
+            if self.idle.fetch_add(1, Ordering::SeqCst) >= IDLE_THREADS_MAX {
+                // Others may have woken since, and the last one asleep must stay.
+                let leave = |idle| (idle > 1).then(|| idle - 1);
+                if self.idle.fetch_update(Ordering::SeqCst, Ordering::SeqCst, leave).is_ok() {
+                    return;
+                }
+            }
+        }
+    }
+
+    fn attend(&self, token: u64) {
+        match token {
+            JOB_TOKEN => self.run_jobs(None),
+            FLUSH_TOKEN => self.flush_later.take().iter().for_each(|link| link.flush_due()),
+            RESUME_TOKEN => self.resume_later.take().iter().for_each(|link| link.resume_due()),
+            _ => {
+                let Some(link) = self.links.lock().1.get(&(token & !1)).cloned() else { return };
+                if token & 1 == 1 {
+                    return link.writable();
+                }
+                READING.set(true);
+                link.readable();
+                READING.set(false);
+                drop(link);
+                if let Some(job) = NEXT_JOB.take() {
+                    self.run_jobs(Some(job));
+                }
+            }
+        }
+    }
+
+    fn run_jobs(&self, first: Option<Job>) {
+        let mut jobs = self.jobs.lock();
+        jobs.queue.extend(first);
+        while jobs.running < JOBS_MAX
+            && let Some(job) = jobs.queue.pop_front()
+        {
+            jobs.running += 1;
+            let others_wait = !jobs.queue.is_empty();
+            parking_lot::MutexGuard::unlocked(&mut jobs, || {
+                if others_wait {
+                    self.signal_job();
+                }
+                job();
+            });
+            jobs.running -= 1;
+        }
+    }
+}
+
+impl Delay {
+    fn new(after: Duration) -> io::Result<Self> {
+        let timer = rustix::time::timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?;
+        Ok(Self { timer, after: after.try_into().map_err(io::Error::other)?, links: Mutex::default() })
+    }
+
+    pub(super) fn add(&self, link: &Arc<Link>) {
+        let mut links = self.links.lock();
+        links.push(Arc::clone(link));
+        if links.len() == 1 {
+            let once = Itimerspec { it_interval: Timespec::default(), it_value: self.after };
+            rustix::time::timerfd_settime(&self.timer, TimerfdTimerFlags::empty(), &once)
+                .expect("the timer is open and the delay is valid");
+        }
+    }
+
+    fn take(&self) -> Vec<Arc<Link>> {
+        mem::take(&mut self.links.lock())
+    }
+}
