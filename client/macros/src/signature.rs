@@ -172,7 +172,9 @@ impl Parameter {
             Form::Owned => quote!(#taken),
             Form::Reference => quote!(&#taken),
             Form::View => quote!(#taken.view()),
-            Form::References(_) => quote!(#taken.iter().map(|__item| -> &_ { __item }).collect()),
+            Form::References(_) => quote! {
+                #taken.iter().map(|__item| ::core::borrow::Borrow::borrow(&**__item)).collect::<::std::vec::Vec<_>>()
+            },
         }
     }
 }
