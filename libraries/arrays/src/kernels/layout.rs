@@ -8,8 +8,8 @@ use ndarray::{Array2, ArrayView2, Axis, s};
 use crate::grid::{Pair, Shape};
 use crate::{Element, invalid};
 
-/// A transpose reads this many rows side by side, so that it writes whole cache lines.
-const TRANSPOSE_ROWS: usize = 16;
+/// A transpose works on squares of this side, so that it uses a cache line fully before the line is evicted.
+const TILE: usize = 64;
 
 /// Room for an array. A request that the system refuses is an error, where `with_capacity` would end the process.
 pub fn reserve<T>(shape: Pair) -> Result<Vec<T>> {
@@ -56,9 +56,11 @@ pub fn join<T: Element>(pieces: &[ArrayView2<T>], across: usize) -> Result<Array
 
 pub fn transpose<T: Element>(block: ArrayView2<T>) -> Array2<T> {
     let mut turned = Array2::zeros((block.ncols(), block.nrows()));
-    let bands = block.axis_chunks_iter(Axis(0), TRANSPOSE_ROWS);
-    for (band, mut target) in bands.zip(turned.axis_chunks_iter_mut(Axis(1), TRANSPOSE_ROWS)) {
-        target.assign(&band.t());
+    for (band, mut target) in block.t().axis_chunks_iter(Axis(0), TILE).zip(turned.axis_chunks_iter_mut(Axis(0), TILE))
+    {
+        for (tile, mut target) in band.axis_chunks_iter(Axis(1), TILE).zip(target.axis_chunks_iter_mut(Axis(1), TILE)) {
+            target.assign(&tile);
+        }
     }
     turned
 }
@@ -82,7 +84,7 @@ mod tests {
 
     #[test]
     fn a_transpose_is_in_row_order() {
-        for (rows, columns) in [(37, 21), (1, 5), (0, 4), (4, 0)] {
+        for (rows, columns) in [(137, 70), (1, 5), (0, 4), (4, 0)] {
             let array = numbered(rows, columns);
             for turned in [transpose(array.view()), in_row_order(array.clone().reversed_axes())] {
                 assert_eq!(turned, array.t());

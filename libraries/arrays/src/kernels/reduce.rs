@@ -3,7 +3,6 @@
 use ndarray::{Array1, Array2, ArrayView2};
 use serde::{Deserialize, Serialize};
 
-use super::vectorised;
 use crate::Element;
 use crate::grid::Pair;
 
@@ -11,8 +10,8 @@ use crate::grid::Pair;
 const LANES: usize = 16;
 /// Rows folded in one pass over the running results, which then cost little beside reading the rows.
 const ROWS_AT_ONCE: usize = 4;
-/// Narrower rows are laid side by side, to make a loop that is worth vectorising.
-const WIDTH_MIN: usize = 64;
+/// Narrower rows are laid side by side, so that the rows of one pass lie in different pages and prefetch well.
+const WIDTH_MIN: usize = 512;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Fold {
@@ -90,6 +89,22 @@ fn fold_axes<T: Element>(
     folded
 }
 
+/// Runs `kernel` compiled for AVX2 if this processor has it. That takes `#[inline(always)]` on the closure and on
+/// what it calls. The compiler never reorders floating-point operations, so both versions give the same bits.
+#[inline(always)]
+fn vectorised<R>(kernel: impl FnOnce() -> R) -> R {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx2") {
+        #[target_feature(enable = "avx2")]
+        fn with_avx2<R>(kernel: impl FnOnce() -> R) -> R {
+            kernel()
+        }
+        // SAFETY: the processor has AVX2, as just checked.
+        return unsafe { with_avx2(kernel) };
+    }
+    kernel()
+}
+
 #[inline(always)]
 fn fold_columns<T: Element>(elements: &[T], results: &mut [f64], identity: f64, fold: impl Fn(f64, f64) -> f64 + Copy) {
     if results.len() >= WIDTH_MIN {
@@ -146,7 +161,7 @@ mod tests {
         #![proptest_config(ProptestConfig { cases: 64, rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 
         #[test]
-        fn folds_agree_with_ndarray(rows in 0..40_usize, columns in 0..150_usize, salt: u8) {
+        fn folds_agree_with_ndarray(rows in 0..40_usize, columns in 0..700_usize, salt: u8) {
             // Whole numbers add up exactly in any order.
             let element = |(row, column)| ((row * 131 + column * 31 + usize::from(salt)) % 199) as f64 - 99.0;
             let block = Array2::from_shape_fn((rows, columns), element);
