@@ -1,1 +1,8 @@
-fn main() {}
+//! The `callsheet` command.
+
+use std::process::ExitCode;
+
+#[callsheet::main]
+fn main() -> ExitCode {
+    callsheet::run_command_line(std::env::args_os().skip(1)).into()
+}

@@ -53,9 +53,10 @@ impl Payload {
         Self { format: Format::MessagePack, header: document.into(), buffers: Vec::new() }
     }
 
-    /// Its size in bytes.
+    /// Its size in bytes, which for an array is that of its elements.
     pub fn size(&self) -> u64 {
-        (self.header.len() + self.buffers.iter().map(|buffer| buffer.len()).sum::<usize>()) as u64
+        let header = if matches!(self.format, Format::Array { .. }) { 0 } else { self.header.len() };
+        (header + self.buffers.iter().map(|buffer| buffer.len()).sum::<usize>()) as u64
     }
 }
 

@@ -28,12 +28,6 @@ impl Handler for Control {
         Ok(())
     }
 
-    fn on_batch_end(&self) {
-        if let Some(worker) = self.session().as_deref().and_then(Session::embedding) {
-            worker.on_batch_end();
-        }
-    }
-
     fn on_close(&self, reason: FrameError) {
         let Some(session) = self.session() else { return };
         let message = format!("lost the scheduler: {reason}; its log says why, if it is still running");

@@ -14,8 +14,6 @@ use crate::values::Value;
 pub trait Embedding: Send + Sync + 'static {
     /// The scheduler has said something to the worker.
     fn on_message(&self, message: ToWorker);
-    /// The messages of one read have all been delivered.
-    fn on_batch_end(&self);
     /// The link to the scheduler has ended.
     fn on_close(&self, reason: Error);
     /// A running task lends out its slot, or takes it back.

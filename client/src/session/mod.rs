@@ -201,26 +201,31 @@ impl Drop for Session {
     }
 }
 
+/// The error is [`ErrorKind::Invalid`] if something answered, since trying again would not help then.
 fn reach_scheduler(file: &ConnectionFile, path: &Path) -> Result<std::net::TcpStream> {
     let mut failures = Vec::new();
     let mut kind = ErrorKind::Connection;
+    let mut remedy =
+        "; if that scheduler has ended, the file is stale: start one with `callsheet scheduler`, or delete the file";
     for &address in &file.addresses {
-        match handshake::connect(address, &file.secret) {
+        let error = match handshake::connect(address, &file.secret) {
             Ok(socket) => return Ok(socket),
-            Err(error) => {
-                if matches!(error, HandshakeError::Version(_)) {
-                    kind = ErrorKind::Invalid;
-                }
-                failures.push(format!("{address}: {error}"));
+            Err(error) => error,
+        };
+        match error {
+            HandshakeError::Version(_) => (kind, remedy) = (ErrorKind::Invalid, ""),
+            HandshakeError::WrongSecret | HandshakeError::Garbage => {
+                (kind, remedy) = (
+                    ErrorKind::Invalid,
+                    "; the file is stale or altered: use the one that the running scheduler wrote",
+                );
             }
+            HandshakeError::Silent | HandshakeError::Io(_) => {}
         }
+        failures.push(format!("{address}: {error}"));
     }
-    let (path, failures) = (path.display(), failures.join("; "));
-    let remedy = match kind {
-        ErrorKind::Invalid => "",
-        _ => {
-            "; if that scheduler has ended, the file is stale: start one with `callsheet scheduler`, or delete the file"
-        }
-    };
-    Err(Error::new(kind, format!("cannot join the scheduler named in {path} ({failures}){remedy}")))
+    Err(Error::new(
+        kind,
+        format!("cannot join the scheduler named in {} ({}){remedy}", path.display(), failures.join("; ")),
+    ))
 }

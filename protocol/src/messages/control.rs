@@ -19,6 +19,9 @@ use crate::transfers::LoggedTransfer;
 /// Resources are counted in thousandths, so that sums are exact.
 pub const RESOURCE_UNIT: f64 = 1000.0;
 
+/// A worker lends out the slots of this many waiting tasks, each of which keeps a thread.
+pub const LENT_SLOTS_MAX: u32 = 2048;
+
 /// Amounts of named resources, in thousandths.
 pub type Resources = Vec<(String, u64)>;
 
@@ -249,6 +252,8 @@ pub struct Assignment {
     pub run: Run,
     pub kind: u64,
     pub priority: i32,
+    /// Within a job and a priority, lower goes first.
+    pub rank: i64,
     pub inputs: Vec<Location>,
     pub body: Buffer,
 }

@@ -23,8 +23,6 @@ const READS_PER_TURN: usize = 4;
 pub trait Handler: Send + Sync + 'static {
     /// Takes one frame. An error closes the link.
     fn on_frame(&self, link: &Arc<Link>, frame: Frame<'_>) -> Result<(), FrameError>;
-    /// Follows the frames of one read.
-    fn on_batch_end(&self) {}
     /// Called once, last.
     fn on_close(&self, reason: FrameError);
 }
@@ -86,15 +84,24 @@ impl Link {
     pub fn send(self: &Arc<Self>, message: &impl Serialize) {
         let mut writer = self.writer.lock();
         writer.outbox.push(message);
+        self.pace(&mut writer);
+    }
+
+    /// Lets what was [enqueued](Self::enqueue) go as if it had been [sent](Self::send).
+    pub fn release(self: &Arc<Self>) {
+        self.pace(&mut self.writer.lock());
+    }
+
+    fn pace(self: &Arc<Self>, writer: &mut Writer) {
         if !writer.flush_pending {
             let now = Instant::now();
             let (began, writes) = writer.burst.filter(|(began, _)| now - *began < FLUSH_DELAY).unwrap_or((now, 0));
             writer.burst = Some((began, writes + 1));
             if writes < EAGER_WRITES {
-                return self.write(&mut writer);
+                return self.write(writer);
             }
         }
-        self.write_soon(&mut writer);
+        self.write_soon(writer);
     }
 
     /// Sends a message that is in no hurry, with the next one or after a short delay.
@@ -134,6 +141,11 @@ impl Link {
             }
         }
         true
+    }
+
+    /// Whether the link has ended.
+    pub fn is_closed(&self) -> bool {
+        self.writer.lock().broken
     }
 
     /// Hangs up. The handler hears of it from another thread.
@@ -233,7 +245,6 @@ impl Link {
 
     fn read(self: &Arc<Self>, inbox: &mut Option<Inbox>) -> Option<Filled> {
         let filled = inbox.as_mut()?.read_from(&self.socket, |frame| self.handler.on_frame(self, frame));
-        self.handler.on_batch_end();
         filled
             .map_err(|reason| {
                 *inbox = None;

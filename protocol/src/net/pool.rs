@@ -23,6 +23,7 @@ use super::Link;
 /// Jobs that run at once; others wait their turn. It bounds tasks, lent slots and busy actors together.
 pub const JOBS_MAX: usize = 4096;
 const IDLE_THREADS_MAX: usize = 16;
+const THREAD_NAME: &str = "callsheet-pool";
 /// Tasks get the stack that a program's main thread has.
 const STACK_BYTES: usize = 8 << 20;
 /// How long frames may gather when their sender has gone on to other things.
@@ -80,6 +81,11 @@ pub fn spawn(job: impl FnOnce() + Send + 'static) {
     let pool = POOL.get().expect("jobs come from links");
     pool.jobs.lock().queue.push_back(job);
     pool.signal_job();
+}
+
+/// Whether this thread belongs to the pool.
+pub fn is_pool_thread() -> bool {
+    std::thread::current().name() == Some(THREAD_NAME)
 }
 
 impl Pool {
@@ -145,7 +151,7 @@ impl Pool {
 
     fn add_thread(&'static self) -> io::Result<()> {
         self.idle.fetch_add(1, Ordering::SeqCst);
-        let thread = std::thread::Builder::new().name("callsheet".into()).stack_size(STACK_BYTES);
+        let thread = std::thread::Builder::new().name(THREAD_NAME.into()).stack_size(STACK_BYTES);
         thread.spawn(|| self.serve()).map(drop).inspect_err(|_| _ = self.idle.fetch_sub(1, Ordering::SeqCst))
     }
 

@@ -1,0 +1,143 @@
+//! Tasks and the edges between them.
+//!
+//! Nothing here looks at more than the tasks and edges that an event touches. In particular a lost result does not
+//! chase its dependents: each finds out when it is next about to start.
+
+mod lifetimes;
+mod order;
+mod progress;
+mod promises;
+
+use callsheet_protocol::Error;
+use callsheet_protocol::buffer::{Buffer, Payload};
+use callsheet_protocol::ids::{ActorId, PeerId, Ref, Run, TaskId};
+use callsheet_protocol::messages::Product;
+use callsheet_protocol::status::TaskCounts;
+use smallvec::SmallVec;
+
+pub(super) use self::lifetimes::forgotten;
+use super::{KindKey, Machine};
+
+slotmap::new_key_type! {
+    pub(super) struct TaskKey;
+}
+
+pub(super) struct Task {
+    pub id: TaskId,
+    pub kind: KindKey,
+    pub state: State,
+    /// `None` if it cannot be computed: a promise, or a task that has no more need of its lineage.
+    pub body: Option<Buffer>,
+    pub inputs: Box<[TaskKey]>,
+    /// Futures and handles inside its arguments.
+    pub holds: Box<[Ref]>,
+    /// Dependents that wait for it, each with the round in which it began to. Older rounds are stale.
+    pub waiters: SmallVec<[(TaskKey, u32); 1]>,
+    pub wanted_by: SmallVec<[PeerId; 2]>,
+    /// Unfinished dependents, values that contain it, and pins.
+    pub keepers: u32,
+    /// Tasks whose lineage it is part of.
+    pub descendants: u32,
+    pub priority: i32,
+    /// Lower goes first.
+    pub rank: i64,
+    pub round: u32,
+    pub attempt: u32,
+    pub errors: u32,
+    pub deaths: u8,
+    pub failed_transfers: u8,
+    /// It has been given its place in the depth-first order.
+    pub pulled: bool,
+    pub detached: bool,
+}
+
+pub(super) enum State {
+    /// No result, and none wanted.
+    Released,
+    Waiting {
+        missing: u32,
+    },
+    /// Its client will supply the value; the upload starts once the size is known.
+    Promised(Option<Box<Upload>>),
+    /// Ready, in a worker's queue or the shared one.
+    Queued(Option<PeerId>),
+    /// An input could not be fetched, so it waits for the next tick.
+    Deferred,
+    Assigned(PeerId),
+    Done(Box<Outcome>),
+    Failed(Error),
+}
+
+pub(super) struct Upload {
+    pub product: Product,
+    pub target: Option<PeerId>,
+}
+
+pub(super) struct Outcome {
+    pub size: u64,
+    pub inline: Option<Payload>,
+    pub holders: SmallVec<[PeerId; 2]>,
+    /// Futures and handles inside the value.
+    pub contains: Box<[Ref]>,
+}
+
+#[derive(Default)]
+pub(super) struct Bookkeeping {
+    pub counts: TaskCounts,
+    /// Tasks and actors whose reasons to exist have changed during this event.
+    pub tasks_to_review: Vec<TaskKey>,
+    pub actors_to_review: Vec<ActorId>,
+    /// Tasks and uploads to try again at the next tick.
+    pub deferred: Vec<TaskKey>,
+    /// Peers to be told at the next tick where a result is.
+    pub relocations: Vec<(PeerId, TaskKey)>,
+    pub ranks: order::Ranks,
+}
+
+impl Task {
+    pub fn run(&self) -> Run {
+        Run { task: self.id, attempt: self.attempt }
+    }
+
+    pub fn is_needed(&self) -> bool {
+        self.keepers > 0 || self.detached || !self.wanted_by.is_empty()
+    }
+}
+
+impl State {
+    /// Whether it is on its way to being run, and so keeps its inputs.
+    pub fn is_active(&self) -> bool {
+        matches!(self, Self::Waiting { .. } | Self::Queued(_) | Self::Deferred | Self::Assigned(_))
+    }
+
+    pub fn is_settled(&self) -> bool {
+        matches!(self, Self::Done(_) | Self::Failed(_))
+    }
+
+    /// The state's public name, and its counter.
+    pub fn tally<'a>(&self, counts: &'a mut TaskCounts) -> (&'static str, &'a mut u64) {
+        match self {
+            Self::Released => ("released", &mut counts.released),
+            Self::Waiting { .. } | Self::Promised(_) | Self::Deferred => ("waiting", &mut counts.waiting),
+            Self::Queued(_) => ("queued", &mut counts.queued),
+            Self::Assigned(_) => ("processing", &mut counts.processing),
+            Self::Done(_) => ("done", &mut counts.done),
+            Self::Failed(_) => ("failed", &mut counts.failed),
+        }
+    }
+}
+
+impl Machine {
+    /// Every change of state goes through here. Returns the old one.
+    pub(super) fn set_state(&mut self, key: TaskKey, state: State) -> State {
+        *state.tally(&mut self.graph.counts).1 += 1;
+        let old = std::mem::replace(&mut self.tasks[key].state, state);
+        *old.tally(&mut self.graph.counts).1 -= 1;
+        old
+    }
+
+    pub(super) fn describe_task(&self, key: TaskKey) -> String {
+        let (id, kind) = (self.tasks[key].id, &self.kinds[self.tasks[key].kind].spec);
+        if kind.functions.is_empty() { format!("value {id}") } else { format!("task `{}` ({id})", kind.name()) }
+    }
+}

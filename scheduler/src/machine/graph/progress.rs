@@ -1,0 +1,213 @@
+//! A task's way from waiting to its result or its error.
+
+use std::mem;
+
+use callsheet_protocol::ids::{Host, PeerId, TaskId};
+use callsheet_protocol::messages::{Location, Product, ToClient};
+use callsheet_protocol::{Error, ErrorKind};
+
+use super::{Outcome, State, TaskKey};
+use crate::machine::Machine;
+
+/// A task fails once this many workers have died with it. The first death may find it merely lined up, but after
+/// that it is only sent to a free slot.
+const DEATHS_MAX: u8 = 4;
+/// A tick passes between tries, so a worker that has died is known to be dead long before this.
+pub(super) const FAILED_TRANSFERS_MAX: u8 = 20;
+
+impl Machine {
+    /// Sets a released task on its way.
+    pub(super) fn activate(&mut self, key: TaskKey) {
+        if self.tasks[key].body.is_none() {
+            let message = format!(
+                "{} is lost: it was scattered, so it cannot be recomputed, and no worker has it any more; \
+                 scatter it again",
+                self.describe_task(key)
+            );
+            return self.fail(key, &Error::new(ErrorKind::Lost, message));
+        }
+        self.tasks[key].pulled = false;
+        self.set_state(key, State::Deferred);
+        self.count_as_keeper(key, 1);
+        self.evaluate(key);
+    }
+
+    /// Looks at the inputs of an active task that is in no queue, and makes it wait, queue or fail.
+    pub(in crate::machine) fn evaluate(&mut self, key: TaskKey) {
+        self.tasks[key].round += 1;
+        let (round, mut missing) = (self.tasks[key].round, 0);
+        for index in 0..self.tasks[key].inputs.len() {
+            let input = self.tasks[key].inputs[index];
+            match &self.tasks[input].state {
+                State::Done(_) => {}
+                State::Failed(error) => {
+                    let error = error.clone();
+                    self.set_state(key, State::Deferred);
+                    return self.fail(key, &error);
+                }
+                _ => {
+                    missing += 1;
+                    self.tasks[input].waiters.push((key, round));
+                }
+            }
+        }
+        if missing == 0 {
+            self.enqueue(key);
+        } else {
+            self.set_state(key, State::Waiting { missing });
+        }
+    }
+
+    /// Records a result. `holder` has it, unless it is inline.
+    pub(in crate::machine) fn finish(&mut self, key: TaskKey, product: Product, holder: PeerId) {
+        let Product { size, inline, holds } = product;
+        let contains = self.existing(holds);
+        contains.iter().for_each(|&reference| self.keep(reference));
+        let needs_lineage = inline.is_none() || !contains.is_empty();
+        let is_stored = inline.is_none();
+        self.leave_state(key, State::Done(Box::new(Outcome { size, inline, holders: Default::default(), contains })));
+        if is_stored {
+            self.add_copy(holder, key);
+        }
+        if !needs_lineage {
+            self.cut_lineage(key);
+        }
+        self.tasks[key].failed_transfers = 0;
+        let dependents = self.announce(key);
+        self.pull_forward(&dependents);
+        for dependent in dependents {
+            if let State::Waiting { missing } = &mut self.tasks[dependent].state {
+                *missing -= 1;
+                if *missing == 0 {
+                    self.evaluate(dependent);
+                }
+            }
+        }
+    }
+
+    /// Fails a task, and with the same error everything that waits for it.
+    pub(in crate::machine) fn fail(&mut self, key: TaskKey, error: &Error) {
+        let mut failing = vec![key];
+        while let Some(key) = failing.pop() {
+            if !matches!(self.tasks[key].state, State::Failed(_)) {
+                self.leave_state(key, State::Failed(error.clone()));
+                self.cut_lineage(key);
+                failing.extend(self.announce(key));
+            }
+        }
+    }
+
+    /// Tells those who want a task that it has settled, and returns the tasks that were waiting for it.
+    fn announce(&mut self, key: TaskKey) -> Vec<TaskKey> {
+        for index in 0..self.tasks[key].wanted_by.len() {
+            self.tell_outcome(self.tasks[key].wanted_by[index], key);
+        }
+        if mem::take(&mut self.tasks[key].detached) {
+            self.drop_anchor(self.tasks[key].kind);
+            self.graph.tasks_to_review.push(key);
+        }
+        let is_current = |&(waiter, round): &(TaskKey, u32), tasks: &slotmap::SlotMap<TaskKey, super::Task>| {
+            tasks.get(waiter).is_some_and(|task| task.round == round && matches!(task.state, State::Waiting { .. }))
+        };
+        let waiters = mem::take(&mut self.tasks[key].waiters);
+        waiters.into_iter().filter(|edge| is_current(edge, &self.tasks)).map(|(waiter, _)| waiter).collect()
+    }
+
+    pub(super) fn tell_outcome(&mut self, peer: PeerId, key: TaskKey) {
+        let outcome = match &self.tasks[key].state {
+            State::Failed(error) => Some(Err(error.clone())),
+            _ => self.location(key, peer).map(Ok),
+        };
+        if let Some(outcome) = outcome {
+            self.out.client(peer, ToClient::Settled { task: self.tasks[key].id, outcome });
+        }
+    }
+
+    /// Where `reader` should get a result. Readers are spread over its copies.
+    pub(in crate::machine) fn location(&self, key: TaskKey, reader: PeerId) -> Option<Location> {
+        let State::Done(outcome) = &self.tasks[key].state else { return None };
+        if let Some(payload) = &outcome.inline {
+            return Some(Location::Inline(payload.clone()));
+        }
+        let holders = &outcome.holders;
+        let id = if holders.contains(&reader) { reader } else { holders[reader.0 as usize % holders.len()] };
+        let host = Host { id, address: self.workers[&id].spec.address };
+        Some(Location::Stored { result: self.tasks[key].run(), size: outcome.size, host })
+    }
+
+    pub(in crate::machine) fn cancel(&mut self, task: TaskId) {
+        if let Some(&key) = self.task_keys.get(&task)
+            && !self.tasks[key].state.is_settled()
+        {
+            self.fail(key, &Error::new(ErrorKind::Cancelled, format!("{} was cancelled", self.describe_task(key))));
+        }
+    }
+
+    pub(in crate::machine) fn on_task_error(&mut self, key: TaskKey, worker: PeerId, error: &Error) {
+        let task = &mut self.tasks[key];
+        task.errors += 1;
+        let tries = match task.errors {
+            errors if errors <= self.kinds[task.kind].spec.retries => return self.evaluate(key),
+            1 => String::new(),
+            errors => format!(" {errors} times, last"),
+        };
+        let context = format!("{} failed{tries} on {}", self.describe_task(key), self.workers[&worker].name);
+        self.fail(key, &error.context(context));
+    }
+
+    pub(in crate::machine) fn on_died_under(&mut self, key: TaskKey, worker: &str) {
+        self.tasks[key].deaths += 1;
+        if self.tasks[key].deaths < DEATHS_MAX {
+            return self.evaluate(key);
+        }
+        let message = format!(
+            "{DEATHS_MAX} workers died while they had {}, the last being {worker}; \
+             it may abort or use too much memory, and that worker's log may say which",
+            self.describe_task(key)
+        );
+        self.fail(key, &Error::new(ErrorKind::Lost, message));
+    }
+
+    pub(in crate::machine) fn on_input_unreachable(&mut self, key: TaskKey, worker: PeerId, host: Host) {
+        if !self.workers.contains_key(&host.id) {
+            return self.evaluate(key);
+        }
+        self.tasks[key].failed_transfers += 1;
+        if self.tasks[key].failed_transfers < FAILED_TRANSFERS_MAX {
+            self.set_state(key, State::Deferred);
+            return self.graph.deferred.push(key);
+        }
+        let message = format!(
+            "{} cannot start: {} cannot fetch its input from {} at {}; check the network between them",
+            self.describe_task(key),
+            self.workers[&worker].name,
+            self.workers[&host.id].name,
+            host.address,
+        );
+        self.fail(key, &Error::new(ErrorKind::Connection, message));
+    }
+
+    /// Answered at the next tick, by when a dead holder will have been noticed.
+    pub(in crate::machine) fn relocate(&mut self, peer: PeerId, task: TaskId) {
+        let Some(&key) = self.task_keys.get(&task) else { return };
+        match self.tasks[key].state {
+            State::Promised(_) if task.submitter() == peer => self.on_upload_failed(key),
+            _ => self.graph.relocations.push((peer, key)),
+        }
+    }
+
+    pub(in crate::machine) fn retry_deferred(&mut self) {
+        for key in mem::take(&mut self.graph.deferred) {
+            match self.tasks.get(key).map(|task| &task.state) {
+                Some(State::Deferred) => self.evaluate(key),
+                Some(State::Promised(_)) => self.direct_upload(key),
+                _ => {}
+            }
+        }
+        for (peer, key) in mem::take(&mut self.graph.relocations) {
+            if self.tasks.get(key).is_some_and(|task| task.wanted_by.contains(&peer)) {
+                self.tell_outcome(peer, key);
+            }
+        }
+    }
+}

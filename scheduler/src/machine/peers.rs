@@ -1,0 +1,137 @@
+//! Clients coming and going, and the jobs that they own.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::mem;
+use std::time::Duration;
+
+use callsheet_protocol::ids::{JobId, PeerId, Ref};
+use callsheet_protocol::messages::{Admission, Join, ToClient};
+use callsheet_protocol::{Error, ErrorKind};
+
+use super::{KindKey, Machine, TaskKey};
+
+/// A departed client's futures are released in slices of this size, between which other work goes on.
+const RELEASES_PER_TURN: usize = 4096;
+
+/// A client, or a worker in its role as one.
+pub(super) struct Peer {
+    pub name: String,
+    job: JobId,
+    pub kinds: BTreeMap<u32, KindKey>,
+    pub wants: BTreeSet<Ref>,
+    /// Values that it has yet to supply.
+    pub promises: BTreeSet<TaskKey>,
+    /// Tasks received and announced, while a large submission arrives.
+    pub intake: Option<(u64, u64)>,
+}
+
+#[derive(Default)]
+pub(super) struct Job {
+    /// `None` once its client has left.
+    pub owner: Option<PeerId>,
+    /// Detached tasks and named actors, which keep it going without its client.
+    pub anchors: u64,
+    pub kinds: u64,
+    /// Slot time given to it, on the scale that fair shares are compared on.
+    pub served: Duration,
+    pub pins: BTreeSet<Ref>,
+    /// Workers that have submitted for it, or pinned something, and must hear of its end.
+    pub members: BTreeSet<PeerId>,
+}
+
+pub(super) type Departures = VecDeque<(PeerId, BTreeSet<Ref>)>;
+
+impl Peer {
+    pub fn announce(&mut self, count: u64) {
+        let (_, expected) = self.intake.get_or_insert((0, 0));
+        *expected = expected.saturating_add(count);
+    }
+
+    pub fn count_submission(&mut self) {
+        self.intake = self.intake.map(|(received, expected)| (received + 1, expected)).filter(|(got, all)| got < all);
+    }
+}
+
+impl Machine {
+    /// Admits a client or worker. The answer must reach it before any effect does.
+    pub fn join(&mut self, now: Duration, join: Join) -> Admission {
+        self.now = now;
+        let (id, job) = (PeerId(self.peers_admitted + 1), JobId::new(join.uuid));
+        if self.jobs.contains_key(&job) {
+            return Err(Error::new(ErrorKind::Invalid, "another process has already joined with this id"));
+        }
+        let name = match join.worker {
+            Some(spec) => self.add_worker(id, spec)?,
+            None => format!("client-{}", id.0),
+        };
+        self.peers_admitted += 1;
+        self.jobs.insert(job, Job { owner: Some(id), ..Job::default() });
+        let (kinds, wants, promises) = Default::default();
+        self.peers.insert(id, Peer { name: name.clone(), job, kinds, wants, promises, intake: None });
+        Ok((id, name))
+    }
+
+    pub(super) fn on_left(&mut self, id: PeerId) {
+        let Some(promises) = self.peers.get_mut(&id).map(|peer| mem::take(&mut peer.promises)) else { return };
+        for task in promises {
+            let message = format!("value {} never arrived: {} left first", self.tasks[task].id, self.peers[&id].name);
+            self.fail(task, &Error::new(ErrorKind::Lost, message));
+        }
+        let Some(peer) = self.peers.remove(&id) else { return };
+        self.waits.forget_peer(id);
+        self.directory.forget_peer(id);
+        self.remove_worker(id);
+        self.departures.push_back((id, peer.wants));
+        self.jobs.entry(peer.job).or_default().owner = None;
+        self.end_job_if_over(peer.job);
+        peer.kinds.into_values().for_each(|kind| self.release_kind(kind));
+    }
+
+    pub(super) fn release_for_departed(&mut self) {
+        for _ in 0..RELEASES_PER_TURN {
+            let Some((peer, wants)) = self.departures.front_mut() else { return };
+            match (*peer, wants.pop_first()) {
+                (peer, Some(reference)) => self.unwant(peer, reference),
+                (_, None) => drop(self.departures.pop_front()),
+            }
+        }
+    }
+
+    pub(super) fn unwant(&mut self, peer: PeerId, reference: Ref) {
+        match reference {
+            Ref::Task(task) => self.unwant_task(peer, task),
+            Ref::Actor(actor) => self.unwant_actor(peer, actor),
+        }
+    }
+
+    pub(super) fn pin(&mut self, peer: PeerId, id: JobId, reference: Ref) {
+        let known = self.exists(reference);
+        match self.jobs.get_mut(&id).filter(|job| job.owner.is_some() || job.anchors > 0) {
+            Some(job) => {
+                job.members.insert(peer);
+                if known && job.pins.insert(reference) {
+                    self.keep(reference);
+                }
+            }
+            None => self.out.client(peer, ToClient::JobEnded(id)),
+        }
+    }
+
+    pub(super) fn drop_anchor(&mut self, kind: KindKey) {
+        self.job_of(kind).anchors -= 1;
+        self.end_job_if_over(self.kinds[kind].spec.job);
+    }
+
+    /// A job ends when its client and its anchors are gone. Its record stays for as long as its kinds do.
+    pub(super) fn end_job_if_over(&mut self, id: JobId) {
+        let Some(job) = self.jobs.get_mut(&id).filter(|job| job.owner.is_none() && job.anchors == 0) else { return };
+        let (pins, members) = (mem::take(&mut job.pins), mem::take(&mut job.members));
+        if job.kinds == 0 {
+            self.jobs.remove(&id);
+        }
+        pins.into_iter().for_each(|reference| self.unkeep(reference));
+        for member in members.into_iter().filter(|member| self.peers.contains_key(member)) {
+            self.out.client(member, ToClient::JobEnded(id));
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! Notices work that no worker can take, and says why.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use callsheet_protocol::ids::Function;
+use callsheet_protocol::messages::{Kind, LENT_SLOTS_MAX, RESOURCE_UNIT, ToClient};
+use callsheet_protocol::{Error, ErrorKind};
+
+use super::graph::State;
+use super::{KindKey, Machine, Worker};
+
+/// Long enough for workers that were started with the client to join.
+const GRACE: Duration = Duration::from_secs(2);
+const CHECK_EVERY: Duration = Duration::from_millis(500);
+
+#[derive(Default)]
+pub(super) struct Stalls {
+    next_check: Duration,
+    /// When each stuck kind was first seen so, and whether its client has been told.
+    stuck: BTreeMap<KindKey, (Duration, bool)>,
+    /// What is wrong now.
+    pub warnings: Vec<String>,
+    /// Whether some worker was at its limit of memory, and of lent slots.
+    limits_reached: [bool; 2],
+}
+
+impl Machine {
+    pub(super) fn check_stalls(&mut self) {
+        if self.now < self.stalls.next_check {
+            return;
+        }
+        self.stalls.next_check = self.now + CHECK_EVERY;
+        self.stalls.warnings.clear();
+        let previous = std::mem::take(&mut self.stalls.stuck);
+        for (kind, example) in self.unplaced_kinds() {
+            let Some(obstacle) = self.kinds.get(kind).and_then(|kind| self.obstacle(&kind.spec)) else { continue };
+            let (since, was_told) = previous.get(&kind).copied().unwrap_or((self.now, false));
+            let is_due = self.now >= since + GRACE;
+            self.stalls.stuck.insert(kind, (since, is_due));
+            if is_due && self.unknown_function(&self.kinds[kind].spec).is_some() {
+                self.fail_kind(kind, &Error::new(ErrorKind::NotFound, obstacle));
+            } else if is_due {
+                let warning = format!("{example} cannot start: {obstacle}");
+                if !was_told {
+                    tracing::warn!("{warning}");
+                    let owner = self.job_of(kind).owner;
+                    owner.inspect(|&owner| self.out.client(owner, ToClient::Warning(warning.clone())));
+                }
+                self.stalls.warnings.push(warning);
+            }
+        }
+        self.check_worker_limits();
+    }
+
+    /// The kinds of all tasks, values and actors that have no worker, each with one of them described.
+    fn unplaced_kinds(&self) -> BTreeMap<KindKey, String> {
+        let queues = self.workers.values().map(|worker| &worker.queue).chain([&self.placement.shared]);
+        let uploads = self.graph.deferred.iter().copied();
+        let uploads =
+            uploads.filter(|&key| self.tasks.get(key).is_some_and(|task| matches!(task.state, State::Promised(_))));
+        let mut kinds = BTreeMap::new();
+        for key in queues.flat_map(|queue| queue.heads()).map(|(_, head)| head.task).chain(uploads) {
+            kinds.entry(self.tasks[key].kind).or_insert_with(|| self.describe_task(key));
+        }
+        for (id, actor) in self.actors.waiting.iter().filter_map(|id| self.actors.records.get_key_value(id)) {
+            kinds.entry(actor.kind).or_insert_with(|| self.describe_actor(*id));
+        }
+        kinds
+    }
+
+    /// Why no present worker will ever take this kind, with the remedy.
+    pub(super) fn obstacle(&self, kind: &Kind) -> Option<String> {
+        if self.workers.values().any(|worker| worker.can_ever_run(kind) && self.has_beside_actors(worker, kind)) {
+            return None;
+        }
+        let lacked =
+            |(name, amount): &&(String, u64)| self.workers.values().all(|worker| worker.capacity(name) < *amount);
+        let absent = |function: &&Function| self.workers.values().all(|worker| !worker.has(function));
+        Some(if let Some(function) = self.unknown_function(kind) {
+            self.describe_absent(function)
+        } else if let Some((name, amount)) = kind.resources.iter().find(lacked) {
+            let need = format!("{name}={}", *amount as f64 / RESOURCE_UNIT);
+            format!("it needs {need}, which no worker has; start one with `--resources {need}`")
+        } else if self.workers.is_empty() {
+            "the cluster has no workers; start one with `callsheet worker`".to_owned()
+        } else if !kind.workers.is_empty() && !kind.workers.iter().any(|name| self.directory.by_name.contains_key(name))
+        {
+            format!(
+                "it may only run on `{}`, and no worker has such a name; start one with `--name`",
+                kind.workers.join("`, `")
+            )
+        } else if let Some(function) = kind.functions.iter().find(absent) {
+            self.describe_absent(function)
+        } else if self.workers.values().any(|worker| worker.can_ever_run(kind)) {
+            "actors hold the resources that it needs; end one of them, or add a worker".to_owned()
+        } else {
+            "no one worker has its code, its resources and an allowed name together; start one that does".to_owned()
+        })
+    }
+
+    fn has_beside_actors(&self, worker: &Worker, kind: &Kind) -> bool {
+        kind.resources.iter().all(|(name, amount)| {
+            let running = worker.runs.values().flat_map(|booking| &self.kinds[booking.kind].spec.resources);
+            let returning: u64 = running.filter(|(held, _)| held == name).map(|(_, amount)| amount).sum();
+            worker.free_resources.get(name).unwrap_or(&0) + returning >= *amount
+        })
+    }
+
+    /// Code that no worker has ever had, in a cluster that has workers. Waiting for it would be in vain.
+    fn unknown_function<'a>(&self, kind: &'a Kind) -> Option<&'a Function> {
+        kind.functions
+            .iter()
+            .find(|function| !self.workers.is_empty() && !self.directory.functions_seen.contains(function))
+    }
+
+    fn describe_absent(&self, function: &Function) -> String {
+        let namesake =
+            self.workers.values().flat_map(|worker| &worker.spec.functions).find(|had| had.name == function.name);
+        let cause = match namesake {
+            Some(had) => {
+                format!("the workers have `{}` of {}, not of {}", function.name, had.program, function.program)
+            }
+            None => format!("no worker has `{}`", function.name),
+        };
+        format!("{cause}; start workers from the program that defines it, as `PROGRAM --callsheet worker`")
+    }
+
+    fn fail_kind(&mut self, kind: KindKey, error: &Error) {
+        let lane = self.placement.shared.lanes().filter(|(queued, _)| *queued == kind).flat_map(|(_, lane)| lane);
+        for key in lane.map(|entry| entry.task).collect::<Vec<_>>() {
+            self.fail(key, &error.context(format!("{} cannot run", self.describe_task(key))));
+        }
+        for id in self.actors.waiting.clone() {
+            if self.actors.records.get(&id).is_some_and(|actor| actor.kind == kind) {
+                self.end_actor(id, error.context(format!("{} cannot start", self.describe_actor(id))), true);
+            }
+        }
+    }
+
+    fn check_worker_limits(&mut self) {
+        let size = |bytes| ByteSize(bytes).display().si();
+        let full = self.workers.values().find(|worker| worker.is_full()).map(|worker| {
+            format!(
+                "{} holds {} of results, and its --memory-limit is {}; drop futures that are no longer needed, \
+                 or add workers",
+                worker.name,
+                size(worker.stored_bytes),
+                size(worker.spec.memory_limit),
+            )
+        });
+        let blocked = self.workers.values().find(|worker| worker.window.lent >= LENT_SLOTS_MAX).map(|worker| {
+            format!(
+                "{LENT_SLOTS_MAX} tasks on {} are waiting, so it starts no more; pass futures as arguments instead \
+                 of waiting for them inside tasks",
+                worker.name
+            )
+        });
+        for (warning, was_so) in [full, blocked].into_iter().zip(&mut self.stalls.limits_reached) {
+            if let (false, Some(warning)) = (std::mem::replace(was_so, warning.is_some()), &warning) {
+                tracing::warn!("{warning}");
+            }
+            self.stalls.warnings.extend(warning);
+        }
+    }
+}

@@ -1,0 +1,267 @@
+//! Workers: their joining and leaving, the results that they hold, and what they report of their runs.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use callsheet_protocol::ids::{ActorId, Function, PeerId, Run};
+use callsheet_protocol::messages::{FromWorker, Kind, Product, Resources, ToWorker, WorkerSpec};
+use callsheet_protocol::{Error, ErrorKind, Result};
+
+use super::graph::State;
+use super::placement::{Booking, Lanes, Window};
+use super::{Machine, TaskKey};
+
+/// No task is believed to have run for longer, which keeps sums of durations from overflowing.
+const DURATION_MAX: Duration = Duration::from_secs(365 * 24 * 3600);
+
+pub(super) struct Worker {
+    pub name: String,
+    /// Its functions are sorted.
+    pub spec: WorkerSpec,
+    /// What it has been sent and has not answered, aborted runs included.
+    pub runs: BTreeMap<Run, Booking>,
+    pub window: Window,
+    /// Ready tasks whose inputs it holds.
+    pub queue: Lanes,
+    pub free_resources: BTreeMap<String, u64>,
+    pub results: BTreeSet<TaskKey>,
+    pub uploads: BTreeSet<TaskKey>,
+    pub actors: BTreeSet<ActorId>,
+    pub stored_bytes: u64,
+    pub peak_stored_bytes: u64,
+    pub arriving_bytes: u64,
+    pub executed: u64,
+    /// Incoming and outgoing.
+    pub transferred_bytes: (u64, u64),
+}
+
+#[derive(Default)]
+pub(super) struct Directory {
+    pub by_name: BTreeMap<String, PeerId>,
+    pub threads: u64,
+    /// Code that some worker has had, and so that one may have again.
+    pub functions_seen: BTreeSet<Function>,
+    /// Queries that wait for a number of workers: that number, the peer and its request.
+    pub awaited: BTreeSet<(u32, PeerId, u64)>,
+}
+
+impl Directory {
+    pub fn forget_peer(&mut self, peer: PeerId) {
+        self.awaited.retain(|(_, waiting, _)| *waiting != peer);
+    }
+}
+
+impl Worker {
+    pub fn has(&self, function: &Function) -> bool {
+        self.spec.functions.binary_search(function).is_ok()
+    }
+
+    pub fn capacity(&self, resource: &str) -> u64 {
+        self.spec.resources.iter().find(|(name, _)| name == resource).map_or(0, |(_, amount)| *amount)
+    }
+
+    pub fn can_ever_run(&self, kind: &Kind) -> bool {
+        (kind.workers.is_empty() || kind.workers.contains(&self.name))
+            && kind.functions.iter().all(|function| self.has(function))
+            && kind.resources.iter().all(|(name, amount)| self.capacity(name) >= *amount)
+    }
+
+    pub fn affords(&self, needs: &Resources) -> bool {
+        needs.iter().all(|(name, amount)| self.free_resources.get(name).is_some_and(|free| free >= amount))
+    }
+
+    pub fn reserve(&mut self, needs: &Resources) {
+        self.adjust(needs, u64::saturating_sub);
+    }
+
+    pub fn restore(&mut self, needs: &Resources) {
+        self.adjust(needs, u64::saturating_add);
+    }
+
+    fn adjust(&mut self, needs: &Resources, change: fn(u64, u64) -> u64) {
+        for (name, amount) in needs {
+            self.free_resources.get_mut(name).into_iter().for_each(|free| *free = change(*free, *amount));
+        }
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.stored_bytes >= self.spec.memory_limit
+    }
+}
+
+impl Machine {
+    /// Returns the worker's name.
+    pub(super) fn add_worker(&mut self, id: PeerId, mut spec: WorkerSpec) -> Result<String> {
+        let mut unused = (u64::from(id.0)..).map(|number| format!("worker-{number}"));
+        let name = spec.name.clone().or_else(|| unused.find(|name| !self.directory.by_name.contains_key(name)));
+        let name = name.unwrap_or_default();
+        if self.directory.by_name.contains_key(&name) {
+            let message = format!("a worker named `{name}` has already joined; give this one another --name");
+            return Err(Error::new(ErrorKind::Invalid, message));
+        }
+        spec.threads = spec.threads.max(1);
+        spec.functions.sort();
+        tracing::info!(name, address = %spec.address, threads = spec.threads, "a worker has joined");
+        self.directory.by_name.insert(name.clone(), id);
+        self.directory.threads += u64::from(spec.threads);
+        self.directory.functions_seen.extend(spec.functions.iter().cloned());
+        self.reports.remember_worker(id, &name);
+        let worker = Worker {
+            name: name.clone(),
+            runs: BTreeMap::new(),
+            window: Window::new(spec.threads),
+            queue: Lanes::default(),
+            free_resources: spec.resources.iter().cloned().collect(),
+            results: BTreeSet::new(),
+            uploads: BTreeSet::new(),
+            actors: BTreeSet::new(),
+            stored_bytes: 0,
+            peak_stored_bytes: 0,
+            arriving_bytes: 0,
+            executed: 0,
+            transferred_bytes: (0, 0),
+            spec,
+        };
+        self.workers.insert(id, worker);
+        self.actors.by_load.insert((0, id));
+        self.touch(id);
+        self.place_waiting_actors();
+        self.answer_awaited_workers();
+        Ok(name)
+    }
+
+    pub(super) fn answer_awaited_workers(&mut self) {
+        let joined = self.workers.len() as u32;
+        while let Some(&(_, peer, request)) = self.directory.awaited.first().filter(|(count, ..)| *count <= joined) {
+            self.directory.awaited.pop_first();
+            self.answer(peer, request, Ok(()));
+        }
+    }
+
+    pub(super) fn remove_worker(&mut self, id: PeerId) {
+        let Some(worker) = self.workers.remove(&id) else { return };
+        tracing::info!(
+            name = worker.name,
+            tasks = worker.runs.len(),
+            results = worker.results.len(),
+            "a worker has left"
+        );
+        self.directory.by_name.remove(&worker.name);
+        self.directory.threads -= u64::from(worker.spec.threads);
+        self.placement.forget_worker(id, &worker.window);
+        self.actors.by_load.remove(&(worker.actors.len(), id));
+        // First every record stops naming the worker; only then is it safe to decide anything.
+        let queued: Vec<_> = worker.queue.tasks().collect();
+        queued.iter().for_each(|&key| drop(self.set_state(key, State::Deferred)));
+        for &key in &worker.results {
+            if let State::Done(outcome) = &mut self.tasks[key].state {
+                outcome.holders.retain(|holder| *holder != id);
+                if outcome.holders.is_empty() {
+                    self.leave_state(key, State::Released);
+                    self.graph.tasks_to_review.push(key);
+                }
+            }
+        }
+        for key in queued {
+            if matches!(self.tasks[key].state, State::Deferred) {
+                self.evaluate(key);
+            }
+        }
+        for (run, booking) in &worker.runs {
+            if self.is_current(booking.task, *run) {
+                self.on_died_under(booking.task, &worker.name);
+            }
+            self.release_kind(booking.kind);
+        }
+        worker.uploads.iter().for_each(|&key| self.on_upload_failed(key));
+        worker.actors.iter().for_each(|&actor| self.on_host_died(actor, &worker.name));
+    }
+
+    pub(super) fn on_worker_message(&mut self, worker: PeerId, message: FromWorker) {
+        match message {
+            FromWorker::Finished { run, outcome, duration } => {
+                self.on_finished(worker, run, outcome, duration.min(DURATION_MAX));
+            }
+            FromWorker::Returned { run, unreachable } => {
+                match (self.unbook(worker, run, Duration::ZERO), unreachable) {
+                    (Some(key), Some(host)) => self.on_input_unreachable(key, worker, host),
+                    (Some(key), None) => self.evaluate(key),
+                    (None, _) => {}
+                }
+            }
+            FromWorker::Stored(result) => self.on_stored(worker, result),
+            FromWorker::Lent(count) => {
+                self.worker(worker).window.lent = count;
+                self.touch(worker);
+            }
+            FromWorker::ActorStarted { actor, outcome } => self.on_actor_started(worker, actor, outcome),
+            FromWorker::Report(report) => self.on_report(worker, *report),
+        }
+    }
+
+    /// Whether the task is still waiting for this very run.
+    pub(super) fn is_current(&self, key: TaskKey, run: Run) -> bool {
+        self.tasks.get(key).is_some_and(|task| task.run() == run && matches!(task.state, State::Assigned(_)))
+    }
+
+    fn on_finished(&mut self, id: PeerId, run: Run, outcome: Result<Product>, duration: Duration) {
+        let now = self.now;
+        let worker = self.worker(id);
+        worker.executed += 1;
+        worker.window.note_progress(now);
+        match (self.unbook(id, run, duration), outcome) {
+            (Some(key), Ok(product)) => {
+                self.kinds[self.tasks[key].kind].learn(duration, product.size);
+                self.finish(key, product, id);
+            }
+            (Some(key), Err(error)) => self.on_task_error(key, id, &error),
+            (None, Ok(Product { inline: None, .. })) => self.out.worker(id, ToWorker::Free(run)),
+            (None, _) => {}
+        }
+    }
+
+    fn on_stored(&mut self, worker: PeerId, result: Run) {
+        match self.task_keys.get(&result.task).map(|&key| (key, &self.tasks[key])) {
+            Some((key, task)) if task.run() == result && matches!(task.state, State::Done(_)) => {
+                self.add_copy(worker, key)
+            }
+            Some((key, _)) => {
+                if !self.on_uploaded(key, worker, result) {
+                    self.out.worker(worker, ToWorker::Free(result));
+                }
+            }
+            None => self.out.worker(worker, ToWorker::Free(result)),
+        }
+    }
+
+    pub(super) fn add_copy(&mut self, id: PeerId, key: TaskKey) {
+        if let (State::Done(outcome), Some(worker)) = (&mut self.tasks[key].state, self.workers.get_mut(&id))
+            && worker.results.insert(key)
+        {
+            outcome.holders.push(id);
+            worker.stored_bytes += outcome.size;
+            worker.peak_stored_bytes = worker.peak_stored_bytes.max(worker.stored_bytes);
+            self.touch(id);
+        }
+    }
+
+    pub(super) fn free_copy(&mut self, id: PeerId, key: TaskKey, size: u64) {
+        let worker = self.worker(id);
+        worker.results.remove(&key);
+        worker.stored_bytes -= size;
+        self.out.worker(id, ToWorker::Free(self.tasks[key].run()));
+        self.touch(id);
+    }
+
+    /// Copies may serve later tasks, so they are only dropped from workers that are over half their memory limit.
+    pub(super) fn drop_spare_copies(&mut self, key: TaskKey) {
+        let task = &mut self.tasks[key];
+        let (State::Done(outcome), 0) = (&mut task.state, task.keepers) else { return };
+        let (first, size) = (outcome.holders.first().copied(), outcome.size);
+        let is_spare =
+            |id: &PeerId| Some(*id) != first && self.workers[id].stored_bytes > self.workers[id].spec.memory_limit / 2;
+        let spare: Vec<_> = outcome.holders.iter().copied().filter(is_spare).collect();
+        outcome.holders.retain(|holder| !spare.contains(holder));
+        spare.into_iter().for_each(|holder| self.free_copy(holder, key, size));
+    }
+}

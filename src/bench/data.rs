@@ -1,0 +1,74 @@
+//! Workloads on large blocks.
+
+use callsheet::prelude::*;
+use callsheet::{Error, Result};
+
+use super::footprint::peak_bytes;
+use super::limits::{self, BarePeer};
+use super::{Bench, Figures, check, median, repeat, timed};
+use crate::demo::job::{BLOCK_ROWS, COLUMNS, ParameterServer, train};
+
+const BLOCKS: usize = 500;
+const DATA_BYTES: usize = BLOCKS * BLOCK_ROWS * COLUMNS * size_of::<f64>();
+
+#[callsheet::task]
+fn ones(count: usize) -> Array1<f64> {
+    Array1::ones(count)
+}
+
+#[callsheet::task]
+fn last(values: ArrayView1<f64>) -> Option<f64> {
+    values.last().copied()
+}
+
+#[callsheet::task]
+fn sum(values: ArrayView1<f64>) -> f64 {
+    values.sum()
+}
+
+pub fn transfer(figures: &mut Figures) -> Result<()> {
+    const COUNT: usize = 32 << 20;
+    let (Bench { client, .. }, mut peer) = (&Bench::warm()?, BarePeer::start()?);
+    let [sender, receiver] = ["worker-0", "worker-1"].map(|name| client.with_workers([name]));
+    let [own, bare] = repeat(|| {
+        let mut times = Vec::new();
+        for _ in 0..5 {
+            let block = sender.submit(ones, COUNT);
+            client.wait([&block])?;
+            let (seconds, result) = timed(|| receiver.submit(last, &block).wait())?;
+            check(result == Some(1.0) && receiver.submit(sum, &block).wait()? == COUNT as f64, "a transfer")?;
+            times.push(seconds);
+        }
+        let mut bare = (0..5).map(|_| peer.gb_per_s(8 * COUNT)).collect::<Result<Vec<_>>>()?;
+        Ok([8e-9 * COUNT as f64 / median(&mut times), median(&mut bare)])
+    })?;
+    figures.set_against("transfer_gb_per_s", own, "bare_socket_gb_per_s", bare);
+    Ok(())
+}
+
+pub fn param_server(figures: &mut Figures) -> Result<()> {
+    if crate::machine::memory().available < DATA_BYTES as u64 * 5 / 4 {
+        return Err(Error::other("param_server needs 5 GB of free memory; name the other workloads to leave it out"));
+    }
+    let [generate_s, train_s, fetch_us, peak, fill_s, pass_s] = repeat(|| {
+        let [fill_s, pass_s] = limits::fill_and_pass_s(BLOCKS, BLOCK_ROWS, COLUMNS)?;
+        let [generate_s, train_s, fetch_us, peak] = job(&Bench::warm()?)?;
+        Ok([generate_s, train_s, fetch_us, peak, fill_s, pass_s])
+    })?;
+    figures.set_against("ps_generate_s", generate_s, "bare_fill_s", fill_s);
+    figures.set_against("ps_train_s", train_s, "bare_pass_s", pass_s);
+    figures.set("ps_fetch_us", fetch_us);
+    figures.set("ps_peak_memory_over_data", peak / DATA_BYTES as f64);
+    Ok(())
+}
+
+fn job(Bench { client, .. }: &Bench) -> Result<[f64; 4]> {
+    let (generate_s, x) = timed(|| client.random((BLOCKS * BLOCK_ROWS, COLUMNS), (BLOCK_ROWS, COLUMNS)).persist())?;
+    let [train_s, fetch_us] = repeat(|| {
+        let server = ParameterServer::spawn(client, COLUMNS)?;
+        check(server.count().wait()? == 0, "a new actor")?;
+        let (seconds, mut fetches) = timed(|| x.map_blocks(train, &server).wait())?;
+        check(server.count().wait()? == BLOCKS as u64, "training").map(|()| [seconds, median(&mut fetches)])
+    })?;
+    Ok([generate_s, train_s, fetch_us, peak_bytes(client)? as f64])
+}

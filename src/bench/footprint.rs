@@ -1,0 +1,101 @@
+//! What the daemons cost in memory and processor time, and how they bear a million tasks. Linux only.
+
+use std::fs;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use callsheet::prelude::*;
+use callsheet::{Error, Result};
+
+use super::tasks::{inc, rate};
+use super::{Bench, Figures, check, repeat, timed};
+
+const MILLION: u64 = 1_000_000;
+
+/// A field of `/proc/PID/status`.
+fn memory_bytes(pid: u32, field: &str) -> Result<u64> {
+    let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
+    let kilobytes =
+        status.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().nth(1)?.parse::<u64>().ok());
+    kilobytes.map(|count| count << 10).ok_or_else(|| Error::other(format!("process {pid} shows no {field}")))
+}
+
+fn daemons(client: &Client) -> Result<Vec<u32>> {
+    let status = client.status().wait()?;
+    Ok(status.workers.iter().map(|worker| worker.pid).chain([status.scheduler_pid]).collect())
+}
+
+/// The sum of each daemon's peak, and what this process has now.
+pub fn peak_bytes(client: &Client) -> Result<u64> {
+    let peaks = daemons(client)?.into_iter().map(|pid| memory_bytes(pid, "VmHWM"));
+    peaks.chain([memory_bytes(std::process::id(), "VmRSS")]).sum()
+}
+
+fn processor_seconds(pids: &[u32]) -> Result<f64> {
+    let mut nanoseconds = 0;
+    for pid in pids {
+        for thread in fs::read_dir(format!("/proc/{pid}/task"))? {
+            let times = fs::read_to_string(thread?.path().join("schedstat"))?;
+            nanoseconds += times.split(' ').next().unwrap_or_default().parse::<u64>().map_err(Error::other)?;
+        }
+    }
+    Ok(nanoseconds as f64 / 1e9)
+}
+
+pub fn idle(figures: &mut Figures) -> Result<()> {
+    let Bench { client, .. } = &Bench::warm()?;
+    let pids = daemons(client)?;
+    let [share] = repeat(|| {
+        let before = processor_seconds(&pids)?;
+        let (seconds, after) = timed(|| {
+            std::thread::sleep(Duration::from_secs(1));
+            processor_seconds(&pids)
+        })?;
+        Ok([(after - before) / seconds])
+    })?;
+    figures.set("idle_percent_of_a_core", 100.0 * share);
+    Ok(())
+}
+
+pub fn scale(figures: &mut Figures) -> Result<()> {
+    let rate_at = |count| {
+        let Bench { client, .. } = &Bench::warm()?;
+        rate(client, count, || client.map(inc, 0..count))
+    };
+    let [small, large] = repeat(|| Ok([rate_at(MILLION / 10)?, rate_at(MILLION)?]))?;
+    figures.set("tasks_per_s_at_100k", small);
+    figures.set("tasks_per_s_at_1m", large);
+    figures.set("bystander_worst_ms", bystander_worst_ms(&Bench::warm()?)?);
+    figures.set("queued_task_bytes", queued_task_bytes()?);
+    Ok(())
+}
+
+/// The slowest round trip of a second client while a million tasks are submitted, run and released.
+fn bystander_worst_ms(bench: &Bench) -> Result<f64> {
+    let (bystander, is_over) = (bench.cluster.client()?, AtomicBool::new(false));
+    std::thread::scope(|scope| {
+        let crowd = scope.spawn(|| {
+            let outcome = rate(&bench.client, MILLION, || bench.client.map(inc, 0..MILLION));
+            is_over.store(true, Ordering::Relaxed);
+            outcome
+        });
+        let mut worst: f64 = 0.0;
+        while !is_over.load(Ordering::Relaxed) {
+            let (seconds, result) = timed(|| bystander.submit(inc, 1).wait())?;
+            check(result == 2, "a task")?;
+            worst = worst.max(seconds * 1e3);
+        }
+        crowd.join().map_err(|_| Error::other("the submitting thread panicked"))?.map(|_| worst)
+    })
+}
+
+/// With no worker, every task stays queued.
+fn queued_task_bytes() -> Result<f64> {
+    let cluster = LocalCluster::builder().workers(0).start()?;
+    let client = cluster.client()?;
+    let scheduler = client.status().wait()?.scheduler_pid;
+    let before = memory_bytes(scheduler, "VmRSS")?;
+    let _queued = client.map(inc, 0..MILLION);
+    check(client.status().wait()?.tasks.queued == MILLION, "the count of queued tasks")?;
+    Ok((memory_bytes(scheduler, "VmHWM")? - before) as f64 / MILLION as f64)
+}

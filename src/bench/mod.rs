@@ -1,0 +1,172 @@
+//! `callsheet bench`: times the engine on two workers of one thread, beside what the bare machine can do.
+
+mod actors;
+mod data;
+mod footprint;
+pub(crate) mod limits;
+mod tasks;
+
+use std::time::{Duration, Instant};
+
+use callsheet::prelude::*;
+use callsheet::{Error, Result};
+use clap::ValueEnum;
+use serde_json::{Map, Value};
+
+use crate::cli::output;
+
+/// Each workload is repeated for this long, and at least [`REPEATS_MIN`] times.
+const REPEAT_FOR: Duration = Duration::from_secs(1);
+const REPEATS_MIN: usize = 3;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The workloads to run [default: all]
+    #[arg(value_name = "NAME")]
+    names: Vec<Workload>,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+#[value(rename_all = "snake_case")]
+enum Workload {
+    /// One task at a time
+    RoundTrip,
+    /// 10,000 tasks, by `map` and by `submit`
+    Throughput,
+    /// A tree of additions over 4,096 leaves
+    Tree,
+    /// Calls to an actor, one at a time and in a burst
+    Actor,
+    /// Replies of 8 kB and of 200 MB from an actor
+    ActorReply,
+    /// 268 MB from one worker to the other
+    Transfer,
+    /// The demo's job, on 4 GB
+    ParamServer,
+    /// 100,000 and 1,000,000 tasks, and the scheduler's memory
+    Scale,
+    /// Processor time with nothing to do
+    Idle,
+}
+
+/// Figures by name, in the order in which they were measured.
+#[derive(Default)]
+struct Figures {
+    values: Map<String, Value>,
+    /// The figure that each is compared with.
+    limits: Vec<(&'static str, &'static str)>,
+}
+
+impl Figures {
+    fn set(&mut self, name: &str, value: impl Into<Value>) {
+        self.values.insert(name.to_owned(), value.into());
+    }
+
+    fn set_against(&mut self, name: &'static str, value: f64, limit_name: &'static str, limit: f64) {
+        self.set(name, value);
+        self.set(limit_name, limit);
+        self.set(&format!("{name}_ratio"), value / limit);
+        self.limits.push((name, limit_name));
+    }
+
+    fn print(&self) -> Result<()> {
+        let show = |name: &str| match &self.values[name] {
+            Value::Number(number) => number.as_f64().map(three_digits).unwrap_or_default(),
+            other => other.to_string(),
+        };
+        let own = self.values.keys().filter(|name| !name.starts_with("bare_") && !name.ends_with("_ratio"));
+        let rows = own.map(|name| match self.limits.iter().find(|(figure, _)| figure == name) {
+            Some((_, limit)) => {
+                [name.clone(), show(name), format!("{limit} = {}", show(limit)), show(&format!("{name}_ratio"))]
+            }
+            None => [name.clone(), show(name), String::new(), String::new()],
+        });
+        output::table(["FIGURE", "CALLSHEET", "THE MACHINE'S LIMIT", "RATIO"], rows)
+    }
+}
+
+fn three_digits(value: f64) -> String {
+    format!("{value:.*}", (2.0 - value.abs().log10().floor()).clamp(0.0, 4.0) as usize)
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    if cfg!(debug_assertions) {
+        tracing::warn!("this is a debug build; build with --release for figures that mean something");
+    }
+    let mut figures = Figures::default();
+    let [start_s] = repeat(|| {
+        let (seconds, (_bench, first)) = timed(|| {
+            let bench = Bench::start()?;
+            let first = bench.client.submit(tasks::inc, 0).wait()?;
+            Ok((bench, first))
+        })?;
+        check(first == 1, "the first task").map(|()| [seconds])
+    })?;
+    figures.set("start_s", start_s);
+    for workload in if options.names.is_empty() { Workload::value_variants() } else { &options.names } {
+        let measure = match workload {
+            Workload::RoundTrip => tasks::round_trip,
+            Workload::Throughput => tasks::throughput,
+            Workload::Tree => tasks::tree,
+            Workload::Actor => actors::calls,
+            Workload::ActorReply => actors::replies,
+            Workload::Transfer => data::transfer,
+            Workload::ParamServer => data::param_server,
+            Workload::Scale => footprint::scale,
+            Workload::Idle => footprint::idle,
+        };
+        measure(&mut figures)?;
+    }
+    if options.json { output::json(&figures.values) } else { figures.print() }
+}
+
+/// A fresh cluster, so that no workload inherits another's buffers or estimates.
+struct Bench {
+    client: Client,
+    cluster: LocalCluster,
+}
+
+impl Bench {
+    fn start() -> Result<Self> {
+        let cluster = LocalCluster::builder().workers(2).threads_per_worker(1).start()?;
+        Ok(Self { client: cluster.client()?, cluster })
+    }
+
+    fn warm() -> Result<Self> {
+        let bench = Self::start()?;
+        bench.client.wait(bench.client.map(tasks::inc, 0..200))?;
+        Ok(bench)
+    }
+}
+
+fn timed<T>(work: impl FnOnce() -> Result<T>) -> Result<(f64, T)> {
+    let began = Instant::now();
+    work().map(|result| (began.elapsed().as_secs_f64(), result))
+}
+
+/// The median time of `count` steps, in microseconds.
+fn median_us(count: u64, mut step: impl FnMut(u64) -> Result<()>) -> Result<f64> {
+    let times = (0..count).map(|index| timed(|| step(index)).map(|(seconds, ())| seconds * 1e6));
+    Ok(median(&mut times.collect::<Result<Vec<_>>>()?))
+}
+
+/// The median of each figure. A limit is measured in the same rounds as its figure, since machines drift.
+fn repeat<const N: usize>(mut round: impl FnMut() -> Result<[f64; N]>) -> Result<[f64; N]> {
+    let (began, mut rounds) = (Instant::now(), Vec::new());
+    while rounds.len() < REPEATS_MIN || began.elapsed() < REPEAT_FOR {
+        rounds.push(round()?);
+    }
+    Ok(std::array::from_fn(|figure| median(&mut rounds.iter().map(|round| round[figure]).collect::<Vec<_>>())))
+}
+
+pub(crate) fn median(values: &mut [f64]) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values.get(values.len() / 2).copied().unwrap_or(f64::NAN)
+}
+
+fn check(is_right: bool, what: &str) -> Result<()> {
+    if is_right { Ok(()) } else { Err(Error::other(format!("{what} gave a wrong result"))) }
+}

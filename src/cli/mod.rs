@@ -1,0 +1,109 @@
+//! The command line.
+
+mod inspect;
+pub(crate) mod output;
+mod scheduler;
+mod worker;
+
+use std::ffi::OsString;
+use std::io::IsTerminal;
+use std::path::PathBuf;
+
+use callsheet_protocol::connection_file;
+use clap::{Args, Parser};
+use tracing::level_filters::LevelFilter;
+
+use crate::{Client, Result, bench, demo};
+
+/// A cluster task scheduler with stateful actors, block arrays and a live dashboard.
+#[derive(Parser)]
+#[command(name = "callsheet", version)]
+enum Command {
+    /// Run the parameter-server job, on the configured cluster or a local one
+    Demo(demo::Options),
+    /// Start a scheduler and its dashboard
+    Scheduler(scheduler::Options),
+    /// Start a worker
+    Worker(worker::Options),
+    /// Show the workers, tasks and actors, and the dashboard's link
+    Status(inspect::StatusOptions),
+    /// Print the workers' transfer logs
+    Transfers(inspect::TransfersOptions),
+    /// Say what a task is waiting for
+    Explain(inspect::ExplainOptions),
+    /// Time the engine on a local cluster, beside the machine's limits
+    Bench(bench::Options),
+    #[command(hide = true)]
+    BarePeer { address: std::net::SocketAddr },
+}
+
+#[derive(Args)]
+pub(crate) struct ClusterChoice {
+    /// The cluster's connection file [default: $CALLSHEET_SCHEDULER_FILE, or else
+    /// ~/.local/state/callsheet/scheduler.json]
+    #[arg(long, value_name = "FILE")]
+    scheduler_file: Option<PathBuf>,
+}
+
+impl ClusterChoice {
+    /// The file that the flag or the environment names.
+    pub fn named(&self) -> Option<PathBuf> {
+        self.scheduler_file.clone().or_else(connection_file::path_from_environment)
+    }
+
+    fn path(&self) -> Result<PathBuf> {
+        self.named().map_or_else(connection_file::default_path, Ok)
+    }
+
+    fn connect(&self) -> Result<Client> {
+        Client::connect(self.path()?)
+    }
+}
+
+/// Runs the `callsheet` command with these arguments, and returns its exit status.
+pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
+    let command = match Command::try_parse_from(["callsheet".into()].into_iter().chain(arguments)) {
+        Ok(command) => command,
+        Err(usage) => {
+            let _ = usage.print();
+            return u8::try_from(usage.exit_code()).unwrap_or(2);
+        }
+    };
+    start_logging(matches!(command, Command::Scheduler(_) | Command::Worker(_)) && !crate::launch::is_child());
+    raise_open_file_limit();
+    let outcome = match command {
+        Command::Scheduler(options) => scheduler::run(&options),
+        Command::Worker(options) => worker::run(&options),
+        Command::Status(options) => inspect::status(&options),
+        Command::Transfers(options) => inspect::transfers(&options),
+        Command::Explain(options) => inspect::explain(&options),
+        Command::Demo(options) => demo::run(&options),
+        Command::Bench(options) => bench::run(&options),
+        Command::BarePeer { address } => bench::limits::serve(address),
+    };
+    outcome.map_or_else(|error| output::fail(&error), |()| 0)
+}
+
+/// A daemon started by hand says what it is doing; anything else only warns. `CALLSHEET_LOG` overrides both.
+fn start_logging(is_talkative: bool) {
+    let chosen = std::env::var("CALLSHEET_LOG").ok().filter(|level| !level.is_empty());
+    let parsed = chosen.as_deref().map(str::parse::<LevelFilter>);
+    let default = if is_talkative { LevelFilter::INFO } else { LevelFilter::WARN };
+    let _ = tracing_subscriber::fmt()
+        .with_max_level(parsed.clone().and_then(Result::ok).unwrap_or(default))
+        .with_writer(std::io::stderr)
+        .with_ansi(std::io::stderr().is_terminal())
+        .with_target(false)
+        .log_internal_errors(false)
+        .try_init();
+    if let Some(Err(_)) = parsed {
+        tracing::warn!("CALLSHEET_LOG is ignored: it must be off, error, warn, info, debug or trace");
+    }
+}
+
+/// The usual soft limit of 1,024 would cap a cluster at a few hundred workers.
+fn raise_open_file_limit() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+}

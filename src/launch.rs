@@ -1,0 +1,107 @@
+//! Starts copies of a program as daemons, and makes sure that they end with their parent.
+//!
+//! A child is told its command through the environment, so the program's own arguments stay its own. Its standard
+//! input is a pipe from the parent: however the parent ends, the pipe closes, and the child sees that.
+
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::{env, io, thread};
+
+use crate::{Error, ErrorKind, Result};
+
+const COMMAND_VARIABLE: &str = "CALLSHEET_LAUNCH";
+const COMMAND_FLAG: &str = "--callsheet";
+
+static HAS_ENTRY_POINT: AtomicBool = AtomicBool::new(false);
+static IS_CHILD: AtomicBool = AtomicBool::new(false);
+static LAST_WILL: OnceLock<Box<dyn Fn() + Send + Sync>> = OnceLock::new();
+
+/// Runs a scheduler or worker and exits, if this process was started to be one. Otherwise it returns at once.
+///
+/// [`#[callsheet::main]`](crate::main) calls it. Call it yourself, before any other thread starts, where that
+/// attribute does not fit; see [`LocalClusterBuilder::command`](crate::LocalClusterBuilder::command).
+pub fn serve_if_launched() {
+    HAS_ENTRY_POINT.store(true, Ordering::Relaxed);
+    if let Ok(command) = env::var(COMMAND_VARIABLE) {
+        // SAFETY: no other thread is using the environment yet. Programs that tasks start must not inherit this.
+        unsafe { env::remove_var(COMMAND_VARIABLE) };
+        IS_CHILD.store(true, Ordering::Relaxed);
+        thread::spawn(end_with_parent);
+        let arguments: Vec<OsString> = serde_json::from_str(&command).unwrap_or_default();
+        std::process::exit(crate::cli::run(arguments).into());
+    }
+    if env::args_os().nth(1).is_some_and(|flag| flag == COMMAND_FLAG) {
+        std::process::exit(crate::cli::run(env::args_os().skip(2)).into());
+    }
+}
+
+fn end_with_parent() {
+    let _ = io::copy(&mut io::stdin(), &mut io::sink());
+    LAST_WILL.get().inspect(|will| will());
+    std::process::exit(0);
+}
+
+/// Sets what a child does before it follows its parent.
+pub(crate) fn before_ending_with_parent(will: impl Fn() + Send + Sync + 'static) {
+    LAST_WILL.get_or_init(|| Box::new(will));
+}
+
+pub(crate) fn is_child() -> bool {
+    IS_CHILD.load(Ordering::Relaxed)
+}
+
+/// A program that calls [`serve_if_launched`], with the arguments that get it there.
+#[derive(Clone, Debug)]
+pub(crate) struct LaunchCommand {
+    pub program: OsString,
+    pub arguments: Vec<OsString>,
+}
+
+impl LaunchCommand {
+    pub fn this_program() -> Result<Self> {
+        if !HAS_ENTRY_POINT.load(Ordering::Relaxed) {
+            return Err(no_entry_point());
+        }
+        Ok(Self { program: env::current_exe()?.into(), arguments: Vec::new() })
+    }
+
+    /// Starts a child that runs these arguments of the `callsheet` command.
+    pub fn start(&self, command: &[OsString]) -> Result<Daemon> {
+        // This process is itself such a child, but never reached an entry point: it must not multiply.
+        if env::var_os(COMMAND_VARIABLE).is_some() {
+            return Err(no_entry_point());
+        }
+        let child = Command::new(&self.program)
+            .args(&self.arguments)
+            .env(COMMAND_VARIABLE, serde_json::to_string(command).map_err(Error::other)?)
+            .stdin(Stdio::piped())
+            // Ctrl-C then reaches only the parent, which may want to handle it.
+            .process_group(0)
+            .spawn();
+        child
+            .map(Daemon)
+            .map_err(|error| Error::from(error).context(format!("cannot start {}", self.program.display())))
+    }
+}
+
+fn no_entry_point() -> Error {
+    Error::new(
+        ErrorKind::Invalid,
+        "a local cluster runs copies of this program, so its `main` must be marked `#[callsheet::main]`; \
+         in a test, give `LocalCluster::builder().command(..)` an entry point",
+    )
+}
+
+/// A child process, which is killed when this is dropped.
+#[derive(Debug)]
+pub(crate) struct Daemon(pub Child);
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}

@@ -1,0 +1,11 @@
+//! Whole clusters of real processes. Their schedulers and workers are copies of this test program.
+
+mod support;
+mod tasks;
+
+/// Where those copies enter. In the test run itself it must come straight back.
+#[test]
+fn entry_point() {
+    callsheet::serve_if_launched();
+    assert!(std::env::var_os("CALLSHEET_LAUNCH").is_none());
+}

@@ -1,0 +1,229 @@
+//! Every decision of a worker about tasks and results. It has no sockets, threads or clock, so the simulator can
+//! drive it; `V` stands for a value.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use callsheet_protocol::buffer::{Buffer, Payload};
+use callsheet_protocol::ids::{Host, JobId, Run};
+use callsheet_protocol::messages::{Assignment, FromWorker, LENT_SLOTS_MAX, Location, Product};
+use callsheet_protocol::{Error, ErrorKind, Result};
+use rustc_hash::FxHashMap;
+
+/// Something that has happened.
+pub enum Event<V, K> {
+    /// The scheduler has sent a task, of this kind and job.
+    Assigned(Assignment, Arc<K>, JobId),
+    /// The scheduler no longer wants a run.
+    Abort(Run),
+    /// The scheduler asks for up to this many runs that have not started.
+    GiveBack(u32),
+    /// The scheduler no longer wants a result.
+    Free(Run),
+    /// A result has come from another worker or a client.
+    Arrived(Run, V),
+    /// A fetch has failed: with an error for those who need the result, or else because its holder is out of reach.
+    FetchFailed(Run, Option<Error>),
+    /// A run's code has returned, though its calls may not have been accepted yet.
+    Returned(Run),
+    /// A run is over.
+    Finished(Run, Result<(Product, V)>, Duration),
+    /// A running task has begun to wait for others, or has stopped.
+    Lend(bool),
+}
+
+/// Something to do.
+pub enum Effect<V, K> {
+    /// Tell the scheduler.
+    Report(FromWorker),
+    /// Run a task on a thread.
+    Start(Start<V, K>),
+    /// Fetch a result, of this size.
+    Fetch(Host, Run, u64),
+    /// Ask a running task to stop.
+    Cancel(Run),
+    /// Drop a value, after the reports before this have been queued.
+    Discard(V),
+}
+
+/// A task with all its inputs.
+pub struct Start<V, K> {
+    /// Which run it is.
+    pub run: Run,
+    /// What it calls.
+    pub kind: Arc<K>,
+    /// Its steps.
+    pub body: Buffer,
+    /// In the order of its assignment.
+    pub inputs: Vec<V>,
+}
+
+/// The scheduler's order, within each job.
+type Order = (JobId, Reverse<i32>, i64, Run);
+
+struct Unstarted<V, K> {
+    order: Order,
+    kind: Arc<K>,
+    body: Buffer,
+    inputs: Vec<Option<V>>,
+    missing: usize,
+}
+
+/// A worker's tasks and results. `K` is what it knows about a kind of task.
+pub struct Machine<V, K> {
+    threads: usize,
+    waiting_tasks: u32,
+    running: BTreeSet<Run>,
+    unstarted: BTreeMap<Run, Unstarted<V, K>>,
+    ready: BTreeSet<Order>,
+    /// Jobs take turns, so that a newcomer does not wait for a whole window.
+    last_job: Option<JobId>,
+    /// Where each result is coming from, and which input of which run it is.
+    fetching: FxHashMap<Run, (Host, Vec<(Run, usize)>)>,
+    store: FxHashMap<Run, V>,
+}
+
+impl<V: Clone + From<Payload>, K> Machine<V, K> {
+    /// An idle worker with this many slots.
+    pub fn new(threads: u32) -> Self {
+        Self {
+            threads: threads as usize,
+            waiting_tasks: 0,
+            running: BTreeSet::new(),
+            unstarted: BTreeMap::new(),
+            ready: BTreeSet::new(),
+            last_job: None,
+            fetching: FxHashMap::default(),
+            store: FxHashMap::default(),
+        }
+    }
+
+    /// A stored result.
+    pub fn stored(&self, result: Run) -> Option<V> {
+        self.store.get(&result).cloned()
+    }
+
+    /// The names of all stored results, in no order.
+    pub fn results(&self) -> impl Iterator<Item = Run> {
+        self.store.keys().copied()
+    }
+
+    /// Takes one event, and appends what follows from it to `effects`.
+    pub fn handle(&mut self, event: Event<V, K>, effects: &mut Vec<Effect<V, K>>) {
+        match event {
+            Event::Assigned(assignment, kind, job) => self.admit(assignment, kind, job, effects),
+            Event::Abort(run) if self.running.contains(&run) => effects.push(Effect::Cancel(run)),
+            Event::Abort(run) => self.give_back(run, None, effects),
+            Event::GiveBack(count) => {
+                // The scheduler may not know yet that some slots are free, and those need their tasks.
+                let spare = self.unstarted.len().saturating_sub(self.slots().saturating_sub(self.running.len()));
+                let mut last_first: Vec<_> = self.unstarted.values().map(|task| Reverse(task.order)).collect();
+                last_first.sort_unstable();
+                for Reverse((.., run)) in last_first.into_iter().take(spare.min(count as usize)) {
+                    self.give_back(run, None, effects);
+                }
+            }
+            Event::Free(result) => effects.extend(self.store.remove(&result).map(Effect::Discard)),
+            Event::Arrived(result, value) => self.on_arrived(result, value, effects),
+            Event::FetchFailed(result, error) => self.on_fetch_failed(result, error, effects),
+            Event::Returned(run) => drop(self.running.remove(&run)),
+            Event::Finished(run, outcome, duration) => {
+                self.running.remove(&run);
+                let (outcome, value) =
+                    outcome.map_or_else(|error| (Err(error), None), |(product, value)| (Ok(product), Some(value)));
+                let is_stored = outcome.as_ref().is_ok_and(|product| product.inline.is_none());
+                effects.push(Effect::Report(FromWorker::Finished { run, outcome, duration }));
+                let spent = value.and_then(|value| if is_stored { self.store.insert(run, value) } else { Some(value) });
+                effects.extend(spent.map(Effect::Discard));
+            }
+            Event::Lend(lent) => {
+                self.waiting_tasks = if lent { self.waiting_tasks + 1 } else { self.waiting_tasks - 1 };
+                effects.push(Effect::Report(FromWorker::Lent(self.waiting_tasks.min(LENT_SLOTS_MAX))));
+            }
+        }
+        while self.running.len() < self.slots()
+            && let Some(start) = self.next_ready()
+        {
+            self.running.insert(start.run);
+            effects.push(Effect::Start(start));
+        }
+    }
+
+    fn slots(&self) -> usize {
+        self.threads + self.waiting_tasks.min(LENT_SLOTS_MAX) as usize
+    }
+
+    fn admit(&mut self, assignment: Assignment, kind: Arc<K>, job: JobId, effects: &mut Vec<Effect<V, K>>) {
+        let Assignment { run, priority, rank, inputs, body, .. } = assignment;
+        let resolve = |(index, location)| match location {
+            Location::Inline(payload) => Some(V::from(payload)),
+            Location::Stored { result, size, host } => self.store.get(&result).cloned().or_else(|| {
+                let (_, readers) = self.fetching.entry(result).or_insert_with(|| {
+                    effects.push(Effect::Fetch(host, result, size));
+                    (host, Vec::new())
+                });
+                readers.push((run, index));
+                None
+            }),
+        };
+        let inputs: Vec<_> = inputs.into_iter().enumerate().map(resolve).collect();
+        let (order, missing) =
+            ((job, Reverse(priority), rank, run), inputs.iter().filter(|input| input.is_none()).count());
+        self.ready.extend((missing == 0).then_some(order));
+        self.unstarted.insert(run, Unstarted { order, kind, body, inputs, missing });
+    }
+
+    fn next_ready(&mut self) -> Option<Start<V, K>> {
+        let (first, last) = (*self.ready.first()?, *self.ready.last()?);
+        let order = match self.last_job.filter(|job| (first.0..last.0).contains(job)) {
+            Some(job) => *self.ready.range((job, Reverse(i32::MIN), i64::MAX, last.3)..).find(|order| order.0 > job)?,
+            None => first,
+        };
+        self.ready.remove(&order);
+        self.last_job = Some(order.0);
+        let Unstarted { kind, body, inputs, .. } = self.unstarted.remove(&order.3)?;
+        Some(Start { run: order.3, kind, body, inputs: inputs.into_iter().flatten().collect() })
+    }
+
+    fn withdraw(&mut self, run: Run, effects: &mut Vec<Effect<V, K>>) -> bool {
+        let Some(task) = self.unstarted.remove(&run) else { return false };
+        self.ready.remove(&task.order);
+        effects.extend(task.inputs.into_iter().flatten().map(Effect::Discard));
+        true
+    }
+
+    fn give_back(&mut self, run: Run, unreachable: Option<Host>, effects: &mut Vec<Effect<V, K>>) {
+        if self.withdraw(run, effects) {
+            effects.push(Effect::Report(FromWorker::Returned { run, unreachable }));
+        }
+    }
+
+    fn on_arrived(&mut self, result: Run, value: V, effects: &mut Vec<Effect<V, K>>) {
+        for (run, index) in self.fetching.remove(&result).into_iter().flat_map(|(_, readers)| readers) {
+            if let Some(task) = self.unstarted.get_mut(&run) {
+                task.inputs[index] = Some(value.clone());
+                task.missing -= 1;
+                self.ready.extend((task.missing == 0).then_some(task.order));
+            }
+        }
+        effects.push(Effect::Report(FromWorker::Stored(result)));
+        effects.extend(self.store.insert(result, value).map(Effect::Discard));
+    }
+
+    fn on_fetch_failed(&mut self, result: Run, error: Option<Error>, effects: &mut Vec<Effect<V, K>>) {
+        let Some((host, readers)) = self.fetching.remove(&result) else { return };
+        for (run, _) in readers {
+            match &error {
+                None => self.give_back(run, Some(host), effects),
+                Some(error) if self.withdraw(run, effects) => {
+                    let outcome =
+                        Err(Error::new(ErrorKind::Invalid, format!("cannot get input {}: {error}", result.task)));
+                    effects.push(Effect::Report(FromWorker::Finished { run, outcome, duration: Duration::ZERO }));
+                }
+                Some(_) => {}
+            }
+        }
+    }
+}
