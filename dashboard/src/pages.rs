@@ -1,0 +1,57 @@
+//! The pages. Each is a frame that its script fills from the event stream.
+//!
+//! All sit directly under the root, so the same relative URLs work from each, and behind any prefix.
+
+use actix_web::http::header::{self, ContentType};
+use actix_web::web::{self, ServiceConfig};
+use actix_web::{HttpResponse, ResponseError};
+use askama::Template;
+
+use crate::refusal::Refusal;
+
+/// In the order of the navigation bar. The link that users get leads to the first.
+static PAGES: [Page; 1] = [Page { name: "transfers", title: "Transfers", render: |page| Transfers { page }.render() }];
+
+struct Page {
+    /// Its path, and the name of its stylesheet and of its folder of scripts.
+    name: &'static str,
+    title: &'static str,
+    render: fn(&Page) -> askama::Result<String>,
+}
+
+#[derive(Template)]
+#[template(path = "transfers.html")]
+struct Transfers<'a> {
+    page: &'a Page,
+}
+
+#[derive(Template)]
+#[template(path = "refused.html")]
+struct Refused<'a> {
+    refusal: &'a Refusal,
+}
+
+pub fn routes(config: &mut ServiceConfig) {
+    let home = async || HttpResponse::SeeOther().insert_header((header::LOCATION, PAGES[0].name)).finish();
+    config.route("/", web::get().to(home));
+    for page in &PAGES {
+        let serve = move || async move {
+            let html = (page.render)(page).map_err(Refusal::internal)?;
+            Ok::<_, Refusal>(HttpResponse::Ok().content_type(ContentType::html()).body(html))
+        };
+        config.route(&format!("/{}", page.name), web::get().to(serve));
+    }
+}
+
+pub fn exists(path: &str) -> bool {
+    path.strip_prefix('/').is_some_and(|name| name.is_empty() || PAGES.iter().any(|page| page.name == name))
+}
+
+/// A refusal for a person to read. It stands alone, because the stylesheets need the token too.
+pub fn refused(refusal: &Refusal) -> HttpResponse {
+    let Ok(html) = (Refused { refusal }).render() else { return refusal.error_response() };
+    HttpResponse::build(refusal.status_code())
+        .content_type(ContentType::html())
+        .insert_header((header::CONTENT_SECURITY_POLICY, "default-src 'none'; style-src 'unsafe-inline'"))
+        .body(html)
+}

@@ -1,0 +1,52 @@
+// Figures as people read them: three significant digits and decimal units.
+
+const BYTE_UNITS = ["B", "kB", "MB", "GB", "TB", "PB"];
+const GROUPED = new Intl.NumberFormat("en-US");
+
+/** Orders names so that `worker-2` comes before `worker-10`. */
+export const byName = new Intl.Collator("en", { numeric: true }).compare;
+
+/** @param {number} value */
+function threeDigits(value) {
+  return value >= 99.95 ? value.toFixed(0) : value.toFixed(value >= 9.995 ? 1 : 2);
+}
+
+/** @param {number} amount */
+export function bytes(amount) {
+  let unit = 0;
+  for (; amount >= 999.5 && unit < BYTE_UNITS.length - 1; unit++) amount /= 1000;
+  return `${unit === 0 ? amount.toFixed(0) : threeDigits(amount)} ${BYTE_UNITS[unit]}`;
+}
+
+/** @param {number} bytesPerSecond */
+export function rate(bytesPerSecond) {
+  return `${bytes(bytesPerSecond)}/s`;
+}
+
+/** @param {number} seconds */
+export function duration(seconds) {
+  if (seconds < 0.9995e-3) return `${threeDigits(seconds * 1e6)} µs`;
+  if (seconds < 0.9995) return `${threeDigits(seconds * 1e3)} ms`;
+  if (seconds < 120) return `${threeDigits(seconds)} s`;
+  return seconds < 7200 ? `${threeDigits(seconds / 60)} min` : `${threeDigits(seconds / 3600)} h`;
+}
+
+/**
+ * @param {number} amount
+ * @param {string} [noun] In the singular.
+ */
+export function count(amount, noun) {
+  const digits = GROUPED.format(amount);
+  return noun ? `${digits} ${noun}${amount === 1 ? "" : "s"}` : digits;
+}
+
+/**
+ * The local time of day.
+ * @param {number} time Seconds since 1970.
+ * @param {number} decimals
+ */
+export function clock(time, decimals) {
+  const [whole, fraction] = time.toFixed(decimals).split(".");
+  const text = new Date(Number(whole) * 1000).toTimeString().slice(0, 8);
+  return fraction ? `${text}.${fraction}` : text;
+}

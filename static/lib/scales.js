@@ -1,0 +1,28 @@
+// Round numbers for axes.
+
+const CLOCK_STEPS = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 43200, 86400];
+
+/** @typedef {{ start: number, stop: number }} Span Seconds since 1970. */
+
+/**
+ * The least of 1, 2 or 5 times a power of ten that reaches `value`.
+ * @param {number} value Above zero.
+ */
+export function roundUp(value) {
+  const power = 10 ** Math.floor(Math.log10(value));
+  return power * ([1, 2, 5].find((factor) => factor * power >= value) ?? 10);
+}
+
+/**
+ * Round times within a span, and the decimals needed to tell them apart.
+ * @param {Span} span
+ * @param {number} most
+ */
+export function timeTicks({ start, stop }, most) {
+  const least = (stop - start) / Math.max(1, most);
+  const step =
+    least < 1 ? roundUp(least) : (CLOCK_STEPS.find((step) => step >= least) ?? 86400 * roundUp(least / 86400));
+  const times = [];
+  for (let index = Math.ceil(start / step); index * step <= stop; index++) times.push(index * step);
+  return { times, decimals: Math.max(0, Math.ceil(-Math.log10(step) - 1e-9)) };
+}

@@ -1,0 +1,51 @@
+// A scene's totals in words: the headline figures and the table of links.
+
+import { element, find, setText } from "../lib/dom.js";
+import { bytes, count, rate } from "../lib/format.js";
+import { linkRate, ranked } from "./totals.js";
+
+const LINKS_SHOWN_MAX = 10;
+const UNKNOWN = "–";
+
+/** @param {number | undefined} value */
+function rateIfKnown(value) {
+  return value === undefined ? UNKNOWN : rate(value);
+}
+
+/**
+ * @param {import("./totals.js").Totals} totals
+ * @param {boolean} ofWorker
+ */
+export function showFigures(totals, ofWorker) {
+  const { incoming, outgoing, withClients, calls, slowTenth } = totals;
+  setText("moved", bytes(totals.bytes));
+  const inAndOut = `${bytes(incoming)} in · ${bytes(outgoing)} out`;
+  const byPeer = `${bytes(totals.bytes - withClients)} among workers · ${bytes(withClients)} with clients`;
+  setText("moved-note", ofWorker ? inAndOut : byPeer);
+  setText("count", count(totals.count));
+  setText("count-note", `${count(totals.count - calls)} of data · ${count(calls)} of actor calls`);
+  setText("median", rateIfKnown(totals.median));
+  setText("median-note", slowTenth === undefined ? "" : `the slowest tenth reach ${rate(slowTenth)}`);
+
+  const speeds = totals.links.map((link) => linkRate(link) ?? Infinity);
+  const least = speeds.reduce((a, b) => Math.min(a, b), Infinity);
+  const slowest = least < Infinity ? totals.links[speeds.indexOf(least)] : undefined;
+  setText("slowest", rateIfKnown(slowest && least));
+  setText("slowest-note", slowest ? `${slowest.from} → ${slowest.to} · ${bytes(slowest.bytes)}` : "");
+}
+
+/**
+ * @param {import("./totals.js").Link[]} links
+ * @param {string} order
+ */
+export function showLinks(links, order) {
+  const shown = ranked(links, order).slice(0, LINKS_SHOWN_MAX);
+  const name = (/** @type {string} */ text) => element("td", { title: text }, text);
+  const figure = (/** @type {string} */ text) => element("td", { className: "number" }, text);
+  const rows = shown.map((link) => {
+    const figures = [count(link.count), bytes(link.bytes), rateIfKnown(linkRate(link))];
+    return element("tr", {}, name(link.from), name(link.to), ...figures.map(figure));
+  });
+  find("links", HTMLElement).replaceChildren(...rows);
+  setText("links-note", shown.length < links.length ? `${shown.length} of ${count(links.length)}` : "");
+}
