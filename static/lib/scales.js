@@ -5,12 +5,12 @@ const CLOCK_STEPS = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 72
 /** @typedef {{ start: number, stop: number }} Span Seconds since 1970. */
 
 /**
- * The least of 1, 2 or 5 times a power of ten that reaches `value`.
+ * The least of `factors` times a power of ten that reaches `value`.
  * @param {number} value Above zero.
  */
-export function roundUp(value) {
+export function roundUp(value, factors = [1, 2, 5]) {
   const power = 10 ** Math.floor(Math.log10(value));
-  return power * ([1, 2, 5].find((factor) => factor * power >= value) ?? 10);
+  return power * (factors.find((factor) => factor * power >= value) ?? 10);
 }
 
 /**

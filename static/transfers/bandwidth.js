@@ -65,7 +65,7 @@ export function drawBandwidth(canvas, transfers, axis) {
   const colours = palette();
   const bins = Math.ceil(axis.width / BIN_WIDTH);
   const series = bandwidthSeries(transfers, axis.span, bins);
-  const top = roundUp(Math.max(1000, ...series.incoming, ...series.outgoing));
+  const top = roundUp(Math.max(1000, ...series.incoming, ...series.outgoing), [1, 1.5, 2, 3, 4, 6, 8]);
   const [middle, reach] = [Math.round(height / 2), Math.round(height / 2) - MARGIN];
   const edge = (/** @type {number} */ bin) => axis.left + Math.round((bin * axis.width) / bins);
 

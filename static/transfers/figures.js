@@ -20,12 +20,12 @@ export function showFigures(totals, ofWorker) {
   const { incoming, outgoing, withClients, calls, slowTenth } = totals;
   setText("moved", bytes(totals.bytes));
   const inAndOut = `${bytes(incoming)} in · ${bytes(outgoing)} out`;
-  const byPeer = `${bytes(totals.bytes - withClients)} among workers · ${bytes(withClients)} with clients`;
+  const byPeer = withClients > 0 ? `of which ${bytes(withClients)} with clients` : "between workers";
   setText("moved-note", ofWorker ? inAndOut : byPeer);
   setText("count", count(totals.count));
   setText("count-note", `${count(totals.count - calls)} of data · ${count(calls)} of actor calls`);
   setText("median", rateIfKnown(totals.median));
-  setText("median-note", slowTenth === undefined ? "" : `the slowest tenth reach ${rate(slowTenth)}`);
+  setText("median-note", slowTenth === undefined ? "" : `a tenth are at or below ${rate(slowTenth)}`);
 
   const speeds = totals.links.map((link) => linkRate(link) ?? Infinity);
   const least = speeds.reduce((a, b) => Math.min(a, b), Infinity);

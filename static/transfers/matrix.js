@@ -8,7 +8,9 @@ import { linkRate } from "./totals.js";
 
 const MARGIN = { left: 104, top: 28, right: 16, bottom: 16 };
 const LINE = 15;
+/** Every column is named while it is this wide. Beyond that only some are, and those in full. */
 const COLUMN_LABEL_WIDTH_MIN = 44;
+const SPARSE_LABEL_WIDTH = 80;
 const FIGURE_WIDTH_MIN = 58;
 
 /** @import { Link } from "./totals.js" */
@@ -69,6 +71,8 @@ export class Matrix {
     if (seam) names.forEach((_, row) => names.forEach((_, column) => pen.fillRect(...box(row, column))));
     else pen.fillRect(MARGIN.left, MARGIN.top, cell.width * names.length, cell.height * names.length);
 
+    // A cell of a pixel or two needs more ink to be seen.
+    const faintest = seam ? 0.1 : 0.3;
     const places = new Map(names.map((name, index) => [name, index]));
     pen.textAlign = "center";
     pen.fillStyle = colours.heat;
@@ -76,7 +80,7 @@ export class Matrix {
       const amount = value(link);
       if (amount === undefined) continue;
       const [x, y, width, height] = box(places.get(link.from) ?? 0, places.get(link.to) ?? 0);
-      const strength = 0.1 + (0.9 * amount) / most;
+      const strength = faintest + ((1 - faintest) * amount) / most;
       pen.globalAlpha = strength;
       pen.fillRect(x, y, width, height);
       if (width < FIGURE_WIDTH_MIN || height < LINE) continue;
@@ -92,7 +96,8 @@ export class Matrix {
   /** @param {CanvasRenderingContext2D} pen */
   #drawLabels(pen) {
     const cell = this.#cell();
-    const [rowStep, columnStep] = [Math.ceil(LINE / cell.height), Math.ceil(COLUMN_LABEL_WIDTH_MIN / cell.width)];
+    const rowStep = Math.ceil(LINE / cell.height);
+    const columnStep = cell.width >= COLUMN_LABEL_WIDTH_MIN ? 1 : Math.ceil(SPARSE_LABEL_WIDTH / cell.width);
     pen.textAlign = "right";
     pen.fillStyle = palette().muted;
     pen.fillText("From ↓  To →", MARGIN.left - 10, MARGIN.top / 2);
