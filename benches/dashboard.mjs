@@ -1,0 +1,156 @@
+// Measures the dashboard against its goals. docs/dashboard.md says how to run it and what each figure means.
+
+import { execFile } from "node:child_process";
+import { readdirSync, readFileSync } from "node:fs";
+import { get } from "node:http";
+import { dirname, join } from "node:path";
+import { setTimeout as pause } from "node:timers/promises";
+import { promisify } from "node:util";
+
+import { Cluster, PROGRAM } from "../tests/browser/support/cluster.js";
+import { bothEnds } from "../tests/browser/support/records.js";
+import { launch, openScripted, Tab } from "../tests/browser/support/tab.js";
+
+const LOAD = join(dirname(PROGRAM), "examples", "dashboard_load");
+const SCREEN = { viewport: { width: 1440, height: 900 } };
+
+/** @type {(values: number[], share: number) => number} */
+const quantile = (values, share) => values.toSorted((a, b) => a - b)[Math.round(share * (values.length - 1))];
+/** @param {number[]} values */
+const spread = (values) =>
+  `median ${quantile(values, 0.5).toFixed(1)}, 95th percentile ${quantile(values, 0.95).toFixed(1)}`;
+/** @param {number} count */
+const names = (count) => Array.from({ length: count }, (_, index) => `worker-${index}`);
+
+/** @param {string[]} command */
+async function load(...command) {
+  const env = { ...process.env, CALLSHEET_SCHEDULER_FILE: cluster.file };
+  return (await promisify(execFile)(LOAD, command, { env })).stdout;
+}
+
+/**
+ * The `round`th full window of records.
+ * @param {string[]} workers
+ * @param {number} round
+ */
+function fullWindow(workers, round) {
+  return Array.from({ length: 10_000 }, (_, index) => {
+    const start = 1.8e9 + (round * 10_000 + index) / 200;
+    const from = Math.floor(Math.random() * workers.length);
+    const to = (from + 1 + Math.floor(Math.random() * (workers.length - 1))) % workers.length;
+    const keys = [{ key: `1-${index}`, size: 8e6 }];
+    return bothEnds(workers[from], workers[to], { start, stop: start + 0.005 + Math.random() / 20, total: 8e6, keys });
+  }).flat();
+}
+
+async function redraw() {
+  for (const workers of [names(8), names(200)]) {
+    const { tab, send } = await openScripted(await browser.newContext(SCREEN), cluster.link, workers);
+    send(fullWindow(workers, 0));
+    await tab.shows("#count", "10,000");
+    const times = await tab.page.evaluate(async () => {
+      const canvases = [...document.querySelectorAll("#timeline canvas")].map(
+        (it) => /** @type {HTMLCanvasElement} */ (it),
+      );
+      const times = [];
+      for (let frame = 0; frame < 120; frame++) {
+        let began = 0;
+        requestAnimationFrame(() => (began = performance.now()));
+        document.getElementById("fit")?.click();
+        await new Promise(requestAnimationFrame);
+        // Reading a pixel makes the browser carry out the drawing that it has only recorded.
+        for (const canvas of canvases) canvas.getContext("2d")?.getImageData(0, 0, 1, 1);
+        times.push(performance.now() - began);
+      }
+      return times;
+    });
+    console.log(`redraw of 20,000 bars, ${workers.length} workers (ms): ${spread(times)}`);
+    await tab.page.close();
+  }
+}
+
+async function memory() {
+  const workers = names(8);
+  const { tab, send } = await openScripted(await browser.newContext(SCREEN), cluster.link, workers);
+  const tools = await tab.page.context().newCDPSession(tab.page);
+  const heaps = [];
+  for (let round = 0; round <= 10; round++) {
+    send(fullWindow(workers, round), 1);
+    await tab.shows("#missed", new RegExp(`missed ${round + 1} record`));
+    await tools.send("HeapProfiler.collectGarbage");
+    heaps.push(((await tools.send("Runtime.getHeapUsage")).usedSize / 1e6).toFixed(1));
+  }
+  console.log(`heap after each rollover (MB): ${heaps.join(" ")}`);
+  await tab.page.close();
+}
+
+async function delay() {
+  const context = await browser.newContext(SCREEN);
+  await context.addInitScript(() => {
+    /** @type {number[]} */
+    const delays = [];
+    class Timed extends EventSource {
+      /** @param {string} address */
+      constructor(address) {
+        super(address);
+        this.addEventListener("message", async ({ data }) => {
+          // A task queued from a frame's callback runs once that frame is painted.
+          await new Promise((resolve) => requestAnimationFrame(() => setTimeout(resolve)));
+          for (const { kind, stop } of JSON.parse(data).transfers?.transfers ?? []) {
+            if (kind === "block") delays.push(Date.now() - stop * 1000);
+          }
+        });
+      }
+    }
+    Object.assign(window, { EventSource: Timed, delays });
+  });
+  const tab = await Tab.open(context, cluster.link);
+  await tab.shows("#connection", "Live");
+  await load("transfers", "5");
+  console.log(`from a transfer's end to the screen (ms): ${spread(await tab.page.evaluate("delays"))}`);
+  await context.close();
+}
+
+/** Nanoseconds that the scheduler's threads have spent running. */
+function schedulerTime() {
+  const folder = `/proc/${cluster.processes[0].pid}/task`;
+  return readdirSync(folder).reduce((sum, id) => sum + parseInt(readFileSync(`${folder}/${id}/schedstat`, "utf8")), 0);
+}
+
+async function readers() {
+  const headers = { authorization: `Bearer ${cluster.token}` };
+  const read = () => get(new URL("api/v1/events", cluster.link), { headers }, (response) => response.resume());
+  /** @type {number[][]} */
+  const [alone, watched] = [[], []];
+  for (let round = 0; round < 9; round++) {
+    alone.push(Number(await load("tasks", "100000")));
+    const streams = Array.from({ length: 10 }, read);
+    await pause(300);
+    watched.push(Number(await load("tasks", "100000")));
+    for (const stream of streams) stream.destroy();
+    await pause(300);
+  }
+  console.log(`tasks per second: ${quantile(alone, 0.5)} alone, ${quantile(watched, 0.5)} with ten readers`);
+
+  const share = async () => {
+    await pause(2500);
+    const before = schedulerTime();
+    await pause(3000);
+    return `${((schedulerTime() - before) / 3e7).toFixed(2)}%`;
+  };
+  const streams = Array.from({ length: 10 }, read);
+  const whileRead = await share();
+  for (const stream of streams) stream.destroy();
+  console.log(`idle scheduler's share of a core: ${whileRead} with ten readers, ${await share()} once they have left`);
+}
+
+const chosen = process.argv.slice(2);
+const browser = await launch();
+const cluster = await Cluster.start(names(2), { worker: [LOAD, "--callsheet"] });
+try {
+  for (const measure of [redraw, memory, delay, readers]) {
+    if (chosen.length === 0 || chosen.includes(measure.name)) await measure();
+  }
+} finally {
+  await Promise.all([browser.close(), cluster.stop()]);
+}
