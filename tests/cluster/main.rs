@@ -1,5 +1,6 @@
 //! Whole clusters of real processes. Their schedulers and workers are copies of this test program.
 
+mod arrays;
 mod support;
 mod tasks;
 
