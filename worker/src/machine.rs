@@ -110,6 +110,16 @@ impl<V: Clone + From<Payload>, K> Machine<V, K> {
         self.store.keys().copied()
     }
 
+    /// Whether it has no task, fetch or result.
+    pub fn is_empty(&self) -> bool {
+        self.running.is_empty()
+            && self.unstarted.is_empty()
+            && self.ready.is_empty()
+            && self.fetching.is_empty()
+            && self.store.is_empty()
+            && self.waiting_tasks == 0
+    }
+
     /// Takes one event, and appends what follows from it to `effects`.
     pub fn handle(&mut self, event: Event<V, K>, effects: &mut Vec<Effect<V, K>>) {
         match event {

@@ -27,7 +27,22 @@ impl Machine {
             .keys()
             .try_for_each(|key| self.check_state(key).map_err(|bug| format!("{}: {bug}", self.describe_task(key))))?;
         self.check_references()?;
-        self.check_workers()
+        self.check_workers()?;
+        self.check_dispatch()
+    }
+
+    /// Ticks would hide a lost wake-up, as a delay. A full worker may be spared.
+    fn check_dispatch(&self) -> Result<(), String> {
+        let is_idle = |worker: &&super::Worker| !self.has_work_left() && worker.window.has_free_slot();
+        for worker in self.workers.values().filter(is_idle) {
+            for (kind, head) in worker.queue.heads().chain(self.placement.shared.heads().filter(|_| !worker.is_full()))
+            {
+                let kind = &self.kinds[kind].spec;
+                let could_start = worker.can_ever_run(kind) && worker.affords(&kind.resources);
+                ensure!(!could_start, "{} is idle, though {} is ready", worker.name, self.describe_task(head.task));
+            }
+        }
+        Ok(())
     }
 
     /// Whether it holds no task, actor or kind, nor any job but those of present peers.
@@ -102,6 +117,7 @@ impl Machine {
                 _ => {}
             }
         }
+        self.graph.lost_contents.values().flatten().copied().for_each(&mut keep);
         self.jobs.values().flat_map(|job| &job.pins).copied().for_each(&mut keep);
         self.actors.records.values().flat_map(|actor| &actor.holds).copied().for_each(&mut keep);
         let count = |counts: &BTreeMap<Ref, u32>, reference| counts.get(&reference).copied().unwrap_or(0);

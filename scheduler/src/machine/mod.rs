@@ -16,7 +16,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use callsheet_protocol::ids::{JobId, PeerId, Ref, TaskId};
-use callsheet_protocol::messages::{FromScheduler, ToClient, ToScheduler, ToWorker};
+use callsheet_protocol::messages::{FromScheduler, FromWorker, Product, ToClient, ToScheduler, ToWorker};
 use slotmap::SlotMap;
 
 use self::graph::{Task, TaskKey};
@@ -26,6 +26,9 @@ use self::workers::Worker;
 
 /// How often [`Event::Tick`] should come. Nothing on the path of a healthy task waits for it.
 pub const TICK: Duration = Duration::from_millis(50);
+
+/// No machine holds a larger value, and the limit keeps sums of sizes from overflowing.
+const VALUE_BYTES_MAX: u64 = 1 << 44;
 
 /// Something that has happened.
 #[derive(Debug)]
@@ -130,6 +133,12 @@ impl Machine {
 
     fn on_message(&mut self, peer: PeerId, message: ToScheduler) -> Result<(), Breach> {
         match message {
+            ToScheduler::Fulfil { outcome: Ok(Product { size, .. }), .. }
+            | ToScheduler::Worker(FromWorker::Finished { outcome: Ok(Product { size, .. }), .. })
+                if size > VALUE_BYTES_MAX =>
+            {
+                return Err("it reported a value of an impossible size");
+            }
             ToScheduler::Define(number, kind) => self.define_kind(peer, number, *kind),
             ToScheduler::Undefine(number) => self.undefine_kind(peer, number),
             ToScheduler::Announce(count) => self.peer(peer).announce(count),

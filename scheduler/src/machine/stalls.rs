@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use callsheet_protocol::ids::Function;
+use callsheet_protocol::ids::{Function, Ref};
 use callsheet_protocol::messages::{Kind, LENT_SLOTS_MAX, RESOURCE_UNIT, ToClient};
 use callsheet_protocol::{Error, ErrorKind};
 
@@ -72,7 +72,7 @@ impl Machine {
 
     /// Why no present worker will ever take this kind, with the remedy.
     pub(super) fn obstacle(&self, kind: &Kind) -> Option<String> {
-        if self.workers.values().any(|worker| worker.can_ever_run(kind) && self.has_beside_actors(worker, kind)) {
+        if self.workers.values().any(|worker| self.will_afford(worker, kind)) {
             return None;
         }
         let lacked =
@@ -94,18 +94,21 @@ impl Machine {
         } else if let Some(function) = kind.functions.iter().find(absent) {
             self.describe_absent(function)
         } else if self.workers.values().any(|worker| worker.can_ever_run(kind)) {
-            "actors hold the resources that it needs; end one of them, or add a worker".to_owned()
+            "actors or waiting tasks hold the resources that it needs; end one of them, or add a worker".to_owned()
         } else {
             "no one worker has its code, its resources and an allowed name together; start one that does".to_owned()
         })
     }
 
-    fn has_beside_actors(&self, worker: &Worker, kind: &Kind) -> bool {
-        kind.resources.iter().all(|(name, amount)| {
-            let running = worker.runs.values().flat_map(|booking| &self.kinds[booking.kind].spec.resources);
-            let returning: u64 = running.filter(|(held, _)| held == name).map(|(_, amount)| amount).sum();
-            worker.free_resources.get(name).unwrap_or(&0) + returning >= *amount
-        })
+    /// Whether the worker can run the kind without an actor or a waiting task giving up its resources.
+    pub(super) fn will_afford(&self, worker: &Worker, kind: &Kind) -> bool {
+        worker.can_ever_run(kind)
+            && kind.resources.iter().all(|(name, amount)| {
+                let running = worker.runs.iter().filter(|(run, _)| self.waits.target_of(Ref::Task(run.task)).is_none());
+                let running = running.flat_map(|(_, booking)| &self.kinds[booking.kind].spec.resources);
+                let returning: u64 = running.filter(|(held, _)| held == name).map(|(_, amount)| amount).sum();
+                worker.free_resources.get(name).unwrap_or(&0) + returning >= *amount
+            })
     }
 
     /// Code that no worker has ever had, in a cluster that has workers. Waiting for it would be in vain.

@@ -157,6 +157,9 @@ impl Machine {
             if let State::Done(outcome) = &mut self.tasks[key].state {
                 outcome.holders.retain(|holder| *holder != id);
                 if outcome.holders.is_empty() {
+                    if !outcome.contains.is_empty() {
+                        self.graph.lost_contents.entry(key).or_default().extend(std::mem::take(&mut outcome.contains));
+                    }
                     self.leave_state(key, State::Released);
                     self.graph.tasks_to_review.push(key);
                 }
@@ -222,7 +225,9 @@ impl Machine {
 
     fn on_stored(&mut self, worker: PeerId, result: Run) {
         match self.task_keys.get(&result.task).map(|&key| (key, &self.tasks[key])) {
-            Some((key, task)) if task.run() == result && matches!(task.state, State::Done(_)) => {
+            Some((key, task))
+                if task.run() == result && matches!(&task.state, State::Done(done) if done.inline.is_none()) =>
+            {
                 self.add_copy(worker, key)
             }
             Some((key, _)) => {

@@ -119,7 +119,7 @@ impl Machine {
             // A task that is recomputed may name an actor that has ended since.
             Ref::Actor(id) => {
                 if let Some(actor) = self.actors.records.get_mut(&id) {
-                    actor.keepers = actor.keepers.strict_add_signed(change);
+                    actor.keepers = actor.keepers.saturating_add_signed(change);
                     self.graph.actors_to_review.push(id);
                 }
             }
@@ -185,6 +185,7 @@ impl Machine {
             State::Failed(_) | State::Released => {}
             _ => self.leave_state(key, State::Released),
         }
+        self.graph.lost_contents.remove(&key).into_iter().flatten().for_each(|reference| self.unkeep(reference));
         if self.tasks[key].descendants == 0 {
             self.cut_lineage(key);
             if let Some(task) = self.tasks.remove(key) {

@@ -8,6 +8,8 @@ mod order;
 mod progress;
 mod promises;
 
+use std::collections::BTreeMap;
+
 use callsheet_protocol::Error;
 use callsheet_protocol::buffer::{Buffer, Payload};
 use callsheet_protocol::ids::{ActorId, PeerId, Ref, Run, TaskId};
@@ -91,6 +93,8 @@ pub(super) struct Bookkeeping {
     pub deferred: Vec<TaskKey>,
     /// Peers to be told at the next tick where a result is.
     pub relocations: Vec<(PeerId, TaskKey)>,
+    /// Futures and handles inside lost results. A reader may have fetched one and not yet said that it wants them.
+    pub lost_contents: BTreeMap<TaskKey, Vec<Ref>>,
     pub ranks: order::Ranks,
 }
 

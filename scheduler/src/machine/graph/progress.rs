@@ -72,7 +72,9 @@ impl Machine {
         if !needs_lineage {
             self.cut_lineage(key);
         }
-        self.tasks[key].failed_transfers = 0;
+        // If the result is ever lost, its recomputation starts with a clean record.
+        let task = &mut self.tasks[key];
+        (task.errors, task.deaths, task.failed_transfers) = (0, 0, 0);
         let dependents = self.announce(key);
         self.pull_forward(&dependents);
         for dependent in dependents {

@@ -204,11 +204,11 @@ impl Machine {
     }
 
     /// A worker at its memory limit loads no more data while another could.
-    fn spares(&mut self, id: PeerId, kind: KindKey) -> bool {
-        let kind = &mut self.kinds[kind];
-        self.workers[&id].is_full()
-            && kind.result_bytes() >= LARGE_RESULT_BYTES
-            && self.workers.iter().any(|(id, other)| !other.is_full() && kind.fits(*id, other))
+    fn spares(&self, id: PeerId, kind: KindKey) -> bool {
+        let kind = &self.kinds[kind];
+        kind.result_bytes() >= LARGE_RESULT_BYTES
+            && self.workers[&id].is_full()
+            && self.workers.values().any(|other| !other.is_full() && self.will_afford(other, &kind.spec))
     }
 
     /// Sends a queued task to a worker, unless an input has been lost since it was queued.
