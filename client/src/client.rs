@@ -231,7 +231,8 @@ impl Client {
         self.session().query(Query::Workers(count))
     }
 
-    /// Waits until every call has reached its actor, then disconnects all clones. Pending futures fail.
+    /// Waits until every call has reached its actor and detached tasks have their arguments, then disconnects all
+    /// clones. Pending futures fail.
     ///
     /// Dropping the last clone waits in the same way, but stays connected for the futures and handles that are left.
     pub fn close(&self) -> Result<()> {
@@ -296,6 +297,12 @@ impl Connection {
             // An actor that has died has nothing left to receive.
             let _ = Gathering::new([actor.confirm()].into_iter(), false).block(deadline)?;
         }
+        // A parked call may never be answered, so even `close` gives up on these.
+        let limit = deadline.or(Some(Instant::now() + FLUSH_PATIENCE));
+        for promise in self.0.owed_to_detached() {
+            let late = |_| Error::new(ErrorKind::TimedOut, "a value that a detached task may need was not delivered");
+            let _ = Gathering::new([promise].into_iter(), false).block(limit).map_err(late)?;
+        }
         Gathering::new([self.0.query::<()>(Query::Barrier).slot].into_iter(), false).block(deadline)?
     }
 }
@@ -305,7 +312,9 @@ impl Drop for Connection {
         if let Err(error) = self.flush(Some(Instant::now() + FLUSH_PATIENCE))
             && error.kind() == ErrorKind::TimedOut
         {
-            tracing::warn!("some actor calls had not reached their actors when the client was dropped");
+            tracing::warn!(
+                "some actor calls or arguments of detached tasks had not arrived when the client was dropped"
+            );
         }
     }
 }

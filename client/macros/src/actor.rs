@@ -22,7 +22,7 @@ pub fn expand(options: &Options, block: ItemImpl) -> syn::Result<TokenStream> {
         methods.map(|(index, method)| expand_method(actor, index, method)).collect::<syn::Result<_>>()?;
 
     let inputs = hygienic("__inputs");
-    let signature = Signature::read(&constructor.sig)?;
+    let signature = Signature::read(&without_self_type(&constructor.sig, actor)?)?;
     let construct = signature.invoke(&quote!(<#actor>::new), None, &inputs);
     let (parameters, arguments) = signature.sender();
     let (client, actor_name) = (hygienic("client"), hygienic("name"));

@@ -12,7 +12,8 @@ use syn::parse_macro_input;
 ///
 /// Each parameter is an owned `Data` type or borrows one: `&T`, `&str`, `&[T]`, `Vec<&T>` or an ndarray `ArrayView`.
 /// A borrowed input is shared with the worker's store, and an owned one is a copy. The function may return any `Data`
-/// type, or a `Result` of one whose error converts to a `Box<dyn Error>`.
+/// type, or a `Result` of one whose error converts to a `Box<dyn Error>`. An alias counts as a `Result` if it is named
+/// so, or is written like `AppResult<T>`.
 ///
 /// The name becomes a constant, which can still be called like the function; as with any constant, a variable in
 /// scope cannot have the same name.

@@ -83,7 +83,7 @@ impl Signature {
             ReturnType::Type(_, output) => (**output).clone(),
         };
         let outer = last_segment(&output).cloned();
-        let fallible = outer.as_ref().is_some_and(|outer| outer.ident.to_string().ends_with("Result"));
+        let fallible = outer.as_ref().is_some_and(is_result);
         let inner =
             if fallible { outer.as_ref().and_then(first_argument).and_then(last_segment) } else { outer.as_ref() };
         let parks = inner.is_some_and(|inner| inner.ident == "Answer" && first_argument(inner).is_some());
@@ -177,6 +177,11 @@ impl Parameter {
             },
         }
     }
+}
+
+/// `AppResult<T>` is taken for an alias, and `FitResult` for a type of the user's own.
+fn is_result(segment: &PathSegment) -> bool {
+    segment.ident == "Result" || (segment.ident.to_string().ends_with("Result") && first_argument(segment).is_some())
 }
 
 /// A local name that the user's own cannot clash with.

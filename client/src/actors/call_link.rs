@@ -89,8 +89,8 @@ impl Handler for Replies {
                 awaited.ok_or_else(unasked)?.settle(outcome);
             }
             FromHost::Parked { sequence } => {
-                let slot = self.0.calls.lock().awaited.get(&sequence).map(|awaited| Arc::clone(&awaited.slot));
-                slot.ok_or_else(unasked)?.park();
+                let park = self.0.calls.lock().awaited.get_mut(&sequence).map(Awaited::park);
+                park.ok_or_else(unasked)?();
             }
             FromHost::Values(_) => return Err(unasked()),
         }
@@ -100,6 +100,6 @@ impl Handler for Replies {
     fn on_close(&self, reason: FrameError) {
         let closed = std::mem::replace(&mut *self.0.calls.lock(), Calls { closed: true, ..Calls::default() });
         let error = host_lost(self.0.host, &format!("{reason}, so this call may or may not have run"));
-        closed.awaited.into_values().for_each(|awaited| awaited.settle(Err(error.clone())));
+        closed.awaited.into_values().for_each(|awaited| awaited.abandon(&error));
     }
 }

@@ -4,21 +4,25 @@ use std::collections::VecDeque;
 use std::mem;
 use std::sync::{Arc, Weak};
 use std::task::Waker;
+use std::thread::{self, ThreadId};
 
 use callsheet_protocol::buffer::Payload;
 use callsheet_protocol::ids::{ActorId, Host, Ref};
 use callsheet_protocol::messages::{Caller, Location, Passed, arguments_size};
 use callsheet_protocol::net::{Link, pool};
-use callsheet_protocol::{Error, Result};
+use callsheet_protocol::{Error, ErrorKind, Result};
 use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
 
 use super::CallLink;
 use super::call_link::host_lost;
 use crate::activity::Activity;
 use crate::futures::{Blocked, Slot, Source, block};
-use crate::session::Session;
+use crate::session::{Session, warn};
 
 /// A process with this many bytes of unanswered calls to one actor waits before it makes another.
+///
+/// A parked call counts only against its own caller, since it may take a call from a neighbour to release it.
 const CREDIT_BYTES: u64 = 64 << 20;
 /// What a call costs besides its arguments, so that empty calls are bounded too.
 const CALL_OVERHEAD_BYTES: u64 = 512;
@@ -43,8 +47,26 @@ struct State {
     death: Option<Error>,
     /// Calls made before there was a link.
     unsent: VecDeque<Request>,
+    /// The cost of the unanswered calls that are not parked.
     owed_bytes: u64,
+    parked_bytes: FxHashMap<Debtor, u64>,
     short_of_credit: Vec<Waker>,
+    last_warning: Option<Error>,
+}
+
+/// What is held up when it runs out of credit.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Debtor {
+    Activity(u64),
+    Thread(ThreadId),
+}
+
+/// The credit that one call has taken.
+#[derive(Clone, Copy)]
+struct Debt {
+    debtor: Debtor,
+    bytes: u64,
+    is_parked: bool,
 }
 
 /// A call or, without a method, a request to confirm the earlier ones.
@@ -56,36 +78,68 @@ pub(super) struct Request {
 /// A call that has not been answered. It gives its credit back when it is.
 pub(super) struct Awaited {
     pub slot: Arc<Slot>,
-    cost: u64,
+    /// A confirmation has none.
+    debt: Option<Debt>,
 }
 
 impl Awaited {
     pub fn settle(self, outcome: Result<Payload>) {
-        if let Source::Call(actor) = &self.slot.source {
-            actor.route.refund(self.cost);
-        }
-        let is_confirmation = self.cost == 0;
-        if let (Err(error), 1, false) = (&outcome, Arc::strong_count(&self.slot), is_confirmation) {
-            tracing::warn!("an actor call that nobody waits for has failed: {error}");
+        if let (Source::Call(actor), Some(debt)) = (&self.slot.source, self.debt) {
+            actor.route.refund(debt);
+            let is_unheeded = || Arc::strong_count(&self.slot) == 1 && self.slot.task().is_none();
+            // A call that outlasts its client's connection has not failed: the actor still runs it.
+            if let Some(error) =
+                outcome.as_ref().err().filter(|error| error.kind() != ErrorKind::Connection && is_unheeded())
+            {
+                actor.route.warn_of_unawaited(error);
+            }
         }
         self.slot.settle(outcome.map(Location::Inline));
+    }
+
+    /// Fails a call whose link has ended. If this process hung up, the actor's worker is not to blame.
+    pub fn abandon(self, link_error: &Error) {
+        let death =
+            if let Source::Call(actor) = &self.slot.source { actor.route.state.lock().death.clone() } else { None };
+        self.settle(Err(death.filter(|death| death.kind() == ErrorKind::Connection).unwrap_or(link_error.clone())));
+    }
+
+    /// Returns the rest of the work, which must not be done under the link's lock.
+    pub fn park(&mut self) -> impl FnOnce() + use<> {
+        let (slot, unparked) = (Arc::clone(&self.slot), self.debt.filter(|debt| !debt.is_parked));
+        self.debt.iter_mut().for_each(|debt| debt.is_parked = true);
+        move || {
+            if let (Source::Call(actor), Some(debt)) = (&slot.source, unparked) {
+                actor.route.change_credit(|state| {
+                    state.owed_bytes -= debt.bytes;
+                    *state.parked_bytes.entry(debt.debtor).or_default() += debt.bytes;
+                });
+            }
+            slot.park();
+        }
     }
 }
 
 impl Attachment {
     pub fn call(self: &Arc<Self>, method: u32, arguments: Vec<Passed<Payload>>) -> Result<Arc<Slot>> {
-        let cost = arguments_size(&arguments) + CALL_OVERHEAD_BYTES;
-        if self.route.charge(cost, None).is_err() {
-            block(self.route.link().as_ref(), None, |waker| self.route.charge(cost, Some(waker)))?;
+        let activity = Activity::current();
+        let debt = Debt {
+            debtor: activity
+                .as_ref()
+                .map_or_else(|| Debtor::Thread(thread::current().id()), |activity| Debtor::Activity(activity.caller)),
+            bytes: arguments_size(&arguments) + CALL_OVERHEAD_BYTES,
+            is_parked: false,
+        };
+        if self.route.charge(debt, None).is_err() {
+            block(self.route.link().as_ref(), None, |waker| self.route.charge(debt, Some(waker)))?;
         }
         let slot = Slot::new(&self.session, Source::Call(Arc::clone(self)));
-        let activity = Activity::current();
         if let Some(activity) = &activity {
             activity.note_call(Ref::Actor(self.route.actor), &slot);
         }
         let caller = Caller(self.session.id(), activity.map_or(0, |activity| activity.caller));
         self.send(Request {
-            reply: Awaited { slot: Arc::clone(&slot), cost },
+            reply: Awaited { slot: Arc::clone(&slot), debt: Some(debt) },
             call: Some((caller, method, arguments)),
         });
         Ok(slot)
@@ -94,7 +148,7 @@ impl Attachment {
     /// A future that settles once the actor has started and all earlier calls are queued at it.
     pub fn confirm(self: &Arc<Self>) -> Arc<Slot> {
         let slot = Slot::new(&self.session, Source::Call(Arc::clone(self)));
-        self.send(Request { reply: Awaited { slot: Arc::clone(&slot), cost: 0 }, call: None });
+        self.send(Request { reply: Awaited { slot: Arc::clone(&slot), debt: None }, call: None });
         if let Some(link) = self.route.link() {
             link.flush();
             link.resume();
@@ -136,7 +190,8 @@ impl Route {
     }
 
     pub fn has_unanswered_calls(&self) -> bool {
-        self.state.lock().owed_bytes > 0
+        let state = self.state.lock();
+        state.owed_bytes > 0 || !state.parked_bytes.is_empty()
     }
 
     /// Takes the scheduler's word on where the actor is.
@@ -158,19 +213,38 @@ impl Route {
         unsent.into_iter().for_each(|request| request.reply.settle(Err(reason.clone())));
     }
 
-    fn charge(&self, cost: u64, waker: Option<&Waker>) -> Result<(), Blocked> {
+    fn charge(&self, debt: Debt, waker: Option<&Waker>) -> Result<(), Blocked> {
         let mut state = self.state.lock();
-        if state.owed_bytes >= CREDIT_BYTES && state.death.is_none() {
+        let parked_bytes = state.parked_bytes.get(&debt.debtor).copied().unwrap_or(0);
+        if state.owed_bytes + parked_bytes >= CREDIT_BYTES && state.death.is_none() {
             state.short_of_credit.extend(waker.cloned());
-            return Err(Blocked { on: Some(Ref::Actor(self.actor)), lends: false });
+            return Err(Blocked { on: Some(Ref::Actor(self.actor)), lends: parked_bytes > 0 });
         }
-        state.owed_bytes += cost;
+        state.owed_bytes += debt.bytes;
         Ok(())
     }
 
-    fn refund(&self, cost: u64) {
+    fn refund(&self, debt: Debt) {
+        self.change_credit(|state| {
+            if !debt.is_parked {
+                state.owed_bytes -= debt.bytes;
+            } else if let Some(left @ 1..) = state.parked_bytes.remove(&debt.debtor).map(|bytes| bytes - debt.bytes) {
+                state.parked_bytes.insert(debt.debtor, left);
+            }
+        });
+    }
+
+    /// A dead actor fails a whole stream of calls in the same words, and once is enough.
+    fn warn_of_unawaited(&self, error: &Error) {
+        let previous = self.state.lock().last_warning.replace(error.clone());
+        if previous.as_ref() != Some(error) {
+            warn(&format!("an actor call that nobody waits for has failed: {error}"));
+        }
+    }
+
+    fn change_credit(&self, change: impl FnOnce(&mut State)) {
         let mut state = self.state.lock();
-        state.owed_bytes -= cost;
+        change(&mut state);
         let wakers = mem::take(&mut state.short_of_credit);
         drop(state);
         wakers.into_iter().for_each(Waker::wake);
@@ -198,6 +272,6 @@ impl Route {
         }
         drop(state);
         let why = connected.err().map_or("the connection was closed".to_owned(), |error| error.to_string());
-        refused.into_iter().for_each(|request| request.reply.settle(Err(host_lost(host, &why))));
+        refused.into_iter().for_each(|request| request.reply.abandon(&host_lost(host, &why)));
     }
 }

@@ -58,7 +58,7 @@ impl<T> Remote<T> {
     /// Lets the task run to its end although nobody waits for it, even after this client has gone.
     pub fn detach(self) {
         if let Source::Task(task) = self.slot.source {
-            self.slot.session.send(&ToScheduler::Detach(task));
+            self.slot.session.detach(task);
         }
     }
 }

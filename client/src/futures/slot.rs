@@ -112,8 +112,10 @@ impl Slot {
     }
 
     /// Gives up this slot's share of a value that nobody will ask for again, so that it need not be copied.
+    ///
+    /// A task's slot is never discarded, since the session may hand it to another reader at any moment.
     pub fn discard_if_unique(self: Arc<Self>) -> Arc<Self> {
-        if Arc::strong_count(&self) == 1 {
+        if Arc::strong_count(&self) == 1 && !matches!(self.source, Source::Task(_)) {
             self.state.lock().outcome = None;
         }
         self

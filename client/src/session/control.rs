@@ -45,6 +45,7 @@ impl Session {
         match message {
             ToClient::Settled { task, outcome } => {
                 let slot = state.tasks.get(&task).and_then(Weak::upgrade);
+                state.promises.remove(&task);
                 let upload = state.uploads.finish(task);
                 drop(state);
                 slot.inspect(|slot| slot.settle(outcome));
@@ -89,7 +90,7 @@ impl Session {
 }
 
 /// A program without a log subscriber must still hear why it is stuck.
-fn warn(text: &str) {
+pub(crate) fn warn(text: &str) {
     if tracing::dispatcher::has_been_set() {
         tracing::warn!("{text}");
     } else {

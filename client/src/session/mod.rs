@@ -8,7 +8,7 @@ mod references;
 mod submissions;
 
 use std::any::Any;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::{Arc, OnceLock, Weak};
 
@@ -19,6 +19,7 @@ use callsheet_protocol::ids::{ActorId, JobId, PeerId, Ref, TaskId};
 use callsheet_protocol::messages::{Admission, Join, Query, ToScheduler, WorkerSpec};
 use callsheet_protocol::net::Link;
 use callsheet_protocol::{Error, ErrorKind, Result};
+pub(crate) use control::warn;
 pub use data_link::Fetched;
 pub use embedding::{CallTraffic, Embedding};
 use parking_lot::Mutex;
@@ -56,6 +57,10 @@ struct State {
     actors: FxHashMap<ActorId, (Arc<Route>, Weak<Attachment>)>,
     kinds: FxHashMap<submissions::KindKey, u32>,
     uploads: submissions::Uploads,
+    /// The tasks whose values this process has yet to deliver.
+    promises: BTreeSet<TaskId>,
+    /// The count of tasks made when one was last detached. It may need any promise up to there.
+    made_at_detach: u64,
     pinned: FxHashSet<(JobId, Ref)>,
     queries: FxHashMap<u64, Arc<Slot>>,
     waits: FxHashMap<u64, Arc<Activity>>,

@@ -36,6 +36,7 @@ impl Session {
             && entry.get().as_ptr() == dropped
         {
             entry.remove();
+            state.promises.remove(&task);
             self.control.send_lazily(&ToScheduler::Release(Ref::Task(task)));
         }
     }

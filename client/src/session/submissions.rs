@@ -95,7 +95,22 @@ impl Session {
 
     /// Makes a task whose value [`Self::fulfil`] will supply.
     pub(crate) fn promise(self: &Arc<Self>, job: JobId, placement: &Arc<Placement>) -> Result<Arc<Slot>> {
-        self.add_task(job, placement, &[], |counter, kind| ToScheduler::Promise { counter, kind })
+        let promise = self.add_task(job, placement, &[], |counter, kind| ToScheduler::Promise { counter, kind })?;
+        self.state.lock().promises.extend(promise.task());
+        Ok(promise)
+    }
+
+    pub(crate) fn detach(&self, task: TaskId) {
+        let mut state = self.state.lock();
+        state.made_at_detach = state.tasks_made;
+        self.send(&ToScheduler::Detach(task));
+    }
+
+    /// The values and replies that detached tasks may still need from this process.
+    pub(crate) fn owed_to_detached(&self) -> Vec<Arc<Slot>> {
+        let state = self.state.lock();
+        let owed = state.promises.range(..=TaskId::new(self.id, state.made_at_detach));
+        owed.filter_map(|task| state.tasks.get(task)?.upgrade()).collect()
     }
 
     pub(crate) fn fulfil(&self, promise: &Arc<Slot>, value: Result<Encoded>) {

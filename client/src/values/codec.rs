@@ -21,7 +21,7 @@ const DEPTH_MAX: usize = 256;
 /// A type that can be an argument or a result: anything that serde can write and read.
 ///
 /// Numeric `Vec`s and ndarray arrays travel as raw memory. Everything else, such an array inside a struct included,
-/// travels as MessagePack.
+/// travels as MessagePack. As in JSON, `Some(None)` and `Some(())` then arrive as `None`.
 pub trait Data: Serialize + DeserializeOwned + Send + Sync + 'static {}
 
 impl<T: Serialize + DeserializeOwned + Send + Sync + 'static> Data for T {}
