@@ -58,3 +58,58 @@ pub mod prelude {
 
     pub use crate::{Answer, Client, Handle, LocalCluster, Remote, Task};
 }
+
+/// Arguments of the right types compile:
+/// ```no_run
+/// # use callsheet::prelude::*;
+/// # #[callsheet::task] fn repeat(text: &str, times: usize) -> String { text.repeat(times) }
+/// # struct Counter(usize);
+/// # #[callsheet::actor] impl Counter { fn new() -> Self { Self(0) } fn add(&mut self, n: usize) { self.0 += n } }
+/// # fn check(client: Client, counter: Handle<Counter>, text: Remote<String>, number: Remote<usize>) {
+/// let _ = (client.submit(repeat, (&text, 2)), client.map(repeat, [("a", &number)]), counter.add(&number));
+/// # }
+/// # fn main() {}
+/// ```
+/// A wrong value, a wrong future, a missing argument and a wrong argument of a method do not:
+/// ```compile_fail,E0277
+/// # use callsheet::prelude::*;
+/// # #[callsheet::task] fn repeat(text: &str, times: usize) -> String { text.repeat(times) }
+/// # struct Counter(usize);
+/// # #[callsheet::actor] impl Counter { fn new() -> Self { Self(0) } fn add(&mut self, n: usize) { self.0 += n } }
+/// # fn check(client: Client, counter: Handle<Counter>, text: Remote<String>, number: Remote<usize>) {
+/// let _ = client.submit(repeat, (&text, 2.5));
+/// # }
+/// # fn main() {}
+/// ```
+/// ```compile_fail,E0277
+/// # use callsheet::prelude::*;
+/// # #[callsheet::task] fn repeat(text: &str, times: usize) -> String { text.repeat(times) }
+/// # struct Counter(usize);
+/// # #[callsheet::actor] impl Counter { fn new() -> Self { Self(0) } fn add(&mut self, n: usize) { self.0 += n } }
+/// # fn check(client: Client, counter: Handle<Counter>, text: Remote<String>, number: Remote<usize>) {
+/// let _ = client.map(repeat, [("a", &text)]);
+/// # }
+/// # fn main() {}
+/// ```
+/// ```compile_fail,E0277
+/// # use callsheet::prelude::*;
+/// # #[callsheet::task] fn repeat(text: &str, times: usize) -> String { text.repeat(times) }
+/// # struct Counter(usize);
+/// # #[callsheet::actor] impl Counter { fn new() -> Self { Self(0) } fn add(&mut self, n: usize) { self.0 += n } }
+/// # fn check(client: Client, counter: Handle<Counter>, text: Remote<String>, number: Remote<usize>) {
+/// let _ = client.submit(repeat, &text);
+/// # }
+/// # fn main() {}
+/// ```
+/// ```compile_fail,E0277
+/// # use callsheet::prelude::*;
+/// # #[callsheet::task] fn repeat(text: &str, times: usize) -> String { text.repeat(times) }
+/// # struct Counter(usize);
+/// # #[callsheet::actor] impl Counter { fn new() -> Self { Self(0) } fn add(&mut self, n: usize) { self.0 += n } }
+/// # fn check(client: Client, counter: Handle<Counter>, text: Remote<String>, number: Remote<usize>) {
+/// counter.add(&text);
+/// # }
+/// # fn main() {}
+/// ```
+#[cfg(doctest)]
+struct ArgumentsAreTypeChecked;

@@ -1,8 +1,19 @@
 //! Whole clusters of real processes. Their schedulers and workers are copies of this test program.
 
+mod actors;
 mod arrays;
+mod bad_input;
+mod command_line;
+mod errors;
+mod fixtures;
+mod lifetimes;
+mod processes;
+mod program;
+mod recovery;
+mod scheduling;
 mod support;
 mod tasks;
+mod values;
 
 /// Where those copies enter. In the test run itself it must come straight back.
 #[test]

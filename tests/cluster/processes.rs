@@ -1,0 +1,108 @@
+//! How a cluster's processes start and end, and what they leave open.
+
+use std::fs;
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
+use callsheet::ErrorKind;
+use callsheet::prelude::*;
+use callsheet::telemetry::Status;
+
+use crate::fixtures::*;
+use crate::program::{Process, Site, is_running};
+use crate::support::{Cluster, assert_fails, assert_says, builder, eventually, until};
+
+/// Set for a copy of this program in which a test plays a user's program.
+const ROLE: &str = "CALLSHEET_TEST_AS_PROGRAM";
+
+fn pids(status: &Status) -> Vec<u32> {
+    status.workers.iter().map(|worker| worker.pid).chain([status.scheduler_pid]).collect()
+}
+
+#[test]
+fn a_dropped_cluster_leaves_nothing() {
+    let cluster = Cluster::of(2);
+    let (pids, file) = (pids(&cluster.now()), cluster.processes.scheduler_file().to_owned());
+    drop(cluster);
+    assert!(!pids.into_iter().any(is_running) && !file.exists());
+}
+
+#[test]
+fn no_process_outlives_a_killed_parent() {
+    if std::env::var_os(ROLE).is_some() {
+        let cluster = Cluster::of(2);
+        let gate = Gate::spawn(&cluster).unwrap();
+        let busy = cluster.submit(occupy, &gate);
+        gate.notes(1).wait().unwrap();
+        eprintln!("{:?}", pids(&cluster.now()));
+        panic!("it should have been killed before {:?}", busy.wait());
+    }
+    let site = Site::new();
+    let arguments = ["--exact", "processes::no_process_outlives_a_killed_parent", "--nocapture"];
+    let parent = Process::start(site.this_program(&arguments).env(ROLE, "1"));
+    let pids: Vec<u32> = eventually("its cluster is busy", || serde_json::from_str(&parent.log()).ok());
+    assert!(pids.len() == 3 && pids.iter().copied().all(is_running));
+    drop(parent);
+    until("its children have ended", || !pids.iter().copied().any(is_running));
+    assert_eq!(site.path("").read_dir().unwrap().count(), 0);
+}
+
+#[test]
+fn no_worker_outlives_its_killed_supervisor() {
+    let (site, cluster) = (Site::new(), Cluster::of(0));
+    let supervisor = site.run_on(cluster.processes.scheduler_file(), &["worker", "--nworkers=2"]);
+    cluster.workers_joined(2).wait().unwrap();
+    let workers = cluster.now().workers;
+    drop(supervisor);
+    until("they have ended", || !workers.iter().any(|worker| is_running(worker.pid)));
+}
+
+#[test]
+fn a_child_without_the_entry_point_refuses_to_multiply() {
+    if std::env::var_os("CALLSHEET_LAUNCH").is_some() {
+        assert_fails(builder().start(), ErrorKind::Invalid, &["#[callsheet::main]"]);
+        assert_fails(Client::local(), ErrorKind::Invalid, &["#[callsheet::main]"]);
+        std::process::exit(42);
+    }
+    let arguments = ["--exact", "processes::a_child_without_the_entry_point_refuses_to_multiply", "--quiet"];
+    let started = builder().command(std::env::current_exe().unwrap(), arguments).start();
+    assert_fails(started, ErrorKind::Connection, &["exit status: 42", "#[callsheet::main]"]);
+}
+
+/// The hosts that a process listens on, as the kernel prints them.
+fn listening_hosts(pid: u32) -> Vec<String> {
+    let descriptors = fs::read_dir(format!("/proc/{pid}/fd")).unwrap();
+    let own: Vec<_> = descriptors.filter_map(|entry| fs::read_link(entry.ok()?.path()).ok()).collect();
+    let tables =
+        ["tcp", "tcp6"].map(|table| fs::read_to_string(format!("/proc/{pid}/net/{table}")).unwrap_or_default());
+    let rows = tables.iter().flat_map(|table| table.lines()).map(|row| row.split_whitespace().collect::<Vec<_>>());
+    let listening = rows.filter(|row| row[3] == "0A" && own.contains(&format!("socket:[{}]", row[9]).into()));
+    listening.map(|row| row[1].split_once(':').unwrap().0.to_owned()).collect()
+}
+
+#[test]
+fn a_default_start_listens_only_on_loopback() {
+    let site = Site::new();
+    let (scheduler, worker) = (site.run(&["scheduler"]), site.run(&["worker"]));
+    worker.logs(&["joined the cluster"]);
+    let loopback = format!("{:08X}", u32::from_ne_bytes([127, 0, 0, 1]));
+    for (daemon, ports) in [(&scheduler, 2), (&worker, 1)] {
+        // The kernel's table may skip or repeat a row while other sockets come and go.
+        let hosts =
+            eventually("its ports are listed", || Some(listening_hosts(daemon.pid())).filter(|it| it.len() >= ports));
+        assert!(hosts.iter().all(|host| *host == loopback), "{hosts:?}");
+    }
+}
+
+#[test]
+fn without_its_token_the_dashboard_serves_only_its_health() {
+    let cluster = Cluster::of(0);
+    let link = cluster.now().dashboard.unwrap();
+    let address = link.split('/').nth(2).unwrap();
+    for (path, code) in [("/health", " 200 "), ("/", " 401 "), ("/?token=0", " 401 "), ("/api/status", " 401 ")] {
+        let (mut socket, mut reply) = (TcpStream::connect(address).unwrap(), String::new());
+        write!(socket, "GET {path} HTTP/1.1\r\nHost: {address}\r\nConnection: close\r\n\r\n").unwrap();
+        socket.read_to_string(&mut reply).unwrap();
+        assert_says(reply.lines().next().unwrap(), &[code]);
+    }
+}

@@ -1,0 +1,91 @@
+//! Workers and schedulers that die.
+
+use callsheet::ErrorKind;
+use rustix::process::Signal;
+
+use crate::fixtures::*;
+use crate::support::{Cluster, assert_fails, signal, until};
+
+fn kill_worker(cluster: &Cluster, name: &str) {
+    signal(cluster.worker(name).pid, Signal::KILL);
+    until("the worker has left", || cluster.now().workers.iter().all(|worker| worker.name != name));
+}
+
+#[test]
+fn a_dead_workers_task_runs_elsewhere() {
+    let cluster = Cluster::of(3);
+    let gate = Gate::spawn(&cluster.on("worker-2")).unwrap();
+    let held = cluster.with_workers(["worker-0", "worker-1"]).submit(occupy, &gate);
+    let dependent = cluster.submit(inc, held);
+    kill_worker(&cluster, &gate.notes(1).wait().unwrap()[0]);
+    let runs = gate.notes(2).wait().unwrap();
+    assert_ne!(runs[0], runs[1]);
+    gate.open();
+    assert_eq!(dependent.wait().unwrap(), 1);
+}
+
+#[callsheet::task]
+fn extend(data: &[u8]) -> Vec<u8> {
+    [data, &[8]].concat()
+}
+
+#[test]
+fn a_dead_workers_results_are_recomputed_from_their_lineage() {
+    let cluster = Cluster::of(2);
+    let results = cluster.map(extend, cluster.map(extend, cluster.map(blob, [MB; 20])));
+    cluster.wait(&results).unwrap();
+    let fullest = cluster.now().workers.into_iter().max_by_key(|worker| worker.stored_bytes).unwrap();
+    signal(fullest.pid, Signal::KILL);
+    let lengths = cluster.map(length, &results);
+    assert!(cluster.gather(results).unwrap().iter().all(|data| data[MB - 1..] == [7, 8, 8]));
+    assert_eq!(cluster.gather(lengths).unwrap(), [MB as u64 + 2; 20]);
+    cluster.assert_empties();
+}
+
+#[test]
+fn scattered_data_is_lost_with_its_worker() {
+    let cluster = Cluster::of(2);
+    let data = cluster.on("worker-0").scatter(vec![0; MB]);
+    cluster.wait([&data]).unwrap();
+    kill_worker(&cluster, "worker-0");
+    assert_fails(data.wait(), ErrorKind::Lost, &["scatter it again"]);
+    assert_fails(cluster.submit(length, data).wait(), ErrorKind::Lost, &["scatter it again"]);
+}
+
+#[test]
+fn calls_to_a_dead_workers_actor_fail_with_the_reason() {
+    let cluster = Cluster::of(2);
+    let gate = Gate::spawn(&cluster.on("worker-0")).unwrap();
+    let (parked, caller) = (gate.pass(), cluster.on("worker-1").submit(occupy, &gate));
+    gate.notes(1).wait().unwrap();
+    kill_worker(&cluster, "worker-0");
+    assert_fails(parked.wait(), ErrorKind::ActorDied, &["died", "may or may not have run"]);
+    assert_fails(caller.wait(), ErrorKind::ActorDied, &["died"]);
+    assert_fails(gate.open().wait(), ErrorKind::ActorDied, &["`Gate`", "died with its worker, worker-0"]);
+}
+
+#[callsheet::task]
+fn crash() -> u64 {
+    // Unlike an abort, this leaves no core file.
+    signal(std::process::id(), Signal::KILL);
+    unreachable!()
+}
+
+#[test]
+fn a_task_that_kills_its_workers_is_given_up() {
+    let cluster = Cluster::of(5);
+    let fatal = cluster.submit(crash, ());
+    assert_fails(cluster.submit(inc, fatal).wait(), ErrorKind::Lost, &["`crash`", "died"]);
+    assert_eq!(cluster.submit(inc, 1).wait().unwrap(), 2);
+}
+
+#[test]
+fn without_the_scheduler_futures_fail_and_workers_end() {
+    let cluster = Cluster::of(1);
+    let (gate, status) = (Gate::spawn(&cluster).unwrap(), cluster.now());
+    let held = cluster.submit(occupy, &gate);
+    gate.notes(1).wait().unwrap();
+    signal(status.scheduler_pid, Signal::KILL);
+    assert_fails(held.wait(), ErrorKind::Connection, &["lost the scheduler"]);
+    until("the worker has ended", || !crate::program::is_running(status.workers[0].pid));
+}
