@@ -1,0 +1,7 @@
+//! The scheduler's policies, one rule to a test. The simulator covers races and faults.
+
+mod diagnosis;
+mod order;
+mod peers;
+mod placement;
+mod rig;

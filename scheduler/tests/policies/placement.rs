@@ -1,0 +1,87 @@
+//! Where tasks go, and how many at once.
+
+use std::time::Duration;
+
+use callsheet_protocol::ids::ActorId;
+use callsheet_protocol::messages::{Query, Spawn, ToScheduler};
+use uuid::Uuid;
+
+use crate::rig::{MB, Rig, gpu, millis};
+
+#[test]
+fn a_task_goes_to_the_worker_with_most_of_its_inputs() {
+    for (sizes, expected) in [([80 * MB, MB], 0), ([MB, 80 * MB], 1), ([8, MB], 1)] {
+        let mut rig = Rig::default();
+        let (client, _, _) = (rig.client(), rig.worker(), rig.worker());
+        let kind = rig.kind(client);
+        let inputs = [rig.submit(kind, &[]), rig.submit(kind, &[])];
+        rig.dispatch();
+        let holders = inputs.map(|input| rig.worker_of(input));
+        assert_ne!(holders[0], holders[1]);
+        inputs.into_iter().zip(sizes).for_each(|(input, size)| rig.finish(input, millis(1), size));
+        let task = rig.submit(kind, &inputs);
+        rig.dispatch();
+        assert_eq!(rig.worker_of(task), holders[expected], "sizes {sizes:?}");
+    }
+}
+
+#[test]
+fn an_idle_worker_steals_only_when_copying_is_cheaper_than_waiting() {
+    for (input, duration, steals) in
+        [(MB, millis(900), true), (500 * MB, millis(20), false), (500 * MB, millis(5_000), true)]
+    {
+        let mut rig = Rig::default();
+        let (client, _) = (rig.client(), rig.worker());
+        let (load, work) = (rig.kind(client), rig.kind(client));
+        rig.teach(work, duration, 8);
+        let block = rig.submit(load, &[]);
+        rig.dispatch();
+        rig.finish(block, millis(1), input);
+        let idle = rig.worker();
+        let [_, second] = [(); 2].map(|()| rig.submit(work, &[block]));
+        rig.dispatch();
+        assert_eq!(rig.worker_of(second), steals.then_some(idle), "{input} bytes, {duration:?}");
+    }
+}
+
+#[test]
+fn a_window_is_bounded_by_time_and_by_bytes() {
+    for (duration, size, expected) in [
+        (Duration::from_micros(100), 8, 100),
+        (millis(1), 8, 10),
+        (millis(500), 8, 1),
+        (Duration::from_micros(100), MB, 13),
+        (Duration::from_micros(100), 80 * MB, 1),
+    ] {
+        let mut rig = Rig::default();
+        let (client, _) = (rig.client(), rig.worker());
+        let kind = rig.kind(client);
+        rig.teach(kind, duration, size);
+        (0..300).for_each(|_| _ = rig.submit(kind, &[]));
+        rig.dispatch();
+        assert_eq!(rig.runs.len(), expected, "{duration:?}, {size} bytes");
+    }
+}
+
+#[test]
+fn a_full_worker_is_spared_only_if_another_can_take_the_task() {
+    for actor_takes_other_gpu in [false, true] {
+        let mut rig = Rig::default();
+        let client = rig.client();
+        let full = rig.worker_with(|spec| (spec.memory_limit, spec.resources) = (MB, gpu()));
+        let kind = rig.kind_with(client, |kind| kind.resources = gpu());
+        let block = rig.submit(kind, &[]);
+        rig.dispatch();
+        rig.finish(block, millis(1), 2 * MB);
+        let other = rig.worker_with(|spec| (spec.name, spec.resources) = (Some("other".to_owned()), gpu()));
+        if actor_takes_other_gpu {
+            let kind =
+                rig.kind_with(client, |kind| (kind.resources, kind.workers) = (gpu(), vec!["other".to_owned()])).1;
+            let spawn = Spawn { actor: ActorId::new(Uuid::nil()), kind, name: None, holds: vec![], arguments: vec![] };
+            rig.send(client, ToScheduler::Query { request: 0, query: Query::Spawn(Box::new(spawn)) });
+        }
+        let task = rig.submit(kind, &[]);
+        rig.dispatch();
+        assert_eq!(rig.worker_of(task), Some(if actor_takes_other_gpu { full } else { other }));
+    }
+}

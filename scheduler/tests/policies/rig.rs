@@ -1,0 +1,172 @@
+//! A scheduler whose peers are played by the test.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use callsheet_protocol::buffer::{INLINE_BYTES_MAX, Payload};
+use callsheet_protocol::ids::{Function, JobId, PeerId, Ref, Run, Runtime, TaskId};
+use callsheet_protocol::messages::{
+    FromScheduler, FromWorker, Join, Kind, Product, Submission, ToClient, ToScheduler, ToWorker, WorkerSpec,
+};
+use callsheet_scheduler::machine::{Effect, Event, Machine, TICK};
+use uuid::Uuid;
+
+pub const MB: u64 = 1_000_000;
+
+pub fn millis(count: u64) -> Duration {
+    Duration::from_millis(count)
+}
+
+pub fn function(name: &str) -> Function {
+    Function { runtime: Runtime::Linked, program: "test".to_owned(), name: name.to_owned() }
+}
+
+pub fn gpu() -> Vec<(String, u64)> {
+    vec![("GPU".to_owned(), 1000)]
+}
+
+pub fn product(size: u64) -> Product {
+    let inline = (size <= INLINE_BYTES_MAX as u64).then(|| Payload::message_pack(Vec::new()));
+    Product { size, inline, holds: Vec::new() }
+}
+
+/// A client and one of its kinds.
+#[derive(Clone, Copy)]
+pub struct Source(pub PeerId, pub u32);
+
+#[derive(Default)]
+pub struct Rig {
+    pub machine: Machine,
+    /// Runs that have not been answered, oldest first.
+    pub runs: VecDeque<(PeerId, Run)>,
+    pub told: Vec<ToClient>,
+    pub disconnected: Vec<(PeerId, String)>,
+    now: Duration,
+    peers: u32,
+    counter: u64,
+}
+
+impl Rig {
+    pub fn client(&mut self) -> PeerId {
+        self.join(None)
+    }
+
+    /// It has one thread.
+    pub fn worker(&mut self) -> PeerId {
+        self.worker_with(|_| ())
+    }
+
+    pub fn worker_with(&mut self, change: impl FnOnce(&mut WorkerSpec)) -> PeerId {
+        let mut spec = WorkerSpec {
+            name: None,
+            address: ([127, 0, 0, 1], 0).into(),
+            pid: 0,
+            threads: 1,
+            memory_limit: u64::MAX,
+            resources: Vec::new(),
+            functions: vec![function("f")],
+        };
+        change(&mut spec);
+        self.join(Some(spec))
+    }
+
+    fn join(&mut self, worker: Option<WorkerSpec>) -> PeerId {
+        self.peers += 1;
+        let (id, _) = self.machine.join(self.now, Join { uuid: Uuid::from_u128(self.peers.into()), worker }).unwrap();
+        self.dispatch();
+        id
+    }
+
+    pub fn kind(&mut self, client: PeerId) -> Source {
+        self.kind_with(client, |_| ())
+    }
+
+    pub fn kind_with(&mut self, client: PeerId, change: impl FnOnce(&mut Kind)) -> Source {
+        let (job, functions) = (JobId::new(Uuid::from_u128(client.0.into())), vec![function("f")]);
+        let mut kind = Kind { job, functions, retries: 0, resources: Vec::new(), workers: Vec::new() };
+        change(&mut kind);
+        self.counter += 1;
+        self.send(client, ToScheduler::Define(self.counter as u32, Box::new(kind)));
+        Source(client, self.counter as u32)
+    }
+
+    /// Has one task run, so that the scheduler knows what to expect of the kind.
+    pub fn teach(&mut self, source: Source, duration: Duration, size: u64) {
+        let task = self.submit(source, &[]);
+        self.dispatch();
+        self.finish(task, duration, size);
+        self.release(task);
+    }
+
+    pub fn submit(&mut self, source: Source, inputs: &[TaskId]) -> TaskId {
+        self.submit_at(source, 0, inputs)
+    }
+
+    pub fn submit_at(&mut self, Source(client, kind): Source, priority: i32, inputs: &[TaskId]) -> TaskId {
+        self.counter += 1;
+        let (counter, inputs, (holds, body)) = (self.counter, inputs.to_vec(), Default::default());
+        self.send(client, ToScheduler::Submit(Submission { counter, kind, priority, inputs, holds, body }));
+        TaskId::new(client, counter)
+    }
+
+    pub fn release(&mut self, task: TaskId) {
+        self.send(task.submitter(), ToScheduler::Release(Ref::Task(task)));
+    }
+
+    pub fn worker_of(&self, task: TaskId) -> Option<PeerId> {
+        self.runs.iter().find(|(_, run)| run.task == task).map(|(worker, _)| *worker)
+    }
+
+    pub fn finish(&mut self, task: TaskId, duration: Duration, size: u64) {
+        self.answer(task, duration, Ok(product(size)));
+    }
+
+    pub fn answer(&mut self, task: TaskId, duration: Duration, outcome: callsheet_protocol::Result<Product>) {
+        let index = self.runs.iter().position(|(_, run)| run.task == task).expect("the task has been assigned");
+        let (worker, run) = self.runs.remove(index).unwrap();
+        self.send(worker, ToScheduler::Worker(FromWorker::Finished { run, outcome, duration }));
+        self.dispatch();
+    }
+
+    pub fn send(&mut self, peer: PeerId, message: ToScheduler) {
+        self.handle(Event::Received(peer, message));
+    }
+
+    pub fn remove(&mut self, peer: PeerId) {
+        self.runs.retain(|(worker, _)| *worker != peer);
+        self.handle(Event::Left(peer));
+        self.dispatch();
+    }
+
+    pub fn pass(&mut self, time: Duration) {
+        for _ in 0..time.as_millis() / TICK.as_millis() {
+            self.now += TICK;
+            self.handle(Event::Tick);
+            self.dispatch();
+        }
+    }
+
+    pub fn dispatch(&mut self) {
+        self.handle(Event::BatchEnded);
+        while self.machine.has_work_left() {
+            self.handle(Event::BatchEnded);
+        }
+    }
+
+    fn handle(&mut self, event: Event) {
+        let mut effects = Vec::new();
+        self.machine.handle(self.now, event, &mut effects);
+        // The check scans every task, which is too slow for large graphs.
+        if self.counter < 50 {
+            self.machine.check().unwrap();
+        }
+        for effect in effects {
+            match effect {
+                Effect::Send(to, FromScheduler::Worker(ToWorker::Assign(task))) => self.runs.push_back((to, task.run)),
+                Effect::Send(_, FromScheduler::Worker(_)) => {}
+                Effect::Send(_, FromScheduler::Client(message)) => self.told.push(message),
+                Effect::Disconnect(peer, reason) => self.disconnected.push((peer, reason)),
+            }
+        }
+    }
+}

@@ -1,0 +1,191 @@
+//! A model client: it takes random steps, and then reads every future that it still has.
+
+use std::time::Duration;
+
+use callsheet_protocol::ids::{ActorId, JobId, Ref, TaskId};
+use callsheet_protocol::messages::{Query, Spawn, ToScheduler};
+use callsheet_protocol::{Error, ErrorKind};
+use uuid::Uuid;
+
+use crate::network::{Delivery, Input, Network};
+use crate::recipes::{Book, Options, Recipe, RecipeId, Value, compute};
+use crate::session::{FUNCTIONS, Reading, Session, function};
+
+const SIZES: [u64; 5] = [8, 8, 100_000, 8_000_000, 300_000_000];
+const NESTING_MAX: u32 = 2;
+
+type Future = (TaskId, RecipeId);
+
+pub struct Client {
+    job: JobId,
+    steps_left: u64,
+    pause_micros_max: u64,
+    /// One task in this many overruns by far, so that what is lined up behind it is asked back.
+    straggler_odds: u64,
+    futures: Vec<Future>,
+    promises: Vec<Future>,
+    handles: Vec<ActorId>,
+    readings: Vec<(Future, Reading)>,
+}
+
+/// What a step works with.
+pub struct Context<'a> {
+    pub net: &'a mut Network,
+    pub book: &'a mut Book,
+    pub session: &'a mut Session,
+}
+
+impl Context<'_> {
+    pub fn send(&mut self, message: ToScheduler) {
+        self.net.tell_scheduler(self.session.id, message);
+    }
+
+    fn query(&mut self, query: Query) {
+        let request = self.session.ticket();
+        self.send(ToScheduler::Query { request, query });
+    }
+}
+
+impl Client {
+    pub fn new(net: &mut Network, job: JobId) -> Self {
+        let (futures, promises, handles, readings) = Default::default();
+        let (steps_left, pause_micros_max) = (1 + net.below(40), net.pick(&[100, 10_000, 100_000]));
+        let straggler_odds = net.pick(&[4, 15, 1000]);
+        Self { job, steps_left, pause_micros_max, straggler_odds, futures, promises, handles, readings }
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.steps_left == 0 && self.readings.is_empty()
+    }
+
+    pub fn step(&mut self, cx: &mut Context) {
+        let future = (!self.futures.is_empty()).then(|| cx.net.pick(&self.futures));
+        match (cx.net.below(24), future) {
+            (0..4, Some(_)) => {
+                for _ in 0..=cx.net.below(self.futures.len() as u64) {
+                    let (task, _) = self.futures.remove(cx.net.below(self.futures.len() as u64) as usize);
+                    cx.session.release(cx.net, Ref::Task(task));
+                }
+            }
+            (4, Some((task, id))) => {
+                cx.book.recipes[id].cancelled = true;
+                cx.send(ToScheduler::Cancel(task));
+            }
+            (5, Some((task, id))) => {
+                cx.book.recipes[id].detached = cx.book.recipes[id].scattered_by.is_none();
+                cx.send(ToScheduler::Detach(task));
+            }
+            (6, Some((task, _))) => cx.send(ToScheduler::Pin(self.job, Ref::Task(task))),
+            (7, Some((task, _))) => cx.query(Query::Explain(task)),
+            (8 | 9, Some(future)) => self.read(cx, future),
+            (10, _) => self.promise(cx),
+            (11 | 12, _) => self.fulfil(cx),
+            (13 | 14, _) => self.use_actors(cx),
+            _ => (0..cx.net.pick(&[1, 1, 3, 12])).for_each(|_| self.submit(cx)),
+        }
+        self.steps_left -= 1;
+        if self.steps_left > 0 {
+            let pause = cx.net.up_to(self.pause_micros_max);
+            return cx.net.after(pause, Delivery::Peer(cx.session.id, Input::Step));
+        }
+        (0..self.promises.len()).for_each(|_| self.fulfil(cx));
+        self.futures.clone().into_iter().for_each(|future| self.read(cx, future));
+    }
+
+    pub fn advance(&mut self, cx: &mut Context) {
+        self.readings.retain_mut(|((task, id), reading)| {
+            cx.session.advance(cx.net, cx.book, reading).inspect(|outcome| cx.book.judge(*task, *id, outcome)).is_none()
+        });
+    }
+
+    fn read(&mut self, cx: &mut Context, future: Future) {
+        cx.session.claim(cx.net, Ref::Task(future.0));
+        self.readings.push((future, Reading { pending: vec![future.0], sum: 0 }));
+    }
+
+    fn submit(&mut self, cx: &mut Context) {
+        let id = self.invent(cx, 0);
+        self.futures.push((cx.session.submit(cx.net, cx.book, self.job, id), id));
+    }
+
+    fn invent(&self, cx: &mut Context, depth: u32) -> RecipeId {
+        let mut recipe = Recipe { priority: cx.net.pick(&[0, 0, 0, 1, -1]), ..Recipe::default() };
+        if depth == 0 && !self.futures.is_empty() {
+            recipe.inputs = (0..cx.net.pick(&[0, 0, 1, 1, 2, 4])).map(|_| cx.net.pick(&self.futures)).collect();
+            recipe.awaits.extend(cx.net.chance(8).then(|| cx.net.pick(&self.futures)));
+            recipe.handles.extend(self.handles.last().filter(|_| cx.net.chance(30)).copied().map(Ref::Actor));
+        }
+        if depth < NESTING_MAX && cx.net.chance(8) {
+            recipe.children = (0..=cx.net.below(3)).map(|_| self.invent(cx, depth + 1)).collect();
+        }
+        recipe.returns = (depth < NESTING_MAX && cx.net.chance(8)).then(|| self.invent(cx, depth + 1));
+        let net = &mut *cx.net;
+        let opens_futures = recipe.inputs.iter().any(|(_, input)| cx.book.recipes[*input].returns.is_some());
+        let waits = opens_futures || !recipe.awaits.is_empty() || !recipe.children.is_empty();
+        recipe.options.function = net.pick(&[0, 0, 0, 1, FUNCTIONS - 1]);
+        // A task that waits keeps its resources, and could keep them from the task that it waits for.
+        recipe.options.needs_gpu = !waits && net.chance(6);
+        recipe.options.only_on = net.chance(5).then(|| if recipe.options.needs_gpu { 0 } else { net.below(2) });
+        if net.chance(6) {
+            (recipe.options.retries, recipe.flukes) = (2, net.below(3) as u32);
+        }
+        recipe.fails = net.chance(1);
+        recipe.size = net.pick(&SIZES[..3 + recipe.options.function as usize]);
+        recipe.duration = match net.below(self.straggler_odds) {
+            0 => Duration::from_millis(60) + net.up_to(300_000),
+            _ => net.up_to([100, 3_000, 30_000][recipe.options.function as usize]),
+        };
+        cx.book.add(recipe)
+    }
+
+    fn promise(&mut self, cx: &mut Context) {
+        let (size, fails) = (cx.net.pick(&SIZES), cx.net.chance(5));
+        let id = cx.book.add(Recipe { size, fails, scattered_by: Some(cx.session.id), ..Recipe::default() });
+        let task = cx.session.submit(cx.net, cx.book, self.job, id);
+        cx.session.claim(cx.net, Ref::Task(task));
+        self.futures.push((task, id));
+        self.promises.push((task, id));
+        if cx.net.chance(60) {
+            self.fulfil(cx);
+        }
+    }
+
+    fn fulfil(&mut self, cx: &mut Context) {
+        let Some((task, id)) = self.promises.pop() else { return };
+        let Recipe { size, fails, .. } = cx.book.recipes[id];
+        let (product, payload) = cx.book.produce(Value { number: compute(id, 0), future: None }, size);
+        let uploads = product.inline.is_none() && !fails;
+        let outcome = if fails { Err(Error::new(ErrorKind::Failed, "the call failed")) } else { Ok(product) };
+        cx.send(ToScheduler::Fulfil { task, outcome });
+        if uploads {
+            cx.session.uploads.insert(task, payload);
+        } else {
+            cx.session.release(cx.net, Ref::Task(task));
+        }
+    }
+
+    fn use_actors(&mut self, cx: &mut Context) {
+        match (cx.net.below(8), self.handles.last().copied()) {
+            (0, Some(actor)) => cx.send(ToScheduler::Kill(actor)),
+            (1, Some(actor)) => cx.send(ToScheduler::Pin(self.job, Ref::Actor(actor))),
+            (2 | 3, Some(actor)) => {
+                self.handles.pop();
+                cx.session.release(cx.net, Ref::Actor(actor));
+            }
+            (4, _) => cx.query(Query::FindActor("a0".to_owned(), function(0))),
+            _ => {
+                // The GPU of the first worker is left to tasks, so that they can always run.
+                let needs_gpu = cx.net.chance(40);
+                let options = Options { needs_gpu, only_on: needs_gpu.then_some(1), ..Options::default() };
+                let kind = cx.session.kind(cx.net, self.job, options);
+                let actor = ActorId::new(Uuid::from_u64_pair(cx.session.id.0.into(), cx.session.ticket()));
+                let name = cx.net.chance(40).then(|| format!("a{}", cx.net.below(2)));
+                let futures = self.futures.last().map(|(task, _)| Ref::Task(*task));
+                let holds = futures.into_iter().chain(self.handles.last().copied().map(Ref::Actor)).collect();
+                cx.session.claim_new(Ref::Actor(actor));
+                cx.query(Query::Spawn(Box::new(Spawn { actor, kind, name, holds, arguments: Vec::new() })));
+                self.handles.push(actor);
+            }
+        }
+    }
+}

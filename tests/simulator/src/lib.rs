@@ -1,0 +1,47 @@
+//! Drives the real scheduler and worker machines over a fake network, with model clients.
+//!
+//! A seed picks the cluster, the work and the faults, and always gives the same run. `CALLSHEET_SEEDS=0..50000` sets
+//! the seeds that the test runs; with a single one, such as `CALLSHEET_SEEDS=17`, every delivery is printed.
+#![cfg(test)]
+
+mod client;
+mod faults;
+mod network;
+mod recipes;
+mod session;
+mod verdict;
+mod worker;
+mod world;
+
+use std::ops::Range;
+use std::panic::catch_unwind;
+
+use world::World;
+
+const SAMPLE: Range<u64> = 0..60;
+
+fn seeds() -> Range<u64> {
+    let Ok(text) = std::env::var("CALLSHEET_SEEDS") else { return SAMPLE };
+    let number = |text: &str| text.parse::<u64>().expect("CALLSHEET_SEEDS looks like `17` or `0..1000`");
+    match text.split_once("..") {
+        Some((first, end)) => number(first)..number(end),
+        None => number(&text)..number(&text) + 1,
+    }
+}
+
+#[test]
+fn every_seed_gives_the_serial_results_and_leaves_nothing_behind() {
+    let traces = seeds().count() == 1;
+    let fails = |&seed: &u64| {
+        catch_unwind(|| World::new(seed, traces).run()).inspect_err(|_| eprintln!("that was seed {seed}")).is_err()
+    };
+    let failed: Vec<_> = seeds().filter(fails).take(5).collect();
+    assert!(failed.is_empty(), "seeds {failed:?} failed; replay one with CALLSHEET_SEEDS={}", failed[0]);
+}
+
+#[test]
+fn a_seed_always_gives_the_same_run() {
+    for seed in 0..5 {
+        assert_eq!(World::new(seed, false).run(), World::new(seed, false).run(), "seed {seed}");
+    }
+}

@@ -1,0 +1,136 @@
+//! What tasks compute, and the serial run that their results are compared with.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use callsheet_protocol::ErrorKind;
+use callsheet_protocol::buffer::{Buffer, INLINE_BYTES_MAX, Payload};
+use callsheet_protocol::ids::{PeerId, Ref, TaskId};
+use callsheet_protocol::messages::Product;
+
+/// The scheduler gives up on a task that this many workers have died with.
+const DEATHS_MAX: u32 = 4;
+
+pub type RecipeId = usize;
+
+/// The options of a task that go into its kind.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Options {
+    pub function: u64,
+    pub retries: u32,
+    pub needs_gpu: bool,
+    pub only_on: Option<u64>,
+}
+
+#[derive(Clone, Default)]
+pub struct Recipe {
+    pub options: Options,
+    pub priority: i32,
+    pub size: u64,
+    pub duration: Duration,
+    pub inputs: Vec<(TaskId, RecipeId)>,
+    /// Futures inside its arguments, which it waits for.
+    pub awaits: Vec<(TaskId, RecipeId)>,
+    pub handles: Vec<Ref>,
+    /// Tasks that it submits and waits for.
+    pub children: Vec<RecipeId>,
+    /// A task that it submits, and whose future is inside its result.
+    pub returns: Option<RecipeId>,
+    pub fails: bool,
+    /// Tries that are still to fail; never more than its retries.
+    pub flukes: u32,
+    pub scattered_by: Option<PeerId>,
+    pub cancelled: bool,
+    pub detached: bool,
+    pub has_run: bool,
+    /// Its number in the serial run, where it has one.
+    pub serial: Option<u64>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Value {
+    pub number: u64,
+    pub future: Option<TaskId>,
+}
+
+/// Bodies and payloads are indices into this.
+#[derive(Default)]
+pub struct Book {
+    pub recipes: Vec<Recipe>,
+    values: Vec<Value>,
+    pub deaths: u32,
+    pub departed: BTreeSet<PeerId>,
+}
+
+/// What a task makes of the sum of all that it has read.
+pub fn compute(id: RecipeId, sum: u64) -> u64 {
+    (sum ^ (id as u64 + 1)).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29)
+}
+
+pub fn encode(index: usize) -> Vec<u8> {
+    index.to_le_bytes().into()
+}
+
+pub fn decode(buffer: &Buffer) -> usize {
+    usize::from_le_bytes(buffer[..].try_into().expect("the bytes are an index"))
+}
+
+impl Recipe {
+    fn reads(&self) -> impl Iterator<Item = RecipeId> {
+        self.inputs.iter().chain(&self.awaits).map(|(_, id)| *id).chain(self.children.iter().copied())
+    }
+}
+
+impl Book {
+    pub fn add(&mut self, mut recipe: Recipe) -> RecipeId {
+        let id = self.recipes.len();
+        let sum = recipe.reads().try_fold(0, |sum: u64, read| Some(sum.wrapping_add(self.serial_sum(read)?)));
+        recipe.serial = sum.filter(|_| !recipe.fails).map(|sum| compute(id, sum));
+        self.recipes.push(recipe);
+        id
+    }
+
+    /// A reader adds up a value and the futures inside it.
+    fn serial_sum(&self, id: RecipeId) -> Option<u64> {
+        let recipe = &self.recipes[id];
+        Some(recipe.serial?.wrapping_add(recipe.returns.map_or(Some(0), |inner| self.serial_sum(inner))?))
+    }
+
+    pub fn produce(&mut self, value: Value, size: u64) -> (Product, Payload) {
+        let payload = Payload::message_pack(encode(self.values.len()));
+        self.values.push(value);
+        let inline = (size <= INLINE_BYTES_MAX as u64).then(|| payload.clone());
+        (Product { size, inline, holds: value.future.map(Ref::Task).into_iter().collect() }, payload)
+    }
+
+    pub fn open(&self, payload: &Payload) -> Value {
+        self.values[decode(&payload.header)]
+    }
+
+    /// Whether a fault or a cancellation accounts for this error.
+    pub fn excuses(&self, id: RecipeId, error: ErrorKind) -> bool {
+        let (mut seen, mut unseen) = (BTreeSet::new(), vec![id]);
+        while let Some(id) = unseen.pop() {
+            let recipe = &self.recipes[id];
+            let is_fragile = |client| self.deaths > 0 || self.departed.contains(&client);
+            let is_cause = match error {
+                ErrorKind::Failed => recipe.fails,
+                ErrorKind::Cancelled => recipe.cancelled,
+                ErrorKind::Lost => self.deaths >= DEATHS_MAX || recipe.scattered_by.is_some_and(is_fragile),
+                _ => false,
+            };
+            if is_cause {
+                return true;
+            }
+            unseen.extend(recipe.reads().chain(recipe.returns).filter(|read| seen.insert(*read)));
+        }
+        false
+    }
+
+    pub fn judge(&self, task: TaskId, id: RecipeId, outcome: &callsheet_protocol::Result<u64>) {
+        match outcome {
+            Ok(sum) => assert_eq!(Some(*sum), self.serial_sum(id), "task {task} differs from the serial run"),
+            Err(error) => assert!(self.excuses(id, error.kind()), "task {task} failed without cause: {error}"),
+        }
+    }
+}

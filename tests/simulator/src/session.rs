@@ -1,0 +1,205 @@
+//! A model of what clients and workers share: futures, kinds, uploads, and the reading of results.
+
+use std::collections::BTreeMap;
+use std::net::{Ipv4Addr, SocketAddr};
+
+use callsheet_protocol::Result;
+use callsheet_protocol::buffer::Payload;
+use callsheet_protocol::ids::{Function, JobId, PeerId, Ref, Runtime, TaskId};
+use callsheet_protocol::messages::{Kind, Location, Submission, ToClient, ToScheduler};
+
+use crate::network::{Fetch, Input, Network};
+use crate::recipes::{Book, Options, RecipeId, encode};
+
+/// Never connected to: hosts are told apart by their ids.
+pub const ADDRESS: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
+pub const FUNCTIONS: u64 = 3;
+
+pub fn function(number: u64) -> Function {
+    Function { runtime: Runtime::Linked, program: "simulator".to_owned(), name: format!("f{number}") }
+}
+
+pub fn worker_name(number: u64) -> String {
+    format!("w{number}")
+}
+
+pub fn gpu() -> (String, u64) {
+    ("GPU".to_owned(), 1000)
+}
+
+#[derive(Default)]
+struct Slot {
+    claims: u32,
+    outcome: Option<Result<Location>>,
+    is_fetching: bool,
+    fetched: Option<Payload>,
+}
+
+pub struct Session {
+    pub id: PeerId,
+    tickets: u64,
+    slots: BTreeMap<Ref, Slot>,
+    kinds: BTreeMap<(JobId, Options), u32>,
+    pub uploads: BTreeMap<TaskId, Payload>,
+}
+
+/// Adds up some futures and the futures inside them. It has a claim on each that is pending.
+#[derive(Default)]
+pub struct Reading {
+    pub pending: Vec<TaskId>,
+    pub sum: u64,
+}
+
+impl Session {
+    pub fn new(id: PeerId) -> Self {
+        Self { id, tickets: 0, slots: BTreeMap::new(), kinds: BTreeMap::new(), uploads: BTreeMap::new() }
+    }
+
+    pub fn ticket(&mut self) -> u64 {
+        self.tickets += 1;
+        self.tickets
+    }
+
+    pub fn kind(&mut self, net: &mut Network, job: JobId, options: Options) -> u32 {
+        let number = self.ticket() as u32;
+        *self.kinds.entry((job, options)).or_insert_with(|| {
+            let kind = Kind {
+                job,
+                functions: vec![function(options.function)],
+                retries: options.retries,
+                resources: options.needs_gpu.then(gpu).into_iter().collect(),
+                workers: options.only_on.map(worker_name).into_iter().collect(),
+            };
+            net.tell_scheduler(self.id, ToScheduler::Define(number, Box::new(kind)));
+            number
+        })
+    }
+
+    pub fn submit(&mut self, net: &mut Network, book: &Book, job: JobId, id: RecipeId) -> TaskId {
+        let recipe = &book.recipes[id];
+        let (kind, counter) = (self.kind(net, job, recipe.options), self.ticket());
+        let message = match recipe.scattered_by {
+            Some(_) => ToScheduler::Promise { counter, kind },
+            None => ToScheduler::Submit(Submission {
+                counter,
+                kind,
+                priority: recipe.priority,
+                inputs: recipe.inputs.iter().map(|(task, _)| *task).collect(),
+                holds: recipe.awaits.iter().map(|(task, _)| Ref::Task(*task)).chain(recipe.handles.clone()).collect(),
+                body: encode(id).into(),
+            }),
+        };
+        net.tell_scheduler(self.id, message);
+        let task = TaskId::new(self.id, counter);
+        self.claim_new(Ref::Task(task));
+        task
+    }
+
+    /// For what is wanted by being made.
+    pub fn claim_new(&mut self, reference: Ref) {
+        self.slots.entry(reference).or_default().claims += 1;
+    }
+
+    pub fn claim(&mut self, net: &mut Network, reference: Ref) {
+        if !self.slots.contains_key(&reference) {
+            net.tell_scheduler(self.id, ToScheduler::Want(reference));
+        }
+        self.claim_new(reference);
+    }
+
+    pub fn release(&mut self, net: &mut Network, reference: Ref) {
+        let slot = self.slots.get_mut(&reference).expect("only what was claimed is released");
+        slot.claims -= 1;
+        if slot.claims == 0 {
+            self.slots.remove(&reference);
+            net.tell_scheduler(self.id, ToScheduler::Release(reference));
+        }
+    }
+
+    pub fn on_message(&mut self, net: &mut Network, message: ToClient) {
+        match message {
+            ToClient::Settled { task, outcome } => {
+                if let Some(slot) = self.slots.get_mut(&Ref::Task(task)) {
+                    slot.outcome = Some(outcome);
+                }
+                if self.uploads.remove(&task).is_some() {
+                    self.release(net, Ref::Task(task));
+                }
+            }
+            ToClient::Upload { result, host } => {
+                if let Some(payload) = self.uploads.get(&result.task) {
+                    net.tell_peer(self.id, host.id, Input::Put(self.id, result, payload.clone()));
+                }
+            }
+            ToClient::JobEnded(job) => {
+                for (_, kind) in self.kinds.extract_if(.., |(of, _), _| *of == job) {
+                    net.tell_scheduler(self.id, ToScheduler::Undefine(kind));
+                }
+            }
+            ToClient::Deadlock { error, .. } => panic!("no recipe waits in a circle, yet: {error}"),
+            _ => {}
+        }
+    }
+
+    pub fn on_put_failed(&mut self, net: &mut Network, task: TaskId) {
+        if self.uploads.contains_key(&task) {
+            net.tell_scheduler(self.id, ToScheduler::Relocate(task));
+        }
+    }
+
+    pub fn on_fetched(&mut self, net: &mut Network, fetch: Fetch, payload: Option<Payload>) {
+        let task = fetch.result.task;
+        let Some(slot) = self.slots.get_mut(&Ref::Task(task)).filter(|slot| slot.is_fetching) else { return };
+        let is_stale = matches!(slot.outcome, Some(Ok(Location::Stored { result, .. })) if result == fetch.result);
+        if payload.is_none() && is_stale {
+            slot.outcome = None;
+            net.tell_scheduler(self.id, ToScheduler::Relocate(task));
+        }
+        (slot.is_fetching, slot.fetched) = (false, payload);
+    }
+
+    fn poll(&mut self, net: &mut Network, task: TaskId) -> Option<Result<Payload>> {
+        let slot = self.slots.get_mut(&Ref::Task(task)).expect("a reading has its claims");
+        if slot.is_fetching || slot.fetched.is_some() {
+            return slot.fetched.take().map(Ok);
+        }
+        match slot.outcome.clone()? {
+            Err(error) => Some(Err(error)),
+            Ok(Location::Inline(payload)) => Some(Ok(payload)),
+            Ok(Location::Stored { result, host, .. }) => {
+                slot.is_fetching = true;
+                net.tell_peer(self.id, host.id, Input::Fetch(Fetch { reader: self.id, result, is_input: false }));
+                None
+            }
+        }
+    }
+
+    pub fn absorb(&mut self, net: &mut Network, book: &Book, reading: &mut Reading, payload: &Payload) {
+        let value = book.open(payload);
+        reading.sum = reading.sum.wrapping_add(value.number);
+        value.future.inspect(|&inner| self.claim(net, Ref::Task(inner)));
+        reading.pending.extend(value.future);
+    }
+
+    /// Goes as far as it can. At its end the reading has no claims left.
+    pub fn advance(&mut self, net: &mut Network, book: &Book, reading: &mut Reading) -> Option<Result<u64>> {
+        while let Some(&task) = reading.pending.last() {
+            match self.poll(net, task)? {
+                Ok(payload) => {
+                    reading.pending.pop();
+                    self.absorb(net, book, reading, &payload);
+                    self.release(net, Ref::Task(task));
+                }
+                Err(error) => {
+                    self.abandon(net, reading);
+                    return Some(Err(error));
+                }
+            }
+        }
+        Some(Ok(reading.sum))
+    }
+
+    pub fn abandon(&mut self, net: &mut Network, reading: &mut Reading) {
+        reading.pending.drain(..).for_each(|task| self.release(net, Ref::Task(task)));
+    }
+}

@@ -1,0 +1,176 @@
+//! The real worker machine, with models of the threads that run its tasks.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use callsheet_protocol::buffer::Payload;
+use callsheet_protocol::ids::{ActorId, JobId, Ref, Run, TaskId};
+use callsheet_protocol::messages::{FromWorker, Product, ToScheduler, ToWorker};
+use callsheet_protocol::{Error, ErrorKind, Result};
+use callsheet_worker::machine::{Effect, Event, Machine, Start};
+
+use crate::client::Context;
+use crate::network::{Delivery, Fetch, Input};
+use crate::recipes::{RecipeId, Value, compute, decode};
+use crate::session::Reading;
+
+pub struct Worker {
+    /// It gives its name, which passes to the worker that replaces it.
+    pub number: u64,
+    pub machine: Machine<Payload, JobId>,
+    pub kinds: BTreeMap<u64, JobId>,
+    pub actors: BTreeSet<ActorId>,
+    pub threads: BTreeMap<Run, Thread>,
+    slots: usize,
+    unconfirmed: BTreeMap<Run, Ending>,
+}
+
+pub struct Thread {
+    recipe: RecipeId,
+    job: JobId,
+    began: Duration,
+    reading: Reading,
+    /// The token of its reported wait, while it has lent out its slot.
+    lent: Option<u64>,
+    is_cancelled: bool,
+    /// Set once it has stopped waiting.
+    read: Option<Result<u64>>,
+}
+
+struct Ending {
+    outcome: Result<(Product, Payload)>,
+    duration: Duration,
+    future: Option<TaskId>,
+}
+
+impl Worker {
+    pub fn new(number: u64, slots: u32) -> Self {
+        let (kinds, actors, threads, unconfirmed) = Default::default();
+        Self { number, machine: Machine::new(slots), kinds, actors, threads, slots: slots as usize, unconfirmed }
+    }
+
+    pub fn on_message(&mut self, cx: &mut Context, message: ToWorker) {
+        match message {
+            ToWorker::Define { kind, spec } => assert!(self.kinds.insert(kind, spec.job).is_none(), "defined twice"),
+            ToWorker::Forget { kind } => assert!(self.kinds.remove(&kind).is_some(), "forgot an unknown kind"),
+            ToWorker::Assign(assignment) => {
+                let job = self.kinds[&assignment.kind];
+                self.handle(cx, Event::Assigned(assignment, Arc::new(job), job));
+            }
+            ToWorker::Abort(run) => self.handle(cx, Event::Abort(run)),
+            ToWorker::GiveBack(count) => self.handle(cx, Event::GiveBack(count)),
+            ToWorker::Free(result) => self.handle(cx, Event::Free(result)),
+            ToWorker::StartActor { actor, .. } => {
+                assert!(self.actors.insert(actor), "actor {actor} was started twice");
+                let outcome = if cx.net.chance(10) { Err(Error::new(ErrorKind::Failed, "no")) } else { Ok(()) };
+                cx.send(ToScheduler::Worker(FromWorker::ActorStarted { actor, outcome }));
+            }
+            ToWorker::StopActor { actor, .. } => assert!(self.actors.remove(&actor), "actor {actor} is not here"),
+            ToWorker::Clock { .. } => {}
+        }
+    }
+
+    pub fn handle(&mut self, cx: &mut Context, event: Event<Payload, JobId>) {
+        let mut effects = Vec::new();
+        self.machine.handle(event, &mut effects);
+        for effect in effects {
+            match effect {
+                Effect::Report(message) => cx.send(ToScheduler::Worker(message)),
+                Effect::Start(start) => self.start(cx, start),
+                Effect::Fetch(host, result, _) => {
+                    let reader = cx.session.id;
+                    assert_ne!(host.id, reader, "the scheduler wrongly believes {result:?} to be here");
+                    cx.net.tell_peer(reader, host.id, Input::Fetch(Fetch { reader, result, is_input: true }));
+                }
+                Effect::Cancel(run) => self.threads.get_mut(&run).expect("it is running").is_cancelled = true,
+                Effect::Discard(_) => {}
+            }
+        }
+    }
+
+    fn start(&mut self, cx: &mut Context, Start { run, kind, body, inputs }: Start<Payload, JobId>) {
+        let (id, job) = (decode(&body), *kind);
+        let recipe = cx.book.recipes[id].clone();
+        let busy = self.threads.values().filter(|thread| thread.lent.is_none()).count();
+        assert!(busy < self.slots, "{run:?} started without a free slot");
+        assert!(recipe.options.only_on.is_none_or(|number| number == self.number), "{run:?} is on the wrong worker");
+        let has_gpu = |thread: &Thread| cx.book.recipes[thread.recipe].options.needs_gpu;
+        assert!(!recipe.options.needs_gpu || !self.threads.values().any(has_gpu), "two tasks share a GPU");
+        let mut reading = Reading::default();
+        inputs.iter().for_each(|input| cx.session.absorb(cx.net, cx.book, &mut reading, input));
+        recipe.handles.iter().for_each(|&handle| cx.session.claim(cx.net, handle));
+        for (task, _) in recipe.awaits {
+            cx.session.claim(cx.net, Ref::Task(task));
+            reading.pending.push(task);
+        }
+        reading.pending.extend(recipe.children.iter().map(|&child| cx.session.submit(cx.net, cx.book, job, child)));
+        let thread =
+            Thread { recipe: id, job, began: cx.net.now, reading, lent: None, is_cancelled: false, read: None };
+        assert!(self.threads.insert(run, thread).is_none(), "{run:?} started twice");
+    }
+
+    /// Lets every waiting thread look again. Lending a slot may start further ones.
+    pub fn advance(&mut self, cx: &mut Context) {
+        let mut seen = BTreeSet::new();
+        while let Some((&run, thread)) =
+            self.threads.iter_mut().find(|(run, thread)| thread.read.is_none() && seen.insert(**run))
+        {
+            thread.read = cx.session.advance(cx.net, cx.book, &mut thread.reading);
+            if thread.read.is_none() && thread.is_cancelled {
+                cx.session.abandon(cx.net, &mut thread.reading);
+                thread.read = Some(Err(Error::new(ErrorKind::Cancelled, "this task was cancelled")));
+            }
+            if thread.read.is_some() {
+                cx.net.after(
+                    cx.book.recipes[thread.recipe].duration,
+                    Delivery::Peer(cx.session.id, Input::Computed(run)),
+                );
+            }
+            match (thread.reading.pending.last(), thread.lent) {
+                (Some(&on), None) => {
+                    let token = *thread.lent.insert(cx.session.ticket());
+                    cx.send(ToScheduler::WaitBegan { token, waiter: Ref::Task(run.task), on: Ref::Task(on) });
+                    self.handle(cx, Event::Lend(true));
+                }
+                (None, Some(token)) => {
+                    thread.lent = None;
+                    cx.send(ToScheduler::WaitEnded { token });
+                    self.handle(cx, Event::Lend(false));
+                }
+                _ => {}
+            }
+        }
+    }
+
+    pub fn on_computed(&mut self, cx: &mut Context, run: Run) {
+        let Thread { recipe: id, job, began, read, .. } = self.threads.remove(&run).expect("it is running");
+        let recipe = &mut cx.book.recipes[id];
+        recipe.has_run = true;
+        let fails = recipe.fails || recipe.flukes > 0;
+        recipe.flukes = recipe.flukes.saturating_sub(1);
+        let (returns, size) = (recipe.returns, recipe.size);
+        recipe.handles.iter().for_each(|&handle| cx.session.release(cx.net, handle));
+        let mut future = None;
+        let outcome = read.expect("it has stopped waiting").and_then(|sum| {
+            if fails {
+                return Err(Error::new(ErrorKind::Failed, "the recipe says so"));
+            }
+            future = returns.map(|inner| cx.session.submit(cx.net, cx.book, job, inner));
+            Ok(cx.book.produce(Value { number: compute(id, sum), future }, size))
+        });
+        self.unconfirmed.insert(run, Ending { outcome, duration: cx.net.now - began, future });
+        if cx.net.chance(90) {
+            return self.on_confirmed(cx, run);
+        }
+        let delay = cx.net.up_to(20_000);
+        cx.net.after(delay, Delivery::Peer(cx.session.id, Input::Confirmed(run)));
+        self.handle(cx, Event::Returned(run));
+    }
+
+    pub fn on_confirmed(&mut self, cx: &mut Context, run: Run) {
+        let Ending { outcome, duration, future } = self.unconfirmed.remove(&run).expect("it has returned");
+        self.handle(cx, Event::Finished(run, outcome, duration));
+        future.inspect(|&future| cx.session.release(cx.net, Ref::Task(future)));
+    }
+}
