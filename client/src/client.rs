@@ -26,8 +26,11 @@ const ANNOUNCED_TASKS_MIN: usize = 10_000;
 /// How long the last clone of a client waits, when dropped, for its calls to reach their actors.
 const FLUSH_PATIENCE: Duration = Duration::from_secs(30);
 
-/// Starts a local cluster, and returns its connection file and something that stops it when dropped.
-pub struct Launcher(pub fn() -> Result<(PathBuf, Box<dyn Any + Send>)>);
+/// Starts a local cluster.
+pub struct Launcher(pub fn() -> Result<Launched>);
+
+/// A cluster's connection file, and something that stops the cluster when dropped.
+type Launched = (PathBuf, Box<dyn Any + Send>);
 
 inventory::collect!(Launcher);
 
@@ -37,12 +40,15 @@ inventory::collect!(Launcher);
 /// `client.with_retries(2).submit(task, 1)`.
 #[derive(Clone)]
 pub struct Client {
-    connection: Arc<Connection>,
+    session: Arc<Session>,
+    /// Only for a client that a user has connected. A task's calls are confirmed when the task ends.
+    connection: Option<Arc<Connection>>,
     job: JobId,
     placement: Arc<Placement>,
     priority: i32,
 }
 
+/// Flushes the session when the last clone of its client goes.
 struct Connection(Arc<Session>);
 
 impl Client {
@@ -63,7 +69,7 @@ impl Client {
         let path = scheduler_file.as_ref();
         let session = Session::join(&ConnectionFile::read(path)?, path, None)?;
         session.start(None);
-        Ok(Self::within(&session))
+        Ok(Self { connection: Some(Arc::new(Connection(Arc::clone(&session)))), ..Self::within(&session) })
     }
 
     /// Starts a scheduler and workers on this machine, as copies of this program, which needs `#[callsheet::main]`.
@@ -83,8 +89,8 @@ impl Client {
     }
 
     pub(crate) fn within(session: &Arc<Session>) -> Self {
-        let connection = Arc::new(Connection(Arc::clone(session)));
-        Self { connection, job: session.current_job(), placement: Arc::default(), priority: 0 }
+        let job = session.current_job();
+        Self { session: Arc::clone(session), connection: None, job, placement: Arc::default(), priority: 0 }
     }
 
     /// Of a job's ready tasks, those with a higher priority start first. The default is 0.
@@ -236,15 +242,14 @@ impl Client {
     ///
     /// Dropping the last clone waits in the same way, but stays connected for the futures and handles that are left.
     pub fn close(&self) -> Result<()> {
-        let flushed = self.connection.flush(None);
-        if self.session().embedding().is_none() {
-            self.session().close(&Error::new(ErrorKind::Connection, "the client was closed"));
-        }
+        let Some(connection) = &self.connection else { return Ok(()) };
+        let flushed = connection.flush(None);
+        self.session().close(&Error::new(ErrorKind::Connection, "the client was closed"));
         flushed
     }
 
     pub(crate) fn session(&self) -> &Arc<Session> {
-        &self.connection.0
+        &self.session
     }
 
     pub(crate) fn define_kind(&self, functions: &[&Identity]) -> Result<u32> {
@@ -289,10 +294,6 @@ impl fmt::Debug for Client {
 
 impl Connection {
     fn flush(&self, deadline: Option<Instant>) -> Result<()> {
-        // A worker's session outlives its clients, and a task's calls are confirmed when the task ends.
-        if self.0.embedding().is_some() {
-            return Ok(());
-        }
         for actor in self.0.busy_actors() {
             // An actor that has died has nothing left to receive.
             let _ = Gathering::new([actor.confirm()].into_iter(), false).block(deadline)?;

@@ -264,3 +264,15 @@ fn stored_futures_and_handles_can_be_arguments_of_actors() {
     let account = Account::spawn(&cluster, inc.bind(1)).unwrap();
     assert_eq!(account.add(inc.bind(account.add(0))).wait().unwrap(), 5);
 }
+
+#[test]
+fn an_actor_without_a_worker_holds_up_no_call_to_another() {
+    let cluster = Cluster::of(1);
+    let homeless = Account::spawn(&cluster.on("absent"), 0).unwrap();
+    let stuck = homeless.add(1);
+    let account = Account::spawn(&cluster, 0).unwrap();
+    // Were each to wait for the stuck call, they would outlast the watchdog.
+    assert_eq!(cluster.gather((0..3).map(|_| account.add(inc.bind(0)))).unwrap(), [1, 2, 3]);
+    cluster.kill(&homeless);
+    assert_fails(stuck.wait(), ErrorKind::ActorDied, &["killed"]);
+}

@@ -1,6 +1,7 @@
 //! Workers and schedulers that die.
 
-use callsheet::ErrorKind;
+use callsheet::prelude::*;
+use callsheet::{ErrorKind, Result};
 use rustix::process::Signal;
 
 use crate::fixtures::*;
@@ -88,4 +89,44 @@ fn without_the_scheduler_futures_fail_and_workers_end() {
     signal(status.scheduler_pid, Signal::KILL);
     assert_fails(held.wait(), ErrorKind::Connection, &["lost the scheduler"]);
     until("the worker has ended", || !crate::program::is_running(status.workers[0].pid));
+}
+
+#[callsheet::task]
+fn hand_over(bytes: usize) -> Result<Option<Remote<Vec<u8>>>> {
+    Ok(Some(Client::from_env()?.submit(blob, bytes)))
+}
+
+#[test]
+fn a_future_outlives_the_worker_that_made_it() {
+    let cluster = Cluster::of(2);
+    let inner = cluster.on("worker-0").submit(hand_over, MB).take().unwrap().unwrap();
+    cluster.wait([&inner]).unwrap();
+    kill_worker(&cluster, "worker-0");
+    assert_eq!(inner.take().unwrap().len(), MB);
+    cluster.assert_empties();
+}
+
+#[callsheet::task]
+fn branch(depth: u32, gate: Handle<Gate>) -> Result<Vec<u8>> {
+    if depth == 0 {
+        gate.note("leaf");
+        return Ok(blob(MB / 8));
+    }
+    let client = Client::from_env()?;
+    let halves = client.gather(client.map(branch, [(depth - 1, &gate); 2]))?;
+    Ok([&halves[0][..MB / 16], &halves[1][MB / 16..]].concat())
+}
+
+#[test]
+fn nested_tasks_finish_although_workers_die_among_them() {
+    let cluster = Cluster::of(4);
+    let gate = Gate::spawn(&cluster.on("worker-0")).unwrap();
+    let trees = cluster.map(length, cluster.map(branch, [(5, &gate); 8]));
+    for (leaves, victim) in [(30, "worker-1"), (120, "worker-2")] {
+        gate.notes(leaves).wait().unwrap();
+        kill_worker(&cluster, victim);
+    }
+    assert_eq!(cluster.gather(trees).unwrap(), [MB as u64 / 8; 8]);
+    drop(gate);
+    cluster.assert_empties();
 }

@@ -45,7 +45,7 @@ fn an_actor_holds_its_resource_while_it_lives() {
     let gpu = cluster.with_resource("GPU", 1.0);
     let gate = Gate::spawn(&gpu).unwrap();
     let waiting = gpu.submit(inc, 1);
-    assert_says(cluster.explain(waiting.id().unwrap()).wait().unwrap(), &["actors hold the resources"]);
+    assert_says(cluster.explain(waiting.id().unwrap()).wait().unwrap(), &["actors", "hold the resources"]);
     drop(gate);
     assert_eq!(waiting.wait().unwrap(), 2);
 }

@@ -38,7 +38,10 @@ fn everything_can_be_awaited() {
         assert!(futures.iter().all(Remote::is_done));
         assert_eq!(cluster.gather_async(&futures).await.unwrap(), (1..=50).collect::<Vec<_>>());
         assert_eq!(cluster.as_completed(cluster.map(inc, 0..50)).into_stream().count().await, 50);
-        assert_eq!(Gate::spawn(&cluster,).unwrap().note("first").await.unwrap(), 1);
+        let client = cluster.clone();
+        let spawned = tokio::spawn(async move { client.gather_async(client.map(inc, [7])).await });
+        assert_eq!(spawned.await.unwrap().unwrap(), [8]);
+        assert_eq!(Gate::spawn(&cluster).unwrap().note("first").await.unwrap(), 1);
     });
 }
 
