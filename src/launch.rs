@@ -10,12 +10,14 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::{env, io, thread};
 
+use callsheet_worker::{EXECUTOR_COMMAND, LAUNCH_VARIABLE, Launch, Python};
+
 use crate::{Error, ErrorKind, Result};
 
-const COMMAND_VARIABLE: &str = "CALLSHEET_LAUNCH";
 const COMMAND_FLAG: &str = "--callsheet";
 
 static HAS_ENTRY_POINT: AtomicBool = AtomicBool::new(false);
+static EMBEDDER: OnceLock<(LaunchCommand, Python)> = OnceLock::new();
 static IS_CHILD: AtomicBool = AtomicBool::new(false);
 static LAST_WILL: OnceLock<Box<dyn Fn() + Send + Sync>> = OnceLock::new();
 
@@ -25,10 +27,15 @@ static LAST_WILL: OnceLock<Box<dyn Fn() + Send + Sync>> = OnceLock::new();
 /// attribute does not fit; see [`LocalClusterBuilder::command`](crate::LocalClusterBuilder::command).
 pub fn serve_if_launched() {
     HAS_ENTRY_POINT.store(true, Ordering::Relaxed);
-    if let Ok(command) = env::var(COMMAND_VARIABLE) {
+    if let Ok(command) = env::var(LAUNCH_VARIABLE) {
         // SAFETY: no other thread is using the environment yet. Programs that tasks start must not inherit this.
-        unsafe { env::remove_var(COMMAND_VARIABLE) };
+        unsafe { env::remove_var(LAUNCH_VARIABLE) };
         IS_CHILD.store(true, Ordering::Relaxed);
+        // An executor's standard input is its link, and it watches that itself.
+        if command == EXECUTOR_COMMAND {
+            let Err(error) = callsheet_worker::executor::serve(callsheet_worker::executor::Rust);
+            std::process::exit(crate::cli::output::fail(&error).into());
+        }
         thread::spawn(end_with_parent);
         let arguments: Vec<OsString> = serde_json::from_str(&command).unwrap_or_default();
         std::process::exit(crate::cli::run(arguments).into());
@@ -36,6 +43,31 @@ pub fn serve_if_launched() {
     if env::args_os().nth(1).is_some_and(|flag| flag == COMMAND_FLAG) {
         std::process::exit(crate::cli::run(env::args_os().skip(2)).into());
     }
+}
+
+/// What `#[callsheet::main]` calls.
+pub fn enter_main() {
+    callsheet_client::host::declare_entry_point();
+    serve_if_launched();
+}
+
+/// Says that this process is a Python interpreter, of this name and minor version, with the `callsheet` package.
+pub fn embed_in_python(interpreter: OsString, version: String) {
+    let command = LaunchCommand { program: interpreter.clone(), arguments: python_arguments("callsheet") };
+    EMBEDDER.get_or_init(|| (command, python(interpreter, version)));
+}
+
+pub(crate) fn python(interpreter: OsString, version: String) -> Python {
+    Python { version, launch: Launch { program: interpreter, arguments: python_arguments("callsheet._executor") } }
+}
+
+fn python_arguments(module: &str) -> Vec<OsString> {
+    vec!["-m".into(), module.into()]
+}
+
+/// The Python that this program was installed with.
+pub(crate) fn own_python() -> Option<Python> {
+    EMBEDDER.get().map(|(_, python)| python.clone())
 }
 
 fn end_with_parent() {
@@ -62,21 +94,33 @@ pub(crate) struct LaunchCommand {
 
 impl LaunchCommand {
     pub fn this_program() -> Result<Self> {
+        if let Some((command, _)) = EMBEDDER.get() {
+            return Ok(command.clone());
+        }
         if !HAS_ENTRY_POINT.load(Ordering::Relaxed) {
             return Err(no_entry_point());
         }
-        Ok(Self { program: env::current_exe()?.into(), arguments: Vec::new() })
+        // A child was given whatever arguments lead to its entry point.
+        let arguments = if is_child() { env::args_os().skip(1).collect() } else { Vec::new() };
+        Ok(Self { program: env::current_exe()?.into(), arguments })
+    }
+
+    /// This very build as an executor, even after its file has been replaced.
+    pub fn own_executor() -> Result<Launch> {
+        let Self { program, arguments } = Self::this_program()?;
+        let running = || format!("/proc/{}/exe", std::process::id()).into();
+        Ok(Launch { program: if EMBEDDER.get().is_some() { program } else { running() }, arguments })
     }
 
     /// Starts a child that runs these arguments of the `callsheet` command.
     pub fn start(&self, command: &[OsString]) -> Result<Daemon> {
         // This process is itself such a child, but never reached an entry point: it must not multiply.
-        if env::var_os(COMMAND_VARIABLE).is_some() {
+        if env::var_os(LAUNCH_VARIABLE).is_some() {
             return Err(no_entry_point());
         }
         let child = Command::new(&self.program)
             .args(&self.arguments)
-            .env(COMMAND_VARIABLE, serde_json::to_string(command).map_err(Error::other)?)
+            .env(LAUNCH_VARIABLE, serde_json::to_string(command).map_err(Error::other)?)
             .stdin(Stdio::piped())
             // Ctrl-C then reaches only the parent, which may want to handle it.
             .process_group(0)

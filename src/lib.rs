@@ -48,6 +48,8 @@ pub use callsheet_client::{
 #[doc(hidden)]
 pub use cli::run as run_command_line;
 pub use launch::serve_if_launched;
+#[doc(hidden)]
+pub use launch::{embed_in_python as __embed_in_python, enter_main as __enter_main};
 pub use local::{LocalCluster, LocalClusterBuilder};
 pub use ndarray;
 

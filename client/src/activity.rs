@@ -5,13 +5,15 @@ use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 use std::task::{Wake, Waker};
+use std::time::Duration;
 
 use callsheet_protocol::ids::{JobId, Ref};
+use callsheet_protocol::measurements::Waits;
 use callsheet_protocol::{Error, ErrorKind, Result};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
-use crate::futures::{Slot, Source};
+use crate::futures::{Gathering, Slot, Source, Wait};
 use crate::session::Session;
 
 /// One attempt at a task, or one actor.
@@ -28,6 +30,10 @@ struct State {
     cancelled: Option<Error>,
     deadlock: Option<Error>,
     told_to_lend: bool,
+    waits: Waits,
+    longest_actor_wait: Duration,
+    /// Waits and explicit lendings can nest, and the slot is lent once.
+    lendings: u32,
     listener: Option<Waker>,
     /// The latest call to each actor. Once that is answered, the earlier ones have been accepted.
     latest_calls: FxHashMap<Ref, Weak<Slot>>,
@@ -40,7 +46,7 @@ thread_local! {
 
 /// Whether the running task has been cancelled, or the running actor killed. Long loops should check it.
 pub fn is_cancelled() -> bool {
-    Activity::current().is_some_and(|activity| activity.state.lock().cancelled.is_some())
+    Activity::current().is_some_and(|activity| activity.is_cancelled())
 }
 
 /// The name of the worker that runs this task or actor, or `None` outside of one.
@@ -86,6 +92,37 @@ impl Activity {
         self.tell(|state| state.cancelled = Some(reason));
     }
 
+    /// Whether it has been cancelled.
+    pub fn is_cancelled(&self) -> bool {
+        self.state.lock().cancelled.is_some()
+    }
+
+    /// Where its blocked time has gone. It also takes back a slot that is still lent.
+    pub fn finish_waiting(&self) -> Waits {
+        let mut state = self.state.lock();
+        let (waits, is_lent) = (state.waits, state.lendings > 0);
+        state.lendings = state.lendings.min(1);
+        drop(state);
+        if is_lent {
+            self.lend(false);
+        }
+        waits
+    }
+
+    pub(crate) fn count_wait(&self, on: Option<Ref>, lent: bool, time: Duration) {
+        let mut state = self.state.lock();
+        match on {
+            _ if lent => state.waits.lent += time,
+            Some(Ref::Actor(actor)) => {
+                state.waits.on_actors += time;
+                if time > state.longest_actor_wait {
+                    (state.longest_actor_wait, state.waits.actor) = (time, Some(actor));
+                }
+            }
+            _ => {}
+        }
+    }
+
     /// The calls that must reach their actors before the task counts as finished.
     pub fn unconfirmed_calls(&self) -> Unconfirmed {
         let latest = std::mem::take(&mut self.state.lock().latest_calls);
@@ -106,7 +143,11 @@ impl Activity {
     }
 
     pub(crate) fn lend(&self, lent: bool) {
-        if let (Ref::Task(_), Some(embedding)) = (self.identity, self.session.embedding()) {
+        let mut state = self.state.lock();
+        let has_changed = state.lendings == u32::from(!lent);
+        state.lendings = if lent { state.lendings + 1 } else { state.lendings.saturating_sub(1) };
+        drop(state);
+        if let (true, Ref::Task(_), Some(embedding)) = (has_changed, self.identity, self.session.embedding()) {
             embedding.lend(lent);
         }
     }
@@ -140,6 +181,15 @@ impl Unconfirmed {
     /// Whether there are none.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    /// Blocks until each is queued at its actor or has failed, or the task is cancelled.
+    pub fn wait(self) {
+        for call in self.0 {
+            if let Source::Call(actor) = &call.source {
+                let _ = Gathering::new([actor.confirm()].into_iter(), false).block(None);
+            }
+        }
     }
 
     /// Runs `then`, which must not block, once each is queued at its actor or has failed.

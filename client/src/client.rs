@@ -9,15 +9,16 @@ use std::time::{Duration, Instant};
 
 use callsheet_protocol::connection_file::{self, ConnectionFile};
 use callsheet_protocol::ids::{ActorId, JobId, TaskId};
-use callsheet_protocol::messages::{Query, RESOURCE_UNIT, ToScheduler};
+use callsheet_protocol::messages::{Query, RESOURCE_UNIT, Role, TaskOptions, ToScheduler};
 use callsheet_protocol::status::{Explanation, Status};
 use callsheet_protocol::transfers::TransferPage;
+use callsheet_protocol::views::Inspection;
 use callsheet_protocol::{Error, ErrorKind, Result};
 
 use crate::activity::Activity;
 use crate::code::{Argument, Atom, Compiled, Identity, TaskEntry};
 use crate::futures::{Gathering, Slot, Wait};
-use crate::session::{Placement, Session};
+use crate::session::Session;
 use crate::values::Encoded;
 use crate::{Actor, Args, AsCompleted, Call, Data, Handle, Remote, Task};
 
@@ -43,8 +44,8 @@ pub struct Client {
     session: Arc<Session>,
     /// Only for a client that a user has connected. A task's calls are confirmed when the task ends.
     connection: Option<Arc<Connection>>,
-    job: JobId,
-    placement: Arc<Placement>,
+    pub(crate) job: JobId,
+    pub(crate) options: Arc<TaskOptions>,
     priority: i32,
 }
 
@@ -67,7 +68,11 @@ impl Client {
     /// Connects to the scheduler that wrote this connection file.
     pub fn connect(scheduler_file: impl AsRef<Path>) -> Result<Self> {
         let path = scheduler_file.as_ref();
-        let session = Session::join(&ConnectionFile::read(path)?, path, None)?;
+        Self::join(&ConnectionFile::read(path)?, &path.display().to_string())
+    }
+
+    pub(crate) fn join(file: &ConnectionFile, origin: &str) -> Result<Self> {
+        let session = Session::join(file, origin, Role::Client)?;
         session.start(None);
         Ok(Self { connection: Some(Arc::new(Connection(Arc::clone(&session)))), ..Self::within(&session) })
     }
@@ -90,7 +95,7 @@ impl Client {
 
     pub(crate) fn within(session: &Arc<Session>) -> Self {
         let job = session.current_job();
-        Self { session: Arc::clone(session), connection: None, job, placement: Arc::default(), priority: 0 }
+        Self { session: Arc::clone(session), connection: None, job, options: Arc::default(), priority: 0 }
     }
 
     /// Of a job's ready tasks, those with a higher priority start first. The default is 0.
@@ -102,17 +107,17 @@ impl Client {
     /// Runs a task again, up to this many times, if it returns an error or panics. The default is 0.
     #[must_use]
     pub fn with_retries(&self, retries: u32) -> Self {
-        self.with_placement(|placement| placement.retries = retries)
+        self.with_options(|options| options.retries = retries)
     }
 
     /// Holds this much of a worker's resource while a task runs or an actor lives. Amounts count in thousandths,
     /// and one that is not above zero asks for nothing.
     #[must_use]
     pub fn with_resource(&self, name: &str, amount: f64) -> Self {
-        self.with_placement(|placement| {
-            placement.resources.retain(|(known, _)| known != name);
+        self.with_options(|options| {
+            options.resources.retain(|(known, _)| known != name);
             if amount > 0.0 {
-                placement.resources.push((name.to_owned(), ((amount * RESOURCE_UNIT).round() as u64).max(1)));
+                options.resources.push((name.to_owned(), ((amount * RESOURCE_UNIT).round() as u64).max(1)));
             }
         })
     }
@@ -121,12 +126,28 @@ impl Client {
     #[must_use]
     pub fn with_workers(&self, names: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
         let names = names.into_iter().map(|name| name.as_ref().to_owned()).collect();
-        self.with_placement(|placement| placement.workers = names)
+        self.with_options(|options| options.workers = names)
     }
 
-    fn with_placement(&self, change: impl FnOnce(&mut Placement)) -> Self {
+    /// Runs tasks and actors in child processes of the workers, even where their code is linked into those.
+    ///
+    /// A crash then costs one attempt at one task, what they print reaches this client, and a running task is killed
+    /// when it is cancelled. A program that is sent to the workers always runs in this way.
+    #[must_use]
+    pub fn with_isolation(&self, isolated: bool) -> Self {
+        self.with_options(|options| options.isolated = isolated)
+    }
+
+    /// Kills an attempt at a task that runs for longer, which then fails with [`ErrorKind::TimedOut`]. For an actor
+    /// the limit applies to each call, and ends the actor. It implies [isolation](Self::with_isolation).
+    #[must_use]
+    pub fn with_time_limit(&self, limit: Duration) -> Self {
+        self.with_options(|options| options.time_limit = Some(limit))
+    }
+
+    fn with_options(&self, change: impl FnOnce(&mut TaskOptions)) -> Self {
         let mut client = self.clone();
-        change(Arc::make_mut(&mut client.placement));
+        change(Arc::make_mut(&mut client.options));
         client
     }
 
@@ -212,24 +233,22 @@ impl Client {
 
     /// Ends an actor and frees its name. Its queued calls and all later ones fail with [`ErrorKind::ActorDied`].
     pub fn kill<A: Actor>(&self, actor: &Handle<A>) {
-        let id = Handle::id(actor);
-        Handle::attachment(actor).route.close(&Error::new(ErrorKind::ActorDied, format!("actor {id} was killed")));
-        self.session().send(&ToScheduler::Kill(id));
+        Handle::attachment(actor).kill();
     }
 
     /// The workers, tasks and actors, and the dashboard's link.
     pub fn status(&self) -> Remote<Status> {
-        self.session().query(Query::Status)
+        self.inspect(Inspection::Status)
     }
 
     /// Says what a task is doing, or what it is waiting for.
     pub fn explain(&self, task: TaskId) -> Remote<Explanation> {
-        self.session().query(Query::Explain(task))
+        self.inspect(Inspection::Explain(task))
     }
 
     /// A page of the workers' transfer logs. Pass 0 for the oldest records, then each page's `cursor`.
     pub fn transfers(&self, cursor: u64) -> Remote<TransferPage> {
-        self.session().query(Query::Transfers { cursor })
+        self.inspect(Inspection::Transfers { cursor })
     }
 
     /// Ready once the cluster has this many workers.
@@ -253,7 +272,7 @@ impl Client {
     }
 
     pub(crate) fn define_kind(&self, functions: &[&Identity]) -> Result<u32> {
-        self.session().define_kind(self.job, &self.placement, functions)
+        self.session().define_kind(self.job, &self.options, functions)
     }
 
     pub(crate) fn submit_atom(&self, atom: Atom) -> Arc<Slot> {
@@ -267,7 +286,7 @@ impl Client {
 
     fn submit_entry(&self, entry: &'static TaskEntry, arguments: &[Argument]) -> Arc<Slot> {
         Compiled::new(self, entry, arguments)
-            .and_then(|task| self.session().submit(self.job, &self.placement, self.priority, task))
+            .and_then(|task| self.session().submit(self.job, &self.options, self.priority, task))
             .unwrap_or_else(|error| Slot::failed(self.session(), error))
     }
 
@@ -276,7 +295,7 @@ impl Client {
         let scatter = |value: Encoded| {
             value.holds.iter().try_for_each(|held| session.check_owns(held))?;
             session.wait_for_upload_room()?;
-            session.promise(self.job, &self.placement).inspect(|promise| session.fulfil(promise, Ok(value)))
+            session.promise(self.job, &self.options).inspect(|promise| session.fulfil(promise, Ok(value)))
         };
         value.and_then(scatter).unwrap_or_else(|error| Slot::failed(session, error))
     }
@@ -304,7 +323,11 @@ impl Connection {
             let late = |_| Error::new(ErrorKind::TimedOut, "a value that a detached task may need was not delivered");
             let _ = Gathering::new([promise].into_iter(), false).block(limit).map_err(late)?;
         }
-        Gathering::new([self.0.query::<()>(Query::Barrier).slot].into_iter(), false).block(deadline)?
+        let wait = |slot| Gathering::new([slot].into_iter(), false).block(deadline)?;
+        let barrier = || wait(self.0.query::<()>(Query::Barrier).slot);
+        barrier()?;
+        // By now the scheduler has asked for this program, if detached tasks or named actors need it.
+        self.0.program_being_sent().map_or(Ok(()), wait).and_then(|()| barrier())
     }
 }
 

@@ -4,6 +4,8 @@ mod activity;
 mod actors;
 mod client;
 mod code;
+#[doc(hidden)]
+pub mod foreign;
 mod futures;
 mod session;
 mod values;
@@ -45,6 +47,6 @@ pub mod host {
     pub use crate::code::{
         ActorEntry, Inputs, MethodEntry, TaskEntry, execute, find_actor, find_task, linked_functions,
     };
-    pub use crate::session::{CallTraffic, Embedding, Fetched, Session};
+    pub use crate::session::{CallTraffic, Embedding, Fetched, Session, declare_entry_point};
     pub use crate::values::{Encoded, Value};
 }

@@ -3,7 +3,7 @@
 use std::env;
 use std::fs::{self, DirBuilder};
 use std::io::{self, Write};
-use std::net::SocketAddr;
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
@@ -15,6 +15,7 @@ use crate::{Error, ErrorKind, Result};
 
 /// The variable that names the file when no flag does.
 pub const PATH_VARIABLE: &str = "CALLSHEET_SCHEDULER_FILE";
+const TOKEN_VARIABLE: &str = "CALLSHEET_TOKEN";
 const FORMAT_VERSION: u32 = 1;
 const FILE_BYTES_MAX: u64 = 1 << 20;
 
@@ -35,6 +36,35 @@ impl ConnectionFile {
     pub fn generate(address: SocketAddr) -> Result<Self> {
         let secret = Secret::generate()?;
         Ok(Self { version: FORMAT_VERSION, cluster: Uuid::new_v4(), addresses: vec![address], secret })
+    }
+
+    /// Describes the scheduler at `tcp://HOST:PORT`. The secret is `CALLSHEET_TOKEN`, or else that of the configured
+    /// or default file.
+    pub fn for_address(text: &str) -> Result<Self> {
+        let invalid = |message: String| Error::new(ErrorKind::Invalid, message);
+        let host_and_port = text.strip_prefix("tcp://").unwrap_or(text).trim_end_matches('/');
+        let addresses = host_and_port
+            .to_socket_addrs()
+            .map_err(|error| invalid(format!("`{text}` is not an address like tcp://127.0.0.1:8786 ({error})")))?;
+        let secret = match env::var(TOKEN_VARIABLE).ok().filter(|token| !token.is_empty()) {
+            Some(token) => Secret::parse(token.trim()).ok_or_else(|| {
+                invalid(format!(
+                    "{TOKEN_VARIABLE} must be the 64 digits of `secret` in the scheduler's connection file"
+                ))
+            })?,
+            None => {
+                path_from_environment()
+                    .map_or_else(default_path, Ok)
+                    .and_then(|path| Self::read(&path))
+                    .map_err(|error| {
+                        invalid(format!(
+                            "the secret for {text} is unknown, since {TOKEN_VARIABLE} is not set and {error}"
+                        ))
+                    })?
+                    .secret
+            }
+        };
+        Ok(Self { version: FORMAT_VERSION, cluster: Uuid::nil(), addresses: addresses.collect(), secret })
     }
 
     /// Reads the file. A missing one is [`ErrorKind::NotFound`].

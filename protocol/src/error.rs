@@ -23,6 +23,8 @@ pub enum ErrorKind {
     Cancelled,
     /// A value is gone and cannot be computed again, or workers kept dying under a task.
     Lost,
+    /// The process that ran the task crashed, or was killed for the memory it took.
+    Crashed,
     /// The actor was killed, or its worker died.
     ActorDied,
     /// Tasks and actors wait for each other in a circle.
@@ -33,7 +35,7 @@ pub enum ErrorKind {
     Invalid,
     /// The cluster cannot be reached, or refused the connection.
     Connection,
-    /// A wait ran out of time.
+    /// A wait ran out of time, or a task or call ran past its time limit.
     TimedOut,
     /// The operating system reported an error.
     Io,
@@ -41,7 +43,14 @@ pub enum ErrorKind {
 
 /// Any failure. Its text gives the cause and, where there is one, the remedy.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Error(Arc<(ErrorKind, String)>);
+pub struct Error(Arc<Details>);
+
+#[derive(PartialEq, Eq, Serialize, Deserialize)]
+struct Details {
+    kind: ErrorKind,
+    message: String,
+    exception: Option<Arc<[u8]>>,
+}
 
 impl Error {
     /// Makes an error from its kind and text.
@@ -51,7 +60,19 @@ impl Error {
             message.truncate(message.floor_char_boundary(MESSAGE_BYTES_MAX));
             message.push_str(" [cut]");
         }
-        Self(Arc::new((kind, message)))
+        Self(Arc::new(Details { kind, message, exception: None }))
+    }
+
+    /// Attaches the error in its own language's form, such as a pickled exception.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_exception(&self, exception: Option<Arc<[u8]>>) -> Self {
+        Self(Arc::new(Details { kind: self.kind(), message: self.0.message.clone(), exception }))
+    }
+
+    #[doc(hidden)]
+    pub fn exception(&self) -> Option<&[u8]> {
+        self.0.exception.as_deref()
     }
 
     /// Wraps a text or any other error, keeping the text of all its sources.
@@ -71,19 +92,19 @@ impl Error {
 
     /// The kind of failure.
     pub fn kind(&self) -> ErrorKind {
-        self.0.0
+        self.0.kind
     }
 
     /// Puts what was being done in front of the text.
     #[must_use]
     pub fn context(&self, doing: impl fmt::Display) -> Self {
-        Self::new(self.kind(), format!("{doing}: {self}"))
+        Self::new(self.kind(), format!("{doing}: {self}")).with_exception(self.0.exception.clone())
     }
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.1)
+        f.write_str(&self.0.message)
     }
 }
 

@@ -32,6 +32,10 @@ impl Secret {
         random().map(Self)
     }
 
+    pub(crate) fn parse(digits: &str) -> Option<Self> {
+        hex::FromHex::from_hex(digits).ok().map(Self)
+    }
+
     /// The dashboard's token. It does not reveal the secret, so a leaked link cannot run code.
     pub fn dashboard_token(&self) -> String {
         hex::encode(&self.mac(&[b"dashboard"]).finalize().into_bytes()[..20])

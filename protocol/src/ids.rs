@@ -142,13 +142,15 @@ pub struct Function {
 impl Function {
     /// The name without its module path.
     pub fn short_name(&self) -> &str {
-        self.name.rsplit("::").next().unwrap_or(&self.name)
+        self.name.rsplit("::").next().filter(|_| self.runtime == Runtime::Rust).unwrap_or(&self.name)
     }
 }
 
 /// The way a function is run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Runtime {
-    /// Rust code that is linked into the worker.
-    Linked,
+    /// Rust code, which is linked into the worker or else sent to it as a whole program.
+    Rust,
+    /// Python code. Its `program` is the interpreter's name and minor version.
+    Python,
 }

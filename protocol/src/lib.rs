@@ -6,12 +6,16 @@ pub mod buffer;
 pub mod connection_file;
 pub mod error;
 pub mod frame;
+pub mod gauge;
 pub mod handshake;
 pub mod ids;
+pub mod measurements;
 pub mod messages;
 pub mod net;
+pub mod platform;
 pub mod ring;
 pub mod status;
 pub mod transfers;
+pub mod views;
 
 pub use error::{Error, ErrorKind, Result};

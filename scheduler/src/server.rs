@@ -1,6 +1,7 @@
 //! The actor that owns the machine, on the thread that owns the sockets.
 
 use std::net::TcpListener;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
@@ -9,12 +10,14 @@ use callsheet_protocol::Result;
 use callsheet_protocol::handshake::Secret;
 use callsheet_protocol::ids::PeerId;
 use callsheet_protocol::messages::{Admission, Join, ToScheduler};
+use futures_util::future::{Either, select};
 use rustc_hash::FxHashMap;
+use tokio::sync::Notify;
 
 use crate::connection::{self, Connection};
 use crate::machine::{Effect, Event, Machine, TICK};
 
-/// Serves a cluster on this thread until `stop` is ready.
+/// Serves a cluster on this thread until `stop` is ready, or a client asks it to stop.
 pub fn run(
     listener: TcpListener,
     secret: Secret,
@@ -22,7 +25,9 @@ pub fn run(
     stop: impl Future<Output = Result<()>>,
 ) -> Result<()> {
     System::new().block_on(async {
+        let asked_to_stop = Arc::new(Notify::new());
         let scheduler = Scheduler {
+            asked_to_stop: Arc::clone(&asked_to_stop),
             machine: Machine::new(dashboard, std::process::id()),
             connections: FxHashMap::default(),
             effects: Vec::new(),
@@ -35,7 +40,10 @@ pub fn run(
         actix::spawn(callsheet_protocol::net::serve(listener, secret, move |stream, from| {
             actix::spawn(connection::serve(stream, from, scheduler.clone()));
         }));
-        stop.await
+        match select(pin!(stop), pin!(asked_to_stop.notified())).await {
+            Either::Left((stopped, _)) => stopped,
+            Either::Right(_) => Ok(()),
+        }
     })
 }
 
@@ -48,6 +56,7 @@ pub(crate) struct Scheduler {
     /// The machine's time is the wall clock at the start plus the time since, and so never goes back.
     started: (Instant, Duration),
     resume_pending: bool,
+    asked_to_stop: Arc<Notify>,
 }
 
 #[derive(Message)]
@@ -94,6 +103,7 @@ impl Scheduler {
                         self.written.push(Arc::clone(connection));
                     }
                 }
+                Effect::Stop => self.asked_to_stop.notify_one(),
                 Effect::Disconnect(peer, reason) => {
                     self.connections.get(&peer).inspect(|connection| connection.close(reason));
                 }

@@ -12,6 +12,8 @@ use std::path::PathBuf;
 use callsheet_protocol::connection_file;
 use clap::{Args, Parser};
 use tracing::level_filters::LevelFilter;
+use tracing_subscriber::fmt;
+use tracing_subscriber::prelude::*;
 
 use crate::{Client, Result, bench, demo};
 
@@ -89,12 +91,16 @@ fn start_logging(is_talkative: bool) {
     let chosen = std::env::var("CALLSHEET_LOG").ok().filter(|level| !level.is_empty());
     let parsed = chosen.as_deref().map(str::parse::<LevelFilter>);
     let default = if is_talkative { LevelFilter::INFO } else { LevelFilter::WARN };
-    let _ = tracing_subscriber::fmt()
-        .with_max_level(parsed.clone().and_then(Result::ok).unwrap_or(default))
-        .with_writer(std::io::stderr)
-        .with_ansi(std::io::stderr().is_terminal())
+    let printed = fmt::layer()
         .with_target(false)
         .log_internal_errors(false)
+        .with_writer(std::io::stderr)
+        .with_ansi(std::io::stderr().is_terminal());
+    let for_dashboard =
+        fmt::layer().with_target(false).with_writer(|| callsheet_worker::LogTail).with_ansi(false).without_time();
+    let _ = tracing_subscriber::registry()
+        .with(printed.with_filter(parsed.clone().and_then(Result::ok).unwrap_or(default)))
+        .with(for_dashboard.with_filter(LevelFilter::INFO))
         .try_init();
     if let Some(Err(_)) = parsed {
         tracing::warn!("CALLSHEET_LOG is ignored: it must be off, error, warn, info, debug or trace");

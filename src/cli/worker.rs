@@ -2,14 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use bytesize::ByteSize;
 use callsheet_protocol::messages::RESOURCE_UNIT;
+use callsheet_worker::{Python, Scheduler};
 use clap::value_parser;
 
 use super::ClusterChoice;
-use crate::launch::LaunchCommand;
+use crate::launch::{self, LaunchCommand};
 use crate::machine::{cores, memory, threads_for_each_of};
 use crate::{Error, ErrorKind, Result};
 
@@ -17,6 +19,12 @@ const NAME_CHARACTERS_MAX: usize = 200;
 
 #[derive(clap::Args)]
 pub struct Options {
+    /// The scheduler's tcp://HOST:PORT, with the secret in $CALLSHEET_TOKEN or the default connection file
+    #[arg(conflicts_with = "scheduler_file")]
+    address: Option<String>,
+    /// The interpreter for Python tasks [default: the one that this command was installed with, if any]
+    #[arg(long, value_name = "PATH")]
+    python: Option<OsString>,
     /// Tasks that each worker runs at once [default: the cores, shared among --nworkers]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=1024))]
     nthreads: Option<u32>,
@@ -69,7 +77,12 @@ pub fn run(options: &Options) -> Result<()> {
     let resources: BTreeMap<_, _> =
         options.resources.iter().flatten().map(|(name, amount)| (name.clone(), *amount)).collect();
     let worker = callsheet_worker::Options {
-        scheduler_file: options.cluster.path()?,
+        scheduler: options
+            .address
+            .clone()
+            .map_or_else(|| options.cluster.path().map(Scheduler::File), |address| Ok(Scheduler::Address(address)))?,
+        own_program: LaunchCommand::own_executor(),
+        python: options.python.clone().map(examine_python).transpose()?.or_else(launch::own_python),
         patience: Duration::from_secs(options.death_timeout),
         name: options.name.clone(),
         threads,
@@ -79,6 +92,26 @@ pub fn run(options: &Options) -> Result<()> {
         resources: resources.into_iter().collect(),
     };
     if options.nworkers == 1 { callsheet_worker::run(&worker) } else { supervise(options.nworkers, &worker) }
+}
+
+/// Asks an interpreter for its version, which also shows that it has the package.
+fn examine_python(interpreter: OsString) -> Result<Python> {
+    let unusable = |why: &str| {
+        let path = interpreter.display();
+        Error::new(
+            ErrorKind::Invalid,
+            format!("--python {path} cannot be used: {why}; name a Python in which `pip install` has put callsheet"),
+        )
+    };
+    let asked =
+        Command::new(&interpreter).args(["-m", "callsheet._executor", "--version"]).stdin(Stdio::null()).output();
+    let answer = asked.map_err(|error| unusable(&error.to_string()))?;
+    let last_line =
+        |bytes: &[u8]| String::from_utf8_lossy(bytes).lines().last().unwrap_or("it printed nothing").to_owned();
+    if !answer.status.success() || answer.stdout.is_empty() {
+        return Err(unusable(&last_line(&answer.stderr)));
+    }
+    Ok(launch::python(interpreter, last_line(&answer.stdout)))
 }
 
 /// Runs several workers as children, until all have ended.
@@ -98,8 +131,13 @@ fn supervise(count: u32, worker: &callsheet_worker::Options) -> Result<()> {
                 .iter()
                 .map(|(name, amount)| format!("--resources={name}={}", *amount as f64 / RESOURCE_UNIT)),
         );
-        let file = ["--scheduler-file".into(), worker.scheduler_file.clone().into()];
-        command.start(&words.into_iter().map(OsString::from).chain(file).collect::<Vec<_>>())
+        let mut words: Vec<OsString> = words.into_iter().map(OsString::from).collect();
+        words.extend(worker.python.iter().flat_map(|python| ["--python".into(), python.launch.program.clone()]));
+        match &worker.scheduler {
+            Scheduler::File(path) => words.extend(["--scheduler-file".into(), path.into()]),
+            Scheduler::Address(address) => words.push(address.into()),
+        }
+        command.start(&words)
     };
     let mut children = (0..count).map(start).collect::<Result<Vec<_>>>()?;
     tracing::info!(count, threads = worker.threads, "started the workers");

@@ -5,6 +5,7 @@ mod arrays;
 mod bad_input;
 mod command_line;
 mod errors;
+mod executors;
 mod fixtures;
 mod lifetimes;
 mod processes;

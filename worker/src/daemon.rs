@@ -1,27 +1,60 @@
 //! A worker's life: it waits for its scheduler, joins, and serves until the scheduler goes.
 
-use std::net::{Ipv4Addr, TcpListener};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use actix::{Actor, System};
+use actix::System;
 use callsheet_client::host::{Session, capture_panics, linked_functions};
 use callsheet_protocol::connection_file::ConnectionFile;
-use callsheet_protocol::messages::{Resources, WorkerSpec};
+use callsheet_protocol::messages::{Resources, Role, WorkerSpec};
+use callsheet_protocol::platform::Platform;
 use callsheet_protocol::{ErrorKind, Result, net};
 
+use crate::children::{Children, Launch, Setup};
 use crate::peers;
 use crate::reporter::Reporter;
+use crate::station::Station;
 use crate::tasks::Tasks;
+use crate::usage::Sampler;
 use crate::worker::Worker;
 
 const RETRY_EVERY: Duration = Duration::from_millis(100);
 
+/// How a worker finds its scheduler.
+pub enum Scheduler {
+    /// By a connection file.
+    File(PathBuf),
+    /// At `tcp://HOST:PORT`.
+    Address(String),
+}
+
+/// An interpreter that has the `callsheet` package.
+#[derive(Clone, Debug)]
+pub struct Python {
+    /// Its name and minor version, such as `CPython 3.12`.
+    pub version: String,
+    /// How to start it as an executor.
+    pub launch: Launch,
+}
+
+impl Scheduler {
+    fn read(&self) -> Result<(ConnectionFile, String)> {
+        match self {
+            Self::File(path) => Ok((ConnectionFile::read(path)?, path.display().to_string())),
+            Self::Address(address) => Ok((ConnectionFile::for_address(address)?, address.clone())),
+        }
+    }
+}
+
 /// How a worker is set up.
 pub struct Options {
-    /// The connection file, which need not exist yet.
-    pub scheduler_file: PathBuf,
+    /// It need not have started yet.
+    pub scheduler: Scheduler,
+    /// How to start this program as an executor, or why that cannot be done.
+    pub own_program: Result<Launch>,
+    /// What runs Python tasks.
+    pub python: Option<Python>,
     /// How long to wait for the scheduler.
     pub patience: Duration,
     /// The scheduler makes one up if there is none.
@@ -36,8 +69,7 @@ pub struct Options {
 
 /// Serves as a worker until the link to the scheduler ends. A process can do this once.
 pub fn run(options: &Options) -> Result<()> {
-    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
-    listener.set_nonblocking(true)?;
+    let listener = peers::bind()?;
     let spec = WorkerSpec {
         name: options.name.clone(),
         address: listener.local_addr()?,
@@ -46,39 +78,55 @@ pub fn run(options: &Options) -> Result<()> {
         memory_limit: options.memory_limit,
         resources: options.resources.clone(),
         functions: linked_functions(),
+        platform: Platform::here(),
+        python: options.python.as_ref().map(|python| python.version.clone()),
     };
     let (file, session) = join(options, &spec)?;
     tracing::info!(name = session.name(), address = %spec.address, threads = spec.threads, "joined the cluster");
     exit_on_own_panics();
     capture_panics();
     let (ended, mut end) = tokio::sync::mpsc::channel(1);
-    let tasks = Tasks::new(&session, options.threads);
-    let (actors, transfers) = Default::default();
-    let worker = Arc::new(Worker { session: Arc::clone(&session), tasks, actors, transfers, ended });
-    session.start(Some(worker.clone()));
+    let station = Station::new(&session);
+    let setup = Setup {
+        cluster: file.clone(),
+        threads: options.threads,
+        memory_limit: options.memory_limit,
+        own: options.own_program.clone(),
+        python: options.python.as_ref().map(|python| python.launch.clone()),
+    };
+    let worker = Arc::new_cyclic(|worker| Worker {
+        tasks: Tasks::new(worker.clone(), &station, options.threads),
+        children: Children::new(worker.clone(), setup),
+        station: Arc::clone(&station),
+        ended,
+    });
+    worker.children.warm_up();
     System::new().block_on(async {
-        Reporter::new(Arc::clone(&worker)).start();
-        actix::spawn(net::serve(tokio::net::TcpListener::from_std(listener)?, file.secret, move |stream, from| {
-            if let Err(error) = stream.into_std().and_then(|socket| peers::admit(&worker, socket, from)) {
-                tracing::warn!("cannot serve the link from {from}: {error}");
-            }
-        }));
+        let (reported, mut sampler) = (Arc::clone(&worker), Sampler::default());
+        Reporter::launch(&station, move |_, is_regular| {
+            reported.report(is_regular.then(|| sampler.sample(reported.children.footprints())))
+        });
+        session.start(Some(worker.clone()));
+        actix::spawn(peers::serve(listener, file.secret, station, Some(Arc::clone(&worker.tasks))));
         end.recv().await.inspect(|reason| tracing::info!("stopping: {reason}"));
-        Ok(())
-    })
+    });
+    Ok(())
 }
 
 fn join(options: &Options, spec: &WorkerSpec) -> Result<(ConnectionFile, Arc<Session>)> {
-    let (path, began, mut last_complaint) = (&options.scheduler_file, Instant::now(), None);
+    let (began, mut last_complaint) = (Instant::now(), None);
     loop {
-        let file = ConnectionFile::read(path);
-        let error = match file.clone().and_then(|file| Ok((Session::join(&file, path, Some(spec.clone()))?, file))) {
-            Ok((session, file)) => return Ok((file, session)),
+        let found = options.scheduler.read();
+        let enter = |(file, origin): (_, String)| {
+            Session::join(&file, &origin, Role::Worker(Box::new(spec.clone()))).map(|session| (file, session))
+        };
+        let error = match found.clone().and_then(enter) {
+            Ok(joined) => return Ok(joined),
             Err(error) => error,
         };
         // A new scheduler may have taken the old one's port while the old file was being used.
         let may_pass =
-            matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Connection) || ConnectionFile::read(path) != file;
+            matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Connection) || options.scheduler.read() != found;
         if !may_pass {
             return Err(error);
         }

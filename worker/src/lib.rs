@@ -1,14 +1,23 @@
-//! The worker: it runs tasks, keeps their results, hosts actors, and logs every transfer.
+//! The worker: it runs tasks, keeps their results, hosts actors, owns executors, and logs every transfer.
 //!
 //! This crate is an implementation detail: depend on `callsheet`.
 
-mod actors;
+mod children;
 mod daemon;
+pub mod executor;
+mod hosting;
+mod lanes;
+mod log_tail;
 pub mod machine;
 mod peers;
 mod reporter;
+mod station;
 mod tasks;
 mod transfer_log;
+mod usage;
 mod worker;
 
-pub use daemon::{Options, run};
+pub use children::{EXECUTOR_COMMAND, LAUNCH_VARIABLE, Launch};
+pub use daemon::{Options, Python, Scheduler, run};
+pub use hosting::{Behaviour, Request};
+pub use log_tail::LogTail;

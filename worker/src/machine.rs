@@ -2,12 +2,13 @@
 //! drive it; `V` stands for a value.
 
 use std::cmp::Reverse;
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Duration;
 
 use callsheet_protocol::buffer::{Buffer, Payload};
 use callsheet_protocol::ids::{Host, JobId, Run};
+use callsheet_protocol::measurements::Timing;
 use callsheet_protocol::messages::{Assignment, FromWorker, LENT_SLOTS_MAX, Location, Product};
 use callsheet_protocol::{Error, ErrorKind, Result};
 use rustc_hash::FxHashMap;
@@ -29,7 +30,14 @@ pub enum Event<V, K> {
     /// A run's code has returned, though its calls may not have been accepted yet.
     Returned(Run),
     /// A run is over.
-    Finished(Run, Result<(Product, V)>, Duration),
+    Finished(Run, Result<(Product, V)>, Timing),
+    /// An executor has not run a task after all.
+    Requeue {
+        /// The task.
+        start: Start<V, K>,
+        /// Whether the scheduler has aborted it meanwhile.
+        is_aborted: bool,
+    },
     /// A running task has begun to wait for others, or has stopped.
     Lend(bool),
 }
@@ -58,6 +66,7 @@ pub struct Start<V, K> {
     pub body: Buffer,
     /// In the order of its assignment.
     pub inputs: Vec<V>,
+    order: Order,
 }
 
 /// The scheduler's order, within each job.
@@ -76,6 +85,8 @@ pub struct Machine<V, K> {
     threads: usize,
     waiting_tasks: u32,
     running: BTreeSet<Run>,
+    /// With an executor, behind a running task whose slot they will inherit.
+    lined_up: BTreeSet<Run>,
     unstarted: BTreeMap<Run, Unstarted<V, K>>,
     ready: BTreeSet<Order>,
     /// Jobs take turns, so that a newcomer does not wait for a whole window.
@@ -92,6 +103,7 @@ impl<V: Clone + From<Payload>, K> Machine<V, K> {
             threads: threads as usize,
             waiting_tasks: 0,
             running: BTreeSet::new(),
+            lined_up: BTreeSet::new(),
             unstarted: BTreeMap::new(),
             ready: BTreeSet::new(),
             last_job: None,
@@ -113,6 +125,7 @@ impl<V: Clone + From<Payload>, K> Machine<V, K> {
     /// Whether it has no task, fetch or result.
     pub fn is_empty(&self) -> bool {
         self.running.is_empty()
+            && self.lined_up.is_empty()
             && self.unstarted.is_empty()
             && self.ready.is_empty()
             && self.fetching.is_empty()
@@ -124,7 +137,9 @@ impl<V: Clone + From<Payload>, K> Machine<V, K> {
     pub fn handle(&mut self, event: Event<V, K>, effects: &mut Vec<Effect<V, K>>) {
         match event {
             Event::Assigned(assignment, kind, job) => self.admit(assignment, kind, job, effects),
-            Event::Abort(run) if self.running.contains(&run) => effects.push(Effect::Cancel(run)),
+            Event::Abort(run) if self.running.contains(&run) || self.lined_up.contains(&run) => {
+                effects.push(Effect::Cancel(run))
+            }
             Event::Abort(run) => self.give_back(run, None, effects),
             Event::GiveBack(count) => {
                 // The scheduler may not know yet that some slots are free, and those need their tasks.
@@ -139,12 +154,25 @@ impl<V: Clone + From<Payload>, K> Machine<V, K> {
             Event::Arrived(result, value) => self.on_arrived(result, value, effects),
             Event::FetchFailed(result, error) => self.on_fetch_failed(result, error, effects),
             Event::Returned(run) => drop(self.running.remove(&run)),
-            Event::Finished(run, outcome, duration) => {
+            Event::Requeue { start: Start { run, kind, body, inputs, order }, is_aborted } => {
                 self.running.remove(&run);
+                self.lined_up.remove(&run);
+                self.ready.insert(order);
+                self.unstarted.insert(
+                    run,
+                    Unstarted { order, kind, body, inputs: inputs.into_iter().map(Some).collect(), missing: 0 },
+                );
+                if is_aborted {
+                    self.give_back(run, None, effects);
+                }
+            }
+            Event::Finished(run, outcome, timing) => {
+                self.running.remove(&run);
+                self.lined_up.remove(&run);
                 let (outcome, value) =
                     outcome.map_or_else(|error| (Err(error), None), |(product, value)| (Ok(product), Some(value)));
                 let is_stored = outcome.as_ref().is_ok_and(|product| product.inline.is_none());
-                effects.push(Effect::Report(FromWorker::Finished { run, outcome, duration }));
+                effects.push(Effect::Report(FromWorker::Finished { run, outcome, timing }));
                 let spent = value.and_then(|value| if is_stored { self.store.insert(run, value) } else { Some(value) });
                 effects.extend(spent.map(Effect::Discard));
             }
@@ -154,11 +182,28 @@ impl<V: Clone + From<Payload>, K> Machine<V, K> {
             }
         }
         while self.running.len() < self.slots()
-            && let Some(start) = self.next_ready()
+            && let Some(start) = self.next_ready(|_| true)
         {
             self.running.insert(start.run);
             effects.push(Effect::Start(start));
         }
+    }
+
+    /// Takes the next ready task without a slot, if `accept` agrees, for an executor to run after the one it has.
+    pub fn line_up(&mut self, accept: impl FnOnce(&K) -> bool) -> Option<Start<V, K>> {
+        self.next_ready(accept).inspect(|start| _ = self.lined_up.insert(start.run))
+    }
+
+    /// A lined-up task inherits the slot of one that is about to be reported finished.
+    pub fn pass_slot(&mut self, from: Run, to: Run) {
+        if self.running.remove(&from) && self.lined_up.remove(&to) {
+            self.running.insert(to);
+        }
+    }
+
+    /// Whether any result is on its way here.
+    pub fn is_fetching(&self) -> bool {
+        !self.fetching.is_empty()
     }
 
     fn slots(&self) -> usize {
@@ -185,16 +230,17 @@ impl<V: Clone + From<Payload>, K> Machine<V, K> {
         self.unstarted.insert(run, Unstarted { order, kind, body, inputs, missing });
     }
 
-    fn next_ready(&mut self) -> Option<Start<V, K>> {
+    fn next_ready(&mut self, accept: impl FnOnce(&K) -> bool) -> Option<Start<V, K>> {
         let (first, last) = (*self.ready.first()?, *self.ready.last()?);
         let order = match self.last_job.filter(|job| (first.0..last.0).contains(job)) {
             Some(job) => *self.ready.range((job, Reverse(i32::MIN), i64::MAX, last.3)..).find(|order| order.0 > job)?,
             None => first,
         };
+        let Entry::Occupied(task) = self.unstarted.entry(order.3) else { return None };
+        let Unstarted { kind, body, inputs, .. } = accept(&task.get().kind).then(|| task.remove())?;
         self.ready.remove(&order);
         self.last_job = Some(order.0);
-        let Unstarted { kind, body, inputs, .. } = self.unstarted.remove(&order.3)?;
-        Some(Start { run: order.3, kind, body, inputs: inputs.into_iter().flatten().collect() })
+        Some(Start { run: order.3, kind, body, inputs: inputs.into_iter().flatten().collect(), order })
     }
 
     fn withdraw(&mut self, run: Run, effects: &mut Vec<Effect<V, K>>) -> bool {
@@ -230,7 +276,7 @@ impl<V: Clone + From<Payload>, K> Machine<V, K> {
                 Some(error) if self.withdraw(run, effects) => {
                     let outcome =
                         Err(Error::new(ErrorKind::Invalid, format!("cannot get input {}: {error}", result.task)));
-                    effects.push(Effect::Report(FromWorker::Finished { run, outcome, duration: Duration::ZERO }));
+                    effects.push(Effect::Report(FromWorker::Finished { run, outcome, timing: Timing::default() }));
                 }
                 Some(_) => {}
             }

@@ -1,22 +1,25 @@
 //! Serves the links that clients and other workers open to this one.
 
-use std::net::{SocketAddr, TcpStream};
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use callsheet_client::host::{CallTraffic, Embedding};
+use callsheet_client::host::CallTraffic;
 use callsheet_protocol::Result;
 use callsheet_protocol::buffer::Payload;
 use callsheet_protocol::frame::{Frame, FrameError};
+use callsheet_protocol::handshake::Secret;
 use callsheet_protocol::ids::{PeerId, Run};
 use callsheet_protocol::messages::{FromHost, ToHost, arguments_size};
-use callsheet_protocol::net::{Handler, Link, pool};
+use callsheet_protocol::net::{self, Handler, Link, pool};
 use callsheet_protocol::transfers::{Direction, LoggedTransfer, wall_clock};
 use parking_lot::Mutex;
 
 use crate::machine::Event;
-use crate::worker::Worker;
+use crate::station::Station;
+use crate::tasks::Tasks;
 
 /// An actor pauses while a caller has this much of its replies unread.
 const UNREAD_BYTES_MAX: usize = 256 << 20;
@@ -33,6 +36,10 @@ pub(crate) struct ReplyTo {
 }
 
 impl ReplyTo {
+    pub fn peer(&self) -> PeerId {
+        self.peer
+    }
+
     pub fn reply(&self, sequence: u64, outcome: Result<Payload>, urgent: bool) {
         self.count(Direction::Outgoing, outcome.as_ref().map_or(0, Payload::size));
         self.send(&FromHost::Reply { sequence, outcome }, urgent);
@@ -68,26 +75,45 @@ impl ReplyTo {
 }
 
 struct Incoming {
-    worker: Arc<Worker>,
+    station: Arc<Station>,
+    /// An executor has no store.
+    tasks: Option<Arc<Tasks>>,
     from: SocketAddr,
     /// Set by the first message, and cleared at the end, since it refers to the link that owns this handler.
     reply_to: Mutex<Option<Arc<ReplyTo>>>,
     last_sequence: AtomicU64,
 }
 
-pub(crate) fn admit(worker: &Arc<Worker>, socket: TcpStream, from: SocketAddr) -> std::io::Result<()> {
-    let handler = Incoming { worker: Arc::clone(worker), from, reply_to: Mutex::default(), last_sequence: 0.into() };
-    Link::new(socket, handler).map(|link| link.resume())
+pub(crate) fn bind() -> io::Result<TcpListener> {
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+    listener.set_nonblocking(true).map(|()| listener)
+}
+
+/// Takes connections for ever.
+pub(crate) async fn serve(listener: TcpListener, secret: Secret, station: Arc<Station>, tasks: Option<Arc<Tasks>>) {
+    let admit = move |stream: tokio::net::TcpStream, from| {
+        let (station, tasks) = (Arc::clone(&station), tasks.clone());
+        let handler = Incoming { station, tasks, from, reply_to: Mutex::default(), last_sequence: 0.into() };
+        match stream.into_std().and_then(|socket| Link::new(socket, handler)) {
+            Ok(link) => link.resume(),
+            Err(error) => tracing::warn!("cannot serve the link from {from}: {error}"),
+        }
+    };
+    match tokio::net::TcpListener::from_std(listener) {
+        Ok(listener) => net::serve(listener, secret, admit).await,
+        Err(error) => tracing::error!("cannot listen: {error}"),
+    }
 }
 
 impl Handler for Incoming {
     fn on_frame(&self, link: &Arc<Link>, frame: Frame<'_>) -> Result<(), FrameError> {
         let began = frame.began();
+        let tasks = || self.tasks.clone().ok_or_else(|| FrameError::Malformed("an executor holds no results".into()));
         let mut opened = self.reply_to.lock();
         match (frame.decode()?, &*opened) {
             (ToHost::Open(peer), None) => {
                 *opened =
-                    Some(Arc::new(ReplyTo { peer, link: Arc::clone(link), traffic: self.worker.call_traffic(peer) }));
+                    Some(Arc::new(ReplyTo { peer, link: Arc::clone(link), traffic: self.station.call_traffic(peer) }));
             }
             (ToHost::Open(_), Some(_)) | (_, None) => {
                 return Err(FrameError::Malformed("a link must say once, and first, whose it is".into()));
@@ -97,20 +123,20 @@ impl Handler for Incoming {
                     return Err(FrameError::Malformed("a call is repeated or out of order".into()));
                 }
                 reply_to.count(Direction::Incoming, arguments_size(&call.arguments));
-                self.worker.actors.deliver(call, reply_to);
+                self.station.actors.deliver(call, reply_to);
             }
             (ToHost::Confirm { sequence }, Some(reply_to)) => {
                 reply_to.send(&FromHost::Reply { sequence, outcome: Ok(Payload::message_pack(vec![UNIT])) }, true);
             }
             (ToHost::Fetch(results), Some(reply_to)) => {
-                let (worker, reply_to) = (Arc::clone(&self.worker), Arc::clone(reply_to));
-                pool::spawn(move || send_results(worker, &reply_to, &results));
+                let (station, tasks, reply_to) = (Arc::clone(&self.station), tasks()?, Arc::clone(reply_to));
+                pool::spawn(move || send_results(station, &tasks, &reply_to, &results));
             }
             (ToHost::Put(result, payload), Some(reply_to)) => {
                 let start = wall_clock() - began.map_or(0.0, |began| began.elapsed().as_secs_f64());
                 let keys = [(result, payload.size())];
-                self.worker.log_transfer(LoggedTransfer::of_blocks(Direction::Incoming, reply_to.peer, &keys, start));
-                self.worker.tasks.handle(Event::Arrived(result, payload.into()));
+                self.station.log_transfer(LoggedTransfer::of_blocks(Direction::Incoming, reply_to.peer, &keys, start));
+                tasks()?.handle(Event::Arrived(result, payload.into()));
             }
         }
         Ok(())
@@ -124,13 +150,12 @@ impl Handler for Incoming {
     }
 }
 
-fn send_results(worker: Arc<Worker>, to: &ReplyTo, results: &[Run]) {
+fn send_results(station: Arc<Station>, tasks: &Tasks, to: &ReplyTo, results: &[Run]) {
     let (start, peer) = (wall_clock(), to.peer);
-    let values: Vec<_> =
-        results.iter().map(|&result| worker.tasks.stored(result).map(|value| value.payload())).collect();
+    let values: Vec<_> = results.iter().map(|&result| tasks.stored(result).map(|value| value.payload())).collect();
     let sizes = values.iter().map(|value| value.as_ref()?.as_ref().ok().map(Payload::size));
     let sent: Vec<_> = results.iter().zip(sizes).filter_map(|(result, size)| Some((*result, size?))).collect();
     to.link.send_then(&FromHost::Values(values), move || {
-        worker.log_transfer(LoggedTransfer::of_blocks(Direction::Outgoing, peer, &sent, start));
+        station.log_transfer(LoggedTransfer::of_blocks(Direction::Outgoing, peer, &sent, start));
     });
 }

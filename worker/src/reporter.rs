@@ -1,33 +1,63 @@
-//! The actor that sends the worker's telemetry to the scheduler.
+//! The actor that does a process's periodic work: often while there is news, and rarely while there is none.
 
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::task::Wake;
+use std::time::Duration;
 
-use actix::{Actor, AsyncContext, Context};
-use callsheet_protocol::messages::{FromWorker, ToScheduler};
+use actix::{Actor, AsyncContext, Context, Handler, Message, Recipient};
 
-use crate::worker::Worker;
+use crate::station::Station;
 
 /// Also the interval over which actor traffic is summed.
-const INTERVAL: Duration = Duration::from_millis(50);
-/// With nothing to report it still does so this often, which keeps its clock corrected.
+const BUSY_INTERVAL: Duration = Duration::from_millis(50);
 const QUIET_INTERVAL: Duration = Duration::from_secs(1);
 
+/// Tells the reporter that there is news. It costs one load while the reporter already knows.
+#[derive(Default)]
+pub(crate) struct Pulse {
+    is_due: AtomicBool,
+    reporter: OnceLock<Recipient<Nudge>>,
+}
+
+#[derive(Message)]
+#[rtype(result = "()")]
+struct Nudge;
+
+impl Pulse {
+    pub fn nudge(&self) {
+        if !self.is_due.load(Ordering::SeqCst)
+            && let Some(reporter) = self.reporter.get()
+            && !self.is_due.swap(true, Ordering::SeqCst)
+        {
+            reporter.do_send(Nudge);
+        }
+    }
+}
+
+impl Wake for Pulse {
+    fn wake(self: Arc<Self>) {
+        self.nudge();
+    }
+}
+
+/// It is told whether this is the turn that comes every second, and says whether another should come soon.
+type Turn = Box<dyn FnMut(&Station, bool) -> bool>;
+
 pub(crate) struct Reporter {
-    worker: Arc<Worker>,
-    last_sent: Option<Instant>,
+    station: Arc<Station>,
+    turn: Turn,
 }
 
 impl Reporter {
-    pub fn new(worker: Arc<Worker>) -> Self {
-        Self { worker, last_sent: None }
+    pub fn launch(station: &Arc<Station>, turn: impl FnMut(&Station, bool) -> bool + 'static) {
+        let address = Self { station: Arc::clone(station), turn: Box::new(turn) }.start();
+        station.pulse.reporter.get_or_init(|| address.recipient());
     }
 
-    fn report(&mut self) {
-        let report = self.worker.transfers.report();
-        if !report.transfers.is_empty() || self.last_sent.is_none_or(|sent| sent.elapsed() >= QUIET_INTERVAL) {
-            self.last_sent = Some(Instant::now());
-            self.worker.session.control().send(&ToScheduler::Worker(FromWorker::Report(Box::new(report))));
+    fn take_turn(&mut self, is_regular: bool) {
+        if (self.turn)(&self.station, is_regular) {
+            self.station.pulse.nudge();
         }
     }
 }
@@ -36,7 +66,19 @@ impl Actor for Reporter {
     type Context = Context<Self>;
 
     fn started(&mut self, context: &mut Context<Self>) {
-        self.report();
-        context.run_interval(INTERVAL, |reporter, _| reporter.report());
+        self.take_turn(true);
+        context.run_interval(QUIET_INTERVAL, |reporter, _| reporter.take_turn(true));
+    }
+}
+
+impl Handler<Nudge> for Reporter {
+    type Result = ();
+
+    fn handle(&mut self, Nudge: Nudge, context: &mut Context<Self>) {
+        self.station.transfers.begin_interval();
+        context.run_later(BUSY_INTERVAL, |reporter, _| {
+            reporter.station.pulse.is_due.store(false, Ordering::SeqCst);
+            reporter.take_turn(false);
+        });
     }
 }

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::task::Waker;
+use std::time::Instant;
 
 use callsheet_client::host::CallTraffic;
 use callsheet_protocol::ids::PeerId;
-use callsheet_protocol::messages::Report;
+use callsheet_protocol::measurements::Report;
 use callsheet_protocol::ring::Ring;
 use callsheet_protocol::transfers::{Direction, LoggedTransfer, TransferKind, wall_clock};
 use parking_lot::Mutex;
@@ -24,6 +26,8 @@ struct State {
     calls_since: f64,
     /// What to add to this machine's clock to get the scheduler's, and the round trip that it was read with.
     clock: (f64, f64),
+    /// A recent moment on both of this machine's clocks.
+    anchor: (Instant, f64),
 }
 
 struct Log {
@@ -35,7 +39,13 @@ struct Log {
 impl Default for TransferLog {
     fn default() -> Self {
         let logs = [(); 2].map(|()| Log { records: Ring::new(RECORDS_KEPT), reported: 0, bytes: 0 });
-        Self(Mutex::new(State { logs, calls: BTreeMap::new(), calls_since: wall_clock(), clock: (0.0, f64::INFINITY) }))
+        Self(Mutex::new(State {
+            logs,
+            calls: BTreeMap::new(),
+            calls_since: wall_clock(),
+            clock: (0.0, f64::INFINITY),
+            anchor: (Instant::now(), wall_clock()),
+        }))
     }
 }
 
@@ -44,8 +54,24 @@ impl TransferLog {
         self.0.lock().record(transfer);
     }
 
-    pub fn call_traffic(&self, peer: PeerId) -> Arc<CallTraffic> {
-        Arc::clone(self.0.lock().calls.entry(peer).or_default())
+    pub fn call_traffic(&self, peer: PeerId, logger: Waker) -> Arc<CallTraffic> {
+        Arc::clone(self.0.lock().calls.entry(peer).or_insert_with(|| Arc::new(CallTraffic::new(logger))))
+    }
+
+    /// Calls counted from now on are not spread over the quiet time before.
+    pub fn begin_interval(&self) {
+        self.0.lock().calls_since = wall_clock();
+    }
+
+    pub fn clock_offset(&self) -> f64 {
+        self.0.lock().clock.0
+    }
+
+    /// A moment, in seconds since 1970 on the scheduler's clock.
+    pub fn scheduler_time(&self, moment: Instant) -> f64 {
+        let State { anchor: (instant, time), clock: (offset, _), .. } = *self.0.lock();
+        time + offset + moment.saturating_duration_since(instant).as_secs_f64()
+            - instant.saturating_duration_since(moment).as_secs_f64()
     }
 
     pub fn on_clock(&self, asked: f64, scheduler: f64) {
@@ -57,6 +83,7 @@ impl TransferLog {
     pub fn report(&self) -> Report {
         let mut state = self.0.lock();
         let now = wall_clock();
+        state.anchor = (Instant::now(), now);
         state.sum_calls(now);
         let offset = state.clock.0;
         let mut transfers = Vec::new();
@@ -72,7 +99,7 @@ impl TransferLog {
         transfers.sort_by(|a, b| a.start.total_cmp(&b.start));
         let [incoming_bytes, outgoing_bytes] =
             [Direction::Incoming, Direction::Outgoing].map(|way| state.logs[way as usize].bytes);
-        Report { clock: now, transfers, incoming_bytes, outgoing_bytes }
+        Report { clock: now, transfers, incoming_bytes, outgoing_bytes, ..Report::default() }
     }
 }
 

@@ -2,41 +2,114 @@
 
 use std::sync::Arc;
 
-use callsheet_client::host::{CallTraffic, Embedding, Session, Value};
-use callsheet_protocol::Error;
-use callsheet_protocol::ids::{PeerId, Run};
-use callsheet_protocol::messages::ToWorker;
+use callsheet_client::host::{CallTraffic, Embedding, Encoded, Value};
+use callsheet_protocol::buffer::Payload;
+use callsheet_protocol::ids::{ActorId, PeerId, Run};
+use callsheet_protocol::measurements::{Line, Usage};
+use callsheet_protocol::messages::{FromWorker, Kind, Passed, Question, ToScheduler, ToWorker};
+use callsheet_protocol::net::pool;
 use callsheet_protocol::transfers::LoggedTransfer;
+use callsheet_protocol::{Error, Result};
 use tokio::sync::mpsc;
 
-use crate::actors::Actors;
+use crate::children::Children;
+use crate::hosting::construct_linked;
+use crate::log_tail;
 use crate::machine::Event;
-use crate::tasks::Tasks;
-use crate::transfer_log::TransferLog;
+use crate::station::Station;
+use crate::tasks::{Tasks, flavour_for};
+
+/// Output is dropped while the scheduler has this much of the worker's messages unread.
+const UNSENT_BYTES_MAX: usize = 64 << 20;
 
 pub(crate) struct Worker {
-    pub session: Arc<Session>,
+    pub station: Arc<Station>,
     pub tasks: Arc<Tasks>,
-    pub actors: Actors,
-    pub transfers: TransferLog,
+    pub children: Children,
     /// Takes the reason why the link to the scheduler ended.
     pub ended: mpsc::Sender<Error>,
+}
+
+impl Worker {
+    pub fn tell(&self, message: FromWorker) {
+        self.station.session.control().send(&ToScheduler::Worker(message));
+    }
+
+    /// Passes on lines of output, unless the scheduler has fallen far behind.
+    pub fn print(&self, mut lines: Vec<Line>) {
+        if !lines.is_empty()
+            && self.station.session.control().wait_for_room(UNSENT_BYTES_MAX, std::time::Duration::ZERO)
+        {
+            let offset = self.station.transfers.clock_offset();
+            lines.iter_mut().for_each(|line| line.time += offset);
+            self.tell(FromWorker::Lines(lines));
+        }
+    }
+
+    /// Does the periodic work, and says whether it is due again soon.
+    pub fn report(&self, usage: Option<Usage>) -> bool {
+        let needs_watching = self.children.supervise(self);
+        self.print(log_tail::take());
+        let mut report = self.station.report();
+        (report.running, report.usage) = (self.tasks.running(), usage);
+        let has_news = !(report.transfers.is_empty() && report.actors.is_empty() && report.running.is_empty());
+        self.tell(FromWorker::Report(Box::new(report)));
+        needs_watching || has_news
+    }
+
+    fn start_actor(&self, actor: ActorId, epoch: u32, spec: Box<Kind>, arguments: Vec<Passed<Payload>>) {
+        if let Some(flavour) = flavour_for(&spec) {
+            return self.children.start_actor(&flavour, actor, epoch, spec, arguments);
+        }
+        let (session, control, kind) =
+            (Arc::clone(&self.station.session), Arc::clone(self.station.session.control()), spec.clone());
+        let construct = move || construct_linked(&session, &kind, arguments);
+        let report = move |outcome: Result<()>| {
+            control.send(&ToScheduler::Worker(FromWorker::ActorStarted { actor, outcome: outcome.map(|()| None) }));
+        };
+        self.station.actors.start(&self.station, (actor, epoch), &spec, Arc::new(pool::spawn), construct, report);
+    }
+
+    fn answer(&self, ticket: u64, question: Question) {
+        let answer =
+            move |outcome: Result<Encoded>| FromWorker::Answer { ticket, outcome: outcome.map(Encoded::into_payload) };
+        match question {
+            Question::Chore { body, name } => return self.children.run_chore(ticket, &body, name),
+            Question::ForgetChore(name) => self.children.forget_chore(&name),
+            Question::Restart => self.children.restart(),
+            Question::Stack(subject) => {
+                return self.children.later(move |worker| {
+                    worker.tell(answer(worker.children.stack(subject).and_then(Encoded::from_owned)))
+                });
+            }
+        }
+        self.tell(answer(Encoded::from_owned(())));
+    }
 }
 
 impl Embedding for Worker {
     fn on_message(&self, message: ToWorker) {
         match message {
-            ToWorker::Define { kind, spec } => self.tasks.define(kind, &spec),
-            ToWorker::Forget { kind } => self.tasks.forget(kind),
+            ToWorker::Define { kind, spec } => self.tasks.define(kind, *spec),
+            ToWorker::Forget { kind } => {
+                self.tasks.forget(kind);
+                self.children.forget_kind(kind);
+            }
+            ToWorker::Program(program) => self.children.add_program(&program),
+            ToWorker::ForgetProgram(hash) => self.children.forget_program(hash),
+            ToWorker::Ask { ticket, question } => self.answer(ticket, question),
             ToWorker::Assign(assignment) => self.tasks.assign(assignment),
             ToWorker::Abort(run) => self.tasks.handle(Event::Abort(run)),
             ToWorker::GiveBack(count) => self.tasks.handle(Event::GiveBack(count)),
             ToWorker::Free(result) => self.tasks.handle(Event::Free(result)),
-            ToWorker::StartActor { actor, epoch, spec, arguments } => {
-                self.actors.start(&self.session, actor, epoch, &spec, arguments);
+            ToWorker::StartActor { actor, epoch, spec, arguments } => self.start_actor(actor, epoch, spec, arguments),
+            ToWorker::StopActor { actor, reason } => {
+                if !self.children.stop_actor(actor, reason.as_ref()) {
+                    self.station.actors.stop(actor, reason);
+                }
+                self.station.pulse.nudge();
             }
-            ToWorker::StopActor { actor, reason } => self.actors.stop(actor, reason),
-            ToWorker::Clock { echo, scheduler } => self.transfers.on_clock(echo, scheduler),
+            ToWorker::Clock { echo, scheduler } => self.station.transfers.on_clock(echo, scheduler),
         }
     }
 
@@ -53,12 +126,10 @@ impl Embedding for Worker {
     }
 
     fn log_transfer(&self, transfer: LoggedTransfer) {
-        if transfer.peer != self.session.id() {
-            self.transfers.record(transfer);
-        }
+        self.station.log_transfer(transfer);
     }
 
     fn call_traffic(&self, peer: PeerId) -> Option<Arc<CallTraffic>> {
-        (peer != self.session.id()).then(|| self.transfers.call_traffic(peer))
+        self.station.call_traffic(peer)
     }
 }

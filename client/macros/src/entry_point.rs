@@ -31,7 +31,7 @@ pub fn expand(options: TokenStream, mut function: ItemFn) -> syn::Result<TokenSt
         #allocator
         #visibility fn #name() #output {
             #function
-            ::callsheet::serve_if_launched();
+            ::callsheet::__enter_main();
             #name()
         }
     })

@@ -162,7 +162,10 @@ impl Parameter {
             quote_spanned!(owned.span()=> (&::callsheet::__private::Extract::<#owned>(::core::marker::PhantomData)));
         match &self.form {
             Form::Owned => quote!(#extract.owned(&mut #inputs)?),
-            Form::Reference | Form::View => quote!(#extract.shared(&mut #inputs)?),
+            Form::Reference => quote!(#extract.shared(&mut #inputs)?),
+            Form::View => {
+                quote!(#inputs.viewable(::callsheet::__private::Extract::<#owned>(::core::marker::PhantomData))?)
+            }
             Form::References(item) => quote!(#inputs.shared_items::<#item>()?),
         }
     }

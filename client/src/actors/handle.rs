@@ -6,10 +6,9 @@ use std::sync::Arc;
 
 use callsheet_protocol::Result;
 use callsheet_protocol::buffer::{Format, Payload};
-use callsheet_protocol::ids::{ActorId, Ref};
-use callsheet_protocol::messages::{Passed, Query, Spawn};
+use callsheet_protocol::ids::ActorId;
+use callsheet_protocol::messages::{Method, Passed, Spawn};
 use serde::{Deserialize, Serialize};
-use uuid::Uuid;
 
 use super::Attachment;
 use crate::code::{ActorEntry, Argument, Atom};
@@ -86,13 +85,8 @@ impl<A: Actor> fmt::Debug for Handle<A> {
 
 impl<A: Actor> Serialize for Handle<A> {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let (actor, attachment) = (Self::id(self), Self::attachment(self));
-        hold(Held {
-            reference: Ref::Actor(actor),
-            session: Arc::clone(&attachment.session),
-            _guard: attachment.clone(),
-        });
-        actor.serialize(serializer)
+        hold(Self::attachment(self).held());
+        Self::id(self).serialize(serializer)
     }
 }
 
@@ -110,32 +104,20 @@ impl Proxy {
         let mut holds = Vec::new();
         let sent = resolve(session, arguments, &mut holds).and_then(|arguments| {
             session.pin(&holds)?;
-            self.0.call(method, arguments)
+            self.0.call(Method::Index(method), arguments)
         });
         Remote::new(sent.unwrap_or_else(|error| Slot::failed(session, error)))
     }
 }
 
-/// Asks the scheduler for a new actor. Only a name needs its answer.
+/// What the generated `spawn` and `spawn_named` do.
 pub fn spawn<A: Actor>(client: &Client, name: Option<&str>, arguments: Vec<Argument>) -> Result<Handle<A>> {
     let session = client.session();
     let mut holds = Vec::new();
     let arguments = resolve(session, arguments, &mut holds)?;
-    holds.iter().try_for_each(|held| session.check_owns(held))?;
-    let actor = ActorId::new(Uuid::new_v4());
-    let spawn = Spawn {
-        actor,
-        kind: client.define_kind(&[&A::entry().identity])?,
-        name: name.map(str::to_owned),
-        holds: holds.iter().map(|held| held.reference).collect(),
-        arguments,
-    };
-    let handle = Handle::new(session.attach_new(actor));
-    let accepted = session.query::<()>(Query::Spawn(Box::new(spawn)));
-    if name.is_some() {
-        accepted.wait()?;
-    }
-    Ok(handle)
+    let kind = client.define_kind(&[&A::entry().identity])?;
+    Attachment::spawn(session, name, &holds, |actor, name, holds| Spawn { actor, kind, name, holds, arguments })
+        .map(Handle::new)
 }
 
 /// Turns arguments into values. The caller waits for futures among them, which keeps its calls in order.

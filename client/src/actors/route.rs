@@ -5,20 +5,23 @@ use std::mem;
 use std::sync::{Arc, Weak};
 use std::task::Waker;
 use std::thread::{self, ThreadId};
+use std::time::Duration;
 
 use callsheet_protocol::buffer::Payload;
 use callsheet_protocol::ids::{ActorId, Host, Ref};
-use callsheet_protocol::messages::{Caller, Location, Passed, arguments_size};
+use callsheet_protocol::messages::{Caller, Location, Method, Passed, Query, Spawn, ToScheduler, arguments_size};
 use callsheet_protocol::net::{Link, pool};
 use callsheet_protocol::{Error, ErrorKind, Result};
-use parking_lot::Mutex;
+use parking_lot::{Condvar, Mutex};
 use rustc_hash::FxHashMap;
+use uuid::Uuid;
 
 use super::CallLink;
 use super::call_link::host_lost;
 use crate::activity::Activity;
 use crate::futures::{Blocked, Slot, Source, block};
 use crate::session::{Session, warn};
+use crate::values::Held;
 
 /// A process with this many bytes of unanswered calls to one actor waits before it makes another.
 ///
@@ -26,6 +29,8 @@ use crate::session::{Session, warn};
 const CREDIT_BYTES: u64 = 64 << 20;
 /// What a call costs besides its arguments, so that empty calls are bounded too.
 const CALL_OVERHEAD_BYTES: u64 = 512;
+/// The scheduler knows why a link has ended within milliseconds, unless the actor is in fact alive.
+const VERDICT_PATIENCE: Duration = Duration::from_secs(2);
 
 /// This process's claim on an actor, shared by all its handles.
 pub(crate) struct Attachment {
@@ -37,6 +42,7 @@ pub(crate) struct Attachment {
 pub(crate) struct Route {
     pub actor: ActorId,
     state: Mutex<State>,
+    has_died: Condvar,
 }
 
 #[derive(Default)]
@@ -51,6 +57,8 @@ struct State {
     owed_bytes: u64,
     parked_bytes: FxHashMap<Debtor, u64>,
     short_of_credit: Vec<Waker>,
+    /// Calls whose link has ended.
+    orphans: Vec<Awaited>,
     last_warning: Option<Error>,
 }
 
@@ -72,7 +80,7 @@ struct Debt {
 /// A call or, without a method, a request to confirm the earlier ones.
 pub(super) struct Request {
     pub reply: Awaited,
-    pub call: Option<(Caller, u32, Vec<Passed<Payload>>)>,
+    pub call: Option<(Caller, Method, Vec<Passed<Payload>>)>,
 }
 
 /// A call that has not been answered. It gives its credit back when it is.
@@ -97,11 +105,26 @@ impl Awaited {
         self.slot.settle(outcome.map(Location::Inline));
     }
 
-    /// Fails a call whose link has ended. If this process hung up, the actor's worker is not to blame.
+    /// Fails a call whose link has ended, once the scheduler has said why or has had its chance to.
     pub fn abandon(self, link_error: &Error) {
-        let death =
-            if let Source::Call(actor) = &self.slot.source { actor.route.state.lock().death.clone() } else { None };
-        self.settle(Err(death.filter(|death| death.kind() == ErrorKind::Connection).unwrap_or(link_error.clone())));
+        let Source::Call(actor) = &self.slot.source else { return self.settle(Err(link_error.clone())) };
+        let route = Arc::clone(&actor.route);
+        let mut state = route.state.lock();
+        if let Some(death) = state.death.clone() {
+            drop(state);
+            return self.settle(Err(death));
+        }
+        state.orphans.push(self);
+        if state.orphans.len() == 1 {
+            let (route, link_error) = (Arc::clone(&route), link_error.clone());
+            pool::spawn(move || {
+                let mut state = route.state.lock();
+                route.has_died.wait_while_for(&mut state, |state| state.death.is_none(), VERDICT_PATIENCE);
+                let (orphans, error) = (mem::take(&mut state.orphans), state.death.clone().unwrap_or(link_error));
+                drop(state);
+                orphans.into_iter().for_each(|orphan| orphan.settle(Err(error.clone())));
+            });
+        }
     }
 
     /// Returns the rest of the work, which must not be done under the link's lock.
@@ -121,7 +144,35 @@ impl Awaited {
 }
 
 impl Attachment {
-    pub fn call(self: &Arc<Self>, method: u32, arguments: Vec<Passed<Payload>>) -> Result<Arc<Slot>> {
+    /// Asks the scheduler for a new actor. Only a name needs its answer.
+    pub fn spawn(
+        session: &Arc<Session>,
+        name: Option<&str>,
+        holds: &[Held],
+        describe: impl FnOnce(ActorId, Option<String>, Vec<Ref>) -> Spawn,
+    ) -> Result<Arc<Self>> {
+        holds.iter().try_for_each(|held| session.check_owns(held))?;
+        let actor = ActorId::new(Uuid::new_v4());
+        let spawn = describe(actor, name.map(str::to_owned), holds.iter().map(|held| held.reference).collect());
+        let attachment = session.attach_new(actor);
+        let accepted = session.query::<()>(Query::Spawn(Box::new(spawn)));
+        if name.is_some() {
+            accepted.wait()?;
+        }
+        Ok(attachment)
+    }
+
+    pub fn held(self: &Arc<Self>) -> Held {
+        Held { reference: Ref::Actor(self.route.actor), session: Arc::clone(&self.session), _guard: self.clone() }
+    }
+
+    pub fn kill(&self) {
+        let id = self.route.actor;
+        self.route.close(&Error::new(ErrorKind::ActorDied, format!("actor {id} was killed")));
+        self.session.send(&ToScheduler::Kill(id));
+    }
+
+    pub fn call(self: &Arc<Self>, method: Method, arguments: Vec<Passed<Payload>>) -> Result<Arc<Slot>> {
         let activity = Activity::current();
         let debt = Debt {
             debtor: activity
@@ -182,7 +233,7 @@ impl Drop for Attachment {
 
 impl Route {
     pub fn new(actor: ActorId) -> Arc<Self> {
-        Arc::new(Self { actor, state: Mutex::default() })
+        Arc::new(Self { actor, state: Mutex::default(), has_died: Condvar::new() })
     }
 
     pub fn link(&self) -> Option<Arc<Link>> {
@@ -208,6 +259,7 @@ impl Route {
     pub fn close(&self, reason: &Error) {
         let mut state = self.state.lock();
         let reason = state.death.get_or_insert_with(|| reason.clone()).clone();
+        self.has_died.notify_all();
         let unsent = mem::take(&mut state.unsent);
         drop(state);
         unsent.into_iter().for_each(|request| request.reply.settle(Err(reason.clone())));

@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use callsheet_protocol::messages::Passed;
 use callsheet_protocol::{Error, ErrorKind, Result};
+use ndarray::{Array, ArrayView, Dimension};
 
 use crate::Answer;
 use crate::session::Session;
-use crate::values::{Data, Value};
+use crate::values::{Data, MappedArray, Value};
 
 /// The arguments of one call, taken from the front.
 pub struct Inputs<'a> {
@@ -34,6 +35,17 @@ impl<'a> Inputs<'a> {
         }
     }
 
+    /// For an `ArrayView` parameter.
+    pub fn viewable<E: 'static, D: Dimension + 'static>(&mut self, _: Extract<Array<E, D>>) -> Result<Viewable<E, D>>
+    where
+        Array<E, D>: Data,
+    {
+        let value = self.next_value()?;
+        value
+            .mapped()
+            .map_or_else(|| value.share(self.session).map(Viewable::Owned), |array| Ok(Viewable::Mapped(array)))
+    }
+
     /// For a `Vec<&T>` parameter.
     pub fn shared_items<T: Data>(&mut self) -> Result<Vec<Arc<T>>> {
         match self.next()? {
@@ -44,6 +56,24 @@ impl<'a> Inputs<'a> {
 
     fn owned_items<T: Data>(&self, items: Vec<Value>) -> Result<Vec<T>> {
         items.into_iter().map(|item| item.into_owned(self.session)).collect()
+    }
+}
+
+/// An array that a function only looks at.
+pub enum Viewable<E, D> {
+    /// In this process's own memory.
+    Owned(Arc<Array<E, D>>),
+    /// In memory that it shares with others.
+    Mapped(MappedArray<E, D>),
+}
+
+impl<E: 'static, D: Dimension + 'static> Viewable<E, D> {
+    /// The argument.
+    pub fn view(&self) -> ArrayView<'_, E, D> {
+        match self {
+            Self::Owned(array) => array.view(),
+            Self::Mapped(array) => array.view(),
+        }
     }
 }
 

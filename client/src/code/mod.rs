@@ -14,3 +14,4 @@ pub use inputs::{Extract, ExtractAny, ExtractList, Fallible, Inputs, Reply};
 pub(crate) use program::Compiled;
 pub use program::execute;
 pub use registry::{ActorEntry, Identity, Linked, MethodEntry, TaskEntry, find_actor, find_task, linked_functions};
+pub(crate) use {program::BODY_BYTES_MAX, registry::PROGRAM};

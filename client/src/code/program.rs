@@ -19,7 +19,7 @@ use crate::values::{Held, Value};
 const LITERAL_BYTES_MAX: u64 = 16 << 20;
 /// So is any argument that would take a body past this size, and is not tiny.
 const BODY_BYTES_SOFT_MAX: u64 = 64 << 20;
-const BODY_BYTES_MAX: usize = 128 << 20;
+pub(crate) const BODY_BYTES_MAX: usize = 128 << 20;
 
 #[derive(Serialize, Deserialize)]
 struct Step {

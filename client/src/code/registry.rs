@@ -76,7 +76,7 @@ impl Linked {
 }
 
 /// Differs between any two builds, so that a worker never runs stale code under a current name.
-static PROGRAM: LazyLock<String> = LazyLock::new(|| {
+pub(crate) static PROGRAM: LazyLock<String> = LazyLock::new(|| {
     let hash_of_file = || {
         let mut hasher = DefaultHasher::new();
         hasher.write(&std::fs::read("/proc/self/exe").unwrap_or_default());
@@ -95,7 +95,7 @@ impl Identity {
             Some(version) => format!("version {version}"),
             None => format!("build {}:{}", *PROGRAM, self.line),
         };
-        Function { runtime: Runtime::Linked, program, name: self.name.to_owned() }
+        Function { runtime: Runtime::Rust, program, name: self.name.to_owned() }
     }
 }
 

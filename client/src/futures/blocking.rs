@@ -9,9 +9,11 @@ use callsheet_protocol::net::{Link, block_on};
 use callsheet_protocol::{Error, ErrorKind, Result};
 
 use crate::activity::Activity;
+use crate::foreign::INTERRUPTED;
 
 /// A wait for the same thing that lasts this long is reported, so that the scheduler can find cycles.
 const REPORT_AFTER: Duration = Duration::from_secs(1);
+const INTERRUPT_CHECK_EVERY: Duration = Duration::from_millis(50);
 
 /// Why a wait cannot end yet.
 #[derive(Clone, Copy, Default)]
@@ -29,10 +31,22 @@ pub(crate) fn block<T>(
     let timed_out =
         || Error::new(ErrorKind::TimedOut, "the wait timed out; the work goes on, and can be waited for again");
     let Some(activity) = Activity::current() else {
-        let ready = block_on(link, deadline, |waker| advance(waker).map_or(Poll::Pending, Poll::Ready))?;
-        return ready.ok_or_else(timed_out);
+        let is_interrupted = INTERRUPTED.get();
+        loop {
+            let until =
+                [deadline, is_interrupted.map(|_| Instant::now() + INTERRUPT_CHECK_EVERY)].into_iter().flatten().min();
+            match block_on(link, until, |waker| advance(waker).map_or(Poll::Pending, Poll::Ready))? {
+                Some(output) => return Ok(output),
+                None if until == deadline => return Err(timed_out()),
+                None if is_interrupted.is_some_and(|check| check()) => {
+                    return Err(Error::new(ErrorKind::Cancelled, "the wait was interrupted"));
+                }
+                None => {}
+            }
+        }
     };
-    let mut wait = ActivityWait { activity: &activity, on: None, since: Instant::now(), report: None, lent: false };
+    let began = Instant::now();
+    let mut wait = ActivityWait { activity: &activity, on: None, began, since: began, report: None, lent: false };
     loop {
         let look_again = Instant::now() + REPORT_AFTER;
         let until = deadline.map_or(look_again, |deadline| deadline.min(look_again));
@@ -55,6 +69,8 @@ pub(crate) fn block<T>(
 struct ActivityWait<'a> {
     activity: &'a Arc<Activity>,
     on: Option<Ref>,
+    began: Instant,
+    /// When it began to wait for what it is waiting for now.
     since: Instant,
     report: Option<u64>,
     lent: bool,
@@ -93,6 +109,7 @@ impl ActivityWait<'_> {
 impl Drop for ActivityWait<'_> {
     fn drop(&mut self) {
         self.end_report();
+        self.activity.count_wait(self.on, self.lent, self.began.elapsed());
         if self.lent {
             self.activity.lend(false);
         }

@@ -163,6 +163,10 @@ impl Gathering {
         Self { retrievals, fetches, settled: 0, retrieved: 0 }
     }
 
+    pub fn into_payloads(self) -> Result<Vec<Payload>> {
+        self.retrievals.into_iter().filter_map(|(_, value)| Some(value?.into_payload())).collect()
+    }
+
     pub fn finish<T: Data>(self) -> Result<Vec<T>> {
         self.retrievals.into_iter().filter_map(|(retrieval, value)| Some(retrieval.finish(value?))).collect()
     }

@@ -1,8 +1,10 @@
 //! Acts on what the scheduler says.
 
+use std::io::{self, Write};
 use std::sync::{Arc, OnceLock, Weak};
 
 use callsheet_protocol::frame::{Frame, FrameError};
+use callsheet_protocol::measurements::Stream;
 use callsheet_protocol::messages::{FromScheduler, Location, ToClient};
 use callsheet_protocol::net::{Handler, Link};
 use callsheet_protocol::{Error, ErrorKind};
@@ -78,6 +80,17 @@ impl Session {
                 slot.inspect(|slot| slot.settle(outcome.map(Location::Inline)));
             }
             ToClient::Warning(text) => warn(&text),
+            ToClient::SendProgram(hash) => {
+                drop(state);
+                let sending = self.send_program(hash);
+                self.state.lock().sending_program = Arc::downgrade(&sending);
+            }
+            ToClient::Output { source, stream, text } => {
+                drop(state);
+                self.output_sink
+                    .get()
+                    .map_or_else(|| print(&source, stream, &text), |sink| sink(&source, stream, &text));
+            }
             ToClient::Deadlock { token, error } => {
                 state.waits.get(&token).inspect(|activity| activity.report_deadlock(error));
             }
@@ -89,11 +102,19 @@ impl Session {
     }
 }
 
+fn print(source: &str, stream: Stream, text: &str) {
+    let line = format!("[{source}] {text}\n");
+    let _ = match stream {
+        Stream::Stdout => io::stdout().write_all(line.as_bytes()),
+        _ => io::stderr().write_all(line.as_bytes()),
+    };
+}
+
 /// A program without a log subscriber must still hear why it is stuck.
 pub(crate) fn warn(text: &str) {
     if tracing::dispatcher::has_been_set() {
         tracing::warn!("{text}");
     } else {
-        let _ = std::io::Write::write_all(&mut std::io::stderr(), format!("callsheet: warning: {text}\n").as_bytes());
+        let _ = io::stderr().write_all(format!("callsheet: warning: {text}\n").as_bytes());
     }
 }

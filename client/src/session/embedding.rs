@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::task::Waker;
 
 use callsheet_protocol::Error;
 use callsheet_protocol::ids::{PeerId, Run};
@@ -27,17 +28,26 @@ pub trait Embedding: Send + Sync + 'static {
 }
 
 /// Bytes of actor calls and replies since the worker last logged them.
-#[derive(Default)]
-pub struct CallTraffic([AtomicU64; 2]);
+pub struct CallTraffic {
+    bytes: [AtomicU64; 2],
+    logger: Waker,
+}
 
 impl CallTraffic {
+    /// `logger` is woken when there is something new to log.
+    pub fn new(logger: Waker) -> Self {
+        Self { bytes: Default::default(), logger }
+    }
+
     /// Counts the bytes of one argument list or reply.
     pub fn count(&self, direction: Direction, bytes: u64) {
-        self.0[direction as usize].fetch_add(bytes, Ordering::Relaxed);
+        if self.bytes[direction as usize].fetch_add(bytes, Ordering::SeqCst) == 0 && bytes > 0 {
+            self.logger.wake_by_ref();
+        }
     }
 
     /// Reads a counter and resets it.
     pub fn take(&self, direction: Direction) -> u64 {
-        self.0[direction as usize].swap(0, Ordering::Relaxed)
+        self.bytes[direction as usize].swap(0, Ordering::SeqCst)
     }
 }

@@ -22,7 +22,7 @@ type CallLinkCell = Arc<Mutex<Option<Arc<CallLink>>>>;
 #[derive(Default)]
 pub(super) struct Hosts {
     data: Mutex<FxHashMap<PeerId, Arc<DataLink>>>,
-    calls: Mutex<FxHashMap<PeerId, CallLinkCell>>,
+    calls: Mutex<FxHashMap<Host, CallLinkCell>>,
 }
 
 impl Hosts {
@@ -60,11 +60,11 @@ impl Session {
     /// Blocks while it connects.
     pub(crate) fn call_link(&self, host: Host) -> Result<Arc<CallLink>> {
         let mut cells = self.hosts.calls.lock();
-        if !cells.contains_key(&host.id) {
+        if !cells.contains_key(&host) {
             let is_open = |cell: &CallLinkCell| cell.lock().as_ref().is_some_and(|link| !link.is_closed());
             cells.retain(|_, cell| Arc::strong_count(cell) > 1 || is_open(cell));
         }
-        let cell = Arc::clone(cells.entry(host.id).or_default());
+        let cell = Arc::clone(cells.entry(host).or_default());
         drop(cells);
         let mut cell = cell.lock();
         match cell.as_ref().filter(|link| !link.is_closed()) {
@@ -78,7 +78,7 @@ impl Session {
         let socket = handshake::connect(host.address, &self.secret)
             .map_err(|error| Error::new(ErrorKind::Connection, error.to_string()))?;
         let link = Link::new(socket, handler)?;
-        link.enqueue(&ToHost::Open(self.id));
+        link.enqueue(&ToHost::Open(self.station));
         link.resume();
         Ok(link)
     }

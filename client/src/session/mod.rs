@@ -4,37 +4,39 @@ mod control;
 mod data_link;
 mod embedding;
 mod hosts;
+mod program;
 mod references;
 mod submissions;
 
 use std::any::Any;
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
 use std::sync::{Arc, OnceLock, Weak};
 
 use callsheet_protocol::connection_file::ConnectionFile;
 use callsheet_protocol::frame;
 use callsheet_protocol::handshake::{self, HandshakeError, Secret};
 use callsheet_protocol::ids::{ActorId, JobId, PeerId, Ref, TaskId};
-use callsheet_protocol::messages::{Admission, Join, Query, ToScheduler, WorkerSpec};
+use callsheet_protocol::messages::{Admission, Join, Query, Role, ToScheduler};
 use callsheet_protocol::net::Link;
 use callsheet_protocol::{Error, ErrorKind, Result};
 pub(crate) use control::warn;
 pub use data_link::Fetched;
 pub use embedding::{CallTraffic, Embedding};
 use parking_lot::Mutex;
+pub use program::declare_entry_point;
 use rustc_hash::{FxHashMap, FxHashSet};
-pub(crate) use submissions::Placement;
 use uuid::Uuid;
 
 use crate::Remote;
 use crate::activity::Activity;
 use crate::actors::{Attachment, Route};
+use crate::foreign::OutputSink;
 use crate::futures::{Slot, Source};
 
 /// Lives as long as any client, future or handle that belongs to it.
 pub struct Session {
     id: PeerId,
+    station: PeerId,
     name: String,
     job: JobId,
     secret: Secret,
@@ -43,6 +45,7 @@ pub struct Session {
     state: Mutex<State>,
     hosts: hosts::Hosts,
     embedding: OnceLock<Arc<dyn Embedding>>,
+    pub(crate) output_sink: OnceLock<OutputSink>,
     /// A local cluster that ends with the session.
     cluster: Mutex<Option<Box<dyn Any + Send>>>,
 }
@@ -61,6 +64,7 @@ struct State {
     promises: BTreeSet<TaskId>,
     /// The count of tasks made when one was last detached. It may need any promise up to there.
     made_at_detach: u64,
+    sending_program: Weak<Slot>,
     pinned: FxHashSet<(JobId, Ref)>,
     queries: FxHashMap<u64, Arc<Slot>>,
     waits: FxHashMap<u64, Arc<Activity>>,
@@ -78,16 +82,20 @@ impl State {
 }
 
 impl Session {
-    /// Joins the cluster of `file`, which was read from `path`. Nothing is received until [`Self::start`].
-    pub fn join(file: &ConnectionFile, path: &Path, worker: Option<WorkerSpec>) -> Result<Arc<Self>> {
-        let socket = reach_scheduler(file, path)?;
+    /// Joins the cluster of `file`, which errors call `origin`. Nothing is received until [`Self::start`].
+    pub fn join(file: &ConnectionFile, origin: &str, role: Role) -> Result<Arc<Self>> {
+        let socket = reach_scheduler(file, origin)?;
         let uuid = Uuid::new_v4();
-        let admission: Admission = frame::exchange(&socket, &Join { uuid, worker })
+        let parent = if let Role::Executor(worker) = role { Some(worker) } else { None };
+        let admission: Admission = frame::write_one(&socket, &Join { uuid, role })
+            .and_then(|()| frame::read_one(&socket))
             .map_err(|error| Error::new(ErrorKind::Connection, format!("the scheduler did not admit us: {error}")))?;
         let (id, name) = admission?;
         let owner = Arc::new(OnceLock::new());
         let session = Arc::new(Self {
             id,
+            station: parent.unwrap_or(id),
+            output_sink: OnceLock::new(),
             name,
             job: JobId::new(uuid),
             secret: file.secret.clone(),
@@ -112,6 +120,16 @@ impl Session {
     /// The number that the scheduler gave this process.
     pub fn id(&self) -> PeerId {
         self.id
+    }
+
+    /// The worker or client that this process's transfers are put down to: for an executor its worker.
+    pub fn station(&self) -> PeerId {
+        self.station
+    }
+
+    /// Blocks until the scheduler has handled everything that this process has sent.
+    pub fn barrier(self: &Arc<Self>) -> Result<()> {
+        self.query(Query::Barrier).wait()
     }
 
     /// The name that the scheduler gave this process.
@@ -207,7 +225,7 @@ impl Drop for Session {
 }
 
 /// The error is [`ErrorKind::Invalid`] if something answered, since trying again would not help then.
-fn reach_scheduler(file: &ConnectionFile, path: &Path) -> Result<std::net::TcpStream> {
+fn reach_scheduler(file: &ConnectionFile, origin: &str) -> Result<std::net::TcpStream> {
     let mut failures = Vec::new();
     let mut kind = ErrorKind::Connection;
     let mut remedy =
@@ -229,8 +247,5 @@ fn reach_scheduler(file: &ConnectionFile, path: &Path) -> Result<std::net::TcpSt
         }
         failures.push(format!("{address}: {error}"));
     }
-    Err(Error::new(
-        kind,
-        format!("cannot join the scheduler named in {} ({}){remedy}", path.display(), failures.join("; ")),
-    ))
+    Err(Error::new(kind, format!("cannot join the scheduler of {origin} ({}){remedy}", failures.join("; "))))
 }

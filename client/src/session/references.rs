@@ -6,7 +6,7 @@
 use std::sync::{Arc, Weak};
 
 use callsheet_protocol::ids::{ActorId, Ref, TaskId};
-use callsheet_protocol::messages::{Location, Query, ToScheduler};
+use callsheet_protocol::messages::{Location, ToScheduler};
 use callsheet_protocol::{Error, ErrorKind, Result};
 
 use super::Session;
@@ -107,7 +107,7 @@ impl Session {
         if !fresh.is_empty() {
             fresh.iter().for_each(|&(job, reference)| self.control.enqueue(&ToScheduler::Pin(job, reference)));
             // The receiver talks to the scheduler on another link, and must not get there first.
-            self.query::<()>(Query::Barrier).wait()?;
+            self.barrier()?;
             self.state.lock().pinned.extend(fresh);
         }
         Ok(())

@@ -5,14 +5,14 @@ use std::task::Waker;
 use std::time::Duration;
 
 use callsheet_protocol::Result;
-use callsheet_protocol::buffer::{INLINE_BYTES_MAX, Payload};
-use callsheet_protocol::ids::{Host, JobId, TaskId};
-use callsheet_protocol::messages::{Kind, Product, Resources, Submission, ToScheduler};
+use callsheet_protocol::buffer::{Buffer, INLINE_BYTES_MAX, Payload};
+use callsheet_protocol::ids::{Host, JobId, Ref, TaskId};
+use callsheet_protocol::messages::{Kind, Product, Submission, TaskOptions, ToScheduler};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::{Session, State};
-use crate::code::{Compiled, Identity};
+use crate::code::{Compiled, Identity, PROGRAM};
 use crate::futures::{Blocked, Slot, Source, block};
 use crate::values::Encoded;
 
@@ -22,17 +22,9 @@ const UNSENT_BYTES_MAX: usize = 4 << 20;
 const UPLOAD_BYTES_MAX: u64 = 256 << 20;
 const SLOW_SCHEDULER: Duration = Duration::from_secs(10);
 
-/// The options that go into a kind.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub(crate) struct Placement {
-    pub retries: u32,
-    pub resources: Resources,
-    pub workers: Vec<String>,
-}
-
 /// A kind, with the addresses of its functions in place of their names.
 #[derive(PartialEq, Eq, Hash)]
-pub(super) struct KindKey(JobId, SmallVec<[usize; 2]>, Arc<Placement>);
+pub(super) struct KindKey(JobId, SmallVec<[usize; 2]>, Arc<TaskOptions>);
 
 /// Values that this process keeps until a worker has them.
 #[derive(Default)]
@@ -78,24 +70,60 @@ impl Session {
     pub(crate) fn submit(
         self: &Arc<Self>,
         job: JobId,
-        placement: &Arc<Placement>,
+        options: &Arc<TaskOptions>,
         priority: i32,
         mut task: Compiled,
     ) -> Result<Arc<Slot>> {
-        while !self.control.wait_for_room(UNSENT_BYTES_MAX, SLOW_SCHEDULER) {
-            tracing::warn!("the scheduler has taken in nothing for {} s", SLOW_SCHEDULER.as_secs());
-        }
+        self.wait_for_intake();
         let functions: SmallVec<[_; 2]> = task.functions.iter().rev().map(|entry| &entry.identity).collect();
         let holds = task.holds.iter().map(|held| held.reference).collect();
         let (inputs, body) = (std::mem::take(&mut task.inputs), std::mem::take(&mut task.body));
-        self.add_task(job, placement, &functions, |counter, kind| {
-            ToScheduler::Submit(Submission { counter, kind, priority, inputs, holds, body })
-        })
+        self.add_task(
+            |state| self.kind(state, job, options, &functions),
+            |counter, kind| ToScheduler::Submit(Submission { counter, kind, priority, inputs, holds, body }),
+        )
+    }
+
+    /// Submits a task of a kind that has been [defined](Self::define).
+    pub(crate) fn submit_defined(
+        self: &Arc<Self>,
+        kind: u32,
+        priority: i32,
+        inputs: Vec<TaskId>,
+        holds: Vec<Ref>,
+        body: Buffer,
+    ) -> Result<Arc<Slot>> {
+        self.wait_for_intake();
+        self.add_task(
+            |state| state.check_open().map(|()| kind),
+            |counter, kind| ToScheduler::Submit(Submission { counter, kind, priority, inputs, holds, body }),
+        )
+    }
+
+    fn wait_for_intake(&self) {
+        while !self.control.wait_for_room(UNSENT_BYTES_MAX, SLOW_SCHEDULER) {
+            tracing::warn!("the scheduler has taken in nothing for {} s", SLOW_SCHEDULER.as_secs());
+        }
+    }
+
+    /// Gives a number to a kind. The caller undefines it.
+    pub(crate) fn define(&self, kind: Kind) -> Result<u32> {
+        let mut state = self.state.lock();
+        state.check_open().map(|()| self.number_kind(&mut state, kind))
+    }
+
+    fn number_kind(&self, state: &mut State, kind: Kind) -> u32 {
+        let number = state.ticket() as u32;
+        self.control.enqueue(&ToScheduler::Define(number, Box::new(kind)));
+        number
     }
 
     /// Makes a task whose value [`Self::fulfil`] will supply.
-    pub(crate) fn promise(self: &Arc<Self>, job: JobId, placement: &Arc<Placement>) -> Result<Arc<Slot>> {
-        let promise = self.add_task(job, placement, &[], |counter, kind| ToScheduler::Promise { counter, kind })?;
+    pub(crate) fn promise(self: &Arc<Self>, job: JobId, options: &Arc<TaskOptions>) -> Result<Arc<Slot>> {
+        let promise = self.add_task(
+            |state| self.kind(state, job, options, &[]),
+            |counter, kind| ToScheduler::Promise { counter, kind },
+        )?;
         self.state.lock().promises.extend(promise.task());
         Ok(promise)
     }
@@ -142,8 +170,8 @@ impl Session {
         has_room(None).or_else(|_| block(self.link_to_wait_on().as_ref(), None, |waker| has_room(Some(waker))))
     }
 
-    pub(crate) fn define_kind(&self, job: JobId, placement: &Arc<Placement>, functions: &[&Identity]) -> Result<u32> {
-        self.kind(&mut self.state.lock(), job, placement, functions)
+    pub(crate) fn define_kind(&self, job: JobId, options: &Arc<TaskOptions>, functions: &[&Identity]) -> Result<u32> {
+        self.kind(&mut self.state.lock(), job, options, functions)
     }
 
     pub(super) fn forget_job(&self, state: &mut State, job: JobId) {
@@ -155,13 +183,11 @@ impl Session {
 
     fn add_task(
         self: &Arc<Self>,
-        job: JobId,
-        placement: &Arc<Placement>,
-        functions: &[&Identity],
+        kind: impl FnOnce(&mut State) -> Result<u32>,
         message: impl FnOnce(u64, u32) -> ToScheduler,
     ) -> Result<Arc<Slot>> {
         let mut state = self.state.lock();
-        let kind = self.kind(&mut state, job, placement, functions)?;
+        let kind = kind(&mut state)?;
         state.tasks_made += 1;
         let task = TaskId::new(self.id, state.tasks_made);
         let slot = Slot::new(self, Source::Task(task));
@@ -170,19 +196,18 @@ impl Session {
         Ok(slot)
     }
 
-    fn kind(&self, state: &mut State, job: JobId, placement: &Arc<Placement>, functions: &[&Identity]) -> Result<u32> {
+    fn kind(&self, state: &mut State, job: JobId, options: &Arc<TaskOptions>, functions: &[&Identity]) -> Result<u32> {
         state.check_open()?;
         let addresses = functions.iter().map(|identity| std::ptr::from_ref(*identity).addr()).collect();
-        let key = KindKey(job, addresses, Arc::clone(placement));
+        let key = KindKey(job, addresses, Arc::clone(options));
         if let Some(&kind) = state.kinds.get(&key) {
             return Ok(kind);
         }
-        let number = state.ticket() as u32;
-        state.kinds.insert(key, number);
-        let Placement { retries, resources, workers } = Placement::clone(placement);
+        let program = (!functions.is_empty()).then(|| PROGRAM.clone());
         let functions = functions.iter().map(|identity| identity.function()).collect();
-        self.control
-            .enqueue(&ToScheduler::Define(number, Box::new(Kind { job, functions, retries, resources, workers })));
+        let kind = Kind { job, functions, program, code: Buffer::default(), options: TaskOptions::clone(options) };
+        let number = self.number_kind(state, kind);
+        state.kinds.insert(key, number);
         Ok(number)
     }
 }

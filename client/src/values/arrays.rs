@@ -4,11 +4,12 @@
 //! resolves for each type.
 
 use std::any::Any;
+use std::marker::PhantomData;
 use std::sync::Arc;
 
 use bytemuck::Pod;
 use callsheet_protocol::buffer::{Buffer, Format, Payload};
-use ndarray::{Array, Array1, Dimension, Ix1, Ix2, Ix3, IxDyn};
+use ndarray::{Array, Array1, ArrayView, Dimension, Ix1, Ix2, Ix3, IxDyn};
 
 trait Element: Pod + Send + Sync {
     const FORMAT: Format;
@@ -103,6 +104,7 @@ pub(super) struct DenseCodec {
     pub size: fn(&dyn Any) -> u64,
     pub share: fn(Object) -> Payload,
     pub copy: fn(&dyn Any) -> Payload,
+    pub shape: fn(&Payload) -> Option<Vec<usize>>,
     /// Fills an `Option` of the type. It takes the buffer only if the payload fits.
     pub take: fn(&mut Payload, &mut dyn Any),
 }
@@ -117,7 +119,7 @@ pub(super) fn codec_of<T: 'static>() -> Option<DenseCodec> {
 fn find(wanted: std::any::TypeId) -> Option<DenseCodec> {
     each_dense!(A => {
         if wanted == std::any::TypeId::of::<A>() {
-            return Some(DenseCodec { size: size::<A>, share: share::<A>, copy: copy::<A>, take: take::<A> });
+            return Some(DenseCodec { size: size::<A>, share: share::<A>, copy: copy::<A>, shape: shape_as::<A>, take: take::<A> });
         }
     });
     None
@@ -152,14 +154,37 @@ fn payload<A: Dense>(shape: Vec<usize>, array: Arc<A>) -> Payload {
     Payload { format: A::Element::FORMAT, header: header.into(), buffers: vec![buffer] }
 }
 
-fn take<A: Dense>(payload: &mut Payload, into: &mut dyn Any) {
+/// The payload's shape, if it is a whole array of this type.
+fn shape_as<A: Dense>(payload: &Payload) -> Option<Vec<usize>> {
     let shape: Vec<usize> =
         payload.header.as_chunks().0.iter().map(|&axis| u64::from_le_bytes(axis) as usize).collect();
-    let bytes = shape.iter().try_fold(size_of::<A::Element>(), |bytes, &length| bytes.checked_mul(length));
-    if payload.format == A::Element::FORMAT
-        && A::fits(&shape)
-        && let Some(buffer) = payload.buffers.pop_if(|buffer| Some(buffer.len()) == bytes)
-    {
-        *into.downcast_mut::<Option<A>>().expect(CHOSEN_BY_TYPE) = A::assemble(&shape, buffer.into_vec());
+    let bytes = shape.iter().try_fold(size_of::<A::Element>(), |bytes, &length| bytes.checked_mul(length))?;
+    let is_whole = matches!(&payload.buffers[..], [buffer] if buffer.len() == bytes);
+    (payload.format == A::Element::FORMAT && A::fits(&shape) && is_whole).then_some(shape)
+}
+
+fn take<A: Dense>(payload: &mut Payload, into: &mut dyn Any) {
+    let array = shape_as::<A>(payload).and_then(|shape| A::assemble(&shape, payload.buffers.pop()?.into_vec()));
+    *into.downcast_mut::<Option<A>>().expect(CHOSEN_BY_TYPE) = array;
+}
+
+/// An array whose elements stay in shared memory.
+pub struct MappedArray<E, D> {
+    buffer: Buffer,
+    shape: D,
+    elements: PhantomData<E>,
+}
+
+impl<E: 'static, D: Dimension + 'static> MappedArray<E, D> {
+    pub(super) fn new(payload: &Payload) -> Option<Self> {
+        let buffer = payload.buffers.first().filter(|buffer| buffer.is_mapped())?.clone();
+        let shape = D::from_dimension(&IxDyn(&(codec_of::<Array<E, D>>()?.shape)(payload)?))?;
+        Some(Self { buffer, shape, elements: PhantomData })
+    }
+
+    pub(crate) fn view(&self) -> ArrayView<'_, E, D> {
+        // SAFETY: having a dense codec makes `E` a plain number, the buffer holds exactly this shape of them, a mapping
+        // is page-aligned, and nothing writes to a buffer that is shared.
+        unsafe { ArrayView::from_shape_ptr(self.shape.clone(), self.buffer.as_ptr().cast()) }
     }
 }

@@ -5,12 +5,13 @@ use std::cell::RefCell;
 use std::io;
 use std::sync::Arc;
 
-use callsheet_protocol::buffer::{Format, INLINE_BYTES_MAX, Payload};
+use callsheet_protocol::buffer::{Buffer, Format, INLINE_BYTES_MAX, Payload, Portable};
 use callsheet_protocol::ids::Ref;
 use callsheet_protocol::messages::Product;
 use callsheet_protocol::{Error, ErrorKind, Result};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use smallvec::SmallVec;
 
 use super::arrays;
 use crate::session::Session;
@@ -66,7 +67,7 @@ fn write<T: Data>(value: &T, sink: &mut impl io::Write) -> Result<Vec<Held>> {
         .map_err(|error| Error::new(ErrorKind::Invalid, format!("cannot serialise a `{}`: {error}", type_name::<T>())))
 }
 
-fn document_payload(document: Vec<u8>, has_refs: bool) -> Payload {
+fn document_payload(document: impl Into<Buffer>, has_refs: bool) -> Payload {
     let format = if has_refs { Format::MessagePackWithRefs } else { Format::MessagePack };
     Payload { format, ..Payload::message_pack(document) }
 }
@@ -96,6 +97,17 @@ impl Encoded {
         Ok(Self { payload: document_payload(document, !holds.is_empty()), holds })
     }
 
+    /// The payload of a value that has no futures or handles inside.
+    pub fn into_payload(self) -> Payload {
+        self.payload
+    }
+
+    /// The form in which an executor's result goes to its worker. This must be kept until the worker has it.
+    pub fn share(&mut self) -> (Portable, Vec<Ref>) {
+        self.payload.make_shareable();
+        (self.payload.portable(), self.holds.iter().map(|held| held.reference).collect())
+    }
+
     /// The payload, for a trip that the scheduler does not see. What is inside it is kept until the job ends.
     pub fn escape(self, session: &Arc<Session>) -> Result<Payload> {
         session.pin(&self.holds)?;
@@ -112,13 +124,13 @@ pub(super) fn describe<T: Data>(value: &Arc<T>) -> Result<Product> {
     }
     let mut sink = Measure::default();
     let holds: Vec<Ref> = write(&**value, &mut sink)?.iter().map(|held| held.reference).collect();
-    let inline = (sink.size <= INLINE_BYTES_MAX).then(|| document_payload(sink.start, !holds.is_empty()));
+    let inline = (sink.size <= INLINE_BYTES_MAX).then(|| document_payload(&sink.start[..], !holds.is_empty()));
     Ok(Product { size: sink.size as u64, inline, holds })
 }
 
 #[derive(Default)]
 struct Measure {
-    start: Vec<u8>,
+    start: SmallVec<[u8; 64]>,
     size: usize,
 }
 
@@ -142,6 +154,9 @@ pub(crate) fn decode<T: Data>(payload: &mut Payload, session: &Arc<Session>) -> 
     let mismatch = |why: &dyn std::fmt::Display| {
         Error::new(ErrorKind::Invalid, format!("cannot read a value as `{}`: {why}", type_name::<T>()))
     };
+    if payload.format == Format::Pickle {
+        return Err(mismatch(&"it is a Python object"));
+    }
     if let Format::Array { .. } = payload.format {
         let mut array: Option<T> = None;
         if let Some(dense) = arrays::codec_of::<T>() {

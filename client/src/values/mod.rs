@@ -4,6 +4,7 @@ mod arrays;
 mod codec;
 mod shared;
 
+pub(crate) use arrays::MappedArray;
 pub use codec::{Data, Encoded};
 pub(crate) use codec::{Held, decode, decoding_session, hold};
 pub use shared::Value;

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use callsheet_protocol::Result;
 use callsheet_protocol::buffer::Payload;
 use callsheet_protocol::messages::Product;
+use ndarray::Dimension;
 use parking_lot::Mutex;
 
-use super::arrays::Object;
+use super::arrays::{MappedArray, Object};
 use super::codec::{self, Data, Encoded};
 use crate::session::Session;
 
@@ -18,7 +19,7 @@ pub struct Value(Arc<Mutex<Form>>);
 #[derive(Clone)]
 enum Form {
     Encoded(Payload),
-    Decoded { object: Object, encode: fn(Object) -> Result<Payload>, describe: fn(Object) -> Result<Product> },
+    Decoded { object: Object, encode: fn(Object) -> Result<Encoded>, describe: fn(Object) -> Result<Product> },
 }
 
 impl Form {
@@ -28,14 +29,14 @@ impl Form {
         }
         Self::Decoded {
             object,
-            encode: |object| Encoded::from_shared(typed::<T>(object)).map(|encoded| encoded.payload),
+            encode: |object| Encoded::from_shared(typed::<T>(object)),
             describe: |object| codec::describe(&typed::<T>(object)),
         }
     }
 
-    fn into_payload(self) -> Result<Payload> {
+    fn encode(self) -> Result<Encoded> {
         match self {
-            Self::Encoded(payload) => Ok(payload),
+            Self::Encoded(payload) => Ok(Encoded { payload, holds: Vec::new() }),
             Self::Decoded { object, encode, .. } => encode(object),
         }
     }
@@ -59,7 +60,27 @@ impl Value {
 
     /// The form for a socket. An array lends its memory.
     pub fn payload(&self) -> Result<Payload> {
-        self.form().into_payload()
+        self.encode().map(Encoded::into_payload)
+    }
+
+    /// The same, with the futures and handles inside it.
+    pub fn encode(&self) -> Result<Encoded> {
+        self.form().encode()
+    }
+
+    /// The form for an executor. A large value is moved to shared memory, once, and stays there.
+    pub fn shareable(&self) -> Result<Payload> {
+        let mut form = self.0.lock();
+        let mut payload = form.clone().encode()?.payload;
+        if payload.make_shareable() {
+            *form = Form::Encoded(payload.clone());
+        }
+        Ok(payload)
+    }
+
+    /// An array that is in shared memory, which can be viewed where it is.
+    pub(crate) fn mapped<E: 'static, D: Dimension + 'static>(&self) -> Option<MappedArray<E, D>> {
+        if let Form::Encoded(payload) = &*self.0.lock() { MappedArray::new(payload) } else { None }
     }
 
     /// What the scheduler needs to know about it.
@@ -80,7 +101,7 @@ impl Value {
             }
             Form::Decoded { object, encode, .. } => match Arc::clone(object).downcast() {
                 Ok(object) => Ok(object),
-                Err(other) => codec::decode(&mut encode(other)?, session).map(Arc::new),
+                Err(other) => codec::decode(&mut encode(other)?.payload, session).map(Arc::new),
             },
         }
     }
@@ -91,8 +112,8 @@ impl Value {
         let mut payload = match form {
             Form::Decoded { object, encode, .. } => match object.downcast::<T>().map(Arc::try_unwrap) {
                 Ok(Ok(unique)) => return Ok(unique),
-                Ok(Err(shared)) => encode(shared)?,
-                Err(other) => encode(other)?,
+                Ok(Err(shared)) => encode(shared)?.payload,
+                Err(other) => encode(other)?.payload,
             },
             Form::Encoded(payload) => payload,
         };

@@ -154,6 +154,7 @@ impl Arriving {
             Words::One(words) => words.as_mut_ptr().cast(),
             Words::Four(words) => words.as_mut_ptr().cast(),
             Words::Eight(words) => words.as_mut_ptr().cast(),
+            Words::Mapped(mapping, _) => mapping.as_mut_ptr().cast(),
         };
         // SAFETY: `allocate` reserved `bytes` bytes, and `filled` never passes them.
         unsafe { std::slice::from_raw_parts_mut(base.add(self.filled), self.bytes - self.filled) }
@@ -173,6 +174,7 @@ impl Arriving {
                 Words::One(words) => words.set_len(self.filled),
                 Words::Four(words) => words.set_len(self.filled / 4),
                 Words::Eight(words) => words.set_len(self.filled / 8),
+                Words::Mapped(..) => {}
             }
         }
         Buffer::received(self.words)

@@ -7,7 +7,6 @@ mod inbox;
 mod outbox;
 
 use std::io::{Read, Write};
-use std::net::TcpStream;
 use std::time::Instant;
 
 pub use inbox::{Filled, Inbox};
@@ -75,10 +74,14 @@ impl Frame<'_> {
     }
 }
 
-/// Sends one small message on a blocking socket and reads exactly one in return, leaving later frames unread.
-pub fn exchange<M: DeserializeOwned>(mut socket: &TcpStream, message: &impl Serialize) -> Result<M, FrameError> {
+/// Sends one message without large buffers on a blocking socket.
+pub fn write_one(mut socket: impl Write, message: &impl Serialize) -> Result<(), FrameError> {
     let body = postcard::to_stdvec(message).map_err(|error| FrameError::Malformed(error.to_string()))?;
-    socket.write_all(&[&(body.len() as u32).to_le_bytes()[..], &[0, 0], &body].concat())?;
+    Ok(socket.write_all(&[&(body.len() as u32).to_le_bytes()[..], &[0, 0], &body].concat())?)
+}
+
+/// Reads exactly one such message, and leaves later frames unread.
+pub fn read_one<M: DeserializeOwned>(mut socket: impl Read) -> Result<M, FrameError> {
     let mut header = [0; HEADER_BYTES];
     socket.read_exact(&mut header)?;
     let [length @ .., _, _] = header;

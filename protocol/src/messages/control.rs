@@ -14,7 +14,9 @@ use super::Passed;
 use crate::Error;
 use crate::buffer::{Buffer, Payload};
 use crate::ids::{ActorId, Function, Host, JobId, PeerId, Ref, Run, TaskId};
-use crate::transfers::LoggedTransfer;
+use crate::measurements::{Line, Report, Stream, Timing};
+use crate::platform::Platform;
+use crate::views::Inspection;
 
 /// Resources are counted in thousandths, so that sums are exact.
 pub const RESOURCE_UNIT: f64 = 1000.0;
@@ -26,16 +28,55 @@ pub const LENT_SLOTS_MAX: u32 = 2048;
 pub type Resources = Vec<(String, u64)>;
 
 /// What many tasks have in common. It is sent once, and tasks refer to it by number.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Kind {
     pub job: JobId,
     /// All that such a task calls. The last gives it its name.
     pub functions: Vec<Function>,
+    /// For Rust: the hash of the program that has the functions, for workers that do not.
+    pub program: Option<String>,
+    /// For Python: a pickled function, if it is not in each body.
+    pub code: Buffer,
+    pub options: TaskOptions,
+}
+
+/// What users choose for a task or actor.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct TaskOptions {
     pub retries: u32,
     pub resources: Resources,
     /// The names of the workers it may run on; any, if empty.
     pub workers: Vec<String>,
+    /// Whether it runs in an executor even where its code is linked.
+    pub isolated: bool,
+    /// For each attempt at a task, or each call of an actor. It implies `isolated`.
+    pub time_limit: Option<Duration>,
 }
+
+/// A Rust program, for workers to run in executors.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Program {
+    pub hash: String,
+    pub needs: Platform,
+    pub bytes: Buffer,
+}
+
+/// Something that every worker, or some, are asked.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Question {
+    /// Runs a body in every Python executor, and answers with the first error or else any result. Under a name it is
+    /// kept, in place of an older one of that name, and also runs in those that start later.
+    Chore { body: Buffer, name: Option<String> },
+    /// Stops keeping a chore.
+    ForgetChore(String),
+    /// The stack of a running Python task or actor, as MessagePack text.
+    Stack(Ref),
+    /// Replaces all executors.
+    Restart,
+}
+
+/// The answer to [`Query::Ask`], by worker name. It is encoded with postcard.
+pub type Answers = Vec<(String, Result<Payload, Error>)>;
 
 impl Kind {
     /// The name that users see.
@@ -49,7 +90,15 @@ impl Kind {
 pub struct Join {
     /// Names the client, or this life of the worker, and its job.
     pub uuid: Uuid,
-    pub worker: Option<WorkerSpec>,
+    pub role: Role,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Role {
+    Client,
+    Worker(Box<WorkerSpec>),
+    /// A child of this worker, whose name it shares.
+    Executor(PeerId),
 }
 
 /// What a worker offers.
@@ -62,6 +111,9 @@ pub struct WorkerSpec {
     pub memory_limit: u64,
     pub resources: Resources,
     pub functions: Vec<Function>,
+    pub platform: Platform,
+    /// The name and minor version of its Python, if it has one.
+    pub python: Option<String>,
 }
 
 /// The answer to [`Join`]: a number and a name, or a refusal.
@@ -105,16 +157,21 @@ pub struct Spawn {
 pub enum Query {
     /// Answered once every earlier message on the link has been handled.
     Barrier,
-    Status,
-    Explain(TaskId),
-    Transfers {
-        cursor: u64,
-    },
     /// Answered once that many workers have joined.
     Workers(u32),
     Spawn(Box<Spawn>),
     /// Finds a named actor, which must be of the given type.
     FindActor(String, Function),
+    /// Asks the workers of these names, or all if there are none.
+    Ask(Vec<String>, Question),
+    /// The id, size and holders of these stored results, or of all.
+    Holdings(Option<Vec<TaskId>>),
+    /// Cancels every task, kills every actor, and replaces every executor.
+    Restart,
+    /// Stops the scheduler, and so its workers.
+    Shutdown,
+    /// A view of the cluster.
+    Inspect(Inspection),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -123,6 +180,8 @@ pub enum ToScheduler {
     Define(u32, Box<Kind>),
     /// The number will not be used again.
     Undefine(u32),
+    /// The answer to [`ToClient::SendProgram`].
+    Program(String, Result<Box<Program>, Error>),
     /// This many submissions follow.
     Announce(u64),
     Submit(Submission),
@@ -168,7 +227,7 @@ pub enum FromWorker {
     Finished {
         run: Run,
         outcome: Result<Product, Error>,
-        duration: Duration,
+        timing: Timing,
     },
     /// The run never started: it was asked back, or an input could not be fetched from `unreachable`.
     Returned {
@@ -179,22 +238,23 @@ pub enum FromWorker {
     Stored(Run),
     /// How many of its tasks are waiting and have lent out their slots.
     Lent(u32),
+    /// With an address, the actor takes calls there and not at its worker's.
     ActorStarted {
         actor: ActorId,
-        outcome: Result<(), Error>,
+        outcome: Result<Option<SocketAddr>, Error>,
+    },
+    /// The actor's executor has ended.
+    ActorDied {
+        actor: ActorId,
+        reason: Error,
+    },
+    Answer {
+        ticket: u64,
+        outcome: Result<Payload, Error>,
     },
     Report(Box<Report>),
-}
-
-/// A worker's telemetry since its last report. Times are on the scheduler's clock.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Report {
-    /// The worker's own clock, to be echoed in [`ToWorker::Clock`].
-    pub clock: f64,
-    pub transfers: Vec<LoggedTransfer>,
-    /// Totals since the worker started, exact even if records were dropped.
-    pub incoming_bytes: u64,
-    pub outgoing_bytes: u64,
+    /// Its own log, and what its executors have printed.
+    Lines(Vec<Line>),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -234,6 +294,14 @@ pub enum ToClient {
         outcome: Result<Payload, Error>,
     },
     Warning(String),
+    /// Asks for the running program, whose hash this is.
+    SendProgram(String),
+    /// A line that a task or actor of this client's job has printed.
+    Output {
+        source: String,
+        stream: Stream,
+        text: String,
+    },
     /// The wait closes a cycle, and must fail.
     Deadlock {
         token: u64,
@@ -266,6 +334,13 @@ pub enum ToWorker {
     },
     Forget {
         kind: u64,
+    },
+    /// Comes before the first kind that needs it.
+    Program(Box<Program>),
+    ForgetProgram(String),
+    Ask {
+        ticket: u64,
+        question: Question,
     },
     Assign(Assignment),
     /// The run is no longer wanted. It is still answered, as finished or returned.

@@ -42,13 +42,20 @@ pub fn arguments_size(arguments: &[Passed<Payload>]) -> u64 {
 pub struct Caller(pub PeerId, pub u64);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Method {
+    /// In a Rust actor's list of methods.
+    Index(u32),
+    Name(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Call {
     pub actor: ActorId,
     pub epoch: u32,
     pub caller: Caller,
     /// Rises with each call on the link, and so with each call of one caller.
     pub sequence: u64,
-    pub method: u32,
+    pub method: Method,
     pub arguments: Vec<Passed<Payload>>,
 }
 

@@ -2,6 +2,8 @@
 
 mod control;
 mod direct;
+mod executor;
 
 pub use control::*;
 pub use direct::*;
+pub use executor::*;

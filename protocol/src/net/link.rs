@@ -1,7 +1,7 @@
 //! An authenticated connection that any thread may write to.
 
 use std::io;
-use std::net::{Shutdown, TcpStream};
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -31,7 +31,7 @@ pub trait Handler: Send + Sync + 'static {
 pub struct Link {
     pool: &'static Pool,
     token: u64,
-    pub(super) socket: TcpStream,
+    pub(super) socket: OwnedFd,
     handler: Box<dyn Handler>,
     /// `None` once the handler has been told of the end.
     inbox: Mutex<Option<Inbox>>,
@@ -55,7 +55,7 @@ struct Readers {
 struct Writer {
     outbox: Outbox,
     /// A second descriptor, so that epoll can wait for writing apart from reading.
-    write_half: Option<TcpStream>,
+    write_half: Option<OwnedFd>,
     socket_full: bool,
     flush_pending: bool,
     broken: bool,
@@ -64,13 +64,13 @@ struct Writer {
 
 impl Link {
     /// Wraps a connection. Nothing is read until [`Self::resume`].
-    pub fn new(socket: TcpStream, handler: impl Handler) -> io::Result<Arc<Self>> {
+    pub fn new(socket: impl Into<OwnedFd>, handler: impl Handler) -> io::Result<Arc<Self>> {
         let pool = Pool::get()?;
         Ok(pool.register(|token| {
             Arc::new(Self {
                 pool,
                 token,
-                socket,
+                socket: socket.into(),
                 handler: Box::new(handler),
                 inbox: Mutex::new(Some(Inbox::default())),
                 readers: Mutex::new(Readers { muted: true, ..Readers::default() }),
@@ -150,7 +150,7 @@ impl Link {
 
     /// Hangs up. The handler hears of it from another thread.
     pub fn close(&self) {
-        let _ = self.socket.shutdown(Shutdown::Both);
+        self.shut_down();
         self.resume();
     }
 
@@ -166,10 +166,14 @@ impl Link {
         }
     }
 
+    fn shut_down(&self) {
+        let _ = rustix::net::shutdown(&self.socket, rustix::net::Shutdown::Both);
+    }
+
     fn watch(&self, flags: EventFlags) {
         if let Err(error) = self.pool.watch(&self.socket, self.token, flags) {
             tracing::error!("cannot wait for a socket: {error}");
-            let _ = self.socket.shutdown(Shutdown::Both);
+            self.shut_down();
         }
     }
 
@@ -191,7 +195,7 @@ impl Link {
             if written.is_err() {
                 // Reading finds the end of the stream, and reports it from outside the sender's locks.
                 writer.broken = true;
-                let _ = self.socket.shutdown(Shutdown::Both);
+                self.shut_down();
             }
             self.drained.notify_all();
         }
@@ -248,7 +252,7 @@ impl Link {
         filled
             .map_err(|reason| {
                 *inbox = None;
-                let _ = self.socket.shutdown(Shutdown::Both);
+                self.shut_down();
                 let mut writer = self.writer.lock();
                 writer.broken = true;
                 self.write(&mut writer);

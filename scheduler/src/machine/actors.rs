@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
+use std::net::SocketAddr;
 
 use callsheet_protocol::buffer::Payload;
-use callsheet_protocol::ids::{ActorId, Function, Host, PeerId, Ref};
+use callsheet_protocol::ids::{ActorId, Function, Host, PeerId, Ref, Runtime};
 use callsheet_protocol::messages::{Passed, Spawn, ToClient, ToWorker};
 use callsheet_protocol::{Error, ErrorKind, Result};
 
@@ -29,6 +30,8 @@ pub(super) struct Actor {
     pub state: ActorState,
     pub wanted_by: BTreeSet<PeerId>,
     pub keepers: u32,
+    /// Where it takes calls, if that is not at its worker's address.
+    address: Option<SocketAddr>,
     /// Futures and handles in the constructor's arguments, kept until it has run.
     pub holds: Box<[Ref]>,
     /// Peers that remember where it is.
@@ -72,7 +75,9 @@ impl Machine {
         let holds = self.existing(holds);
         holds.iter().for_each(|&reference| self.keep(reference));
         let (state, wanted_by, watchers) = (ActorState::Waiting(arguments), BTreeSet::new(), BTreeSet::new());
-        self.actors.records.insert(id, Actor { kind, name, state, wanted_by, keepers: 0, holds, watchers });
+        self.actors
+            .records
+            .insert(id, Actor { kind, name, state, wanted_by, keepers: 0, address: None, holds, watchers });
         self.want_actor(peer, id);
         if !self.place_actor(id) {
             self.actors.waiting.push(id);
@@ -83,8 +88,10 @@ impl Machine {
     pub(super) fn find_actor(&self, name: &str, expected: &Function) -> Result<ActorId> {
         let missing = || format!("no actor is named `{name}`; start one with `spawn_named`");
         let id = *self.actors.names.get(name).ok_or_else(|| Error::new(ErrorKind::NotFound, missing()))?;
+        let is_any_python_class =
+            |actual: &Function| expected.runtime == Runtime::Python && actual.program == expected.program;
         match self.kinds[self.actors.records[&id].kind].spec.functions.last() {
-            Some(actual) if actual != expected => Err(Error::new(
+            Some(actual) if actual != expected && !is_any_python_class(actual) => Err(Error::new(
                 ErrorKind::Invalid,
                 format!(
                     "the actor named `{name}` is a `{}` of {}, not a `{}` of {}; ask for that type from that \
@@ -115,15 +122,16 @@ impl Machine {
         let Some(actor) = self.actors.records.get_mut(&id) else { return false };
         let kind = &mut self.kinds[actor.kind];
         let can_host = |(_, id): &(usize, PeerId)| {
-            kind.fits(*id, &self.workers[id]) && self.workers[id].affords(&kind.spec.resources)
+            kind.fits(*id, &self.workers[id]) && self.workers[id].affords(&kind.spec.options.resources)
         };
         let Some((_, host)) = self.actors.by_load.iter().copied().find(can_host) else { return false };
         let ActorState::Waiting(arguments) = mem::replace(&mut actor.state, ActorState::Starting(host)) else {
             unreachable!("only waiting actors are placed");
         };
-        let spec = Box::new(kind.spec.clone());
+        let (spec, kind) = (Box::new(kind.spec.clone()), actor.kind);
+        self.deliver_program(kind, host);
         self.change_actors_of(host, |worker| {
-            worker.reserve(&spec.resources);
+            worker.reserve(&spec.options.resources);
             worker.actors.insert(id);
         });
         self.out.worker(host, ToWorker::StartActor { actor: id, epoch: EPOCH, spec, arguments });
@@ -137,12 +145,12 @@ impl Machine {
         self.actors.by_load.insert((worker.actors.len(), host));
     }
 
-    pub(super) fn on_actor_started(&mut self, worker: PeerId, id: ActorId, outcome: Result<()>) {
+    pub(super) fn on_actor_started(&mut self, worker: PeerId, id: ActorId, outcome: Result<Option<SocketAddr>>) {
         let is_starting = |actor: &&mut Actor| matches!(actor.state, ActorState::Starting(host) if host == worker);
         let Some(actor) = self.actors.records.get_mut(&id).filter(is_starting) else { return };
         match outcome {
-            Ok(()) => {
-                actor.state = ActorState::Alive(worker);
+            Ok(address) => {
+                (actor.state, actor.address) = (ActorState::Alive(worker), address);
                 self.publish_actor(id);
             }
             Err(error) => {
@@ -155,6 +163,13 @@ impl Machine {
     pub(super) fn on_host_died(&mut self, id: ActorId, worker: &str) {
         let message = format!("{} died with its worker, {worker}, and its state is lost", self.describe_actor(id));
         self.end_actor(id, Error::new(ErrorKind::ActorDied, message), true);
+    }
+
+    pub(super) fn on_executor_died(&mut self, worker: PeerId, id: ActorId, reason: &Error) {
+        if self.actors.records.get(&id).is_some_and(|actor| actor.state.host() == Some(worker)) {
+            let message = format!("{} died on {}: {reason}", self.describe_actor(id), self.workers[&worker].name);
+            self.end_actor(id, Error::new(ErrorKind::ActorDied, message), true);
+        }
     }
 
     pub(super) fn kill_actor(&mut self, id: ActorId) {
@@ -174,7 +189,7 @@ impl Machine {
         let (kind, name) = (actor.kind, actor.name.clone());
         let host = mem::replace(&mut actor.state, ActorState::Dead(reason.clone())).host();
         if let Some(host) = host.filter(|host| self.workers.contains_key(host)) {
-            let resources = self.kinds[kind].spec.resources.clone();
+            let resources = self.kinds[kind].spec.options.resources.clone();
             self.change_actors_of(host, |worker| {
                 worker.restore(&resources);
                 worker.actors.remove(&id);
@@ -201,7 +216,10 @@ impl Machine {
 
     fn tell_actor(&mut self, peer: PeerId, id: ActorId) {
         let outcome = match &self.actors.records[&id].state {
-            ActorState::Alive(host) => Ok(Host { id: *host, address: self.workers[host].spec.address }),
+            ActorState::Alive(host) => Ok(Host {
+                id: *host,
+                address: self.actors.records[&id].address.unwrap_or(self.workers[host].spec.address),
+            }),
             ActorState::Dead(reason) => Err(reason.clone()),
             ActorState::Waiting(_) | ActorState::Starting(_) => return,
         };

@@ -38,7 +38,7 @@ impl Machine {
             for (kind, head) in worker.queue.heads().chain(self.placement.shared.heads().filter(|_| !worker.is_full()))
             {
                 let kind = &self.kinds[kind].spec;
-                let could_start = worker.can_ever_run(kind) && worker.affords(&kind.resources);
+                let could_start = worker.can_ever_run(kind) && worker.affords(&kind.options.resources);
                 ensure!(!could_start, "{} is idle, though {} is ready", worker.name, self.describe_task(head.task));
             }
         }
@@ -147,7 +147,7 @@ impl Machine {
             let actors = worker.actors.iter().map(|actor| self.actors.records[actor].kind);
             let users: Vec<_> = worker.runs.values().map(|booking| booking.kind).chain(actors).collect();
             for (name, capacity) in &worker.spec.resources {
-                let needs = users.iter().flat_map(|&kind| &self.kinds[kind].spec.resources);
+                let needs = users.iter().flat_map(|&kind| &self.kinds[kind].spec.options.resources);
                 let held: u64 = needs.filter(|(needed, _)| needed == name).map(|(_, amount)| amount).sum();
                 ensure!(held + worker.free_resources[name] == *capacity, "{} miscounts its {name}", worker.name);
             }

@@ -51,6 +51,11 @@ impl KindRecord {
             Some((mean - mean / SMOOTHING + duration / SMOOTHING, mean_bytes - mean_bytes / parts + bytes / parts));
     }
 
+    /// For when workers may have gained the code that they lacked.
+    pub fn reconsider_workers(&mut self) {
+        self.workers.retain(|_, fitness| *fitness != Fitness::Unfit);
+    }
+
     pub fn fits(&mut self, id: PeerId, worker: &super::Worker) -> bool {
         let judge = || if worker.can_ever_run(&self.spec) { Fitness::Fit } else { Fitness::Unfit };
         *self.workers.entry(id).or_insert_with(judge) != Fitness::Unfit
@@ -64,6 +69,7 @@ impl Machine {
         job.kinds += 1;
         job.members.insert(peer);
         let kind = self.kinds.insert(KindRecord { spec, users: 1, learned: None, workers: BTreeMap::new() });
+        self.name_program(peer, kind);
         if let Some(replaced) = self.peer(peer).kinds.insert(number, kind) {
             self.release_kind(replaced);
         }
@@ -84,7 +90,9 @@ impl Machine {
     pub(super) fn introduce_kind(&mut self, kind: KindKey, worker: PeerId) -> u64 {
         let (record, number) = (&mut self.kinds[kind], kind.data().as_ffi());
         if record.workers.insert(worker, Fitness::Told) != Some(Fitness::Told) {
-            self.out.worker(worker, ToWorker::Define { kind: number, spec: Box::new(record.spec.clone()) });
+            let spec = Box::new(record.spec.clone());
+            self.deliver_program(kind, worker);
+            self.out.worker(worker, ToWorker::Define { kind: number, spec });
         }
         number
     }
@@ -101,6 +109,7 @@ impl Machine {
                 self.out.worker(worker, ToWorker::Forget { kind: kind.data().as_ffi() });
             }
         }
+        record.spec.program.into_iter().for_each(|hash| self.unname_program(kind, hash));
         self.end_job_if_over(record.spec.job);
     }
 }

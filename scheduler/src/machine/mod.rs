@@ -2,11 +2,14 @@
 //! random hash orders in here, so the simulator can drive it.
 
 mod actors;
+mod administration;
 mod graph;
 mod invariants;
 mod kinds;
 mod peers;
 mod placement;
+mod programs;
+mod questions;
 mod reports;
 mod stalls;
 mod waits;
@@ -50,6 +53,8 @@ pub enum Effect {
     Send(PeerId, FromScheduler),
     /// Close a link, for this reason. [`Event::Left`] must follow.
     Disconnect(PeerId, String),
+    /// A client has asked the scheduler to stop.
+    Stop,
 }
 
 /// Why a peer's message cannot be accepted.
@@ -74,6 +79,8 @@ pub struct Machine {
     directory: workers::Directory,
     placement: placement::Placement,
     actors: actors::Actors,
+    programs: programs::Programs,
+    questions: questions::Questions,
     waits: waits::Waits,
     stalls: stalls::Stalls,
     reports: reports::Reports,
@@ -141,6 +148,7 @@ impl Machine {
             }
             ToScheduler::Define(number, kind) => self.define_kind(peer, number, *kind),
             ToScheduler::Undefine(number) => self.undefine_kind(peer, number),
+            ToScheduler::Program(hash, outcome) => self.on_program(&hash, outcome),
             ToScheduler::Announce(count) => self.peer(peer).announce(count),
             ToScheduler::Submit(submission) => self.submit(peer, submission)?,
             ToScheduler::Promise { counter, kind } => self.promise(peer, counter, kind)?,

@@ -5,7 +5,7 @@ use std::mem;
 use std::time::Duration;
 
 use callsheet_protocol::ids::{JobId, PeerId, Ref};
-use callsheet_protocol::messages::{Admission, Join, ToClient};
+use callsheet_protocol::messages::{Admission, Join, Role, ToClient};
 use callsheet_protocol::{Error, ErrorKind};
 
 use super::{KindKey, Machine, TaskKey};
@@ -16,6 +16,8 @@ const RELEASES_PER_TURN: usize = 4096;
 /// A client, or a worker in its role as one.
 pub(super) struct Peer {
     pub name: String,
+    /// What it submits is then submitted by a task or actor.
+    pub runs_tasks: bool,
     job: JobId,
     pub kinds: BTreeMap<u32, KindKey>,
     pub wants: BTreeSet<Ref>,
@@ -60,14 +62,19 @@ impl Machine {
         if self.jobs.contains_key(&job) {
             return Err(Error::new(ErrorKind::Invalid, "another process has already joined with this id"));
         }
-        let name = match join.worker {
-            Some(spec) => self.add_worker(id, spec)?,
-            None => format!("client-{}", id.0),
+        let runs_tasks = join.role != Role::Client;
+        let name = match join.role {
+            Role::Client => format!("client-{}", id.0),
+            Role::Worker(spec) => self.add_worker(id, *spec)?,
+            Role::Executor(worker) => {
+                let orphaned = || Error::new(ErrorKind::Connection, "an executor's worker has left the cluster");
+                self.workers.get(&worker).ok_or_else(orphaned)?.name.clone()
+            }
         };
         self.peers_admitted += 1;
         self.jobs.insert(job, Job { owner: Some(id), ..Job::default() });
         let (kinds, wants, promises) = Default::default();
-        self.peers.insert(id, Peer { name: name.clone(), job, kinds, wants, promises, intake: None });
+        self.peers.insert(id, Peer { name: name.clone(), runs_tasks, job, kinds, wants, promises, intake: None });
         Ok((id, name))
     }
 

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use callsheet_protocol::ids::{Function, Ref};
+use callsheet_protocol::ids::{Function, Ref, Runtime};
 use callsheet_protocol::messages::{Kind, LENT_SLOTS_MAX, RESOURCE_UNIT, ToClient};
 use callsheet_protocol::{Error, ErrorKind};
 
 use super::graph::State;
+use super::programs::Availability;
 use super::{KindKey, Machine, Worker};
 
 /// Long enough for workers that were started with the client to join.
@@ -33,13 +34,14 @@ impl Machine {
         }
         self.stalls.next_check = self.now + CHECK_EVERY;
         self.stalls.warnings.clear();
+        self.ask_for_programs();
         let previous = std::mem::take(&mut self.stalls.stuck);
         for (kind, example) in self.unplaced_kinds() {
             let Some(obstacle) = self.kinds.get(kind).and_then(|kind| self.obstacle(&kind.spec)) else { continue };
             let (since, was_told) = previous.get(&kind).copied().unwrap_or((self.now, false));
             let is_due = self.now >= since + GRACE;
             self.stalls.stuck.insert(kind, (since, is_due));
-            if is_due && self.unknown_function(&self.kinds[kind].spec).is_some() {
+            if is_due && self.is_code_unknown(&self.kinds[kind].spec) {
                 self.fail_kind(kind, &Error::new(ErrorKind::NotFound, obstacle));
             } else if is_due {
                 let warning = format!("{example} cannot start: {obstacle}");
@@ -77,22 +79,20 @@ impl Machine {
         }
         let lacked =
             |(name, amount): &&(String, u64)| self.workers.values().all(|worker| worker.capacity(name) < *amount);
-        let absent = |function: &&Function| self.workers.values().all(|worker| !worker.has(function));
-        Some(if let Some(function) = self.unknown_function(kind) {
-            self.describe_absent(function)
-        } else if let Some((name, amount)) = kind.resources.iter().find(lacked) {
+        Some(if !self.workers.is_empty() && !self.workers.values().any(|worker| worker.has_code(kind)) {
+            self.describe_absent(kind)
+        } else if let Some((name, amount)) = kind.options.resources.iter().find(lacked) {
             let need = format!("{name}={}", *amount as f64 / RESOURCE_UNIT);
             format!("it needs {need}, which no worker has; start one with `--resources {need}`")
         } else if self.workers.is_empty() {
             "the cluster has no workers; start one with `callsheet worker`".to_owned()
-        } else if !kind.workers.is_empty() && !kind.workers.iter().any(|name| self.directory.by_name.contains_key(name))
+        } else if !kind.options.workers.is_empty()
+            && !kind.options.workers.iter().any(|name| self.directory.by_name.contains_key(name))
         {
             format!(
                 "it may only run on `{}`, and no worker has such a name; start one with `--name`",
-                kind.workers.join("`, `")
+                kind.options.workers.join("`, `")
             )
-        } else if let Some(function) = kind.functions.iter().find(absent) {
-            self.describe_absent(function)
         } else if self.workers.values().any(|worker| worker.can_ever_run(kind)) {
             "actors or waiting tasks hold the resources that it needs; end one of them, or add a worker".to_owned()
         } else {
@@ -103,31 +103,63 @@ impl Machine {
     /// Whether the worker can run the kind without an actor or a waiting task giving up its resources.
     pub(super) fn will_afford(&self, worker: &Worker, kind: &Kind) -> bool {
         worker.can_ever_run(kind)
-            && kind.resources.iter().all(|(name, amount)| {
+            && kind.options.resources.iter().all(|(name, amount)| {
                 let running = worker.runs.iter().filter(|(run, _)| self.waits.target_of(Ref::Task(run.task)).is_none());
-                let running = running.flat_map(|(_, booking)| &self.kinds[booking.kind].spec.resources);
+                let running = running.flat_map(|(_, booking)| &self.kinds[booking.kind].spec.options.resources);
                 let returning: u64 = running.filter(|(held, _)| held == name).map(|(_, amount)| amount).sum();
                 worker.free_resources.get(name).unwrap_or(&0) + returning >= *amount
             })
     }
 
     /// Code that no worker has ever had, in a cluster that has workers. Waiting for it would be in vain.
-    fn unknown_function<'a>(&self, kind: &'a Kind) -> Option<&'a Function> {
-        kind.functions
-            .iter()
-            .find(|function| !self.workers.is_empty() && !self.directory.functions_seen.contains(function))
+    fn is_code_unknown(&self, kind: &Kind) -> bool {
+        let was_seen = |function: &Function| match function.runtime {
+            Runtime::Rust => self.directory.functions_seen.contains(function),
+            Runtime::Python => self.directory.pythons_seen.contains(&function.program),
+        };
+        let may_be_sent = matches!(
+            self.programs.availability(kind),
+            Availability::OnItsWay | Availability::Held { has_had_a_worker: true, .. }
+        );
+        !self.workers.is_empty() && !kind.functions.iter().all(was_seen) && !may_be_sent
     }
 
-    fn describe_absent(&self, function: &Function) -> String {
-        let namesake =
-            self.workers.values().flat_map(|worker| &worker.spec.functions).find(|had| had.name == function.name);
-        let cause = match namesake {
-            Some(had) => {
-                format!("the workers have `{}` of {}, not of {}", function.name, had.program, function.program)
-            }
-            None => format!("no worker has `{}`", function.name),
+    /// Says what the first worker lacks, for a kind whose code none has.
+    fn describe_absent(&self, kind: &Kind) -> String {
+        let lack = self
+            .workers
+            .values()
+            .find_map(|worker| Some((worker, kind.functions.iter().find(|function| !worker.has(function))?)));
+        let Some((worker, Function { runtime, program, name })) = lack else { return String::new() };
+        if *runtime == Runtime::Python {
+            return match self.workers.values().find_map(|worker| Some((&worker.name, worker.spec.python.as_ref()?))) {
+                Some((worker, other)) => format!(
+                    "the client runs {program} but {worker} runs {other}, and functions cannot pass between minor versions; \
+                     start workers with `--python PATH` of the client's version"
+                ),
+                None => format!(
+                    "it is Python code, and {} and any other workers have no Python; start them with `--python PATH`, \
+                     or with the `callsheet` command that pip installs",
+                    worker.name
+                ),
+            };
+        }
+        let cause = match worker.spec.functions.iter().find(|had| had.name == *name) {
+            Some(had) => format!("the workers have `{name}` of {}, not of {program}", had.program),
+            None => format!("no worker has `{name}`"),
         };
-        format!("{cause}; start workers from the program that defines it, as `PROGRAM --callsheet worker`")
+        let by_hand = "start workers from the program that defines it, as `PROGRAM --callsheet worker`";
+        match self.programs.availability(kind) {
+            Availability::OnItsWay => "its program is still on its way from the client".to_owned(),
+            Availability::Absent => format!("{cause}; {by_hand}"),
+            Availability::Refused(why) => {
+                format!("{cause}, and the program cannot be sent because {why}; mend that, or {by_hand}")
+            }
+            Availability::Held { program, .. } => format!(
+                "{cause}, and the program is built for {} while {} is {}; build it for the workers' platform",
+                program.needs, worker.name, worker.spec.platform
+            ),
+        }
     }
 
     fn fail_kind(&mut self, kind: KindKey, error: &Error) {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use callsheet_protocol::ids::{ActorId, Function, PeerId, Run};
+use callsheet_protocol::ids::{ActorId, Function, PeerId, Run, Runtime};
 use callsheet_protocol::messages::{FromWorker, Kind, Product, Resources, ToWorker, WorkerSpec};
 use callsheet_protocol::{Error, ErrorKind, Result};
 
@@ -27,6 +27,8 @@ pub(super) struct Worker {
     pub results: BTreeSet<TaskKey>,
     pub uploads: BTreeSet<TaskKey>,
     pub actors: BTreeSet<ActorId>,
+    /// The scheduler's programs that it can run, and whether it has been sent each.
+    pub programs: BTreeMap<String, bool>,
     pub stored_bytes: u64,
     pub peak_stored_bytes: u64,
     pub arriving_bytes: u64,
@@ -41,6 +43,7 @@ pub(super) struct Directory {
     pub threads: u64,
     /// Code that some worker has had, and so that one may have again.
     pub functions_seen: BTreeSet<Function>,
+    pub pythons_seen: BTreeSet<String>,
     /// Queries that wait for a number of workers: that number, the peer and its request.
     pub awaited: BTreeSet<(u32, PeerId, u64)>,
 }
@@ -53,7 +56,19 @@ impl Directory {
 
 impl Worker {
     pub fn has(&self, function: &Function) -> bool {
-        self.spec.functions.binary_search(function).is_ok()
+        match function.runtime {
+            Runtime::Rust => self.spec.functions.binary_search(function).is_ok(),
+            Runtime::Python => self.spec.python.as_ref() == Some(&function.program),
+        }
+    }
+
+    /// Whether it can run the kind's code without being sent a program.
+    pub fn links(&self, kind: &Kind) -> bool {
+        kind.functions.iter().all(|function| self.has(function))
+    }
+
+    pub fn has_code(&self, kind: &Kind) -> bool {
+        self.links(kind) || kind.program.as_ref().is_some_and(|hash| self.programs.contains_key(hash))
     }
 
     pub fn capacity(&self, resource: &str) -> u64 {
@@ -61,9 +76,9 @@ impl Worker {
     }
 
     pub fn can_ever_run(&self, kind: &Kind) -> bool {
-        (kind.workers.is_empty() || kind.workers.contains(&self.name))
-            && kind.functions.iter().all(|function| self.has(function))
-            && kind.resources.iter().all(|(name, amount)| self.capacity(name) >= *amount)
+        (kind.options.workers.is_empty() || kind.options.workers.contains(&self.name))
+            && self.has_code(kind)
+            && kind.options.resources.iter().all(|(name, amount)| self.capacity(name) >= *amount)
     }
 
     pub fn affords(&self, needs: &Resources) -> bool {
@@ -105,6 +120,7 @@ impl Machine {
         self.directory.by_name.insert(name.clone(), id);
         self.directory.threads += u64::from(spec.threads);
         self.directory.functions_seen.extend(spec.functions.iter().cloned());
+        self.directory.pythons_seen.extend(spec.python.clone());
         self.reports.remember_worker(id, &name);
         let worker = Worker {
             name: name.clone(),
@@ -115,6 +131,7 @@ impl Machine {
             results: BTreeSet::new(),
             uploads: BTreeSet::new(),
             actors: BTreeSet::new(),
+            programs: BTreeMap::new(),
             stored_bytes: 0,
             peak_stored_bytes: 0,
             arriving_bytes: 0,
@@ -124,6 +141,9 @@ impl Machine {
         };
         self.workers.insert(id, worker);
         self.actors.by_load.insert((0, id));
+        self.send_kept_chores(id);
+        self.offer_programs(id);
+        self.ask_for_programs();
         self.touch(id);
         self.place_waiting_actors();
         self.answer_awaited_workers();
@@ -176,14 +196,15 @@ impl Machine {
             }
             self.release_kind(booking.kind);
         }
+        self.excuse_from_questions(id, &worker.name);
         worker.uploads.iter().for_each(|&key| self.on_upload_failed(key));
         worker.actors.iter().for_each(|&actor| self.on_host_died(actor, &worker.name));
     }
 
     pub(super) fn on_worker_message(&mut self, worker: PeerId, message: FromWorker) {
         match message {
-            FromWorker::Finished { run, outcome, duration } => {
-                self.on_finished(worker, run, outcome, duration.min(DURATION_MAX));
+            FromWorker::Finished { run, outcome, timing } => {
+                self.on_finished(worker, run, outcome, timing.duration.min(DURATION_MAX));
             }
             FromWorker::Returned { run, unreachable } => {
                 match (self.unbook(worker, run, Duration::ZERO), unreachable) {
@@ -198,6 +219,11 @@ impl Machine {
                 self.touch(worker);
             }
             FromWorker::ActorStarted { actor, outcome } => self.on_actor_started(worker, actor, outcome),
+            FromWorker::ActorDied { actor, reason } => self.on_executor_died(worker, actor, &reason),
+            FromWorker::Answer { ticket, outcome } => {
+                self.on_answer(worker, &self.workers[&worker].name.clone(), ticket, outcome);
+            }
+            FromWorker::Lines(lines) => self.forward_output(&lines),
             FromWorker::Report(report) => self.on_report(worker, *report),
         }
     }

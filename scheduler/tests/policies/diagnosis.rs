@@ -3,6 +3,7 @@
 use callsheet_protocol::ids::{Ref, TaskId};
 use callsheet_protocol::messages::{FromWorker, Kind, Query, ToClient, ToScheduler};
 use callsheet_protocol::status::Explanation;
+use callsheet_protocol::views::Inspection;
 
 use crate::rig::{Rig, gpu, millis};
 
@@ -11,7 +12,7 @@ fn warnings(rig: &Rig) -> Vec<&str> {
 }
 
 fn explain(rig: &mut Rig, task: TaskId) -> String {
-    rig.send(task.submitter(), ToScheduler::Query { request: 0, query: Query::Explain(task) });
+    rig.send(task.submitter(), ToScheduler::Query { request: 0, query: Query::Inspect(Inspection::Explain(task)) });
     let Some(ToClient::Answer { outcome: Ok(answer), .. }) = rig.told.pop() else { panic!("no answer") };
     rmp_serde::from_slice::<Explanation>(&answer.header).unwrap().to_string()
 }
@@ -21,8 +22,8 @@ fn work_that_no_worker_can_take_is_warned_of_once_after_a_grace() {
     type Change = fn(&mut Kind);
     let cases: [(u32, Change, &str); 3] = [
         (0, |_| (), "the cluster has no workers"),
-        (1, |kind| kind.resources = gpu(), "`--resources GPU=1`"),
-        (1, |kind| kind.workers = vec!["absent".to_owned()], "may only run on `absent`"),
+        (1, |kind| kind.options.resources = gpu(), "`--resources GPU=1`"),
+        (1, |kind| kind.options.workers = vec!["absent".to_owned()], "may only run on `absent`"),
     ];
     for (workers, change, expected) in cases {
         let mut rig = Rig::default();
@@ -41,7 +42,7 @@ fn work_that_no_worker_can_take_is_warned_of_once_after_a_grace() {
 fn a_task_that_waits_for_one_that_needs_its_resources_is_warned_of() {
     let mut rig = Rig::default();
     let (client, worker) = (rig.client(), rig.worker_with(|spec| spec.resources = gpu()));
-    let kind = rig.kind_with(client, |kind| kind.resources = gpu());
+    let kind = rig.kind_with(client, |kind| kind.options.resources = gpu());
     let [waiter, on] = [(); 2].map(|()| Ref::Task(rig.submit(kind, &[])));
     rig.pass(millis(5_000));
     assert_eq!(warnings(&rig), [""; 0]);
@@ -55,7 +56,7 @@ fn a_task_that_waits_for_one_that_needs_its_resources_is_warned_of() {
 fn an_explanation_goes_down_to_the_root_cause() {
     let mut rig = Rig::default();
     let (client, _) = (rig.client(), rig.worker());
-    let (plain, needy) = (rig.kind(client), rig.kind_with(client, |kind| kind.resources = gpu()));
+    let (plain, needy) = (rig.kind(client), rig.kind_with(client, |kind| kind.options.resources = gpu()));
     let [running, queued, stuck] = [plain, plain, needy].map(|kind| rig.submit(kind, &[]));
     let dependent = rig.submit(plain, &[stuck, running]);
     rig.dispatch();

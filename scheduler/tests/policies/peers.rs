@@ -49,7 +49,7 @@ fn reports_of_what_a_worker_cannot_have_change_nothing() {
 fn a_recomputed_task_has_all_its_retries_again() {
     let mut rig = Rig::default();
     let client = rig.client();
-    let kind = rig.kind_with(client, |kind| kind.retries = 1);
+    let kind = rig.kind_with(client, |kind| kind.options.retries = 1);
     let task = rig.submit(kind, &[]);
     for _ in 0..3 {
         let worker = rig.worker();

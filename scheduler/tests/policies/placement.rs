@@ -69,14 +69,17 @@ fn a_full_worker_is_spared_only_if_another_can_take_the_task() {
         let mut rig = Rig::default();
         let client = rig.client();
         let full = rig.worker_with(|spec| (spec.memory_limit, spec.resources) = (MB, gpu()));
-        let kind = rig.kind_with(client, |kind| kind.resources = gpu());
+        let kind = rig.kind_with(client, |kind| kind.options.resources = gpu());
         let block = rig.submit(kind, &[]);
         rig.dispatch();
         rig.finish(block, millis(1), 2 * MB);
         let other = rig.worker_with(|spec| (spec.name, spec.resources) = (Some("other".to_owned()), gpu()));
         if actor_takes_other_gpu {
-            let kind =
-                rig.kind_with(client, |kind| (kind.resources, kind.workers) = (gpu(), vec!["other".to_owned()])).1;
+            let kind = rig
+                .kind_with(client, |kind| {
+                    (kind.options.resources, kind.options.workers) = (gpu(), vec!["other".to_owned()])
+                })
+                .1;
             let spawn = Spawn { actor: ActorId::new(Uuid::nil()), kind, name: None, holds: vec![], arguments: vec![] };
             rig.send(client, ToScheduler::Query { request: 0, query: Query::Spawn(Box::new(spawn)) });
         }

@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use callsheet_protocol::buffer::{INLINE_BYTES_MAX, Payload};
 use callsheet_protocol::ids::{Function, JobId, PeerId, Ref, Run, Runtime, TaskId};
+use callsheet_protocol::measurements::Timing;
+use callsheet_protocol::messages::Role;
 use callsheet_protocol::messages::{
     FromScheduler, FromWorker, Join, Kind, Product, Submission, ToClient, ToScheduler, ToWorker, WorkerSpec,
 };
@@ -18,7 +20,7 @@ pub fn millis(count: u64) -> Duration {
 }
 
 pub fn function(name: &str) -> Function {
-    Function { runtime: Runtime::Linked, program: "test".to_owned(), name: name.to_owned() }
+    Function { runtime: Runtime::Rust, program: "test".to_owned(), name: name.to_owned() }
 }
 
 pub fn gpu() -> Vec<(String, u64)> {
@@ -58,6 +60,8 @@ impl Rig {
 
     pub fn worker_with(&mut self, change: impl FnOnce(&mut WorkerSpec)) -> PeerId {
         let mut spec = WorkerSpec {
+            platform: Default::default(),
+            python: None,
             name: None,
             address: ([127, 0, 0, 1], 0).into(),
             pid: 0,
@@ -72,7 +76,16 @@ impl Rig {
 
     fn join(&mut self, worker: Option<WorkerSpec>) -> PeerId {
         self.peers += 1;
-        let (id, _) = self.machine.join(self.now, Join { uuid: Uuid::from_u128(self.peers.into()), worker }).unwrap();
+        let (id, _) = self
+            .machine
+            .join(
+                self.now,
+                Join {
+                    uuid: Uuid::from_u128(self.peers.into()),
+                    role: worker.map_or(Role::Client, |spec| Role::Worker(Box::new(spec))),
+                },
+            )
+            .unwrap();
         self.dispatch();
         id
     }
@@ -83,7 +96,7 @@ impl Rig {
 
     pub fn kind_with(&mut self, client: PeerId, change: impl FnOnce(&mut Kind)) -> Source {
         let (job, functions) = (JobId::new(Uuid::from_u128(client.0.into())), vec![function("f")]);
-        let mut kind = Kind { job, functions, retries: 0, resources: Vec::new(), workers: Vec::new() };
+        let mut kind = Kind { job, functions, program: None, code: Default::default(), options: Default::default() };
         change(&mut kind);
         self.counter += 1;
         self.send(client, ToScheduler::Define(self.counter as u32, Box::new(kind)));
@@ -124,7 +137,14 @@ impl Rig {
     pub fn answer(&mut self, task: TaskId, duration: Duration, outcome: callsheet_protocol::Result<Product>) {
         let index = self.runs.iter().position(|(_, run)| run.task == task).expect("the task has been assigned");
         let (worker, run) = self.runs.remove(index).unwrap();
-        self.send(worker, ToScheduler::Worker(FromWorker::Finished { run, outcome, duration }));
+        self.send(
+            worker,
+            ToScheduler::Worker(FromWorker::Finished {
+                run,
+                outcome,
+                timing: Timing { duration, ..Timing::default() },
+            }),
+        );
         self.dispatch();
     }
 
@@ -165,6 +185,7 @@ impl Rig {
                 Effect::Send(to, FromScheduler::Worker(ToWorker::Assign(task))) => self.runs.push_back((to, task.run)),
                 Effect::Send(_, FromScheduler::Worker(_)) => {}
                 Effect::Send(_, FromScheduler::Client(message)) => self.told.push(message),
+                Effect::Stop => panic!("nobody asked the scheduler to stop"),
                 Effect::Disconnect(peer, reason) => self.disconnected.push((peer, reason)),
             }
         }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use callsheet_protocol::ids::{ActorId, JobId, Ref, TaskId};
 use callsheet_protocol::messages::{Query, Spawn, ToScheduler};
+use callsheet_protocol::views::Inspection;
 use callsheet_protocol::{Error, ErrorKind};
 use uuid::Uuid;
 
@@ -76,7 +77,7 @@ impl Client {
                 cx.send(ToScheduler::Detach(task));
             }
             (6, Some((task, _))) => cx.send(ToScheduler::Pin(self.job, Ref::Task(task))),
-            (7, Some((task, _))) => cx.query(Query::Explain(task)),
+            (7, Some((task, _))) => cx.query(Query::Inspect(Inspection::Explain(task))),
             (8 | 9, Some(future)) => self.read(cx, future),
             (10, _) => self.promise(cx),
             (11 | 12, _) => self.fulfil(cx),

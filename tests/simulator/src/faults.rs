@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use callsheet_protocol::ids::{JobId, PeerId};
-use callsheet_protocol::messages::{Join, WorkerSpec};
+use callsheet_protocol::messages::{self, Join, WorkerSpec};
 use uuid::Uuid;
 
 use crate::client::Client;
@@ -73,6 +73,8 @@ impl World {
     fn add_worker(&mut self, number: u64) {
         let threads = self.net.pick(&[1, 1, 2, 4]);
         let spec = WorkerSpec {
+            platform: Default::default(),
+            python: None,
             name: Some(worker_name(number)),
             address: ADDRESS,
             pid: 0,
@@ -92,7 +94,16 @@ impl World {
 
     fn join(&mut self, worker: Option<WorkerSpec>) -> Option<(PeerId, JobId)> {
         let uuid = Uuid::from_u64_pair(self.net.below(u64::MAX), 0);
-        let (id, _) = self.scheduler.join(self.net.now, Join { uuid, worker }).ok()?;
+        let (id, _) = self
+            .scheduler
+            .join(
+                self.net.now,
+                Join {
+                    uuid,
+                    role: worker.map_or(messages::Role::Client, |spec| messages::Role::Worker(Box::new(spec))),
+                },
+            )
+            .ok()?;
         self.net.after(Duration::ZERO, Delivery::BatchEnd);
         Some((id, JobId::new(uuid)))
     }

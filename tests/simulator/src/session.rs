@@ -6,7 +6,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use callsheet_protocol::Result;
 use callsheet_protocol::buffer::Payload;
 use callsheet_protocol::ids::{Function, JobId, PeerId, Ref, Runtime, TaskId};
-use callsheet_protocol::messages::{Kind, Location, Submission, ToClient, ToScheduler};
+use callsheet_protocol::messages::{Kind, Location, Submission, TaskOptions, ToClient, ToScheduler};
 
 use crate::network::{Fetch, Input, Network};
 use crate::recipes::{Book, Options, RecipeId, encode};
@@ -16,7 +16,7 @@ pub const ADDRESS: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::L
 pub const FUNCTIONS: u64 = 3;
 
 pub fn function(number: u64) -> Function {
-    Function { runtime: Runtime::Linked, program: "simulator".to_owned(), name: format!("f{number}") }
+    Function { runtime: Runtime::Rust, program: "simulator".to_owned(), name: format!("f{number}") }
 }
 
 pub fn worker_name(number: u64) -> String {
@@ -66,9 +66,14 @@ impl Session {
             let kind = Kind {
                 job,
                 functions: vec![function(options.function)],
-                retries: options.retries,
-                resources: options.needs_gpu.then(gpu).into_iter().collect(),
-                workers: options.only_on.map(worker_name).into_iter().collect(),
+                program: None,
+                code: Default::default(),
+                options: TaskOptions {
+                    retries: options.retries,
+                    resources: options.needs_gpu.then(gpu).into_iter().collect(),
+                    workers: options.only_on.map(worker_name).into_iter().collect(),
+                    ..TaskOptions::default()
+                },
             };
             net.tell_scheduler(self.id, ToScheduler::Define(number, Box::new(kind)));
             number

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use callsheet_protocol::buffer::Payload;
 use callsheet_protocol::ids::{ActorId, JobId, Ref, Run, TaskId};
+use callsheet_protocol::measurements::Timing;
 use callsheet_protocol::messages::{FromWorker, Product, ToScheduler, ToWorker};
 use callsheet_protocol::{Error, ErrorKind, Result};
 use callsheet_worker::machine::{Effect, Event, Machine, Start};
@@ -63,11 +64,14 @@ impl Worker {
             ToWorker::Free(result) => self.handle(cx, Event::Free(result)),
             ToWorker::StartActor { actor, .. } => {
                 assert!(self.actors.insert(actor), "actor {actor} was started twice");
-                let outcome = if cx.net.chance(10) { Err(Error::new(ErrorKind::Failed, "no")) } else { Ok(()) };
+                let outcome = if cx.net.chance(10) { Err(Error::new(ErrorKind::Failed, "no")) } else { Ok(None) };
                 cx.send(ToScheduler::Worker(FromWorker::ActorStarted { actor, outcome }));
             }
             ToWorker::StopActor { actor, .. } => assert!(self.actors.remove(&actor), "actor {actor} is not here"),
             ToWorker::Clock { .. } => {}
+            ToWorker::Program(_) | ToWorker::ForgetProgram(_) | ToWorker::Ask { .. } => {
+                panic!("nobody asked for {message:?}")
+            }
         }
     }
 
@@ -89,7 +93,7 @@ impl Worker {
         }
     }
 
-    fn start(&mut self, cx: &mut Context, Start { run, kind, body, inputs }: Start<Payload, JobId>) {
+    fn start(&mut self, cx: &mut Context, Start { run, kind, body, inputs, .. }: Start<Payload, JobId>) {
         let (id, job) = (decode(&body), *kind);
         let recipe = cx.book.recipes[id].clone();
         let busy = self.threads.values().filter(|thread| thread.lent.is_none()).count();
@@ -170,7 +174,7 @@ impl Worker {
 
     pub fn on_confirmed(&mut self, cx: &mut Context, run: Run) {
         let Ending { outcome, duration, future } = self.unconfirmed.remove(&run).expect("it has returned");
-        self.handle(cx, Event::Finished(run, outcome, duration));
+        self.handle(cx, Event::Finished(run, outcome, Timing { duration, ..Timing::default() }));
         future.inspect(|&future| cx.session.release(cx.net, Ref::Task(future)));
     }
 }

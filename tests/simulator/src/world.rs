@@ -111,6 +111,7 @@ impl World {
         for effect in effects {
             match effect {
                 Effect::Send(to, message) => self.net.tell_peer(SCHEDULER, to, Input::Control(message)),
+                Effect::Stop => panic!("nobody asked the scheduler to stop"),
                 Effect::Disconnect(peer, reason) => panic!("{peer:?} behaved well, but was disconnected: {reason}"),
             }
         }

@@ -27,7 +27,7 @@ impl Machine {
                 return Ok(());
             }
         };
-        let rank = self.graph.ranks.for_submission(self.workers.contains_key(&peer));
+        let rank = self.graph.ranks.for_submission(self.peers[&peer].runs_tasks);
         let task = &mut self.tasks[key];
         (task.body, task.inputs, task.holds, task.priority, task.rank) = (Some(body), inputs, holds, priority, rank);
         self.for_lineage(key, |ancestor| ancestor.descendants += 1);

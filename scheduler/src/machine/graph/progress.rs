@@ -9,7 +9,7 @@ use callsheet_protocol::{Error, ErrorKind};
 use super::{Outcome, State, TaskKey};
 use crate::machine::Machine;
 
-/// A task fails once this many workers have died with it. The first death may find it merely lined up, but after
+/// A task fails once this many workers or executors have died with it. The first death may find it merely lined up, but after
 /// that it is only sent to a free slot.
 const DEATHS_MAX: u8 = 4;
 /// A tick passes between tries, so a worker that has died is known to be dead long before this.
@@ -147,11 +147,17 @@ impl Machine {
 
     pub(in crate::machine) fn on_task_error(&mut self, key: TaskKey, worker: PeerId, error: &Error) {
         let task = &mut self.tasks[key];
-        task.errors += 1;
-        let tries = match task.errors {
-            errors if errors <= self.kinds[task.kind].spec.retries => return self.evaluate(key),
+        let (failures, allowed) = if error.kind() == ErrorKind::Crashed {
+            task.deaths += 1;
+            (task.deaths.into(), u32::from(DEATHS_MAX) - 1)
+        } else {
+            task.errors += 1;
+            (task.errors, self.kinds[task.kind].spec.options.retries)
+        };
+        let tries = match failures {
+            _ if failures <= allowed => return self.evaluate(key),
             1 => String::new(),
-            errors => format!(" {errors} times, last"),
+            _ => format!(" {failures} times, last"),
         };
         let context = format!("{} failed{tries} on {}", self.describe_task(key), self.workers[&worker].name);
         self.fail(key, &error.context(context));
@@ -164,7 +170,7 @@ impl Machine {
         }
         let message = format!(
             "{DEATHS_MAX} workers died while they had {}, the last being {worker}; \
-             it may abort or use too much memory, and that worker's log may say which",
+             it may abort or use too much memory, and running it isolated will say which",
             self.describe_task(key)
         );
         self.fail(key, &Error::new(ErrorKind::Lost, message));

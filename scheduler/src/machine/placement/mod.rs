@@ -199,7 +199,7 @@ impl Machine {
         let kind = &mut self.kinds[task.kind];
         // A task that a worker has died with starts at once or not at all, so that another death is surely its own.
         kind.fits(id, worker)
-            && worker.affords(&kind.spec.resources)
+            && worker.affords(&kind.spec.options.resources)
             && (task.deaths == 0 || worker.window.has_free_slot())
     }
 
@@ -232,7 +232,7 @@ impl Machine {
             fetches: inputs.iter().any(|input| matches!(input, Location::Stored { host, .. } if host.id != id)),
         };
         let worker = self.workers.get_mut(&id).expect("tasks are assigned to present workers");
-        worker.reserve(&record.spec.resources);
+        worker.reserve(&record.spec.options.resources);
         worker.window.add(&booking, self.now);
         worker.runs.insert(run, booking);
         self.placement.fair_clock = self.job_of(kind).served.max(self.placement.fair_clock);
@@ -246,7 +246,7 @@ impl Machine {
         let worker = self.workers.get_mut(&id)?;
         let booking = worker.runs.remove(&run)?;
         worker.window.remove(&booking);
-        worker.restore(&self.kinds[booking.kind].spec.resources);
+        worker.restore(&self.kinds[booking.kind].spec.options.resources);
         let job = self.job_of(booking.kind);
         job.served = (job.served + took).saturating_sub(booking.duration);
         self.release_kind(booking.kind);

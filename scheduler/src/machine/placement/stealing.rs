@@ -82,7 +82,7 @@ impl Machine {
                 let at_home =
                     holder.window.wait(queued.saturating_sub(kind.duration()), self.now) + self.fetch_time(key, victim);
                 let is_worth_it = thief_wait + self.fetch_time(key, thief) < at_home;
-                let is_stuck = !holder.affords(&kind.spec.resources) && thief_wait.is_zero();
+                let is_stuck = !holder.affords(&kind.spec.options.resources) && thief_wait.is_zero();
                 if (is_worth_it || is_stuck) && self.may_take(thief, key) {
                     return Some(key);
                 }

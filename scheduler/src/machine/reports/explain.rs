@@ -73,7 +73,7 @@ impl Machine {
                 );
             }
             State::Queued(place) => {
-                cannot_start().unwrap_or_else(|| self.describe_queue(*place, !kind.resources.is_empty()))
+                cannot_start().unwrap_or_else(|| self.describe_queue(*place, !kind.options.resources.is_empty()))
             }
             State::Promised(None) => "is the reply to an actor call that has not been answered".to_owned(),
             State::Promised(Some(_)) => cannot_start().unwrap_or_else(|| "is being sent to a worker".to_owned()),

@@ -7,9 +7,11 @@ use std::collections::BTreeMap;
 
 use callsheet_protocol::buffer::Payload;
 use callsheet_protocol::ids::PeerId;
-use callsheet_protocol::messages::{Query, Report, ToClient, ToWorker};
+use callsheet_protocol::measurements::Report;
+use callsheet_protocol::messages::{Query, ToClient, ToWorker};
 use callsheet_protocol::ring::Ring;
 use callsheet_protocol::transfers::{Direction, Transfer, TransferKind, TransferPage};
+use callsheet_protocol::views::Inspection;
 use callsheet_protocol::{Error, Result};
 use serde::Serialize;
 
@@ -75,9 +77,18 @@ impl Machine {
     pub(super) fn on_query(&mut self, peer: PeerId, request: u64, query: Query) -> Result<(), Breach> {
         match query {
             Query::Barrier => self.answer(peer, request, Ok(())),
-            Query::Status => self.answer(peer, request, Ok(self.status())),
-            Query::Explain(task) => self.answer(peer, request, self.explain(task)),
-            Query::Transfers { cursor } => self.answer(peer, request, Ok(self.reports.transfer_page(cursor))),
+            Query::Inspect(Inspection::Status) => self.answer(peer, request, Ok(self.status())),
+            Query::Inspect(Inspection::Explain(task)) => self.answer(peer, request, self.explain(task)),
+            Query::Inspect(Inspection::Transfers { cursor }) => {
+                self.answer(peer, request, Ok(self.reports.transfer_page(cursor)))
+            }
+            Query::Ask(workers, question) => self.ask(peer, request, &workers, &question),
+            Query::Holdings(tasks) => self.answer(peer, request, Ok(self.holdings(tasks))),
+            Query::Restart => self.restart(peer, request),
+            Query::Shutdown => {
+                self.answer(peer, request, Ok(()));
+                self.out.0.push(super::Effect::Stop);
+            }
             Query::FindActor(name, function) => self.answer(peer, request, self.find_actor(&name, &function)),
             Query::Workers(count) => {
                 self.directory.awaited.insert((count, peer, request));

@@ -1,0 +1,161 @@
+//! Memory that processes on one machine share. Linux only: a segment is a memfd, found through `/proc`.
+//!
+//! The kernel counts the descriptors and mappings of a segment, so it lives for exactly as long as anyone uses it,
+//! whoever crashes.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::ops::{Deref, DerefMut};
+use std::os::fd::AsRawFd;
+use std::ptr::NonNull;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use rustix::fs::MemfdFlags;
+use rustix::mm::{self, Advice, MapFlags, ProtFlags};
+use serde::{Deserialize, Serialize};
+
+/// Up to this size the pages are entered at once, which is cheaper than faults if most are then read.
+const POPULATED_BYTES_MAX: usize = 64 << 20;
+
+static BYTES_OPEN: AtomicU64 = AtomicU64::new(0);
+
+/// Where another process finds an open file, for as long as its owner keeps it open.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FileAddress {
+    pid: u32,
+    descriptor: i32,
+}
+
+impl FileAddress {
+    /// The address of one of this process's files.
+    pub fn of(file: &File) -> Self {
+        static PID: OnceLock<u32> = OnceLock::new();
+        Self { pid: *PID.get_or_init(std::process::id), descriptor: file.as_raw_fd() }
+    }
+
+    pub(super) fn number(self) -> u64 {
+        self.descriptor.unsigned_abs().into()
+    }
+
+    /// The path that opens it.
+    pub fn path(self) -> String {
+        format!("/proc/{}/fd/{}", self.pid, self.descriptor)
+    }
+}
+
+/// A new file that lives in memory and has no name.
+pub fn memory_file(label: &str) -> io::Result<File> {
+    Ok(rustix::fs::memfd_create(label, MemfdFlags::CLOEXEC)?.into())
+}
+
+/// Bytes that never change once they are written.
+pub struct Segment {
+    file: File,
+    len: usize,
+    /// A worker maps a segment only if it has to send it.
+    view: OnceLock<Mapping>,
+}
+
+impl Segment {
+    /// Copies bytes into a new segment.
+    pub fn copy_of(bytes: &[u8]) -> io::Result<Self> {
+        let mut file = memory_file("callsheet-value")?;
+        file.write_all(bytes)?;
+        Ok(Self::new(file, bytes.len()))
+    }
+
+    /// Opens another process's segment.
+    pub fn open(address: FileAddress) -> io::Result<Self> {
+        let file = File::open(address.path())?;
+        let len = file.metadata()?.len() as usize;
+        Ok(Self::new(file, len))
+    }
+
+    fn new(file: File, len: usize) -> Self {
+        BYTES_OPEN.fetch_add(len as u64, Ordering::Relaxed);
+        Self { file, len, view: OnceLock::new() }
+    }
+
+    /// The size of all the segments that this process has open.
+    pub fn bytes_open() -> u64 {
+        BYTES_OPEN.load(Ordering::Relaxed)
+    }
+
+    /// Where other processes find it.
+    pub fn address(&self) -> FileAddress {
+        FileAddress::of(&self.file)
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.len
+    }
+
+    /// A view whose changes nobody else sees.
+    pub fn map(&self) -> io::Result<Mapping> {
+        let mapping = Mapping::new(&self.file, self.len, MapFlags::PRIVATE)?;
+        if self.len <= POPULATED_BYTES_MAX {
+            // SAFETY: this is the whole of a live mapping, and the advice changes none of its contents.
+            let _ = unsafe { mm::madvise(mapping.start.as_ptr().cast(), self.len, Advice::LinuxPopulateRead) };
+        }
+        Ok(mapping)
+    }
+
+    pub(super) fn bytes(&self) -> &[u8] {
+        // Like a failed allocation, this happens only when the address space or the kernel's memory is used up.
+        self.view.get_or_init(|| self.map().expect("cannot map a stored value; raise vm.max_map_count"))
+    }
+}
+
+impl Drop for Segment {
+    fn drop(&mut self) {
+        BYTES_OPEN.fetch_sub(self.len as u64, Ordering::Relaxed);
+    }
+}
+
+/// A mapped file. It needs no descriptor.
+pub struct Mapping {
+    start: NonNull<u8>,
+    len: usize,
+}
+
+// SAFETY: it owns its range of addresses, as a `Box<[u8]>` does.
+unsafe impl Send for Mapping {}
+// SAFETY: as above.
+unsafe impl Sync for Mapping {}
+
+impl Mapping {
+    pub(crate) fn new(file: &File, len: usize, sharing: MapFlags) -> io::Result<Self> {
+        let access = ProtFlags::READ | ProtFlags::WRITE;
+        // SAFETY: the kernel chooses unused addresses, and our files never shrink.
+        let start = unsafe { mm::mmap(std::ptr::null_mut(), len, access, sharing | MapFlags::NORESERVE, file, 0) }?;
+        Ok(Self { start: NonNull::new(start.cast()).ok_or(io::ErrorKind::OutOfMemory)?, len })
+    }
+
+    pub(crate) fn start(&self) -> NonNull<u8> {
+        self.start
+    }
+}
+
+impl Deref for Mapping {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        // SAFETY: the range is mapped until the drop, and a segment's file is not written to.
+        unsafe { std::slice::from_raw_parts(self.start.as_ptr(), self.len) }
+    }
+}
+
+impl DerefMut for Mapping {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        // SAFETY: as above, and writes go to private copies of the pages.
+        unsafe { std::slice::from_raw_parts_mut(self.start.as_ptr(), self.len) }
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: nothing borrows the range any more.
+        let _ = unsafe { mm::munmap(self.start.as_ptr().cast(), self.len) };
+    }
+}

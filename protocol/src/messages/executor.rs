@@ -1,0 +1,97 @@
+//! The one protocol between a worker and its executors, whatever language those run.
+//!
+//! It goes over a socket pair that the child inherits as its standard input. An executor runs one batch of tasks at
+//! a time, or one actor. It is a client of the scheduler in its own right, and its actor takes calls directly.
+#![allow(missing_docs, reason = "fields repeat their types; the variants say what they mean")]
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Kind, Passed};
+use crate::Error;
+use crate::buffer::segment::FileAddress;
+use crate::buffer::{Buffer, Payload, Portable};
+use crate::connection_file::ConnectionFile;
+use crate::ids::{ActorId, PeerId, Ref, Run};
+use crate::measurements::{Report, Waits};
+
+/// The first message, which the executor answers with nothing.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Briefing {
+    /// Checked first, since a sent program may come from another release.
+    pub protocol_version: u16,
+    pub cluster: ConnectionFile,
+    pub worker: PeerId,
+    pub threads: u32,
+    pub gauge: FileAddress,
+    /// Where it writes its stacks when it gets `SIGUSR1`, if it can.
+    pub stacks: FileAddress,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HandedTask {
+    pub run: Run,
+    pub kind: u64,
+    pub body: Buffer,
+    pub inputs: Vec<Portable>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum ToExecutor {
+    Define {
+        kind: u64,
+        spec: Box<Kind>,
+    },
+    Forget {
+        kind: u64,
+    },
+    /// Tasks to claim on the gauge and run, in order.
+    Batch {
+        number: u32,
+        tasks: Vec<HandedTask>,
+    },
+    /// Asks the task to stop; the worker kills the process if it does not.
+    Cancel(Run),
+    /// The worker has what the result refers to, so the executor can let go of it.
+    Retire(Run),
+    StartActor {
+        actor: ActorId,
+        epoch: u32,
+        spec: Box<Kind>,
+        arguments: Vec<Passed<Payload>>,
+    },
+    StopActor {
+        reason: Option<Error>,
+    },
+    /// Code to run before any later task, and beside the present one.
+    Chore {
+        ticket: u64,
+        body: Buffer,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum FromExecutor {
+    /// It has joined the cluster and can take work.
+    Ready {
+        /// The lengths of its standard output and standard error, all of which is nobody's.
+        printed: [u64; 2],
+    },
+    Finished {
+        outcome: Result<(Portable, Vec<Ref>), Error>,
+        duration: Duration,
+        waits: Waits,
+        /// The lengths of its standard output and standard error at that moment.
+        printed: [u64; 2],
+    },
+    Lend(bool),
+    ActorStarted(Result<SocketAddr, Error>),
+    ChoreDone {
+        ticket: u64,
+        outcome: Result<Payload, Error>,
+    },
+    /// Its transfers and its actor's calls, on this machine's clock.
+    Report(Box<Report>),
+}

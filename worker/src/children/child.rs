@@ -1,0 +1,396 @@
+//! One executor, as its worker sees it: what it was given, and what becomes of that.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::mem;
+use std::os::unix::net::UnixStream;
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::{Duration, Instant};
+
+use bytesize::ByteSize;
+use callsheet_client::host::Value;
+use callsheet_protocol::buffer::segment::{FileAddress, memory_file};
+use callsheet_protocol::buffer::{INLINE_BYTES_MAX, Payload, Portable};
+use callsheet_protocol::frame::{self, Frame, FrameError};
+use callsheet_protocol::gauge::{Gauge, Reading};
+use callsheet_protocol::handshake::PROTOCOL_VERSION;
+use callsheet_protocol::ids::{ActorId, JobId, Ref};
+use callsheet_protocol::measurements::{Line, Stream, Waits};
+use callsheet_protocol::messages::{Briefing, FromExecutor, FromWorker, HandedTask, Product, ToExecutor};
+use callsheet_protocol::net::{Handler, Link, pool};
+use callsheet_protocol::{Error, ErrorKind, Result};
+use parking_lot::Mutex;
+use rustc_hash::FxHashSet;
+
+use super::output::Capture;
+use super::process::Process;
+use super::{Flavour, Launch, Setup};
+use crate::machine::Event;
+use crate::tasks::Started;
+use crate::worker::Worker;
+
+/// How long a cancelled task, or an actor that was told to stop, has to do so by itself.
+pub(super) const GRACE: Duration = Duration::from_millis(500);
+
+pub(super) struct Child {
+    pub pid: u32,
+    pub flavour: Flavour,
+    pub link: Arc<Link>,
+    pub gauge: Gauge,
+    pub stacks: File,
+    pub state: Mutex<State>,
+}
+
+pub(super) struct State {
+    /// `None` once it has been reaped.
+    pub process: Option<Process>,
+    pub duty: Duty,
+    /// When its present task, call or idleness began.
+    pub since: Instant,
+    pub is_ready: bool,
+    /// When to kill it.
+    pub deadline: Option<Instant>,
+    /// Why it was killed, or how it died.
+    pub fate: Option<Error>,
+    pub peak_bytes: u64,
+    pub output: [Capture; 2],
+    is_lending: bool,
+    batches: u32,
+    kinds: FxHashSet<u64>,
+}
+
+pub(super) enum Duty {
+    Idle,
+    /// The first task holds the slot. The payloads keep the segments of all their inputs open.
+    Batch {
+        tasks: VecDeque<Started>,
+        finished: u16,
+        _inputs: Vec<Payload>,
+    },
+    Actor {
+        id: ActorId,
+        job: JobId,
+        time_limit: Option<Duration>,
+        seen: Reading,
+        is_stopping: bool,
+    },
+    Dead,
+}
+
+impl Duty {
+    /// Whom its output belongs to.
+    pub fn source(&self) -> Option<(Ref, JobId)> {
+        match self {
+            Self::Batch { tasks, .. } => {
+                tasks.front().map(|task| (Ref::Task(task.start.run.task), task.start.kind.spec.job))
+            }
+            Self::Actor { id, job, .. } => Some((Ref::Actor(*id), *job)),
+            Self::Idle | Self::Dead => None,
+        }
+    }
+}
+
+/// Puts large inputs where an executor can map them, which is a copy the first time.
+pub(super) fn prepare(batch: &[Started]) -> Result<(Vec<HandedTask>, Vec<Payload>)> {
+    let mut kept = Vec::new();
+    let mut share = |input: &Value| {
+        let payload = input.shareable()?;
+        let portable = payload.portable();
+        kept.extend(portable.is_named().then_some(payload));
+        Ok(portable)
+    };
+    let tasks = batch.iter().map(|Started { start, .. }| {
+        let inputs = start.inputs.iter().map(&mut share).collect::<Result<_>>()?;
+        Ok(HandedTask { run: start.run, kind: start.kind.number, body: start.body.clone(), inputs })
+    });
+    Ok((tasks.collect::<Result<_>>()?, kept))
+}
+
+impl Child {
+    pub fn start(worker: &Arc<Worker>, flavour: &Flavour, launch: &Launch, setup: &Setup) -> Result<Arc<Self>> {
+        let (near, far) = UnixStream::pair()?;
+        let (gauge, stacks) = (Gauge::create()?, memory_file("callsheet-stacks")?);
+        let briefing = Briefing {
+            protocol_version: PROTOCOL_VERSION,
+            cluster: setup.cluster.clone(),
+            worker: worker.station.session.id(),
+            threads: setup.threads,
+            gauge: gauge.address(),
+            stacks: FileAddress::of(&stacks),
+        };
+        frame::write_one(&near, &briefing).map_err(Error::other)?;
+        let ((stdout, stdout_end), (stderr, stderr_end)) =
+            (Capture::new(Stream::Stdout)?, Capture::new(Stream::Stderr)?);
+        let owner = Arc::new(OnceLock::new());
+        let link = Link::new(near, Reports { worker: Arc::clone(worker), child: Arc::clone(&owner) })?;
+        let process = Process::spawn(launch, flavour, far, [stdout_end, stderr_end]).inspect_err(|_| link.close())?;
+        let pid = process.id();
+        let state = Mutex::new(State {
+            process: Some(process),
+            duty: Duty::Idle,
+            since: Instant::now(),
+            is_ready: false,
+            deadline: None,
+            fate: None,
+            peak_bytes: 0,
+            output: [stdout, stderr],
+            is_lending: false,
+            batches: 0,
+            kinds: FxHashSet::default(),
+        });
+        let child = Arc::new(Self { pid, flavour: flavour.clone(), link, gauge, stacks, state });
+        owner.get_or_init(|| Arc::downgrade(&child));
+        child.link.resume();
+        Ok(child)
+    }
+
+    /// Takes the tasks, unless it is dead or dying.
+    pub fn begin_batch(&self, batch: &mut Vec<Started>, handed: &[HandedTask], inputs: &[Payload]) -> bool {
+        let mut state = self.state.lock();
+        if state.fate.is_some() {
+            return false;
+        }
+        for code in batch.iter().map(|task| &task.start.kind) {
+            if state.kinds.insert(code.number) {
+                self.link.enqueue(&ToExecutor::Define { kind: code.number, spec: Box::new(code.spec.clone()) });
+            }
+        }
+        state.batches = state.batches.wrapping_add(1);
+        self.gauge.set(Reading { batch: state.batches, started: 0, limit: batch.len() as u16 });
+        state.duty = Duty::Batch { tasks: mem::take(batch).into(), finished: 0, _inputs: inputs.to_vec() };
+        state.since = Instant::now();
+        self.link.enqueue(&ToExecutor::Batch { number: state.batches, tasks: handed.to_vec() });
+        drop(state);
+        self.link.flush();
+        true
+    }
+
+    pub fn begin_actor(&self, id: ActorId, job: JobId, time_limit: Option<Duration>, start: &ToExecutor) -> bool {
+        let mut state = self.state.lock();
+        if state.fate.is_none() {
+            let seen = Reading { batch: 0, started: 0, limit: 0 };
+            self.gauge.set(seen);
+            state.duty = Duty::Actor { id, job, time_limit, seen, is_stopping: false };
+            self.link.send(start);
+        }
+        state.fate.is_none()
+    }
+
+    pub fn stop_actor(&self, reason: Option<Error>) {
+        let mut state = self.state.lock();
+        if let Duty::Actor { is_stopping, .. } = &mut state.duty {
+            *is_stopping = true;
+        }
+        state.deadline = reason.is_some().then(|| Instant::now() + GRACE);
+        self.link.send(&ToExecutor::StopActor { reason });
+    }
+
+    pub fn forget_kind(&self, kind: u64) {
+        if self.state.lock().kinds.remove(&kind) {
+            self.link.send_lazily(&ToExecutor::Forget { kind });
+        }
+    }
+
+    /// Whether it runs tasks, now or later.
+    pub fn is_available(&self) -> bool {
+        let state = self.state.lock();
+        state.fate.is_none() && !matches!(state.duty, Duty::Actor { .. })
+    }
+
+    pub fn was_ever_ready(&self) -> bool {
+        self.state.lock().is_ready
+    }
+
+    pub fn last_words(&self) -> Error {
+        self.state.lock().fate.clone().unwrap_or_else(dismissed)
+    }
+
+    /// What it is running fails with `reason`.
+    pub fn kill(&self, reason: Option<Error>) {
+        let mut state = self.state.lock();
+        state.fate.get_or_insert_with(|| reason.unwrap_or_else(dismissed));
+        state.process.as_ref().inspect(|process| process.kill());
+        self.link.close();
+    }
+
+    /// Takes back the tasks that have not started, except for the one that holds the slot.
+    pub fn retract(&self, state: &mut State) -> VecDeque<Started> {
+        let Duty::Batch { tasks, finished, .. } = &mut state.duty else { return VecDeque::new() };
+        tasks.split_off(usize::from(self.gauge.retract(*finished + 1).saturating_sub(*finished)).clamp(1, tasks.len()))
+    }
+
+    fn on_finished(
+        self: &Arc<Self>,
+        worker: &Arc<Worker>,
+        outcome: Result<(Portable, Vec<Ref>)>,
+        (duration, waits): (Duration, Waits),
+        printed: [u64; 2],
+    ) -> Option<()> {
+        let mut guard = self.state.lock();
+        let state = &mut *guard;
+        let lines = state.drain_output(state.duty.source(), printed, true);
+        let Duty::Batch { tasks, finished, .. } = &mut state.duty else { return None };
+        let task = tasks.pop_front()?;
+        *finished += 1;
+        let next = tasks.front().map(|next| next.start.run);
+        (state.since, state.deadline) = (Instant::now(), None);
+        let spent = next.is_none().then(|| mem::replace(&mut state.duty, Duty::Idle));
+        let is_reusable = spent.is_some() && state.fate.is_none();
+        drop(guard);
+        worker.print(lines);
+        let (is_named, has_refs) =
+            outcome.as_ref().map_or((false, false), |(value, holds)| (value.is_named(), !holds.is_empty()));
+        let outcome = outcome.and_then(|(value, holds)| {
+            let payload = value.adopt().map_err(|error| Error::from(error).context("cannot take over the result"))?;
+            let size = payload.size();
+            Ok((
+                Product { size, inline: (size <= INLINE_BYTES_MAX as u64).then(|| payload.clone()), holds },
+                payload.into(),
+            ))
+        });
+        if is_reusable {
+            worker.children.put_back(self);
+        }
+        let retire = ToExecutor::Retire(task.start.run);
+        if is_named && !has_refs {
+            self.link.send_lazily(&retire);
+        }
+        worker.tasks.finish_handed(task, outcome, duration, waits, next);
+        if has_refs {
+            // The executor's futures must outlast the scheduler's hearing that the result holds them.
+            let (session, link) = (Arc::clone(&worker.station.session), Arc::clone(&self.link));
+            pool::spawn(move || session.barrier().into_iter().for_each(|()| link.send(&retire)));
+        }
+        Some(())
+    }
+
+    fn on_lend(&self, worker: &Worker, lent: bool) {
+        let mut state = self.state.lock();
+        let has_changed = mem::replace(&mut state.is_lending, lent) != lent;
+        // The tasks behind a waiting one may be what it waits for.
+        let unstarted = self.retract(&mut state);
+        drop(state);
+        worker.tasks.requeue(unstarted);
+        if has_changed {
+            worker.tasks.handle(Event::Lend(lent));
+        }
+    }
+
+    /// Works out how it ended, and settles what it was doing.
+    fn bury(&self, worker: &Worker) {
+        let mut state = self.state.lock();
+        let Some((status, peak)) = state.process.take().map(Process::reap) else { return };
+        let mut duty = mem::replace(&mut state.duty, Duty::Dead);
+        let (mut culprit, mut others) = (None, VecDeque::new());
+        if let Duty::Batch { tasks, finished, .. } = &mut duty {
+            // Those before the last that was claimed have finished, but their results died with it.
+            let claimed = self.gauge.read().started.checked_sub(*finished + 1).map(usize::from);
+            culprit =
+                claimed.or((!state.is_ready || state.batches == 1).then_some(0)).and_then(|index| tasks.remove(index));
+            others = mem::take(tasks);
+        }
+        let source =
+            culprit.as_ref().map(|task| (Ref::Task(task.start.run.task), task.start.kind.spec.job)).or(duty.source());
+        let mut lines = Vec::new();
+        state.output.iter_mut().for_each(|capture| capture.drain(capture.len(), source, false, &mut lines));
+        let last_lines = state.output[1].last_lines();
+        state.output.iter_mut().for_each(|capture| capture.drain(0, source, true, &mut lines));
+        let (is_ready, was_killed) = (state.is_ready, state.fate.is_some());
+        let peak = peak.unwrap_or(state.peak_bytes);
+        let fate = state.fate.get_or_insert_with(|| obituary(is_ready, status, peak, &last_lines)).clone();
+        let was_lending = mem::take(&mut state.is_lending);
+        drop(state);
+        worker.children.remove(self);
+        worker.print(lines);
+        if was_lending {
+            worker.tasks.handle(Event::Lend(false));
+        }
+        worker.tasks.requeue(others);
+        if let Some(task) = culprit {
+            let duration = task.began.elapsed();
+            worker.tasks.finish_handed(task, Err(fate.clone()), duration, Waits::default(), None);
+        }
+        match duty {
+            Duty::Actor { id, is_stopping: false, .. } => {
+                worker.tell(FromWorker::ActorDied { actor: id, reason: fate.clone() })
+            }
+            Duty::Idle if !was_killed => tracing::warn!("an idle executor has ended: {fate}"),
+            _ => {}
+        }
+        worker.children.abandon_chores(self.pid, &fate);
+        if is_ready {
+            worker.children.warm_up();
+        }
+    }
+}
+
+impl State {
+    pub fn drain_output(&mut self, source: Option<(Ref, JobId)>, ends: [u64; 2], has_finished: bool) -> Vec<Line> {
+        let mut lines = Vec::new();
+        self.output
+            .iter_mut()
+            .zip(ends)
+            .for_each(|(capture, end)| capture.drain(end, source, has_finished, &mut lines));
+        lines
+    }
+}
+
+fn dismissed() -> Error {
+    Error::new(ErrorKind::Cancelled, "its executor was stopped")
+}
+
+fn obituary(was_ready: bool, status: std::process::ExitStatus, peak_bytes: u64, last_lines: &str) -> Error {
+    let last_lines =
+        if last_lines.is_empty() { String::new() } else { format!("; its last lines were:\n{last_lines}") };
+    if !was_ready {
+        return Error::new(ErrorKind::Invalid, format!("its executor could not start ({status}){last_lines}"));
+    }
+    let peak = ByteSize(peak_bytes).display().si();
+    Error::new(ErrorKind::Crashed, format!("its executor died ({status}) with a peak memory of {peak}{last_lines}"))
+}
+
+struct Reports {
+    worker: Arc<Worker>,
+    child: Arc<OnceLock<Weak<Child>>>,
+}
+
+impl Reports {
+    fn child(&self) -> Option<Arc<Child>> {
+        self.child.get()?.upgrade()
+    }
+}
+
+impl Handler for Reports {
+    fn on_frame(&self, _: &Arc<Link>, frame: Frame<'_>) -> Result<(), FrameError> {
+        let (child, worker) = (self.child().ok_or(FrameError::Closed)?, &self.worker);
+        match frame.decode()? {
+            FromExecutor::Ready { printed } => {
+                let footprint = super::Footprint::of(child.pid).unwrap_or_default();
+                let mut state = child.state.lock();
+                (state.is_ready, state.since, state.peak_bytes) = (true, Instant::now(), footprint.private_bytes);
+                worker.print(state.drain_output(None, printed, true));
+            }
+            FromExecutor::Finished { outcome, duration, waits, printed } => {
+                let expected = child.on_finished(worker, outcome, (duration, waits), printed);
+                expected.ok_or_else(|| FrameError::Malformed("it finishes no task".into()))?;
+            }
+            FromExecutor::Lend(lent) => child.on_lend(worker, lent),
+            FromExecutor::ActorStarted(outcome) => {
+                if let Some((Ref::Actor(actor), _)) = child.state.lock().duty.source() {
+                    worker.tell(FromWorker::ActorStarted { actor, outcome: outcome.map(Some) });
+                }
+                worker.station.pulse.nudge();
+            }
+            FromExecutor::ChoreDone { ticket, outcome } => worker.children.on_chore_done(child.pid, ticket, outcome),
+            FromExecutor::Report(report) => worker.station.absorb(*report),
+        }
+        Ok(())
+    }
+
+    fn on_close(&self, _: FrameError) {
+        if let Some(child) = self.child() {
+            let worker = Arc::clone(&self.worker);
+            pool::spawn(move || child.bury(&worker));
+        }
+    }
+}

@@ -1,0 +1,219 @@
+//! The worker's executors: child processes that run all code which is not linked into it, or must be killable.
+
+mod child;
+mod chores;
+mod output;
+mod process;
+mod supervision;
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::Write;
+use std::sync::{Arc, Weak};
+
+use callsheet_protocol::buffer::Payload;
+use callsheet_protocol::buffer::segment::{FileAddress, memory_file};
+use callsheet_protocol::connection_file::ConnectionFile;
+use callsheet_protocol::ids::ActorId;
+use callsheet_protocol::messages::{FromWorker, Kind, Passed, Program, ToExecutor};
+use callsheet_protocol::net::pool;
+use callsheet_protocol::{Error, ErrorKind, Result};
+use parking_lot::Mutex;
+pub(crate) use process::Footprint;
+pub use process::{EXECUTOR_COMMAND, LAUNCH_VARIABLE};
+
+use self::child::Child;
+use crate::tasks::Started;
+use crate::worker::Worker;
+
+/// A program, with the arguments that start it as an executor.
+#[derive(Clone, Debug)]
+pub struct Launch {
+    /// Its path.
+    pub program: OsString,
+    /// Its arguments.
+    pub arguments: Vec<OsString>,
+}
+
+/// Which program an executor is.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Flavour {
+    Python,
+    /// The worker's own, for linked code that is to be isolated.
+    Own,
+    /// One that a client has sent, by its hash.
+    Sent(String),
+}
+
+pub(crate) struct Setup {
+    pub cluster: ConnectionFile,
+    pub threads: u32,
+    pub memory_limit: u64,
+    pub own: Result<Launch>,
+    pub python: Option<Launch>,
+}
+
+pub(crate) struct Children {
+    worker: Weak<Worker>,
+    setup: Setup,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// By process id.
+    all: BTreeMap<u32, Arc<Child>>,
+    /// The most recently used is last, and goes first.
+    idle: BTreeMap<Flavour, Vec<Arc<Child>>>,
+    actors: BTreeMap<ActorId, Arc<Child>>,
+    programs: BTreeMap<String, Result<Arc<File>>>,
+    chores: chores::Chores,
+}
+
+impl Children {
+    pub fn new(worker: Weak<Worker>, setup: Setup) -> Self {
+        Self { worker, setup, state: Mutex::default() }
+    }
+
+    pub fn add_program(&self, program: &Program) {
+        let store =
+            || memory_file("callsheet-program").and_then(|mut file| file.write_all(&program.bytes).map(|()| file));
+        let stored =
+            store().map(Arc::new).map_err(|error| Error::from(error).context("cannot store the client's program"));
+        self.state.lock().programs.insert(program.hash.clone(), stored);
+    }
+
+    pub fn forget_program(&self, hash: String) {
+        let mut state = self.state.lock();
+        state.programs.remove(&hash);
+        let idle = state.idle.remove(&Flavour::Sent(hash));
+        drop(state);
+        idle.iter().flatten().for_each(|child| child.kill(None));
+    }
+
+    pub fn forget_kind(&self, kind: u64) {
+        self.all().iter().for_each(|child| child.forget_kind(kind));
+    }
+
+    /// Starts Python executors ahead of need, one for each thread.
+    pub fn warm_up(&self) {
+        let mut state = self.state.lock();
+        let running =
+            state.all.values().filter(|child| child.flavour == Flavour::Python && child.is_available()).count();
+        let wanted = if self.setup.python.is_some() { self.setup.threads as usize } else { 0 };
+        for _ in running..wanted {
+            match self.launch(&mut state, &Flavour::Python) {
+                Ok(child) => state.idle.entry(Flavour::Python).or_default().insert(0, child),
+                Err(error) => return tracing::warn!("{error}"),
+            }
+        }
+    }
+
+    /// Runs tasks of one flavour in order, in one slot. It gives them back if no executor can be started.
+    pub fn run(&self, flavour: &Flavour, mut batch: Vec<Started>) -> Result<(), (Vec<Started>, Error)> {
+        let (tasks, inputs) = match child::prepare(&batch) {
+            Ok(prepared) => prepared,
+            Err(error) => return Err((batch, error)),
+        };
+        loop {
+            match self.take(flavour) {
+                Ok(child) if child.begin_batch(&mut batch, &tasks, &inputs) => return Ok(()),
+                // It died while it was idle.
+                Ok(child) if child.was_ever_ready() => {}
+                Ok(child) => return Err((batch, child.last_words())),
+                Err(error) => return Err((batch, error)),
+            }
+        }
+    }
+
+    pub fn start_actor(
+        &self,
+        flavour: &Flavour,
+        id: ActorId,
+        epoch: u32,
+        spec: Box<Kind>,
+        arguments: Vec<Passed<Payload>>,
+    ) {
+        let (job, limit) = (spec.job, spec.options.time_limit);
+        let start = ToExecutor::StartActor { actor: id, epoch, spec, arguments };
+        let failure = loop {
+            match self.take(flavour) {
+                Ok(child) => {
+                    self.state.lock().actors.insert(id, Arc::clone(&child));
+                    if child.begin_actor(id, job, limit, &start) {
+                        return self.later(|worker| worker.children.warm_up());
+                    }
+                    self.state.lock().actors.remove(&id);
+                    if !child.was_ever_ready() {
+                        break child.last_words();
+                    }
+                }
+                Err(error) => break error,
+            }
+        };
+        self.worker
+            .upgrade()
+            .inspect(|worker| worker.tell(FromWorker::ActorStarted { actor: id, outcome: Err(failure) }));
+    }
+
+    /// Says whether the actor is in an executor.
+    pub fn stop_actor(&self, id: ActorId, reason: Option<&Error>) -> bool {
+        let child = self.state.lock().actors.remove(&id);
+        child.inspect(|child| child.stop_actor(reason.cloned())).is_some()
+    }
+
+    /// Replaces every executor.
+    pub fn restart(&self) {
+        self.state.lock().idle.clear();
+        self.all()
+            .iter()
+            .for_each(|child| child.kill(Some(Error::new(ErrorKind::Cancelled, "the cluster was restarted"))));
+        self.warm_up();
+    }
+
+    fn all(&self) -> Vec<Arc<Child>> {
+        self.state.lock().all.values().cloned().collect()
+    }
+
+    pub fn later(&self, work: impl FnOnce(&Worker) + Send + 'static) {
+        if let Some(worker) = self.worker.upgrade() {
+            pool::spawn(move || work(&worker));
+        }
+    }
+
+    fn take(&self, flavour: &Flavour) -> Result<Arc<Child>> {
+        let mut state = self.state.lock();
+        state.idle.get_mut(flavour).and_then(Vec::pop).map_or_else(|| self.launch(&mut state, flavour), Ok)
+    }
+
+    fn put_back(&self, child: &Arc<Child>) {
+        self.state.lock().idle.entry(child.flavour.clone()).or_default().push(Arc::clone(child));
+    }
+
+    fn remove(&self, child: &Child) {
+        let mut state = self.state.lock();
+        state.all.remove(&child.pid);
+        state.idle.get_mut(&child.flavour).into_iter().for_each(|idle| idle.retain(|other| other.pid != child.pid));
+    }
+
+    fn launch(&self, state: &mut State, flavour: &Flavour) -> Result<Arc<Child>> {
+        let missing = |what: &str| Error::new(ErrorKind::NotFound, format!("this worker does not have {what}"));
+        let launch = match flavour {
+            Flavour::Python => self.setup.python.clone().ok_or_else(|| missing("Python"))?,
+            Flavour::Own => self.setup.own.clone()?,
+            Flavour::Sent(hash) => {
+                let file = state.programs.get(hash).cloned().ok_or_else(|| missing("the client's program"))??;
+                Launch { program: FileAddress::of(&file).path().into(), arguments: Vec::new() }
+            }
+        };
+        let worker = self.worker.upgrade().ok_or_else(|| Error::other("the worker is stopping"))?;
+        let child = Child::start(&worker, flavour, &launch, &self.setup)
+            .map_err(|error| error.context("cannot start an executor"))?;
+        if *flavour == Flavour::Python {
+            state.chores.replay(&child);
+        }
+        state.all.insert(child.pid, Arc::clone(&child));
+        Ok(child)
+    }
+}

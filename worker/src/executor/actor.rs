@@ -1,0 +1,74 @@
+//! The one actor of an executor. Callers reach it directly, on a port of its own.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use actix::System;
+use callsheet_protocol::gauge::{Gauge, Reading};
+use callsheet_protocol::handshake::Secret;
+use callsheet_protocol::messages::FromExecutor;
+use callsheet_protocol::net::pool;
+use callsheet_protocol::{Error, Result};
+
+use super::Language;
+use super::parent::{ActorStart, Errand, Parent, exit};
+use crate::hosting::{Behaviour, Request, Spawner};
+use crate::peers;
+
+pub(super) fn start<L: Language>(
+    language: &Arc<L>,
+    parent: &Arc<Parent>,
+    gauge: &Arc<Gauge>,
+    secret: Secret,
+    start: ActorStart,
+) {
+    let ActorStart { id, epoch, spec, arguments } = start;
+    let address = match listen(parent, secret) {
+        Ok(address) => address,
+        Err(error) => return parent.link.send(&FromExecutor::ActorStarted(Err(error))),
+    };
+    let main_thread = Arc::clone(parent);
+    let spawner: Spawner = match L::KEEPS_ACTORS_ON_MAIN_THREAD {
+        true => Arc::new(move |job| main_thread.add_errand(Errand::Job(job))),
+        false => Arc::new(pool::spawn),
+    };
+    let (language, gauge, kind) = (Arc::clone(language), Arc::clone(gauge), spec.clone());
+    let (for_constructor, for_outcome) = (Arc::clone(parent), Arc::clone(parent));
+    let construct = move || {
+        let inner = language.construct(&for_constructor.station.session, &kind, arguments)?;
+        Ok(Box::new(Gauged { inner, gauge, calls: 0, parent: for_constructor }) as Box<dyn Behaviour>)
+    };
+    let report =
+        move |outcome: Result<()>| for_outcome.link.send(&FromExecutor::ActorStarted(outcome.map(|()| address)));
+    parent.station.actors.start(&parent.station, (id, epoch), &spec, spawner, construct, report);
+}
+
+fn listen(parent: &Parent, secret: Secret) -> Result<SocketAddr> {
+    let (listener, station) = (peers::bind()?, Arc::clone(&parent.station));
+    let address = listener.local_addr()?;
+    std::thread::Builder::new().spawn(move || System::new().block_on(peers::serve(listener, secret, station, None)))?;
+    Ok(address)
+}
+
+/// Shows the worker which call is running, so that it can enforce a time limit.
+struct Gauged {
+    inner: Box<dyn Behaviour>,
+    gauge: Arc<Gauge>,
+    calls: u32,
+    parent: Arc<Parent>,
+}
+
+impl Behaviour for Gauged {
+    fn serve(&mut self, request: Request) {
+        self.calls = self.calls.wrapping_add(1);
+        self.gauge.set(Reading { batch: self.calls, started: 1, limit: 1 });
+        self.inner.serve(request);
+        self.gauge.set(Reading { batch: self.calls, started: 0, limit: 0 });
+    }
+
+    fn end(self: Box<Self>, reason: &Error) {
+        self.inner.end(reason);
+        let _ = self.parent.station.session.barrier();
+        exit();
+    }
+}

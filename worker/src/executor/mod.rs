@@ -1,0 +1,160 @@
+//! The inside of an executor: what is the same for every language.
+
+mod actor;
+mod parent;
+mod rust;
+
+use std::fs::File;
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use callsheet_client::host::{Activity, Encoded, Session, capture_panics};
+use callsheet_protocol::buffer::segment::FileAddress;
+use callsheet_protocol::buffer::{Buffer, Payload, Portable};
+use callsheet_protocol::gauge::Gauge;
+use callsheet_protocol::handshake::{HandshakeError, PROTOCOL_VERSION};
+use callsheet_protocol::ids::{JobId, Ref, TaskId};
+use callsheet_protocol::measurements::Waits;
+use callsheet_protocol::messages::{Briefing, FromExecutor, HandedTask, Kind, Passed, Role};
+use callsheet_protocol::{Error, ErrorKind, Result, frame};
+use parent::{Errand, Parent};
+pub use rust::Rust;
+use rustc_hash::FxHashMap;
+
+use crate::hosting::Behaviour;
+
+/// What runs users' code in an executor.
+pub trait Language: Send + Sync + 'static {
+    /// What it makes of a kind of task.
+    type Code;
+
+    /// Whether an actor must always be called on the main thread.
+    const KEEPS_ACTORS_ON_MAIN_THREAD: bool;
+
+    /// Called once, before any work.
+    fn begin(&self, _surroundings: &Surroundings) -> Result<()> {
+        Ok(())
+    }
+
+    /// Called once for each kind.
+    fn load(&self, kind: &Kind) -> Self::Code;
+
+    /// Runs one task.
+    fn run(
+        &self,
+        session: &Arc<Session>,
+        code: &Self::Code,
+        task: TaskId,
+        body: Buffer,
+        inputs: Vec<Payload>,
+    ) -> Result<Encoded>;
+
+    /// Runs an actor's constructor.
+    fn construct(
+        &self,
+        session: &Arc<Session>,
+        kind: &Kind,
+        arguments: Vec<Passed<Payload>>,
+    ) -> Result<Box<dyn Behaviour>>;
+
+    /// Runs a chore, on a thread of its own.
+    fn chore(&self, session: &Arc<Session>, body: Buffer) -> Result<Payload>;
+}
+
+/// What an executor knows about its place.
+pub struct Surroundings {
+    /// Its own membership of the cluster, under its worker's name.
+    pub session: Arc<Session>,
+    /// Its worker's number of threads.
+    pub threads: u32,
+    /// The file to append its stacks to on `SIGUSR1`.
+    pub stacks: FileAddress,
+}
+
+/// Serves the worker on the other end of standard input, until that hangs up.
+pub fn serve<L: Language>(language: L) -> Result<std::convert::Infallible> {
+    let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    rustix::stdio::dup2_stdin(File::open("/dev/null")?).map_err(io::Error::from)?;
+    let unbriefed = |error| {
+        Error::new(ErrorKind::Invalid, format!("an executor must be started by a worker of its own release ({error})"))
+    };
+    let briefing: Briefing = frame::read_one(&socket).map_err(unbriefed)?;
+    if briefing.protocol_version != PROTOCOL_VERSION {
+        return Err(Error::new(ErrorKind::Invalid, HandshakeError::Version(briefing.protocol_version).to_string()));
+    }
+    let session = Session::join(&briefing.cluster, "the worker's connection file", Role::Executor(briefing.worker))?;
+    capture_panics();
+    let language = Arc::new(language);
+    let (chore_language, chore_session) = (Arc::clone(&language), Arc::clone(&session));
+    let parent = Parent::connect(socket, &session, Box::new(move |body| chore_language.chore(&chore_session, body)))?;
+    language.begin(&Surroundings { session, threads: briefing.threads, stacks: briefing.stacks })?;
+    parent.start();
+    let gauge = Arc::new(Gauge::open(briefing.gauge)?);
+    let (mut kinds, mut last_printed) = (FxHashMap::default(), printed());
+    loop {
+        match parent.next_errand()? {
+            Errand::Define(number, spec) => drop(kinds.insert(number, (spec.job, language.load(&spec)))),
+            Errand::Forget(number) => drop(kinds.remove(&number)),
+            Errand::Batch(number, tasks) => {
+                for task in tasks.into_iter().take_while(|_| gauge.claim(number)) {
+                    let code = kinds.get(&task.kind).ok_or_else(|| Error::other("a task's kind was not defined"))?;
+                    let (outcome, duration, waits) = run_task(&*language, &parent, code, task);
+                    let (has_printed, progress) =
+                        (std::mem::replace(&mut last_printed, printed()) != last_printed, gauge.read());
+                    let finished = FromExecutor::Finished { outcome, duration, waits, printed: last_printed };
+                    if progress.started < progress.limit && !has_printed {
+                        parent.link.send_lazily(&finished);
+                    } else {
+                        // Were the next task to crash before this report left, this one's output would be put down to it.
+                        parent.link.enqueue(&finished);
+                        parent.link.flush();
+                    }
+                }
+                parent.link.flush();
+            }
+            Errand::StartActor(start) => {
+                actor::start(&language, &parent, &gauge, briefing.cluster.secret.clone(), start)
+            }
+            Errand::Job(job) => job(),
+        }
+    }
+}
+
+fn run_task<L: Language>(
+    language: &L,
+    parent: &Parent,
+    (job, code): &(JobId, L::Code),
+    task: HandedTask,
+) -> (Result<(Portable, Vec<Ref>)>, Duration, Waits) {
+    let HandedTask { run, body, inputs, .. } = task;
+    let session = &parent.station.session;
+    let activity = Activity::new(session, *job, Ref::Task(run.task));
+    parent.set_running(Some((run, Arc::clone(&activity))));
+    let began = Instant::now();
+    let outcome = activity.run(|| {
+        let inputs = inputs.into_iter().map(Portable::map).collect::<io::Result<_>>();
+        let inputs = inputs.map_err(|error| Error::from(error).context("cannot map an input"))?;
+        let outcome = language.run(session, code, run.task, body, inputs);
+        activity.unconfirmed_calls().wait();
+        let mut result = outcome?;
+        let (portable, holds) = result.share();
+        if !holds.is_empty() {
+            // Tasks that it has submitted must be known before the result that names them.
+            session.barrier()?;
+        }
+        if portable.is_named() || !holds.is_empty() {
+            parent.retain(run, result);
+        }
+        Ok((portable, holds))
+    });
+    parent.set_running(None);
+    (outcome, began.elapsed(), activity.finish_waiting())
+}
+
+/// How much this process has written to its standard output and standard error, which are files.
+fn printed() -> [u64; 2] {
+    [rustix::stdio::stdout(), rustix::stdio::stderr()].map(|stream| rustix::fs::tell(stream).unwrap_or(0))
+}

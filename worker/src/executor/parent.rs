@@ -1,0 +1,214 @@
+//! An executor's link to its worker.
+
+use std::collections::VecDeque;
+use std::os::unix::net::UnixStream;
+use std::sync::{Arc, OnceLock};
+use std::task::{Poll, Waker};
+
+use actix::System;
+use callsheet_client::host::{Activity, CallTraffic, Embedding, Encoded, Session, Value};
+use callsheet_protocol::buffer::{Buffer, Payload};
+use callsheet_protocol::frame::{Frame, FrameError};
+use callsheet_protocol::ids::{ActorId, PeerId, Run};
+use callsheet_protocol::messages::{FromExecutor, HandedTask, Kind, Passed, ToExecutor, ToWorker};
+use callsheet_protocol::net::{Handler, Link, block_on, pool};
+use callsheet_protocol::transfers::LoggedTransfer;
+use callsheet_protocol::{Error, ErrorKind, Result};
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+
+use crate::reporter::Reporter;
+use crate::station::Station;
+
+/// Work for the main thread.
+pub(super) enum Errand {
+    Define(u64, Box<Kind>),
+    Forget(u64),
+    Batch(u32, Vec<HandedTask>),
+    StartActor(ActorStart),
+    Job(Box<dyn FnOnce() + Send>),
+}
+
+pub(super) struct ActorStart {
+    pub id: ActorId,
+    pub epoch: u32,
+    pub spec: Box<Kind>,
+    pub arguments: Vec<Passed<Payload>>,
+}
+
+type RunChore = Box<dyn Fn(Buffer) -> Result<Payload> + Send + Sync>;
+
+pub(super) struct Parent {
+    pub link: Arc<Link>,
+    pub station: Arc<Station>,
+    run_chore: RunChore,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    errands: VecDeque<Errand>,
+    /// The first is running. Errands wait until there are none.
+    chores: VecDeque<(u64, Buffer)>,
+    main_thread: Option<Waker>,
+    running: Option<(Run, Arc<Activity>)>,
+    retained: FxHashMap<Run, Encoded>,
+    actor: Option<ActorId>,
+}
+
+impl Parent {
+    pub fn connect(socket: UnixStream, session: &Arc<Session>, run_chore: RunChore) -> Result<Arc<Self>> {
+        let owner = Arc::new(OnceLock::new());
+        let link = Link::new(socket, Orders(Arc::clone(&owner)))?;
+        let parent = Arc::new(Self { link, station: Station::new(session), run_chore, state: Mutex::default() });
+        owner.get_or_init(|| Arc::clone(&parent));
+        session.start(Some(parent.clone()));
+        Ok(parent)
+    }
+
+    pub fn start(self: &Arc<Self>) {
+        self.link.send(&FromExecutor::Ready { printed: super::printed() });
+        self.link.resume();
+        let this = Arc::clone(self);
+        std::thread::spawn(move || {
+            System::new().block_on(async {
+                Reporter::launch(&Arc::clone(&this.station), move |station, _| {
+                    let report = station.report();
+                    let has_news = !report.transfers.is_empty() || !report.actors.is_empty();
+                    has_news.then(|| this.link.send(&FromExecutor::Report(Box::new(report)))).is_some()
+                });
+                std::future::pending::<()>().await;
+            });
+        });
+    }
+
+    /// The main thread reads the link itself while it waits.
+    pub fn next_errand(&self) -> Result<Errand> {
+        let poll = |waker: &Waker| {
+            let mut state = self.state.lock();
+            match if state.chores.is_empty() { state.errands.pop_front() } else { None } {
+                Some(errand) => Poll::Ready(errand),
+                None => {
+                    state.main_thread = Some(waker.clone());
+                    Poll::Pending
+                }
+            }
+        };
+        block_on(Some(&self.link), None, poll)?.ok_or_else(|| Error::other("a wait without a deadline has timed out"))
+    }
+
+    pub fn add_errand(&self, errand: Errand) {
+        self.change(|state| state.errands.push_back(errand));
+    }
+
+    pub fn set_running(&self, running: Option<(Run, Arc<Activity>)>) {
+        self.state.lock().running = running;
+    }
+
+    /// Keeps a result's segments and futures until the worker has taken them over.
+    pub fn retain(&self, run: Run, result: Encoded) {
+        self.state.lock().retained.insert(run, result);
+    }
+
+    fn change(&self, change: impl FnOnce(&mut State)) {
+        let mut state = self.state.lock();
+        change(&mut state);
+        let main_thread = state.main_thread.take();
+        drop(state);
+        main_thread.into_iter().for_each(Waker::wake);
+    }
+
+    fn on_order(self: &Arc<Self>, order: ToExecutor) {
+        match order {
+            ToExecutor::Define { kind, spec } => self.add_errand(Errand::Define(kind, spec)),
+            ToExecutor::Forget { kind } => self.add_errand(Errand::Forget(kind)),
+            ToExecutor::Batch { number, tasks } => self.add_errand(Errand::Batch(number, tasks)),
+            ToExecutor::Cancel(run) => {
+                let running = self.state.lock().running.clone().filter(|(running, _)| *running == run);
+                running.inspect(|(_, activity)| {
+                    activity.cancel(Error::new(ErrorKind::Cancelled, "this task was cancelled"))
+                });
+            }
+            ToExecutor::Retire(run) => {
+                let retired = self.state.lock().retained.remove(&run);
+                drop(retired);
+            }
+            ToExecutor::StartActor { actor, epoch, spec, arguments } => {
+                self.state.lock().actor = Some(actor);
+                self.add_errand(Errand::StartActor(ActorStart { id: actor, epoch, spec, arguments }));
+            }
+            ToExecutor::StopActor { reason } => {
+                let actor = self.state.lock().actor;
+                if !actor.is_some_and(|actor| self.station.actors.stop(actor, reason)) {
+                    exit();
+                }
+            }
+            ToExecutor::Chore { ticket, body } => {
+                let mut state = self.state.lock();
+                state.chores.push_back((ticket, body));
+                if state.chores.len() == 1 {
+                    let this = Arc::clone(self);
+                    pool::spawn(move || this.run_chores());
+                }
+            }
+        }
+    }
+
+    fn run_chores(&self) {
+        let mut next = self.state.lock().chores.front().cloned();
+        while let Some((ticket, body)) = next.take() {
+            self.link.send(&FromExecutor::ChoreDone { ticket, outcome: (self.run_chore)(body) });
+            self.change(|state| {
+                state.chores.pop_front();
+                next = state.chores.front().cloned();
+            });
+        }
+    }
+}
+
+/// Ends at once: handlers that run at exit might wait for a lock that the running task holds.
+pub(super) fn exit() -> ! {
+    // SAFETY: it takes no pointers, and does not return.
+    unsafe { libc::_exit(0) }
+}
+
+struct Orders(Arc<OnceLock<Arc<Parent>>>);
+
+impl Handler for Orders {
+    fn on_frame(&self, _: &Arc<Link>, frame: Frame<'_>) -> Result<(), FrameError> {
+        frame.decode().and_then(|order| self.0.get().map(|parent| parent.on_order(order)).ok_or(FrameError::Closed))
+    }
+
+    fn on_close(&self, _: FrameError) {
+        // Whatever its tasks have started goes too.
+        let _ = rustix::process::kill_current_process_group(rustix::process::Signal::KILL);
+        exit();
+    }
+}
+
+impl Embedding for Parent {
+    fn on_message(&self, _: ToWorker) {
+        tracing::warn!("the scheduler has mistaken an executor for a worker");
+    }
+
+    fn on_close(&self, _: Error) {
+        self.link.close();
+    }
+
+    fn lend(&self, lent: bool) {
+        self.link.enqueue(&FromExecutor::Lend(lent));
+        self.link.flush();
+    }
+
+    fn stored(&self, _: Run) -> Option<Value> {
+        None
+    }
+
+    fn log_transfer(&self, transfer: LoggedTransfer) {
+        self.station.log_transfer(transfer);
+    }
+
+    fn call_traffic(&self, peer: PeerId) -> Option<Arc<CallTraffic>> {
+        self.station.call_traffic(peer)
+    }
+}

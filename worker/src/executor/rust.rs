@@ -1,0 +1,53 @@
+//! Runs the Rust code that is linked into an executor.
+
+use std::io::Write;
+use std::sync::Arc;
+
+use callsheet_client::host::{Encoded, Session, TaskEntry, Value, execute, find_task};
+use callsheet_protocol::buffer::{Buffer, Payload};
+use callsheet_protocol::ids::TaskId;
+use callsheet_protocol::messages::{Kind, Passed};
+use callsheet_protocol::{Error, ErrorKind, Result};
+
+use super::Language;
+use crate::hosting::{Behaviour, construct_linked};
+
+/// The language of a user's own program, and of isolated tasks.
+pub struct Rust;
+
+impl Language for Rust {
+    type Code = Result<Vec<&'static TaskEntry>>;
+
+    const KEEPS_ACTORS_ON_MAIN_THREAD: bool = false;
+
+    fn load(&self, kind: &Kind) -> Self::Code {
+        kind.functions.iter().map(find_task).collect()
+    }
+
+    fn run(
+        &self,
+        session: &Arc<Session>,
+        code: &Self::Code,
+        _: TaskId,
+        body: Buffer,
+        inputs: Vec<Payload>,
+    ) -> Result<Encoded> {
+        let inputs: Vec<Value> = inputs.into_iter().map(Value::from).collect();
+        let result = execute(code.as_ref().map_err(Clone::clone)?, &body, &inputs, session);
+        let _ = std::io::stdout().flush();
+        result?.encode()
+    }
+
+    fn construct(
+        &self,
+        session: &Arc<Session>,
+        kind: &Kind,
+        arguments: Vec<Passed<Payload>>,
+    ) -> Result<Box<dyn Behaviour>> {
+        construct_linked(session, kind, arguments)
+    }
+
+    fn chore(&self, _: &Arc<Session>, _: Buffer) -> Result<Payload> {
+        Err(Error::new(ErrorKind::Invalid, "chores are Python code"))
+    }
+}

@@ -1,0 +1,54 @@
+//! What a worker and an executor have in common: a session, actors, and transfer logs.
+
+use std::sync::Arc;
+
+use callsheet_client::host::{CallTraffic, Session};
+use callsheet_protocol::ids::PeerId;
+use callsheet_protocol::measurements::{ActorReport, Report};
+use callsheet_protocol::transfers::LoggedTransfer;
+use parking_lot::Mutex;
+
+use crate::hosting::Actors;
+use crate::reporter::Pulse;
+use crate::transfer_log::TransferLog;
+
+pub(crate) struct Station {
+    pub session: Arc<Session>,
+    pub actors: Actors,
+    pub transfers: TransferLog,
+    pub pulse: Arc<Pulse>,
+    /// From executors, until the next report.
+    relayed: Mutex<Vec<ActorReport>>,
+}
+
+impl Station {
+    pub fn new(session: &Arc<Session>) -> Arc<Self> {
+        let (actors, transfers, pulse, relayed) = Default::default();
+        Arc::new(Self { session: Arc::clone(session), actors, transfers, pulse, relayed })
+    }
+
+    /// What passes between a worker and its own executors is no transfer.
+    pub fn log_transfer(&self, transfer: LoggedTransfer) {
+        if transfer.peer != self.session.station() {
+            self.transfers.record(transfer);
+            self.pulse.nudge();
+        }
+    }
+
+    pub fn call_traffic(&self, peer: PeerId) -> Option<Arc<CallTraffic>> {
+        (peer != self.session.station()).then(|| self.transfers.call_traffic(peer, Arc::clone(&self.pulse).into()))
+    }
+
+    pub fn report(&self) -> Report {
+        let mut actors = std::mem::take(&mut *self.relayed.lock());
+        actors.extend(self.actors.report());
+        Report { actors, ..self.transfers.report() }
+    }
+
+    /// Takes an executor's report into the worker's own.
+    pub fn absorb(&self, report: Report) {
+        report.transfers.into_iter().for_each(|transfer| self.transfers.record(transfer));
+        self.relayed.lock().extend(report.actors);
+        self.pulse.nudge();
+    }
+}
