@@ -99,7 +99,7 @@ impl Handler for Replies {
 
     fn on_close(&self, reason: FrameError) {
         let closed = std::mem::replace(&mut *self.0.calls.lock(), Calls { closed: true, ..Calls::default() });
-        let error = host_lost(self.0.host, &format!("{reason}, so this call may or may not have run"));
-        closed.awaited.into_values().for_each(|awaited| awaited.abandon(&error));
+        let error = host_lost(self.0.host, &reason);
+        closed.awaited.into_values().for_each(|awaited| awaited.abandon(&error, true));
     }
 }

@@ -57,8 +57,8 @@ struct State {
     owed_bytes: u64,
     parked_bytes: FxHashMap<Debtor, u64>,
     short_of_credit: Vec<Waker>,
-    /// Calls whose link has ended.
-    orphans: Vec<Awaited>,
+    /// Calls whose link has ended, and whether each had been sent.
+    orphans: Vec<(Awaited, bool)>,
     last_warning: Option<Error>,
 }
 
@@ -106,24 +106,14 @@ impl Awaited {
     }
 
     /// Fails a call whose link has ended, once the scheduler has said why or has had its chance to.
-    pub fn abandon(self, link_error: &Error) {
+    pub fn abandon(self, link_error: &Error, was_sent: bool) {
         let Source::Call(actor) = &self.slot.source else { return self.settle(Err(link_error.clone())) };
         let route = Arc::clone(&actor.route);
         let mut state = route.state.lock();
-        if let Some(death) = state.death.clone() {
-            drop(state);
-            return self.settle(Err(death));
-        }
-        state.orphans.push(self);
+        state.orphans.push((self, was_sent));
         if state.orphans.len() == 1 {
             let (route, link_error) = (Arc::clone(&route), link_error.clone());
-            pool::spawn(move || {
-                let mut state = route.state.lock();
-                route.has_died.wait_while_for(&mut state, |state| state.death.is_none(), VERDICT_PATIENCE);
-                let (orphans, error) = (mem::take(&mut state.orphans), state.death.clone().unwrap_or(link_error));
-                drop(state);
-                orphans.into_iter().for_each(|orphan| orphan.settle(Err(error.clone())));
-            });
+            pool::spawn(move || route.fail_orphans(link_error));
         }
     }
 
@@ -265,6 +255,17 @@ impl Route {
         unsent.into_iter().for_each(|request| request.reply.settle(Err(reason.clone())));
     }
 
+    fn fail_orphans(&self, link_error: Error) {
+        let mut state = self.state.lock();
+        self.has_died.wait_while_for(&mut state, |state| state.death.is_none(), VERDICT_PATIENCE);
+        let (orphans, cause) = (mem::take(&mut state.orphans), state.death.clone().unwrap_or(link_error));
+        drop(state);
+        let uncertain = cause.context("this call may or may not have run");
+        orphans
+            .into_iter()
+            .for_each(|(orphan, was_sent)| orphan.settle(Err(if was_sent { &uncertain } else { &cause }.clone())));
+    }
+
     fn charge(&self, debt: Debt, waker: Option<&Waker>) -> Result<(), Blocked> {
         let mut state = self.state.lock();
         let parked_bytes = state.parked_bytes.get(&debt.debtor).copied().unwrap_or(0);
@@ -324,6 +325,6 @@ impl Route {
         }
         drop(state);
         let why = connected.err().map_or("the connection was closed".to_owned(), |error| error.to_string());
-        refused.into_iter().for_each(|request| request.reply.abandon(&host_lost(host, &why)));
+        refused.into_iter().for_each(|request| request.reply.abandon(&host_lost(host, &why), false));
     }
 }

@@ -35,6 +35,7 @@ const VALUE_BYTES_MAX: u64 = 1 << 44;
 
 /// Something that has happened.
 #[derive(Debug)]
+#[allow(clippy::large_enum_variant, reason = "nearly every event is a message, and boxing those would cost more")]
 pub enum Event {
     /// A peer has sent a message.
     Received(PeerId, ToScheduler),
