@@ -95,6 +95,11 @@ impl Error {
         self.0.kind
     }
 
+    /// Its text, as it is displayed.
+    pub fn message(&self) -> &str {
+        &self.0.message
+    }
+
     /// Puts what was being done in front of the text.
     #[must_use]
     pub fn context(&self, doing: impl fmt::Display) -> Self {

@@ -98,6 +98,15 @@ macro_rules! uuid_name {
                 self.0.fmt(f)
             }
         }
+
+        impl FromStr for $name {
+            type Err = Error;
+
+            fn from_str(text: &str) -> Result<Self, Error> {
+                let invalid = |_| Error::new(ErrorKind::Invalid, format!("`{text}` is not an id; it must be a UUID"));
+                text.parse().map(Self).map_err(invalid)
+            }
+        }
     };
 }
 

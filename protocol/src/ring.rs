@@ -30,6 +30,17 @@ impl<T> Ring<T> {
         self.next
     }
 
+    /// The record at this cursor, if it is still kept.
+    pub fn get(&self, cursor: u64) -> Option<&T> {
+        let oldest = self.next - self.records.len() as u64;
+        self.records.get(usize::try_from(cursor.checked_sub(oldest)?).ok()?)
+    }
+
+    /// The record that was pushed last.
+    pub fn newest_mut(&mut self) -> Option<&mut T> {
+        self.records.back_mut()
+    }
+
     /// How many records from `cursor` on were dropped, and those that are left, oldest first.
     pub fn since(&self, cursor: u64) -> (u64, impl ExactSizeIterator<Item = &T>) {
         let oldest = self.next - self.records.len() as u64;
@@ -50,5 +61,6 @@ mod tests {
             let (counted, records) = ring.since(cursor);
             assert_eq!((counted, &records.copied().collect::<Vec<_>>()[..]), (missed, left), "cursor {cursor}");
         }
+        assert_eq!([1, 2, 4, 5].map(|cursor| ring.get(cursor)), [None, Some(&2), Some(&4), None]);
     }
 }
