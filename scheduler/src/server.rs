@@ -34,6 +34,7 @@ pub fn run(
             written: Vec::new(),
             started: (Instant::now(), SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()),
             resume_pending: false,
+            tick_pending: false,
         }
         .start();
         let listener = tokio::net::TcpListener::from_std(listener)?;
@@ -56,6 +57,7 @@ pub(crate) struct Scheduler {
     /// The machine's time is the wall clock at the start plus the time since, and so never goes back.
     started: (Instant, Duration),
     resume_pending: bool,
+    tick_pending: bool,
     asked_to_stop: Arc<Notify>,
 }
 
@@ -78,10 +80,6 @@ struct Resume;
 
 impl Actor for Scheduler {
     type Context = Context<Self>;
-
-    fn started(&mut self, context: &mut Context<Self>) {
-        context.run_interval(TICK, |scheduler, context| scheduler.turn([Event::Tick], context));
-    }
 }
 
 impl Scheduler {
@@ -110,6 +108,12 @@ impl Scheduler {
             }
         }
         self.written.drain(..).for_each(|connection| connection.flush());
+        if self.machine.needs_tick() && !std::mem::replace(&mut self.tick_pending, true) {
+            context.run_later(TICK, |scheduler, context| {
+                scheduler.tick_pending = false;
+                scheduler.turn([Event::Tick], context);
+            });
+        }
         if self.machine.has_work_left() && !std::mem::replace(&mut self.resume_pending, true) {
             let scheduler = context.address();
             actix::spawn(async move {

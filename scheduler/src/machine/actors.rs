@@ -20,6 +20,8 @@ pub(super) struct Actors {
     names: BTreeMap<String, ActorId>,
     /// Those that no worker can take yet, oldest first.
     pub waiting: Vec<ActorId>,
+    /// Workers that are saving up resources for one of those.
+    claimed: Vec<PeerId>,
     /// Workers by their number of actors.
     pub by_load: BTreeSet<(usize, PeerId)>,
 }
@@ -72,6 +74,7 @@ impl Machine {
             self.job_of(kind).anchors += 1;
         }
         self.kinds[kind].users += 1;
+        self.record_actor(id, kind, name.clone());
         let holds = self.existing(holds);
         holds.iter().for_each(|&reference| self.keep(reference));
         let (state, wanted_by, watchers) = (ActorState::Waiting(arguments), BTreeSet::new(), BTreeSet::new());
@@ -104,17 +107,33 @@ impl Machine {
     }
 
     pub(super) fn place_waiting_actors(&mut self) {
+        for host in mem::take(&mut self.actors.claimed) {
+            self.workers.get_mut(&host).into_iter().for_each(|worker| worker.claimed.clear());
+            self.touch(host);
+        }
         let mut unplaceable = BTreeSet::new();
         let mut waiting = mem::take(&mut self.actors.waiting);
         waiting.retain(|&id| match self.actors.records.get(&id) {
             Some(&Actor { kind, state: ActorState::Waiting(_), .. }) => {
                 let stays = unplaceable.contains(&kind) || !self.place_actor(id);
-                unplaceable.extend(stays.then_some(kind));
+                if stays && unplaceable.insert(kind) {
+                    self.claim_resources(kind);
+                }
                 stays
             }
             _ => false,
         });
         self.actors.waiting = waiting;
+    }
+
+    /// Without a claim, each resource that a task gives back would go straight to the next task.
+    fn claim_resources(&mut self, kind: KindKey) {
+        let spec = &self.kinds[kind].spec;
+        let will_do = |id: &PeerId| self.workers[id].claimed.is_empty() && self.will_afford(&self.workers[id], spec);
+        if let Some(host) = self.actors.by_load.iter().map(|(_, id)| *id).find(will_do) {
+            self.worker(host).claimed = spec.options.resources.clone();
+            self.actors.claimed.push(host);
+        }
     }
 
     /// Starts the actor on the worker with the fewest, if any can take it.
@@ -188,6 +207,7 @@ impl Machine {
         let Some(actor) = self.actors.records.get_mut(&id).filter(is_living) else { return };
         let (kind, name) = (actor.kind, actor.name.clone());
         let host = mem::replace(&mut actor.state, ActorState::Dead(reason.clone())).host();
+        self.history.actors.end(id, self.now.as_secs_f64(), host, at_once.then_some(&reason));
         if let Some(host) = host.filter(|host| self.workers.contains_key(host)) {
             let resources = self.kinds[kind].spec.options.resources.clone();
             self.change_actors_of(host, |worker| {

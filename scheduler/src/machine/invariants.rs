@@ -22,6 +22,10 @@ impl Machine {
         let mut counts = TaskCounts::default();
         self.tasks.values().for_each(|task| *task.state.tally(&mut counts).1 += 1);
         ensure!(counts == self.graph.counts, "counted {:?}, but there are {counts:?}", self.graph.counts);
+        let groups = self.history.jobs.groups.values().map(|group| group.counts().unfinished()).sum::<u64>();
+        let jobs = self.history.jobs.records.values().map(|job| job.unfinished).sum::<u64>();
+        let unfinished = counts.waiting + counts.queued + counts.processing;
+        ensure!([groups, jobs] == [unfinished; 2], "the history miscounts the {unfinished} unfinished tasks");
         ensure!(self.task_keys.len() == self.tasks.len(), "the index of tasks is out of step");
         self.tasks
             .keys()
@@ -143,6 +147,7 @@ impl Machine {
             };
             let stored: Option<u64> = worker.results.iter().map(size_here).sum();
             ensure!(stored == Some(worker.stored_bytes), "{} miscounts its results", worker.name);
+            ensure!(worker.watch.by_size.len() == worker.results.len(), "{} misranks its results", worker.name);
             ensure!(worker.window.runs as usize == worker.runs.len(), "{} miscounts its runs", worker.name);
             let actors = worker.actors.iter().map(|actor| self.actors.records[actor].kind);
             let users: Vec<_> = worker.runs.values().map(|booking| booking.kind).chain(actors).collect();

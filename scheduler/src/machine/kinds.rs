@@ -7,6 +7,7 @@ use callsheet_protocol::ids::PeerId;
 use callsheet_protocol::messages::{Kind, ToWorker};
 use slotmap::Key;
 
+use super::history::jobs::GroupKey;
 use super::{Breach, Machine};
 
 /// The guess before any task of a kind has finished. It fills a thread's window, so nothing queues behind it.
@@ -20,6 +21,7 @@ slotmap::new_key_type! {
 
 pub(super) struct KindRecord {
     pub spec: Kind,
+    pub group: GroupKey,
     /// Definitions, tasks, runs and actors that refer to it.
     pub users: u64,
     /// The mean duration and result size.
@@ -68,7 +70,8 @@ impl Machine {
         let job = self.jobs.entry(id).or_default();
         job.kinds += 1;
         job.members.insert(peer);
-        let kind = self.kinds.insert(KindRecord { spec, users: 1, learned: None, workers: BTreeMap::new() });
+        let group = self.group_for(&spec);
+        let kind = self.kinds.insert(KindRecord { spec, group, users: 1, learned: None, workers: BTreeMap::new() });
         self.name_program(peer, kind);
         if let Some(replaced) = self.peer(peer).kinds.insert(number, kind) {
             self.release_kind(replaced);

@@ -3,7 +3,9 @@
 
 mod actors;
 mod administration;
+mod cancellation;
 mod graph;
+mod history;
 mod invariants;
 mod kinds;
 mod peers;
@@ -19,7 +21,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use callsheet_protocol::ids::{JobId, PeerId, Ref, TaskId};
-use callsheet_protocol::messages::{FromScheduler, FromWorker, Product, ToClient, ToScheduler, ToWorker};
+use callsheet_protocol::messages::{FromScheduler, FromWorker, Product, Query, ToClient, ToScheduler, ToWorker};
+use callsheet_protocol::views::Inspection;
 use slotmap::SlotMap;
 
 use self::graph::{Task, TaskKey};
@@ -27,7 +30,7 @@ use self::kinds::{KindKey, KindRecord};
 use self::peers::{Job, Peer};
 use self::workers::Worker;
 
-/// How often [`Event::Tick`] should come. Nothing on the path of a healthy task waits for it.
+/// How often [`Event::Tick`] should come while [`Machine::needs_tick`]. Nothing on the path of a healthy task waits for it.
 pub const TICK: Duration = Duration::from_millis(50);
 
 /// No machine holds a larger value, and the limit keeps sums of sizes from overflowing.
@@ -45,6 +48,20 @@ pub enum Event {
     BatchEnded,
     /// Time has passed.
     Tick,
+}
+
+impl Event {
+    /// Telemetry and viewers come all the time, and do not.
+    fn may_change_stalls(&self) -> bool {
+        match self {
+            Self::Received(_, ToScheduler::Worker(FromWorker::Report(_) | FromWorker::Lines(_))) => false,
+            Self::Received(_, ToScheduler::Query { query: Query::Inspect(inspection), .. }) => {
+                matches!(inspection, Inspection::CancelJob(_))
+            }
+            Self::Received(..) | Self::Left(_) => true,
+            Self::BatchEnded | Self::Tick => false,
+        }
+    }
 }
 
 /// Something to do.
@@ -85,6 +102,8 @@ pub struct Machine {
     waits: waits::Waits,
     stalls: stalls::Stalls,
     reports: reports::Reports,
+    history: history::History,
+    cancellations: cancellation::Cancellations,
 }
 
 #[derive(Default)]
@@ -109,6 +128,7 @@ impl Machine {
     /// Takes one event, and appends what follows from it to `effects`.
     pub fn handle(&mut self, now: Duration, event: Event, effects: &mut Vec<Effect>) {
         self.now = now;
+        self.stalls.may_have_changed |= event.may_change_stalls();
         match event {
             Event::Received(peer, message) if self.peers.contains_key(&peer) => {
                 if let Err(breach) = self.on_message(peer, message) {
@@ -120,6 +140,7 @@ impl Machine {
             Event::Left(peer) => self.on_left(peer),
             Event::BatchEnded => {
                 self.release_for_departed();
+                self.go_on_cancelling();
                 self.review();
                 self.dispatch();
             }
@@ -136,7 +157,14 @@ impl Machine {
 
     /// Whether another [`Event::BatchEnded`] should come soon, even if nothing else happens.
     pub fn has_work_left(&self) -> bool {
-        !self.departures.is_empty() || self.placement.needs_dispatch()
+        !self.departures.is_empty() || !self.cancellations.is_empty() || self.placement.needs_dispatch()
+    }
+
+    /// Whether an [`Event::Tick`] would have anything to do. An idle scheduler sleeps.
+    pub fn needs_tick(&self) -> bool {
+        self.stalls.may_have_changed
+            || self.graph.counts.queued + self.graph.counts.processing > 0
+            || !(self.graph.deferred.is_empty() && self.graph.relocations.is_empty() && self.actors.waiting.is_empty())
     }
 
     fn on_message(&mut self, peer: PeerId, message: ToScheduler) -> Result<(), Breach> {

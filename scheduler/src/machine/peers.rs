@@ -68,10 +68,13 @@ impl Machine {
             Role::Worker(spec) => self.add_worker(id, *spec)?,
             Role::Executor(worker) => {
                 let orphaned = || Error::new(ErrorKind::Connection, "an executor's worker has left the cluster");
-                self.workers.get(&worker).ok_or_else(orphaned)?.name.clone()
+                let name = self.workers.get(&worker).ok_or_else(orphaned)?.name.clone();
+                self.reports.remember_executor(id, worker);
+                name
             }
         };
         self.peers_admitted += 1;
+        self.stalls.may_have_changed = true;
         self.jobs.insert(job, Job { owner: Some(id), ..Job::default() });
         let (kinds, wants, promises) = Default::default();
         self.peers.insert(id, Peer { name: name.clone(), runs_tasks, job, kinds, wants, promises, intake: None });
@@ -133,9 +136,11 @@ impl Machine {
     pub(super) fn end_job_if_over(&mut self, id: JobId) {
         let Some(job) = self.jobs.get_mut(&id).filter(|job| job.owner.is_none() && job.anchors == 0) else { return };
         let (pins, members) = (mem::take(&mut job.pins), mem::take(&mut job.members));
-        if job.kinds == 0 {
+        let is_gone = job.kinds == 0;
+        if is_gone {
             self.jobs.remove(&id);
         }
+        self.record_job_end(id, is_gone);
         pins.into_iter().for_each(|reference| self.unkeep(reference));
         for member in members.into_iter().filter(|member| self.peers.contains_key(member)) {
             self.out.client(member, ToClient::JobEnded(id));

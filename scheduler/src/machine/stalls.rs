@@ -19,6 +19,8 @@ const CHECK_EVERY: Duration = Duration::from_millis(500);
 #[derive(Default)]
 pub(super) struct Stalls {
     next_check: Duration,
+    /// Since the last check.
+    pub may_have_changed: bool,
     /// When each stuck kind was first seen so, and whether its client has been told.
     stuck: BTreeMap<KindKey, (Duration, bool)>,
     /// What is wrong now.
@@ -34,6 +36,7 @@ impl Machine {
         }
         self.stalls.next_check = self.now + CHECK_EVERY;
         self.stalls.warnings.clear();
+        self.stalls.may_have_changed = false;
         self.ask_for_programs();
         let previous = std::mem::take(&mut self.stalls.stuck);
         for (kind, example) in self.unplaced_kinds() {
@@ -44,6 +47,7 @@ impl Machine {
             if is_due && self.is_code_unknown(&self.kinds[kind].spec) {
                 self.fail_kind(kind, &Error::new(ErrorKind::NotFound, obstacle));
             } else if is_due {
+                self.record_stuck(kind, &obstacle, since);
                 let warning = format!("{example} cannot start: {obstacle}");
                 if !was_told {
                     tracing::warn!("{warning}");
@@ -53,6 +57,7 @@ impl Machine {
                 self.stalls.warnings.push(warning);
             }
         }
+        self.stalls.may_have_changed |= !self.stalls.stuck.is_empty() || self.has_work_left();
         self.check_worker_limits();
     }
 

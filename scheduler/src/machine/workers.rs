@@ -4,10 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use callsheet_protocol::ids::{ActorId, Function, PeerId, Run, Runtime};
+use callsheet_protocol::measurements::Timing;
 use callsheet_protocol::messages::{FromWorker, Kind, Product, Resources, ToWorker, WorkerSpec};
 use callsheet_protocol::{Error, ErrorKind, Result};
 
 use super::graph::State;
+use super::history::entries::Ending;
+use super::history::workers::Watch;
 use super::placement::{Booking, Lanes, Window};
 use super::{Machine, TaskKey};
 
@@ -24,6 +27,8 @@ pub(super) struct Worker {
     /// Ready tasks whose inputs it holds.
     pub queue: Lanes,
     pub free_resources: BTreeMap<String, u64>,
+    /// What a waiting actor needs. It is kept from others as it comes free.
+    pub claimed: Resources,
     pub results: BTreeSet<TaskKey>,
     pub uploads: BTreeSet<TaskKey>,
     pub actors: BTreeSet<ActorId>,
@@ -35,6 +40,7 @@ pub(super) struct Worker {
     pub executed: u64,
     /// Incoming and outgoing.
     pub transferred_bytes: (u64, u64),
+    pub watch: Watch,
 }
 
 #[derive(Default)]
@@ -82,7 +88,10 @@ impl Worker {
     }
 
     pub fn affords(&self, needs: &Resources) -> bool {
-        needs.iter().all(|(name, amount)| self.free_resources.get(name).is_some_and(|free| free >= amount))
+        needs.iter().all(|(name, amount)| {
+            let claimed = self.claimed.iter().find(|(claimed, _)| claimed == name).map_or(0, |(_, amount)| *amount);
+            self.free_resources.get(name).is_some_and(|free| free.saturating_sub(claimed) >= *amount)
+        })
     }
 
     pub fn reserve(&mut self, needs: &Resources) {
@@ -119,6 +128,7 @@ impl Machine {
         tracing::info!(name, address = %spec.address, threads = spec.threads, "a worker has joined");
         self.directory.by_name.insert(name.clone(), id);
         self.directory.threads += u64::from(spec.threads);
+        self.history.jobs.set_threads(self.directory.threads, self.now.as_secs_f64());
         self.directory.functions_seen.extend(spec.functions.iter().cloned());
         self.directory.pythons_seen.extend(spec.python.clone());
         self.reports.remember_worker(id, &name);
@@ -128,6 +138,7 @@ impl Machine {
             window: Window::new(spec.threads),
             queue: Lanes::default(),
             free_resources: spec.resources.iter().cloned().collect(),
+            claimed: Resources::new(),
             results: BTreeSet::new(),
             uploads: BTreeSet::new(),
             actors: BTreeSet::new(),
@@ -137,6 +148,7 @@ impl Machine {
             arriving_bytes: 0,
             executed: 0,
             transferred_bytes: (0, 0),
+            watch: Watch::new(&name, self.seconds()),
             spec,
         };
         self.workers.insert(id, worker);
@@ -159,7 +171,7 @@ impl Machine {
     }
 
     pub(super) fn remove_worker(&mut self, id: PeerId) {
-        let Some(worker) = self.workers.remove(&id) else { return };
+        let Some(mut worker) = self.workers.remove(&id) else { return };
         tracing::info!(
             name = worker.name,
             tasks = worker.runs.len(),
@@ -168,6 +180,8 @@ impl Machine {
         );
         self.directory.by_name.remove(&worker.name);
         self.directory.threads -= u64::from(worker.spec.threads);
+        self.history.jobs.set_threads(self.directory.threads, self.now.as_secs_f64());
+        worker.watch.lanes.close(&mut self.history.spans);
         self.placement.forget_worker(id, &worker.window);
         self.actors.by_load.remove(&(worker.actors.len(), id));
         // First every record stops naming the worker; only then is it safe to decide anything.
@@ -180,6 +194,7 @@ impl Machine {
                     if !outcome.contains.is_empty() {
                         self.graph.lost_contents.entry(key).or_default().extend(std::mem::take(&mut outcome.contains));
                     }
+                    self.enter(key, Ending::Lost, Some(id), None);
                     self.leave_state(key, State::Released);
                     self.graph.tasks_to_review.push(key);
                 }
@@ -192,6 +207,7 @@ impl Machine {
         }
         for (run, booking) in &worker.runs {
             if self.is_current(booking.task, *run) {
+                self.enter(booking.task, Ending::Lost, Some(id), None);
                 self.on_died_under(booking.task, &worker.name);
             }
             self.release_kind(booking.kind);
@@ -204,7 +220,12 @@ impl Machine {
     pub(super) fn on_worker_message(&mut self, worker: PeerId, message: FromWorker) {
         match message {
             FromWorker::Finished { run, outcome, timing } => {
-                self.on_finished(worker, run, outcome, timing.duration.min(DURATION_MAX));
+                self.on_finished(
+                    worker,
+                    run,
+                    outcome,
+                    &Timing { duration: timing.duration.min(DURATION_MAX), ..timing },
+                );
             }
             FromWorker::Returned { run, unreachable } => {
                 match (self.unbook(worker, run, Duration::ZERO), unreachable) {
@@ -223,7 +244,10 @@ impl Machine {
             FromWorker::Answer { ticket, outcome } => {
                 self.on_answer(worker, &self.workers[&worker].name.clone(), ticket, outcome);
             }
-            FromWorker::Lines(lines) => self.forward_output(&lines),
+            FromWorker::Lines(lines) => {
+                lines.iter().for_each(|line| self.record_line(worker, line));
+                self.forward_output(&lines);
+            }
             FromWorker::Report(report) => self.on_report(worker, *report),
         }
     }
@@ -233,17 +257,24 @@ impl Machine {
         self.tasks.get(key).is_some_and(|task| task.run() == run && matches!(task.state, State::Assigned(_)))
     }
 
-    fn on_finished(&mut self, id: PeerId, run: Run, outcome: Result<Product>, duration: Duration) {
-        let now = self.now;
+    fn on_finished(&mut self, id: PeerId, run: Run, outcome: Result<Product>, timing: &Timing) {
+        let (now, duration) = (self.now, timing.duration);
         let worker = self.worker(id);
         worker.executed += 1;
         worker.window.note_progress(now);
+        if let Some(&Booking { kind, .. }) = worker.runs.get(&run) {
+            self.record_slot_time(id, run, kind, timing, outcome.is_err());
+        }
         match (self.unbook(id, run, duration), outcome) {
             (Some(key), Ok(product)) => {
                 self.kinds[self.tasks[key].kind].learn(duration, product.size);
-                self.finish(key, product, id);
+                let chain = self.record_success(key, id, timing, &product);
+                self.finish(key, product, id, chain);
             }
-            (Some(key), Err(error)) => self.on_task_error(key, id, &error),
+            (Some(key), Err(error)) => {
+                self.record_failed_run(key, id, timing, &error);
+                self.on_task_error(key, id, &error);
+            }
             (None, Ok(Product { inline: None, .. })) => self.out.worker(id, ToWorker::Free(run)),
             (None, _) => {}
         }
@@ -270,6 +301,7 @@ impl Machine {
             && worker.results.insert(key)
         {
             outcome.holders.push(id);
+            worker.watch.by_size.insert((outcome.size, key));
             worker.stored_bytes += outcome.size;
             worker.peak_stored_bytes = worker.peak_stored_bytes.max(worker.stored_bytes);
             self.touch(id);
@@ -279,6 +311,7 @@ impl Machine {
     pub(super) fn free_copy(&mut self, id: PeerId, key: TaskKey, size: u64) {
         let worker = self.worker(id);
         worker.results.remove(&key);
+        worker.watch.by_size.remove(&(size, key));
         worker.stored_bytes -= size;
         self.out.worker(id, ToWorker::Free(self.tasks[key].run()));
         self.touch(id);

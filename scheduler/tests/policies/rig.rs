@@ -161,7 +161,9 @@ impl Rig {
     pub fn pass(&mut self, time: Duration) {
         for _ in 0..time.as_millis() / TICK.as_millis() {
             self.now += TICK;
-            self.handle(Event::Tick);
+            if self.machine.needs_tick() {
+                self.handle(Event::Tick);
+            }
             self.dispatch();
         }
     }

@@ -95,7 +95,9 @@ impl World {
             }
             Delivery::Tick => {
                 self.net.after(TICK, Delivery::Tick);
-                self.schedule(Event::Tick);
+                if self.scheduler.needs_tick() {
+                    self.schedule(Event::Tick);
+                }
             }
             Delivery::Peer(to, input) => self.deliver(to, input),
             Delivery::Fault(fault) => self.inject(fault),

@@ -10,6 +10,7 @@ use callsheet_protocol::messages::{Submission, ToClient, ToWorker};
 use callsheet_protocol::{Error, ErrorKind};
 
 use super::{State, Task, TaskKey};
+use crate::machine::history::Trail;
 use crate::machine::{Breach, Machine};
 
 impl Machine {
@@ -31,6 +32,7 @@ impl Machine {
         let task = &mut self.tasks[key];
         (task.body, task.inputs, task.holds, task.priority, task.rank) = (Some(body), inputs, holds, priority, rank);
         self.for_lineage(key, |ancestor| ancestor.descendants += 1);
+        self.record_edges(key);
         self.activate(key);
         Ok(())
     }
@@ -60,6 +62,7 @@ impl Machine {
             failed_transfers: 0,
             pulled: false,
             detached: false,
+            trail: Trail { submitted: self.now.as_secs_f64(), ..Trail::default() },
         }));
         self.graph.counts.released += 1;
         self.kinds[kind].users += 1;

@@ -18,6 +18,8 @@ use callsheet_protocol::status::TaskCounts;
 use smallvec::SmallVec;
 
 pub(super) use self::lifetimes::forgotten;
+use super::history::Trail;
+use super::history::entries::Chain;
 use super::{KindKey, Machine};
 
 slotmap::new_key_type! {
@@ -51,6 +53,7 @@ pub(super) struct Task {
     /// It has been given its place in the depth-first order.
     pub pulled: bool,
     pub detached: bool,
+    pub trail: Trail,
 }
 
 pub(super) enum State {
@@ -81,6 +84,8 @@ pub(super) struct Outcome {
     pub holders: SmallVec<[PeerId; 2]>,
     /// Futures and handles inside the value.
     pub contains: Box<[Ref]>,
+    /// The longest that led to it.
+    pub chain: Chain,
 }
 
 #[derive(Default)]
@@ -137,6 +142,7 @@ impl Machine {
         *state.tally(&mut self.graph.counts).1 += 1;
         let old = std::mem::replace(&mut self.tasks[key].state, state);
         *old.tally(&mut self.graph.counts).1 -= 1;
+        self.record_change(key, &old);
         old
     }
 

@@ -8,6 +8,8 @@ use callsheet_protocol::{Error, ErrorKind};
 
 use super::{Outcome, State, TaskKey};
 use crate::machine::Machine;
+use crate::machine::history::causes::CauseId;
+use crate::machine::history::entries::Chain;
 
 /// A task fails once this many workers or executors have died with it. The first death may find it merely lined up, but after
 /// that it is only sent to a free slot.
@@ -41,9 +43,10 @@ impl Machine {
             match &self.tasks[input].state {
                 State::Done(_) => {}
                 State::Failed(error) => {
-                    let error = error.clone();
+                    let (error, cause) = (error.clone(), self.tasks[input].trail.cause);
                     self.set_state(key, State::Deferred);
-                    return self.fail(key, &error);
+                    self.history.causes.add_dependent(cause);
+                    return self.fail_because(key, &error, cause);
                 }
                 _ => {
                     missing += 1;
@@ -59,13 +62,16 @@ impl Machine {
     }
 
     /// Records a result. `holder` has it, unless it is inline.
-    pub(in crate::machine) fn finish(&mut self, key: TaskKey, product: Product, holder: PeerId) {
+    pub(in crate::machine) fn finish(&mut self, key: TaskKey, product: Product, holder: PeerId, chain: Chain) {
         let Product { size, inline, holds } = product;
         let contains = self.existing(holds);
         contains.iter().for_each(|&reference| self.keep(reference));
         let needs_lineage = inline.is_none() || !contains.is_empty();
         let is_stored = inline.is_none();
-        self.leave_state(key, State::Done(Box::new(Outcome { size, inline, holders: Default::default(), contains })));
+        self.leave_state(
+            key,
+            State::Done(Box::new(Outcome { size, inline, holders: Default::default(), contains, chain })),
+        );
         if is_stored {
             self.add_copy(holder, key);
         }
@@ -89,9 +95,18 @@ impl Machine {
 
     /// Fails a task, and with the same error everything that waits for it.
     pub(in crate::machine) fn fail(&mut self, key: TaskKey, error: &Error) {
-        let mut failing = vec![key];
+        if !matches!(self.tasks[key].state, State::Failed(_)) {
+            let cause = self.record_error(key, None, error);
+            self.fail_because(key, error, cause);
+        }
+    }
+
+    fn fail_because(&mut self, first: TaskKey, error: &Error, cause: Option<CauseId>) {
+        let mut failing = vec![first];
         while let Some(key) = failing.pop() {
             if !matches!(self.tasks[key].state, State::Failed(_)) {
+                self.tasks[key].trail.cause = cause;
+                self.history.causes.add_dependent(cause.filter(|_| key != first));
                 self.leave_state(key, State::Failed(error.clone()));
                 self.cut_lineage(key);
                 failing.extend(self.announce(key));
@@ -146,6 +161,7 @@ impl Machine {
     }
 
     pub(in crate::machine) fn on_task_error(&mut self, key: TaskKey, worker: PeerId, error: &Error) {
+        let cause = self.record_error(key, Some(worker), error);
         let task = &mut self.tasks[key];
         let (failures, allowed) = if error.kind() == ErrorKind::Crashed {
             task.deaths += 1;
@@ -160,7 +176,7 @@ impl Machine {
             _ => format!(" {failures} times, last"),
         };
         let context = format!("{} failed{tries} on {}", self.describe_task(key), self.workers[&worker].name);
-        self.fail(key, &error.context(context));
+        self.fail_because(key, &error.context(context), cause);
     }
 
     pub(in crate::machine) fn on_died_under(&mut self, key: TaskKey, worker: &str) {

@@ -8,6 +8,7 @@ use callsheet_protocol::{Error, ErrorKind, Result};
 
 use super::progress::FAILED_TRANSFERS_MAX;
 use super::{State, TaskKey, Upload};
+use crate::machine::history::entries::Chain;
 use crate::machine::{Breach, Machine};
 
 impl Machine {
@@ -22,7 +23,9 @@ impl Machine {
         let Some(&key) = self.task_keys.get(&task).filter(|_| task.submitter() == peer) else { return };
         match (&self.tasks[key].state, outcome) {
             (State::Promised(None), Err(error)) => self.fail(key, &error),
-            (State::Promised(None), Ok(product)) if product.inline.is_some() => self.finish(key, product, peer),
+            (State::Promised(None), Ok(product)) if product.inline.is_some() => {
+                self.finish(key, product, peer, Chain::default())
+            }
             (State::Promised(None), Ok(mut product)) => {
                 product.holds = self.existing(product.holds).into();
                 product.holds.iter().for_each(|&reference| self.keep(reference));
@@ -58,7 +61,7 @@ impl Machine {
     pub(in crate::machine) fn on_uploaded(&mut self, key: TaskKey, worker: PeerId, result: Run) -> bool {
         match &self.tasks[key].state {
             State::Promised(Some(upload)) if upload.target == Some(worker) && self.tasks[key].run() == result => {
-                self.finish(key, upload.product.clone(), worker);
+                self.finish(key, upload.product.clone(), worker, Chain::default());
                 true
             }
             _ => false,

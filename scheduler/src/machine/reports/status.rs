@@ -28,7 +28,7 @@ impl Machine {
         status
     }
 
-    fn actor_status(&self, id: ActorId, actor: &Actor) -> ActorStatus {
+    pub(super) fn actor_status(&self, id: ActorId, actor: &Actor) -> ActorStatus {
         let kind = &self.kinds[actor.kind].spec;
         let (state, reason) = match &actor.state {
             ActorState::Waiting(_) => ("waiting", self.obstacle(kind)),
@@ -47,7 +47,7 @@ impl Machine {
     }
 }
 
-fn worker_status(worker: &Worker) -> WorkerStatus {
+pub(super) fn worker_status(worker: &Worker) -> WorkerStatus {
     let mut status = WorkerStatus::default();
     status.name.clone_from(&worker.name);
     status.address = worker.spec.address.to_string();

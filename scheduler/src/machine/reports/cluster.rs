@@ -1,0 +1,182 @@
+//! Workers, what they are running, and actors.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use callsheet_protocol::ids::{ActorId, JobId, TaskId};
+use callsheet_protocol::measurements::Histogram;
+use callsheet_protocol::views::{
+    ActorView, Actors, Caller, Latency, MethodView, Running, RunningTask, StoredResult, WorkerDetail, WorkerView,
+    Workers,
+};
+use callsheet_protocol::{Error, ErrorKind, Result};
+
+use super::status::worker_status;
+use crate::machine::history::actors::ActorRecord;
+use crate::machine::history::jobs::Group;
+use crate::machine::{KindKey, Machine, Worker};
+
+const RUNNING_LISTED_MAX: usize = 4_000;
+const LARGEST_LISTED: usize = 20;
+const ACTORS_LISTED_MAX: usize = 200;
+const CALLERS_LISTED: usize = 10;
+
+/// A task that its worker has reported as running, and has not answered since.
+pub(super) struct Underway<'a> {
+    pub task: TaskId,
+    pub group: &'a Group,
+    pub worker: &'a Worker,
+    pub lane: u32,
+    pub start: f64,
+}
+
+impl Underway<'_> {
+    fn view(self) -> RunningTask {
+        let Self { task, group, worker, lane, start } = self;
+        RunningTask { task, name: group.name.clone(), job: group.job, worker: worker.watch.name.clone(), lane, start }
+    }
+}
+
+impl Machine {
+    pub(super) fn group_of(&self, kind: KindKey) -> &Group {
+        &self.history.jobs.groups[self.kinds[kind].group]
+    }
+
+    pub(super) fn underway_on<'a>(&'a self, worker: &'a Worker) -> impl Iterator<Item = Underway<'a>> {
+        worker.watch.running.iter().filter_map(move |&(run, lane, start)| {
+            Some(Underway { task: run.task, group: self.group_of(worker.runs.get(&run)?.kind), worker, lane, start })
+        })
+    }
+
+    pub(super) fn underway(&self) -> impl Iterator<Item = Underway<'_>> {
+        self.workers.values().flat_map(|worker| self.underway_on(worker))
+    }
+
+    pub(super) fn running(&self, worker: Option<&str>, job: Option<JobId>) -> Running {
+        let tasks = self.underway().filter(|task| {
+            worker.is_none_or(|worker| worker == task.worker.name) && job.is_none_or(|job| job == task.group.job)
+        });
+        Running { now: self.seconds(), tasks: tasks.take(RUNNING_LISTED_MAX).map(Underway::view).collect() }
+    }
+
+    pub(super) fn workers_view(&self) -> Workers {
+        Workers { workers: self.workers.values().map(|worker| self.worker_view(worker)).collect() }
+    }
+
+    fn worker_view(&self, worker: &Worker) -> WorkerView {
+        let latest = &worker.watch.latest;
+        WorkerView {
+            status: worker_status(worker),
+            joined: worker.watch.joined,
+            cores: latest.cores,
+            memory_bytes: latest.memory_bytes,
+            other_bytes: latest.memory_bytes.saturating_sub(latest.stored_bytes),
+            incoming_rate: latest.incoming_rate,
+            outgoing_rate: latest.outgoing_rate,
+            running: self.underway_on(worker).count() as u64,
+            results: worker.results.len() as u64,
+            actors: worker.actors.len() as u64,
+            executors: worker.watch.executors,
+        }
+    }
+
+    pub(super) fn worker_detail(&self, name: &str) -> Result<WorkerDetail> {
+        let absent = || Error::new(ErrorKind::NotFound, format!("no worker is named `{name}`; it may have left"));
+        let worker = &self.workers[self.directory.by_name.get(name).ok_or_else(absent)?];
+        let largest = worker.watch.by_size.iter().rev().take(LARGEST_LISTED).map(|&(size, key)| {
+            let task = &self.tasks[key];
+            StoredResult { task: task.id, name: self.group_of(task.kind).name.clone(), size }
+        });
+        Ok(WorkerDetail {
+            worker: self.worker_view(worker),
+            running: self.underway_on(worker).map(Underway::view).collect(),
+            largest: largest.collect(),
+            log: worker.watch.log.since(0).1.cloned().collect(),
+        })
+    }
+
+    /// A job's actors are those that it started, and those that its tasks waited for.
+    pub(super) fn actors_view(&self, job: Option<JobId>) -> Actors {
+        let awaited = job.and_then(|job| self.job_record(job).ok()).map(|job| &job.actor_waits);
+        let records = self.history.actors.records.iter().filter(|(id, record)| {
+            job.is_none_or(|job| job == record.job) || awaited.is_some_and(|awaited| awaited.contains_key(id))
+        });
+        let order = |record: &ActorRecord| {
+            let percent_busy = (record.rates(self.seconds()).1 * 100.0) as u32;
+            Reverse((record.end.is_none(), percent_busy, record.activity.calls))
+        };
+        let mut ranked: Vec<_> = records.map(|(id, record)| (order(record), *id)).collect();
+        let omitted = ranked.len().saturating_sub(ACTORS_LISTED_MAX);
+        if omitted > 0 {
+            ranked.select_nth_unstable(ACTORS_LISTED_MAX);
+            ranked.truncate(ACTORS_LISTED_MAX);
+        }
+        ranked.sort_unstable();
+        let actors = ranked.into_iter().filter_map(|(_, id)| self.actor_view(id).ok()).collect();
+        Actors { actors, omitted: omitted as u64 }
+    }
+
+    pub(super) fn actor_view(&self, id: ActorId) -> Result<ActorView> {
+        let absent =
+            || Error::new(ErrorKind::NotFound, format!("no actor has the id {id}; it may have ended long ago"));
+        let record = self.history.actors.records.get(&id).ok_or_else(absent)?;
+        let (activity, (calls_per_second, busy)) = (&record.activity, record.rates(self.seconds()));
+        let (state, reason, worker, (queued, parked)) = match &record.end {
+            Some(end) => {
+                let state = if end.reason.is_some() { "dead" } else { "ended" };
+                (state.to_owned(), end.reason.clone(), end.host.map(|host| self.reports.name_of(host)), (0, 0))
+            }
+            None => {
+                let status = self.actor_status(id, self.actors.records.get(&id).ok_or_else(absent)?);
+                (status.state, status.reason, status.worker, (activity.queued, activity.parked))
+            }
+        };
+        let methods = activity.methods.iter().map(|method| MethodView {
+            name: method.name.clone(),
+            calls: method.running.count(),
+            errors: method.errors,
+            waiting: latency(&method.waiting),
+            running: latency(&method.running),
+        });
+        Ok(ActorView {
+            id,
+            type_name: record.type_name.clone(),
+            name: record.name.clone(),
+            job: record.job,
+            worker,
+            state,
+            reason,
+            started: record.started,
+            ended: record.end.as_ref().map(|end| end.time),
+            calls: activity.calls,
+            errors: activity.errors,
+            calls_per_second,
+            busy,
+            queued,
+            parked,
+            peak_queued: activity.peak_queued,
+            task_wait: activity.task_wait,
+            methods: methods.collect(),
+            callers: self.top_callers(record),
+        })
+    }
+
+    /// A worker's executors call under its name, and are counted with it.
+    fn top_callers(&self, record: &ActorRecord) -> Vec<Caller> {
+        let mut by_name = BTreeMap::<_, u64>::new();
+        for (&peer, &calls) in &record.activity.callers {
+            let total = by_name.entry(self.reports.name_of(peer)).or_default();
+            *total = total.saturating_add(calls);
+        }
+        let mut callers: Vec<_> = by_name.into_iter().map(|(name, calls)| Caller { name, calls }).collect();
+        callers.sort_by_key(|caller| Reverse(caller.calls));
+        callers.truncate(CALLERS_LISTED);
+        callers
+    }
+}
+
+fn latency(histogram: &Histogram) -> Latency {
+    let [p50, p90, p99] = [0.5, 0.9, 0.99].map(|share| histogram.quantile(share).unwrap_or(0.0));
+    let total = histogram.total().as_secs_f64();
+    Latency { p50, p90, p99, mean: total / histogram.count().max(1) as f64, total }
+}
