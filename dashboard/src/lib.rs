@@ -6,13 +6,16 @@
 mod access;
 mod api;
 mod assets;
+mod log;
+mod metrics;
 mod mirror;
 mod pages;
 mod parameters;
 mod refusal;
+mod report;
 mod stream;
+mod tasks;
 mod topics;
-mod transfer_log;
 
 use std::net::TcpListener;
 use std::{io, thread};
@@ -26,6 +29,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use crate::access::Gate;
 use crate::mirror::Mirror;
 use crate::refusal::Refusal;
+pub use crate::report::Report;
 
 /// Further connections wait in the listener's backlog. They share the scheduler's file descriptors.
 const CONNECTIONS_MAX: usize = 256;

@@ -4,6 +4,7 @@ use std::fmt;
 
 use actix_web::http::{StatusCode, header};
 use actix_web::{HttpResponse, ResponseError};
+use callsheet_protocol::{Error, ErrorKind};
 use serde_json::json;
 
 /// A status with its cause and remedy, sent as `{"error": "..."}`.
@@ -28,6 +29,16 @@ impl Refusal {
 
     pub fn internal(error: impl fmt::Display) -> Self {
         Self::new(StatusCode::INTERNAL_SERVER_ERROR, format!("the answer could not be written: {error}"))
+    }
+}
+
+/// The scheduler's answer, or the lack of one.
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        match error.kind() {
+            ErrorKind::NotFound => Self::new(StatusCode::NOT_FOUND, error.to_string()),
+            _ => Self::unavailable(format!("the scheduler cannot be asked: {error}")),
+        }
     }
 }
 

@@ -31,7 +31,7 @@ struct Reader {
 }
 
 pub async fn events(request: HttpRequest, mirror: Data<Mirror>) -> Result<HttpResponse, Refusal> {
-    let subscription = Subscription::of(&request, mirror.run())?;
+    let subscription = Subscription::of(&request, &mirror).await?;
     let full = |_| Refusal::unavailable(format!("{STREAMS_MAX} streams are open already; poll /api/v1/updates"));
     let reader = Reader { mirror, subscription, is_behind: true, _place: STREAMS.try_acquire().map_err(full)? };
     let events = futures_util::stream::unfold(reader, async |mut reader| {

@@ -6,60 +6,83 @@
 use std::fmt::Write;
 
 use actix_web::HttpRequest;
+use callsheet_protocol::status::Status;
 use callsheet_protocol::transfers::wall_clock;
+use callsheet_protocol::views::{Actors, Inspection, Jobs, Progress, Running, Workers};
 use serde_json::json;
 
+use crate::log::{Excerpt, Scope};
 use crate::mirror::Mirror;
 use crate::parameters::Parameters;
 use crate::refusal::Refusal;
 
-const TOPICS: [(&str, Topic); 2] = [("summary", Topic::Summary), ("transfers", Topic::Transfers)];
+const TOPICS: [(&str, Topic); 9] = [
+    ("summary", Topic::Summary),
+    ("transfers", Topic::Transfers),
+    ("spans", Topic::Spans),
+    ("usage", Topic::Usage),
+    ("running", Topic::Running),
+    ("progress", Topic::Progress),
+    ("workers", Topic::Workers),
+    ("actors", Topic::Actors),
+    ("jobs", Topic::Jobs),
+];
 
+/// A log, or else a view that is sent whole. A view's cursor is the beat in which it was last sent.
 #[derive(Clone, Copy)]
 enum Topic {
-    /// What every page's header shows. Its cursor is the second in which it was last sent.
+    /// What every page's header shows.
     Summary,
     Transfers,
-}
-
-struct News {
-    json: String,
-    cursor: u64,
-    more: bool,
+    Spans,
+    Usage,
+    Running,
+    Progress,
+    Workers,
+    Actors,
+    Jobs,
 }
 
 impl Topic {
     /// What there is after `cursor`. A reader without one is always told something, if only that there is nothing.
-    async fn read(self, mirror: &Mirror, cursor: Option<u64>, worker: Option<&str>) -> Result<Option<News>, Refusal> {
-        match self {
-            Self::Summary => {
-                let second = wall_clock() as u64;
-                if cursor == Some(second) {
-                    return Ok(None);
-                }
-                let status = mirror.status().await?;
-                let summary = json!({
-                    "workers": status.workers.iter().map(|worker| &worker.name).collect::<Vec<_>>(),
-                    "threads": status.workers.iter().map(|worker| u64::from(worker.threads)).sum::<u64>(),
-                    "tasks": status.tasks,
-                    "warnings": status.warnings,
-                });
-                Ok(Some(News { json: summary.to_string(), cursor: second, more: false }))
-            }
-            Self::Transfers => {
-                let excerpt = mirror.transfers().await?.read(cursor.unwrap_or(0), worker, u64::MAX);
-                let news = News { json: excerpt.json, cursor: excerpt.cursor, more: excerpt.more };
-                Ok((cursor != Some(news.cursor)).then_some(news))
-            }
-        }
+    async fn read(self, mirror: &Mirror, cursor: Option<u64>, scope: &Scope) -> Result<Option<Excerpt>, Refusal> {
+        let beats_per_second = if matches!(self, Self::Running | Self::Progress) { 2.0 } else { 1.0 };
+        let (beat, from) = ((wall_clock() * beats_per_second) as u64, cursor.unwrap_or(0));
+        let whole = |json| Excerpt { json, cursor: beat, more: false };
+        let news = match self {
+            Self::Transfers => mirror.transfers().await?.read(from, scope, u64::MAX),
+            Self::Spans => mirror.spans().await?.read(from, scope, u64::MAX),
+            Self::Usage => mirror.samples().await?.read(from, scope, u64::MAX),
+            _ if cursor == Some(beat) => return Ok(None),
+            Self::Summary => whole(summary(&*mirror.status().await?)),
+            Self::Running => whole(
+                mirror.view::<Running>(Inspection::Running { worker: scope.worker.clone(), job: scope.job }).await?,
+            ),
+            Self::Progress => whole(mirror.view::<Progress>(Inspection::Progress(scope.job)).await?),
+            Self::Workers => whole(mirror.view::<Workers>(Inspection::Workers).await?),
+            Self::Actors => whole(mirror.view::<Actors>(Inspection::Actors(scope.job)).await?),
+            Self::Jobs => whole(mirror.view::<Jobs>(Inspection::Jobs).await?),
+        };
+        Ok((cursor != Some(news.cursor)).then_some(news))
     }
+}
+
+fn summary(status: &Status) -> String {
+    let summary = json!({
+        "now": wall_clock(),
+        "workers": status.workers.iter().map(|worker| &worker.name).collect::<Vec<_>>(),
+        "threads": status.workers.iter().map(|worker| u64::from(worker.threads)).sum::<u64>(),
+        "tasks": status.tasks,
+        "warnings": status.warnings,
+    });
+    summary.to_string()
 }
 
 /// One reader. This is all that the server keeps for it.
 pub struct Subscription {
     topics: Vec<(&'static str, Topic)>,
     cursors: Vec<Option<u64>>,
-    worker: Option<String>,
+    scope: Scope,
 }
 
 pub struct Update {
@@ -71,18 +94,18 @@ pub struct Update {
 }
 
 impl Subscription {
-    pub fn of(request: &HttpRequest, run: &str) -> Result<Self, Refusal> {
+    pub async fn of(request: &HttpRequest, mirror: &Mirror) -> Result<Self, Refusal> {
         let mut parameters = Parameters::of(request)?;
-        let (names, worker, after) = (parameters.text("topics"), parameters.text("worker"), parameters.text("after"));
+        let [names, worker, job, after] = ["topics", "worker", "job", "after"].map(|name| parameters.text(name));
         parameters.finish()?;
         let topics = names.map_or_else(|| Ok(TOPICS.to_vec()), |names| topics_named(&names))?;
         // An `EventSource` reconnects with its first address, and gives its real place in this header.
         let resumed = request.headers().get("last-event-id").and_then(|id| id.to_str().ok());
         let cursors = match resumed.or(after.as_deref()) {
-            Some(position) => cursors_at(position, run, topics.len())?,
+            Some(position) => cursors_at(position, mirror.run(), topics.len())?,
             None => vec![None; topics.len()],
         };
-        Ok(Self { topics, cursors, worker })
+        Ok(Self { topics, cursors, scope: Scope { worker, job: mirror.job_named(job).await? } })
     }
 
     /// Collects the news, and moves past it.
@@ -90,7 +113,7 @@ impl Subscription {
         let (mut json, mut position) = (String::from("{"), mirror.run().to_owned());
         let (mut has_news, mut more) = (false, false);
         for ((name, topic), cursor) in self.topics.iter().zip(&mut self.cursors) {
-            if let Some(news) = topic.read(mirror, *cursor, self.worker.as_deref()).await? {
+            if let Some(news) = topic.read(mirror, *cursor, &self.scope).await? {
                 write!(json, r#""{name}":{},"#, news.json).map_err(Refusal::internal)?;
                 (*cursor, has_news, more) = (Some(news.cursor), true, more || news.more);
             }

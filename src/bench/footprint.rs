@@ -13,7 +13,7 @@ use super::{Bench, Figures, check, repeat, timed};
 const MILLION: u64 = 1_000_000;
 
 /// A field of `/proc/PID/status`.
-fn memory_bytes(pid: u32, field: &str) -> Result<u64> {
+pub fn memory_bytes(pid: u32, field: &str) -> Result<u64> {
     let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
     let kilobytes =
         status.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().nth(1)?.parse::<u64>().ok());
@@ -44,17 +44,21 @@ fn processor_seconds(pids: &[u32]) -> Result<f64> {
 
 pub fn idle(figures: &mut Figures) -> Result<()> {
     let Bench { client, .. } = &Bench::warm()?;
-    let pids = daemons(client)?;
+    figures.set("idle_percent_of_a_core", 100.0 * idle_share(&daemons(client)?)?);
+    Ok(())
+}
+
+/// The share of a core that these processes take while they are left alone.
+pub fn idle_share(pids: &[u32]) -> Result<f64> {
     let [share] = repeat(|| {
-        let before = processor_seconds(&pids)?;
+        let before = processor_seconds(pids)?;
         let (seconds, after) = timed(|| {
             std::thread::sleep(Duration::from_secs(1));
-            processor_seconds(&pids)
+            processor_seconds(pids)
         })?;
         Ok([(after - before) / seconds])
     })?;
-    figures.set("idle_percent_of_a_core", 100.0 * share);
-    Ok(())
+    Ok(share)
 }
 
 pub fn scale(figures: &mut Figures) -> Result<()> {

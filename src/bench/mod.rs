@@ -5,6 +5,7 @@ mod data;
 mod footprint;
 pub(crate) mod limits;
 mod tasks;
+mod viewers;
 
 use std::time::{Duration, Instant};
 
@@ -50,6 +51,8 @@ enum Workload {
     Scale,
     /// Processor time with nothing to do
     Idle,
+    /// 100,000 tasks with and without ten readers of the dashboard
+    Viewers,
 }
 
 /// Figures by name, in the order in which they were measured.
@@ -117,6 +120,7 @@ pub fn run(options: &Options) -> Result<()> {
             Workload::ParamServer => data::param_server,
             Workload::Scale => footprint::scale,
             Workload::Idle => footprint::idle,
+            Workload::Viewers => viewers::viewers,
         };
         measure(&mut figures)?;
     }

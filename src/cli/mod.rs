@@ -2,6 +2,7 @@
 
 mod inspect;
 pub(crate) mod output;
+mod report;
 mod scheduler;
 mod worker;
 
@@ -33,6 +34,8 @@ enum Command {
     Transfers(inspect::TransfersOptions),
     /// Say what a task is waiting for
     Explain(inspect::ExplainOptions),
+    /// Save a job's views as a page, or its tasks as a trace
+    Report(report::Options),
     /// Time the engine on a local cluster, beside the machine's limits
     Bench(bench::Options),
     #[command(hide = true)]
@@ -79,6 +82,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Status(options) => inspect::status(&options),
         Command::Transfers(options) => inspect::transfers(&options),
         Command::Explain(options) => inspect::explain(&options),
+        Command::Report(options) => report::run(&options),
         Command::Demo(options) => demo::run(&options),
         Command::Bench(options) => bench::run(&options),
         Command::BarePeer { address } => bench::limits::serve(address),

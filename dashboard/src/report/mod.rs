@@ -1,0 +1,93 @@
+//! A job's views, gathered to be saved as a file.
+
+mod html;
+mod trace;
+
+use std::time::Duration;
+
+use callsheet_client::{Client, Data};
+use callsheet_protocol::transfers::Transfer;
+use callsheet_protocol::views::{
+    Actors, Diagnosis, Errors, Inspection, JobDetail, Jobs, Page, Running, Sample, Span, Workers,
+};
+use callsheet_protocol::{Error, ErrorKind, Result};
+
+use crate::log::Record;
+
+const PATIENCE: Duration = Duration::from_secs(30);
+/// Ends the reading of a log that grows as fast as it is read.
+const PAGES_MAX: usize = 100;
+/// Samples come once a second, so a short job has them only just outside its own time.
+const SAMPLE_MARGIN: f64 = 1.5;
+
+/// What the scheduler knows of one job.
+pub struct Report {
+    saved: f64,
+    detail: JobDetail,
+    diagnosis: Diagnosis,
+    spans: Page<Span>,
+    transfers: Page<Transfer>,
+    samples: Page<Sample>,
+    workers: Workers,
+    actors: Actors,
+    errors: Errors,
+}
+
+impl Report {
+    /// Reads the job with this id or name, or else the newest.
+    pub fn gather(client: &Client, job: Option<&str>) -> Result<Self> {
+        let job = match job {
+            Some(job) => job.to_owned(),
+            None => {
+                let none =
+                    || Error::new(ErrorKind::NotFound, "the cluster has run no job yet; submit some tasks first");
+                ask::<Jobs>(client, Inspection::Jobs)?.jobs.first().ok_or_else(none)?.id.to_string()
+            }
+        };
+        let detail: JobDetail = ask(client, Inspection::Job(job))?;
+        let id = detail.job.id;
+        let saved = ask::<Running>(client, Inspection::Running { worker: None, job: Some(id) })?.now;
+        let (from, until) = (detail.job.started, detail.job.ended.unwrap_or(saved));
+        let around = from - SAMPLE_MARGIN..=until + SAMPLE_MARGIN;
+        Ok(Self {
+            saved,
+            detail,
+            diagnosis: ask(client, Inspection::Diagnosis(id))?,
+            spans: read(client, |span: &Span| span.job == id)?,
+            transfers: read(client, |transfer: &Transfer| transfer.stop >= from && transfer.start <= until)?,
+            samples: read(client, |sample: &Sample| around.contains(&sample.time))?,
+            workers: ask(client, Inspection::Workers)?,
+            actors: ask(client, Inspection::Actors(Some(id)))?,
+            errors: ask(client, Inspection::Errors(Some(id)))?,
+        })
+    }
+
+    /// The job's name, such as `client-3`.
+    pub fn job_name(&self) -> &str {
+        &self.detail.job.name
+    }
+
+    /// How many of the job's finished tasks had already left the task stream.
+    pub fn tasks_missed(&self) -> u64 {
+        let shown = self.spans.records.iter().map(|span| u64::from(span.tasks)).sum();
+        if self.spans.missed > 0 { self.detail.job.tasks.done.saturating_sub(shown) } else { 0 }
+    }
+}
+
+fn ask<T: Data>(client: &Client, inspection: Inspection) -> Result<T> {
+    client.inspect(inspection).wait_timeout(PATIENCE)
+}
+
+/// A whole log as one page.
+fn read<T: Record>(client: &Client, is_wanted: impl Fn(&T) -> bool) -> Result<Page<T>> {
+    let mut whole = Page { records: Vec::new(), cursor: 0, missed: 0, more: false };
+    for _ in 0..PAGES_MAX {
+        let page: Page<T> = ask::<T::Page>(client, T::question(whole.cursor))?.into();
+        whole.records.extend(page.records.into_iter().filter(&is_wanted));
+        (whole.cursor, whole.missed) = (page.cursor, whole.missed + page.missed);
+        if !page.more {
+            break;
+        }
+    }
+    Ok(whole)
+}

@@ -1,0 +1,84 @@
+//! The routes that find tasks, and look into one.
+
+use actix_web::http::StatusCode;
+use actix_web::web::{Data, Path};
+use actix_web::{HttpRequest, HttpResponse};
+use callsheet_protocol::Error;
+use callsheet_protocol::ids::Ref;
+use callsheet_protocol::views::{ActorView, Bookmark, Found, Inspection, Search, Stage, TaskDetail};
+use serde_json::json;
+
+use crate::api::{self, Reply};
+use crate::mirror::Mirror;
+use crate::parameters::Parameters;
+use crate::refusal::Refusal;
+
+const LIMIT_DEFAULT: u64 = 100;
+const LIMIT_MAX: u64 = 1_000;
+/// Enough for a million unfinished tasks, and the log of finished ones.
+const SLICES_PER_SEARCH_MAX: usize = 110;
+
+pub async fn search(request: HttpRequest, mirror: Data<Mirror>) -> Reply {
+    let mut parameters = Parameters::of(&request)?;
+    let [job, name, text, stage, worker, after] =
+        ["job", "name", "search", "state", "worker", "after"].map(|name| parameters.text(name));
+    let limit = parameters.number("limit", 1..=LIMIT_MAX)?.unwrap_or(LIMIT_DEFAULT);
+    parameters.finish()?;
+    let (stage, after) = (stage.as_deref().map(stage_named).transpose()?, after.as_deref().map(bookmark).transpose()?);
+    let search = Search { job: mirror.job_named(job).await?, name, text, stage, worker, limit, after };
+    let question = Inspection::Tasks(Box::new(search.clone()));
+    mirror.shared(&question, async || fill_page(&mirror, search).await).await.map(api::json)
+}
+
+async fn fill_page(mirror: &Mirror, mut search: Search) -> Result<String, Refusal> {
+    let mut tasks = Vec::new();
+    for _ in 0..SLICES_PER_SEARCH_MAX {
+        let found: Found = mirror.ask(Inspection::Tasks(Box::new(search.clone()))).await?;
+        (search.after, search.limit) = (found.next, search.limit.saturating_sub(found.tasks.len() as u64));
+        tasks.extend(found.tasks);
+        if search.after.is_none() || search.limit == 0 {
+            break;
+        }
+    }
+    Ok(json!({ "tasks": tasks, "next": search.after.map(|next| next.to_string()) }).to_string())
+}
+
+fn stage_named(name: &str) -> Result<Stage, Refusal> {
+    let unknown = || format!("`{name}` is not a state; there are: {}", Stage::ALL.map(Stage::name).join(", "));
+    Stage::ALL.into_iter().find(|stage| stage.name() == name).ok_or_else(|| Refusal::bad_request(unknown()))
+}
+
+fn bookmark(text: &str) -> Result<Bookmark, Refusal> {
+    text.parse().map_err(|()| Refusal::bad_request(format!("`after` must be the `next` of an answer, not `{text}`")))
+}
+
+/// The id in the path of a request that takes no parameters.
+fn id<T: std::str::FromStr<Err = Error>>(request: &HttpRequest, text: &str) -> Result<T, Refusal> {
+    Parameters::of(request)?.finish()?;
+    text.parse().map_err(|error: Error| Refusal::bad_request(error.to_string()))
+}
+
+pub async fn detail(request: HttpRequest, task: Path<String>, mirror: Data<Mirror>) -> Reply {
+    mirror.view::<TaskDetail>(Inspection::Task(id(&request, &task)?)).await.map(api::json)
+}
+
+pub async fn task_stack(request: HttpRequest, task: Path<String>, mirror: Data<Mirror>) -> Reply {
+    let TaskDetail { task, has_stack, .. } = mirror.ask(Inspection::Task(id(&request, &task)?)).await?;
+    let worker = task.worker.filter(|_| has_stack).ok_or_else(|| no_stack("it is not a running Python task"))?;
+    stack(&mirror, &worker, Ref::Task(task.id)).await
+}
+
+pub async fn actor_stack(request: HttpRequest, actor: Path<String>, mirror: Data<Mirror>) -> Reply {
+    let actor: ActorView = mirror.ask(Inspection::Actor(id(&request, &actor)?)).await?;
+    let worker = actor.worker.filter(|_| actor.ended.is_none()).ok_or_else(|| no_stack("the actor is not running"))?;
+    stack(&mirror, &worker, Ref::Actor(actor.id)).await
+}
+
+async fn stack(mirror: &Mirror, worker: &str, subject: Ref) -> Reply {
+    let stack = mirror.stack(worker, subject).await?.map_err(no_stack)?;
+    Ok(HttpResponse::Ok().json(json!({ "stack": stack })))
+}
+
+fn no_stack(reason: impl std::fmt::Display) -> Refusal {
+    Refusal::new(StatusCode::CONFLICT, format!("there is no stack to read: {reason}"))
+}
