@@ -39,6 +39,8 @@ enum Workload {
     Throughput,
     /// A tree of additions over 4,096 leaves
     Tree,
+    /// Tasks in executors, beside the same tasks linked into the workers
+    Executor,
     /// Calls to an actor, one at a time and in a burst
     Actor,
     /// Replies of 8 kB and of 200 MB from an actor
@@ -80,14 +82,17 @@ impl Figures {
             Value::Number(number) => number.as_f64().map(three_digits).unwrap_or_default(),
             other => other.to_string(),
         };
-        let own = self.values.keys().filter(|name| !name.starts_with("bare_") && !name.ends_with("_ratio"));
+        let own = self
+            .values
+            .keys()
+            .filter(|name| self.limits.iter().all(|(_, limit)| limit != name) && !name.ends_with("_ratio"));
         let rows = own.map(|name| match self.limits.iter().find(|(figure, _)| figure == name) {
             Some((_, limit)) => {
                 [name.clone(), show(name), format!("{limit} = {}", show(limit)), show(&format!("{name}_ratio"))]
             }
             None => [name.clone(), show(name), String::new(), String::new()],
         });
-        output::table(["FIGURE", "CALLSHEET", "THE MACHINE'S LIMIT", "RATIO"], rows)
+        output::table(["FIGURE", "CALLSHEET", "LIMIT", "RATIO"], rows)
     }
 }
 
@@ -114,6 +119,7 @@ pub fn run(options: &Options) -> Result<()> {
             Workload::RoundTrip => tasks::round_trip,
             Workload::Throughput => tasks::throughput,
             Workload::Tree => tasks::tree,
+            Workload::Executor => tasks::executor,
             Workload::Actor => actors::calls,
             Workload::ActorReply => actors::replies,
             Workload::Transfer => data::transfer,

@@ -42,6 +42,21 @@ pub fn throughput(figures: &mut Figures) -> Result<()> {
     Ok(())
 }
 
+/// Isolated tasks take the same path as those of a program that was sent to the workers.
+pub fn executor(figures: &mut Figures) -> Result<()> {
+    const TASKS: u64 = 10_000;
+    let Bench { client, .. } = &Bench::warm()?;
+    let isolated = client.with_isolation(true);
+    let [apart, linked] = repeat(|| {
+        Ok([rate(client, TASKS, || isolated.map(inc, 0..TASKS))?, rate(client, TASKS, || client.map(inc, 0..TASKS))?])
+    })?;
+    figures.set_against("executor_tasks_per_s", apart, "linked_tasks_per_s", linked);
+    let [round_trip_us] =
+        repeat(|| Ok([median_us(300, |i| check(isolated.submit(inc, i).wait()? == i + 1, "a task"))?]))?;
+    figures.set("executor_round_trip_us", round_trip_us);
+    Ok(())
+}
+
 pub fn tree(figures: &mut Figures) -> Result<()> {
     const LEAVES: u64 = 4096;
     let Bench { client, .. } = &Bench::warm()?;

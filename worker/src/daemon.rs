@@ -9,7 +9,7 @@ use callsheet_client::host::{Session, capture_panics, linked_functions};
 use callsheet_protocol::connection_file::ConnectionFile;
 use callsheet_protocol::messages::{Resources, Role, WorkerSpec};
 use callsheet_protocol::platform::Platform;
-use callsheet_protocol::{ErrorKind, Result, net};
+use callsheet_protocol::{ErrorKind, Result, frame, net};
 
 use crate::children::{Children, Launch, Setup};
 use crate::peers;
@@ -85,6 +85,7 @@ pub fn run(options: &Options) -> Result<()> {
     tracing::info!(name = session.name(), address = %spec.address, threads = spec.threads, "joined the cluster");
     exit_on_own_panics();
     capture_panics();
+    frame::serve_executors();
     let (ended, mut end) = tokio::sync::mpsc::channel(1);
     let station = Station::new(&session);
     let setup = Setup {

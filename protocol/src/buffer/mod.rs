@@ -101,7 +101,15 @@ impl Buffer {
     /// `None` for a small buffer, or when no descriptor is left; it then goes through the socket.
     fn copy_to_segment(bytes: &[u8], width: u8) -> Option<Self> {
         let segment = (bytes.len() >= MAPPED_BYTES_MIN).then(|| Segment::copy_of(bytes).ok())??;
-        portable::leaves_descriptors(&segment).then(|| Self(Memory::Segment { segment: Arc::new(segment), width }))
+        segment.leaves_descriptors().then(|| Self::in_segment(segment, width))
+    }
+
+    pub(crate) fn in_segment(segment: Segment, width: u8) -> Self {
+        Self(Memory::Segment { segment: Arc::new(segment), width })
+    }
+
+    pub(crate) fn segment(&self) -> Option<&Segment> {
+        if let Memory::Segment { segment, .. } = &self.0 { Some(segment) } else { None }
     }
 
     pub(crate) fn received(words: Words) -> Self {

@@ -1,9 +1,7 @@
 //! Payloads as they pass between a worker and its executors.
 
 use std::io;
-use std::sync::{Arc, LazyLock};
 
-use rustix::process::{Resource, getrlimit};
 use serde::{Deserialize, Serialize};
 
 use super::segment::{FileAddress, Segment};
@@ -21,12 +19,6 @@ pub struct Portable {
 enum Piece {
     Sent(Buffer),
     Named { address: FileAddress, width: u8 },
-}
-
-/// Segments take at most three quarters of the descriptors, which the kernel numbers from the lowest free one.
-pub(super) fn leaves_descriptors(newest: &Segment) -> bool {
-    static LIMIT: LazyLock<u64> = LazyLock::new(|| getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX));
-    newest.address().number() < *LIMIT / 4 * 3
 }
 
 impl Payload {
@@ -66,8 +58,8 @@ impl Portable {
 
     /// For a worker: takes the segments over, so that it can pass them on.
     pub fn adopt(self) -> io::Result<Payload> {
-        self.resolve(|segment, width| match leaves_descriptors(&segment) {
-            true => Ok(Buffer(Memory::Segment { segment: Arc::new(segment), width })),
+        self.resolve(|segment, width| match segment.leaves_descriptors() {
+            true => Ok(Buffer::in_segment(segment, width)),
             false => Ok(Buffer::from(&segment.map()?[..])),
         })
     }

@@ -6,13 +6,14 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::ops::{Deref, DerefMut};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::ptr::NonNull;
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{LazyLock, OnceLock};
 
 use rustix::fs::MemfdFlags;
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
+use rustix::process::{Resource, getrlimit};
 use serde::{Deserialize, Serialize};
 
 /// Up to this size the pages are entered at once, which is cheaper than faults if most are then read.
@@ -34,10 +35,6 @@ impl FileAddress {
         Self { pid: *PID.get_or_init(std::process::id), descriptor: file.as_raw_fd() }
     }
 
-    pub(super) fn number(self) -> u64 {
-        self.descriptor.unsigned_abs().into()
-    }
-
     /// The path that opens it.
     pub fn path(self) -> String {
         format!("/proc/{}/fd/{}", self.pid, self.descriptor)
@@ -53,16 +50,38 @@ pub fn memory_file(label: &str) -> io::Result<File> {
 pub struct Segment {
     file: File,
     len: usize,
-    /// A worker maps a segment only if it has to send it.
+    /// A worker maps a segment only if it has to read it itself.
     view: OnceLock<Mapping>,
 }
 
 impl Segment {
     /// Copies bytes into a new segment.
     pub fn copy_of(bytes: &[u8]) -> io::Result<Self> {
-        let mut file = memory_file("callsheet-value")?;
-        file.write_all(bytes)?;
-        Ok(Self::new(file, bytes.len()))
+        let mut segment = Self::empty()?;
+        segment.append(bytes).map(|()| segment)
+    }
+
+    pub(crate) fn empty() -> io::Result<Self> {
+        Ok(Self::new(memory_file("callsheet-value")?, 0))
+    }
+
+    /// Writing is quicker than filling a mapping, which faults on every page.
+    pub(crate) fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.file.write_all(bytes)?;
+        self.len += bytes.len();
+        BYTES_OPEN.fetch_add(bytes.len() as u64, Ordering::Relaxed);
+        Ok(())
+    }
+
+    /// Sends from the segment's own pages, with neither a mapping nor a copy. The socket must not block.
+    pub(crate) fn send_to(&self, socket: impl AsFd, from: usize) -> rustix::io::Result<usize> {
+        rustix::fs::sendfile(socket, &self.file, Some(&mut (from as u64)), self.len - from)
+    }
+
+    /// Segments take at most three quarters of the descriptors, which the kernel numbers from the lowest free one.
+    pub(crate) fn leaves_descriptors(&self) -> bool {
+        static LIMIT: LazyLock<u64> = LazyLock::new(|| getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX));
+        u64::from(self.file.as_raw_fd().unsigned_abs()) < *LIMIT / 4 * 3
     }
 
     /// Opens another process's segment.

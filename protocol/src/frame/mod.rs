@@ -3,12 +3,14 @@
 //! A frame is the body's length (`u32`), the number of attachments (`u16`), the postcard body, an element width
 //! (`u8`) and a length (`u64`) for each attachment, and then the attachments. Numbers are little-endian.
 
+mod arriving;
 mod inbox;
 mod outbox;
 
 use std::io::{Read, Write};
 use std::time::Instant;
 
+pub use arriving::serve_executors;
 pub use inbox::{Filled, Inbox};
 pub use outbox::Outbox;
 use serde::Serialize;
@@ -18,6 +20,8 @@ use crate::buffer::{Buffer, with_attachments};
 
 const HEADER_BYTES: usize = 6;
 const DESCRIPTOR_BYTES: usize = 9;
+/// Set in the width of an attachment that executors have made or used, and so will probably use again.
+const FOR_EXECUTORS: u8 = 0x80;
 /// The longest body of a frame.
 pub const BODY_BYTES_MAX: usize = 256 << 20;
 /// The most that the attachments of one frame hold together, and so the size of the largest value.

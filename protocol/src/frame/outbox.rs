@@ -9,14 +9,16 @@ use rustix::net::{SendAncillaryBuffer, SendFlags};
 use serde::Serialize;
 use smallvec::SmallVec;
 
-use super::HEADER_BYTES;
+use super::arriving::is_serving_executors;
+use super::{FOR_EXECUTORS, HEADER_BYTES};
+use crate::buffer::segment::Segment;
 use crate::buffer::{Buffer, with_attachments};
 
 const SLICES_PER_WRITE: usize = 16;
 /// Sealing at this size lets a long backlog be freed piece by piece.
 const TAIL_BYTES_MAX: usize = 256 << 10;
 
-enum Segment {
+enum Piece {
     Data(Buffer),
     Written(Box<dyn FnOnce() + Send>),
 }
@@ -24,10 +26,10 @@ enum Segment {
 /// Gathers frames so that many leave in one write. Its owner sets the byte limit.
 #[derive(Default)]
 pub struct Outbox {
-    sealed: VecDeque<Segment>,
+    sealed: VecDeque<Piece>,
     /// The newest frames, which follow all of `sealed`.
     tail: Vec<u8>,
-    /// How much of the oldest segment, or else of the tail, has left.
+    /// How much of the oldest piece, or else of the tail, has left.
     offset: usize,
     bytes: usize,
 }
@@ -49,7 +51,7 @@ impl Outbox {
         self.tail[start..start + 4].copy_from_slice(&body.to_le_bytes());
         self.tail[start + 4..start + HEADER_BYTES].copy_from_slice(&(attachments.len() as u16).to_le_bytes());
         for attachment in &attachments {
-            self.tail.push(attachment.width());
+            self.tail.push(attachment.width() | if attachment.segment().is_some() { FOR_EXECUTORS } else { 0 });
             self.tail.extend_from_slice(&(attachment.len() as u64).to_le_bytes());
         }
         self.bytes += self.tail.len() - start;
@@ -58,19 +60,19 @@ impl Outbox {
         }
         for attachment in attachments {
             self.bytes += attachment.len();
-            self.sealed.push_back(Segment::Data(attachment));
+            self.sealed.push_back(Piece::Data(attachment));
         }
     }
 
     /// Calls `written` once everything pushed so far has left.
     pub fn after_written(&mut self, written: Box<dyn FnOnce() + Send>) {
         self.seal();
-        self.sealed.push_back(Segment::Written(written));
+        self.sealed.push_back(Piece::Written(written));
     }
 
     fn seal(&mut self) {
         if !self.tail.is_empty() {
-            self.sealed.push_back(Segment::Data(mem::take(&mut self.tail).into()));
+            self.sealed.push_back(Piece::Data(mem::take(&mut self.tail).into()));
         }
     }
 
@@ -78,36 +80,46 @@ impl Outbox {
     pub fn write_to(&mut self, socket: impl AsFd) -> io::Result<()> {
         self.advance(0);
         while self.bytes > 0 {
-            let sealed = self.sealed.iter().filter_map(|segment| match segment {
-                Segment::Data(buffer) => Some(&buffer[..]),
-                Segment::Written(_) => None,
-            });
-            let mut offset = self.offset;
-            let slices: SmallVec<[IoSlice; SLICES_PER_WRITE]> = (sealed.chain([&self.tail[..]]))
-                .take(SLICES_PER_WRITE)
-                .map(|bytes| IoSlice::new(&bytes[mem::take(&mut offset)..]))
-                .collect();
-            let flags = SendFlags::NOSIGNAL | SendFlags::DONTWAIT;
-            let written = rustix::io::retry_on_intr(|| match &slices[..] {
-                [only] => rustix::net::send(&socket, only, flags),
-                _ => rustix::net::sendmsg(&socket, &slices, &mut SendAncillaryBuffer::default(), flags),
-            })?;
-            drop(slices);
+            let written = rustix::io::retry_on_intr(|| self.write_some(&socket))?;
             self.advance(written);
         }
         Ok(())
     }
 
+    fn write_some(&self, socket: impl AsFd) -> rustix::io::Result<usize> {
+        // `sendfile` can raise `SIGPIPE`, which only a worker is known to ignore.
+        fn direct(buffer: &Buffer) -> Option<&Segment> {
+            buffer.segment().filter(|_| is_serving_executors())
+        }
+        let buffers =
+            self.sealed.iter().filter_map(|piece| if let Piece::Data(buffer) = piece { Some(buffer) } else { None });
+        if let Some(segment) = buffers.clone().next().and_then(direct) {
+            return segment.send_to(socket, self.offset);
+        }
+        let mut offset = self.offset;
+        let slices: SmallVec<[IoSlice; SLICES_PER_WRITE]> = (buffers
+            .map(|buffer| direct(buffer).is_none().then(|| &buffer[..])))
+        .chain([Some(&self.tail[..])])
+        .map_while(|bytes| Some(IoSlice::new(&bytes?[mem::take(&mut offset)..])))
+        .take(SLICES_PER_WRITE)
+        .collect();
+        let flags = SendFlags::NOSIGNAL | SendFlags::DONTWAIT;
+        match &slices[..] {
+            [only] => rustix::net::send(&socket, only, flags),
+            _ => rustix::net::sendmsg(&socket, &slices, &mut SendAncillaryBuffer::default(), flags),
+        }
+    }
+
     fn advance(&mut self, written: usize) {
         self.bytes -= written;
         self.offset += written;
-        while let Some(segment) = self.sealed.pop_front() {
-            match segment {
-                Segment::Data(buffer) if self.offset < buffer.len() => {
-                    return self.sealed.push_front(Segment::Data(buffer));
+        while let Some(piece) = self.sealed.pop_front() {
+            match piece {
+                Piece::Data(buffer) if self.offset < buffer.len() => {
+                    return self.sealed.push_front(Piece::Data(buffer));
                 }
-                Segment::Data(buffer) => self.offset -= buffer.len(),
-                Segment::Written(written) => written(),
+                Piece::Data(buffer) => self.offset -= buffer.len(),
+                Piece::Written(written) => written(),
             }
         }
         if self.offset == self.tail.len() {

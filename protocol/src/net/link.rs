@@ -65,12 +65,13 @@ struct Writer {
 impl Link {
     /// Wraps a connection. Nothing is read until [`Self::resume`].
     pub fn new(socket: impl Into<OwnedFd>, handler: impl Handler) -> io::Result<Arc<Self>> {
-        let pool = Pool::get()?;
+        let (pool, socket) = (Pool::get()?, socket.into());
+        rustix::io::ioctl_fionbio(&socket, true)?;
         Ok(pool.register(|token| {
             Arc::new(Self {
                 pool,
                 token,
-                socket: socket.into(),
+                socket,
                 handler: Box::new(handler),
                 inbox: Mutex::new(Some(Inbox::default())),
                 readers: Mutex::new(Readers { muted: true, ..Readers::default() }),

@@ -1,0 +1,109 @@
+//! An attachment, as it arrives in its final memory.
+
+use std::mem::MaybeUninit;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use super::{ATTACHED_BYTES_MAX, DESCRIPTOR_BYTES, FOR_EXECUTORS, FrameError};
+use crate::buffer::segment::Segment;
+use crate::buffer::{Buffer, Words};
+
+static SERVES_EXECUTORS: AtomicBool = AtomicBool::new(false);
+
+/// Says that this process is a worker, which receives executors' values straight into shared memory.
+pub fn serve_executors() {
+    SERVES_EXECUTORS.store(true, Ordering::Relaxed);
+}
+
+pub(super) fn is_serving_executors() -> bool {
+    SERVES_EXECUTORS.load(Ordering::Relaxed)
+}
+
+pub(super) struct Arriving {
+    memory: Memory,
+    bytes: usize,
+    filled: usize,
+}
+
+enum Memory {
+    One(Vec<u8>),
+    Four(Vec<u32>),
+    Eight(Vec<u64>),
+    Segment(Segment, u8),
+}
+
+/// Makes room for the attachments that these descriptors announce. The first is last in the list.
+pub(super) fn allocate(descriptors: &[u8]) -> Result<Vec<Arriving>, FrameError> {
+    fn reserve<W>(bytes: u64) -> Result<Vec<W>, FrameError> {
+        let mut words = Vec::new();
+        words.try_reserve_exact(bytes as usize / size_of::<W>()).map_err(|_| FrameError::OutOfMemory(bytes))?;
+        Ok(words)
+    }
+    let described = descriptors.as_chunks::<DESCRIPTOR_BYTES>().0.iter();
+    let described = described.map(|&[width, length @ ..]| (width, u64::from_le_bytes(length)));
+    let total = described.clone().fold(0, |total: u64, (_, bytes)| total.saturating_add(bytes));
+    if total > ATTACHED_BYTES_MAX {
+        return Err(FrameError::Oversized { part: "attachments", bytes: total, limit: ATTACHED_BYTES_MAX });
+    }
+    let prepare = |(flagged, bytes): (u8, u64)| {
+        let is_shared = flagged & FOR_EXECUTORS != 0 && bytes > 0 && is_serving_executors();
+        let segment = is_shared.then(Segment::empty).and_then(Result::ok).filter(Segment::leaves_descriptors);
+        let memory = match (segment, flagged & !FOR_EXECUTORS) {
+            (Some(segment), width) => Memory::Segment(segment, width),
+            (None, 4) if bytes % 4 == 0 => Memory::Four(reserve(bytes)?),
+            (None, 8) if bytes % 8 == 0 => Memory::Eight(reserve(bytes)?),
+            (None, _) => Memory::One(reserve(bytes)?),
+        };
+        Ok(Arriving { memory, bytes: bytes as usize, filled: 0 })
+    };
+    described.rev().map(prepare).collect()
+}
+
+impl Arriving {
+    pub fn is_whole(&self) -> bool {
+        self.filled == self.bytes
+    }
+
+    /// Has `fill` write to the start of what is vacant and say how much. `None` for a segment, which cannot be.
+    pub fn fill_in_place<T>(
+        &mut self,
+        fill: impl FnOnce(&mut [MaybeUninit<u8>]) -> Result<(usize, T), FrameError>,
+    ) -> Option<Result<T, FrameError>> {
+        let base: *mut MaybeUninit<u8> = match &mut self.memory {
+            Memory::One(words) => words.as_mut_ptr().cast(),
+            Memory::Four(words) => words.as_mut_ptr().cast(),
+            Memory::Eight(words) => words.as_mut_ptr().cast(),
+            Memory::Segment(..) => return None,
+        };
+        // SAFETY: `allocate` reserved `bytes` bytes, and `filled` never passes them.
+        let vacant = unsafe { std::slice::from_raw_parts_mut(base.add(self.filled), self.bytes - self.filled) };
+        Some(fill(vacant).map(|(count, rest)| {
+            self.filled += count;
+            rest
+        }))
+    }
+
+    /// Takes what belongs to it from the start of `source`, and says how much that was.
+    pub fn copy_from(&mut self, source: &[u8]) -> Result<usize, FrameError> {
+        let own = &source[..source.len().min(self.bytes - self.filled)];
+        if let Memory::Segment(segment, _) = &mut self.memory {
+            segment.append(own)?;
+            self.filled += own.len();
+        }
+        self.fill_in_place(|vacant| Ok((vacant[..own.len()].write_copy_of_slice(own).len(), ())));
+        Ok(own.len())
+    }
+
+    pub fn into_buffer(self) -> Buffer {
+        fn filled<W>(mut words: Vec<W>, bytes: usize) -> Vec<W> {
+            // SAFETY: the first `bytes` bytes have been written, and any bits are a valid integer.
+            unsafe { words.set_len(bytes / size_of::<W>()) };
+            words
+        }
+        Buffer::received(match self.memory {
+            Memory::One(words) => Words::One(filled(words, self.filled)),
+            Memory::Four(words) => Words::Four(filled(words, self.filled)),
+            Memory::Eight(words) => Words::Eight(filled(words, self.filled)),
+            Memory::Segment(segment, width) => return Buffer::in_segment(segment, width),
+        })
+    }
+}
