@@ -51,7 +51,9 @@ pub fn param_server(figures: &mut Figures) -> Result<()> {
         return Err(Error::other("param_server needs 5 GB of free memory; name the other workloads to leave it out"));
     }
     let [generate_s, train_s, fetch_us, peak, fill_s, pass_s] = repeat(|| {
+        wake_memory();
         let [fill_s, pass_s] = limits::fill_and_pass_s(BLOCKS, BLOCK_ROWS, COLUMNS)?;
+        wake_memory();
         let [generate_s, train_s, fetch_us, peak] = job(&Bench::warm()?)?;
         Ok([generate_s, train_s, fetch_us, peak, fill_s, pass_s])
     })?;
@@ -60,6 +62,12 @@ pub fn param_server(figures: &mut Figures) -> Result<()> {
     figures.set("ps_fetch_us", fetch_us);
     figures.set("ps_peak_memory_over_data", peak / DATA_BYTES as f64);
     Ok(())
+}
+
+/// A virtual machine may give idle memory back to its host, and the first touch then costs ten times as much. This
+/// touches it and returns it to the kernel, so both sides still start from unmapped pages.
+fn wake_memory() {
+    drop(std::hint::black_box(vec![1u8; DATA_BYTES * 9 / 8]));
 }
 
 fn job(Bench { client, .. }: &Bench) -> Result<[f64; 4]> {

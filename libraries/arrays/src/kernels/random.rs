@@ -1,7 +1,8 @@
 //! Uniform random blocks.
 //!
-//! The elements of an array, in row order, are one SplitMix64 stream. Its state is a counter, so any block can start
-//! anywhere, and neighbouring elements are computed side by side in vector registers.
+//! The elements of an array, in row order, are cut into stretches of 1,024. Each comes from eight interleaved
+//! xoshiro256+ generators, seeded by their place in one SplitMix64 stream. So any block can start anywhere, and the
+//! eight advance together in vector registers with no multiplication, which AVX2 lacks for 64 bits.
 
 use std::mem::MaybeUninit;
 
@@ -14,6 +15,8 @@ use crate::grid::Pair;
 
 const INCREMENT: u64 = 0x9e37_79b9_7f4a_7c15;
 const MULTIPLIERS: [u64; 2] = [0xbf58_476d_1ce4_e5b9, 0x94d0_49bb_1331_11eb];
+const STRETCH: u64 = 1024;
+const LANES: usize = 8;
 
 fn mix(state: u64) -> u64 {
     let bits = (state ^ state >> 30).wrapping_mul(MULTIPLIERS[0]);
@@ -30,81 +33,114 @@ pub fn block<T: Element>(seed: u64, array_columns: usize, origin: Pair, shape: P
     for (row, run) in elements.spare_capacity_mut()[..length].chunks_mut(run_length.max(1)).enumerate() {
         let position = (origin[0] + row) as u64 * array_columns as u64 + origin[1] as u64;
         // Mixing the seed puts the streams of related seeds far apart.
-        fill(run, advance(mix(seed), position + 1));
+        fill(run, mix(seed), position);
     }
     // SAFETY: the runs cover the first `length` elements of the capacity, and `fill` writes the whole of each.
     unsafe { elements.set_len(length) };
     layout::shaped(shape, elements)
 }
 
-fn advance(state: u64, steps: u64) -> u64 {
-    state.wrapping_add(steps.wrapping_mul(INCREMENT))
+/// Word by word, the states of the generators of one stretch.
+type States = [[u64; LANES]; 4];
+
+#[inline(always)]
+fn seed_stretch(stream: u64, stretch: u64) -> States {
+    let mut state = stream.wrapping_add(stretch.wrapping_mul(4 * LANES as u64).wrapping_mul(INCREMENT));
+    let mut words = [[0; LANES]; 4];
+    for word in words.as_flattened_mut() {
+        state = state.wrapping_add(INCREMENT);
+        *word = mix(state);
+    }
+    words
 }
 
-fn fill<T: Element>(run: &mut [MaybeUninit<T>], first_state: u64) {
+fn step_plainly([a, b, c, d]: &mut States) -> [u64; LANES] {
+    std::array::from_fn(|lane| {
+        let (bits, shifted) = (a[lane].wrapping_add(d[lane]), b[lane] << 17);
+        c[lane] ^= a[lane];
+        d[lane] ^= b[lane];
+        b[lane] ^= c[lane];
+        a[lane] ^= d[lane];
+        c[lane] ^= shifted;
+        d[lane] = d[lane].rotate_left(45);
+        bits
+    })
+}
+
+fn fill<T: Element>(run: &mut [MaybeUninit<T>], stream: u64, position: u64) {
     #[cfg(target_arch = "x86_64")]
     if is_x86_feature_detected!("avx2") {
         // SAFETY: the processor has AVX2, as just checked.
-        return unsafe { avx2::fill(run, first_state) };
+        return unsafe { avx2::fill(run, stream, position) };
     }
-    fill_plainly(run, first_state);
+    fill_by(step_plainly, run, stream, position);
 }
 
-fn fill_plainly<T: Element>(run: &mut [MaybeUninit<T>], mut state: u64) {
-    for element in run {
-        element.write(T::uniform_from(mix(state)));
-        state = advance(state, 1);
+#[inline(always)]
+fn fill_by<T: Element>(
+    step: impl Fn(&mut States) -> [u64; LANES],
+    mut run: &mut [MaybeUninit<T>],
+    stream: u64,
+    mut position: u64,
+) {
+    while !run.is_empty() {
+        let (mut states, skipped) = (seed_stretch(stream, position / STRETCH), (position % STRETCH) as usize);
+        let (own, rest) = run.split_at_mut(run.len().min(STRETCH as usize - skipped));
+        (run, position) = (rest, position + own.len() as u64);
+        for _ in 0..skipped / LANES {
+            step(&mut states);
+        }
+        let (head, own) = own.split_at_mut(own.len().min(skipped.next_multiple_of(LANES) - skipped));
+        if !head.is_empty() {
+            write(head, &step(&mut states)[skipped % LANES..]);
+        }
+        let (rows, tail) = own.as_chunks_mut::<LANES>();
+        for row in rows {
+            write(row, &step(&mut states));
+        }
+        write(tail, &step(&mut states));
     }
 }
 
-/// AVX2 has no 64-bit multiplication. The compiler builds one from three 32-bit ones, and this needs two.
+#[inline(always)]
+fn write<T: Element>(elements: &mut [MaybeUninit<T>], bits: &[u64]) {
+    for index in 0..elements.len() {
+        elements[index].write(T::uniform_from(bits[index]));
+    }
+}
+
+/// Left to itself, the compiler keeps the generators in scalar registers.
 #[cfg(target_arch = "x86_64")]
 mod avx2 {
     use std::arch::x86_64::*;
+    use std::mem::transmute;
 
     use super::*;
 
     #[target_feature(enable = "avx2")]
-    pub fn fill<T: Element>(run: &mut [MaybeUninit<T>], first_state: u64) {
-        let state = |steps| advance(first_state, steps);
-        let lanes =
-            |n| _mm256_set_epi64x(state(n + 3) as i64, state(n + 2) as i64, state(n + 1) as i64, state(n) as i64);
-        let mut states = [lanes(0), lanes(4)];
-        let (chunks, rest) = run.as_chunks_mut::<8>();
-        fill_plainly(rest, state(8 * chunks.len() as u64));
-        for chunk in chunks {
-            // SAFETY: both types are 64 bytes of plain integers.
-            let bits: [u64; 8] = unsafe { std::mem::transmute([mix(states[0]), mix(states[1])]) };
-            for (element, bits) in chunk.iter_mut().zip(bits) {
-                element.write(T::uniform_from(bits));
-            }
-            for state in &mut states {
-                *state = _mm256_add_epi64(*state, splat(advance(0, 8)));
-            }
+    pub fn fill<T: Element>(run: &mut [MaybeUninit<T>], stream: u64, position: u64) {
+        fill_by(|states| step(states), run, stream, position);
+    }
+
+    #[inline]
+    #[target_feature(enable = "avx2")]
+    fn step(states: &mut States) -> [u64; LANES] {
+        // SAFETY: each pair of types is the same number of bytes of plain integers.
+        unsafe {
+            let [a, b, c, d] = transmute::<States, [[__m256i; 2]; 4]>(*states);
+            let [low, high] = [half([a[0], b[0], c[0], d[0]]), half([a[1], b[1], c[1], d[1]])];
+            *states =
+                transmute::<[__m256i; 8], States>([low[0], high[0], low[1], high[1], low[2], high[2], low[3], high[3]]);
+            transmute([_mm256_add_epi64(a[0], d[0]), _mm256_add_epi64(a[1], d[1])])
         }
     }
 
     #[inline]
     #[target_feature(enable = "avx2")]
-    fn mix(states: __m256i) -> __m256i {
-        let bits = multiply(_mm256_xor_si256(states, _mm256_srli_epi64(states, 30)), MULTIPLIERS[0]);
-        let bits = multiply(_mm256_xor_si256(bits, _mm256_srli_epi64(bits, 27)), MULTIPLIERS[1]);
-        _mm256_xor_si256(bits, _mm256_srli_epi64(bits, 31))
-    }
-
-    #[inline]
-    #[target_feature(enable = "avx2")]
-    fn multiply(lanes: __m256i, by: u64) -> __m256i {
-        // With the halves of `by` swapped, one instruction gives both products of a low half and a high one.
-        let crossed = _mm256_mullo_epi32(lanes, splat(by.rotate_left(32)));
-        let high = _mm256_add_epi32(_mm256_slli_epi64(crossed, 32), _mm256_and_si256(crossed, splat(u64::MAX << 32)));
-        _mm256_add_epi64(_mm256_mul_epu32(lanes, splat(by)), high)
-    }
-
-    #[inline]
-    #[target_feature(enable = "avx2")]
-    fn splat(value: u64) -> __m256i {
-        _mm256_set1_epi64x(value as i64)
+    fn half([a, b, c, d]: [__m256i; 4]) -> [__m256i; 4] {
+        let (c, d) = (_mm256_xor_si256(c, a), _mm256_xor_si256(d, b));
+        let rotated = _mm256_or_si256(_mm256_slli_epi64(d, 45), _mm256_srli_epi64(d, 19));
+        [_mm256_xor_si256(a, d), _mm256_xor_si256(b, c), _mm256_xor_si256(c, _mm256_slli_epi64(b, 17)), rotated]
     }
 }
 
@@ -121,21 +157,36 @@ mod tests {
 
     #[test]
     fn a_seed_gives_the_same_values_for_ever() {
-        let splitmix_from_zero = [0xe220_a839_7b1d_cdaf, 0x6e78_9e6a_a1b9_65f4, 0x06c4_5d18_8009_454f];
-        assert_eq!(whole::<f64>(0, [1, 3]).as_slice().unwrap(), splitmix_from_zero.map(f64::uniform_from));
-        assert_eq!(whole::<f64>(42, [1, 2]).as_slice().unwrap(), [0.5961188718302075, 0.1603653875985771]);
-        assert_eq!(whole::<f32>(42, [1, 2]).as_slice().unwrap(), [0.5961188, 0.16036534]);
+        let (wide, narrow) = (whole::<f64>(42, [1, 3000]), whole::<f32>(42, [1, 3000]));
+        for (position, bits) in [
+            (0, 0x0fb6_a563_7edc_b952),
+            (9, 0x4f5a_fc1c_e07e_15b2),
+            (1023, 0x170f_a3b7_5ed2_df66),
+            (2999, 0x359b_4e9b_1c54_539b),
+        ] {
+            assert_eq!(
+                (wide[[0, position]], narrow[[0, position]]),
+                (f64::uniform_from(bits), f32::uniform_from(bits))
+            );
+        }
     }
 
     #[test]
     fn an_element_depends_on_its_position_and_not_on_its_block() {
-        let array = whole::<f64>(7, [9, 101]);
-        // A single element takes the plain path, so this also holds the vector path to the same bits.
+        let array = whole::<f64>(7, [29, 101]);
         for ((row, column), &element) in array.indexed_iter() {
             assert_eq!(block::<f64>(7, 101, [row, column], [1, 1]).unwrap()[[0, 0]], element);
         }
-        assert_eq!(block::<f64>(7, 101, [2, 30], [5, 67]).unwrap(), array.slice(s![2..7, 30..97]));
+        assert_eq!(block::<f64>(7, 101, [2, 30], [25, 67]).unwrap(), array.slice(s![2..27, 30..97]));
         assert_eq!(block::<f64>(7, 101, [4, 0], [3, 101]).unwrap(), array.slice(s![4..7, ..]));
+    }
+
+    #[test]
+    fn every_processor_gives_the_same_values() {
+        let mut plain = [MaybeUninit::new(0.0); 2000];
+        fill_by(step_plainly, &mut plain, mix(5), 0);
+        // SAFETY: every element was initialised.
+        assert_eq!(whole::<f64>(5, [1, 2000]).as_slice().unwrap(), unsafe { plain.assume_init_ref() });
     }
 
     #[test]
