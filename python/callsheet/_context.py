@@ -1,0 +1,79 @@
+"""What this process is: which clients it has, and whether it is an executor."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from callsheet._native import Connection
+    from callsheet.client import Client
+
+
+class Worker:
+    """The worker, as its tasks see it. Each of its executors has its own, so attributes set on it stay there."""
+
+    def __init__(self, connection: Connection, name: str, nthreads: int) -> None:
+        self.name = self.id = name
+        self.nthreads = nthreads
+        self._connection = connection
+        self._client: Client | None = None
+        self._address: str | None = None
+        self._lock = threading.Lock()
+
+    @property
+    def client(self) -> Client:
+        """The client of whichever task or actor is running."""
+        if self._client is None:
+            from callsheet.client import Client
+
+            with self._lock:
+                self._client = self._client or Client._of_executor(self._connection)
+        return self._client
+
+    @property
+    def address(self) -> str:
+        if self._address is None:
+            self._address = next(worker["address"] for worker in self.client._workers() if worker["name"] == self.name)
+        return self._address
+
+    def __repr__(self) -> str:
+        return f"<Worker {self.name!r}>"
+
+
+#: Set in an executor.
+worker: Worker | None = None
+#: The open clients that asked to be the default. The last one is.
+defaults: list[Client] = []
+#: Every open client, by its id.
+clients: weakref.WeakValueDictionary[str, Client] = weakref.WeakValueDictionary()
+
+
+def place() -> str:
+    """This process, for an error's text."""
+    return "in the client" if worker is None else f"on worker {worker.name!r}"
+
+
+def get_worker() -> Worker:
+    """The worker that runs this task or actor."""
+    if worker is None:
+        raise ValueError("No worker found: get_worker() works only inside a task or an actor")
+    return worker
+
+
+def get_client(address: str | None = None, timeout: Any = None, resolve_address: bool = True) -> Client:
+    """Inside a task or actor, a client whose work joins the same job. Elsewhere the default client.
+
+    With an address, a client of that scheduler, which is connected if there is none yet.
+    """
+    if address is None:
+        if defaults:
+            return defaults[-1]
+        if worker is None:
+            raise ValueError("No global client found and no address provided; create one with callsheet.Client()")
+        return worker.client
+    from callsheet.client import Client
+
+    known = (client for client in list(clients.values()) if client._address == address)
+    return next(known, None) or Client(address, timeout=timeout)

@@ -1,0 +1,1 @@
+"""Runs Dask's collections on a cluster."""

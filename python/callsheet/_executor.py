@@ -1,0 +1,105 @@
+"""The process in which a worker runs Python tasks, or one actor."""
+
+from __future__ import annotations
+
+import contextlib
+import faulthandler
+import pickle
+import signal
+import sys
+from typing import TYPE_CHECKING, Any
+
+from callsheet import _bodies, _context, _native
+from callsheet._interpreter import VERSION
+from callsheet._serialization import load_function, pack, state, unpack, unreadable
+
+if TYPE_CHECKING:
+    from callsheet._hosting import Host
+    from callsheet._native import _Incoming, _Outgoing
+
+
+def flush_output() -> None:
+    try:
+        sys.stdout.flush()
+        sys.stderr.flush()
+    except (AttributeError, OSError, ValueError):
+        # A task has closed or replaced a stream, which is no reason to fail it.
+        pass
+
+
+class Kind:
+    """Runs the tasks of one definition."""
+
+    def __init__(self, name: str, code: bytes) -> None:
+        self._name = name
+        self._code = code
+        self._function: Any = None
+        self._result = f"the result of {name!r}"
+
+    def __call__(self, body: bytes, inputs: list[_Incoming]) -> _Outgoing:
+        try:
+            function, args, kwargs = self._read(body, inputs)
+            return pack(function(*args, **kwargs), self._result)
+        finally:
+            flush_output()
+            # Definitions would keep their job alive for as long as this process.
+            if _context.worker is not None and _context.worker._client is not None:
+                _context.worker._client._forget_job()
+
+    def _read(self, body: bytes, inputs: list[_Incoming]) -> tuple[Any, Any, Any]:
+        end = _bodies.HEAD_BYTES + int.from_bytes(body[1 : _bodies.HEAD_BYTES], "little")
+        try:
+            state.inputs = values = list(map(unpack, inputs))
+            if body[0] == _bodies.SHARED:
+                function = load_function(body[_bodies.HEAD_BYTES : end])
+            elif body[0] == _bodies.PRIVATE:
+                function = pickle.loads(body[_bodies.HEAD_BYTES : end])
+            else:
+                if self._function is None:
+                    self._function = pickle.loads(self._code)
+                function = self._function
+            args, kwargs = pickle.loads(body[end:]) if end < len(body) else values[-1].load()
+        except Exception as error:
+            raise unreadable(f"the task {self._name!r}", error) from error
+        finally:
+            state.inputs = ()
+        return function, args, kwargs
+
+
+class Runtime:
+    """What the native module calls."""
+
+    def begin(self, connection: _native.Connection, name: str, threads: int, stacks: str) -> None:
+        _context.worker = _context.Worker(connection, name, threads)
+        self._stacks = open(stacks, "a")  # noqa: SIM115
+        faulthandler.register(signal.SIGUSR1, self._stacks)
+        # The stack of a crash is then among the last lines that the error quotes.
+        faulthandler.enable(all_threads=False)
+        for stream in (sys.stdout, sys.stderr):
+            with contextlib.suppress(AttributeError):
+                stream.reconfigure(line_buffering=True, errors="backslashreplace")  # type: ignore[union-attr]
+
+    def load(self, name: str, code: bytes) -> Kind:
+        return Kind(name, code)
+
+    def construct(self, name: str, argument: _Incoming, time_limit: float | None) -> Host:
+        from callsheet._hosting import Host
+
+        return Host(name, argument, time_limit, flush_output)
+
+    def chore(self, body: bytes) -> _Outgoing:
+        try:
+            function = pickle.loads(body)
+        except Exception as error:
+            raise unreadable("the function", error) from error
+        try:
+            return pack(function(), "the function's result")
+        finally:
+            flush_output()
+
+
+if __name__ == "__main__":
+    if sys.argv[1:] == ["--version"]:
+        print(VERSION)
+    else:
+        _native.serve(Runtime())

@@ -1,0 +1,266 @@
+"""The client's methods for tasks and data."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, cast
+
+from callsheet._hosting import DESCRIBE
+from callsheet._interpreter import VERSION
+from callsheet._reference import Key
+from callsheet._serialization import dump, unpack_for
+from callsheet._structures import find_futures, replace_futures
+from callsheet._submission import NO_OPTIONS, Options, Submitter, actor_key, check_key, name_of, token_of
+from callsheet._units import Duration, seconds
+from callsheet.actor import Actor, ActorStart, read
+from callsheet.future import Future
+from callsheet.waiting import futures_of
+
+if TYPE_CHECKING:
+    from callsheet.client import Client
+
+#: A `map` of this many tasks or more shows in the status while it is taken in.
+_ANNOUNCED_TASKS_MIN = 10_000
+
+
+class TasksMixin(Submitter):
+    def _workers(self) -> list[dict[str, Any]]:
+        raise NotImplementedError
+
+    def submit(
+        self,
+        func: Callable[..., Any],
+        /,
+        *args: Any,
+        key: Key = None,
+        workers: Any = None,
+        resources: Mapping[str, float] | None = None,
+        retries: int | None = None,
+        priority: float = 0,
+        fifo_timeout: Duration | None = None,
+        allow_other_workers: bool = False,
+        actor: bool = False,
+        actors: bool = False,
+        actor_name: str | None = None,
+        pure: bool | None = True,
+        time_limit: Duration | None = None,
+        **kwargs: Any,
+    ) -> Future[Any]:
+        """Runs `func(*args, **kwargs)` on the cluster. Futures among the arguments are replaced by their values.
+
+        - `key`: names the result. A key that a live future has is not computed again.
+        - `pure`: equal calls get the same key. Pass `False` for a function that is random or has effects.
+        - `workers`: the names, addresses or hosts that may run it; with `allow_other_workers`, only a preference.
+        - `resources`: what it holds while it runs, such as `{"GPU": 1}`.
+        - `retries`: how often it is run again if it raises.
+        - `priority`: higher starts first. Equal priorities start in order, so `fifo_timeout` changes nothing.
+        - `time_limit`: an attempt that runs for longer is killed, and raises `TimeoutError`.
+        - `actor`: `func` is a class, and the result is an `Actor`. With `actor_name` it lives until it is cancelled,
+          and `get_actor` finds it.
+        """
+        if not callable(func):
+            raise TypeError("First input to submit must be a callable function")
+        if key is not None:
+            check_key(key)
+        if workers is resources is retries is time_limit is None and allow_other_workers is False:
+            options = NO_OPTIONS
+        else:
+            options = self._options(
+                workers=workers,
+                allow_other_workers=allow_other_workers,
+                resources=resources,
+                retries=retries,
+                time_limit=time_limit,
+            )
+        if actor or actors:
+            return self._spawn(func, args, kwargs, key, actor_name, options)
+        if actor_name is not None:
+            raise ValueError("Only use actor_name= with actor=True")
+        function = self._prepare(func, name_of(func), options)
+        return self._submit_call(function, args, kwargs, key, pure is None or bool(pure), priority)
+
+    def map(
+        self,
+        func: Callable[..., Any],
+        /,
+        *iterables: Iterable[Any],
+        key: Key | list[Key] = None,
+        workers: Any = None,
+        retries: int | None = None,
+        resources: Mapping[str, float] | None = None,
+        priority: float = 0,
+        allow_other_workers: bool = False,
+        fifo_timeout: Duration | None = None,
+        actor: bool = False,
+        actors: bool = False,
+        pure: bool | None = True,
+        batch_size: int | None = None,
+        time_limit: Duration | None = None,
+        **kwargs: Any,
+    ) -> list[Future[Any]]:
+        """Submits a task for each item of the shortest iterable, with the options of `submit`.
+
+        `key` is a prefix, or a list with a key for each task. Tasks are sent while the rest are being made, so
+        `batch_size` changes nothing.
+        """
+        if not callable(func):
+            raise TypeError("First input to map must be a callable function")
+        if not iterables:
+            raise TypeError("map needs at least one iterable")
+        if all(isinstance(iterable, Iterator) for iterable in iterables):
+            raise TypeError("map does not take only iterators, which may never end; pass a list, or loop over submit")
+        options = self._options(
+            workers=workers,
+            allow_other_workers=allow_other_workers,
+            resources=resources,
+            retries=retries,
+            time_limit=time_limit,
+        )
+        rows = list(zip(*iterables, strict=False))
+        keys = [None] * len(rows) if key is None or isinstance(key, str) else list(key)
+        if len(keys) != len(rows):
+            raise ValueError(f"key= has {len(keys)} keys for {len(rows)} tasks")
+        if key is not None:
+            check_key(key if isinstance(key, str) else tuple(keys))
+        if actor or actors:
+            return [self._spawn(func, row, kwargs, own, None, options) for row, own in zip(rows, keys, strict=True)]
+        name = key if isinstance(key, str) else name_of(func)
+        if kwargs and not find_futures(kwargs):
+            # They are then pickled once, and if they are large sent once.
+            func, kwargs = functools.partial(func, **kwargs), {}
+        function, pure = self._prepare(func, name, options), pure is None or bool(pure)
+        if len(rows) >= _ANNOUNCED_TASKS_MIN and not pure:
+            self._connection.announce(len(rows))
+        submit = self._submit_call
+        return [submit(function, row, kwargs, own, pure, priority) for row, own in zip(rows, keys, strict=True)]
+
+    def gather(self, futures: Any, errors: str = "raise", direct: bool | None = None) -> Any:
+        """The results of a future, or of futures in lists, tuples, sets and dicts, in the same shape.
+
+        With `errors="skip"`, those that failed are left out of lists, and are `None` elsewhere. An iterator gives an
+        iterator. Large values always come straight from their workers, whatever `direct` is.
+        """
+        if errors not in ("raise", "skip"):
+            raise ValueError(f"errors= must be 'raise' or 'skip', not {errors!r}")
+        if isinstance(futures, Iterator):
+            return (self.gather(item, errors) for item in futures)
+        if type(futures) is type({}.values()):
+            futures = list(futures)
+        if hasattr(type(futures), "__dask_graph__") and not isinstance(futures, Future):
+            return futures.compute(scheduler=self)
+        if errors == "raise" and type(futures) is list and all(isinstance(item, Future) for item in futures):
+            return self._results(futures)
+        found = find_futures(futures)
+        if errors == "skip":
+            self._connection.wait([future._remote for future in found], None)
+            futures = _without_failures(futures)
+            found = find_futures(futures)
+        results = iter(self._results(found))
+        return replace_futures(futures, lambda _: next(results))
+
+    def _results(self, futures: Sequence[Future[Any]]) -> list[Any]:
+        stored = [future._remote for future in futures if type(future) is not ActorStart]
+        values = unpack_for(cast("Client", self), self._connection.gather(stored, None))
+        if len(values) == len(futures):
+            return values
+        rest = iter(values)
+        return [future.result() if type(future) is ActorStart else next(rest) for future in futures]
+
+    def cancel(self, futures: Any, force: bool = False, reason: str | None = None, msg: str | None = None) -> None:
+        """Cancels futures, or those of Dask collections, even if they are running. Given a handle it ends the actor.
+
+        A task is cancelled for every client that has its future, whatever `force` is.
+        """
+        for future in futures_of(futures):
+            future.cancel()
+
+    def scatter(
+        self,
+        data: Any,
+        workers: Any = None,
+        broadcast: bool | int = False,
+        direct: bool | None = None,
+        hash: bool = True,
+        timeout: Duration | None = None,
+    ) -> Any:
+        """Puts data on the workers, and returns its future once it is there.
+
+        A list, tuple or set gives the same of futures, and a dict gives a dict of futures that have its keys. With
+        `hash`, equal data gets the same key and is sent once. `broadcast` copies it to every worker, or to so many.
+        If all the workers that hold it die, its future fails with `KilledWorker`.
+        """
+        if isinstance(data, Iterator):
+            raise TypeError("scatter does not take an iterator, which may never end; pass a list")
+        if isinstance(data, range):
+            data = list(data)
+        is_many = type(data) in (list, tuple, set, frozenset)
+        items = list(data.items()) if type(data) is dict else [(None, item) for item in (data if is_many else [data])]
+        options, limit = self._options(workers=workers), seconds(timeout)
+        futures, started = [], []
+        try:
+            for key, value in items:
+                future, is_new = self._scatter_one(key, value, hash, options)
+                futures.append(future)
+                started += [future] * is_new
+            self._await_all(futures, limit)
+        except BaseException:
+            # An upload goes on without its future.
+            self.cancel(started)
+            raise
+        if broadcast:
+            self._replicate(futures, options, None if broadcast is True else broadcast, limit)
+        if type(data) is dict:
+            return dict(zip(data, futures, strict=True))
+        return type(data)(futures) if is_many else futures[0]
+
+    def _scatter_one(self, key: Key, value: Any, by_content: bool, options: Options) -> tuple[Future[Any], bool]:
+        name = type(value).__name__
+        pickled = dump(value, f"an object of type {name}")
+        if key is not None:
+            check_key(key)
+        elif not by_content:
+            key = self._unique_key(name)
+        else:
+            key = f"{name}-{token_of(pickled.pickle, *pickled.buffers)}"
+            known = self._future_for(key)
+            if known is not None and known.status != "error":
+                return known, False
+        remote = self._live[key] = self._connection.scatter(pickled, options)
+        return Future(key, cast("Client", self), remote), True
+
+    def _replicate(self, futures: list[Future[Any]], options: Options, count: int | None, limit: float | None) -> None:
+        # A worker keeps the inputs that it has fetched.
+        names = options.workers or [worker["name"] for worker in self._workers()]
+        places = [Options(workers=(name,)) for name in names[:count]]
+        fetch = functools.partial(self._submit_task, _do_nothing, futures, None, "broadcast", register=False)
+        self._await_all([fetch(place) for place in places], limit)
+
+    def _await_all(self, futures: Sequence[Future[Any]], limit: float | None) -> None:
+        self._connection.wait([future._remote for future in futures], limit)
+        for future in futures:
+            if (error := future._remote.error()) is not None:
+                raise error
+
+    def get_actor(self, name: str) -> Actor:
+        """The actor that any client has started with `actor_name=name`. It raises `LookupError` if there is none."""
+        client, ref = cast("Client", self), self._connection.find_actor(name, VERSION)
+        interface = read(client, ref, DESCRIBE)
+        return Actor(actor_key(interface, ref), client, ref, interface)
+
+
+def _do_nothing(*values: Any) -> None:
+    pass
+
+
+def _without_failures(value: Any) -> Any:
+    def has_failed(item: Any) -> bool:
+        return isinstance(item, Future) and item.status != "finished"
+
+    if type(value) is list:
+        return [_without_failures(item) for item in value if not has_failed(item)]
+    if type(value) is dict:
+        return {key: _without_failures(item) for key, item in value.items()}
+    if type(value) in (tuple, set, frozenset):
+        return type(value)(map(_without_failures, value))
+    return None if has_failed(value) else value

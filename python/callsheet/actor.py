@@ -1,0 +1,192 @@
+"""Handles of actors, and the futures of their calls."""
+
+from __future__ import annotations
+
+import contextlib
+import dis
+import functools
+import inspect
+import itertools
+import pickle
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+from callsheet import _serialization
+from callsheet._functions import ATOMS
+from callsheet._native import ActorRef, Remote
+from callsheet._reference import Key, Reference
+from callsheet._structures import with_values
+from callsheet._units import Duration, seconds
+from callsheet.future import Future
+
+if TYPE_CHECKING:
+    from callsheet.client import Client
+
+T = TypeVar("T")
+
+_READ = pickle.dumps(None)
+_call_numbers = itertools.count()
+
+
+class Interface(NamedTuple):
+    """The names that an actor answers to. A handle carries these, so its holder need not be able to load the class."""
+
+    name: str
+    methods: tuple[str, ...]
+    coroutines: tuple[str, ...]
+    attributes: tuple[str, ...]
+
+    @classmethod
+    def of(cls, constructor: Any) -> Interface:
+        while isinstance(constructor, functools.partial):
+            constructor = constructor.func
+        if not isinstance(constructor, type):
+            raise TypeError(f"an actor is made from a class, and {constructor!r} is not one")
+        members = {name: getattr(constructor, name, None) for name in dir(constructor) if not name.startswith("__")}
+        methods = tuple(name for name, member in members.items() if callable(member))
+        coroutines = tuple(name for name in methods if inspect.iscoroutinefunction(members[name]))
+        attributes = set(members)
+        for base in constructor.__mro__:
+            with contextlib.suppress(TypeError):
+                instructions = dis.get_instructions(inspect.unwrap(base.__init__))  # type: ignore[misc]
+                attributes.update(step.argval for step in instructions if step.opname == "STORE_ATTR")
+            attributes.update(getattr(base, "__dataclass_fields__", ()))
+        return cls(constructor.__name__, methods, coroutines, tuple(sorted(attributes.difference(methods))))
+
+
+class Actor(Reference):
+    """A handle of an object that lives on a worker: the result of `client.submit(Class, actor=True)`.
+
+    Calling a method sends the call and returns an `ActorFuture`. One caller's calls start in the order in which they
+    were made. Reading an attribute waits for its value. Handles can be passed to tasks and other actors, and an actor
+    without a name lives for as long as a handle does.
+    """
+
+    # Prefixed, so that they hide none of the actor's own names.
+    __slots__ = ("__weakref__", "_actor_client", "_actor_interface", "_actor_ref")
+
+    def __init__(self, key: Key, client: Client, ref: ActorRef, interface: Interface) -> None:
+        self.key = key
+        self._actor_client = client
+        self._actor_ref = ref
+        self._actor_interface = interface
+        client._live.setdefault(key, self)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith(("__", "_actor_")):
+            raise AttributeError(name)
+        interface = self._actor_interface
+        if name in interface.methods:
+            return functools.partial(_call, self, name)
+        if name in interface.attributes:
+            return read(self._actor_client, self._actor_ref, name)
+        raise AttributeError(f"the actor {interface.name!r} has no attribute {name!r} in its class or its __init__")
+
+    def __dir__(self) -> list[str]:
+        return ["key", *self._actor_interface.methods, *self._actor_interface.attributes]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Actor) and self._actor_ref.id() == other._actor_ref.id()
+
+    def __hash__(self) -> int:
+        return hash(self._actor_ref.id())
+
+    def __dask_tokenize__(self) -> Any:
+        return "callsheet.Actor", self._actor_ref.id()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        _serialization.hold(self._actor_ref)
+        return _restore, (self._actor_client.id, self._actor_ref.id(), self.key, tuple(self._actor_interface))
+
+    def __repr__(self) -> str:
+        return f"<Actor: {self._actor_interface.name}, key={self.key}>"
+
+
+def read(client: Client, ref: ActorRef, name: str) -> Any:
+    return _serialization.unpack_for(client, (ref.call(name, _READ).value(None),))[0]
+
+
+def _call(actor: Actor, method: str, /, *args: Any, **kwargs: Any) -> ActorFuture[Any]:
+    kwargs.pop("separate_thread", None)
+    if not kwargs and ATOMS.issuperset(map(type, args)):
+        packed: Any = pickle.dumps((args, kwargs), 5)
+    else:
+        # The caller waits for futures among the arguments, which keeps its calls in order.
+        what = f"the arguments of {actor._actor_interface.name}.{method}"
+        packed = _serialization.dump(with_values((args, kwargs)), what)
+    return ActorFuture(method, actor._actor_client, actor._actor_ref.call(method, packed))
+
+
+def _restore(origin: str, actor: str, key: Key, interface: tuple[Any, ...]) -> Actor:
+    client = _serialization.owner(origin)
+    known = client._live.get(key)
+    if isinstance(known, Actor) and known._actor_ref.id() == actor:
+        return known
+    return Actor(key, client, client._connection.actor_of(actor), Interface(*interface))
+
+
+class ActorFuture(Future[T]):
+    """The reply to an actor call. It works wherever a task's future does; the call is made even if it is dropped."""
+
+    __slots__ = ("_method",)
+
+    def __init__(self, method: str, client: Client, remote: Remote) -> None:
+        self._method = method
+        self.client = client
+        self._remote = remote
+
+    def __getattr__(self, name: str) -> Any:
+        # Few replies ever need a key.
+        if name != "key":
+            raise AttributeError(f"'ActorFuture' object has no attribute {name!r}")
+        self.key = f"{self._method}-{self.client._key_stem}ca11{next(_call_numbers):08x}"
+        self.client._live[self.key] = self._remote
+        return self.key
+
+
+class ActorStart(Future[Actor]):
+    """The future of an actor's handle, which is done once the constructor has run."""
+
+    __slots__ = ("_actor",)
+
+    _actor: Actor | None
+
+    def __init__(self, actor: Actor) -> None:
+        self.key = actor.key
+        self.client = actor._actor_client
+        self._actor = actor
+
+    def __getattr__(self, name: str) -> Any:
+        # Asking opens a link to the actor, which a future that is only passed on does not need.
+        if name != "_remote":
+            raise AttributeError(f"'Future' object has no attribute {name!r}")
+        self._remote = self._handle()._actor_ref.ready()
+        return self._remote
+
+    def _handle(self) -> Actor:
+        if self._actor is None:
+            raise self._remote.error() or AssertionError("only a cancelled or released future has no actor")
+        return self._actor
+
+    def result(self, timeout: Duration | None = None) -> Actor:
+        self.client._connection.wait((self._remote,), seconds(timeout))
+        error = self._remote.error()
+        if error is not None:
+            raise error
+        return self._handle()
+
+    def cancel(self, reason: str | None = None, msg: str | None = None) -> None:
+        """Ends the actor."""
+        if self._actor is not None:
+            self._actor._actor_ref.kill()
+        self.release()
+
+    def release(self) -> None:
+        super().release()
+        self._actor = None
+
+    def __copy__(self) -> ActorStart:
+        return ActorStart(self._handle())
+
+    def __reduce__(self) -> tuple[Callable[..., Any], tuple[Any, ...]]:
+        return ActorStart, (self._handle(),)

@@ -1,0 +1,5 @@
+"""The client's methods for looking at and managing the cluster."""
+
+
+class AdministrationMixin:
+    pass

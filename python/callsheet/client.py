@@ -1,0 +1,254 @@
+"""The connection to a cluster."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import json
+import os
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from typing import Any, Self
+
+from callsheet import _context
+from callsheet._dask.mixin import CollectionsMixin
+from callsheet._native import Connection, Output
+from callsheet._tasks import TasksMixin
+from callsheet._units import Duration, seconds
+from callsheet.administration import AdministrationMixin
+from callsheet.cluster import LocalCluster
+
+_CONNECT_SECONDS = 30.0
+_RETRY_SECONDS = 0.05
+
+
+class Client(CollectionsMixin, AdministrationMixin, TasksMixin):
+    """Runs tasks and actors on a cluster.
+
+    - `Client()` starts a `LocalCluster`, to which it passes any further options, and closes it when it is closed.
+      If `CALLSHEET_SCHEDULER_FILE` is set and there are no such options, it connects to that cluster instead.
+    - `Client(cluster)` and `Client(scheduler_file=path)` connect to a cluster that is running.
+    - `Client("tcp://host:port")` does too, with the secret in `CALLSHEET_TOKEN` or the default connection file.
+
+    `timeout` is how long to wait for a scheduler that has not started yet. With `set_as_default`, `get_client` and
+    Dask's collections use this client until it is closed.
+    """
+
+    #: `running` or `closed`.
+    status = "closed"
+    asynchronous = False
+
+    def __init__(
+        self,
+        address: Any = None,
+        *,
+        timeout: Duration | None = None,
+        set_as_default: bool = True,
+        scheduler_file: str | os.PathLike[str] | None = None,
+        name: str | None = None,
+        direct_to_workers: bool | None = None,
+        **cluster_options: Any,
+    ) -> None:
+        if address is not None and scheduler_file is not None:
+            raise ValueError("give either an address or scheduler_file=, not both")
+        if address is None and scheduler_file is None and not cluster_options:
+            scheduler_file = os.environ.get("CALLSHEET_SCHEDULER_FILE") or None
+        self._owns_cluster = address is None and scheduler_file is None
+        if self._owns_cluster:
+            address = LocalCluster(**cluster_options)
+        elif cluster_options:
+            raise TypeError(f"a client of a running cluster has no option {', '.join(map(repr, cluster_options))}")
+        self.cluster: Any = None
+        if address is not None and not isinstance(address, str):
+            if not hasattr(address, "scheduler_address"):
+                raise TypeError(f"Scheduler address must be a string or a cluster, not {type(address).__name__}")
+            self.cluster, address = address, address.scheduler_address
+            scheduler_file = getattr(self.cluster, "scheduler_file", None)
+        patience = _CONNECT_SECONDS if timeout is None else seconds(timeout)
+        self._start(_connect(address, scheduler_file, 0 if self.cluster else patience or 0), name)
+        self.scheduler_file = scheduler_file
+        self._address = address or _address_in(scheduler_file)
+        self._output: Output | None = self._connection.capture_output()
+        self._printer = threading.Thread(target=_print, args=(self._output,), name="callsheet-output", daemon=True)
+        self._printer.start()
+        _context.clients[self.id] = self
+        if set_as_default:
+            _context.defaults.append(self)
+        self._collections_start(set_as_default)
+
+    @classmethod
+    def _of_executor(cls, connection: Connection) -> Self:
+        """The client of tasks and actors, which cannot be closed."""
+        client = cls.__new__(cls)
+        client.cluster = client.scheduler_file = client._address = client._output = None
+        client._start(connection, "worker")
+        return client
+
+    def _start(self, connection: Connection, name: str | None) -> None:
+        self._connection = connection
+        self._start_submitting()
+        self._pid = os.getpid()
+        self._names: dict[str, str] = {}
+        self.id = "-".join(filter(None, ("Client", name, self._key_stem)))
+        self.status = "running"
+
+    @classmethod
+    def current(cls, allow_global: bool = True) -> Client:
+        """The default client, or inside a task that task's."""
+        return _context.get_client()
+
+    @contextlib.contextmanager
+    def as_current(self) -> Iterator[None]:
+        """Makes this the client that `get_client` and `Client.current` give, for the length of a `with` block."""
+        _context.defaults.append(self)
+        try:
+            yield
+        finally:
+            with contextlib.suppress(ValueError):
+                del _context.defaults[-1 - _context.defaults[::-1].index(self)]
+
+    @property
+    def dashboard_link(self) -> str:
+        """The dashboard's address, with the token that opens it."""
+        link: str = self._status()["dashboard"]
+        return link
+
+    def _status(self) -> dict[str, Any]:
+        status: dict[str, Any] = json.loads(self._connection.status())
+        return status
+
+    def _workers(self) -> list[dict[str, Any]]:
+        """The status of each worker, whose `address` is in the form `tcp://host:port`."""
+        workers = [{**worker, "address": f"tcp://{worker['address']}"} for worker in self._status()["workers"]]
+        self._names = {alias: worker["name"] for worker in workers for alias in (worker["name"], worker["address"])}
+        return workers
+
+    def _worker_names(self, workers: Any, allow_other_workers: bool = False) -> tuple[str, ...]:
+        """Turns `workers=` into names. One that is unknown is taken for the name of a worker that has yet to join."""
+        if workers is None:
+            return ()
+        wanted = [workers] if isinstance(workers, str | int) else list(workers)
+        if not all(isinstance(worker, str | int) for worker in wanted):
+            raise TypeError(f"workers= takes names, addresses or hosts, not {workers!r}")
+        if not allow_other_workers and all(worker in self._names for worker in wanted):
+            return tuple(sorted({self._names[worker] for worker in wanted}))
+        present, names = self._workers(), set()
+        for alias in map(str, wanted):
+            found = [worker["name"] for worker in present if alias == worker["name"]]
+            found = found or [worker["name"] for worker in present if alias in _aliases(worker)]
+            names.update(found if found or allow_other_workers else [alias])
+        return tuple(sorted(names))
+
+    def nthreads(self, workers: Any = None) -> dict[str, int]:
+        """How many tasks each worker runs at once, by its address."""
+        names = self._worker_names(workers)
+        return {
+            worker["address"]: worker["threads"] for worker in self._workers() if worker["name"] in names or not names
+        }
+
+    ncores = nthreads
+
+    def wait_for_workers(self, n_workers: int, timeout: Duration | None = None) -> None:
+        """Waits until the cluster has this many workers."""
+        if not isinstance(n_workers, int) or n_workers < 1:
+            raise ValueError(f"n_workers must be a positive whole number, not {n_workers!r}")
+        try:
+            self._connection.wait_for_workers(n_workers, seconds(timeout))
+        except TimeoutError:
+            raise TimeoutError(f"Only {len(self._workers())}/{n_workers} workers arrived after {timeout}") from None
+
+    def close(self, timeout: Duration | None = None) -> None:
+        """Delivers the actor calls that are under way, disconnects, and stops the cluster if this client started it.
+
+        Unfinished futures fail, and their tasks are cancelled unless they were given to `fire_and_forget`.
+        """
+        if self.status == "closed" or self._output is None or self._pid != os.getpid():
+            return
+        self.status = "closed"
+        _context.clients.pop(self.id, None)
+        _context.defaults[:] = [client for client in _context.defaults if client is not self]
+        try:
+            self._collections_stop()
+            # A scheduler that has gone needs nothing more.
+            with contextlib.suppress(ConnectionError):
+                self._connection.close()
+        finally:
+            self._output.close()
+            if self._printer is not threading.current_thread():
+                self._printer.join(seconds(timeout))
+            if self._owns_cluster:
+                self.cluster.close()
+
+    def shutdown(self) -> None:
+        """Stops the scheduler and its workers, and closes this client."""
+        if self.cluster is None:
+            with contextlib.suppress(ConnectionError):
+                self._connection.shut_down(_CONNECT_SECONDS)
+        self.close()
+        if self.cluster is not None:
+            self.cluster.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __del__(self) -> None:
+        if self.status != "closed" and not sys.is_finalizing():
+            self.close(0)
+
+    def __reduce__(self) -> Any:
+        raise TypeError("a Client cannot be pickled; inside a task, call callsheet.get_client()")
+
+    def __repr__(self) -> str:
+        with contextlib.suppress(ConnectionError):
+            if self.status == "running":
+                threads = [worker["threads"] for worker in self._workers()]
+                return f"<Client: {self._address!r} processes={len(threads)} threads={sum(threads)}>"
+        return "<Client: No scheduler connected>"
+
+
+def default_client(c: Client | None = None) -> Client:
+    """`c`, or else the default client."""
+    return c or _context.get_client()
+
+
+def _connect(address: str | None, file: str | os.PathLike[str] | None, patience: float) -> Connection:
+    deadline = time.monotonic() + patience
+    while True:
+        try:
+            return Connection.to_address(address or "") if file is None else Connection.to_file(file)
+        except (ConnectionError, LookupError) as error:
+            if time.monotonic() >= deadline:
+                raise ConnectionError(*error.args) from None
+        time.sleep(_RETRY_SECONDS)
+
+
+def _address_in(scheduler_file: Any) -> str | None:
+    with open(scheduler_file, encoding="utf-8-sig") as file:
+        return f"tcp://{json.load(file)['addresses'][0]}"
+
+
+def _aliases(worker: dict[str, Any]) -> set[str]:
+    bare = worker["address"].removeprefix("tcp://")
+    host = bare.rpartition(":")[0]
+    local = "localhost" if host == "127.0.0.1" else host
+    return {worker["address"], bare, host, local, worker["name"].removeprefix("worker-")}
+
+
+def _print(output: Output) -> None:
+    while lines := output.take():
+        for is_error, line in lines:
+            with contextlib.suppress(AttributeError, OSError, ValueError):
+                (sys.stderr if is_error else sys.stdout).write(line)
+        with contextlib.suppress(AttributeError, OSError, ValueError):
+            sys.stdout.flush()
+
+
+@atexit.register
+def _close_all() -> None:
+    for client in list(_context.clients.values()):
+        client.close()

@@ -1,0 +1,150 @@
+"""Our exceptions, and how any exception crosses from one process to another."""
+
+from __future__ import annotations
+
+import builtins
+import contextlib
+import pickle
+import traceback
+from concurrent.futures import CancelledError as CancelledError
+from typing import Any, NamedTuple
+
+import cloudpickle
+
+TimeoutError = builtins.TimeoutError
+
+#: One error may be sent to a million dependents, so a larger exception travels as text.
+_PICKLE_BYTES_MAX = 1 << 20
+_CHAIN_MAX = 16
+_FRAMES_MAX = 200
+
+
+class KilledWorker(Exception):
+    """The process that ran a task kept dying, or a value that cannot be computed again was lost."""
+
+
+class ActorDied(RuntimeError):
+    """The actor was killed, or its process has ended."""
+
+
+class Deadlock(RuntimeError):
+    """Tasks and actors wait for each other in a circle."""
+
+
+class RemoteError(Exception):
+    """Stands for an exception that could not be brought to this process. Its text has the original's type."""
+
+
+class SerializationError(TypeError, pickle.PicklingError):
+    """A function, argument or result cannot be pickled or unpickled."""
+
+
+_KINDS: dict[str, type[BaseException]] = {
+    "ActorDied": ActorDied,
+    "Cancelled": CancelledError,
+    "Connection": ConnectionError,
+    "Crashed": KilledWorker,
+    "Deadlock": Deadlock,
+    "Invalid": ValueError,
+    "Io": OSError,
+    "Lost": KilledWorker,
+    "NotFound": LookupError,
+    "TimedOut": TimeoutError,
+}
+
+
+class _Link(NamedTuple):
+    """One exception of a chain."""
+
+    pickled: bytes | None
+    summary: str
+    frames: dict[str, Any] | None
+    #: Whether the next one is its cause, and not just its context.
+    is_caused: bool
+
+
+def to_native(error: BaseException) -> tuple[str, bytes]:
+    """The text for the dashboard, and what `from_native` makes the exception from."""
+    chain: list[BaseException] = []
+    link: BaseException | None = error
+    while link is not None and len(chain) < _CHAIN_MAX and not any(link is known for known in chain):
+        chain.append(link)
+        link = link.__cause__ if link.__suppress_context__ else link.__context__
+    links = [_Link(_pickle(link), _summary(link), _frames(link), link.__cause__ is not None) for link in chain]
+    return f"{links[0].summary}\n{''.join(traceback.format_tb(error.__traceback__, -20))}".rstrip(), pickle.dumps(links)
+
+
+def from_native(kind: str, message: str, pickled: bytes | None) -> BaseException:
+    """The exception for one of the engine's errors."""
+    if pickled is None:
+        return _KINDS.get(kind, RuntimeError)(message)
+    inner = None
+    for link in reversed(pickle.loads(pickled)):
+        error = _unpickle(link)
+        if link.is_caused:
+            error.__cause__ = inner
+        else:
+            error.__context__ = inner
+        inner = error
+    assert inner is not None
+    return inner
+
+
+def _summary(error: BaseException) -> str:
+    text = "".join(traceback.format_exception_only(error)).strip()[: 16 << 10]
+    return text.encode(errors="backslashreplace").decode()
+
+
+def _frames(error: BaseException) -> dict[str, Any] | None:
+    import tblib
+
+    entries = []
+    entry = error.__traceback__
+    while entry is not None:
+        entries.append(entry)
+        entry = entry.tb_next
+    return tblib.Traceback(entries[-_FRAMES_MAX:][0]).as_dict() if entries else None
+
+
+class _Bare:
+    """Pickles an exception without its constructor, whose parameters need not match its `args`."""
+
+    def __init__(self, error: BaseException, args: tuple[Any, ...], state: dict[str, Any]) -> None:
+        self._parts = (type(error), args, state)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _make_bare, self._parts
+
+
+def _make_bare(kind: type[BaseException], args: tuple[Any, ...], state: dict[str, Any]) -> BaseException:
+    error = kind.__new__(kind)
+    error.args = args
+    vars(error).update(state)
+    return error
+
+
+def _pickle(error: BaseException) -> bytes | None:
+    """The most faithful form that comes back with the same text, or else any that comes back."""
+    fallback = None
+    with contextlib.suppress(Exception):
+        text = str(error)
+        for form in (error, _Bare(error, error.args, vars(error)), _Bare(error, (text,), {})):
+            with contextlib.suppress(Exception):
+                pickled: bytes = cloudpickle.dumps(form)
+                copy = pickle.loads(pickled) if len(pickled) <= _PICKLE_BYTES_MAX else None
+                if isinstance(copy, BaseException):
+                    # The text of an object's default `repr` changes with every copy.
+                    if str(copy) == text or " at 0x" in text:
+                        return pickled
+                    fallback = fallback or pickled
+    return fallback
+
+
+def _unpickle(link: _Link) -> BaseException:
+    import tblib
+
+    error: BaseException = RemoteError(link.summary)
+    if link.pickled is not None:
+        with contextlib.suppress(Exception):
+            error = pickle.loads(link.pickled)
+    return error.with_traceback(link.frames and tblib.Traceback.from_dict(link.frames).as_traceback() or None)

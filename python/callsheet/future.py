@@ -1,0 +1,146 @@
+"""A value that is, or will be, on the cluster."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Generator
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
+
+from callsheet import _callbacks, _serialization
+from callsheet._native import Remote
+from callsheet._reference import Key, Reference
+from callsheet._units import Duration, seconds
+
+if TYPE_CHECKING:
+    from callsheet.client import Client
+
+T = TypeVar("T")
+
+_RELEASED = Remote.cancelled()
+
+
+class Future(Reference, Generic[T]):
+    """The result of a task, or scattered data.
+
+    Pass it to `submit` in place of its value, or get that with `result()` or `await`. The task is cancelled, and its
+    result freed, once no future or other task refers to it.
+    """
+
+    __slots__ = ("__weakref__", "_remote", "client")
+
+    client: Client
+    _remote: Remote
+
+    def __init__(self, key: Key, client: Client | None = None, _remote: Remote | None = None) -> None:
+        """Another future for a key that the client already has a future for."""
+        if _remote is None or client is None:
+            from callsheet._context import get_client
+
+            client = client or get_client()
+            known = client._future_for(key)
+            if known is None:
+                raise KeyError(f"this client has no future with the key {key!r}")
+            _remote = known._remote
+        self.key = key
+        self.client = client
+        self._remote = _remote
+
+    @property
+    def status(self) -> str:
+        """`pending`, `finished`, `error` or `cancelled`."""
+        return self._remote.status()
+
+    def done(self) -> bool:
+        """Whether it has finished, failed or been cancelled."""
+        return self._remote.status() != "pending"
+
+    def cancelled(self) -> bool:
+        return self._remote.status() == "cancelled"
+
+    def result(self, timeout: Duration | None = None) -> T:
+        """Waits for the value, or raises the task's exception. After a `TimeoutError` the work goes on."""
+        value: T = _serialization.unpack_for(self.client, (self._remote.value(seconds(timeout)),))[0]
+        return value
+
+    def exception(self, timeout: Duration | None = None) -> BaseException | None:
+        """Waits, and returns what the task raised, if anything. It raises `CancelledError` if it was cancelled."""
+        self.client._connection.wait((self._remote,), seconds(timeout))
+        error = self._remote.error()
+        if error is not None and self.cancelled():
+            raise error
+        return error
+
+    def traceback(self, timeout: Duration | None = None) -> TracebackType | None:
+        """Waits, and returns the traceback of what the task raised, if anything."""
+        error = self.exception(timeout)
+        return None if error is None else error.__traceback__
+
+    def add_done_callback(self, fn: Callable[[Self], object]) -> None:
+        """Calls `fn(future)` on a background thread, once this has finished, failed or been cancelled."""
+        _callbacks.callbacks.when_done(self._remote, lambda: fn(self))
+
+    def cancel(self, reason: str | None = None, msg: str | None = None) -> None:
+        """Stops the task even if it is running, cancels those that wait for it, and frees its result."""
+        self._remote.cancel()
+
+    def release(self) -> None:
+        """Gives up this reference to the result, as deleting the future would."""
+        self._remote = _RELEASED
+
+    def retry(self) -> None:
+        raise NotImplementedError("callsheet cannot retry a failed future; pass retries=, or submit with pure=False")
+
+    async def _settled(self) -> None:
+        import asyncio
+
+        if self.done():
+            return
+        loop, event = asyncio.get_running_loop(), asyncio.Event()
+
+        def wake() -> None:
+            # The loop may have been closed meanwhile.
+            with contextlib.suppress(RuntimeError):
+                loop.call_soon_threadsafe(event.set)
+
+        _callbacks.wakeups.when_done(self._remote, wake)
+        await event.wait()
+
+    async def _result(self) -> T:
+        import asyncio
+
+        await self._settled()
+        try:
+            return self.result(0)
+        except TimeoutError:
+            # The value is large, and still on its worker.
+            return await asyncio.to_thread(self.result)
+
+    def __await__(self) -> Generator[Any, None, T]:
+        return self._result().__await__()
+
+    def __dask_tokenize__(self) -> Any:
+        return "callsheet.Future", self.key
+
+    def __copy__(self) -> Future[T]:
+        return Future(self.key, self.client, self._remote)
+
+    def __deepcopy__(self, memo: object) -> Future[T]:
+        return self.__copy__()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        _serialization.hold(self._remote)
+        return _restore, (self.client.id, self._remote.id(), self.key)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {self.status}, key: {self.key}>"
+
+
+def _restore(origin: str, task: str, key: Key) -> Future[Any]:
+    client = _serialization.owner(origin)
+    known = client._live.get(key)
+    if isinstance(known, Remote) and known.status() != "cancelled" and known.id() == task:
+        return Future(key, client, known)
+    remote = client._connection.future_of(task)
+    client._live.setdefault(key, remote)
+    return Future(key, client, remote)

@@ -1,0 +1,241 @@
+"""Functions over many futures."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import itertools
+import threading
+import time
+from collections.abc import Iterable, Iterator, ValuesView
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+from callsheet import _callbacks
+from callsheet._dask.mixin import futures_of_collection
+from callsheet._native import Remote, Watcher
+from callsheet._units import Duration, seconds
+from callsheet.actor import Actor, ActorStart
+from callsheet.errors import CancelledError
+from callsheet.future import Future
+
+if TYPE_CHECKING:
+    import asyncio
+
+    from callsheet.client import Client
+
+ALL_COMPLETED = "ALL_COMPLETED"
+FIRST_COMPLETED = "FIRST_COMPLETED"
+
+
+class DoneAndNotDoneFutures(NamedTuple):
+    done: set[Future[Any]]
+    not_done: set[Future[Any]]
+
+
+def futures_of(o: Any, client: Client | None = None) -> list[Future[Any]]:
+    """The futures in a Dask collection, or in lists, tuples, sets and dicts of futures and collections.
+
+    Given a client, it raises `CancelledError` if any of them has been cancelled.
+    """
+    found: dict[Future[Any], None] = {}
+    _search((o,), found, {})
+    if client is not None:
+        _refuse_cancelled(found)
+    return list(found)
+
+
+def _search(items: Iterable[Any], found: dict[Future[Any], None], seen: dict[int, Any]) -> None:
+    for item in items:
+        if isinstance(item, Future):
+            found[item] = None
+        elif isinstance(item, Actor):
+            found[ActorStart(item)] = None
+        elif id(item) in seen:
+            continue
+        elif isinstance(item, list | tuple | set | frozenset | dict | Iterator | ValuesView):
+            seen[id(item)] = item
+            _search(item.values() if isinstance(item, dict) else item, found, seen)
+        elif hasattr(type(item), "__dask_graph__"):
+            _search(futures_of_collection(item), found, seen)
+
+
+def _refuse_cancelled(futures: Iterable[Future[Any]]) -> None:
+    cancelled = [future.key for future in futures if future.cancelled()]
+    if cancelled:
+        raise CancelledError(f"{len(cancelled)} of the futures were cancelled, the first being {cancelled[0]!r}")
+
+
+def wait(fs: Any, timeout: Duration | None = None, return_when: str = ALL_COMPLETED) -> DoneAndNotDoneFutures:
+    """Waits until all of the futures, or the first, have finished or failed. It also takes Dask collections.
+
+    It raises `TimeoutError` when the time is up, and `CancelledError` if one of them was cancelled.
+    """
+    if return_when not in (ALL_COMPLETED, FIRST_COMPLETED):
+        raise NotImplementedError("return_when must be 'ALL_COMPLETED' or 'FIRST_COMPLETED'")
+    futures = futures_of(fs)
+    if futures and return_when == ALL_COMPLETED:
+        futures[0].client._connection.wait([future._remote for future in futures], seconds(timeout))
+    elif futures and not any(future.done() for future in futures):
+        watcher = Watcher()
+        for future in futures:
+            watcher.add(future._remote, id(future))
+        watcher.take(futures[0].client._connection, seconds(timeout))
+    done = set(futures) if return_when == ALL_COMPLETED else {future for future in futures if future.done()}
+    _refuse_cancelled(done)
+    return DoneAndNotDoneFutures(done, set(futures) - done)
+
+
+def fire_and_forget(obj: Any) -> None:
+    """Lets the tasks of these futures run to their end, even after the futures and their client have gone."""
+    for future in futures_of(obj):
+        future._remote.detach()
+
+
+class as_completed:
+    """Yields futures in the order in which they finish. More can be added meanwhile, from any thread.
+
+    With `with_results` it yields `(future, result)`. A failed task then raises its exception; without `raise_errors`
+    its result is `(type, exception, traceback)`. The result of a cancelled one is its `CancelledError`. `timeout`
+    limits the whole iteration.
+    """
+
+    def __init__(
+        self,
+        futures: Iterable[Future[Any]] | None = None,
+        loop: object = None,
+        with_results: bool = False,
+        raise_errors: bool = True,
+        *,
+        timeout: Duration | None = None,
+    ) -> None:
+        self.with_results = with_results
+        self.raise_errors = raise_errors
+        limit = seconds(timeout)
+        self._deadline = None if limit is None else time.monotonic() + limit
+        self._watcher = Watcher()
+        self._tokens = itertools.count()
+        self._pending: dict[int, Future[Any]] = {}
+        self._ready: collections.deque[Future[Any]] = collections.deque()
+        self._lock = threading.Lock()
+        self._taking = threading.Lock()
+        self._news: tuple[asyncio.AbstractEventLoop, asyncio.Event] | None = None
+        self.update(futures or ())
+
+    def update(self, futures: Iterable[Future[Any]]) -> None:
+        """Adds futures."""
+        for future in futures:
+            if not isinstance(future, Future):
+                raise TypeError(f"Input must be a future, got {future!r}")
+            with self._lock:
+                token = next(self._tokens)
+                self._pending[token] = future
+                self._watcher.add(future._remote, token)
+                if self._news is not None:
+                    _callbacks.wakeups.when_done(future._remote, self._wake)
+
+    def add(self, future: Future[Any]) -> None:
+        """Adds one future."""
+        self.update((future,))
+
+    def count(self) -> int:
+        """The number of futures that have yet to be yielded."""
+        with self._lock:
+            return len(self._pending) + len(self._ready)
+
+    def is_empty(self) -> bool:
+        return not self.count()
+
+    def has_ready(self) -> bool:
+        """Whether the next future can be had without waiting."""
+        if self._taking.acquire(blocking=False):
+            try:
+                self._collect(self._watcher.take_ready())
+            finally:
+                self._taking.release()
+        return bool(self._ready)
+
+    def clear(self) -> None:
+        """Forgets all futures."""
+        with self._lock:
+            self._pending.clear()
+            self._ready.clear()
+            # A thread that is waiting must notice.
+            self._watcher.add(Remote.cancelled(), -1)
+            self._watcher = Watcher()
+
+    def next_batch(self, block: bool = True) -> list[Any]:
+        """All that have finished. With `block` it waits for at least one."""
+        self.has_ready()
+        batch = [next(self)] if block else []
+        while self._ready:
+            batch.append(self._present(self._ready.popleft()))
+        return batch
+
+    def batches(self) -> Iterator[list[Any]]:
+        """Yields lists of all that have finished since the last list."""
+        while True:
+            try:
+                yield self.next_batch()
+            except StopIteration:
+                return
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Any:
+        with self._taking:
+            while not self._ready:
+                with self._lock:
+                    if not self._pending:
+                        raise StopIteration
+                    watcher, client = self._watcher, self._pending[next(reversed(self._pending))].client
+                self._collect(watcher.take(client._connection, self._time_left()))
+            future = self._ready.popleft()
+        return self._present(future)
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Any:
+        import asyncio
+
+        with self._lock:
+            if self._news is None:
+                self._news = asyncio.get_running_loop(), asyncio.Event()
+                for future in self._pending.values():
+                    _callbacks.wakeups.when_done(future._remote, self._wake)
+        while not self.has_ready():
+            if self.is_empty():
+                raise StopAsyncIteration
+            await asyncio.wait_for(self._news[1].wait(), self._time_left())
+            self._news[1].clear()
+        future = self._ready.popleft()
+        return await asyncio.to_thread(self._present, future) if self.with_results else future
+
+    def _wake(self) -> None:
+        if self._news is not None:
+            # The loop may have been closed meanwhile.
+            with contextlib.suppress(RuntimeError):
+                self._news[0].call_soon_threadsafe(self._news[1].set)
+
+    def _time_left(self) -> float | None:
+        return None if self._deadline is None else self._deadline - time.monotonic()
+
+    def _collect(self, tokens: list[int]) -> None:
+        with self._lock:
+            self._ready.extend(self._pending.pop(token) for token in tokens if token in self._pending)
+
+    def _present(self, future: Future[Any]) -> Any:
+        if not self.with_results:
+            return future
+        error = future._remote.error()
+        if error is None:
+            return future, future.result()
+        if future.cancelled():
+            return future, error
+        if self.raise_errors:
+            raise error
+        return future, (type(error), error, error.__traceback__)
+
+    def __repr__(self) -> str:
+        return f"<as_completed: waiting={len(self._pending)} done={len(self._ready)}>"

@@ -1,0 +1,256 @@
+//! A client's connection, and the kinds of task that it defines.
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use callsheet_client::{Client, Data, TaskId, foreign};
+use callsheet_protocol::buffer::Payload;
+use callsheet_protocol::messages::Question;
+use callsheet_protocol::views::Inspection;
+use callsheet_protocol::{Error, Result};
+use parking_lot::Mutex;
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::actors::ActorRef;
+use crate::errors::{blocking, deadline, exception};
+use crate::futures::Remote;
+use crate::output::Output;
+use crate::values::{from_python, holds_of, private_copy, to_python};
+
+/// Retries, resources, workers' names and a time limit in seconds.
+type Options = (u32, Vec<(String, f64)>, Vec<String>, Option<f64>);
+
+/// In an executor, its client changes with the job of the running task.
+#[pyclass(frozen, module = "callsheet._native")]
+pub struct Connection(pub Mutex<Client>);
+
+/// A kind of task or actor.
+#[pyclass(frozen, module = "callsheet._native")]
+pub struct Definition(foreign::Definition);
+
+impl Connection {
+    pub fn client(&self) -> Client {
+        self.0.lock().clone()
+    }
+
+    fn client_with(&self, (retries, resources, workers, time_limit): Options) -> Client {
+        let mut client = self.client().with_retries(retries).with_workers(workers);
+        for (name, amount) in resources {
+            client = client.with_resource(&name, amount);
+        }
+        match time_limit.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()) {
+            Some(limit) => client.with_time_limit(limit),
+            None => client,
+        }
+    }
+
+    /// Each worker's name, with its answer or its exception.
+    fn ask<'py>(
+        &self,
+        py: Python<'py>,
+        workers: Vec<String>,
+        question: Question,
+        timeout: Option<f64>,
+        read: impl Fn(Payload) -> PyResult<Bound<'py, PyAny>>,
+    ) -> PyResult<Vec<(String, Py<PyAny>)>> {
+        let answers = blocking(py, || self.client().ask(workers, question, deadline(timeout)))?;
+        let convert = |answer: Result<Payload>| {
+            let value = answer.map_err(|error| exception(py, &error)).and_then(&read);
+            value.map_or_else(|error| error.into_value(py).into_any(), Bound::unbind)
+        };
+        Ok(answers.into_iter().map(|(worker, answer)| (worker, convert(answer))).collect())
+    }
+}
+
+fn wait<T: Data>(answer: &callsheet_client::Remote<T>, timeout: Option<f64>) -> Result<T> {
+    match deadline(timeout) {
+        Some(deadline) => answer.wait_timeout(deadline.saturating_duration_since(Instant::now())),
+        None => answer.wait(),
+    }
+}
+
+fn to_json(value: &impl Serialize) -> Result<String> {
+    serde_json::to_string(value).map_err(Error::other)
+}
+
+fn parse<T: DeserializeOwned>(value: serde_json::Value) -> PyResult<T> {
+    T::deserialize(&value).map_err(|error| PyValueError::new_err(format!("cannot use {value}: {error}")))
+}
+
+fn parse_json<T: DeserializeOwned>(text: &str) -> PyResult<T> {
+    parse(serde_json::from_str(text).map_err(|error| PyValueError::new_err(error.to_string()))?)
+}
+
+fn futures(remotes: &[Bound<'_, Remote>]) -> Vec<Result<foreign::Future>> {
+    remotes.iter().map(|remote| remote.get().future()).collect()
+}
+
+#[pymethods]
+impl Connection {
+    #[staticmethod]
+    fn to_file(py: Python<'_>, path: PathBuf) -> PyResult<Self> {
+        blocking(py, || Client::connect(path)).map(|client| Self(client.into()))
+    }
+
+    #[staticmethod]
+    fn to_address(py: Python<'_>, address: &str) -> PyResult<Self> {
+        blocking(py, || Client::connect_to_address(address)).map(|client| Self(client.into()))
+    }
+
+    fn job(&self) -> String {
+        self.client().job().to_string()
+    }
+
+    fn capture_output(&self) -> Output {
+        Output::of(&self.client())
+    }
+
+    fn close(&self, py: Python<'_>) -> PyResult<()> {
+        blocking(py, || self.client().close())
+    }
+
+    fn define(&self, py: Python<'_>, name: &str, python: &str, code: &[u8], options: Options) -> PyResult<Definition> {
+        blocking(py, || self.client_with(options).define_python(name, python, code.into())).map(Definition)
+    }
+
+    fn scatter(&self, value: &Bound<'_, PyAny>, options: Options) -> PyResult<Remote> {
+        let encoded = from_python(value, private_copy)?;
+        blocking(value.py(), || Ok(self.client_with(options).scatter_payload(encoded).into()))
+    }
+
+    fn announce(&self, tasks: u64) {
+        self.client().announce(tasks);
+    }
+
+    fn future_of(&self, id: &str) -> PyResult<Remote> {
+        Ok(self.client().future_of(parse(id.into())?).into())
+    }
+
+    fn actor_of(&self, id: &str) -> PyResult<ActorRef> {
+        Ok(ActorRef(self.client().actor_of(parse(id.into())?)))
+    }
+
+    fn find_actor(&self, py: Python<'_>, name: &str, python: &str) -> PyResult<ActorRef> {
+        blocking(py, || self.client().find_python_actor(name, python)).map(ActorRef)
+    }
+
+    fn gather<'py>(
+        &self,
+        py: Python<'py>,
+        remotes: Vec<Bound<'py, Remote>>,
+        timeout: Option<f64>,
+    ) -> PyResult<Vec<Bound<'py, PyAny>>> {
+        let futures = futures(&remotes).into_iter().collect::<Result<Vec<_>>>();
+        let payloads = blocking(py, || self.client().gather_payloads(&futures?, true, deadline(timeout)))?;
+        payloads.into_iter().map(|payload| to_python(py, payload)).collect()
+    }
+
+    /// Waits until each has succeeded or failed.
+    fn wait(&self, py: Python<'_>, remotes: Vec<Bound<'_, Remote>>, timeout: Option<f64>) -> PyResult<()> {
+        let futures = futures(&remotes);
+        blocking(py, || {
+            let (client, deadline) = (self.client(), deadline(timeout));
+            for future in futures.iter().flatten().filter(|future| !future.is_done()) {
+                let waited = client.gather_payloads(std::slice::from_ref(future), false, deadline);
+                if !future.is_done() {
+                    waited?;
+                }
+            }
+            Ok(())
+        })
+    }
+
+    fn wait_for_workers(&self, py: Python<'_>, count: u32, timeout: Option<f64>) -> PyResult<()> {
+        blocking(py, || wait(&self.client().workers_joined(count), timeout))
+    }
+
+    /// Takes an [`Inspection`] and gives its answer, both as JSON.
+    fn inspect(&self, py: Python<'_>, inspection: &str) -> PyResult<String> {
+        let inspection: Inspection = parse_json(inspection)?;
+        blocking(py, || to_json(&self.client().inspect::<serde_json::Value>(inspection).wait()?))
+    }
+
+    fn status(&self, py: Python<'_>) -> PyResult<String> {
+        blocking(py, || to_json(&self.client().status().wait()?))
+    }
+
+    fn explain(&self, py: Python<'_>, id: &str) -> PyResult<String> {
+        let task = parse(id.into())?;
+        blocking(py, || to_json(&self.client().explain(task).wait()?))
+    }
+
+    fn transfers(&self, py: Python<'_>, cursor: u64) -> PyResult<String> {
+        blocking(py, || to_json(&self.client().transfers(cursor).wait()?))
+    }
+
+    fn holdings(&self, py: Python<'_>, ids: Option<Vec<String>>) -> PyResult<Vec<(String, u64, Vec<String>)>> {
+        let tasks = ids.map(|ids| parse::<Vec<TaskId>>(ids.into())).transpose()?;
+        let holdings = blocking(py, || self.client().holdings(tasks).wait())?;
+        Ok(holdings.into_iter().map(|(task, size, holders)| (task.to_string(), size, holders)).collect())
+    }
+
+    fn run_chore(
+        &self,
+        py: Python<'_>,
+        workers: Vec<String>,
+        body: &[u8],
+        name: Option<String>,
+        timeout: Option<f64>,
+    ) -> PyResult<Vec<(String, Py<PyAny>)>> {
+        self.ask(py, workers, Question::Chore { body: body.into(), name }, timeout, |answer| to_python(py, answer))
+    }
+
+    fn forget_chore(&self, py: Python<'_>, name: String, timeout: Option<f64>) -> PyResult<()> {
+        blocking(py, || self.client().ask(Vec::new(), Question::ForgetChore(name), deadline(timeout))).map(drop)
+    }
+
+    fn stack(&self, py: Python<'_>, id: &str, timeout: Option<f64>) -> PyResult<Vec<(String, Py<PyAny>)>> {
+        use callsheet_protocol::ids::Ref;
+        let subject = parse(id.into()).map(Ref::Actor).or_else(|_| parse(id.into()).map(Ref::Task))?;
+        self.ask(py, Vec::new(), Question::Stack(subject), timeout, |answer| {
+            let text = rmp_serde::from_slice::<String>(&answer.header).map_err(std::io::Error::other)?;
+            Ok(pyo3::types::PyString::new(py, &text).into_any())
+        })
+    }
+
+    fn replace_executors(&self, py: Python<'_>, workers: Vec<String>, timeout: Option<f64>) -> PyResult<()> {
+        blocking(py, || {
+            let answers = self.client().ask(workers, Question::Restart, deadline(timeout))?;
+            answers.into_iter().try_for_each(|(_, answer)| answer.map(drop))
+        })
+    }
+
+    fn restart(&self, py: Python<'_>, timeout: Option<f64>) -> PyResult<()> {
+        blocking(py, || self.client().restart(deadline(timeout)))
+    }
+
+    fn shut_down(&self, py: Python<'_>, timeout: Option<f64>) -> PyResult<()> {
+        blocking(py, || wait(&self.client().shut_down(), timeout))
+    }
+}
+
+#[pymethods]
+impl Definition {
+    fn submit(
+        &self,
+        py: Python<'_>,
+        priority: i32,
+        body: &[u8],
+        inputs: Vec<Bound<'_, Remote>>,
+        holds: Vec<Bound<'_, PyAny>>,
+    ) -> PyResult<Remote> {
+        let (inputs, holds) = (futures(&inputs).into_iter().collect::<Result<Vec<_>>>(), holds_of(&holds)?);
+        // As with a task that is cancelled later, its dependents are cancelled.
+        let Ok(inputs) = inputs else { return Ok(Remote::cancelled()) };
+        let inputs: Vec<_> = inputs.iter().collect();
+        blocking(py, || self.0.submit(priority, body.into(), &inputs, &holds)).map(Remote::from)
+    }
+
+    fn spawn(&self, name: Option<&str>, argument: &Bound<'_, PyAny>) -> PyResult<ActorRef> {
+        let encoded = from_python(argument, private_copy)?;
+        blocking(argument.py(), || self.0.spawn(name, &encoded)).map(ActorRef)
+    }
+}

@@ -1,0 +1,196 @@
+//! Python as a language of executors. The work is done by the object that `callsheet._executor` passes in.
+
+use std::sync::{Arc, OnceLock};
+
+use callsheet_client::host::{Encoded, Session};
+use callsheet_client::{Client, TaskId, foreign};
+use callsheet_protocol::buffer::{Buffer, Payload};
+use callsheet_protocol::ids::Ref;
+use callsheet_protocol::messages::{Kind, Method, Passed};
+use callsheet_protocol::{Error, ErrorKind, Result};
+use callsheet_worker::executor::{Language, Surroundings};
+use callsheet_worker::{Behaviour, Request};
+use parking_lot::Mutex;
+use pyo3::intern;
+use pyo3::prelude::*;
+use pyo3::types::PyBytes;
+
+use crate::connection::Connection;
+use crate::errors::blocking;
+use crate::values::{from_python, private_copy, to_python};
+
+struct Interpreter {
+    runtime: Py<PyAny>,
+    connection: OnceLock<Py<Connection>>,
+}
+
+/// Serves the worker that started this process. It returns only by raising.
+#[pyfunction]
+pub fn serve(py: Python<'_>, runtime: Py<PyAny>) -> PyResult<()> {
+    let interpreter = Interpreter { runtime, connection: OnceLock::new() };
+    blocking(py, || callsheet_worker::executor::serve(interpreter)).map(drop)
+}
+
+/// `task` or `actor`, its id and its job, if this thread is running one.
+#[pyfunction]
+pub fn current_activity() -> Option<(&'static str, String, String)> {
+    foreign::current_activity().map(|(identity, job)| match identity {
+        Ref::Task(task) => ("task", task.to_string(), job.to_string()),
+        Ref::Actor(actor) => ("actor", actor.to_string(), job.to_string()),
+    })
+}
+
+#[pyfunction]
+pub fn is_cancelled() -> bool {
+    callsheet_client::is_cancelled()
+}
+
+#[pyfunction]
+pub fn lend_slot(py: Python<'_>, lent: bool) {
+    py.detach(|| foreign::lend_slot(lent));
+}
+
+fn failure(py: Python<'_>, raised: PyErr) -> Error {
+    let fallback = raised.to_string();
+    let describe = || -> PyResult<Error> {
+        let described = py.import("callsheet.errors")?.call_method1("to_native", (raised.into_value(py),))?;
+        let (message, pickled): (String, Bound<'_, PyBytes>) = described.extract()?;
+        Ok(Error::new(ErrorKind::Failed, message).with_exception(Some(pickled.as_bytes().into())))
+    };
+    describe().unwrap_or_else(|_| Error::new(ErrorKind::Failed, fallback))
+}
+
+fn attached<T>(work: impl FnOnce(Python<'_>) -> PyResult<T>) -> Result<T> {
+    Python::attach(|py| work(py).map_err(|raised| failure(py, raised)))
+}
+
+fn only_argument(mut arguments: Vec<Passed<Payload>>) -> Result<Payload> {
+    match arguments.pop() {
+        Some(Passed::One(payload)) if arguments.is_empty() => Ok(payload),
+        _ => Err(Error::new(ErrorKind::Invalid, "a Python actor takes its arguments as one pickle")),
+    }
+}
+
+impl Interpreter {
+    /// What any thread submits from now on belongs to the job of the running task or actor.
+    fn enter_job(&self, session: &Arc<Session>) {
+        self.connection.get().inspect(|connection| *connection.get().0.lock() = Client::of_session(session));
+    }
+}
+
+impl Language for Interpreter {
+    type Code = Result<Py<PyAny>>;
+
+    const KEEPS_ACTORS_ON_MAIN_THREAD: bool = true;
+
+    fn begin(&self, Surroundings { session, threads, stacks }: &Surroundings) -> Result<()> {
+        attached(|py| {
+            let connection = Py::new(py, Connection(Client::of_session(session).into()))?;
+            let connection = self.connection.get_or_init(|| connection);
+            self.runtime.call_method1(py, "begin", (connection, session.name(), threads, stacks.path())).map(drop)
+        })
+    }
+
+    fn load(&self, kind: &Kind) -> Self::Code {
+        attached(|py| self.runtime.call_method1(py, "load", (kind.name(), PyBytes::new(py, &kind.code))))
+    }
+
+    fn run(
+        &self,
+        session: &Arc<Session>,
+        code: &Self::Code,
+        _: TaskId,
+        body: Buffer,
+        inputs: Vec<Payload>,
+    ) -> Result<Encoded> {
+        let code = code.as_ref().map_err(Clone::clone)?;
+        self.enter_job(session);
+        attached(|py| {
+            let inputs = inputs.into_iter().map(|input| to_python(py, input)).collect::<PyResult<Vec<_>>>()?;
+            let result = code.bind(py).call1((PyBytes::new(py, &body), inputs))?;
+            from_python(&result, Buffer::shareable_copy_of)
+        })
+    }
+
+    fn construct(
+        &self,
+        session: &Arc<Session>,
+        kind: &Kind,
+        arguments: Vec<Passed<Payload>>,
+    ) -> Result<Box<dyn Behaviour>> {
+        let (argument, limit) = (only_argument(arguments)?, kind.options.time_limit.map(|limit| limit.as_secs_f64()));
+        self.enter_job(session);
+        let host =
+            attached(|py| self.runtime.call_method1(py, "construct", (kind.name(), to_python(py, argument)?, limit)))?;
+        Ok(Box::new(Hosted(host)))
+    }
+
+    fn chore(&self, _: &Arc<Session>, body: Buffer) -> Result<Payload> {
+        attached(|py| {
+            let answer = self.runtime.bind(py).call_method1("chore", (PyBytes::new(py, &body),))?;
+            from_python(&answer, private_copy).map(Encoded::into_payload)
+        })
+    }
+}
+
+/// A Python actor's host.
+struct Hosted(Py<PyAny>);
+
+enum Served {
+    Reply(Encoded),
+    /// For an `async def` method: what starts it, given a [`PendingCall`].
+    Starter(Py<PyAny>),
+}
+
+impl Behaviour for Hosted {
+    fn serve(&mut self, mut request: Request) {
+        let Method::Name(method) = request.method().clone() else {
+            return request.refuse(&Error::new(ErrorKind::Invalid, "this actor is written in Python"));
+        };
+        let served = only_argument(std::mem::take(request.arguments())).and_then(|argument| {
+            attached(|py| {
+                let reply = self.0.bind(py).call_method1(intern!(py, "serve"), (&method, to_python(py, argument)?))?;
+                match reply.is_callable() {
+                    true => Ok(Served::Starter(reply.unbind())),
+                    false => from_python(&reply, private_copy).map(Served::Reply),
+                }
+            })
+        });
+        match served {
+            Ok(Served::Reply(reply)) => request.answer(&method, Ok(reply)),
+            Err(error) => request.answer(&method, Err(error)),
+            Ok(Served::Starter(starter)) => {
+                request.park();
+                // If it cannot start, the call is dropped, and that fails it.
+                Python::attach(|py| drop(starter.call1(py, (PendingCall(Mutex::new(Some((request, method)))),))));
+            }
+        }
+    }
+
+    fn end(self: Box<Self>, reason: &Error) {
+        let _ = attached(|py| self.0.call_method1(py, "end", (reason.to_string(),)).map(drop));
+    }
+}
+
+/// A call to an `async def` method, which is answered from the event loop's thread.
+#[pyclass(frozen, module = "callsheet._native")]
+pub struct PendingCall(Mutex<Option<(Request, String)>>);
+
+impl PendingCall {
+    fn finish(&self, py: Python<'_>, outcome: Result<Encoded>) {
+        let call = self.0.lock().take();
+        py.detach(|| call.map(|(request, method)| request.answer(&method, outcome)));
+    }
+}
+
+#[pymethods]
+impl PendingCall {
+    fn answer(&self, reply: &Bound<'_, PyAny>) {
+        self.finish(reply.py(), from_python(reply, private_copy).map_err(|raised| failure(reply.py(), raised)));
+    }
+
+    fn fail(&self, exception: Bound<'_, PyAny>) {
+        let py = exception.py();
+        self.finish(py, Err(failure(py, PyErr::from_value(exception))));
+    }
+}

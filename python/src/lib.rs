@@ -1,0 +1,55 @@
+//! `callsheet._native`: the client, the executor and the command line, for Python.
+//!
+//! Pickling stays in Python. Whatever can block does so without the GIL, and no socket thread ever takes it.
+
+mod actors;
+mod connection;
+mod errors;
+mod executor;
+mod futures;
+mod output;
+mod values;
+
+use std::ffi::OsString;
+
+use pyo3::prelude::*;
+
+#[global_allocator]
+static ALLOCATOR: callsheet::Allocator = callsheet::Allocator::new();
+
+/// Runs the `callsheet` command, or the daemon that this process was launched to be.
+#[pyfunction]
+fn run_command_line(py: Python<'_>, interpreter: OsString, version: String, arguments: Vec<OsString>) -> u8 {
+    py.detach(|| {
+        callsheet::__embed_in_python(interpreter, version);
+        callsheet::serve_if_launched();
+        callsheet::run_command_line(arguments)
+    })
+}
+
+/// The variable and value that make a child run this command, and end when its standard input closes.
+#[pyfunction]
+fn launch_variable(arguments: Vec<OsString>) -> PyResult<(&'static str, String)> {
+    let command = serde_json::to_string(&arguments).map_err(std::io::Error::from)?;
+    Ok((callsheet_worker::LAUNCH_VARIABLE, command))
+}
+
+#[pymodule]
+fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    callsheet_client::foreign::set_interrupt_check(errors::is_interrupted);
+    module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    module.add_class::<actors::ActorRef>()?;
+    module.add_class::<connection::Connection>()?;
+    module.add_class::<connection::Definition>()?;
+    module.add_class::<executor::PendingCall>()?;
+    module.add_class::<futures::Remote>()?;
+    module.add_class::<futures::Watcher>()?;
+    module.add_class::<output::Output>()?;
+    module.add_class::<values::Memory>()?;
+    module.add_function(wrap_pyfunction!(executor::current_activity, module)?)?;
+    module.add_function(wrap_pyfunction!(executor::is_cancelled, module)?)?;
+    module.add_function(wrap_pyfunction!(executor::lend_slot, module)?)?;
+    module.add_function(wrap_pyfunction!(executor::serve, module)?)?;
+    module.add_function(wrap_pyfunction!(launch_variable, module)?)?;
+    module.add_function(wrap_pyfunction!(run_command_line, module)?)
+}

@@ -1,0 +1,179 @@
+"""submit, map, gather and scatter."""
+
+import collections
+import operator
+import os
+import random
+
+import numpy as np
+import pytest
+
+from callsheet import Future, fire_and_forget, get_client, get_worker, wait
+
+Point = collections.namedtuple("Point", "x y")
+
+
+def test_futures_are_replaced_wherever_they_nest(client):
+    a, b = client.map(operator.neg, [1, 2])
+    nested = {"list": [a, (b, a)], "set": {a}, "point": Point(a, 0), "ordered": collections.OrderedDict(b=b)}
+    expected = {"list": [-1, (-2, -1)], "set": {-1}, "point": Point(-1, 0), "ordered": collections.OrderedDict(b=-2)}
+    assert client.submit(lambda x, y: (x, y), nested, y=b).result() == (expected, -2)
+    assert client.gather(nested) == expected
+    assert list(client.gather(iter([a, b]))) == [-1, -2]
+
+
+def test_map_takes_several_iterables_keywords_and_keys(client):
+    ten = client.submit(int, 10)
+    assert client.gather(client.map(lambda x, y, z: x + y + z, [1, 2], range(5), z=ten)) == [11, 13]
+    assert client.gather(client.map(round, [1.26], ndigits=1)) == [1.3]
+    assert [future.key for future in client.map(abs, [1, 2], key=["a", ("b", 1)])] == ["a", ("b", 1)]
+    assert client.map(abs, [1], key="size")[0].key.startswith("size-")
+
+
+def test_equal_calls_run_once_unless_they_are_impure(client):
+    def draw(_):
+        return random.random()
+
+    first, second, other = client.submit(draw, 1), client.submit(draw, 1), client.submit(draw, 1, pure=False)
+    assert first.key == second.key != other.key
+    assert first.result() == second.result() != other.result()
+    first.release()
+    assert second.status == "finished"
+    assert Future(second.key).result() == second.result()
+    one, two = client.map(int, "12")
+    assert client.gather([client.submit(str, one), client.submit(str, two)]) == ["1", "2"]
+
+
+def test_a_changed_closure_or_global_is_never_stale(client):
+    scope = {"__name__": "__main__"}
+    exec("def helper(): return SCALE\ndef scaled(): return helper()", scope)
+    items = []
+
+    def read():
+        return number, list(items)
+
+    def read_number():
+        return number
+
+    for number in range(3):
+        scope["SCALE"] = number
+        items.append(number)
+        assert client.submit(scope["scaled"]).result() == number
+        assert client.submit(read_number).result() == number
+        assert client.submit(operator.call, read_number).result() == number
+        assert client.submit(read).result() == (number, items)
+
+
+def test_tasks_do_not_share_a_small_functions_state(client):
+    scope = {"__name__": "__main__", "n": 0}
+    exec("def read(): return n\ndef bump():\n global n\n n += 1\n return read()", scope)
+    assert client.gather([client.submit(scope["bump"], pure=False) for _ in range(6)]) == [1] * 6
+    assert client.gather(client.map(lambda x, seen=[]: seen.append(x) or len(seen), range(6))) == [1] * 6
+
+
+def test_local_classes_come_back_as_themselves(client):
+    class Box:
+        def __init__(self, content):
+            self.content = content
+
+    box = client.submit(Box, 3).result()
+    assert (type(box), box.content) == (Box, 3)
+
+
+@pytest.mark.parametrize("size", [10, 100_000, 3_000_000])
+def test_arrays_of_any_size_as_closures_arguments_and_results(client, size):
+    array, one = np.arange(size), client.submit(int, 1)
+    assert client.gather(client.map(lambda i: array[i], [1, 2])) == [1, 2]
+    result = client.submit(np.add, array, one).result()
+    result -= 1
+    assert np.array_equal(result, array)
+    assert client.submit(lambda x: x * 2, bytes(size * 6)).result() == bytes(size * 12)
+
+
+def test_a_task_that_writes_to_its_input_changes_nobody_elses(client):
+    block = client.submit(np.zeros, (1000, 500), order="F")
+    assert client.gather(client.map(lambda x, n: x.__iadd__(n).max(), [block] * 4, range(4))) == [0, 1, 2, 3]
+    assert not block.result().any()
+
+
+def test_scatter_keeps_the_shape_and_copies_the_data(client):
+    assert client.gather(client.scatter((1, [2]))) == (1, [2])
+    named = client.scatter({"x": 1})
+    assert (named["x"].key, named["x"].status) == ("x", "finished")
+    array = np.ones(300_000)
+    future = client.scatter(array, broadcast=True)
+    assert client.scatter(array).key == future.key != client.scatter(array, hash=False).key
+    array[:] = 0
+    assert client.submit(np.sum, future).result() == 300_000
+    [(_, _, holders)] = client._connection.holdings([future._remote.id()])
+    assert sorted(holders) == ["worker-0", "worker-1"]
+
+
+def test_workers_are_chosen_by_name_address_or_number(client):
+    def where():
+        return get_worker().name, get_worker().address
+
+    for address in client.nthreads():
+        name, found = client.submit(where, workers=[address], pure=False).result()
+        assert found == address
+        for alias in (name, int(name[-1])):
+            assert client.submit(where, workers=alias, pure=False).result() == (name, address)
+    assert client.submit(abs, -1, workers="absent", allow_other_workers=True, resources={"GPU": 1}).result() == 1
+
+
+def test_retries(client, tmp_path):
+    def flaky():
+        with open(tmp_path / "tries", "a") as file:
+            file.write("x")
+        assert os.path.getsize(tmp_path / "tries") == 3
+        return "third"
+
+    assert client.submit(flaky, retries=2).result() == "third"
+
+
+def test_tasks_submit_tasks_and_return_futures(client):
+    def fibonacci(n):
+        return n if n < 2 else sum(get_client().gather(get_client().map(fibonacci, [n - 1, n - 2])))
+
+    assert client.submit(fibonacci, 3).result() == 2
+    inner = client.submit(lambda: get_client().submit(abs, -5)).result()
+    assert inner.result() == 5
+    assert client.submit(lambda: inner.result() + 1).result() == 6
+
+
+def test_fire_and_forget_outlives_its_client(client, tmp_path, eventually):
+    fire_and_forget(client.submit((tmp_path / "mark").write_text, client.submit(str, 7)))
+    client.close()
+    eventually(lambda: (tmp_path / "mark").exists() and (tmp_path / "mark").read_text() == "7")
+
+
+def test_results_are_freed_with_their_last_future(client, eventually):
+    future = client.submit(bytes, 100_000)
+    wait(future)
+    task = future._remote.id()
+    assert client._connection.holdings([task])
+    del future
+    eventually(lambda: task not in [held for held, _, _ in client._connection.holdings(None)])
+
+
+def test_a_ready_made_task_gets_its_inputs_in_order(client):
+    a, b = client.map(str, [1, 2])
+    future = client._submit_task(lambda *values: values, [b, a, b], ("joined", 0), "joined")
+    assert client._future_for(("joined", 0)).result() == future.result() == ("2", "1", "2")
+    assert client._future_for("unknown") is None
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"retries": -1}, "retries="),
+        ({"resources": {"GPU": -1}}, "resources="),
+        ({"time_limit": "soon"}, "not a duration"),
+        ({"allow_other_workers": True}, "workers="),
+        ({"actor_name": "a"}, "actor=True"),
+        ({"key": ["a"]}, "a key must be"),
+    ],
+)
+def test_bad_options_are_refused(client, options, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        client.submit(abs, 1, **options)
