@@ -13,6 +13,7 @@ use std::path::PathBuf;
 use callsheet_protocol::connection_file;
 use clap::{Args, Parser};
 use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt;
 use tracing_subscriber::prelude::*;
 
@@ -95,6 +96,10 @@ fn start_logging(is_talkative: bool) {
     let chosen = std::env::var("CALLSHEET_LOG").ok().filter(|level| !level.is_empty());
     let parsed = chosen.as_deref().map(str::parse::<LevelFilter>);
     let default = if is_talkative { LevelFilter::INFO } else { LevelFilter::WARN };
+    // The web server announces its "workers", which are not ours.
+    let up_to = |level: LevelFilter| {
+        Targets::new().with_default(level).with_target("actix_server", level.min(LevelFilter::WARN))
+    };
     let printed = fmt::layer()
         .with_target(false)
         .log_internal_errors(false)
@@ -103,8 +108,8 @@ fn start_logging(is_talkative: bool) {
     let for_dashboard =
         fmt::layer().with_target(false).with_writer(|| callsheet_worker::LogTail).with_ansi(false).without_time();
     let _ = tracing_subscriber::registry()
-        .with(printed.with_filter(parsed.clone().and_then(Result::ok).unwrap_or(default)))
-        .with(for_dashboard.with_filter(LevelFilter::INFO))
+        .with(printed.with_filter(up_to(parsed.clone().and_then(Result::ok).unwrap_or(default))))
+        .with(for_dashboard.with_filter(up_to(LevelFilter::INFO)))
         .try_init();
     if let Some(Err(_)) = parsed {
         tracing::warn!("CALLSHEET_LOG is ignored: it must be off, error, warn, info, debug or trace");

@@ -72,6 +72,17 @@ fn note_and_leave(gate: Handle<Gate>, text: String) {
     gate.note(text);
 }
 
+#[callsheet::task]
+fn descend(depth: u64) -> Result<u64> {
+    let client = Client::from_env()?.with_isolation(true);
+    if depth == 0 { Ok(0) } else { Ok(client.submit(descend, depth - 1).wait()? + 1) }
+}
+
+#[callsheet::task]
+fn pid_with(x: u64) -> (u32, u64) {
+    (std::process::id(), x)
+}
+
 struct Fragile;
 
 #[callsheet::actor]
@@ -194,4 +205,33 @@ fn an_executor_ends_with_its_worker() {
     let pid: u32 = gate.notes(1).wait().unwrap()[0].parse().unwrap();
     signal(cluster.worker("worker-0").pid, Signal::KILL);
     until("the executor has ended", || !is_running(pid));
+}
+
+#[test]
+fn a_recursion_goes_deeper_than_the_slots_that_are_lent_at_once() {
+    let cluster = Cluster::of(1);
+    assert_eq!(cluster.with_isolation(true).submit(descend, 12).wait().unwrap(), 12);
+}
+
+#[test]
+fn batches_survive_kills_and_cancels_at_any_point() {
+    let cluster = Cluster::of(2);
+    let isolated = cluster.with_isolation(true);
+    for round in 0..12 {
+        let futures = isolated.map(pid_with, 0..1500);
+        let (pid, _) = futures[round * 97].wait().unwrap();
+        signal(pid, Signal::KILL);
+        cluster.cancel(futures.iter().skip(round).step_by(7));
+        for (x, future) in (0..).zip(&futures) {
+            match future.wait() {
+                Ok((_, value)) => assert_eq!(value, x),
+                Err(error) => assert_eq!((error.kind(), x % 7), (ErrorKind::Cancelled, round as u64 % 7), "{error}"),
+            }
+        }
+        until("the workers have answered every run", || {
+            cluster.now().workers.iter().all(|worker| worker.assigned == 0)
+        });
+        until("the killed executor has gone", || !is_running(pid));
+    }
+    cluster.assert_empties();
 }

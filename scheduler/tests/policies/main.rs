@@ -4,4 +4,5 @@ mod diagnosis;
 mod order;
 mod peers;
 mod placement;
+mod programs;
 mod rig;

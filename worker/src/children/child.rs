@@ -25,7 +25,6 @@ use rustc_hash::FxHashSet;
 use super::output::Capture;
 use super::process::Process;
 use super::{Flavour, Launch, Setup};
-use crate::machine::Event;
 use crate::tasks::Started;
 use crate::worker::Worker;
 
@@ -272,7 +271,7 @@ impl Child {
         drop(state);
         worker.tasks.requeue(unstarted);
         if has_changed {
-            worker.tasks.handle(Event::Lend(lent));
+            worker.children.note_waiting(worker, lent);
         }
     }
 
@@ -303,13 +302,15 @@ impl Child {
         worker.children.remove(self);
         worker.print(lines);
         if was_lending {
-            worker.tasks.handle(Event::Lend(false));
+            worker.children.note_waiting(worker, false);
         }
         worker.tasks.requeue(others);
         if let Some(task) = culprit {
             let duration = task.began.elapsed();
             worker.tasks.finish_handed(task, Err(fate.clone()), duration, Waits::default(), None);
         }
+        // One that dies by itself with nothing to do would only be followed by another.
+        let is_replaced = is_ready && (was_killed || !matches!(duty, Duty::Idle));
         match duty {
             Duty::Actor { id, is_stopping: false, .. } => {
                 worker.tell(FromWorker::ActorDied { actor: id, reason: fate.clone() })
@@ -318,7 +319,7 @@ impl Child {
             _ => {}
         }
         worker.children.abandon_chores(self.pid, &fate);
-        if is_ready {
+        if is_replaced {
             worker.children.warm_up();
         }
     }

@@ -2,6 +2,7 @@
 
 mod child;
 mod chores;
+mod loans;
 mod output;
 mod process;
 mod supervision;
@@ -11,6 +12,7 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io::Write;
 use std::sync::{Arc, Weak};
+use std::time::Instant;
 
 use callsheet_protocol::buffer::Payload;
 use callsheet_protocol::buffer::segment::{FileAddress, memory_file};
@@ -24,6 +26,8 @@ pub(crate) use process::Footprint;
 pub use process::{EXECUTOR_COMMAND, LAUNCH_VARIABLE};
 
 use self::child::Child;
+use self::loans::Loans;
+use crate::machine::Event;
 use crate::tasks::Started;
 use crate::worker::Worker;
 
@@ -58,6 +62,7 @@ pub(crate) struct Children {
     worker: Weak<Worker>,
     setup: Setup,
     state: Mutex<State>,
+    loans: Mutex<Loans>,
 }
 
 #[derive(Default)]
@@ -73,7 +78,7 @@ struct State {
 
 impl Children {
     pub fn new(worker: Weak<Worker>, setup: Setup) -> Self {
-        Self { worker, setup, state: Mutex::default() }
+        Self { worker, loans: Mutex::new(Loans::new(setup.threads)), setup, state: Mutex::default() }
     }
 
     pub fn add_program(&self, program: &Program) {
@@ -170,6 +175,21 @@ impl Children {
             .iter()
             .for_each(|child| child.kill(Some(Error::new(ErrorKind::Cancelled, "the cluster was restarted"))));
         self.warm_up();
+    }
+
+    /// An executor has begun to wait for other tasks, or has stopped.
+    fn note_waiting(&self, worker: &Worker, waits: bool) {
+        let mut loans = self.loans.lock();
+        if loans.note(waits, Instant::now()) {
+            worker.tasks.handle(Event::Lend(waits));
+        }
+    }
+
+    fn lend_if_stuck(&self, worker: &Worker) {
+        let mut loans = self.loans.lock();
+        if loans.extend(Instant::now()) {
+            worker.tasks.handle(Event::Lend(true));
+        }
     }
 
     fn all(&self) -> Vec<Arc<Child>> {

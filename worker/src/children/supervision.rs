@@ -32,6 +32,7 @@ impl Children {
         }
         drop(state);
         surplus.iter().for_each(|child| child.kill(None));
+        self.lend_if_stuck(worker);
         self.all().iter().filter(|child| self.look_in(worker, child)).count() > 0
     }
 
