@@ -1,5 +1,231 @@
-"""The client's methods for looking at and managing the cluster."""
+"""The client's methods for setting up and managing the cluster."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import os
+import time
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, cast
+
+from callsheet import _chores
+from callsheet._asynchronous import awaitable
+from callsheet._inspection import InspectionMixin
+from callsheet._left_out import CLIENT, refuses
+from callsheet._serialization import dump, unpack_for
+from callsheet._submission import token_of
+from callsheet._units import Duration, seconds
+
+if TYPE_CHECKING:
+    from callsheet._pool import ClientExecutor
+    from callsheet.actor import Actor
+    from callsheet.client import Client
+
+_RESTART_SECONDS = 120.0
+_ASKINGS_MAX = 8
 
 
-class AdministrationMixin:
-    pass
+@refuses("Client", CLIENT)
+class AdministrationMixin(InspectionMixin):
+    #: The actor behind locks and queues, once this client has used one.
+    _coordinator: Actor | None = None
+
+    def _administration_stop(self) -> None:
+        """Called when the client closes."""
+        if self._coordinator is not None:
+            from callsheet.coordination._link import leave
+
+            leave(cast("Client", self))
+
+    @awaitable
+    def run(
+        self,
+        function: Callable[..., Any],
+        /,
+        *args: Any,
+        workers: Any = None,
+        wait: bool = True,
+        nanny: bool = False,
+        on_error: str = "raise",
+        replay: bool = True,
+        **kwargs: Any,
+    ) -> Any:
+        """Calls a function in every executor, beside its task, and returns one result for each worker's address.
+
+        - A parameter named `dask_worker` is given the worker.
+        - `wait`: for an `async def` function, `False` leaves it running and returns `None`.
+        - `on_error`: `"raise"` an exception, `"return"` it as the result, or `"ignore"` that worker.
+        - `replay`: executors that start later make the call too, until `restart`. Pass `False` for a mere question.
+        """
+        if on_error not in ("raise", "return", "ignore"):
+            raise ValueError(f"on_error must be 'raise', 'return' or 'ignore', not {on_error!r}")
+        if not callable(function):
+            raise TypeError(f"run takes a function, not {function!r}")
+        if not wait and not inspect.iscoroutinefunction(function):
+            raise ValueError("wait=False needs an `async def` function")
+        _refuse_nanny(nanny)
+        names = cast("Client", self)._worker_names(workers)
+        if workers is not None and not names:
+            return {} if wait else None
+        call = dump((function, args, kwargs), "the function or arguments of run", None).pickle
+        name = f"run {token_of(call, repr(names).encode())}"
+        details = (os.urandom(8).hex(), call, wait)
+        answers = self._ask(functools.partial(_chores.run, name if replay else None, *details), names)
+        succeeded = [worker for worker, answer in answers.items() if not isinstance(answer, BaseException)]
+        # It is kept only once it has worked, or a call that crashes would take every new executor with it.
+        if replay and len(succeeded) == len(answers):
+            self._keep(name, functools.partial(_chores.run_if_missed, name, *details), names)
+        elif replay and succeeded:
+            self._keep(name, functools.partial(_chores.run_if_missed, name, *details), succeeded)
+        if on_error == "raise":
+            _raise_first(answers)
+        addresses = self._addresses()
+        results = {
+            addresses.get(worker, worker): self._read(answer) if worker in succeeded else answer
+            for worker, answer in answers.items()
+            if worker in succeeded or on_error == "return"
+        }
+        return results if wait else None
+
+    @awaitable
+    def register_plugin(self, plugin: Any, name: str | None = None) -> Any:
+        """Sets up a `WorkerPlugin` in every executor, now and later. One whose `setup` raises is not kept."""
+        from callsheet.plugins import WorkerPlugin
+
+        if not isinstance(plugin, WorkerPlugin):
+            raise TypeError(
+                f"register_plugin takes an instance of callsheet.WorkerPlugin, not {plugin!r}; "
+                "the scheduler runs no Python, and workers have no nannies"
+            )
+        return self.register_worker_plugin(plugin, name)
+
+    @awaitable
+    def register_worker_plugin(self, plugin: Any, name: str | None = None, nanny: bool | None = None) -> Any:
+        """Like `register_plugin`, for any object with `setup` or `teardown`."""
+        _refuse_nanny(nanny)
+        if isinstance(plugin, type) or not (hasattr(plugin, "setup") or hasattr(plugin, "teardown")):
+            raise TypeError(f"a plugin is an instance with a setup or teardown method, not {plugin!r}")
+        if hasattr(plugin, "transition"):
+            raise NotImplementedError("callsheet does not call a plugin's transition; use get_task_stream")
+        name = name or getattr(plugin, "name", None) or f"{type(plugin).__name__}-{os.urandom(8).hex()}"
+        if getattr(plugin, "idempotent", False) and any(self._values(functools.partial(_chores.has_plugin, name))):
+            return {}
+        return self._set_up(f"plugin {name}", functools.partial(_chores.add_plugin, name, plugin))
+
+    @awaitable
+    def unregister_worker_plugin(self, name: str, nanny: bool | None = None) -> Any:
+        """Calls the plugin's `teardown` in every executor, and stops giving it to new ones."""
+        _refuse_nanny(nanny)
+        self._forget(f"plugin {name}")
+        found = self._values(functools.partial(_chores.remove_plugin, name))
+        if found and not any(found):
+            raise ValueError(f"The worker plugin {name!r} does not exist")
+        return self._all_ok()
+
+    @awaitable
+    def register_worker_callbacks(self, setup: Callable[..., Any] | None = None) -> Any:
+        """Calls `setup` in every executor, now and later. A parameter named `dask_worker` is given the worker."""
+        if not callable(setup):
+            raise TypeError(f"setup must be a function, not {setup!r}")
+        call = dump((setup, (), {}), "the setup function", None).pickle
+        return self._set_up(f"callback {token_of(call)}", functools.partial(_chores.run, None, "", call, True))
+
+    @awaitable
+    def upload_file(self, filename: str | os.PathLike[str], load: bool = True) -> Any:
+        """Makes a `.py` file, a `.zip` of modules or a package's directory importable in every executor, now and later.
+
+        It replaces an earlier upload of the same name, and with `load` is imported at once. Any other file is only
+        put in `get_worker().local_directory`.
+        """
+        from callsheet._uploads import Upload
+
+        upload = Upload.read(filename)
+        return self._set_up(f"upload {upload.name}", functools.partial(_chores.install, upload, load))
+
+    @awaitable
+    def restart(self, timeout: Duration | None = None, wait_for_workers: bool = True) -> Any:
+        """Cancels the tasks of all clients, ends all actors, drops all results and replaces every executor.
+
+        Plugins and uploads stay, and what `run` did is forgotten. Workers stay connected throughout.
+        """
+        limit = seconds(timeout)
+        deadline = time.monotonic() + (_RESTART_SECONDS if limit is None else limit)
+        self._connection.restart(deadline - time.monotonic())
+        self._coordinator = None
+        # Only executors know what all clients have run, and the old ones may have been too stuck to say.
+        runs = {name for names in self._values(_chores.names_of_runs, deadline - time.monotonic()) for name in names}
+        for name in runs:
+            self._connection.forget_chore(name, deadline - time.monotonic())
+        if runs:
+            self._connection.replace_executors((), deadline - time.monotonic())
+        return self
+
+    def get_executor(self, **options: Any) -> ClientExecutor:
+        """A `concurrent.futures.Executor` that passes these options to `submit`."""
+        from callsheet._pool import ClientExecutor
+
+        return ClientExecutor(cast("Client", self), **options)
+
+    def _ask(
+        self,
+        chore: Callable[[], Any],
+        workers: Sequence[str] = (),
+        name: str | None = None,
+        timeout: float | None = None,
+    ) -> dict[str, Any]:
+        """Each worker's pickled answer or exception, by its name."""
+        body = dump(functools.partial(_chores.once, os.urandom(8), chore), "a function for the workers", None).pickle
+        answers: dict[str, Any] = {}
+        for _ in range(_ASKINGS_MAX):
+            answers.update(self._connection.run_chore(workers, body, name, timeout))
+            # An executor that ends with its actor takes the place of its worker's answer.
+            workers = [worker for worker, answer in answers.items() if _has_ended_well(answer)]
+            if not workers:
+                break
+            name = None
+        return dict(sorted(answers.items()))
+
+    def _read(self, answer: Any) -> Any:
+        return unpack_for(cast("Client", self), (answer,))[0]
+
+    def _values(self, chore: Callable[[], Any], timeout: float | None = None) -> list[Any]:
+        answers = self._ask(chore, timeout=timeout)
+        _raise_first(answers)
+        return list(map(self._read, answers.values()))
+
+    def _keep(self, name: str, chore: Callable[[], Any], workers: Sequence[str] = ()) -> dict[str, Any]:
+        pickled = dump(chore, f"the {name}", None).pickle
+        return self._ask(functools.partial(_chores.kept, name, pickled), workers, name)
+
+    def _forget(self, name: str) -> None:
+        self._connection.forget_chore(name, None)
+        self._ask(functools.partial(_chores.discard, name))
+
+    def _set_up(self, name: str, chore: Callable[[], Any]) -> dict[str, dict[str, str]]:
+        answers = self._keep(name, chore)
+        if any(isinstance(answer, BaseException) for answer in answers.values()):
+            self._forget(name)
+            _raise_first(answers)
+        return self._all_ok()
+
+    def _all_ok(self) -> dict[str, dict[str, str]]:
+        return {address: {"status": "OK"} for address in self._addresses().values()}
+
+
+def _raise_first(answers: dict[str, Any]) -> None:
+    for worker, answer in answers.items():
+        if isinstance(answer, BaseException):
+            answer.add_note(f"Raised on worker {worker!r}.")
+            raise answer
+
+
+def _has_ended_well(answer: Any) -> bool:
+    from callsheet.errors import KilledWorker
+
+    return isinstance(answer, KilledWorker) and "(exit status: 0)" in str(answer)
+
+
+def _refuse_nanny(nanny: bool | None) -> None:
+    if nanny:
+        raise NotImplementedError("callsheet's workers have no nannies; leave out nanny= to reach the executors")

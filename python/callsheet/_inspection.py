@@ -1,0 +1,202 @@
+"""The client's methods for looking at the cluster."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import time
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any, cast
+
+from callsheet._asynchronous import AsynchronousMixin, awaitable
+from callsheet._native import Connection, Remote
+from callsheet._reference import Key
+from callsheet._units import Duration, seconds
+from callsheet.actor import ActorStart
+from callsheet.future import Future
+from callsheet.waiting import futures_of
+
+if TYPE_CHECKING:
+    from callsheet.client import Client
+
+_PAGE_TASKS = 1000
+_ANSWER_SECONDS = 30.0
+_STATUSES = {"done": "OK", "failed": "error"}
+
+
+class InspectionMixin(AsynchronousMixin):
+    """Keys never leave their client, so a task that this client has no future for goes by its id."""
+
+    _connection: Connection
+
+    @awaitable
+    def scheduler_info(self, n_workers: int = -1) -> dict[str, Any]:
+        """The scheduler's address, some totals, and the first `n_workers` workers by address, or all of them."""
+        workers = self._api("workers")["workers"]
+        return {
+            "type": "Scheduler",
+            "address": cast("Client", self)._address,
+            "services": _services(cast("Client", self).dashboard_link),
+            "n_workers": len(workers),
+            "total_threads": sum(worker["threads"] for worker in workers),
+            "total_memory": sum(worker["memory_limit"] for worker in workers),
+            "workers": {
+                f"tcp://{worker['address']}": _describe(worker)
+                for worker in (workers if n_workers < 0 else workers[:n_workers])
+            },
+        }
+
+    @awaitable
+    def who_has(self, futures: Any = None) -> dict[Key, list[str]]:
+        """The addresses of the workers that hold each result. A small one is kept by the scheduler, and has none."""
+        wanted = None if futures is None else futures_of(futures)
+        keys = self._keys(wanted)
+        holders: dict[Key, list[str]] = {future.key: [] for future in wanted or ()}
+        addresses = self._addresses()
+        for task, _, names in self._connection.holdings(None if wanted is None else list(keys)):
+            holders[keys.get(task, task)] = [addresses[name] for name in names if name in addresses]
+        return holders
+
+    @awaitable
+    def has_what(self, workers: Any = None) -> dict[str, list[Key]]:
+        """The keys of the results that each worker holds, by its address."""
+        names = cast("Client", self)._worker_names(workers)
+        held: dict[str, list[Key]] = {
+            address: [] for name, address in self._addresses().items() if workers is None or name in names
+        }
+        for key, addresses in self.who_has().items():
+            for address in held.keys() & addresses:
+                held[address].append(key)
+        return held
+
+    @awaitable
+    def call_stack(self, futures: Any = None, keys: Iterable[Key] | None = None) -> dict[str, dict[Key, list[str]]]:
+        """The lines of the stacks of these running tasks, or of all, by worker and key."""
+        known = self._keys(None if futures is None else futures_of(futures))
+        wanted = None if keys is None else set(keys)
+        addresses = self._addresses()
+        stacks: dict[str, dict[Key, list[str]]] = {}
+        for running in self._api("tasks", state="processing", limit=_PAGE_TASKS)["tasks"]:
+            task = running["id"]
+            key = known.get(task, task)
+            if (futures is None or task in known) and (wanted is None or key in wanted):
+                for worker, stack in self._connection.stack(task, _ANSWER_SECONDS):
+                    if isinstance(stack, str):
+                        stacks.setdefault(addresses.get(worker, worker), {})[key] = stack.splitlines()
+        return stacks
+
+    def futures_of(self, futures: Any) -> list[Future[Any]]:
+        """The futures in collections. It raises `CancelledError` if any has been cancelled."""
+        return futures_of(futures, cast("Client", self))
+
+    @awaitable
+    def get_task_stream(
+        self, start: Duration | None = None, stop: Duration | None = None, count: int | None = None, plot: Any = False
+    ) -> list[dict[str, Any]]:
+        """A record of each finished task that the scheduler remembers, oldest first, or of the last `count`.
+
+        `start` and `stop` are seconds since 1970, or texts such as `"10s"` for so long ago. A record has `key`,
+        `name`, `worker`, `status`, `nbytes` and `startstops`.
+        """
+        refuse_plot(plot)
+        now = time.time()
+        since, until = (now - (seconds(at) or 0) if isinstance(at, str) else seconds(at) for at in (start, stop))
+        keys, addresses = self._keys(None), self._addresses()
+        records: list[dict[str, Any]] = []
+        for task in self._finished_tasks(since or 0):
+            if count is not None and len(records) >= count:
+                break
+            if until is None or task["start"] <= until:
+                records.append(
+                    {
+                        "key": keys.get(task["id"], f"{task['name']}-{task['id']}"),
+                        "name": task["name"],
+                        "worker": addresses.get(task["worker"], task["worker"]),
+                        "status": _STATUSES[task["state"]],
+                        "nbytes": task["size"] or 0,
+                        "startstops": ({"action": "compute", "start": task["start"], "stop": _end(task)},),
+                    }
+                )
+        return records[::-1]
+
+    def _finished_tasks(self, since: float) -> Iterator[dict[str, Any]]:
+        """Newest first."""
+        search: dict[str, Any] = {"limit": _PAGE_TASKS}
+        while search.get("after", "") is not None:
+            page = self._api("tasks", **search)
+            ran = [task for task in page["tasks"] if task["state"] in _STATUSES and task["duration"] is not None]
+            recent = [task for task in ran if _end(task) >= since]
+            if ran and not recent:
+                return
+            yield from recent
+            search["after"] = page["next"]
+
+    def _api(self, route: str, **parameters: Any) -> Any:
+        """An answer of the JSON API."""
+        from http.client import HTTPConnection
+        from urllib.parse import parse_qs, urlencode, urlsplit
+
+        link = urlsplit(cast("Client", self).dashboard_link or "")
+        if not link.netloc:
+            raise ConnectionError("this needs the scheduler's dashboard, which is not running")
+        headers = {"Authorization": f"Bearer {parse_qs(link.query)['token'][0]}"}
+        with contextlib.closing(HTTPConnection(link.netloc, timeout=_ANSWER_SECONDS)) as connection:
+            connection.request("GET", f"/api/v1/{route}?{urlencode(parameters)}", headers=headers)
+            response = connection.getresponse()
+            answer = json.load(response)
+        if response.status != 200:
+            raise (LookupError if response.status == 404 else ConnectionError)(answer["error"])
+        return answer
+
+    def _addresses(self) -> dict[str, str]:
+        return {worker["name"]: worker["address"] for worker in cast("Client", self)._workers()}
+
+    def _keys(self, futures: list[Future[Any]] | None) -> dict[str, Key]:
+        """The keys of these futures, or of all live ones, by their tasks' ids."""
+        from callsheet.errors import CancelledError
+
+        if futures is None:
+            pairs = list(cast("Client", self)._live.copy().items())
+        else:
+            pairs = [(future.key, future._remote) for future in futures if not isinstance(future, ActorStart)]
+        keys = {}
+        for key, remote in pairs:
+            if isinstance(remote, Remote):
+                with contextlib.suppress(CancelledError):
+                    keys[remote.id()] = key
+        return keys
+
+
+def refuse_plot(plot: Any) -> None:
+    if plot:
+        raise NotImplementedError("callsheet does not plot a task stream; use the dashboard, or performance_report")
+
+
+def _end(task: dict[str, Any]) -> float:
+    return float(task["start"] + task["duration"])
+
+
+def _services(dashboard_link: str | None) -> dict[str, int | None]:
+    from urllib.parse import urlsplit
+
+    return {"dashboard": urlsplit(dashboard_link).port} if dashboard_link else {}
+
+
+def _describe(worker: dict[str, Any]) -> dict[str, Any]:
+    return {
+        "type": "Worker",
+        "id": worker["name"],
+        "name": worker["name"],
+        "host": worker["address"].rpartition(":")[0],
+        "pid": worker["pid"],
+        "nthreads": worker["threads"],
+        "memory_limit": worker["memory_limit"],
+        "resources": worker["resources"],
+        "status": "running",
+        "metrics": {
+            "cpu": 100 * worker["cores"],
+            "memory": worker["memory_bytes"],
+            "managed_bytes": worker["stored_bytes"],
+            "task_counts": {"executing": worker["running"], "memory": worker["results"]},
+        },
+    }

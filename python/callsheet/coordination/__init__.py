@@ -1,0 +1,10 @@
+"""Locks, semaphores, events, queues and variables that a whole cluster shares.
+
+Objects of one kind and one name are the same, and all can be pickled. Their state is in one named actor, which starts
+when it is first needed. A task lends out its slot while it waits for one of them.
+"""
+
+from callsheet.coordination._signals import Event, Lock, Semaphore
+from callsheet.coordination._values import Queue, Variable
+
+__all__ = ["Event", "Lock", "Queue", "Semaphore", "Variable"]
