@@ -17,6 +17,8 @@ class Worker:
     def __init__(self, connection: Connection, name: str, nthreads: int) -> None:
         self.name = self.id = name
         self.nthreads = nthreads
+        #: The plugins that are set up in this executor, by name.
+        self.plugins: dict[str, Any] = {}
         self._connection = connection
         self._client: Client | None = None
         self._address: str | None = None
@@ -37,6 +39,13 @@ class Worker:
         if self._address is None:
             self._address = next(worker["address"] for worker in self.client._workers() if worker["name"] == self.name)
         return self._address
+
+    @property
+    def local_directory(self) -> str:
+        """A folder that this worker's executors share, and where uploads go."""
+        from callsheet._uploads import local_directory
+
+        return local_directory()
 
     def __repr__(self) -> str:
         return f"<Worker {self.name!r}>"

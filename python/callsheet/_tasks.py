@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
+from callsheet._asynchronous import awaitable, immediate
 from callsheet._hosting import DESCRIBE
 from callsheet._interpreter import VERSION
 from callsheet._reference import Key
@@ -135,6 +136,7 @@ class TasksMixin(Submitter):
         submit = self._submit_call
         return [submit(function, row, kwargs, own, pure, priority) for row, own in zip(rows, keys, strict=True)]
 
+    @awaitable
     def gather(self, futures: Any, errors: str = "raise", direct: bool | None = None) -> Any:
         """The results of a future, or of futures in lists, tuples, sets and dicts, in the same shape.
 
@@ -165,8 +167,9 @@ class TasksMixin(Submitter):
         if len(values) == len(futures):
             return values
         rest = iter(values)
-        return [future.result() if type(future) is ActorStart else next(rest) for future in futures]
+        return [future._value(None) if type(future) is ActorStart else next(rest) for future in futures]
 
+    @immediate
     def cancel(self, futures: Any, force: bool = False, reason: str | None = None, msg: str | None = None) -> None:
         """Cancels futures, or those of Dask collections, even if they are running. Given a handle it ends the actor.
 
@@ -175,6 +178,7 @@ class TasksMixin(Submitter):
         for future in futures_of(futures):
             future.cancel()
 
+    @awaitable
     def scatter(
         self,
         data: Any,
@@ -242,6 +246,7 @@ class TasksMixin(Submitter):
             if (error := future._remote.error()) is not None:
                 raise error
 
+    @awaitable
     def get_actor(self, name: str) -> Actor:
         """The actor that any client has started with `actor_name=name`. It raises `LookupError` if there is none."""
         client, ref = cast("Client", self), self._connection.find_actor(name, VERSION)

@@ -168,18 +168,19 @@ class ActorStart(Future[Actor]):
             raise self._remote.error() or AssertionError("only a cancelled or released future has no actor")
         return self._actor
 
-    def result(self, timeout: Duration | None = None) -> Actor:
+    def _value(self, timeout: Duration | None) -> Actor:
         self.client._connection.wait((self._remote,), seconds(timeout))
         error = self._remote.error()
         if error is not None:
             raise error
         return self._handle()
 
-    def cancel(self, reason: str | None = None, msg: str | None = None) -> None:
+    def cancel(self, reason: str | None = None, msg: str | None = None) -> Any:
         """Ends the actor."""
         if self._actor is not None:
             self._actor._actor_ref.kill()
         self.release()
+        return super().cancel()
 
     def release(self) -> None:
         super().release()

@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from typing import Any, Self
 
 from callsheet import _context
+from callsheet._asynchronous import awaitable, immediate
 from callsheet._dask.mixin import CollectionsMixin
 from callsheet._native import Connection, Output
 from callsheet._tasks import TasksMixin
@@ -33,12 +34,11 @@ class Client(CollectionsMixin, AdministrationMixin, TasksMixin):
     - `Client("tcp://host:port")` does too, with the secret in `CALLSHEET_TOKEN` or the default connection file.
 
     `timeout` is how long to wait for a scheduler that has not started yet. With `set_as_default`, `get_client` and
-    Dask's collections use this client until it is closed.
+    Dask's collections use this client until it is closed. With `asynchronous`, methods that wait must be awaited.
     """
 
     #: `running` or `closed`.
     status = "closed"
-    asynchronous = False
 
     def __init__(
         self,
@@ -47,6 +47,7 @@ class Client(CollectionsMixin, AdministrationMixin, TasksMixin):
         timeout: Duration | None = None,
         set_as_default: bool = True,
         scheduler_file: str | os.PathLike[str] | None = None,
+        asynchronous: bool = False,
         name: str | None = None,
         direct_to_workers: bool | None = None,
         **cluster_options: Any,
@@ -55,6 +56,7 @@ class Client(CollectionsMixin, AdministrationMixin, TasksMixin):
             raise ValueError("give either an address or scheduler_file=, not both")
         if address is None and scheduler_file is None and not cluster_options:
             scheduler_file = os.environ.get("CALLSHEET_SCHEDULER_FILE") or None
+        self._is_asynchronous = asynchronous
         self._owns_cluster = address is None and scheduler_file is None
         if self._owns_cluster:
             address = LocalCluster(**cluster_options)
@@ -141,6 +143,7 @@ class Client(CollectionsMixin, AdministrationMixin, TasksMixin):
             names.update(found if found or allow_other_workers else [alias])
         return tuple(sorted(names))
 
+    @awaitable
     def nthreads(self, workers: Any = None) -> dict[str, int]:
         """How many tasks each worker runs at once, by its address."""
         names = self._worker_names(workers)
@@ -150,6 +153,7 @@ class Client(CollectionsMixin, AdministrationMixin, TasksMixin):
 
     ncores = nthreads
 
+    @awaitable
     def wait_for_workers(self, n_workers: int, timeout: Duration | None = None) -> None:
         """Waits until the cluster has this many workers."""
         if not isinstance(n_workers, int) or n_workers < 1:
@@ -159,6 +163,7 @@ class Client(CollectionsMixin, AdministrationMixin, TasksMixin):
         except TimeoutError:
             raise TimeoutError(f"Only {len(self._workers())}/{n_workers} workers arrived after {timeout}") from None
 
+    @immediate
     def close(self, timeout: Duration | None = None) -> None:
         """Delivers the actor calls that are under way, disconnects, and stops the cluster if this client started it.
 
@@ -171,6 +176,7 @@ class Client(CollectionsMixin, AdministrationMixin, TasksMixin):
         _context.defaults[:] = [client for client in _context.defaults if client is not self]
         try:
             self._collections_stop()
+            self._administration_stop()
             # A scheduler that has gone needs nothing more.
             with contextlib.suppress(ConnectionError):
                 self._connection.close()
@@ -181,6 +187,7 @@ class Client(CollectionsMixin, AdministrationMixin, TasksMixin):
             if self._owns_cluster:
                 self.cluster.close()
 
+    @awaitable
     def shutdown(self) -> None:
         """Stops the scheduler and its workers, and closes this client."""
         if self.cluster is None:
@@ -209,6 +216,14 @@ class Client(CollectionsMixin, AdministrationMixin, TasksMixin):
                 threads = [worker["threads"] for worker in self._workers()]
                 return f"<Client: {self._address!r} processes={len(threads)} threads={sum(threads)}>"
         return "<Client: No scheduler connected>"
+
+    def _repr_html_(self) -> str:
+        from callsheet import _html
+
+        with contextlib.suppress(ConnectionError):
+            if self.status == "running":
+                return _html.cluster(self.id, self._address, self._status())
+        return _html.cluster(self.id, self._address, None)
 
 
 def default_client(c: Client | None = None) -> Client:

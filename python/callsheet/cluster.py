@@ -17,6 +17,8 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Self
 
 from callsheet import _native
+from callsheet._asynchronous import AsynchronousMixin, awaitable, immediate
+from callsheet._left_out import CLUSTER, refuses
 
 if TYPE_CHECKING:
     from callsheet.client import Client
@@ -26,7 +28,8 @@ _LOOPBACK = (None, "localhost", "127.0.0.1")
 _LOG_LEVELS = ((40, "error"), (30, "warn"), (20, "info"), (0, "debug"))
 
 
-class LocalCluster:
+@refuses("LocalCluster", CLUSTER)
+class LocalCluster(AsynchronousMixin):
     """Starts a scheduler and workers, which end when it is closed or when this process ends, however it does.
 
     By default the workers share all cores. Every task runs in a process of its own worker's, whatever `processes`
@@ -49,6 +52,7 @@ class LocalCluster:
         memory_limit: str | float | None = "auto",
         resources: Mapping[str, float] | None = None,
         env: Mapping[str, str] | None = None,
+        asynchronous: bool = False,
         **unknown: Any,
     ) -> None:
         if unknown:
@@ -61,6 +65,7 @@ class LocalCluster:
             message = "processes=False is not available: tasks run in other processes, and share no objects with this"
             warnings.warn(message, stacklevel=2)
         n_workers, self._threads = _shape(n_workers, threads_per_worker)
+        self._is_asynchronous = asynchronous
         self.name = name or "LocalCluster"
         self._flags = [f"--nthreads={self._threads}", *_memory_flags(memory_limit, n_workers, self._threads)]
         self._flags += [f"--resources={resource}={amount}" for resource, amount in (resources or {}).items()]
@@ -111,7 +116,7 @@ class LocalCluster:
         began = time.monotonic()
         while True:
             with contextlib.suppress(TimeoutError):
-                return self.wait_for_workers(count, 0.05)
+                return self._connection().wait_for_workers(count, 0.05)
             for worker in self.workers.values():
                 _check_starting("worker", worker, began)
 
@@ -129,6 +134,7 @@ class LocalCluster:
             raise RuntimeError("this cluster has been closed")
         return self._connections[0]
 
+    @immediate
     def scale(self, n: int) -> None:
         """Starts or stops workers until there are `n`, without waiting for new ones to join.
 
@@ -151,17 +157,16 @@ class LocalCluster:
         self._processes.remove(worker)
         _end(worker)
 
-    def adapt(self, *args: Any, **kwargs: Any) -> None:
-        raise NotImplementedError("callsheet's LocalCluster cannot adapt its size; call scale(n)")
-
+    @awaitable
     def wait_for_workers(self, n_workers: int, timeout: float | None = None) -> None:
         self._connection().wait_for_workers(n_workers, timeout)
 
     def get_client(self) -> Client:
         from callsheet.client import Client
 
-        return Client(self)
+        return Client(self, asynchronous=self._is_asynchronous)
 
+    @immediate
     def close(self) -> None:
         """Ends the processes."""
         with self._lock:
@@ -177,6 +182,14 @@ class LocalCluster:
     def __repr__(self) -> str:
         workers = len(self.workers)
         return f"LocalCluster({self.scheduler_address!r}, workers={workers}, threads={workers * self._threads})"
+
+    def _repr_html_(self) -> str:
+        from callsheet import _html
+
+        status = None
+        with contextlib.suppress(ConnectionError, RuntimeError):
+            status = json.loads(self._connection().status())
+        return _html.cluster(self.name, self.scheduler_address, status)
 
 
 def _shape(workers: int | None, threads: int | None) -> tuple[int, int]:

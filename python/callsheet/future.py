@@ -5,9 +5,10 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Generator
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, cast
 
 from callsheet import _callbacks, _serialization
+from callsheet._asynchronous import Done, in_thread, once_settled
 from callsheet._native import Remote
 from callsheet._reference import Key, Reference
 from callsheet._units import Duration, seconds
@@ -60,11 +61,18 @@ class Future(Reference, Generic[T]):
 
     def result(self, timeout: Duration | None = None) -> T:
         """Waits for the value, or raises the task's exception. After a `TimeoutError` the work goes on."""
+        if self.client._is_asynchronous and self.client.asynchronous:
+            return cast(T, self._result(seconds(timeout)))
+        return self._value(timeout)
+
+    def _value(self, timeout: Duration | None) -> T:
         value: T = _serialization.unpack_for(self.client, (self._remote.value(seconds(timeout)),))[0]
         return value
 
     def exception(self, timeout: Duration | None = None) -> BaseException | None:
         """Waits, and returns what the task raised, if anything. It raises `CancelledError` if it was cancelled."""
+        if self.client.asynchronous:
+            return cast(BaseException, once_settled(self, self.exception, seconds(timeout)))
         self.client._connection.wait((self._remote,), seconds(timeout))
         error = self._remote.error()
         if error is not None and self.cancelled():
@@ -73,6 +81,8 @@ class Future(Reference, Generic[T]):
 
     def traceback(self, timeout: Duration | None = None) -> TracebackType | None:
         """Waits, and returns the traceback of what the task raised, if anything."""
+        if self.client.asynchronous:
+            return cast(TracebackType, once_settled(self, self.traceback, seconds(timeout)))
         error = self.exception(timeout)
         return None if error is None else error.__traceback__
 
@@ -80,9 +90,10 @@ class Future(Reference, Generic[T]):
         """Calls `fn(future)` on a background thread, once this has finished, failed or been cancelled."""
         _callbacks.callbacks.when_done(self._remote, lambda: fn(self))
 
-    def cancel(self, reason: str | None = None, msg: str | None = None) -> None:
+    def cancel(self, reason: str | None = None, msg: str | None = None) -> Any:
         """Stops the task even if it is running, cancels those that wait for it, and frees its result."""
         self._remote.cancel()
+        return Done() if self.client.asynchronous else None
 
     def release(self) -> None:
         """Gives up this reference to the result, as deleting the future would."""
@@ -106,15 +117,17 @@ class Future(Reference, Generic[T]):
         _callbacks.wakeups.when_done(self._remote, wake)
         await event.wait()
 
-    async def _result(self) -> T:
+    async def _result(self, timeout: float | None = None) -> T:
         import asyncio
 
-        await self._settled()
+        if not self.done():
+            async with asyncio.timeout(timeout):
+                await self._settled()
         try:
-            return self.result(0)
+            return self._value(0)
         except TimeoutError:
             # The value is large, and still on its worker.
-            return await asyncio.to_thread(self.result)
+            return cast(T, await in_thread(self._value, None))
 
     def __await__(self) -> Generator[Any, None, T]:
         return self._result().__await__()

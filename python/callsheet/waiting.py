@@ -8,9 +8,10 @@ import itertools
 import threading
 import time
 from collections.abc import Iterable, Iterator, ValuesView
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, cast
 
-from callsheet import _callbacks
+from callsheet import _callbacks, _context
+from callsheet._asynchronous import in_thread
 from callsheet._dask.mixin import futures_of_collection
 from callsheet._native import Remote, Watcher
 from callsheet._units import Duration, seconds
@@ -73,6 +74,8 @@ def wait(fs: Any, timeout: Duration | None = None, return_when: str = ALL_COMPLE
     if return_when not in (ALL_COMPLETED, FIRST_COMPLETED):
         raise NotImplementedError("return_when must be 'ALL_COMPLETED' or 'FIRST_COMPLETED'")
     futures = futures_of(fs)
+    if any(client.asynchronous for client in ([futures[0].client] if futures else _context.defaults[-1:])):
+        return cast(DoneAndNotDoneFutures, in_thread(wait, futures, timeout, return_when))
     if futures and return_when == ALL_COMPLETED:
         futures[0].client._connection.wait([future._remote for future in futures], seconds(timeout))
     elif futures and not any(future.done() for future in futures):
@@ -230,7 +233,7 @@ class as_completed:
             return future
         error = future._remote.error()
         if error is None:
-            return future, future.result()
+            return future, future._value(None)
         if future.cancelled():
             return future, error
         if self.raise_errors:

@@ -1,0 +1,106 @@
+"""Other ways to use a client: awaited, as an executor, from a task, and by address."""
+
+import asyncio
+import concurrent.futures
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from callsheet import Client, LocalCluster, as_completed, get_worker, rejoin, secede, wait, worker_client
+
+
+def test_an_asynchronous_client_is_awaited():
+    class Counter:
+        def add(self, x):
+            return x + 1
+
+    async def main():
+        async with LocalCluster(n_workers=1, dashboard_address=":0", asynchronous=True) as cluster:
+            client = await Client(cluster, asynchronous=True)
+            await client.wait_for_workers(1)
+            futures = client.map(abs, await client.scatter([-1, -2]))
+            assert (await wait(futures)).done == set(futures)
+            assert await client.gather(futures) == [await futures[0], await futures[1].result()] == [1, 2]
+            assert sorted([value async for _, value in as_completed(futures, with_results=True)]) == [1, 2]
+            assert isinstance(await client.submit(lambda: 1 / 0).exception(), ZeroDivisionError)
+            assert list((await client.run(int)).values()) == [0]
+            counter = await client.submit(Counter, actor=True)
+            assert await counter.add(1) == 2
+            slow = client.submit(time.sleep, 600)
+            with pytest.raises(TimeoutError):
+                await slow.result(timeout=0.01)
+            await client.cancel(slow)
+            await client.close()
+        return client.status, cluster.status
+
+    assert asyncio.run(main()) == ("closed", "closed")
+
+
+def test_the_executor_gives_standard_futures(client):
+    with client.get_executor(retries=1) as pool:
+        assert list(pool.map(pow, [2, 3], [2, 2])) == [4, 9]
+        assert pool.submit(sorted, [1, -2], key=abs).result() == [1, -2]
+        failed, slow = pool.submit(int, "x"), pool.submit(time.sleep, 600)
+        assert slow.cancel()
+        assert not concurrent.futures.wait([failed, slow]).not_done
+        assert isinstance(failed.exception(), ValueError)
+    with pytest.raises(RuntimeError, match="after shutdown"):
+        pool.submit(int)
+    with pytest.raises(TypeError, match="colour"):
+        client.get_executor(colour=1)
+
+
+def test_tasks_submit_tasks_through_worker_client(client):
+    def fibonacci(n):
+        if n < 2:
+            return n
+        with worker_client() as inner:
+            return sum(inner.gather(inner.map(fibonacci, [n - 1, n - 2])))
+
+    assert client.submit(fibonacci, 3).result() == 2
+
+
+def test_a_task_that_has_seceded_leaves_its_slot_to_another(client, tmp_path, eventually):
+    def watch():
+        secede()
+        (tmp_path / "seceded").touch()
+        while not (tmp_path / "other").exists():
+            time.sleep(0.005)
+        rejoin()
+        return "seen"
+
+    watcher = client.submit(watch, workers="worker-0")
+    eventually((tmp_path / "seceded").exists)
+    client.submit((tmp_path / "other").touch, workers="worker-0").result()
+    assert watcher.result() == "seen"
+    with pytest.raises(ValueError, match="No worker found"):
+        secede()
+
+
+@pytest.mark.parametrize("source", ["token", "default file"])
+def test_clients_and_workers_connect_by_address(source, tmp_path, monkeypatch):
+    with LocalCluster(n_workers=0, dashboard_address=":0", silence_logs=True) as cluster:
+        contents = Path(cluster.scheduler_file).read_text()
+        monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+        monkeypatch.delenv("CALLSHEET_SCHEDULER_FILE", raising=False)
+        monkeypatch.delenv("CALLSHEET_TOKEN", raising=False)
+        with pytest.raises(ValueError, match="CALLSHEET_TOKEN"):
+            Client(cluster.scheduler_address)
+        if source == "token":
+            monkeypatch.setenv("CALLSHEET_TOKEN", json.loads(contents)["secret"])
+        else:
+            (tmp_path / "callsheet").mkdir()
+            (tmp_path / "callsheet" / "scheduler.json").write_text(contents)
+        command = [sys.executable, "-m", "callsheet", "worker", cluster.scheduler_address, "--name=far", "--nthreads=1"]
+        with subprocess.Popen(command, env={**os.environ, "CALLSHEET_LOG": "error"}) as worker:
+            try:
+                with Client(cluster.scheduler_address) as client:
+                    client.wait_for_workers(1)
+                    assert client.submit(lambda: get_worker().name).result() == "far"
+            finally:
+                worker.kill()
