@@ -3,15 +3,13 @@
 import { execFile } from "node:child_process";
 import { readdirSync, readFileSync } from "node:fs";
 import { get } from "node:http";
-import { dirname, join } from "node:path";
 import { setTimeout as pause } from "node:timers/promises";
 import { promisify } from "node:util";
 
-import { Cluster, PROGRAM } from "../tests/browser/support/cluster.js";
-import { bothEnds } from "../tests/browser/support/records.js";
-import { launch, openScripted, Tab } from "../tests/browser/support/tab.js";
+import { Cluster, LOAD } from "../tests/browser/support/cluster.js";
+import { bothEnds, taskSpan, worker } from "../tests/browser/support/records.js";
+import { launch, openFed, openScripted, Tab } from "../tests/browser/support/tab.js";
 
-const LOAD = join(dirname(PROGRAM), "examples", "dashboard_load");
 const SCREEN = { viewport: { width: 1440, height: 900 } };
 
 /** @type {(values: number[], share: number) => number} */
@@ -43,45 +41,120 @@ function fullWindow(workers, round) {
   }).flat();
 }
 
+/**
+ * The same for the task stream, on workers of eight threads.
+ * @param {string[]} workers
+ * @param {number} round
+ */
+function fullStream(workers, round) {
+  const lanes = 8 * workers.length;
+  const length = (50 * lanes) / 20_000;
+  return Array.from({ length: 20_000 }, (_, index) => {
+    const start = 1.8e9 + 50 * round + Math.floor(index / lanes) * length;
+    const place = { worker: workers[index % workers.length], lane: Math.floor(index / workers.length) % 8 };
+    const times = { start, stop: start + length * (0.4 + Math.random() / 2), transfer: length / 20 };
+    return taskSpan({ ...place, ...times, name: `step-${index % 5}`, task: `1-${index}` });
+  });
+}
+
+/**
+ * Each opens its page, and gives a way to send it a full window, with one record missed, and wait for it to be taken.
+ * @type {Record<string, (workers: string[]) => Promise<{ tab: Tab, send: (round: number) => Promise<void> }>>}
+ */
+const CHARTS = {
+  async transfers(workers) {
+    const { tab, send } = await openScripted(await browser.newContext(SCREEN), cluster.linkTo("transfers"), workers);
+    return {
+      tab,
+      send(round) {
+        send(fullWindow(workers, round), 1);
+        return tab.shows("#missed", new RegExp(`missed ${round + 1} record`));
+      },
+    };
+  },
+  async stream(workers) {
+    const first = {
+      workers: { workers: workers.map((name) => worker({ name, threads: 8 })) },
+      spans: { spans: [], missed: 0, more: false },
+    };
+    const { tab, feed } = await openFed(await browser.newContext(SCREEN), cluster.link, workers, first);
+    return {
+      tab,
+      send(round) {
+        feed({ spans: { spans: fullStream(workers, round), missed: 1, more: false } });
+        return tab.shows("#stream-window", new RegExp(`missed ${round + 1} bar`));
+      },
+    };
+  },
+};
+
+/** Runs in the page. */
+async function timeFrames() {
+  const canvases = [...document.querySelectorAll(".timeline canvas")].map(
+    (it) => /** @type {HTMLCanvasElement} */ (it),
+  );
+  const fit = /** @type {HTMLElement} */ (document.querySelector("[id$=fit]"));
+  const times = [];
+  for (let frame = 0; frame < 120; frame++) {
+    let began = 0;
+    requestAnimationFrame(() => (began = performance.now()));
+    fit.click();
+    await new Promise(requestAnimationFrame);
+    // Reading a pixel makes the browser carry out the drawing that it has only recorded.
+    for (const canvas of canvases) canvas.getContext("2d")?.getImageData(0, 0, 1, 1);
+    times.push(performance.now() - began);
+  }
+  return times;
+}
+
 async function redraw() {
-  for (const workers of [names(8), names(200)]) {
-    const { tab, send } = await openScripted(await browser.newContext(SCREEN), cluster.link, workers);
-    send(fullWindow(workers, 0));
-    await tab.shows("#count", "10,000");
-    const times = await tab.page.evaluate(async () => {
-      const canvases = [...document.querySelectorAll("#timeline canvas")].map(
-        (it) => /** @type {HTMLCanvasElement} */ (it),
+  for (const [chart, open] of Object.entries(CHARTS)) {
+    for (const workers of [8, 200]) {
+      const { tab, send } = await open(names(workers));
+      await send(0);
+      console.log(
+        `${chart}: redraw of 20,000 bars, ${workers} workers (ms): ${spread(await tab.page.evaluate(timeFrames))}`,
       );
-      const times = [];
-      for (let frame = 0; frame < 120; frame++) {
-        let began = 0;
-        requestAnimationFrame(() => (began = performance.now()));
-        document.getElementById("fit")?.click();
-        await new Promise(requestAnimationFrame);
-        // Reading a pixel makes the browser carry out the drawing that it has only recorded.
-        for (const canvas of canvases) canvas.getContext("2d")?.getImageData(0, 0, 1, 1);
-        times.push(performance.now() - began);
-      }
-      return times;
-    });
-    console.log(`redraw of 20,000 bars, ${workers.length} workers (ms): ${spread(times)}`);
-    await tab.page.close();
+      await tab.page.close();
+    }
   }
 }
 
 async function memory() {
-  const workers = names(8);
-  const { tab, send } = await openScripted(await browser.newContext(SCREEN), cluster.link, workers);
-  const tools = await tab.page.context().newCDPSession(tab.page);
-  const heaps = [];
-  for (let round = 0; round <= 10; round++) {
-    send(fullWindow(workers, round), 1);
-    await tab.shows("#missed", new RegExp(`missed ${round + 1} record`));
-    await tools.send("HeapProfiler.collectGarbage");
-    heaps.push(((await tools.send("Runtime.getHeapUsage")).usedSize / 1e6).toFixed(1));
+  for (const [chart, open] of Object.entries(CHARTS)) {
+    const { tab, send } = await open(names(8));
+    const tools = await tab.page.context().newCDPSession(tab.page);
+    const heaps = [];
+    for (let round = 0; round <= 10; round++) {
+      await send(round);
+      await tools.send("HeapProfiler.collectGarbage");
+      heaps.push(((await tools.send("Runtime.getHeapUsage")).usedSize / 1e6).toFixed(1));
+    }
+    console.log(`${chart}: heap after each rollover (MB): ${heaps.join(" ")}`);
+    await tab.page.close();
   }
-  console.log(`heap after each rollover (MB): ${heaps.join(" ")}`);
-  await tab.page.close();
+}
+
+/** The time that a page's main thread spends on an update of 200 workers, in which all their figures change. */
+async function crowd() {
+  const workers = names(200);
+  for (const page of ["overview", "workers"]) {
+    const { tab, feed } = await openFed(await browser.newContext(SCREEN), cluster.linkTo(page), workers, {});
+    const tools = await tab.page.context().newCDPSession(tab.page);
+    await tools.send("Performance.enable");
+    const busy = async () =>
+      (await tools.send("Performance.getMetrics")).metrics.find(({ name }) => name === "TaskDuration")?.value ?? NaN;
+    const times = [];
+    for (let round = 1; round <= 20; round++) {
+      const before = await busy();
+      const change = () => ({ cores: 8 * Math.random(), memory_bytes: 1e9 * Math.random(), executed: round });
+      feed({ workers: { workers: workers.map((name) => worker({ name, threads: 8, ...change() })) } });
+      await pause(400);
+      times.push(1000 * ((await busy()) - before));
+    }
+    console.log(`${page}: an update of 200 workers (ms): ${spread(times)}`);
+    await tab.page.close();
+  }
 }
 
 async function delay() {
@@ -104,7 +177,7 @@ async function delay() {
     }
     Object.assign(window, { EventSource: Timed, delays });
   });
-  const tab = await Tab.open(context, cluster.link);
+  const tab = await Tab.open(context, cluster.linkTo("transfers"));
   await tab.shows("#connection", "Live");
   await load("transfers", "5");
   console.log(`from a transfer's end to the screen (ms): ${spread(await tab.page.evaluate("delays"))}`);
@@ -148,7 +221,7 @@ const chosen = process.argv.slice(2);
 const browser = await launch();
 const cluster = await Cluster.start(names(2), { worker: [LOAD, "--callsheet"] });
 try {
-  for (const measure of [redraw, memory, delay, readers]) {
+  for (const measure of [redraw, memory, crowd, delay, readers]) {
     if (chosen.length === 0 || chosen.includes(measure.name)) await measure();
   }
 } finally {

@@ -1,15 +1,24 @@
 //! Gives the dashboard something to show, and `benches/dashboard.mjs` something to measure.
 //!
-//! `dashboard_load transfers SECONDS` passes values of mixed sizes between the workers, with some actor calls.
-//! `dashboard_load tasks COUNT` runs that many empty tasks, and prints how many ran per second.
+//! | Arguments | Load |
+//! |---|---|
+//! | `training BLOCKS` | Loads, mixes and trains on blocks, with a parameter server that keeps up. The default. |
+//! | `bottleneck BLOCKS` | The same, with a server that does not. |
+//! | `trouble TEXT` | Tasks that print, fail and wait for a resource, all with that text, until the job is cancelled. |
+//! | `transfers SECONDS` | Passes values of mixed sizes between the workers, with some actor calls. |
+//! | `tasks COUNT` | Runs that many empty tasks, and prints how many ran per second. |
 
 use std::thread::sleep;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use callsheet::prelude::*;
 use callsheet::{Error, ErrorKind};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
+
+const BLOCK_LENGTH: usize = 2_000_000;
+const USAGE: &str =
+    "usage: dashboard_load training BLOCKS | bottleneck BLOCKS | trouble TEXT | transfers SECONDS | tasks COUNT";
 
 struct Tally(usize);
 
@@ -37,6 +46,90 @@ fn consume(values: Array1<f64>, tally: Handle<Tally>) {
 #[callsheet::task]
 fn nothing(_index: u64) {}
 
+struct ParameterServer {
+    weights: Array1<f64>,
+    effort_ms: u64,
+}
+
+#[callsheet::actor]
+impl ParameterServer {
+    fn new(effort_ms: u64) -> Self {
+        Self { weights: Array1::zeros(1_000), effort_ms }
+    }
+
+    fn weights(&self) -> Array1<f64> {
+        self.weights.clone()
+    }
+
+    fn update(&mut self, step: f64) {
+        work_for(self.effort_ms);
+        self.weights += step;
+    }
+}
+
+/// Sleeps, so that a small machine can play a large cluster.
+fn work_for(about_ms: u64) {
+    let spread =
+        SmallRng::seed_from_u64(UNIX_EPOCH.elapsed().unwrap_or_default().subsec_nanos().into()).random::<f64>();
+    sleep(Duration::from_millis(about_ms).mul_f64(0.5 + spread));
+}
+
+/// Not zeros, which would take no memory until written to.
+fn filled_block() -> Array1<f64> {
+    Array1::from([1.0].repeat(BLOCK_LENGTH))
+}
+
+#[callsheet::task]
+fn load(_index: usize) -> Array1<f64> {
+    work_for(200);
+    filled_block()
+}
+
+#[callsheet::task]
+fn mix(left: ArrayView1<f64>, right: ArrayView1<f64>) -> Array1<f64> {
+    work_for(120);
+    if left[0] < right[0] { left.to_owned() } else { right.to_owned() }
+}
+
+#[callsheet::task]
+fn train(block: ArrayView1<f64>, server: Handle<ParameterServer>) -> callsheet::Result<f64> {
+    let step = server.weights().wait()?[0] - block[0];
+    work_for(250);
+    server.update(step).wait()?;
+    Ok(step)
+}
+
+#[callsheet::task]
+fn score(steps: Vec<&f64>) -> f64 {
+    work_for(300);
+    steps.into_iter().sum()
+}
+
+#[callsheet::task]
+fn parse(text: String, row: u32) -> callsheet::Result<usize> {
+    println!("reading {text}");
+    Err(Error::other(format!("row {row} holds {text}")))
+}
+
+fn run_training(client: &Client, blocks: usize, effort_ms: u64) -> callsheet::Result<()> {
+    let server = ParameterServer::spawn(client, effort_ms)?;
+    let loaded = client.map(load, 0..blocks);
+    let mixed = client.map(mix, loaded.iter().zip(loaded.iter().cycle().skip(3)));
+    let steps = client.map(train, mixed.iter().map(|block| (block, &server)));
+    let scores: Vec<_> = steps.chunks(8).map(|steps| client.submit(score, steps.to_vec())).collect();
+    drop((loaded, mixed, steps));
+    client.wait(&scores)
+}
+
+fn make_trouble(client: &Client, text: &str) -> callsheet::Result<()> {
+    let tally = Tally::spawn_named(client, text)?;
+    let values = client.submit(produce, BLOCK_LENGTH);
+    client.submit(consume, (&values, &tally)).wait()?;
+    let _failures = client.with_isolation(true).with_retries(1).map(parse, (1..=3).map(|row| (text.to_owned(), row)));
+    let stuck = client.with_resource(text, 1.0).submit(produce, 1_usize);
+    client.submit(consume, (&stuck, &tally)).wait()
+}
+
 fn move_values(client: &Client, duration: Duration) -> callsheet::Result<()> {
     let workers: Vec<_> = client.status().wait()?.workers.iter().map(|one| client.with_workers([&one.name])).collect();
     if workers.len() < 2 {
@@ -63,16 +156,21 @@ fn move_values(client: &Client, duration: Duration) -> callsheet::Result<()> {
 
 #[callsheet::main]
 fn main() -> callsheet::Result<()> {
-    let mut arguments = std::env::args().skip(1);
-    match (arguments.next().as_deref(), arguments.next().and_then(|amount| amount.parse().ok())) {
-        (Some("transfers"), Some(seconds)) => move_values(&Client::from_env()?, Duration::from_secs(seconds)),
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    let amount = arguments.get(1).and_then(|amount| amount.parse::<usize>().ok());
+    let client = Client::from_env()?;
+    match (arguments.first().map(String::as_str), amount) {
+        (None, _) => run_training(&client, 2, 0),
+        (Some("training"), Some(blocks)) => run_training(&client, blocks, 8),
+        (Some("bottleneck"), Some(blocks)) => run_training(&client, blocks, 400),
+        (Some("trouble"), _) if arguments.len() == 2 => make_trouble(&client, &arguments[1]),
+        (Some("transfers"), Some(seconds)) => move_values(&client, Duration::from_secs(seconds as u64)),
         (Some("tasks"), Some(count)) => {
-            let client = Client::from_env()?;
             let began = Instant::now();
-            client.wait(client.map(nothing, 0..count))?;
+            client.wait(client.map(nothing, 0..count as u64))?;
             println!("{:.0}", count as f64 / began.elapsed().as_secs_f64());
             Ok(())
         }
-        _ => Err(Error::new(ErrorKind::Invalid, "usage: dashboard_load transfers SECONDS | tasks COUNT")),
+        _ => Err(Error::new(ErrorKind::Invalid, USAGE)),
     }
 }

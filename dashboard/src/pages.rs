@@ -9,20 +9,37 @@ use askama::Template;
 
 use crate::refusal::Refusal;
 
-/// In the order of the navigation bar. The link that users get leads to the first.
-static PAGES: [Page; 1] = [Page { name: "transfers", title: "Transfers", render: |page| Transfers { page }.render() }];
-
-struct Page {
-    /// Its path, and the name of its stylesheet and of its folder of scripts.
-    name: &'static str,
-    title: &'static str,
-    render: fn(&Page) -> askama::Result<String>,
+macro_rules! page {
+    ($name:literal, $template:literal, $title:literal, $section:literal) => {{
+        #[derive(Template)]
+        #[template(path = $template)]
+        struct Frame<'a> {
+            page: &'a Page,
+        }
+        Page { name: $name, title: $title, section: $section, render: |page| Frame { page }.render() }
+    }};
 }
 
-#[derive(Template)]
-#[template(path = "transfers.html")]
-struct Transfers<'a> {
-    page: &'a Page,
+/// In the order of the navigation bar. The link that users get leads to the first.
+static PAGES: [Page; 9] = [
+    page!("overview", "overview.html", "Overview", "overview"),
+    page!("transfers", "transfers.html", "Transfers", "transfers"),
+    page!("actors", "actors.html", "Actors", "actors"),
+    page!("workers", "workers.html", "Workers", "workers"),
+    page!("worker", "worker.html", "Worker", "workers"),
+    page!("jobs", "jobs.html", "Jobs", "jobs"),
+    page!("job", "job.html", "Job", "jobs"),
+    page!("task", "task.html", "Task", "jobs"),
+    page!("diagnosis", "diagnosis.html", "Diagnosis", "diagnosis"),
+];
+
+struct Page {
+    /// Its path, and the name of its folder of scripts.
+    name: &'static str,
+    title: &'static str,
+    /// The page in the navigation bar that it belongs to, and whose stylesheet it uses.
+    section: &'static str,
+    render: fn(&Page) -> askama::Result<String>,
 }
 
 #[derive(Template)]

@@ -1,5 +1,14 @@
 // What every chart needs: a sharp canvas, and the stylesheet's colours and type.
 
+export const TASK_COLOURS = /** @type {const} */ ([
+  "task-1",
+  "task-2",
+  "task-3",
+  "task-4",
+  "task-5",
+  "task-6",
+  "task-7",
+]);
 const COLOURS = /** @type {const} */ ([
   "surface",
   "sunken",
@@ -10,9 +19,15 @@ const COLOURS = /** @type {const} */ ([
   "incoming",
   "outgoing",
   "heat",
+  "bad",
+  "working",
+  ...TASK_COLOURS,
 ]);
 
-/** @typedef {Record<typeof COLOURS[number] | "font", string>} Palette */
+/**
+ * @typedef {typeof COLOURS[number]} Colour
+ * @typedef {Record<Colour | "font", string>} Palette
+ */
 
 /** @type {Palette | undefined} */
 let current;

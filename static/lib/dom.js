@@ -86,3 +86,55 @@ export function paced(work, interval = 0) {
     else requestAnimationFrame(run);
   };
 }
+
+/**
+ * Makes `parent` hold the likes of `children`, changing only what differs. Focus, selection and hover thus outlast a
+ * refresh. Listeners on `children` may be lost, so listen on `parent`.
+ * @param {Element} parent
+ * @param {(Node | string)[]} children
+ */
+export function patch(parent, children) {
+  const present = [...parent.childNodes];
+  children.forEach((child, index) => {
+    const [old, fresh] = [present[index], typeof child === "string" ? new Text(child) : child];
+    if (!old) parent.append(fresh);
+    else if (old.isEqualNode(fresh)) return;
+    else if (old.nodeName !== fresh.nodeName) old.replaceWith(fresh);
+    else if (old instanceof Element && fresh instanceof Element) patchElement(old, fresh);
+    else old.nodeValue = fresh.nodeValue;
+  });
+  for (const surplus of present.slice(children.length)) surplus.remove();
+}
+
+/**
+ * @param {Element} old
+ * @param {Element} fresh
+ */
+function patchElement(old, fresh) {
+  for (const name of old.getAttributeNames()) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
+  for (const { name, value } of fresh.attributes) {
+    if (old.getAttribute(name) === value) continue;
+    // The content security policy forbids the attribute, but not the property.
+    if (name === "style" && old instanceof HTMLElement) old.style.cssText = value;
+    else old.setAttribute(name, value);
+  }
+  patch(old, [...fresh.childNodes]);
+}
+
+/**
+ * @param {string} id
+ * @param {(Node | string)[]} children
+ */
+export function fill(id, children) {
+  patch(find(id, HTMLElement), children);
+}
+
+/**
+ * @template {HTMLElement} T
+ * @param {T} target
+ * @param {Record<string, string>} properties In CSS's spelling.
+ */
+export function styled(target, properties) {
+  for (const [name, value] of Object.entries(properties)) target.style.setProperty(name, value);
+  return target;
+}

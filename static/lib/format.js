@@ -25,6 +25,7 @@ export function rate(bytesPerSecond) {
 
 /** @param {number} seconds */
 export function duration(seconds) {
+  if (seconds === 0) return "0 s";
   if (seconds < 0.9995e-3) return `${threeDigits(seconds * 1e6)} µs`;
   if (seconds < 0.9995) return `${threeDigits(seconds * 1e3)} ms`;
   if (seconds < 120) return `${threeDigits(seconds)} s`;
@@ -49,4 +50,36 @@ export function clock(time, decimals) {
   const [whole, fraction] = time.toFixed(decimals).split(".");
   const text = new Date(Number(whole) * 1000).toTimeString().slice(0, 8);
   return fraction ? `${text}.${fraction}` : text;
+}
+
+/** @param {number} share */
+export function percent(share) {
+  return `${Math.round(100 * share || 0)}%`;
+}
+
+/**
+ * An estimate or an age, without digits that would only flicker.
+ * @param {number} seconds
+ */
+export function roughly(seconds) {
+  const whole = Math.round(seconds);
+  if (whole < 1) return "under 1 s";
+  if (whole < 60) return `${whole} s`;
+  if (whole < 600) return `${Math.floor(whole / 60)} min ${whole % 60} s`;
+  const minutes = Math.round(whole / 60);
+  return minutes < 60 ? `${minutes} min` : `${count(Math.floor(minutes / 60))} h ${minutes % 60} min`;
+}
+
+/** @param {number} amount */
+export function decimal(amount) {
+  return amount >= 99.95 || amount === 0 ? count(Math.round(amount)) : amount.toFixed(1);
+}
+
+/**
+ * @template T
+ * @param {T[]} items
+ * @param {(item: T) => number} value
+ */
+export function sum(items, value) {
+  return items.reduce((total, item) => total + value(item), 0);
 }

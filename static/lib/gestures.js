@@ -30,7 +30,8 @@ export function attachGestures(target, chart, furtherKeys) {
     chart.point({ x: event.clientX, y: event.clientY });
   });
   target.addEventListener("pointermove", (event) => {
-    if (grabbedAt === undefined) return chart.point({ x: event.clientX, y: event.clientY });
+    if (grabbedAt === undefined || grabbedAt === event.clientX)
+      return chart.point({ x: event.clientX, y: event.clientY });
     target.classList.add("dragging");
     chart.point();
     chart.pan((grabbedAt - event.clientX) / chart.plot().width);

@@ -1,9 +1,10 @@
 // The frame around every page: theme, the cluster's summary, and the state of the connection.
 
 import { repaintCharts } from "./canvas.js";
-import { find, setNotice, setText } from "./dom.js";
+import { fill, find, setNotice, setText } from "./dom.js";
 import { Feed } from "./feed.js";
 import { count } from "./format.js";
+import { prose } from "./parts.js";
 import { remember } from "./storage.js";
 
 const WARNINGS_SHOWN_MAX = 3;
@@ -25,11 +26,19 @@ const STATES = {
 
 /**
  * @typedef {object} Summary
+ * @property {number} now
  * @property {string[]} workers
  * @property {number} threads
  * @property {Record<"waiting" | "queued" | "processing" | "done" | "failed", number>} tasks
  * @property {string[]} warnings
  */
+
+/** How far the scheduler's clock is ahead of the browser's. */
+let clockOffset = 0;
+
+export function schedulerTime() {
+  return Date.now() / 1000 + clockOffset;
+}
 
 /**
  * Sets up the frame. Returns a function that follows the topics from their start, with further parameters if given.
@@ -37,7 +46,7 @@ const STATES = {
  * @param {() => void} reset Forgets what the handlers were given.
  * @returns {(parameters?: Record<string, string>) => void}
  */
-export function openShell(topics, reset) {
+export function openShell(topics, reset = () => {}) {
   offerThemes();
   const feed = new Feed({
     reset,
@@ -55,7 +64,7 @@ export function openShell(topics, reset) {
   };
 }
 
-function offerThemes() {
+export function offerThemes() {
   const select = find("theme", HTMLSelectElement);
   select.value = document.documentElement.dataset.theme ?? "";
   select.addEventListener("change", () => {
@@ -74,12 +83,14 @@ function showState(state) {
 }
 
 /** @param {Summary} summary */
-function showSummary({ workers, threads, tasks, warnings }) {
+function showSummary({ now, workers, threads, tasks, warnings }) {
+  clockOffset = now - Date.now() / 1000;
   const unfinished = tasks.waiting + tasks.queued + tasks.processing;
   const work = unfinished > 0 ? `${count(unfinished, "task")} to go` : "idle";
   setText("cluster", `${count(workers.length, "worker")} · ${count(threads, "thread")} · ${work}`);
   const lines = warnings.slice(0, WARNINGS_SHOWN_MAX);
   if (warnings.length > lines.length)
     lines.push(`“callsheet status” lists ${count(warnings.length - lines.length)} more.`);
-  setNotice("warnings", lines.join("\n"));
+  fill("warnings", prose(lines.join("\n")));
+  find("warnings", HTMLElement).hidden = lines.length === 0;
 }

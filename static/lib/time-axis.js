@@ -1,12 +1,12 @@
 // A time axis that stacked charts share.
 
-import { begin, palette } from "./canvas.js";
+import { palette } from "./canvas.js";
 import { clock } from "./format.js";
 import { timeTicks } from "./scales.js";
 
 /** @import { Span } from "./scales.js" */
 
-const TICK_SPACING_MIN = 120;
+const TICK_SPACING = { least: 64, most: 120 };
 
 export class TimeAxis {
   /**
@@ -18,7 +18,8 @@ export class TimeAxis {
     this.span = span;
     this.left = left;
     this.width = Math.max(1, width);
-    this.ticks = timeTicks(span, this.width / TICK_SPACING_MIN);
+    const spacing = Math.max(TICK_SPACING.least, Math.min(TICK_SPACING.most, width / 6));
+    this.ticks = timeTicks(span, this.width / spacing);
   }
 
   /** @param {number} time */
@@ -32,6 +33,16 @@ export class TimeAxis {
   }
 
   /**
+   * The part of a bar that is on the axis.
+   * @param {number} start
+   * @param {number} stop
+   */
+  clip(start, stop) {
+    const x = Math.max(this.left, this.x(start));
+    return { x, width: Math.max(1, Math.min(this.left + this.width, this.x(stop)) - x) };
+  }
+
+  /**
    * @param {CanvasRenderingContext2D} pen
    * @param {number} top
    * @param {number} height
@@ -41,20 +52,23 @@ export class TimeAxis {
     for (const time of this.ticks.times) pen.fillRect(Math.floor(this.x(time)), top, 1, height);
   }
 
-  /** @param {HTMLCanvasElement} canvas */
-  drawLabels(canvas) {
-    const { pen, width } = begin(canvas);
-    this.drawGrid(pen, 0, 5);
+  /**
+   * The line and its labels.
+   * @param {CanvasRenderingContext2D} pen
+   * @param {number} top
+   */
+  drawScale(pen, top) {
+    this.drawGrid(pen, top, 5);
     pen.fillStyle = palette().edge;
-    pen.fillRect(this.left, 0, this.width, 1);
+    pen.fillRect(this.left, top, this.width, 1);
     pen.fillStyle = palette().muted;
     pen.textAlign = "right";
-    pen.fillText("Local time", this.left - 10, 15);
+    pen.fillText("Local time", this.left - 10, top + 15);
     pen.textAlign = "center";
     for (const time of this.ticks.times) {
       const label = clock(time, this.ticks.decimals);
       const [x, half] = [this.x(time), pen.measureText(label).width / 2];
-      if (x - half >= this.left && x + half <= width) pen.fillText(label, x, 15);
+      if (x - half >= this.left && x + half <= pen.canvas.clientWidth) pen.fillText(label, x, top + 15);
     }
   }
 }

@@ -1,5 +1,6 @@
 // Bandwidth over time: incoming above the line, outgoing below.
 
+import { Bins } from "../lib/bins.js";
 import { begin, palette } from "../lib/canvas.js";
 import { rate } from "../lib/format.js";
 import { roundUp } from "../lib/scales.js";
@@ -21,38 +22,9 @@ const DIRECTIONS = /** @type {const} */ ([
  * @param {number} bins
  */
 export function bandwidthSeries(transfers, span, bins) {
-  const perSecond = bins / (span.stop - span.start);
-  // Each holds changes until the last step, so that a bar costs the same however many bins it covers.
-  const series = { incoming: new Float64Array(bins + 2), outgoing: new Float64Array(bins + 2) };
-  for (const transfer of transfers) {
-    const from = Math.max(0, (transfer.start - span.start) * perSecond);
-    const to = Math.min(bins, (end(transfer) - span.start) * perSecond);
-    if (from >= to) continue;
-    const changes = transfer.direction === "incoming" ? series.incoming : series.outgoing;
-    change(changes, from, transfer.bandwidth);
-    change(changes, to, -transfer.bandwidth);
-  }
-  return { incoming: accumulate(series.incoming, bins), outgoing: accumulate(series.outgoing, bins) };
-}
-
-/**
- * @param {Float64Array} changes
- * @param {number} at In bins.
- * @param {number} amount
- */
-function change(changes, at, amount) {
-  const bin = Math.floor(at);
-  changes[bin] += amount * (bin + 1 - at);
-  changes[bin + 1] += amount * (at - bin);
-}
-
-/**
- * @param {Float64Array} changes
- * @param {number} bins
- */
-function accumulate(changes, bins) {
-  let level = 0;
-  return changes.subarray(0, bins).map((step) => Math.max(0, (level += step)));
+  const series = { incoming: new Bins(span, bins), outgoing: new Bins(span, bins) };
+  for (const transfer of transfers) series[transfer.direction].add(transfer.start, end(transfer), transfer.bandwidth);
+  return { incoming: series.incoming.means(), outgoing: series.outgoing.means() };
 }
 
 /**

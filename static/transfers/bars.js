@@ -1,113 +1,52 @@
-// The lanes of bars.
-//
-// Filling 20,000 translucent rectangles takes several frames. Instead each lane becomes four rows of pixels, which are
-// then stretched. Where bars overlap the fastest shows, so opacity still means bandwidth and not crowding.
+// The lanes of bars. Where bars overlap, the fastest shows.
 
-import { begin, palette } from "../lib/canvas.js";
+import { palette } from "../lib/canvas.js";
+import { beginLanes, packed, Strips } from "../lib/strips.js";
 import { end, opacity } from "./record.js";
 
 /** Outer and inner half of the incoming bar, then inner and outer half of the outgoing. Actor calls fill the inner. */
 const ROWS = 4;
-/** A bar this wide gives up its last pixel, to stand apart from the next. */
-const SEPARATED_WIDTH_MIN = 6;
 /** How far from a bar the pointer may be. */
 const REACH = 4;
 
 /**
  * @import { Transfer } from "./record.js"
  * @import { Scene } from "./scene.js"
+ * @import { LaneLayout } from "../lib/lane-chart.js"
  * @import { TimeAxis } from "../lib/time-axis.js"
- * @typedef {{ height: number, scroll: number }} LaneLayout In CSS pixels.
  */
 
-export class Bars {
-  #canvas;
-  #strips = document.createElement("canvas");
-  #image = new ImageData(1, 1);
+const strips = new Strips();
 
-  /** @param {HTMLCanvasElement} canvas */
-  constructor(canvas) {
-    this.#canvas = canvas;
-  }
-
-  /**
-   * @param {Scene} scene
-   * @param {TimeAxis} axis
-   * @param {LaneLayout} layout
-   * @param {number} solid The bandwidth of a solid bar.
-   * @param {Transfer} [marked]
-   */
-  draw(scene, axis, layout, solid, marked) {
-    const { pen, width, height } = begin(this.#canvas);
-    const first = Math.max(0, Math.floor(layout.scroll / layout.height));
-    const lanes = scene.lanes.slice(first, first + Math.ceil(height / layout.height) + 1);
-    if (lanes.length === 0) return;
-    const top = (/** @type {number} */ index) => (first + index) * layout.height - layout.scroll;
-
-    pen.fillStyle = palette().sunken;
-    for (let index = first % 2; index < lanes.length; index += 2) pen.fillRect(0, top(index), width, layout.height);
-    axis.drawGrid(pen, 0, height);
-
-    this.#paintStrips(scene, lanes, axis, solid);
-    pen.imageSmoothingEnabled = false;
-    lanes.forEach((_, index) => {
-      for (const half of [0, 1]) {
-        const { y, size } = band(layout, half === 0);
-        const row = index * ROWS + 2 * half;
-        pen.drawImage(this.#strips, 0, row, this.#strips.width, 2, axis.left, top(index) + y, axis.width, size);
-      }
-    });
-
-    if (!marked) return;
-    const box = barBox(marked, scene, axis, layout);
-    pen.strokeStyle = palette().ink;
-    pen.lineWidth = 1.5;
-    pen.strokeRect(box.x - 1, box.y - 1, box.width + 2, box.height + 2);
-  }
-
-  /**
-   * @param {Scene} scene
-   * @param {string[]} lanes Those in sight.
-   * @param {TimeAxis} axis
-   * @param {number} solid
-   */
-  #paintStrips({ transfers, laneBy }, lanes, { span, width }, solid) {
-    const [across, down] = [Math.round(width * devicePixelRatio) || 1, lanes.length * ROWS];
-    if (this.#image.width !== across || this.#image.height !== down) {
-      this.#image = new ImageData(across, down);
-      Object.assign(this.#strips, { width: across, height: down });
+/**
+ * @param {HTMLCanvasElement} canvas
+ * @param {Scene} scene
+ * @param {TimeAxis} axis
+ * @param {LaneLayout} layout
+ * @param {number} solid The bandwidth of a solid bar.
+ */
+export function drawBars(canvas, scene, axis, layout, solid) {
+  const { pen, lanes, top } = beginLanes(canvas, scene.lanes, axis, layout);
+  const [incomingColour, outgoingColour] = [packed(palette().incoming), packed(palette().outgoing)];
+  const firstRows = new Map(lanes.map((name, index) => [name, index * ROWS]));
+  strips.clear(axis, lanes.length * ROWS);
+  for (const transfer of scene.transfers) {
+    const stop = end(transfer);
+    if (stop < axis.span.start || transfer.start > axis.span.stop) continue;
+    const row = firstRows.get(transfer[scene.laneBy]);
+    if (row === undefined) continue;
+    const incoming = transfer.direction === "incoming";
+    const [colour, strength] = [incoming ? incomingColour : outgoingColour, opacity(transfer.bandwidth, solid)];
+    for (let part = transfer.kind === "call" ? 1 : 0; part < 2; part++) {
+      strips.paint(incoming ? row + part : row + 3 - part, transfer.start, stop, colour, strength);
     }
-    // Alpha is a pixel's highest byte, so of two pixels of one colour the greater number is the more opaque.
-    const pixels = new Uint32Array(this.#image.data.buffer).fill(0);
-    const [incomingColour, outgoingColour] = [packed(palette().incoming), packed(palette().outgoing)];
-    const firstRows = new Map(lanes.map((name, index) => [name, index * ROWS]));
-    const perSecond = across / (span.stop - span.start);
-    const thinnest = Math.ceil(devicePixelRatio);
-
-    for (const transfer of transfers) {
-      const stop = end(transfer);
-      if (stop < span.start || transfer.start > span.stop) continue;
-      const row = firstRows.get(transfer[laneBy]);
-      if (row === undefined) continue;
-      const from = Math.max(0, Math.min(across - thinnest, Math.floor((transfer.start - span.start) * perSecond)));
-      let to = Math.max(from + thinnest, Math.round((stop - span.start) * perSecond));
-      to = Math.min(across, to - from >= SEPARATED_WIDTH_MIN ? to - 1 : to);
-      const incoming = transfer.direction === "incoming";
-      const alpha = Math.round(255 * opacity(transfer.bandwidth, solid));
-      const pixel = ((alpha << 24) | (incoming ? incomingColour : outgoingColour)) >>> 0;
-      for (let part = transfer.kind === "call" ? 1 : 0; part < 2; part++) {
-        const offset = (incoming ? row + part : row + 3 - part) * across;
-        for (let at = offset + from; at < offset + to; at++) if (pixels[at] < pixel) pixels[at] = pixel;
-      }
-    }
-    this.#strips.getContext("2d")?.putImageData(this.#image, 0, 0);
   }
-}
-
-/** @param {string} colour As `rgb(r, g, b)`. */
-function packed(colour) {
-  const [red, green, blue] = (colour.match(/[\d.]+/g) ?? []).map(Number);
-  return (blue << 16) | (green << 8) | red;
+  lanes.forEach((_, index) => {
+    for (const half of [0, 1]) {
+      const { y, size } = band(layout, half === 0);
+      strips.stretch(pen, axis, { row: index * ROWS + 2 * half, rows: 2 }, { y: top(index) + y, height: size });
+    }
+  });
 }
 
 /**
@@ -133,9 +72,7 @@ export function barBox(transfer, scene, axis, layout) {
   const { y, size } = band(layout, incoming);
   const height = transfer.kind === "call" ? size / 2 : size;
   const top = scene.lanes.indexOf(transfer[scene.laneBy]) * layout.height - layout.scroll;
-  const x = Math.max(axis.left, axis.x(transfer.start));
-  const width = Math.max(1, Math.min(axis.left + axis.width, axis.x(end(transfer))) - x);
-  return { x, y: top + y + (incoming ? size - height : 0), width, height };
+  return { ...axis.clip(transfer.start, end(transfer)), y: top + y + (incoming ? size - height : 0), height };
 }
 
 /**

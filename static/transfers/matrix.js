@@ -22,7 +22,7 @@ export class Matrix {
   #totals = { links: [], names: [] };
   #redraw = paced(() => this.#draw());
 
-  /** @param {(link: Link) => void} choose */
+  /** @param {(link: Link) => void} [choose] */
   constructor(choose) {
     keepDrawn(this.#canvas, this.#redraw);
     this.#measure.addEventListener("change", this.#redraw);
@@ -31,7 +31,7 @@ export class Matrix {
     this.#canvas.addEventListener("click", (event) => {
       const link = this.#linkAt(event);
       hideTooltip(this);
-      if (link) choose(link);
+      if (link) choose?.(link);
     });
   }
 

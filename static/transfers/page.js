@@ -1,8 +1,11 @@
 // The Transfers page: joins the feed and the controls to the model, and the model to the charts.
 
+import { inAddress, keepInAddress, query } from "../lib/api.js";
 import { download } from "../lib/csv.js";
 import { find, paced, sameList, setOptions, setText } from "../lib/dom.js";
 import { byName, count } from "../lib/format.js";
+import { LaneChart } from "../lib/lane-chart.js";
+import { NO_WORKERS, showEmpty } from "../lib/parts.js";
 import { openShell } from "../lib/shell.js";
 import { transfersCsv } from "./export.js";
 import { showFigures, showLinks } from "./figures.js";
@@ -10,7 +13,7 @@ import { Matrix } from "./matrix.js";
 import { Model } from "./model.js";
 import { opacityScale } from "./record.js";
 import { offerSettings } from "./settings.js";
-import { Timeline } from "./timeline.js";
+import { transferPicture } from "./timeline.js";
 import { total } from "./totals.js";
 
 /** @import { View } from "./scene.js" */
@@ -28,7 +31,8 @@ const order = find("order", HTMLSelectElement);
 
 const model = new Model(viewInAddress(), offerSettings(applySettings));
 const solid = () => model.settings.solid * 1e6;
-const timeline = new Timeline({ scene: () => model.scene, solid, togglePause });
+const picture = () => transferPicture(model.scene, solid(), (worker) => query({ worker }));
+const timeline = new LaneChart("", picture, { " ": togglePause });
 const matrix = new Matrix(({ from, to }) => {
   const worker = [model.view.worker, to].find((name) => model.workers.includes(name)) ?? from;
   changeView({ worker, peer: worker === to ? from : to });
@@ -70,8 +74,7 @@ function load() {
 
 /** @returns {View} */
 function viewInAddress() {
-  const query = new URLSearchParams(location.search);
-  const [worker, peer, kind, key] = ["worker", "peer", "kind", "key"].map((name) => query.get(name) ?? "");
+  const [worker, peer, kind, key] = ["worker", "peer", "kind", "key"].map(inAddress);
   const isKind = [...controls.kind.options].some((option) => option.value === kind);
   return { worker, peer, kind: isKind ? kind : "", key };
 }
@@ -80,8 +83,7 @@ function viewInAddress() {
 function changeView(changes) {
   const before = model.view;
   model.change({ view: { ...before, ...changes } });
-  const query = String(new URLSearchParams(Object.entries(model.view).filter(([, value]) => value !== "")));
-  history.replaceState(null, "", query ? `?${query}` : location.pathname);
+  keepInAddress(model.view);
   if (model.view.worker === before.worker) refresh();
   else load();
 }
@@ -99,14 +101,14 @@ function togglePause() {
   refresh();
 }
 
-/** @returns {[title: string, advice: string]} */
+/** @returns {import("../lib/parts.js").Emptiness} */
 function whyEmpty() {
   const { held, view, workers } = model;
   if (!model.loaded) return ["Loading transfers…", ""];
   if (held.incoming.length + held.outgoing.length > 0) {
     return ["No transfer matches these filters", "Clear the peer, kind or key to see the rest."];
   }
-  if (workers.length === 0) return ["No workers yet", "Start one with “callsheet worker”."];
+  if (workers.length === 0) return NO_WORKERS;
   if (!view.worker) {
     return ["No transfers yet", "They appear here as soon as data moves. Run “callsheet demo” to see some."];
   }
@@ -119,11 +121,8 @@ function whyEmpty() {
 function showStatus() {
   const { held, settings, paused, earlier, missed } = model;
   const isEmpty = model.scene.transfers.length === 0;
-  find("empty", HTMLElement).hidden = !isEmpty;
+  showEmpty("empty", isEmpty && whyEmpty());
   find("export", HTMLButtonElement).disabled = isEmpty;
-  const [title, advice] = isEmpty ? whyEmpty() : ["", ""];
-  setText("empty-title", title);
-  setText("empty-advice", advice);
 
   setText("pause", paused ? "Resume" : "Pause");
   find("pause", HTMLElement).classList.toggle("primary", paused);

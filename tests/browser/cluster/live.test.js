@@ -19,7 +19,7 @@ const { cluster } = rig;
  * Opens a tab with a gap so long that, however slow the machine, it holds all that the cluster has logged.
  * @param {string} link
  */
-async function open(link = cluster.link) {
+async function open(link = cluster.linkTo("transfers")) {
   await rig.context.addInitScript(() => {
     if (location.protocol === "http:") localStorage["callsheet.transfers"] ??= '{"gap":3600}';
   });
@@ -47,7 +47,7 @@ function matchesLog(tab, worker) {
 
 test("a job's transfers appear live, each counted once, with names as text and no console errors", async () => {
   const tab = await open();
-  await tab.shows("#empty-title", "No transfers yet");
+  await tab.shows("#empty strong", "No transfers yet");
   await tab.shows("#connection", "Live");
   await cluster.work();
   await matchesLog(tab);
@@ -92,7 +92,7 @@ test("a lane's label leads to that worker's view, whose window rolls over as set
 });
 
 test("a dropped connection is reported, and resumes with no gap and no duplicate", async (t) => {
-  const relay = await startRelay(cluster.link);
+  const relay = await startRelay(cluster.linkTo("transfers"));
   t.after(relay.close);
   const tab = await open(relay.link);
   await tab.shows("#connection", "Live");
@@ -111,7 +111,7 @@ test("behind nginx the page streams under a prefix, and polls if the stream is h
   /** @type {string[]} */
   const requested = [];
   rig.context.on("request", (request) => requested.push(request.url()));
-  const streaming = await open(`${nginx.origin}/user/ada/?token=${cluster.token}`);
+  const streaming = await open(`${nginx.origin}/user/ada/transfers?token=${cluster.token}`);
   await streaming.shows("#connection", "Live");
   assert.deepEqual(
     requested.filter((address) => !address.startsWith(`${nginx.origin}/user/ada/`)),
@@ -124,7 +124,7 @@ test("behind nginx the page streams under a prefix, and polls if the stream is h
 
   // What a buffering proxy passes on of a stream: nothing.
   await rig.context.route("**/held/api/v1/events?*", () => {});
-  const polling = await open(`${nginx.origin}/held/?token=${cluster.token}`);
+  const polling = await open(`${nginx.origin}/held/transfers?token=${cluster.token}`);
   await cluster.work();
   await polling.shows("#connection", "Live, by polling");
   for (const tab of [streaming, polling]) {
@@ -136,8 +136,8 @@ test("behind nginx the page streams under a prefix, and polls if the stream is h
 test("two clusters keep their own cookies, and a tab outlives its scheduler", async (t) => {
   const other = await Cluster.start(["lone"]);
   t.after(() => other.stop());
-  const [first, second] = [await open(), await open(other.link)];
-  assert.equal(first.page.url(), new URL("transfers", cluster.link).href);
+  const [first, second] = [await open(cluster.link), await open(other.linkTo("transfers"))];
+  assert.equal(first.page.url(), new URL("overview", cluster.link).href);
   assert.equal(await first.page.evaluate(() => document.cookie), "");
   await first.page.reload();
   await first.shows("#cluster", /^2 workers/);
@@ -150,7 +150,7 @@ test("two clusters keep their own cookies, and a tab outlives its scheduler", as
   await second.shows("#outage", /new token/);
   await open(successor.link);
   await second.shows("#connection", "Live");
-  await second.shows("#empty-title", "No workers yet");
+  await second.shows("#empty strong", "No workers yet");
 });
 
 test("without the token only /health is served", async () => {

@@ -57,7 +57,7 @@ test("the pointer and the keyboard both bring up size, time, bandwidth, peer and
   const [bar] = await secondLane(tab, "incoming", 1);
   await tab.page.mouse.move(bar.x + 9, bar.y);
   await tab.shows("#tooltip", /^8\.00 MB \/ 12\.3 ms = 650 MB\/s\s.*b from a.*3-17 \(8\.00 MB\)/s);
-  await tab.page.hover("#bandwidth");
+  await tab.page.hover("#plot");
   await tab.shows("#tooltip", /Incoming\s+650 MB\/s\s+Outgoing\s+650 MB\/s/);
   await tab.page.press("#timeline", "n");
   await tab.shows("#tooltip", /b from a/);
@@ -142,7 +142,7 @@ test("filters narrow the totals and outlast a reload; the matrix leads to a pair
   await tab.page.reload();
   await tab.shows("#links", /^a\sc\s1\s1\.00 MB\s1\.00 MB\/s$/);
   await tab.page.fill("#key", "3-1");
-  await tab.shows("#empty-title", "No transfer matches these filters");
+  await tab.shows("#empty strong", "No transfer matches these filters");
   await tab.page.selectOption("#peer", "");
   await tab.shows("#moved", "8.00 MB");
   const position = { x: 500, y: 80 };
@@ -154,7 +154,7 @@ test("filters narrow the totals and outlast a reload; the matrix leads to a pair
 
 test("the page says how many records it missed", async () => {
   const { tab, send } = await open();
-  await tab.shows("#empty-title", "No transfers yet");
+  await tab.shows("#empty strong", "No transfers yet");
   send(bothEnds("a", "b"), 1234);
   await tab.shows("#missed", /missed 1,234 records/);
   await tab.page.getByRole("button", { name: "Dismiss" }).click();
@@ -175,5 +175,5 @@ test("the charts change with the theme, and fit 1,024 pixels", async () => {
   await eventually(firstLaneIsDark, true);
   await tab.page.selectOption("#theme", "light");
   await eventually(firstLaneIsDark, false);
-  assert.ok(await tab.page.evaluate(() => document.documentElement.scrollWidth <= innerWidth));
+  assert.ok(await tab.fits());
 });

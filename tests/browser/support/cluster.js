@@ -4,13 +4,14 @@ import { execFile, spawn } from "node:child_process";
 import { once } from "node:events";
 import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
-import { join } from "node:path";
+import { dirname, join } from "node:path";
 import { setTimeout as pause } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
 import { inspect, isDeepStrictEqual, promisify } from "node:util";
 
 export const PROGRAM =
   process.env.CALLSHEET ?? fileURLToPath(new URL("../../../target/debug/callsheet", import.meta.url));
+export const LOAD = join(dirname(PROGRAM), "examples", "dashboard_load");
 const PATIENCE_MS = 30_000;
 
 /**
@@ -46,18 +47,18 @@ export class Cluster {
   folder = mkdtempSync(join(tmpdir(), "callsheet-browser-"));
   file = join(this.folder, "scheduler.json");
   link = "";
-  /** @type {ChildProcess[]} The scheduler, then the workers. */
+  /** @type {ChildProcess[]} The scheduler, then the workers and loads. */
   processes = [];
 
   /**
    * @param {string[]} workers
-   * @param {{ address?: string, worker?: string[] }} options The dashboard's address, and the workers' command.
+   * @param {{ address?: string, worker?: string[], threads?: number }} options `worker` is the workers' command.
    */
-  static async start(workers, { address = "127.0.0.1:0", worker = [PROGRAM] } = {}) {
+  static async start(workers, { address = "127.0.0.1:0", worker = [PROGRAM], threads = 1 } = {}) {
     const cluster = new Cluster();
     try {
       cluster.#spawn([PROGRAM, "scheduler", "--port", "0", "--dashboard-address", address]);
-      for (const name of workers) cluster.#spawn([...worker, "worker", `--name=${name}`, "--nthreads", "1"]);
+      for (const name of workers) cluster.#spawn([...worker, "worker", `--name=${name}`, `--nthreads=${threads}`]);
       await eventually(async () => {
         const status = JSON.parse(await cluster.run("status", "--json"));
         cluster.link = status.dashboard;
@@ -84,6 +85,32 @@ export class Cluster {
   async run(...command) {
     const options = { timeout: PATIENCE_MS, maxBuffer: 64 << 20 };
     return (await promisify(execFile)(PROGRAM, [...command, "--scheduler-file", this.file], options)).stdout;
+  }
+
+  /**
+   * Starts a job of `examples/dashboard_load.rs`. It ends with the cluster at the latest.
+   * @param {string[]} command
+   */
+  load(...command) {
+    const env = { ...process.env, CALLSHEET_SCHEDULER_FILE: this.file };
+    const child = spawn(LOAD, command, { env, stdio: "ignore" });
+    this.processes.push(child);
+    return child;
+  }
+
+  /**
+   * The link to a page, with the token.
+   * @param {string} page
+   */
+  linkTo(page, root = new URL(".", this.link).href) {
+    const address = new URL(page, root);
+    address.searchParams.set("token", this.token);
+    return address.href;
+  }
+
+  /** @param {string} route */
+  async ask(route) {
+    return (await this.get(`api/v1/${route}`)).json();
   }
 
   /** Runs a job that moves blocks between workers, and waits until both ends have reported all of them. */

@@ -9,10 +9,11 @@ import { launch } from "./tab.js";
 /**
  * Any test during which a page throws an error fails.
  * @param {string[]} workers
+ * @param {Parameters<typeof Cluster.start>[1]} [options]
  */
-export async function fixture(workers) {
+export async function fixture(workers, options) {
   const browser = await launch();
-  const cluster = await Cluster.start(workers).catch(async (error) => {
+  const cluster = await Cluster.start(workers, options).catch(async (error) => {
     await browser.close();
     throw error;
   });

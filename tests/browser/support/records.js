@@ -1,6 +1,9 @@
 // Made-up records, for the rules that need exact times and sizes.
 
-/** @import { Transfer } from "../../../static/transfers/record.js" */
+/**
+ * @import { TaskSpan, Worker } from "../../../static/lib/answers.js"
+ * @import { Transfer } from "../../../static/transfers/record.js"
+ */
 
 /**
  * A record as the scheduler would give it.
@@ -28,4 +31,31 @@ export function bothEnds(from, to, fields = {}) {
     record({ ...fields, worker: from, peer: to, direction: "outgoing" }),
     record({ ...fields, worker: to, peer: from, direction: "incoming" }),
   ];
+}
+
+/**
+ * @param {Partial<TaskSpan>} fields
+ * @returns {TaskSpan}
+ */
+export function taskSpan(fields = {}) {
+  const { start = 0, stop = start + 1, actor_wait = 0 } = fields;
+  return {
+    ...{ worker: "a", lane: 0, job: "job", name: "step", task: "1-1", tasks: 1, failed: 0, mixed: false },
+    ...{ start, stop, transfer: 0, compute: stop - start - actor_wait, actor_wait, lent: 0 },
+    ...fields,
+  };
+}
+
+/**
+ * @param {Partial<Worker>} fields
+ * @returns {Worker}
+ */
+export function worker(fields = {}) {
+  return {
+    ...{ name: "a", address: "127.0.0.1:1", pid: 1, threads: 1, resources: {}, joined: 0, memory_limit: 1e9 },
+    ...{ assigned: 0, executed: 0, running: 0, results: 0, actors: 0, executors: 0 },
+    ...{ cores: 0, memory_bytes: 0, stored_bytes: 0, other_bytes: 0 },
+    ...{ incoming_rate: 0, outgoing_rate: 0, incoming_bytes: 0, outgoing_bytes: 0 },
+    ...fields,
+  };
 }

@@ -59,6 +59,20 @@ export class Tab {
     );
   }
 
+  /**
+   * The texts of one column of a table.
+   * @param {string} table
+   * @param {number} column From 1.
+   */
+  column(table, column) {
+    return this.page.locator(`${table} td:nth-child(${column})`).allTextContents();
+  }
+
+  /** Whether the page is no wider than the window. */
+  fits() {
+    return this.page.evaluate(() => document.documentElement.scrollWidth <= innerWidth);
+  }
+
   /** @param {string[]} names */
   hasLanes(names) {
     return eventually(() => this.page.locator("#lanes li").allTextContents(), names);
@@ -114,26 +128,39 @@ export class Tab {
 }
 
 /**
- * Opens the real page, but answers its feed with the pages of records that the caller sends.
+ * Opens the real page, but answers its feed with the updates that the caller sends.
+ * @param {BrowserContext} context
+ * @param {string} link
+ * @param {string[]} workers
+ * @param {object} first
+ */
+export async function openFed(context, link, workers, first) {
+  const tab = new Tab(await context.newPage());
+  const updates = [first];
+  const tasks = { waiting: 0, queued: 0, processing: 0 };
+  const summary = { now: 0, workers, threads: workers.length, tasks, warnings: [] };
+  await tab.page.route("**/api/v1/events?*", (route) => route.fulfill({ contentType: "text/event-stream", body: "" }));
+  await tab.page.route("**/api/v1/updates?*", (route) => {
+    const next = Number(new URL(route.request().url()).searchParams.get("after"));
+    const position = String(Math.min(next + 1, updates.length));
+    const more = next + 1 < updates.length;
+    return route.fulfill({ json: { run: "scripted", position, more, summary, ...updates[next] } });
+  });
+  await tab.page.goto(link);
+  return { tab, feed: (/** @type {object} */ update) => void updates.push(update) };
+}
+
+/**
+ * The same for the Transfers page, with pages of records.
  * @param {BrowserContext} context
  * @param {string} link
  * @param {string[]} workers
  */
 export async function openScripted(context, link, workers) {
-  const tab = new Tab(await context.newPage());
-  /** @type {{ transfers: Transfer[], missed: number, more: boolean }[]} */
-  const pages = [{ transfers: [], missed: 0, more: false }];
-  const tasks = { waiting: 0, queued: 0, processing: 0 };
-  const summary = { workers, threads: workers.length, tasks, warnings: [] };
-  await tab.page.route("**/api/v1/events?*", (route) => route.fulfill({ contentType: "text/event-stream", body: "" }));
-  await tab.page.route("**/api/v1/updates?*", (route) => {
-    const next = Number(new URL(route.request().url()).searchParams.get("after"));
-    const position = String(Math.min(next + 1, pages.length));
-    const more = next + 1 < pages.length;
-    return route.fulfill({ json: { run: "scripted", position, more, summary, transfers: pages[next] } });
-  });
-  await tab.page.goto(link);
+  /** @type {(transfers: Transfer[], missed?: number) => object} */
+  const update = (transfers, missed = 0) => ({ transfers: { transfers, missed, more: false } });
+  const { tab, feed } = await openFed(context, link, workers, update([]));
   /** @type {(transfers: Transfer[], missed?: number) => void} */
-  const send = (transfers, missed = 0) => void pages.push({ transfers, missed, more: false });
+  const send = (transfers, missed) => feed(update(transfers, missed));
   return { tab, send };
 }

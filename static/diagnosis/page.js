@@ -1,0 +1,49 @@
+// The Diagnosis page: why a job takes as long as it does.
+
+import { ask, inAddress, keepInAddress, watch } from "../lib/api.js";
+import { element, fill, find, patch } from "../lib/dom.js";
+import { clock } from "../lib/format.js";
+import { link, NO_JOBS, showEmpty } from "../lib/parts.js";
+import { openShell } from "../lib/shell.js";
+import { DiagnosisView } from "../views/diagnosis.js";
+
+const INTERVAL_MS = 2000;
+
+/** @import { Diagnosis, Job } from "../lib/answers.js" */
+
+const select = find("job", HTMLSelectElement);
+const view = new DiagnosisView();
+let wanted = inAddress("job");
+
+/** @param {Diagnosis | ""} diagnosis */
+function show(diagnosis) {
+  find("details", HTMLElement).hidden = !diagnosis;
+  if (!diagnosis) return;
+  view.show(diagnosis);
+  fill("onward", [link("job", { job: diagnosis.job.id }, "Its tasks")]);
+}
+
+/** @param {string} job */
+function choose(job) {
+  wanted = job;
+  keepInAddress({ job });
+  void refresh();
+}
+
+/** @param {{ jobs: Job[] }} answer */
+function offer({ jobs }) {
+  if (!wanted && jobs.length > 0) choose((jobs.find(({ state }) => state === "running") ?? jobs[0]).id);
+  const label = (/** @type {Job} */ job) => `${job.name}, from ${clock(job.started, 0)}, ${job.state}`;
+  patch(
+    select,
+    jobs.map((job) => element("option", { value: job.id }, label(job))),
+  );
+  const chosen = jobs.find(({ id, name }) => id === wanted || name === wanted)?.id ?? "";
+  if (select.value !== chosen) select.value = chosen;
+  select.disabled = jobs.length === 0;
+  showEmpty("diagnosis-empty", jobs.length === 0 && NO_JOBS);
+}
+
+const refresh = watch(async () => wanted && ask(["jobs", wanted, "diagnosis"]), show, INTERVAL_MS);
+select.addEventListener("input", () => choose(select.value));
+openShell({ jobs: offer })();

@@ -1,0 +1,58 @@
+// Workers' samples, summed second by second.
+
+/** Samples come about once a second, but drift. Each stands for its worker until the next, or for this long. */
+const SAMPLE_LIFE = 3;
+const FIELDS = /** @type {const} */ (["cores", "memory_bytes", "stored_bytes", "incoming_rate", "outgoing_rate"]);
+
+/**
+ * @import { Sample, Usage } from "../lib/answers.js"
+ * @typedef {Usage & { time: number }} Moment
+ */
+
+export class UsageHistory {
+  /** @type {Map<number, Moment>} */
+  #seconds = new Map();
+  /** @type {Map<string, Sample>} */
+  #latest = new Map();
+  #newest = -Infinity;
+  #kept;
+
+  /** @param {number} kept Seconds. */
+  constructor(kept) {
+    this.#kept = kept;
+  }
+
+  /** @param {Sample[]} samples */
+  take(samples) {
+    for (const sample of samples) {
+      const before = this.#latest.get(sample.worker);
+      if (before && before.time >= sample.time) continue;
+      if (before) this.#spread(before, Math.ceil(sample.time), -1);
+      this.#spread(sample, Math.ceil(sample.time), 1);
+      this.#latest.set(sample.worker, sample);
+      this.#newest = Math.max(this.#newest, sample.time);
+    }
+    const oldest = this.#newest - this.#kept;
+    for (const second of this.#seconds.keys()) if (second < oldest) this.#seconds.delete(second);
+    for (const [worker, { time }] of this.#latest) if (time < oldest) this.#latest.delete(worker);
+  }
+
+  /** Oldest first. */
+  moments() {
+    return [...this.#seconds.values()].filter(({ time }) => time <= this.#newest + 1).sort((a, b) => a.time - b.time);
+  }
+
+  /**
+   * @param {Sample} sample
+   * @param {number} from
+   * @param {1 | -1} sign
+   */
+  #spread(sample, from, sign) {
+    for (let time = from; time < sample.time + SAMPLE_LIFE; time++) {
+      const blank = { time, cores: 0, memory_bytes: 0, stored_bytes: 0, incoming_rate: 0, outgoing_rate: 0 };
+      const moment = this.#seconds.get(time) ?? blank;
+      for (const field of FIELDS) moment[field] = Math.max(0, moment[field] + sign * sample[field]);
+      this.#seconds.set(time, moment);
+    }
+  }
+}
