@@ -30,7 +30,8 @@ pub fn routes(config: &mut ServiceConfig) {
         .route("/api/v1/transfers", web::get().to(transfers))
         .route("/api/v1/usage", web::get().to(usage))
         .route("/api/v1/workers", web::get().to(workers))
-        .route("/api/v1/workers/{name}", web::get().to(worker))
+        // A name may hold a slash, which a proxy that strips a prefix passes on decoded.
+        .route("/api/v1/workers/{name:.+}", web::get().to(worker))
         .route("/api/v1/actors", web::get().to(actors))
         .route("/api/v1/actors/{id}/stack", web::get().to(tasks::actor_stack))
         .route("/api/v1/jobs", web::get().to(jobs))
