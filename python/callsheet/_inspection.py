@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import json
 import time
 from collections.abc import Iterable, Iterator
@@ -19,7 +20,8 @@ from callsheet.waiting import futures_of
 if TYPE_CHECKING:
     from callsheet.client import Client
 
-_PAGE_TASKS = 1000
+#: The API repeats its answer to a question for half a second, so each search asks for a page of another size.
+_page_sizes = itertools.cycle(range(1000, 500, -1))
 _ANSWER_SECONDS = 30.0
 _STATUSES = {"done": "OK", "failed": "error"}
 
@@ -32,7 +34,9 @@ class InspectionMixin(AsynchronousMixin):
     @awaitable
     def scheduler_info(self, n_workers: int = -1) -> dict[str, Any]:
         """The scheduler's address, some totals, and the first `n_workers` workers by address, or all of them."""
-        workers = self._api("workers")["workers"]
+        workers = cast("Client", self)._workers()
+        # Measurements may be half a second old, and so lack a worker that has just joined.
+        usage = {worker["name"]: worker for worker in self._api("workers")["workers"]}
         return {
             "type": "Scheduler",
             "address": cast("Client", self)._address,
@@ -41,7 +45,7 @@ class InspectionMixin(AsynchronousMixin):
             "total_threads": sum(worker["threads"] for worker in workers),
             "total_memory": sum(worker["memory_limit"] for worker in workers),
             "workers": {
-                f"tcp://{worker['address']}": _describe(worker)
+                worker["address"]: _describe(worker, usage.get(worker["name"], {}))
                 for worker in (workers if n_workers < 0 else workers[:n_workers])
             },
         }
@@ -76,7 +80,7 @@ class InspectionMixin(AsynchronousMixin):
         wanted = None if keys is None else set(keys)
         addresses = self._addresses()
         stacks: dict[str, dict[Key, list[str]]] = {}
-        for running in self._api("tasks", state="processing", limit=_PAGE_TASKS)["tasks"]:
+        for running in self._api("tasks", state="processing", limit=next(_page_sizes))["tasks"]:
             task = running["id"]
             key = known.get(task, task)
             if (futures is None or task in known) and (wanted is None or key in wanted):
@@ -121,7 +125,7 @@ class InspectionMixin(AsynchronousMixin):
 
     def _finished_tasks(self, since: float) -> Iterator[dict[str, Any]]:
         """Newest first."""
-        search: dict[str, Any] = {"limit": _PAGE_TASKS}
+        search: dict[str, Any] = {"limit": next(_page_sizes)}
         while search.get("after", "") is not None:
             page = self._api("tasks", **search)
             ran = [task for task in page["tasks"] if task["state"] in _STATUSES and task["duration"] is not None]
@@ -182,21 +186,21 @@ def _services(dashboard_link: str | None) -> dict[str, int | None]:
     return {"dashboard": urlsplit(dashboard_link).port} if dashboard_link else {}
 
 
-def _describe(worker: dict[str, Any]) -> dict[str, Any]:
+def _describe(worker: dict[str, Any], usage: dict[str, Any]) -> dict[str, Any]:
     return {
         "type": "Worker",
         "id": worker["name"],
         "name": worker["name"],
-        "host": worker["address"].rpartition(":")[0],
+        "host": worker["address"].removeprefix("tcp://").rpartition(":")[0],
         "pid": worker["pid"],
         "nthreads": worker["threads"],
         "memory_limit": worker["memory_limit"],
         "resources": worker["resources"],
         "status": "running",
         "metrics": {
-            "cpu": 100 * worker["cores"],
-            "memory": worker["memory_bytes"],
+            "cpu": 100 * usage.get("cores", 0),
+            "memory": usage.get("memory_bytes", 0),
             "managed_bytes": worker["stored_bytes"],
-            "task_counts": {"executing": worker["running"], "memory": worker["results"]},
+            "task_counts": {"executing": usage.get("running", 0), "memory": usage.get("results", 0)},
         },
     }

@@ -32,6 +32,10 @@ def test_the_task_stream_has_a_record_for_each_task_of_the_block(client):
     assert [record["key"] for record in stream.data if record["status"] == "error"] == [futures[0].key]
     assert {record["worker"] for record in stream.data} <= set(client.nthreads())
     assert client.get_task_stream(start="1h", count=2) == stream.data[-2:]
+    for name in ("first", "second"):
+        with get_task_stream() as stream:
+            client.submit(int, key=name).result()
+        assert [record["name"] for record in stream.data] == ["int"]
 
 
 def test_a_report_is_saved_by_a_client_that_has_only_an_address(cluster, tmp_path, monkeypatch):

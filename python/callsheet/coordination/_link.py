@@ -26,6 +26,7 @@ T = TypeVar("T")
 Steps = Generator[Future[Any], Any, T]
 
 ACTOR_NAME = "callsheet-coordinator"
+_LEAVE_SECONDS = 5.0
 
 _numbers = itertools.count()
 _process = functools.cache(Process.of)
@@ -152,8 +153,9 @@ def leave(client: Client) -> None:
     """Gives up all that a client holds or waits for."""
     actor, client._coordinator = client._coordinator, None
     if actor is not None:
-        with contextlib.suppress(ActorDied, CancelledError, ConnectionError):
-            actor.leave(client.id)
+        with contextlib.suppress(ActorDied, CancelledError, ConnectionError, TimeoutError):
+            # Waited for, or a coordinator that has died would cause a warning.
+            actor.leave(client.id)._value(_LEAVE_SECONDS)
 
 
 def _coordinator(client: Client) -> Actor:
