@@ -1,0 +1,54 @@
+"""The manual's Python pages are true, and its code runs."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import callsheet
+from callsheet import _left_out
+
+ROOT = Path(__file__).parents[2]
+TABLES = {"Client": _left_out.CLIENT, "LocalCluster": _left_out.CLUSTER, "Top-level names": _left_out.PACKAGE}
+
+
+def listed(heading):
+    section = (ROOT / "docs/coming-from-dask.md").read_text().partition(f"### {heading}\n")[2].partition("###")[0]
+    rows = re.findall(r"^\| (`.*?) \| (.*) \|$", section, re.MULTILINE)
+    return {name: advice[0].lower() + advice[1:] for names, advice in rows for name in re.findall(r"`(\w+)`", names)}
+
+
+@pytest.mark.parametrize("heading", TABLES)
+def test_the_page_lists_exactly_what_is_left_out(heading):
+    assert listed(heading) == TABLES[heading]
+
+
+def test_what_is_left_out_says_what_to_use(cluster, client):
+    for owner, names in ((client, _left_out.CLIENT), (cluster, _left_out.CLUSTER)):
+        for name, advice in names.items():
+            assert not hasattr(owner, name)
+            with pytest.raises(NotImplementedError, match=re.escape(f"{name}; {advice}")):
+                getattr(owner, name)
+    for name, advice in _left_out.PACKAGE.items():
+        with pytest.raises(ImportError, match=re.escape(advice)):
+            exec(f"from {callsheet.__name__} import {name}")
+
+
+def run(script, directory):
+    done = subprocess.run([sys.executable, script], cwd=directory, capture_output=True, text=True, timeout=50)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize("page", ["python.md", "coming-from-dask.md"])
+def test_the_code_of_a_page_runs(page, tmp_path):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+    assert blocks
+    (tmp_path / "page.py").write_text("\n".join(blocks))
+    run("page.py", tmp_path)
+
+
+def test_the_sweep_finds_the_best_settings(tmp_path):
+    assert re.search(r"^Best of 40: rate=.* loss=0\.0000", run(ROOT / "examples/sweep.py", tmp_path), re.MULTILINE)
