@@ -45,6 +45,14 @@ CLUSTER = _by_name(
     }
 )
 
+FUTURE = _by_name(
+    {
+        "retry": CLIENT["retry"],
+        "type": "submit `type` with the future as its argument",
+        "bind_client executor": "use `future.client`; an unpickled future finds its client itself",
+    }
+)
+
 PACKAGE = _by_name(
     {
         "Adaptive": "use `LocalCluster.scale`",

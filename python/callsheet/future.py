@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, cast
 
 from callsheet import _callbacks, _serialization
 from callsheet._asynchronous import Done, in_thread, once_settled
+from callsheet._left_out import FUTURE, refuses
 from callsheet._native import Remote
 from callsheet._reference import Key, Reference
 from callsheet._units import Duration, seconds
@@ -21,6 +22,7 @@ T = TypeVar("T")
 _RELEASED = Remote.cancelled()
 
 
+@refuses("Future", FUTURE)
 class Future(Reference, Generic[T]):
     """The result of a task, or scattered data.
 
@@ -98,9 +100,6 @@ class Future(Reference, Generic[T]):
     def release(self) -> None:
         """Gives up this reference to the result, as deleting the future would."""
         self._remote = _RELEASED
-
-    def retry(self) -> None:
-        raise NotImplementedError("callsheet cannot retry a failed future; pass retries=, or submit with pure=False")
 
     async def _settled(self) -> None:
         import asyncio

@@ -11,7 +11,12 @@ import callsheet
 from callsheet import _left_out
 
 ROOT = Path(__file__).parents[2]
-TABLES = {"Client": _left_out.CLIENT, "LocalCluster": _left_out.CLUSTER, "Top-level names": _left_out.PACKAGE}
+TABLES = {
+    "Client": _left_out.CLIENT,
+    "LocalCluster": _left_out.CLUSTER,
+    "Future": _left_out.FUTURE,
+    "Top-level names": _left_out.PACKAGE,
+}
 
 
 def listed(heading):
@@ -26,7 +31,11 @@ def test_the_page_lists_exactly_what_is_left_out(heading):
 
 
 def test_what_is_left_out_says_what_to_use(cluster, client):
-    for owner, names in ((client, _left_out.CLIENT), (cluster, _left_out.CLUSTER)):
+    for owner, names in (
+        (client, _left_out.CLIENT),
+        (cluster, _left_out.CLUSTER),
+        (client.submit(int), _left_out.FUTURE),
+    ):
         for name, advice in names.items():
             assert not hasattr(owner, name)
             with pytest.raises(NotImplementedError, match=re.escape(f"{name}; {advice}")):

@@ -40,6 +40,19 @@ class _Leased(Shared):
         """Gives back a lease that this object has taken. It returns `False` if the lease had already been lost."""
         return self._run(self._release())
 
+    def get_value(self) -> Any:
+        """How many leases are held."""
+        return self._run(self._ask("leases"))
+
+    def close(self) -> Any:
+        """Gives back this object's leases. The cluster keeps nothing for a name that nobody holds."""
+
+        def steps() -> Steps[None]:
+            while self._leases:
+                yield from self._release()
+
+        return self._run_now(steps())
+
     def __enter__(self) -> Self:
         run_blocking(self._acquire(None))
         return self
@@ -77,19 +90,6 @@ class Semaphore(_Leased):
     def acquire(self, timeout: Duration | None = None) -> Any:
         """Waits for a lease, and returns whether it got one in time."""
         return self._run(self._acquire(patience(timeout)))
-
-    def get_value(self) -> Any:
-        """How many leases are held."""
-        return self._run(self._ask("leases"))
-
-    def close(self) -> Any:
-        """Gives back this object's leases. The cluster keeps nothing for a semaphore that nobody holds."""
-
-        def steps() -> Steps[None]:
-            while self._leases:
-                yield from self._release()
-
-        return self._run_now(steps())
 
 
 class Lock(_Leased):
