@@ -30,8 +30,11 @@ class Reference(_Keyed):
 
 
 def _adopt_task_ref() -> None:
-    from dask.task_spec import TaskRef
-
+    try:
+        from dask.task_spec import TaskRef
+    except ImportError:
+        # This Dask is too old, which a client reports when it starts.
+        return
     Reference.__bases__ = (TaskRef,)
 
 
