@@ -10,6 +10,7 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from callsheet import _bodies, _context, _native
+from callsheet._dask.default import follow_clients
 from callsheet._interpreter import VERSION
 from callsheet._serialization import load_function, pack, state, unpack, unreadable
 
@@ -71,6 +72,7 @@ class Runtime:
 
     def begin(self, connection: _native.Connection, name: str, threads: int, stacks: str) -> None:
         _context.worker = _context.Worker(connection, name, threads)
+        follow_clients()
         self._stacks = open(stacks, "a")  # noqa: SIM115
         faulthandler.register(signal.SIGUSR1, self._stacks)
         # The stack of a crash is then among the last lines that the error quotes.

@@ -1,0 +1,1 @@
+"""Runs the calls of joblib, and so the `n_jobs` of scikit-learn, on a cluster."""
