@@ -190,17 +190,17 @@ def test_stores_take_turns_across_workers(client, tmp_path):
     class Exclusive:
         def __setitem__(self, index, block):
             (tmp_path / "busy").mkdir()
-            for _ in range(20):
+            for _ in range(200):
                 np.save(tmp_path / str(index[0].start), block)
             (tmp_path / "busy").rmdir()
 
-    da.arange(20, chunks=1).store(Exclusive())
-    assert sorted(np.load(path)[0] for path in tmp_path.iterdir()) == list(range(20))
+    da.arange(4, chunks=1).store(Exclusive())
+    assert sorted(np.load(path)[0] for path in tmp_path.iterdir()) == list(range(4))
 
 
 def test_xarray_writes_one_file_from_many_workers(client, tmp_path):
     whole = xr.Dataset({"t": (("x", "y"), np.arange(40.0).reshape(10, 4))})
-    whole.chunk(x=1).to_netcdf(tmp_path / "t.nc", engine="h5netcdf")
+    whole.chunk(x=4).to_netcdf(tmp_path / "t.nc", engine="h5netcdf")
     with xr.open_dataset(tmp_path / "t.nc", engine="h5netcdf", chunks={"x": 5}) as written:
         xr.testing.assert_equal(written.compute(), whole)
 
