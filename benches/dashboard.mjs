@@ -135,13 +135,13 @@ async function memory() {
   }
 }
 
-/** The time that a page's main thread spends on an update of 200 workers, in which all their figures change. */
+/** The processor time of a page's main thread for an update of 200 workers, whose figures all change. */
 async function crowd() {
   const workers = names(200);
   for (const page of ["overview", "workers"]) {
     const { tab, feed } = await openFed(await browser.newContext(SCREEN), cluster.linkTo(page), workers, {});
     const tools = await tab.page.context().newCDPSession(tab.page);
-    await tools.send("Performance.enable");
+    await tools.send("Performance.enable", { timeDomain: "threadTicks" });
     const busy = async () =>
       (await tools.send("Performance.getMetrics")).metrics.find(({ name }) => name === "TaskDuration")?.value ?? NaN;
     const times = [];

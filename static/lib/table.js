@@ -17,7 +17,7 @@ import { byName } from "./format.js";
 export class Table {
   #table;
   #columns;
-  #rowsMax;
+  rowsMax;
   /** @type {Row[]} */
   #rows = [];
   /** @type {Column<Row> | undefined} */
@@ -32,7 +32,7 @@ export class Table {
   constructor(id, columns, rowsMax = Infinity) {
     this.#table = find(id, HTMLTableElement);
     this.#columns = columns;
-    this.#rowsMax = rowsMax;
+    this.rowsMax = rowsMax;
     this.#table.addEventListener("click", ({ target }) => {
       const heading = target instanceof Element ? target.closest("th") : null;
       const column = heading && columns[heading.cellIndex];
@@ -48,7 +48,7 @@ export class Table {
     this.#table.hidden = rows.length === 0;
     const headings = this.#columns.map((column) => this.#heading(column));
     const lines = this.#sorted()
-      .slice(0, this.#rowsMax)
+      .slice(0, this.rowsMax)
       .map((row) => element("tr", {}, ...this.#columns.map((column) => cellOf(column, row))));
     patch(this.#table, [element("thead", {}, element("tr", {}, ...headings)), element("tbody", {}, ...lines)]);
   }

@@ -1,7 +1,7 @@
 // The Overview: how far the work has come, what each thread is doing, and what the workers have in use.
 
 import { ask, watch } from "../lib/api.js";
-import { element, fill, find, setText } from "../lib/dom.js";
+import { element, fill, find, setNotice, setText } from "../lib/dom.js";
 import { byName, count, roughly } from "../lib/format.js";
 import { link, NO_JOBS, NO_WORKERS, prose, showEmpty, showHeadline } from "../lib/parts.js";
 import { openShell } from "../lib/shell.js";
@@ -14,6 +14,7 @@ import { memoryShare, UsageCharts, usageFigures, WORKER_COLUMNS } from "../views
 /** As many as fit without scrolling. With more, those that need watching go first. */
 const ROWS_IN_SIGHT = 6;
 const GROUPS_MAX = 100;
+const WORKERS_MAX = 24;
 const DIAGNOSIS_INTERVAL_MS = 3000;
 
 /** @import { Diagnosis, Group, Job, Worker } from "../lib/answers.js" */
@@ -25,11 +26,11 @@ const state = {
 };
 const stream = new TaskStream(() => (state.workers.length === 0 ? NO_WORKERS : ["No task has run yet", NO_JOBS[1]]));
 const progress = progressTable("progress", false);
-const workers = new Table("workers", [
-  WORKER_COLUMNS.name,
-  { ...WORKER_COLUMNS.cpu, width: "32%" },
-  { ...WORKER_COLUMNS.memory, width: "40%" },
-]);
+const workers = new Table(
+  "workers",
+  [WORKER_COLUMNS.name, { ...WORKER_COLUMNS.cpu, width: "32%" }, { ...WORKER_COLUMNS.memory, width: "40%" }],
+  WORKERS_MAX,
+);
 const usage = new UsageCharts(["network"]);
 
 openShell(
@@ -50,6 +51,7 @@ openShell(
       const isMany = all.length > ROWS_IN_SIGHT;
       const fullness = (/** @type {Worker} */ worker) => (isMany ? Math.round(20 * memoryShare(worker)) : 0);
       workers.show(all.toSorted((a, b) => fullness(b) - fullness(a) || byName(a.name, b.name)));
+      setNotice("workers-note", all.length > WORKERS_MAX ? `${WORKERS_MAX} of ${count(all.length)}` : "");
       showEmpty("workers-empty", all.length === 0 && NO_WORKERS);
       stream.refresh();
       showFigures();

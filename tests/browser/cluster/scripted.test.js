@@ -89,6 +89,11 @@ test("a table sorts by keyboard, and keeps its order and the focus when refreshe
   assert.deepEqual(await tab.column("#workers", 8), ["3", "4", "9"]);
   await tab.page.fill("#search", "W1");
   await tab.shows("#workers-note", "2 of 3");
+  await tab.page.fill("#search", "");
+  feed(update(Array(200).fill(0)));
+  await tab.shows("#workers-note", "40 of 200");
+  await tab.page.click("#show-all");
+  assert.equal((await tab.column("#workers", 1)).length, 200);
 });
 
 test("a busy actor with a queue is called out and put first, and one without is not", async () => {
