@@ -53,7 +53,7 @@ class Snapshot:
         )
 
     def _read(self) -> list[Any]:
-        parts = []
+        parts: list[Any] = []
         for function, names in self._functions:
             parts += (function.__code__, function.__name__)
             parts += _references(function, names)
@@ -72,7 +72,7 @@ def is_importable(value: Any) -> bool:
 
 
 def _references(function: FunctionType, names: tuple[str, ...]) -> list[Any]:
-    references = [function.__defaults__]
+    references: list[Any] = [function.__defaults__]
     for name in names:
         references.append(function.__globals__.get(name, _ABSENT))
     for cell in function.__closure__ or ():
@@ -110,7 +110,7 @@ def _is_frozen(value: Any, reached: dict[FunctionType, tuple[str, ...]]) -> bool
 @functools.lru_cache(maxsize=1024)
 def _globals_read(code: CodeType) -> tuple[str, ...] | None:
     """`None` for code that assigns to its globals or its closure."""
-    names = {}
+    names: dict[str, None] = {}
     for instruction in _instructions(code):
         opcode, name = instruction.opcode, instruction.argval
         if opcode in _GLOBAL_STORES or (opcode in _CELL_STORES and name in code.co_freevars):

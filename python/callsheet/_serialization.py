@@ -81,8 +81,8 @@ def _dump(value: Any, pickler: type[pickle.Pickler], out_of_band_bytes_min: int 
         buffers.append(view)
         return False
 
-    outer = state.holds
-    state.holds = holds = []
+    holds: list[Remote | ActorRef] = []
+    outer, state.holds = state.holds, holds
     try:
         pickler(file, protocol=5, buffer_callback=is_in_band).dump(value)
     finally:

@@ -64,7 +64,7 @@ class TasksMixin(Submitter):
             raise TypeError("First input to submit must be a callable function")
         if key is not None:
             check_key(key)
-        if workers is resources is retries is time_limit is None and allow_other_workers is False:
+        if workers is None and resources is None and retries is None and time_limit is None and not allow_other_workers:
             options = NO_OPTIONS
         else:
             options = self._options(

@@ -92,7 +92,7 @@ class Client(CollectionsMixin, AdministrationMixin, TasksMixin):
         self._connection = connection
         self._start_submitting()
         self._pid = os.getpid()
-        self._names: dict[str, str] = {}
+        self._names: dict[str | int, str] = {}
         self.id = "-".join(filter(None, ("Client", name, self._key_stem)))
         self.status = "running"
 
@@ -136,7 +136,8 @@ class Client(CollectionsMixin, AdministrationMixin, TasksMixin):
             raise TypeError(f"workers= takes names, addresses or hosts, not {workers!r}")
         if not allow_other_workers and all(worker in self._names for worker in wanted):
             return tuple(sorted({self._names[worker] for worker in wanted}))
-        present, names = self._workers(), set()
+        present = self._workers()
+        names: set[str] = set()
         for alias in map(str, wanted):
             found = [worker["name"] for worker in present if alias == worker["name"]]
             found = found or [worker["name"] for worker in present if alias in _aliases(worker)]

@@ -1,0 +1,143 @@
+"""Starting, joining and leaving clusters."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from callsheet import Client, LocalCluster, get_client, get_worker, wait
+
+
+@contextlib.contextmanager
+def python(*arguments):
+    with subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.PIPE, text=True) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def has_ended(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] == "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return True
+
+
+def test_a_client_starts_scales_and_stops_its_own_cluster(capfd, eventually):
+    with Client(n_workers=1, threads_per_worker=2, memory_limit="1GB", dashboard_address=None, env={"A": 1}) as client:
+        assert get_client() is client
+        assert client.dashboard_link.startswith("http://127.0.0.1:")
+        assert client.submit(os.getenv, "A").result() == "1"
+        client.cluster.scale(2)
+        client.wait_for_workers(2)
+        assert [(worker["threads"], worker["memory_limit"]) for worker in client._workers()] == [(2, 10**9)] * 2
+        with pytest.raises(TimeoutError, match="Only 2/3"):
+            client.wait_for_workers(3, timeout=0.01)
+        pids = [client._status()["scheduler_pid"], client.submit(os.getpid).result()]
+        never = client.submit(abs, 1, workers="absent")
+        capfd.readouterr()
+    eventually(lambda: all(map(has_ended, pids)))
+    assert not os.path.exists(client.cluster.scheduler_file)
+    assert "lost" not in capfd.readouterr().err
+    for closed in (never.result, lambda: client.submit(abs, 2)):
+        with pytest.raises(ConnectionError, match="closed"):
+            closed()
+    with pytest.raises(ValueError, match="No global client"):
+        get_client()
+
+
+def test_results_of_a_stopped_worker_are_computed_again_wherever_that_is_allowed():
+    def name_and_ballast():
+        return get_worker().name, bytes(100_000)
+
+    with LocalCluster(n_workers=2, dashboard_address=None) as cluster, Client(cluster) as client:
+        future = client.submit(name_and_ballast, workers="worker-1", allow_other_workers=True)
+        assert future.result()[0] == "worker-1"
+        wait(future)
+        cluster.scale(1)
+        assert future.result()[0] == "worker-0"
+
+
+def test_a_script_needs_no_main_guard_and_its_cluster_ends_when_it_is_killed(tmp_path, eventually):
+    script = tmp_path / "script.py"
+    (tmp_path / "beside.py").write_text("import os\ndef pid(): return os.getpid()")
+    script.write_text("""
+import dataclasses, signal, beside, callsheet
+@dataclasses.dataclass
+class Found:
+    pid: int
+client = callsheet.Client(n_workers=1, dashboard_address=None)
+found = client.submit(lambda: Found(beside.pid())).result()
+assert type(found) is Found
+print(found.pid, client._status()["scheduler_pid"], client._workers()[0]["pid"], flush=True)
+signal.pause()
+""")
+    with python(script) as process:
+        pids = process.stdout.readline().split()
+    assert len(pids) == 3
+    eventually(lambda: all(map(has_ended, pids)))
+
+
+def test_daemons_of_the_command_line_are_joined_by_file_or_address(tmp_path, monkeypatch):
+    file = tmp_path / "scheduler.json"
+    with (
+        python("-m", "callsheet", "scheduler", "--scheduler-file", file, "--dashboard-address=:0") as scheduler,
+        Client(scheduler_file=file) as first,
+    ):
+        written = json.loads(file.read_text())
+        address = f"tcp://{written['addresses'][0]}"
+        monkeypatch.setenv("CALLSHEET_TOKEN", written["secret"])
+        with python("-m", "callsheet", "worker", address, "--nthreads=1", "--name=own") as worker:
+            assert first.submit(lambda: get_worker().name).result() == "own"
+            worker.send_signal(signal.SIGINT)
+            worker.wait()
+        Client(address).shutdown()
+        assert scheduler.wait() == 0
+
+
+def test_ctrl_c_interrupts_every_wait_and_an_upload(cluster):
+    program = f"""
+import os, signal, callsheet
+client = callsheet.Client(scheduler_file={cluster.scheduler_file!r})
+never = client.submit(abs, 1, workers="absent")
+actor = client.submit(list, actor=True, workers="absent")
+# The handler of Ctrl-C, on a timer that needs no help from outside.
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+for waiting in (
+    never.result,
+    actor.result,
+    lambda: client.gather([never]),
+    lambda: callsheet.wait(never),
+    lambda: next(callsheet.as_completed([never])),
+    lambda: client.wait_for_workers(9),
+    lambda: client.scatter({{"upload": bytes(100_000)}}, workers="absent"),
+):
+    try:
+        signal.setitimer(signal.ITIMER_REAL, 0.02)
+        waiting()
+    except KeyboardInterrupt:
+        print("interrupted")
+print(client._future_for("upload"), client.submit(abs, -2).result())
+"""
+    with python("-c", program) as process:
+        assert process.stdout.read().splitlines() == ["interrupted"] * 7 + ["None 2"]
+        assert process.wait() == 0
+
+
+def test_bad_arguments_are_refused(cluster, tmp_path):
+    with pytest.raises(TypeError, match="'nanny'"):
+        Client(nanny=False)
+    with pytest.raises(TypeError, match="'n_workers'"):
+        Client(cluster, n_workers=2)
+    with pytest.raises(ValueError, match="threads_per_worker"):
+        LocalCluster(threads_per_worker=0)
+    with pytest.raises(RuntimeError, match="worker ended"):
+        LocalCluster(n_workers=1, memory_limit="plenty", dashboard_address=None)
+    with pytest.raises(OSError, match="no connection file"):
+        Client(scheduler_file=tmp_path / "missing.json", timeout=0)

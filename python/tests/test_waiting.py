@@ -1,0 +1,102 @@
+"""Futures, and the ways to wait for them."""
+
+import asyncio
+import queue
+import time
+
+import numpy as np
+import pytest
+
+from callsheet import CancelledError, as_completed, futures_of, wait
+
+
+@pytest.fixture
+def gated(client, tmp_path):
+    """A task, and the function that lets it finish."""
+
+    def await_gate():
+        while not (tmp_path / "gate").exists():
+            time.sleep(0.002)
+        return "through"
+
+    return client.submit(await_gate), (tmp_path / "gate").touch
+
+
+def test_a_wait_that_times_out_leaves_the_task_running(gated):
+    future, open_gate = gated
+    for waiting in (future.result, future.exception, lambda timeout: wait(future, timeout)):
+        with pytest.raises(TimeoutError):
+            waiting("10ms")
+    with pytest.raises(TimeoutError):
+        next(as_completed([future], timeout=0.01))
+    assert (future.status, future.done()) == ("pending", False)
+    open_gate()
+    assert (future.result(), future.status, future.exception(), future.traceback()) == (
+        "through",
+        "finished",
+        None,
+        None,
+    )
+
+
+def test_wait_for_the_first_or_for_all_whether_they_fail_or_not(client, gated):
+    future, open_gate = gated
+    failed = client.submit(divmod, 1, 0)
+    assert wait([future, failed], return_when="FIRST_COMPLETED") == ({failed}, {future})
+    open_gate()
+    assert wait([failed, future]) == ({failed, future}, set())
+    assert futures_of({"a": [future, (failed, future)], "b": 1}) == [future, failed]
+    assert client.gather([failed, future, {"a": failed}], errors="skip") == ["through", {"a": None}]
+
+
+def test_as_completed_goes_by_finishing_order_and_takes_more(client, gated):
+    future, open_gate = gated
+    quick = client.submit(abs, -1)
+    completed = as_completed([future, quick], with_results=True, raise_errors=False)
+    assert next(completed) == (quick, 1)
+    assert (completed.count(), completed.has_ready(), completed.next_batch(block=False)) == (1, False, [])
+    completed.add(client.submit(divmod, 1, 0))
+    assert next(completed)[1][0] is ZeroDivisionError
+    open_gate()
+    assert list(completed.batches()) == [[(future, "through")]]
+    assert completed.is_empty()
+
+
+def test_callbacks_hear_of_every_ending_even_after_one_has_raised(client, gated):
+    future, _ = gated
+    heard = queue.Queue()
+    future.add_done_callback(lambda _: 1 / 0)
+    for watched in (future, client.submit(abs, 1), client.submit(divmod, 1, 0)):
+        watched.add_done_callback(lambda done: heard.put(done.status))
+    future.cancel()
+    assert {heard.get(), heard.get(), heard.get()} == {"cancelled", "finished", "error"}
+
+
+def test_cancelling_reaches_dependents_and_frees_the_key(client, gated):
+    future, _ = gated
+    earlier = client.submit(len, future)
+    client.cancel([future])
+    assert future.cancelled()
+    for waiting in (future.result, future.exception, earlier.result, client.submit(str, future).result):
+        with pytest.raises(CancelledError):
+            waiting()
+    with pytest.raises(CancelledError):
+        wait([future])
+    assert client.submit(abs, -2, key=future.key).result() == 2
+
+
+def test_futures_can_be_awaited(client, gated):
+    future, open_gate = gated
+
+    async def main():
+        slow = asyncio.ensure_future(future)
+        assert (await client.submit(np.ones, 500_000)).sum() == 500_000
+        actor = await client.submit(list, [4], actor=True)
+        assert await actor.pop() == 4
+        with pytest.raises(ZeroDivisionError):
+            await client.submit(divmod, 1, 0)
+        open_gate()
+        results = [result async for _, result in as_completed(client.map(abs, [1, 2]), with_results=True)]
+        return await slow, sorted(results)
+
+    assert asyncio.run(main()) == ("through", [1, 2])
