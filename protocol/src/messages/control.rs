@@ -47,6 +47,8 @@ pub struct TaskOptions {
     pub resources: Resources,
     /// The names of the workers it may run on; any, if empty.
     pub workers: Vec<String>,
+    /// Whether `workers` is dropped once none of them is present.
+    pub allows_other_workers: bool,
     /// Whether it runs in an executor even where its code is linked.
     pub isolated: bool,
     /// For each attempt at a task, or each call of an actor. It implies `isolated`.

@@ -58,6 +58,15 @@ impl KindRecord {
         self.workers.retain(|_, fitness| *fitness != Fitness::Unfit);
     }
 
+    /// Drops a mere preference for workers of which none is present.
+    pub fn relax(&mut self, is_present: impl Fn(&String) -> bool) {
+        let options = &mut self.spec.options;
+        if options.allows_other_workers && !options.workers.iter().any(is_present) {
+            options.workers.clear();
+            self.reconsider_workers();
+        }
+    }
+
     pub fn fits(&mut self, id: PeerId, worker: &super::Worker) -> bool {
         let judge = || if worker.can_ever_run(&self.spec) { Fitness::Fit } else { Fitness::Unfit };
         *self.workers.entry(id).or_insert_with(judge) != Fitness::Unfit
@@ -72,6 +81,7 @@ impl Machine {
         job.members.insert(peer);
         let group = self.group_for(&spec);
         let kind = self.kinds.insert(KindRecord { spec, group, users: 1, learned: None, workers: BTreeMap::new() });
+        self.kinds[kind].relax(|name| self.directory.by_name.contains_key(name));
         self.name_program(peer, kind);
         if let Some(replaced) = self.peer(peer).kinds.insert(number, kind) {
             self.release_kind(replaced);

@@ -179,6 +179,7 @@ impl Machine {
             "a worker has left"
         );
         self.directory.by_name.remove(&worker.name);
+        self.kinds.values_mut().for_each(|kind| kind.relax(|name| self.directory.by_name.contains_key(name)));
         self.directory.threads -= u64::from(worker.spec.threads);
         self.history.jobs.set_threads(self.directory.threads, self.now.as_secs_f64());
         worker.watch.lanes.close(&mut self.history.spans);

@@ -88,3 +88,20 @@ fn a_full_worker_is_spared_only_if_another_can_take_the_task() {
         assert_eq!(rig.worker_of(task), Some(if actor_takes_other_gpu { full } else { other }));
     }
 }
+
+#[test]
+fn a_preference_for_a_worker_ends_when_that_leaves() {
+    for allows_others in [false, true] {
+        let mut rig = Rig::default();
+        let (client, other) = (rig.client(), rig.worker());
+        let preferred = rig.worker_with(|spec| spec.name = Some("preferred".to_owned()));
+        let kind = rig.kind_with(client, |kind| {
+            (kind.options.workers, kind.options.allows_other_workers) = (vec!["preferred".to_owned()], allows_others);
+        });
+        let task = rig.submit(kind, &[]);
+        rig.dispatch();
+        assert_eq!(rig.worker_of(task), Some(preferred));
+        rig.remove(preferred);
+        assert_eq!(rig.worker_of(task), allows_others.then_some(other));
+    }
+}
