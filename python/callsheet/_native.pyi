@@ -9,8 +9,8 @@ __version__: str
 #: A pickle, alone or with its out-of-band buffers and the futures and actors inside it.
 _Outgoing: TypeAlias = bytes | tuple[bytes, list[Any], list[Remote | ActorRef]]
 _Incoming: TypeAlias = bytes | tuple[Any, list[Memory]]
-#: Retries, resources, workers' names and a time limit.
-_Options: TypeAlias = tuple[int, Sequence[tuple[str, float]], Sequence[str], float | None]
+#: Retries, resources, workers' names, a time limit, and whether other workers will do.
+_Options: TypeAlias = tuple[int, Sequence[tuple[str, float]], Sequence[str], float | None, bool]
 
 @final
 class Memory: ...

@@ -7,7 +7,7 @@ import io
 import pickle
 import threading
 from collections.abc import Callable, Sequence
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import cloudpickle
@@ -24,6 +24,7 @@ _OUT_OF_BAND_BYTES_MIN = 32 << 10
 #: A larger function is sent to each executor once, and not with each task.
 SMALL_FUNCTION_BYTES_MAX = 16 << 10
 _FUNCTIONS_MAX = 1024
+_NO_FILE = "<dynamic-code>"
 
 
 class _State(threading.local):
@@ -55,7 +56,16 @@ class Function(NamedTuple):
     snapshot: Snapshot | None
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+class _PlainPickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, value: Any) -> Any:
+        if type(value) is not CodeType:
+            return super().reducer_override(value)
+        # Newer cloudpickles drop the file's name, without which a traceback shows no source.
+        make, parts = self.dispatch_table[CodeType](value)
+        return make, tuple(value.co_filename if type(part) is str and part == _NO_FILE else part for part in parts)
+
+
+class _Pickler(_PlainPickler):
     """Reuses the pickles of the functions inside a value."""
 
     reuses = True
@@ -156,7 +166,7 @@ def _frozen_function(function: object) -> Function | None:
     snapshot = Snapshot.of(function)
     if snapshot is None:
         return None
-    pickled = _dump(function, cloudpickle.Pickler, None)
+    pickled = _dump(function, _PlainPickler, None)
     if len(pickled.pickle) > SMALL_FUNCTION_BYTES_MAX:
         return None
     if len(_functions) >= _FUNCTIONS_MAX:

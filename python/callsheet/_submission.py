@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 import hashlib
 import itertools
@@ -29,6 +30,8 @@ if TYPE_CHECKING:
 
 #: Larger arguments go straight to a worker. Smaller ones stay with the scheduler, and so survive that worker's death.
 BODY_BYTES_MAX = 16 << 20
+_SHARED_BYTES_MIN = 32 << 10
+_NUMBERS = ATOMS - {str, bytes}
 _DEFINITIONS_MAX = 1024
 _LARGE_DEFINITIONS_MAX = 8
 _PRIORITY_MAX = 2**31 - 1
@@ -41,6 +44,7 @@ class Options(NamedTuple):
     resources: tuple[tuple[str, float], ...] = ()
     workers: tuple[str, ...] = ()
     time_limit: float | None = None
+    allow_other_workers: bool = False
 
 
 NO_OPTIONS = Options()
@@ -97,9 +101,6 @@ class Submitter:
         self._definitions.clear()
         self._large_definitions.clear()
 
-    def _worker_names(self, workers: Any, allow_other_workers: bool = False) -> tuple[str, ...]:
-        raise NotImplementedError
-
     def _future_for(self, key: Key) -> Future[Any] | None:
         """A new future for `key`, if a future or actor handle of this client has that key and is not cancelled."""
         known = self._live.get(key)
@@ -133,7 +134,7 @@ class Submitter:
         limit = seconds(time_limit)
         if limit is not None and not limit > 0:
             raise ValueError(f"time_limit= must be above zero, not {time_limit!r}")
-        return Options(retries or 0, amounts, self._worker_names(workers, allow_other_workers), limit)
+        return Options(retries or 0, amounts, cast("Client", self)._worker_names(workers), limit, allow_other_workers)
 
     def _submit_task(
         self,
@@ -229,6 +230,21 @@ class Submitter:
         remote = self._live[key] = self._send(function, arguments, list(inputs), priority)
         return Future(key, cast("Client", self), remote)
 
+    def _shared(self, value: Any, pure: bool, priority: float) -> Any:
+        """An argument that many tasks have, or if it is large a future for it, so that it is sent once."""
+        if find_futures(value) or dump(value, "an argument").size < _SHARED_BYTES_MIN:
+            return value
+        # Unlike scattered data, the result of a task can be made again.
+        return self._submit_call(self._prepare(_identity, "argument", NO_OPTIONS), (value,), {}, None, pure, priority)
+
+    def _share_repeats(self, column: list[Any], pure: bool, priority: float) -> list[Any]:
+        if _NUMBERS.issuperset(map(type, column)):
+            return column
+        counts = collections.Counter(map(id, column))
+        repeated = {id(value): value for value in column if counts[id(value)] > 1}
+        shared = {number: self._shared(value, pure, priority) for number, value in repeated.items()}
+        return [shared.get(id(value), value) for value in column] if shared else column
+
     def _send(self, function: Prepared, arguments: Pickled, inputs: list[Remote], priority: float) -> Remote:
         if type(priority) is not int or abs(priority) > _PRIORITY_MAX:
             # Rounded away from zero, so that a fraction still counts.
@@ -259,6 +275,10 @@ class Submitter:
         ref = self._definition(interface.name, options).spawn(name, dump(start, f"the actor {interface.name!r}"))
         key = actor_key(interface, ref) if key is None else key
         return ActorStart(Actor(key, cast("Client", self), ref, interface))
+
+
+def _identity(value: Any) -> Any:
+    return value
 
 
 def actor_key(interface: Interface, ref: ActorRef) -> str:

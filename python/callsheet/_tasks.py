@@ -26,8 +26,7 @@ _ANNOUNCED_TASKS_MIN = 10_000
 
 
 class TasksMixin(Submitter):
-    def _workers(self) -> list[dict[str, Any]]:
-        raise NotImplementedError
+    """Tasks, actors and scattered data."""
 
     def submit(
         self,
@@ -52,7 +51,7 @@ class TasksMixin(Submitter):
 
         - `key`: names the result. A key that a live future has is not computed again.
         - `pure`: equal calls get the same key. Pass `False` for a function that is random or has effects.
-        - `workers`: the names, addresses or hosts that may run it; with `allow_other_workers`, only a preference.
+        - `workers`: the names, addresses or hosts that may run it; with `allow_other_workers`, any if those are gone.
         - `resources`: what it holds while it runs, such as `{"GPU": 1}`.
         - `retries`: how often it is run again if it raises.
         - `priority`: higher starts first. Equal priorities start in order, so `fifo_timeout` changes nothing.
@@ -127,10 +126,11 @@ class TasksMixin(Submitter):
         if actor or actors:
             return [self._spawn(func, row, kwargs, own, None, options) for row, own in zip(rows, keys, strict=True)]
         name = key if isinstance(key, str) else name_of(func)
-        if kwargs and not find_futures(kwargs):
-            # They are then pickled once, and if they are large sent once.
-            func, kwargs = functools.partial(func, **kwargs), {}
         function, pure = self._prepare(func, name, options), pure is None or bool(pure)
+        if len(rows) > 1:
+            kwargs = {keyword: self._shared(value, pure, priority) for keyword, value in kwargs.items()}
+            columns = [self._share_repeats([row[at] for row in rows], pure, priority) for at in range(len(iterables))]
+            rows = list(zip(*columns, strict=True))
         if len(rows) >= _ANNOUNCED_TASKS_MIN and not pure:
             self._connection.announce(len(rows))
         submit = self._submit_call
@@ -235,7 +235,7 @@ class TasksMixin(Submitter):
 
     def _replicate(self, futures: list[Future[Any]], options: Options, count: int | None, limit: float | None) -> None:
         # A worker keeps the inputs that it has fetched.
-        names = options.workers or [worker["name"] for worker in self._workers()]
+        names = options.workers or [worker["name"] for worker in cast("Client", self)._workers()]
         places = [Options(workers=(name,)) for name in names[:count]]
         fetch = functools.partial(self._submit_task, _do_nothing, futures, None, "broadcast", register=False)
         self._await_all([fetch(place) for place in places], limit)

@@ -127,21 +127,21 @@ class Client(CollectionsMixin, AdministrationMixin, TasksMixin):
         self._names = {alias: worker["name"] for worker in workers for alias in (worker["name"], worker["address"])}
         return workers
 
-    def _worker_names(self, workers: Any, allow_other_workers: bool = False) -> tuple[str, ...]:
+    def _worker_names(self, workers: Any) -> tuple[str, ...]:
         """Turns `workers=` into names. One that is unknown is taken for the name of a worker that has yet to join."""
         if workers is None:
             return ()
         wanted = [workers] if isinstance(workers, str | int) else list(workers)
         if not all(isinstance(worker, str | int) for worker in wanted):
             raise TypeError(f"workers= takes names, addresses or hosts, not {workers!r}")
-        if not allow_other_workers and all(worker in self._names for worker in wanted):
+        if all(worker in self._names for worker in wanted):
             return tuple(sorted({self._names[worker] for worker in wanted}))
         present = self._workers()
         names: set[str] = set()
         for alias in map(str, wanted):
             found = [worker["name"] for worker in present if alias == worker["name"]]
             found = found or [worker["name"] for worker in present if alias in _aliases(worker)]
-            names.update(found if found or allow_other_workers else [alias])
+            names.update(found or [alias])
         return tuple(sorted(names))
 
     @awaitable

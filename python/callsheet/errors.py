@@ -13,8 +13,9 @@ import cloudpickle
 
 TimeoutError = builtins.TimeoutError
 
-#: One error may be sent to a million dependents, so a larger exception travels as text.
+#: One error may be sent to a million dependents, so a larger exception keeps only its type and text.
 _PICKLE_BYTES_MAX = 1 << 20
+_TEXT_MAX = 16 << 10
 _CHAIN_MAX = 16
 _FRAMES_MAX = 200
 
@@ -91,7 +92,7 @@ def from_native(kind: str, message: str, pickled: bytes | None) -> BaseException
 
 
 def _summary(error: BaseException) -> str:
-    text = "".join(traceback.format_exception_only(error)).strip()[: 16 << 10]
+    text = "".join(traceback.format_exception_only(error)).strip()[:_TEXT_MAX]
     return text.encode(errors="backslashreplace").decode()
 
 
@@ -128,7 +129,7 @@ def _pickle(error: BaseException) -> bytes | None:
     fallback = None
     with contextlib.suppress(Exception):
         text = str(error)
-        for form in (error, _Bare(error, error.args, vars(error)), _Bare(error, (text,), {})):
+        for form in (error, _Bare(error, error.args, vars(error)), _Bare(error, (text[:_TEXT_MAX],), {})):
             with contextlib.suppress(Exception):
                 pickled: bytes = cloudpickle.dumps(form)
                 copy = pickle.loads(pickled) if len(pickled) <= _PICKLE_BYTES_MAX else None
@@ -147,4 +148,4 @@ def _unpickle(link: _Link) -> BaseException:
     if link.pickled is not None:
         with contextlib.suppress(Exception):
             error = pickle.loads(link.pickled)
-    return error.with_traceback(link.frames and tblib.Traceback.from_dict(link.frames).as_traceback() or None)
+    return error.with_traceback(tblib.Traceback.from_dict(link.frames).as_traceback() if link.frames else None)

@@ -5,12 +5,14 @@ use std::time::{Duration, Instant};
 
 use callsheet_client::{Client, Data, TaskId, foreign};
 use callsheet_protocol::buffer::Payload;
+use callsheet_protocol::ids::Ref;
 use callsheet_protocol::messages::Question;
 use callsheet_protocol::views::Inspection;
 use callsheet_protocol::{Error, Result};
 use parking_lot::Mutex;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
+use pyo3::types::PyString;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -20,8 +22,8 @@ use crate::futures::Remote;
 use crate::output::Output;
 use crate::values::{from_python, holds_of, private_copy, to_python};
 
-/// Retries, resources, workers' names and a time limit in seconds.
-type Options = (u32, Vec<(String, f64)>, Vec<String>, Option<f64>);
+/// Retries, resources, workers' names, a time limit in seconds, and whether other workers will do.
+type Options = (u32, Vec<(String, f64)>, Vec<String>, Option<f64>, bool);
 
 /// In an executor, its client changes with the job of the running task.
 #[pyclass(frozen, module = "callsheet._native")]
@@ -36,8 +38,8 @@ impl Connection {
         self.0.lock().clone()
     }
 
-    fn client_with(&self, (retries, resources, workers, time_limit): Options) -> Client {
-        let mut client = self.client().with_retries(retries).with_workers(workers);
+    fn client_with(&self, (retries, resources, workers, time_limit, others): Options) -> Client {
+        let mut client = self.client().with_retries(retries).with_workers(workers).with_other_workers(others);
         for (name, amount) in resources {
             client = client.with_resource(&name, amount);
         }
@@ -208,11 +210,10 @@ impl Connection {
     }
 
     fn stack(&self, py: Python<'_>, id: &str, timeout: Option<f64>) -> PyResult<Vec<(String, Py<PyAny>)>> {
-        use callsheet_protocol::ids::Ref;
         let subject = parse(id.into()).map(Ref::Actor).or_else(|_| parse(id.into()).map(Ref::Task))?;
         self.ask(py, Vec::new(), Question::Stack(subject), timeout, |answer| {
             let text = rmp_serde::from_slice::<String>(&answer.header).map_err(std::io::Error::other)?;
-            Ok(pyo3::types::PyString::new(py, &text).into_any())
+            Ok(PyString::new(py, &text).into_any())
         })
     }
 

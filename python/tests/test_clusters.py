@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from callsheet import Client, LocalCluster, get_client, get_worker, wait
+from callsheet import Client, LocalCluster, get_client, get_worker
 
 
 @contextlib.contextmanager
@@ -59,7 +59,6 @@ def test_results_of_a_stopped_worker_are_computed_again_wherever_that_is_allowed
     with LocalCluster(n_workers=2, dashboard_address=None) as cluster, Client(cluster) as client:
         future = client.submit(name_and_ballast, workers="worker-1", allow_other_workers=True)
         assert future.result()[0] == "worker-1"
-        wait(future)
         cluster.scale(1)
         assert future.result()[0] == "worker-0"
 

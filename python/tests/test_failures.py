@@ -47,7 +47,9 @@ def test_awkward_exceptions_still_arrive(client):
         recurse()
 
     assert type(client.submit(fail, lambda: ValueError(threading.Lock())).exception()) is ValueError
-    assert type(client.submit(fail, lambda: ValueError("x" * 2_000_000)).exception()) is RemoteError
+    assert type(client.submit(fail, lambda: ValueError("x" * 2_000_000)).exception()) is ValueError
+    unpicklable = client.submit(fail, lambda: type("Odd", (Exception,), {"lock": threading.Lock()})("why")).exception()
+    assert type(unpicklable) is RemoteError and "Odd: why" in str(unpicklable)
     assert type(client.submit(recurse).exception()) is RecursionError
     assert client.submit(sys.exit, 3).exception().code == 3
 

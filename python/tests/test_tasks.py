@@ -96,6 +96,19 @@ def test_a_task_that_writes_to_its_input_changes_nobody_elses(client):
     assert not block.result().any()
 
 
+def test_map_sends_a_large_repeated_argument_once_and_each_task_gets_its_own_copy(client):
+    def bump(first, number, second):
+        first += number
+        second += number
+        return first.max() + second.max()
+
+    array = np.zeros(200_000)
+    futures = client.map(bump, [array] * 6, range(6), second=array + 1)
+    assert client.gather(futures) == [1, 3, 5, 7, 9, 11]
+    first, second = client._share_repeats([array, array], pure=True, priority=0)
+    assert isinstance(first, Future) and first is second
+
+
 def test_scatter_keeps_the_shape_and_copies_the_data(client):
     assert client.gather(client.scatter((1, [2]))) == (1, [2])
     named = client.scatter({"x": 1})
