@@ -9,12 +9,11 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
 from callsheet._serialization import pack, unpack, unreadable
+from callsheet._structures import with_values
+from callsheet.actor import DESCRIBE, Interface
 
 if TYPE_CHECKING:
     from callsheet._native import PendingCall, _Incoming, _Outgoing
-
-#: The call that answers with the actor's `Interface`.
-DESCRIBE = "<interface>"
 
 
 class Host:
@@ -24,19 +23,19 @@ class Host:
         self._name = name
         self._flush = flush
         try:
-            self._interface, constructor, args, kwargs, inputs = unpack(argument)
+            interface, constructor, args, kwargs = unpack(argument)
         except Exception as error:
             raise unreadable(f"the actor {name!r}", error) from error
-        if inputs:
-            from callsheet._structures import with_values
-
-            args, kwargs = with_values((args, kwargs))
-        self._loop = _Loop(time_limit) if self._interface.coroutines else None
+        args, kwargs = with_values((args, kwargs))
+        self._loop = _Loop(time_limit) if interface is not None and interface.coroutines else None
         construct = functools.partial(constructor, *args, **kwargs)
         try:
             self._instance = construct() if self._loop is None else self._loop.run(construct)
         finally:
             flush()
+        self._interface: Interface = interface or Interface.of(type(self._instance))
+        if self._loop is None and self._interface.coroutines:
+            self._loop = _Loop(time_limit)
 
     def serve(self, name: str, argument: _Incoming) -> _Outgoing | Callable[[PendingCall], None]:
         """The reply, or for an `async def` method what starts it."""

@@ -270,16 +270,17 @@ class Submitter:
             raise ValueError("retries= does not apply to an actor, whose state would be lost")
         if key is not None and (known := self._future_for(key)) is not None:
             return known
-        interface, args = Interface.of(constructor), tuple(args)
-        start = (interface, constructor, args, kwargs, bool(find_futures((args, kwargs))))
-        ref = self._definition(interface.name, options).spawn(name, dump(start, f"the actor {interface.name!r}"))
-        key = actor_key(interface, ref) if key is None else key
+        interface, label = Interface.of(constructor) if isinstance(constructor, type) else None, name_of(constructor)
+        start = dump((interface, constructor, tuple(args), kwargs), f"the actor {label!r}")
+        ref = self._definition(label, options).spawn(name, start)
+        if key is None:
+            key = f"{label}-{ref.id()}" if interface is None else actor_key(interface, ref)
         return ActorStart(Actor(key, cast("Client", self), ref, interface))
-
-
-def _identity(value: Any) -> Any:
-    return value
 
 
 def actor_key(interface: Interface, ref: ActorRef) -> str:
     return f"{interface.name}-{ref.id()}"
+
+
+def _identity(value: Any) -> Any:
+    return value

@@ -7,14 +7,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
 from callsheet._asynchronous import awaitable, immediate
-from callsheet._hosting import DESCRIBE
 from callsheet._interpreter import VERSION
 from callsheet._reference import Key
 from callsheet._serialization import dump, unpack_for
 from callsheet._structures import find_futures, replace_futures
-from callsheet._submission import NO_OPTIONS, Options, Submitter, actor_key, check_key, name_of, token_of
+from callsheet._submission import NO_OPTIONS, Options, Submitter, check_key, name_of, token_of
 from callsheet._units import Duration, seconds
-from callsheet.actor import Actor, ActorStart, read
+from callsheet.actor import Actor, ActorStart
 from callsheet.future import Future
 from callsheet.waiting import futures_of
 
@@ -56,8 +55,8 @@ class TasksMixin(Submitter):
         - `retries`: how often it is run again if it raises.
         - `priority`: higher starts first. Equal priorities start in order, so `fifo_timeout` changes nothing.
         - `time_limit`: an attempt that runs for longer is killed, and raises `TimeoutError`.
-        - `actor`: `func` is a class, and the result is an `Actor`. With `actor_name` it lives until it is cancelled,
-          and `get_actor` finds it.
+        - `actor`: what `func` makes stays on its worker; the result is an `Actor`. With `actor_name` it lives
+          until it is cancelled, and `get_actor` finds it.
         """
         if not callable(func):
             raise TypeError("First input to submit must be a callable function")
@@ -249,9 +248,8 @@ class TasksMixin(Submitter):
     @awaitable
     def get_actor(self, name: str) -> Actor:
         """The actor that any client has started with `actor_name=name`. It raises `LookupError` if there is none."""
-        client, ref = cast("Client", self), self._connection.find_actor(name, VERSION)
-        interface = read(client, ref, DESCRIBE)
-        return Actor(actor_key(interface, ref), client, ref, interface)
+        ref = self._connection.find_actor(name, VERSION)
+        return Actor(f"{name}-{ref.id()}", cast("Client", self), ref, None)
 
 
 def _do_nothing(*values: Any) -> None:

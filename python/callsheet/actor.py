@@ -24,6 +24,9 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+#: The call that answers with the actor's `Interface`.
+DESCRIBE = "<interface>"
+
 _READ = pickle.dumps(None)
 _call_numbers = itertools.count()
 
@@ -37,11 +40,7 @@ class Interface(NamedTuple):
     attributes: tuple[str, ...]
 
     @classmethod
-    def of(cls, constructor: Any) -> Interface:
-        while isinstance(constructor, functools.partial):
-            constructor = constructor.func
-        if not isinstance(constructor, type):
-            raise TypeError(f"an actor is made from a class, and {constructor!r} is not one")
+    def of(cls, constructor: type) -> Interface:
         members = {name: getattr(constructor, name, None) for name in dir(constructor) if not name.startswith("__")}
         methods = tuple(name for name, member in members.items() if callable(member))
         coroutines = tuple(name for name in methods if inspect.iscoroutinefunction(members[name]))
@@ -65,21 +64,26 @@ class Actor(Reference):
     # Prefixed, so that they hide none of the actor's own names.
     __slots__ = ("__weakref__", "_actor_client", "_actor_interface", "_actor_ref")
 
-    def __init__(self, key: Key, client: Client, ref: ActorRef, interface: Interface) -> None:
+    def __init__(self, key: Key, client: Client, ref: ActorRef, interface: Interface | None) -> None:
         self.key = key
         self._actor_client = client
         self._actor_ref = ref
-        self._actor_interface = interface
+        if interface is not None:
+            self._actor_interface = interface
         client._live.setdefault(key, self)
 
     def __getattr__(self, name: str) -> Any:
+        if name == "_actor_interface":
+            # For an actor that was found by its name, or made by a function.
+            self._actor_interface = _read(self, DESCRIBE)
+            return self._actor_interface
         if name.startswith(("__", "_actor_")):
             raise AttributeError(name)
         interface = self._actor_interface
         if name in interface.methods:
             return functools.partial(_call, self, name)
         if name in interface.attributes:
-            return read(self._actor_client, self._actor_ref, name)
+            return _read(self, name)
         raise AttributeError(f"the actor {interface.name!r} has no attribute {name!r} in its class or its __init__")
 
     def __dir__(self) -> list[str]:
@@ -99,11 +103,11 @@ class Actor(Reference):
         return _restore, (self._actor_client.id, self._actor_ref.id(), self.key, tuple(self._actor_interface))
 
     def __repr__(self) -> str:
-        return f"<Actor: {self._actor_interface.name}, key={self.key}>"
+        return f"<Actor: {self.key}>"
 
 
-def read(client: Client, ref: ActorRef, name: str) -> Any:
-    return _serialization.unpack_for(client, (ref.call(name, _READ).value(None),))[0]
+def _read(actor: Actor, name: str) -> Any:
+    return _serialization.unpack_for(actor._actor_client, (actor._actor_ref.call(name, _READ).value(None),))[0]
 
 
 def _call(actor: Actor, method: str, /, *args: Any, **kwargs: Any) -> ActorFuture[Any]:

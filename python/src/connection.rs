@@ -22,8 +22,17 @@ use crate::futures::Remote;
 use crate::output::Output;
 use crate::values::{from_python, holds_of, private_copy, to_python};
 
-/// Retries, resources, workers' names, a time limit in seconds, and whether other workers will do.
-type Options = (u32, Vec<(String, f64)>, Vec<String>, Option<f64>, bool);
+/// Read from the attributes of `callsheet._submission.Options`.
+#[derive(FromPyObject)]
+struct Options {
+    retries: u32,
+    resources: Vec<(String, f64)>,
+    workers: Vec<String>,
+    /// In seconds.
+    time_limit: Option<f64>,
+    #[pyo3(default)]
+    allow_other_workers: bool,
+}
 
 /// In an executor, its client changes with the job of the running task.
 #[pyclass(frozen, module = "callsheet._native")]
@@ -38,8 +47,10 @@ impl Connection {
         self.0.lock().clone()
     }
 
-    fn client_with(&self, (retries, resources, workers, time_limit, others): Options) -> Client {
-        let mut client = self.client().with_retries(retries).with_workers(workers).with_other_workers(others);
+    fn client_with(&self, options: Options) -> Client {
+        let Options { retries, resources, workers, time_limit, allow_other_workers } = options;
+        let mut client =
+            self.client().with_retries(retries).with_workers(workers).with_other_workers(allow_other_workers);
         for (name, amount) in resources {
             client = client.with_resource(&name, amount);
         }

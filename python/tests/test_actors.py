@@ -93,6 +93,13 @@ def test_async_methods_start_in_order_and_let_later_calls_run(client):
     assert isinstance(bad.exception(), ZeroDivisionError)
 
 
+def test_a_function_can_make_the_actor(client):
+    gate = client.submit(lambda: Gate(), actor=True)
+    entered = gate.result().enter(4)
+    client.submit(lambda gate: gate.open(), gate).result().result()
+    assert entered.result() == 0.25
+
+
 def test_an_async_call_keeps_its_time_limit(client):
     gate = client.submit(Gate, actor=True, time_limit=0.5).result()
     with pytest.raises(TimeoutError, match="time limit"):
