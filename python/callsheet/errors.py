@@ -107,6 +107,16 @@ def _frames(error: BaseException) -> dict[str, Any] | None:
     return tblib.Traceback(entries[-_FRAMES_MAX:][0]).as_dict() if entries else None
 
 
+class _Own:
+    """Pickles an exception in its own way. Importing Dask registers another, which loses fields such as `code`."""
+
+    def __init__(self, error: BaseException) -> None:
+        self._error = error
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        return self._error.__reduce_ex__(5)
+
+
 class _Bare:
     """Pickles an exception without its constructor, whose parameters need not match its `args`."""
 
@@ -129,7 +139,7 @@ def _pickle(error: BaseException) -> bytes | None:
     fallback = None
     with contextlib.suppress(Exception):
         text = str(error)
-        for form in (error, _Bare(error, error.args, vars(error)), _Bare(error, (text[:_TEXT_MAX],), {})):
+        for form in (_Own(error), error, _Bare(error, error.args, vars(error)), _Bare(error, (text[:_TEXT_MAX],), {})):
             with contextlib.suppress(Exception):
                 pickled: bytes = cloudpickle.dumps(form)
                 copy = pickle.loads(pickled) if len(pickled) <= _PICKLE_BYTES_MAX else None
