@@ -1,6 +1,8 @@
 //! The scheduler's policies, one rule to a test. The simulator covers races and faults.
 
 mod diagnosis;
+mod findings;
+mod history;
 mod order;
 mod peers;
 mod placement;

@@ -105,3 +105,20 @@ fn a_preference_for_a_worker_ends_when_that_leaves() {
         assert_eq!(rig.worker_of(task), allows_others.then_some(other));
     }
 }
+
+#[test]
+fn a_stream_of_tasks_does_not_starve_an_actor_of_resources() {
+    let mut rig = Rig::default();
+    let gpus = |count: u64| vec![("GPU".to_owned(), count * 1000)];
+    let (client, _) = (rig.client(), rig.worker_with(|spec| (spec.threads, spec.resources) = (2, gpus(3))));
+    let [task, actor] = [1, 2].map(|count| rig.kind_with(client, |kind| kind.options.resources = gpus(count)));
+    (0..20).for_each(|_| _ = rig.submit(task, &[]));
+    rig.dispatch();
+    rig.spawn(actor);
+    for _ in 0..3 {
+        rig.pass(millis(50));
+        rig.finish(rig.runs[0].1.task, millis(50), 8);
+    }
+    rig.pass(millis(50));
+    assert_eq!((&*rig.machine.status().actors[0].state, rig.runs.len()), ("starting", 1));
+}

@@ -1,16 +1,18 @@
 //! A scheduler whose peers are played by the test.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use callsheet_protocol::buffer::{INLINE_BYTES_MAX, Payload};
-use callsheet_protocol::ids::{Function, JobId, PeerId, Ref, Run, Runtime, TaskId};
+use callsheet_protocol::ids::{ActorId, Function, JobId, PeerId, Ref, Run, Runtime, TaskId};
 use callsheet_protocol::measurements::Timing;
-use callsheet_protocol::messages::Role;
 use callsheet_protocol::messages::{
-    FromScheduler, FromWorker, Join, Kind, Product, Submission, ToClient, ToScheduler, ToWorker, WorkerSpec,
+    FromScheduler, FromWorker, Join, Kind, Product, Query, Role, Spawn, Submission, ToClient, ToScheduler, ToWorker,
+    WorkerSpec,
 };
+use callsheet_protocol::views::Inspection;
 use callsheet_scheduler::machine::{Effect, Event, Machine, TICK};
+use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
 pub const MB: u64 = 1_000_000;
@@ -25,6 +27,10 @@ pub fn function(name: &str) -> Function {
 
 pub fn gpu() -> Vec<(String, u64)> {
     vec![("GPU".to_owned(), 1000)]
+}
+
+pub fn job_of(client: PeerId) -> JobId {
+    JobId::new(Uuid::from_u128(client.0.into()))
 }
 
 pub fn product(size: u64) -> Product {
@@ -43,8 +49,9 @@ pub struct Rig {
     pub runs: VecDeque<(PeerId, Run)>,
     pub told: Vec<ToClient>,
     pub disconnected: Vec<(PeerId, String)>,
-    now: Duration,
+    pub now: Duration,
     peers: u32,
+    present: Vec<PeerId>,
     counter: u64,
 }
 
@@ -86,6 +93,7 @@ impl Rig {
                 },
             )
             .unwrap();
+        self.present.push(id);
         self.dispatch();
         id
     }
@@ -95,7 +103,7 @@ impl Rig {
     }
 
     pub fn kind_with(&mut self, client: PeerId, change: impl FnOnce(&mut Kind)) -> Source {
-        let (job, functions) = (JobId::new(Uuid::from_u128(client.0.into())), vec![function("f")]);
+        let (job, functions) = (job_of(client), vec![function("f")]);
         let mut kind = Kind { job, functions, program: None, code: Default::default(), options: Default::default() };
         change(&mut kind);
         self.counter += 1;
@@ -135,17 +143,51 @@ impl Rig {
     }
 
     pub fn answer(&mut self, task: TaskId, duration: Duration, outcome: callsheet_protocol::Result<Product>) {
+        self.answer_timed(task, Timing { duration, ..Timing::default() }, outcome);
+    }
+
+    fn answer_timed(&mut self, task: TaskId, timing: Timing, outcome: callsheet_protocol::Result<Product>) {
         let index = self.runs.iter().position(|(_, run)| run.task == task).expect("the task has been assigned");
         let (worker, run) = self.runs.remove(index).unwrap();
-        self.send(
-            worker,
-            ToScheduler::Worker(FromWorker::Finished {
-                run,
-                outcome,
-                timing: Timing { duration, ..Timing::default() },
-            }),
-        );
+        self.send(worker, ToScheduler::Worker(FromWorker::Finished { run, outcome, timing }));
         self.dispatch();
+    }
+
+    /// Lets time run while each worker runs its tasks in turn. The script's `start` is a pause before the task.
+    pub fn play(&mut self, mut script: impl FnMut(TaskId) -> Timing) {
+        let mut running = BTreeMap::new();
+        self.dispatch();
+        loop {
+            for (worker, run) in &self.runs {
+                running.entry(*worker).or_insert_with(|| {
+                    let timing = script(run.task);
+                    let start = self.now + Duration::from_secs_f64(timing.start) + timing.fetching;
+                    (start + timing.duration, run.task, Timing { start: start.as_secs_f64(), ..timing })
+                });
+            }
+            let Some((&worker, &(end, task, timing))) = running.iter().min_by_key(|(_, (end, ..))| *end) else {
+                return;
+            };
+            running.remove(&worker);
+            self.now = end;
+            self.answer_timed(task, timing, Ok(product(8)));
+        }
+    }
+
+    pub fn spawn(&mut self, Source(client, kind): Source) -> ActorId {
+        self.counter += 1;
+        let actor = ActorId::new(Uuid::from_u128(self.counter.into()));
+        let spawn = Spawn { actor, kind, name: None, holds: Vec::new(), arguments: Vec::new() };
+        self.send(client, ToScheduler::Query { request: 0, query: Query::Spawn(Box::new(spawn)) });
+        actor
+    }
+
+    pub fn inspect<T: DeserializeOwned>(&mut self, inspection: Inspection) -> callsheet_protocol::Result<T> {
+        let asker = *self.present.first().expect("somebody is there to ask");
+        self.send(asker, ToScheduler::Query { request: 0, query: Query::Inspect(inspection) });
+        self.dispatch();
+        let Some(ToClient::Answer { outcome, .. }) = self.told.pop() else { panic!("no answer") };
+        outcome.map(|answer| rmp_serde::from_slice(&answer.header).unwrap())
     }
 
     pub fn send(&mut self, peer: PeerId, message: ToScheduler) {
@@ -154,6 +196,7 @@ impl Rig {
 
     pub fn remove(&mut self, peer: PeerId) {
         self.runs.retain(|(worker, _)| *worker != peer);
+        self.present.retain(|present| *present != peer);
         self.handle(Event::Left(peer));
         self.dispatch();
     }
