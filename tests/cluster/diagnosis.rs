@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use crate::dashboard_support::{Api, column, say_skipped};
 use crate::fixtures::*;
 use crate::program::Process;
-use crate::support::{Cluster, assert_says, builder};
+use crate::support::{Cluster, assert_says, builder, until};
 
 /// Set for a copy of this program that has a network of its own.
 const IN_NAMESPACE: &str = "CALLSHEET_TEST_IN_NAMESPACE";
@@ -74,6 +74,17 @@ fn a_straggler_is_named_while_it_runs() {
     cluster.wait(cluster.map(work, [10; 8])).unwrap();
     let endless = cluster.submit(work, 3_600_000);
     assert_eq!(named(&cluster, "straggler").1["task"], json!(endless.id()));
+}
+
+#[test]
+fn tasks_that_are_too_small_are_named() {
+    let cluster = Cluster::of(1);
+    let api = Api::of(&cluster);
+    // One at a time, so that each pause is a round trip.
+    until("they are named", || {
+        (0..500).for_each(|number| assert_eq!(cluster.submit(inc, number).wait(), Ok(number + 1)));
+        column(&api.get(&format!("jobs/{}/diagnosis", api.job()))["findings"], "kind") == json!(["small_tasks"])
+    });
 }
 
 #[test]

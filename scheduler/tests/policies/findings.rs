@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use callsheet_protocol::ids::{PeerId, Run, TaskId};
+use callsheet_protocol::ids::{ActorId, PeerId, Run, TaskId};
 use callsheet_protocol::measurements::{ActorReport, MethodReport, Report, Timing, Waits};
 use callsheet_protocol::messages::{FromWorker, ToScheduler};
 use callsheet_protocol::transfers::{Direction, LoggedTransfer};
@@ -49,14 +49,18 @@ impl Scene {
         for _ in 0..25 {
             self.submit(4);
             self.rig.play(|_| Timing { waits, ..lasting(millis(100)) });
-            let mut method = MethodReport { name: "update".to_owned(), ..MethodReport::default() };
-            for _ in 0..4 {
-                method.running.record(running);
-                method.waiting.record(running * 2);
-            }
-            let report = ActorReport { actor, queued: 3, parked: 0, methods: vec![method], callers: Vec::new() };
-            self.report(0, Report { actors: vec![report], ..Report::default() });
+            self.report_calls(actor, 4, running * 2, running);
         }
+    }
+
+    fn report_calls(&mut self, actor: ActorId, calls: u32, waiting: Duration, running: Duration) {
+        let mut method = MethodReport { name: "update".to_owned(), ..MethodReport::default() };
+        for _ in 0..calls {
+            method.waiting.record(waiting);
+            method.running.record(running);
+        }
+        let report = ActorReport { actor, queued: 3, parked: 0, methods: vec![method], callers: Vec::new() };
+        self.report(0, Report { actors: vec![report], ..Report::default() });
     }
 
     #[track_caller]
@@ -125,6 +129,20 @@ fn a_hot_actor_is_named() {
         "It was busy 96% of the time, mostly in `update`. A call waited 48.0 ms and ran for 24.0 ms, on average. \
          Tasks waited 7.5 s for it, 75% of the slot time."
     );
+}
+
+#[test]
+fn a_saturated_actor_is_named_before_any_task_has_finished() {
+    for (waiting, expected) in [(900, &[Fault::HotActor][..]), (1, &[])] {
+        let mut scene = Scene::new();
+        let actor = scene.rig.spawn(scene.source);
+        scene.submit(4);
+        for _ in 0..10 {
+            scene.rig.pass(millis(300));
+            scene.report_calls(actor, 1, millis(waiting), millis(290));
+        }
+        scene.finds(expected);
+    }
 }
 
 #[test]
