@@ -85,9 +85,9 @@ fn add_example<T: Clone + PartialEq>(examples: &mut Vec<T>, example: &T) {
     }
 }
 
-/// The last line, which in a traceback is the exception, with `#` for each number or address.
+/// The last line that is not indented, which in a traceback is the exception, with `#` for each number or address.
 fn essence(message: &str) -> String {
-    let line = message.lines().rev().map(str::trim).find(|line| !line.is_empty()).unwrap_or_default();
+    let line = message.trim().lines().rfind(|line| line.starts_with(|c: char| !c.is_whitespace())).unwrap_or_default();
     let (mut essence, mut rest) = (String::new(), line);
     while let Some(start) = rest.find(|c: char| c.is_ascii_digit()).filter(|_| essence.len() <= LINE_BYTES_MAX) {
         essence.extend([&rest[..start], "#"]);
@@ -108,6 +108,7 @@ mod tests {
         for (message, expected) in [
             ("row 17 of part-003.csv is bad", "row # of part-#.csv is bad"),
             ("Traceback:\n  File \"a.py\", line 3\nKeyError: <Foo at 0x7f3ab0>\n\n", "KeyError: <Foo at #>"),
+            ("KeyError: 0\n  File \"a.py\", line 8, in bad", "KeyError: #"),
             ("", ""),
         ] {
             assert_eq!(essence(message), expected);
