@@ -60,5 +60,5 @@ pub fn sum(list: &Value, field: &str) -> f64 {
 
 /// Past the test harness, which hides what a passing test prints.
 pub fn say_skipped(what: &str) {
-    writeln!(std::io::stderr(), "Skipped: {what}").unwrap();
+    std::io::stderr().write_all(format!("Skipped: {what}\n").as_bytes()).unwrap();
 }
