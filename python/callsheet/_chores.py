@@ -26,22 +26,6 @@ _runs: dict[str, str] = {}
 #: Kept chores that lacked a module. A file that is uploaded again moves behind the chores that import it.
 _deferred: dict[str, bytes] = {}
 _background: set[object] = set()
-#: The outcomes of the latest chores, by token.
-_outcomes: dict[bytes, Callable[[], Any]] = {}
-_OUTCOMES_MAX = 4
-
-
-def once(token: bytes, chore: Callable[[], Any]) -> Any:
-    """Gives the same outcome if the client has to ask again."""
-    if token not in _outcomes:
-        if len(_outcomes) >= _OUTCOMES_MAX:
-            del _outcomes[next(iter(_outcomes))]
-        try:
-            value = chore()
-            _outcomes[token] = lambda: value
-        except Exception as error:
-            _outcomes[token] = functools.partial(_raise, error)
-    return _outcomes[token]()
 
 
 def kept(name: str, pickled: bytes) -> None:

@@ -23,7 +23,6 @@ if TYPE_CHECKING:
     from callsheet.client import Client
 
 _RESTART_SECONDS = 120.0
-_ASKINGS_MAX = 8
 
 
 @refuses("Client", CLIENT)
@@ -175,16 +174,8 @@ class AdministrationMixin(InspectionMixin):
         timeout: float | None = None,
     ) -> dict[str, Any]:
         """Each worker's pickled answer or exception, by its name."""
-        body = dump(functools.partial(_chores.once, os.urandom(8), chore), "a function for the workers", None).pickle
-        answers: dict[str, Any] = {}
-        for _ in range(_ASKINGS_MAX):
-            answers.update(self._connection.run_chore(workers, body, name, timeout))
-            # An executor that ends with its actor takes the place of its worker's answer.
-            workers = [worker for worker, answer in answers.items() if _has_ended_well(answer)]
-            if not workers:
-                break
-            name = None
-        return dict(sorted(answers.items()))
+        body = dump(chore, "a function for the workers", None).pickle
+        return dict(sorted(dict(self._connection.run_chore(workers, body, name, timeout)).items()))
 
     def _read(self, answer: Any) -> Any:
         return unpack_for(cast("Client", self), (answer,))[0]
@@ -218,12 +209,6 @@ def _raise_first(answers: dict[str, Any]) -> None:
         if isinstance(answer, BaseException):
             answer.add_note(f"Raised on worker {worker!r}.")
             raise answer
-
-
-def _has_ended_well(answer: Any) -> bool:
-    from callsheet.errors import KilledWorker
-
-    return isinstance(answer, KilledWorker) and "(exit status: 0)" in str(answer)
 
 
 def _refuse_nanny(nanny: bool | None) -> None:

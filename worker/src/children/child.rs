@@ -311,6 +311,8 @@ impl Child {
         }
         // One that dies by itself with nothing to do would only be followed by another.
         let is_replaced = is_ready && (was_killed || !matches!(duty, Duty::Idle));
+        let was_dismissed =
+            fate.kind() == ErrorKind::Cancelled || matches!(duty, Duty::Actor { is_stopping: true, .. });
         match duty {
             Duty::Actor { id, is_stopping: false, .. } => {
                 worker.tell(FromWorker::ActorDied { actor: id, reason: fate.clone() })
@@ -318,7 +320,7 @@ impl Child {
             Duty::Idle if !was_killed => tracing::warn!("an idle executor has ended: {fate}"),
             _ => {}
         }
-        worker.children.abandon_chores(self.pid, &fate);
+        worker.children.abandon_chores(self.pid, (!was_dismissed).then_some(&fate));
         if is_replaced {
             worker.children.warm_up();
         }

@@ -67,10 +67,13 @@ impl Children {
         self.answer_finished_chores();
     }
 
-    pub(super) fn abandon_chores(&self, pid: u32, fate: &Error) {
+    /// An executor that was meant to end fails no chore.
+    pub(super) fn abandon_chores(&self, pid: u32, failure: Option<&Error>) {
         for (waiting, answer) in self.state.lock().chores.open.values_mut() {
-            if waiting.remove(&pid) && fate.kind() != ErrorKind::Cancelled {
-                *answer = Some(Err(fate.clone()));
+            if waiting.remove(&pid)
+                && let Some(failure) = failure
+            {
+                *answer = Some(Err(failure.clone()));
             }
         }
         self.answer_finished_chores();
