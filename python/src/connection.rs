@@ -7,7 +7,6 @@ use callsheet_client::{Client, Data, TaskId, foreign};
 use callsheet_protocol::buffer::Payload;
 use callsheet_protocol::ids::Ref;
 use callsheet_protocol::messages::Question;
-use callsheet_protocol::views::Inspection;
 use callsheet_protocol::{Error, Result};
 use parking_lot::Mutex;
 use pyo3::exceptions::PyValueError;
@@ -178,12 +177,6 @@ impl Connection {
 
     fn wait_for_workers(&self, py: Python<'_>, count: u32, timeout: Option<f64>) -> PyResult<()> {
         blocking(py, || wait(&self.client().workers_joined(count), timeout))
-    }
-
-    /// Takes an [`Inspection`] and gives its answer, both as JSON.
-    fn inspect(&self, py: Python<'_>, inspection: &str) -> PyResult<String> {
-        let inspection: Inspection = parse_json(inspection)?;
-        blocking(py, || to_json(&self.client().inspect::<serde_json::Value>(inspection).wait()?))
     }
 
     fn status(&self, py: Python<'_>) -> PyResult<String> {

@@ -37,6 +37,25 @@ fn a_reduction_of_a_thousand_blocks_stores_only_a_few_for_each_slot() {
 }
 
 #[test]
+fn loads_that_are_pulled_forward_do_not_overtake_ready_readers() {
+    let mut rig = Rig::default();
+    let client = rig.client();
+    let (load, mix, train) = (rig.kind(client), rig.kind(client), rig.kind(client));
+    let blocks: Vec<_> = (0..400).map(|_| rig.submit(load, &[])).collect();
+    let mixed: Vec<_> = (0..400).map(|at| rig.submit(mix, &[blocks[at], blocks[(at + 3) % 400]])).collect();
+    mixed.iter().for_each(|&block| _ = rig.submit(train, &[block]));
+    let large: BTreeSet<_> = blocks.into_iter().chain(mixed).collect();
+    large.iter().for_each(|&block| rig.release(block));
+    (0..4).for_each(|_| _ = rig.worker_with(|spec| spec.threads = 3));
+    let mut peak = 0;
+    while let Some(&(_, run)) = rig.runs.front() {
+        rig.finish(run.task, millis(100), if large.contains(&run.task) { BLOCK } else { 8 });
+        peak = peak.max(rig.machine.status().workers.iter().map(|worker| worker.stored_bytes / BLOCK).sum());
+    }
+    assert!(peak <= 4 * 12, "twelve slots stored {peak} blocks");
+}
+
+#[test]
 fn a_higher_priority_goes_first_and_equals_go_in_order() {
     for (priorities, expected) in [([0, 0, 0], [0, 1, 2]), ([0, 5, 1], [1, 2, 0]), ([-1, 0, 0], [1, 2, 0])] {
         let mut rig = Rig::default();

@@ -183,7 +183,8 @@ impl Machine {
         let heads: SmallVec<[_; 4]> = own.chain(self.placement.shared.heads().map(|head| (head, false))).collect();
         let mut best = None;
         for ((kind, entry), is_own) in heads {
-            let order = (self.job_of(kind).served.max(self.placement.fair_clock), entry);
+            // What reads stored results goes before what loads more, however recently that was pulled forward.
+            let order = (self.job_of(kind).served.max(self.placement.fair_clock), entry.priority, !is_own, entry);
             if best.is_none_or(|best| order < best)
                 && self.may_take(id, entry.task)
                 && (is_own || !self.spares(id, kind))
@@ -191,7 +192,7 @@ impl Machine {
                 best = Some(order);
             }
         }
-        best.inspect(|(_, entry)| self.assign(entry.task, id)).is_some()
+        best.inspect(|(.., entry)| self.assign(entry.task, id)).is_some()
     }
 
     fn may_take(&mut self, id: PeerId, key: TaskKey) -> bool {
