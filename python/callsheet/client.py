@@ -35,6 +35,7 @@ class Client(CollectionsMixin, AdministrationMixin, TasksMixin):
 
     `timeout` is how long to wait for a scheduler that has not started yet. With `set_as_default`, `get_client` and
     Dask's collections use this client until it is closed. With `asynchronous`, methods that wait must be awaited.
+    Data and actor calls always go straight to the workers, whatever `direct_to_workers` says.
     """
 
     #: `running` or `closed`.

@@ -92,10 +92,6 @@ fn parse<T: DeserializeOwned>(value: serde_json::Value) -> PyResult<T> {
     T::deserialize(&value).map_err(|error| PyValueError::new_err(format!("cannot use {value}: {error}")))
 }
 
-fn parse_json<T: DeserializeOwned>(text: &str) -> PyResult<T> {
-    parse(serde_json::from_str(text).map_err(|error| PyValueError::new_err(error.to_string()))?)
-}
-
 fn futures(remotes: &[Bound<'_, Remote>]) -> Vec<Result<foreign::Future>> {
     remotes.iter().map(|remote| remote.get().future()).collect()
 }
