@@ -1,8 +1,6 @@
 // Measures the dashboard against its goals. docs/dashboard.md says how to run it and what each figure means.
 
 import { execFile } from "node:child_process";
-import { readdirSync, readFileSync } from "node:fs";
-import { get } from "node:http";
 import { setTimeout as pause } from "node:timers/promises";
 import { promisify } from "node:util";
 
@@ -184,44 +182,11 @@ async function delay() {
   await context.close();
 }
 
-/** Nanoseconds that the scheduler's threads have spent running. */
-function schedulerTime() {
-  const folder = `/proc/${cluster.processes[0].pid}/task`;
-  return readdirSync(folder).reduce((sum, id) => sum + parseInt(readFileSync(`${folder}/${id}/schedstat`, "utf8")), 0);
-}
-
-async function readers() {
-  const headers = { authorization: `Bearer ${cluster.token}` };
-  const read = () => get(new URL("api/v1/events", cluster.link), { headers }, (response) => response.resume());
-  /** @type {number[][]} */
-  const [alone, watched] = [[], []];
-  for (let round = 0; round < 9; round++) {
-    alone.push(Number(await load("tasks", "100000")));
-    const streams = Array.from({ length: 10 }, read);
-    await pause(300);
-    watched.push(Number(await load("tasks", "100000")));
-    for (const stream of streams) stream.destroy();
-    await pause(300);
-  }
-  console.log(`tasks per second: ${quantile(alone, 0.5)} alone, ${quantile(watched, 0.5)} with ten readers`);
-
-  const share = async () => {
-    await pause(2500);
-    const before = schedulerTime();
-    await pause(3000);
-    return `${((schedulerTime() - before) / 3e7).toFixed(2)}%`;
-  };
-  const streams = Array.from({ length: 10 }, read);
-  const whileRead = await share();
-  for (const stream of streams) stream.destroy();
-  console.log(`idle scheduler's share of a core: ${whileRead} with ten readers, ${await share()} once they have left`);
-}
-
 const chosen = process.argv.slice(2);
 const browser = await launch();
 const cluster = await Cluster.start(names(2), { worker: [LOAD, "--callsheet"] });
 try {
-  for (const measure of [redraw, memory, crowd, delay, readers]) {
+  for (const measure of [redraw, memory, crowd, delay]) {
     if (chosen.length === 0 || chosen.includes(measure.name)) await measure();
   }
 } finally {
