@@ -43,7 +43,7 @@ pub use callsheet_client::__private;
 pub use callsheet_client::__private::main;
 pub use callsheet_client::{
     Actor, ActorId, Answer, Arg, Args, Arguments, AsCompleted, Awaiting, Call, Client, Data, Error, ErrorKind, Handle,
-    Remote, Result, SplitFirst, Task, TaskId, actor, is_cancelled, task, telemetry, worker_name,
+    Remote, Result, SplitFirst, Task, TaskId, actor, board, is_cancelled, task, telemetry, worker_name,
 };
 #[doc(hidden)]
 pub use cli::run as run_command_line;

@@ -80,6 +80,10 @@ impl Activity {
         let outer = CURRENT.replace(Some(Arc::clone(self)));
         let outcome = panic::catch_unwind(AssertUnwindSafe(work));
         CURRENT.set(outer);
+        if let Ref::Task(_) = self.identity {
+            // What a task wrote to its board must not be overtaken by what its dependents write.
+            self.session.board.flush(self.session.control());
+        }
         outcome.unwrap_or_else(|panic| {
             let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
             let place = PANIC_PLACE.take().map(|place| format!(" at {place}")).unwrap_or_default();

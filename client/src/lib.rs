@@ -2,6 +2,7 @@
 
 mod activity;
 mod actors;
+pub mod board;
 mod client;
 mod code;
 #[doc(hidden)]

@@ -2,6 +2,7 @@
 //!
 //! This crate is an implementation detail: depend on `callsheet`, which re-exports the few types meant for users.
 
+pub mod board;
 pub mod buffer;
 pub mod connection_file;
 pub mod error;

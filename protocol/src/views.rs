@@ -55,6 +55,12 @@ pub enum Inspection {
     Totals,
     /// The dashboard's one command. Answered with [`Cancelled`] once it is carried out.
     CancelJob(JobId),
+    /// Answered with the [`Contents`](crate::board::Contents) of the job's board.
+    Contents(JobId),
+    /// Answered with a [`Revised`](crate::board::Revised) [`JobBoard`](crate::board::JobBoard).
+    Board { job: Option<JobId>, unless: Option<u64> },
+    /// Answered with a [`Revised`](crate::board::Revised) list of rounds, each with the id of its job.
+    Rounds { job: Option<JobId>, unless: Option<u64> },
 }
 
 /// A stretch of a bounded log.

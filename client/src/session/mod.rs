@@ -46,6 +46,7 @@ pub struct Session {
     hosts: hosts::Hosts,
     embedding: OnceLock<Arc<dyn Embedding>>,
     pub(crate) output_sink: OnceLock<OutputSink>,
+    pub(crate) board: crate::board::Outbox,
     /// A local cluster that ends with the session.
     cluster: Mutex<Option<Box<dyn Any + Send>>>,
 }
@@ -96,6 +97,7 @@ impl Session {
             id,
             station: parent.unwrap_or(id),
             output_sink: OnceLock::new(),
+            board: Default::default(),
             name,
             job: JobId::new(uuid),
             secret: file.secret.clone(),
@@ -170,6 +172,7 @@ impl Session {
     }
 
     pub(crate) fn query<T>(self: &Arc<Self>, query: Query) -> Remote<T> {
+        self.board.flush(&self.control);
         let slot = Slot::new(self, Source::Local);
         let mut state = self.state.lock();
         if let Err(error) = state.check_open() {
@@ -211,6 +214,7 @@ impl Session {
     }
 
     fn hang_up(&self) {
+        self.board.flush(&self.control);
         self.control.flush();
         self.control.close();
         self.hosts.close();

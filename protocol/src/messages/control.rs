@@ -12,6 +12,7 @@ use uuid::Uuid;
 
 use super::Passed;
 use crate::Error;
+use crate::board::Post;
 use crate::buffer::{Buffer, Payload};
 use crate::ids::{ActorId, Function, Host, JobId, PeerId, Ref, Run, TaskId};
 use crate::measurements::{Line, Report, Stream, Timing};
@@ -221,6 +222,8 @@ pub enum ToScheduler {
         token: u64,
     },
     Worker(FromWorker),
+    /// News for a job's board.
+    Post(Box<Post>),
 }
 
 /// What only a worker may say.

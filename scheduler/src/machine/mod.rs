@@ -3,6 +3,7 @@
 
 mod actors;
 mod administration;
+mod board;
 mod cancellation;
 mod graph;
 mod history;
@@ -55,6 +56,7 @@ impl Event {
     fn may_change_stalls(&self) -> bool {
         match self {
             Self::Received(_, ToScheduler::Worker(FromWorker::Report(_) | FromWorker::Lines(_))) => false,
+            Self::Received(_, ToScheduler::Post(_)) => false,
             Self::Received(_, ToScheduler::Query { query: Query::Inspect(inspection), .. }) => {
                 matches!(inspection, Inspection::CancelJob(_))
             }
@@ -190,6 +192,7 @@ impl Machine {
                 }
             }
             ToScheduler::Pin(job, reference) => self.pin(peer, job, reference),
+            ToScheduler::Post(post) => self.on_post(peer, *post),
             ToScheduler::Detach(task) => self.detach(task),
             ToScheduler::Cancel(task) => self.cancel(task),
             ToScheduler::Relocate(task) => self.relocate(peer, task),

@@ -89,6 +89,7 @@ impl Machine {
         }
         let Some(peer) = self.peers.remove(&id) else { return };
         self.waits.forget_peer(id);
+        self.end_rounds_of(id);
         self.directory.forget_peer(id);
         self.remove_worker(id);
         self.departures.push_back((id, peer.wants));

@@ -13,6 +13,7 @@ use slotmap::SlotMap;
 
 use super::entries::Chain;
 use super::{Spent, clipped};
+use crate::machine::board::Board;
 use crate::machine::{KindKey, Machine, TaskKey};
 
 const ENDED_JOBS_KEPT: usize = 100;
@@ -68,6 +69,7 @@ pub(in crate::machine) struct JobRecord {
     /// By sender and receiver.
     pub links: BTreeMap<(PeerId, PeerId), Traffic>,
     pub actor_waits: BTreeMap<ActorId, f64>,
+    pub board: Board,
 }
 
 /// Three totals of the whole cluster, in seconds, that only grow.
@@ -150,9 +152,9 @@ impl Ledger {
         job.groups.iter().map(|&group| &self.groups[group])
     }
 
-    /// A client that has submitted nothing has no job to show.
+    /// A client that has submitted and written nothing has no job to show.
     pub fn is_listed(&self, job: &JobRecord) -> bool {
-        job.actors > 0 || self.groups_of(job).any(|group| group.counts().total > 0)
+        job.actors > 0 || job.board.is_used() || self.groups_of(job).any(|group| group.counts().total > 0)
     }
 
     /// Without `from`, a task is setting out, for the first time or to be recomputed.
@@ -237,15 +239,15 @@ impl Ledger {
 }
 
 impl Machine {
-    /// The group that a new kind's tasks will count towards.
-    pub(in crate::machine) fn group_for(&mut self, kind: &Kind) -> GroupKey {
-        let (now, client) = (self.seconds(), self.jobs.get(&kind.job).and_then(|job| job.owner));
+    /// A job's record, which is made when it is first needed.
+    pub(in crate::machine) fn record_for(&mut self, id: JobId) -> JobKey {
+        let (now, client) = (self.seconds(), self.jobs.get(&id).and_then(|job| job.owner));
         let ledger = &mut self.history.jobs;
-        let record = *ledger.by_id.entry(kind.job).or_insert_with(|| {
+        let record = *ledger.by_id.entry(id).or_insert_with(|| {
             let name = client.and_then(|client| self.peers.get(&client)).map(|peer| peer.name.clone());
             ledger.records.insert(JobRecord {
-                id: kind.job,
-                name: name.unwrap_or_else(|| format!("job-{:.8}", kind.job.to_string())),
+                id,
+                name: name.unwrap_or_else(|| format!("job-{:.8}", id.to_string())),
                 client,
                 started: now,
                 ended: None,
@@ -259,9 +261,16 @@ impl Machine {
                 final_steps: None,
                 links: BTreeMap::new(),
                 actor_waits: BTreeMap::new(),
+                board: Board::default(),
             })
         });
         ledger.by_client.extend(client.map(|client| (client, record)));
+        record
+    }
+
+    /// The group that a new kind's tasks will count towards.
+    pub(in crate::machine) fn group_for(&mut self, kind: &Kind) -> GroupKey {
+        let (record, ledger) = (self.record_for(kind.job), &mut self.history.jobs);
         // A task that outlives its job may still submit for it.
         ledger.retired.retain(|retired| *retired != record);
         ledger.group_named(record, kind.name())

@@ -36,13 +36,15 @@ pub(super) struct History {
     pub spans: Ring<Span>,
     pub samples: Ring<Sample>,
     pub printed: Ring<(Ref, Arc<LogLine>)>,
+    /// How often any board has changed.
+    pub board_revisions: u64,
 }
 
 impl Default for History {
     fn default() -> Self {
         let (jobs, entries, causes, actors) = Default::default();
         let (spans, samples, printed) = (Ring::new(SPANS_KEPT), Ring::new(SAMPLES_KEPT), Ring::new(PRINTED_LINES_KEPT));
-        Self { jobs, entries, causes, actors, spans, samples, printed }
+        Self { jobs, entries, causes, actors, spans, samples, printed, board_revisions: 0 }
     }
 }
 

@@ -156,6 +156,15 @@ impl Machine {
             Inspection::Tasks(search) => self.answer(peer, request, Ok(self.search(&search))),
             Inspection::Task(task) => self.answer(peer, request, self.task_detail(task)),
             Inspection::Errors(job) => self.answer(peer, request, Ok(self.errors(job))),
+            Inspection::Contents(job) => {
+                let contents = self.board_contents(job);
+                self.answer(peer, request, Ok(contents));
+            }
+            Inspection::Board { job, unless } => {
+                let board = self.job_board(job, unless);
+                self.answer(peer, request, board);
+            }
+            Inspection::Rounds { job, unless } => self.answer(peer, request, Ok(self.rounds(job, unless))),
             Inspection::Totals => self.answer(peer, request, Ok(self.totals())),
             Inspection::CancelJob(job) => self.cancel_job(peer, request, job),
         }
