@@ -1,0 +1,154 @@
+//! What to read from a file, and what not to leave to detection.
+
+use std::fmt;
+use std::str::FromStr;
+
+use callsheet::{Error, Result};
+use serde::{Deserialize, Serialize};
+
+use crate::invalid;
+
+/// One column of a file.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Column {
+    /// The one with this name or, if there is none, this number from 1.
+    Name(String),
+    /// The one at this position, from 0.
+    Position(usize),
+    /// The last one, which in a LIBSVM file is the label.
+    Last,
+}
+
+impl<S: AsRef<str>> From<S> for Column {
+    fn from(name: S) -> Self {
+        Self::Name(name.as_ref().to_owned())
+    }
+}
+
+macro_rules! named {
+    ($(#[$about:meta])* $kind:ident, $what:literal: $($(#[$doc:meta])* $variant:ident $name:literal),*) => {
+        $(#[$about])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+        #[non_exhaustive]
+        pub enum $kind {
+            $($(#[$doc])* $variant),*
+        }
+
+        impl FromStr for $kind {
+            type Err = Error;
+
+            fn from_str(text: &str) -> Result<Self> {
+                let bare = |name: &str| name.to_lowercase().replace(['-', '_'], "");
+                $(if bare(text) == bare($name) { return Ok(Self::$variant); })*
+                Err(invalid(format!("`{text}` is not a known {}; use one of {}", $what, [$($name),*].join(", "))))
+            }
+        }
+
+        impl fmt::Display for $kind {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str(match self { $(Self::$variant => $name),* })
+            }
+        }
+    };
+}
+
+named! {
+    /// A format of tables.
+    Format, "format":
+    /// Text with any separator, tabs included.
+    Csv "csv",
+    /// Lines of `label index:value ...`.
+    Libsvm "libsvm",
+    /// Matrix Market, coordinate or array.
+    MatrixMarket "matrix-market",
+    /// One NumPy array.
+    Npy "npy",
+    /// Apache Parquet.
+    Parquet "parquet"
+}
+
+named! {
+    /// An encoding of text.
+    Encoding, "encoding":
+    /// UTF-8, and so ASCII.
+    Utf8 "utf-8",
+    /// UTF-16, little-endian.
+    Utf16Le "utf-16le",
+    /// UTF-16, big-endian.
+    Utf16Be "utf-16be",
+    /// Windows-1252, and so Latin-1.
+    Windows1252 "windows-1252"
+}
+
+/// How to [read](crate::Dataset::read) a table. What is not set is detected.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct ReadOptions {
+    /// The columns of the values, in this order. By default, all that hold numbers and are not targets or labels.
+    pub columns: Option<Vec<Column>>,
+    /// Columns to leave out of that default.
+    pub exclude: Vec<Column>,
+    /// Numeric columns that go to [`Block::targets`](crate::Block::targets).
+    pub targets: Vec<Column>,
+    /// Columns that go to [`Block::labels`](crate::Block::labels) as text. `+1` and `1.0` become `1`.
+    pub labels: Vec<Column>,
+    /// Spellings of a missing value, beside the usual ones.
+    pub na: Vec<String>,
+    /// The most rows in a block. By default a block is up to 8 MiB of its file.
+    pub block_rows: Option<usize>,
+    /// The format.
+    pub format: Option<Format>,
+    /// The encoding of text.
+    pub encoding: Option<Encoding>,
+    /// What separates the cells. A space stands for any run of spaces and tabs.
+    pub separator: Option<char>,
+    /// The decimal mark, `.` or `,`.
+    pub decimal: Option<char>,
+    /// Whether the first row names the columns.
+    pub header: Option<bool>,
+    /// How many lines come before the header or the first row.
+    pub skip_lines: Option<usize>,
+    /// Whether to send the bytes from this process even if the workers can see the file.
+    pub stream: bool,
+}
+
+impl ReadOptions {
+    /// Leaves everything to detection.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Sets [`columns`](Self#structfield.columns).
+    #[must_use]
+    pub fn with_columns(self, columns: impl IntoIterator<Item: Into<Column>>) -> Self {
+        Self { columns: Some(columns.into_iter().map(Into::into).collect()), ..self }
+    }
+
+    /// Adds to [`targets`](Self#structfield.targets).
+    #[must_use]
+    pub fn with_target(mut self, column: impl Into<Column>) -> Self {
+        self.targets.push(column.into());
+        self
+    }
+
+    /// Adds to [`labels`](Self#structfield.labels).
+    #[must_use]
+    pub fn with_label(mut self, column: impl Into<Column>) -> Self {
+        self.labels.push(column.into());
+        self
+    }
+
+    /// Adds to [`na`](Self#structfield.na).
+    #[must_use]
+    pub fn with_na(mut self, spelling: impl Into<String>) -> Self {
+        self.na.push(spelling.into());
+        self
+    }
+
+    /// Sets [`block_rows`](Self#structfield.block_rows).
+    #[must_use]
+    pub fn with_block_rows(self, rows: usize) -> Self {
+        Self { block_rows: Some(rows), ..self }
+    }
+}
