@@ -45,6 +45,7 @@ pub use callsheet_client::{
     Actor, ActorId, Answer, Arg, Args, Arguments, AsCompleted, Awaiting, Call, Client, Data, Error, ErrorKind, Handle,
     Remote, Result, SplitFirst, Task, TaskId, actor, board, is_cancelled, task, telemetry, worker_name,
 };
+pub use callsheet_files as files;
 #[doc(hidden)]
 pub use cli::run as run_command_line;
 pub use launch::serve_if_launched;

@@ -2,6 +2,8 @@
 
 mod inspect;
 pub(crate) mod output;
+#[allow(dead_code, reason = "shared by the commands that read tables")]
+pub(crate) mod reading;
 mod report;
 mod scheduler;
 mod worker;
