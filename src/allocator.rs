@@ -86,6 +86,11 @@ fn evict(mut is_due: impl FnMut(&Spares, Spare) -> bool) {
     }
 }
 
+/// For a worker that is short of memory.
+pub(crate) fn release_spares() {
+    evict(|_, _| true);
+}
+
 fn make_way_for(mut bytes: usize) {
     evict(|_, oldest| {
         let is_due = bytes > 0;

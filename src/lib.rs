@@ -29,6 +29,7 @@ extern crate self as callsheet;
 
 mod allocator;
 mod bench;
+mod cgroups;
 mod cli;
 mod demo;
 mod launch;

@@ -38,7 +38,7 @@ pub struct LocalCluster {
 pub struct LocalClusterBuilder {
     workers: u32,
     threads: Option<u32>,
-    worker_flags: Vec<String>,
+    worker_flags: Vec<OsString>,
     dashboard_address: String,
     command: Option<LaunchCommand>,
 }
@@ -79,15 +79,27 @@ impl LocalClusterBuilder {
         self
     }
 
-    /// Each worker's memory limit, in bytes.
+    /// The bytes of memory that each worker may use, with its executors. Near that, results spill to disk.
     pub fn memory_limit(mut self, bytes: u64) -> Self {
-        self.worker_flags.push(format!("--memory-limit={bytes}"));
+        self.worker_flags.push(format!("--memory-limit={bytes}").into());
+        self
+    }
+
+    /// Where results spill to. The default is the system's temporary folder.
+    pub fn local_directory(mut self, path: impl AsRef<Path>) -> Self {
+        self.worker_flags.extend(["--local-directory".into(), path.as_ref().into()]);
+        self
+    }
+
+    /// The bytes of disk that each worker may spill to; 0 for no spilling. By default there is no limit.
+    pub fn spill_limit(mut self, bytes: u64) -> Self {
+        self.worker_flags.push(format!("--spill-limit={bytes}").into());
         self
     }
 
     /// Gives each worker this much of a resource.
     pub fn resource(mut self, name: &str, amount: f64) -> Self {
-        self.worker_flags.push(format!("--resources={name}={amount}"));
+        self.worker_flags.push(format!("--resources={name}={amount}").into());
         self
     }
 
@@ -122,20 +134,22 @@ impl LocalClusterBuilder {
     pub fn start(self) -> Result<LocalCluster> {
         let command = self.command.clone().map_or_else(LaunchCommand::this_program, Ok)?;
         let file = tempfile::Builder::new().prefix("callsheet-").suffix(".json").tempfile()?.into_temp_path();
-        let start = |words: Vec<String>| {
-            let words =
-                words.into_iter().map(OsString::from).chain(["--scheduler-file".into(), file.to_path_buf().into()]);
+        let start = |words: Vec<OsString>| {
+            let words = words.into_iter().chain(["--scheduler-file".into(), file.to_path_buf().into()]);
             command.start(&words.collect::<Vec<_>>())
         };
-        let mut scheduler = start(vec!["scheduler".into(), format!("--dashboard-address={}", self.dashboard_address)])?;
+        let mut scheduler =
+            start(vec!["scheduler".into(), format!("--dashboard-address={}", self.dashboard_address).into()])?;
         wait_for_start("scheduler", std::slice::from_mut(&mut scheduler), || {
             std::thread::sleep(POLL_EVERY);
             Ok(ConnectionFile::read(&file).is_ok())
         })?;
         let threads = self.threads.unwrap_or_else(|| crate::machine::threads_for_each_of(self.workers));
+        let memory = crate::machine::memory().total;
         let workers = (0..self.workers).map(|index| {
             let own = ["worker".into(), format!("--name=worker-{index}"), format!("--nthreads={threads}")];
-            start([&own[..], &self.worker_flags].concat())
+            let own = own.into_iter().chain([format!("--memory-limit={}", memory / u64::from(self.workers))]);
+            start(own.map(OsString::from).chain(self.worker_flags.iter().cloned()).collect())
         });
         let mut cluster = LocalCluster { workers: workers.collect::<Result<_>>()?, _scheduler: scheduler, file };
         let joined = cluster.client()?.workers_joined(self.workers);

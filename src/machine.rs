@@ -1,5 +1,7 @@
 //! What this machine has.
 
+use std::path::Path;
+
 use sysinfo::System;
 
 /// In bytes.
@@ -16,15 +18,14 @@ pub(crate) fn threads_for_each_of(workers: u32) -> u32 {
     (cores() / workers.max(1)).max(1)
 }
 
-/// The machine's memory, or its control group's if that is less.
+/// The machine's memory, or the least that its control groups allow.
 pub(crate) fn memory() -> Memory {
     let mut system = System::new();
     system.refresh_memory();
     let (total, available) = (system.total_memory(), system.available_memory());
-    match system.cgroup_limits().filter(|group| group.total_memory < total) {
-        Some(group) => {
-            Memory { total: group.total_memory, available: available.min(group.total_memory.saturating_sub(group.rss)) }
-        }
-        None => Memory { total, available },
-    }
+    let groups = crate::cgroups::limits(Path::new("/proc/self"));
+    groups.into_iter().fold(Memory { total, available }, |least, group| Memory {
+        total: least.total.min(group.total),
+        available: least.available.min(group.available),
+    })
 }

@@ -145,6 +145,14 @@ impl Client {
         self.with_options(|options| options.time_limit = Some(limit))
     }
 
+    /// Keeps scattered values and stored results on this many workers, or on all if there are fewer. The default is 1.
+    ///
+    /// A future is ready once its copies stand, and a copy that is lost is made again.
+    #[must_use]
+    pub fn with_replicas(&self, count: u32) -> Self {
+        self.with_options(|options| options.replicas = count)
+    }
+
     fn with_options(&self, change: impl FnOnce(&mut TaskOptions)) -> Self {
         let mut client = self.clone();
         change(Arc::make_mut(&mut client.options));
@@ -178,6 +186,7 @@ impl Client {
     /// Puts a value on a worker, so that many tasks can use it without its being sent with each.
     ///
     /// It has no lineage: if every worker that holds it dies, its future fails with [`ErrorKind::Lost`].
+    /// [Replicas](Self::with_replicas) guard against that.
     #[must_use = "the value is freed when its future is dropped"]
     pub fn scatter<T: Data>(&self, value: T) -> Remote<T> {
         Remote::new(self.scatter_encoded(Encoded::from_owned(value)))

@@ -47,6 +47,14 @@ pub struct WorkerStatus {
     pub peak_stored_bytes: u64,
     /// Its memory limit in bytes.
     pub memory_limit: u64,
+    /// The part of `stored_bytes` that is on disk and not in memory.
+    pub spilled_bytes: u64,
+    /// Bytes that it has ever written to disk.
+    pub spill_written_bytes: u64,
+    /// Bytes that it has ever read back.
+    pub spill_read_bytes: u64,
+    /// Whether it is holding tasks back for lack of memory.
+    pub paused: bool,
     /// Bytes that its incoming log has counted.
     pub incoming_bytes: u64,
     /// Bytes that its outgoing log has counted.

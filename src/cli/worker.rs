@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use bytesize::ByteSize;
 use callsheet_protocol::messages::RESOURCE_UNIT;
-use callsheet_worker::{Python, Scheduler};
+use callsheet_worker::{MemoryOptions, Python, Scheduler};
 use clap::value_parser;
 
 use super::ClusterChoice;
@@ -34,10 +35,16 @@ pub struct Options {
     /// The worker's name; several get -0, -1 and so on added
     #[arg(long, value_parser = parse_name)]
     name: Option<String>,
-    /// Results that each worker should hold at most, such as 4GB; 0 for no limit [default: its threads' share of the
-    /// machine's memory]
-    #[arg(long, value_name = "SIZE", value_parser = parse_size, overrides_with = "memory_limit")]
+    /// Memory for each worker and its executors, such as 4GB; 0 for no limit [default: its threads' share of the
+    /// machine's memory, or of its control group's]
+    #[arg(long, value_name = "SIZE", value_parser = parse_memory_limit, overrides_with = "memory_limit")]
     memory_limit: Option<u64>,
+    /// Where results spill to when memory is short [default: the system's temporary folder]
+    #[arg(long, value_name = "DIR", overrides_with = "local_directory")]
+    local_directory: Option<PathBuf>,
+    /// Disk space that each worker may spill to, such as 100GB; 0 for no spilling [default: no limit]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size, overrides_with = "spill_limit")]
+    spill_limit: Option<u64>,
     /// What each worker offers, such as GPU=1 or "GPU=2,LICENCE=1"
     #[arg(long, value_name = "NAME=AMOUNT", value_parser = parse_resources)]
     resources: Vec<BTreeMap<String, u64>>,
@@ -55,10 +62,24 @@ fn parse_name(text: &str) -> Result<String, String> {
 
 fn parse_size(text: &str) -> Result<u64, &'static str> {
     match text.trim().parse::<ByteSize>() {
-        Ok(ByteSize(0)) if text.trim() == "0" => Ok(u64::MAX),
-        Ok(ByteSize(bytes @ 1..)) => Ok(bytes),
+        Ok(ByteSize(bytes)) if bytes > 0 || text.trim() == "0" => Ok(bytes),
         _ => Err("expected a size such as 4GB, 512MiB or 1000000"),
     }
+}
+
+fn parse_memory_limit(text: &str) -> Result<u64, &'static str> {
+    parse_size(text).map(|bytes| if bytes == 0 { u64::MAX } else { bytes })
+}
+
+/// Beyond what there is, the kernel would kill the worker before it had spilled anything.
+fn attainable(limit: u64) -> u64 {
+    let total = memory().total;
+    if limit == u64::MAX || limit <= total {
+        return limit;
+    }
+    let [asked, there_is] = [limit, total].map(|bytes| ByteSize(bytes).display().si());
+    tracing::warn!("--memory-limit {asked} is more than this machine or control group has, so it is {there_is}");
+    total
 }
 
 fn parse_resources(text: &str) -> Result<BTreeMap<String, u64>, &'static str> {
@@ -86,9 +107,14 @@ pub fn run(options: &Options) -> Result<()> {
         patience: Duration::from_secs(options.death_timeout),
         name: options.name.clone(),
         threads,
-        memory_limit: options
-            .memory_limit
-            .unwrap_or_else(|| memory().total / u64::from(all_threads) * u64::from(threads)),
+        memory: MemoryOptions {
+            limit: options
+                .memory_limit
+                .map_or_else(|| memory().total / u64::from(all_threads) * u64::from(threads), attainable),
+            local_directory: options.local_directory.clone(),
+            spill_limit: options.spill_limit.unwrap_or(u64::MAX),
+            release_spares: crate::allocator::release_spares,
+        },
         resources: resources.into_iter().collect(),
     };
     if options.nworkers == 1 { callsheet_worker::run(&worker) } else { supervise(options.nworkers, &worker) }
@@ -121,7 +147,8 @@ fn supervise(count: u32, worker: &callsheet_worker::Options) -> Result<()> {
         let mut words = vec![
             "worker".to_owned(),
             format!("--nthreads={}", worker.threads),
-            format!("--memory-limit={}", worker.memory_limit),
+            format!("--memory-limit={}", worker.memory.limit),
+            format!("--spill-limit={}", worker.memory.spill_limit),
             format!("--death-timeout={}", worker.patience.as_secs()),
         ];
         words.extend(worker.name.iter().map(|name| format!("--name={name}-{index}")));
@@ -133,6 +160,7 @@ fn supervise(count: u32, worker: &callsheet_worker::Options) -> Result<()> {
         );
         let mut words: Vec<OsString> = words.into_iter().map(OsString::from).collect();
         words.extend(worker.python.iter().flat_map(|python| ["--python".into(), python.launch.program.clone()]));
+        words.extend(worker.memory.local_directory.iter().flat_map(|path| ["--local-directory".into(), path.into()]));
         match &worker.scheduler {
             Scheduler::File(path) => words.extend(["--scheduler-file".into(), path.into()]),
             Scheduler::Address(address) => words.push(address.into()),

@@ -15,6 +15,7 @@ use crate::children::{Children, Launch, Setup};
 use crate::peers;
 use crate::reporter::Reporter;
 use crate::station::Station;
+use crate::store::{self, MemoryOptions, Store};
 use crate::tasks::Tasks;
 use crate::usage::Sampler;
 use crate::worker::Worker;
@@ -61,21 +62,22 @@ pub struct Options {
     pub name: Option<String>,
     /// How many tasks run at once.
     pub threads: u32,
-    /// Bytes of results beyond which others are preferred.
-    pub memory_limit: u64,
+    /// What it may use of memory and disk.
+    pub memory: MemoryOptions,
     /// What it offers.
     pub resources: Resources,
 }
 
 /// Serves as a worker until the link to the scheduler ends. A process can do this once.
 pub fn run(options: &Options) -> Result<()> {
+    let spill_directory = store::prepare_directory(options.memory.local_directory.as_deref())?;
     let listener = peers::bind()?;
     let spec = WorkerSpec {
         name: options.name.clone(),
         address: listener.local_addr()?,
         pid: std::process::id(),
         threads: options.threads,
-        memory_limit: options.memory_limit,
+        memory_limit: options.memory.limit,
         resources: options.resources.clone(),
         functions: linked_functions(),
         platform: Platform::here(),
@@ -88,15 +90,16 @@ pub fn run(options: &Options) -> Result<()> {
     frame::serve_executors();
     let (ended, mut end) = tokio::sync::mpsc::channel(1);
     let station = Station::new(&session);
+    let store = Store::start(session.name(), &options.memory, spill_directory)?;
     let setup = Setup {
         cluster: file.clone(),
         threads: options.threads,
-        memory_limit: options.memory_limit,
+        memory_limit: options.memory.limit,
         own: options.own_program.clone(),
         python: options.python.as_ref().map(|python| python.launch.clone()),
     };
     let worker = Arc::new_cyclic(|worker| Worker {
-        tasks: Tasks::new(worker.clone(), &station, options.threads),
+        tasks: Tasks::new(worker.clone(), &station, store, options.threads),
         children: Children::new(worker.clone(), setup),
         station: Arc::clone(&station),
         ended,

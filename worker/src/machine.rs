@@ -9,8 +9,8 @@ use std::sync::Arc;
 use callsheet_protocol::buffer::{Buffer, Payload};
 use callsheet_protocol::ids::{Host, JobId, Run};
 use callsheet_protocol::measurements::Timing;
-use callsheet_protocol::messages::{Assignment, FromWorker, LENT_SLOTS_MAX, Location, Product};
-use callsheet_protocol::{Error, ErrorKind, Result};
+use callsheet_protocol::messages::{Assignment, FromWorker, LENT_SLOTS_MAX, Location, MemoryNews, Product};
+use callsheet_protocol::{Error, Result};
 use rustc_hash::FxHashMap;
 
 /// Something that has happened.
@@ -23,6 +23,10 @@ pub enum Event<V, K> {
     GiveBack(u32),
     /// The scheduler no longer wants a result.
     Free(Run),
+    /// The scheduler wants a copy of a result, of this size, to be kept here.
+    Copy(Host, Run, u64),
+    /// A stored result cannot be read back from disk.
+    Damaged(Run),
     /// A result has come from another worker or a client.
     Arrived(Run, V),
     /// A fetch has failed: with an error for those who need the result, or else because its holder is out of reach.
@@ -80,6 +84,15 @@ struct Unstarted<V, K> {
     missing: usize,
 }
 
+/// A result on its way here.
+struct Fetch {
+    host: Host,
+    /// Which input of which run it is.
+    readers: Vec<(Run, usize)>,
+    /// Whether the scheduler has asked for it.
+    is_copy: bool,
+}
+
 /// A worker's tasks and results. `K` is what it knows about a kind of task.
 pub struct Machine<V, K> {
     threads: usize,
@@ -91,8 +104,7 @@ pub struct Machine<V, K> {
     ready: BTreeSet<Order>,
     /// Jobs take turns, so that a newcomer does not wait for a whole window.
     last_job: Option<JobId>,
-    /// Where each result is coming from, and which input of which run it is.
-    fetching: FxHashMap<Run, (Host, Vec<(Run, usize)>)>,
+    fetching: FxHashMap<Run, Fetch>,
     store: FxHashMap<Run, V>,
 }
 
@@ -151,6 +163,12 @@ impl<V: Clone + From<Payload>, K> Machine<V, K> {
                 }
             }
             Event::Free(result) => effects.extend(self.store.remove(&result).map(Effect::Discard)),
+            Event::Copy(_, result, _) if self.store.contains_key(&result) => {}
+            Event::Copy(host, result, size) => self.fetch(host, result, size, effects).is_copy = true,
+            Event::Damaged(result) => {
+                effects.push(Effect::Report(FromWorker::Memory(MemoryNews::Damaged(result))));
+                effects.extend(self.store.remove(&result).map(Effect::Discard));
+            }
             Event::Arrived(result, value) => self.on_arrived(result, value, effects),
             Event::FetchFailed(result, error) => self.on_fetch_failed(result, error, effects),
             Event::Returned(run) => drop(self.running.remove(&run)),
@@ -182,7 +200,7 @@ impl<V: Clone + From<Payload>, K> Machine<V, K> {
             }
         }
         while self.running.len() < self.slots()
-            && let Some(start) = self.next_ready(|_| true)
+            && let Some(start) = self.next_ready(|_, _| true)
         {
             self.running.insert(start.run);
             effects.push(Effect::Start(start));
@@ -190,7 +208,7 @@ impl<V: Clone + From<Payload>, K> Machine<V, K> {
     }
 
     /// Takes the next ready task without a slot, if `accept` agrees, for an executor to run after the one it has.
-    pub fn line_up(&mut self, accept: impl FnOnce(&K) -> bool) -> Option<Start<V, K>> {
+    pub fn line_up(&mut self, accept: impl FnOnce(&K, &[Option<V>]) -> bool) -> Option<Start<V, K>> {
         self.next_ready(accept).inspect(|start| _ = self.lined_up.insert(start.run))
     }
 
@@ -215,11 +233,7 @@ impl<V: Clone + From<Payload>, K> Machine<V, K> {
         let resolve = |(index, location)| match location {
             Location::Inline(payload) => Some(V::from(payload)),
             Location::Stored { result, size, host } => self.store.get(&result).cloned().or_else(|| {
-                let (_, readers) = self.fetching.entry(result).or_insert_with(|| {
-                    effects.push(Effect::Fetch(host, result, size));
-                    (host, Vec::new())
-                });
-                readers.push((run, index));
+                self.fetch(host, result, size, effects).readers.push((run, index));
                 None
             }),
         };
@@ -230,14 +244,22 @@ impl<V: Clone + From<Payload>, K> Machine<V, K> {
         self.unstarted.insert(run, Unstarted { order, kind, body, inputs, missing });
     }
 
-    fn next_ready(&mut self, accept: impl FnOnce(&K) -> bool) -> Option<Start<V, K>> {
+    fn fetch(&mut self, host: Host, result: Run, size: u64, effects: &mut Vec<Effect<V, K>>) -> &mut Fetch {
+        self.fetching.entry(result).or_insert_with(|| {
+            effects.push(Effect::Fetch(host, result, size));
+            Fetch { host, readers: Vec::new(), is_copy: false }
+        })
+    }
+
+    fn next_ready(&mut self, accept: impl FnOnce(&K, &[Option<V>]) -> bool) -> Option<Start<V, K>> {
         let (first, last) = (*self.ready.first()?, *self.ready.last()?);
         let order = match self.last_job.filter(|job| (first.0..last.0).contains(job)) {
             Some(job) => *self.ready.range((job, Reverse(i32::MIN), i64::MAX, last.3)..).find(|order| order.0 > job)?,
             None => first,
         };
         let Entry::Occupied(task) = self.unstarted.entry(order.3) else { return None };
-        let Unstarted { kind, body, inputs, .. } = accept(&task.get().kind).then(|| task.remove())?;
+        let Unstarted { kind, body, inputs, .. } =
+            accept(&task.get().kind, &task.get().inputs).then(|| task.remove())?;
         self.ready.remove(&order);
         self.last_job = Some(order.0);
         Some(Start { run: order.3, kind, body, inputs: inputs.into_iter().flatten().collect(), order })
@@ -257,7 +279,7 @@ impl<V: Clone + From<Payload>, K> Machine<V, K> {
     }
 
     fn on_arrived(&mut self, result: Run, value: V, effects: &mut Vec<Effect<V, K>>) {
-        for (run, index) in self.fetching.remove(&result).into_iter().flat_map(|(_, readers)| readers) {
+        for (run, index) in self.fetching.remove(&result).into_iter().flat_map(|fetch| fetch.readers) {
             if let Some(task) = self.unstarted.get_mut(&run) {
                 task.inputs[index] = Some(value.clone());
                 task.missing -= 1;
@@ -269,13 +291,15 @@ impl<V: Clone + From<Payload>, K> Machine<V, K> {
     }
 
     fn on_fetch_failed(&mut self, result: Run, error: Option<Error>, effects: &mut Vec<Effect<V, K>>) {
-        let Some((host, readers)) = self.fetching.remove(&result) else { return };
+        let Some(Fetch { host, readers, is_copy }) = self.fetching.remove(&result) else { return };
+        if is_copy {
+            effects.push(Effect::Report(FromWorker::Memory(MemoryNews::NotStored(result, error.clone()))));
+        }
         for (run, _) in readers {
             match &error {
                 None => self.give_back(run, Some(host), effects),
                 Some(error) if self.withdraw(run, effects) => {
-                    let outcome =
-                        Err(Error::new(ErrorKind::Invalid, format!("cannot get input {}: {error}", result.task)));
+                    let outcome = Err(error.context(format!("cannot get input {}", result.task)));
                     effects.push(Effect::Report(FromWorker::Finished { run, outcome, timing: Timing::default() }));
                 }
                 Some(_) => {}

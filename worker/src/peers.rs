@@ -17,7 +17,6 @@ use callsheet_protocol::net::{self, Handler, Link, pool};
 use callsheet_protocol::transfers::{Direction, LoggedTransfer, wall_clock};
 use parking_lot::Mutex;
 
-use crate::machine::Event;
 use crate::station::Station;
 use crate::tasks::Tasks;
 
@@ -136,7 +135,7 @@ impl Handler for Incoming {
                 let start = wall_clock() - began.map_or(0.0, |began| began.elapsed().as_secs_f64());
                 let keys = [(result, payload.size())];
                 self.station.log_transfer(LoggedTransfer::of_blocks(Direction::Incoming, reply_to.peer, &keys, start));
-                tasks()?.handle(Event::Arrived(result, payload.into()));
+                tasks()?.take_upload(link, result, payload);
             }
         }
         Ok(())
@@ -150,12 +149,17 @@ impl Handler for Incoming {
     }
 }
 
-fn send_results(station: Arc<Station>, tasks: &Tasks, to: &ReplyTo, results: &[Run]) {
+fn send_results(station: Arc<Station>, tasks: &Arc<Tasks>, to: &ReplyTo, results: &[Run]) {
     let (start, peer) = (wall_clock(), to.peer);
-    let values: Vec<_> = results.iter().map(|&result| tasks.stored(result).map(|value| value.payload())).collect();
+    let stored: Vec<_> = results.iter().map(|&result| tasks.stored(result)?.handle().cloned()).collect();
+    let (served, room) = tasks.store.serve(&stored.iter().flatten().cloned().collect::<Vec<_>>());
+    let mut served = served.into_iter().map(|value| value.map_err(|damaged| tasks.discard_damaged(&damaged)).ok());
+    let values: Vec<_> =
+        stored.iter().map(|handle| Some(handle.as_ref().and_then(|_| served.next()?)?.payload())).collect();
     let sizes = values.iter().map(|value| value.as_ref()?.as_ref().ok().map(Payload::size));
     let sent: Vec<_> = results.iter().zip(sizes).filter_map(|(result, size)| Some((*result, size?))).collect();
     to.link.send_then(&FromHost::Values(values), move || {
         station.log_transfer(LoggedTransfer::of_blocks(Direction::Outgoing, peer, &sent, start));
+        drop(room);
     });
 }

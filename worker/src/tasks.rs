@@ -8,8 +8,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use callsheet_client::host::{Activity, Fetched, TaskEntry, Value, execute, find_actor, find_task};
-use callsheet_protocol::ids::{Host, Ref, Run, Runtime};
+use callsheet_client::host::{Activity, TaskEntry, Value, execute, find_actor, find_task};
+use callsheet_protocol::ids::{Ref, Run, Runtime};
 use callsheet_protocol::measurements::{Timing, Waits};
 use callsheet_protocol::messages::{Assignment, Kind, Product, ToScheduler};
 use callsheet_protocol::net::pool;
@@ -19,14 +19,18 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use crate::children::Flavour;
+use crate::intake::Intake;
 use crate::lanes::{Lanes, Seat};
 use crate::machine::{Effect, Event, Machine, Start};
 use crate::station::Station;
+use crate::store::{Handle, Lease, Origin, Pin, Store, Stored, Unavailable};
 use crate::worker::Worker;
 
 /// An executor is handed this much work at once, which hides the cost of waking it.
 const BATCH_TIME: Duration = Duration::from_millis(2);
 const BATCH_TASKS_MAX: usize = 512;
+/// The inputs of a batch take at most one part in this many of the memory limit.
+const BATCH_INPUTS_DIVISOR: u64 = 32;
 
 /// A kind of task, with the way to run it.
 pub(crate) struct Code {
@@ -37,27 +41,33 @@ pub(crate) struct Code {
     functions: Result<Vec<&'static TaskEntry>>,
     /// How long the latest such task took in an executor.
     nanoseconds: AtomicU64,
+    /// The size of the latest result that was stored.
+    result_bytes: AtomicU64,
 }
 
 pub(crate) struct Started {
-    pub start: Start<Value, Code>,
+    pub start: Start<Stored, Code>,
     pub activity: Arc<Activity>,
     pub began: Instant,
+    /// Its inputs, once they are in memory.
+    pub lease: Option<Lease>,
 }
 
 pub(crate) struct Tasks {
     worker: Weak<Worker>,
-    station: Arc<Station>,
+    pub station: Arc<Station>,
+    pub store: Arc<Store>,
+    pub intake: Mutex<Intake>,
     state: Mutex<State>,
 }
 
 struct State {
-    machine: Machine<Value, Code>,
+    machine: Machine<Stored, Code>,
     kinds: FxHashMap<u64, Arc<Code>>,
     /// Tasks that are running or with an executor. Only those that hold a slot have a seat.
     begun: FxHashMap<Run, (Arc<Activity>, Option<Seat>)>,
     lanes: Lanes,
-    effects: Vec<Effect<Value, Code>>,
+    effects: Vec<Effect<Stored, Code>>,
 }
 
 /// The executor that such a task or actor needs, if any.
@@ -73,26 +83,34 @@ pub(crate) fn flavour_for(kind: &Kind) -> Option<Flavour> {
 }
 
 impl Tasks {
-    pub fn new(worker: Weak<Worker>, station: &Arc<Station>, threads: u32) -> Arc<Self> {
+    pub fn new(worker: Weak<Worker>, station: &Arc<Station>, store: Arc<Store>, threads: u32) -> Arc<Self> {
         let (kinds, begun, lanes, effects) = Default::default();
         let state = Mutex::new(State { machine: Machine::new(threads), kinds, begun, lanes, effects });
-        Arc::new(Self { worker, station: Arc::clone(station), state })
+        Arc::new(Self { worker, station: Arc::clone(station), store, intake: Mutex::default(), state })
     }
 
     pub fn define(&self, number: u64, spec: Kind) {
         let (flavour, functions) = (flavour_for(&spec), spec.functions.iter().map(find_task).collect());
-        self.state
-            .lock()
-            .kinds
-            .insert(number, Arc::new(Code { number, spec, flavour, functions, nanoseconds: u64::MAX.into() }));
+        self.state.lock().kinds.insert(
+            number,
+            Arc::new(Code { number, spec, flavour, functions, nanoseconds: u64::MAX.into(), result_bytes: 0.into() }),
+        );
     }
 
     pub fn forget(&self, number: u64) {
         self.state.lock().kinds.remove(&number);
     }
 
-    pub fn stored(&self, result: Run) -> Option<Value> {
+    pub fn stored(&self, result: Run) -> Option<Stored> {
         self.state.lock().machine.stored(result)
+    }
+
+    /// Gives up a result that cannot be read back, unless a sound copy has taken its place.
+    pub fn discard_damaged(self: &Arc<Self>, damaged: &Arc<Handle>) {
+        let stored = self.stored(damaged.result);
+        if stored.as_ref().and_then(Stored::handle).is_some_and(|handle| Arc::ptr_eq(handle, damaged)) {
+            self.handle(Event::Damaged(damaged.result));
+        }
     }
 
     /// Each running task's lane and start.
@@ -114,7 +132,7 @@ impl Tasks {
     }
 
     /// For a thread that has other things to do than run tasks.
-    pub fn handle(self: &Arc<Self>, event: Event<Value, Code>) {
+    pub fn handle(self: &Arc<Self>, event: Event<Stored, Code>) {
         self.step(false, |_| event).into_iter().for_each(|task| self.spawn(task));
     }
 
@@ -127,8 +145,10 @@ impl Tasks {
         waits: Waits,
         next: Option<Run>,
     ) {
-        let run = task.start.run;
-        task.start.kind.nanoseconds.store(duration.as_nanos() as u64, Ordering::Relaxed);
+        let Started { start: Start { run, kind, .. }, lease, .. } = task;
+        drop(lease);
+        kind.nanoseconds.store(duration.as_nanos() as u64, Ordering::Relaxed);
+        let (outcome, _pin) = self.keep(run, &kind, outcome);
         let following = self.step(next.is_none(), |state| {
             let timing = self.unseat(state, run, next, duration, waits);
             next.inspect(|next| state.machine.pass_slot(run, *next));
@@ -140,39 +160,83 @@ impl Tasks {
     /// Takes back tasks that an executor has not run.
     pub fn requeue(self: &Arc<Self>, tasks: VecDeque<Started>) {
         for Started { start, activity, .. } in tasks {
-            let following = self.step(false, |state| {
-                state
-                    .begun
-                    .remove(&start.run)
-                    .and_then(|(_, seat)| seat)
-                    .inspect(|seat| state.lanes.leave(*seat, Instant::now()));
-                Event::Requeue { start, is_aborted: activity.is_cancelled() }
-            });
+            let following = self.step(false, |state| Self::take_back(state, start, activity.is_cancelled()));
             following.into_iter().for_each(|task| self.spawn(task));
         }
+    }
+
+    fn take_back(state: &mut State, start: Start<Stored, Code>, is_aborted: bool) -> Event<Stored, Code> {
+        let seat = state.begun.remove(&start.run).and_then(|(_, seat)| seat);
+        seat.inspect(|seat| state.lanes.leave(*seat, Instant::now()));
+        Event::Requeue { start, is_aborted }
     }
 
     fn spawn(self: &Arc<Self>, task: Started) {
         let this = Arc::clone(self);
         pool::spawn(move || {
             let mut next = Some(task);
-            while let Some(task) = next {
-                next = match task.start.kind.flavour.clone() {
-                    None => this.run_here(task),
-                    Some(flavour) => this.hand_over(task, &flavour),
+            while let Some(mut task) = next {
+                next = match (this.provide(&mut task), task.start.kind.flavour.clone()) {
+                    (Err(why), _) => this.turn_away(task, why),
+                    (Ok(()), None) => this.run_here(task),
+                    (Ok(()), Some(flavour)) => this.hand_over(task, &flavour),
                 };
             }
         });
     }
 
+    /// Waits for room, and brings the task's inputs into memory. Its own time begins after that.
+    fn provide(&self, task: &mut Started) -> Result<(), Unavailable> {
+        let Started { start: Start { run, kind, inputs, .. }, activity, began, .. } = task;
+        let lease = self.store.lease(inputs, kind.result_bytes.load(Ordering::Relaxed), || !activity.is_cancelled())?;
+        if !lease.waited.is_zero() {
+            self.store.note_wait(kind.spec.job, lease.waited);
+            *began = Instant::now();
+            if let Some((_, Some(seat))) = self.state.lock().begun.get_mut(run) {
+                seat.since = *began;
+            }
+        }
+        task.lease = Some(lease);
+        Ok(())
+    }
+
+    /// A task with a damaged input goes back to the scheduler, which has that input computed again.
+    fn turn_away(self: &Arc<Self>, task: Started, why: Unavailable) -> Option<Started> {
+        let run = task.start.run;
+        match why {
+            Unavailable::Damaged(input) => {
+                self.discard_damaged(&input);
+                self.step(true, |state| Self::take_back(state, task.start, true))
+            }
+            Unavailable::Refused(error) => self.step(true, |state| {
+                Event::Finished(run, Err(error), self.unseat(state, run, None, Duration::ZERO, Waits::default()))
+            }),
+        }
+    }
+
+    /// Puts a large result in the store. The pin keeps the futures inside it alive until it has been reported.
+    fn keep(&self, run: Run, kind: &Code, made: Result<(Product, Value)>) -> (Result<(Product, Stored)>, Option<Pin>) {
+        match made {
+            Err(error) => (Err(error), None),
+            Ok((product, value)) if product.inline.is_some() => (Ok((product, Stored::Small(value))), None),
+            Ok((product, value)) => {
+                kind.result_bytes.store(product.size, Ordering::Relaxed);
+                let kept = self.store.keep(run, value, product.size, Origin::New);
+                kept.map_or_else(|error| (Err(error), None), |(stored, pin)| (Ok((product, stored)), Some(pin)))
+            }
+        }
+    }
+
     /// Runs one task, and returns the next for this thread.
-    fn run_here(self: &Arc<Self>, Started { start, activity, began }: Started) -> Option<Started> {
-        let Start { run, kind, body, inputs, .. } = start;
+    fn run_here(self: &Arc<Self>, Started { start, activity, began, lease }: Started) -> Option<Started> {
+        let Start { run, ref kind, body, inputs, .. } = start;
         let outcome = activity.run(move || {
-            let value = execute(kind.functions.as_ref().map_err(Clone::clone)?, &body, &inputs, &self.station.session)?;
+            let (_inputs, values) = (inputs, lease.as_ref().map_or(&[][..], |lease| &lease.values));
+            let value = execute(kind.functions.as_ref().map_err(Clone::clone)?, &body, values, &self.station.session)?;
             Ok((value.describe()?, value))
         });
         let (duration, waits, calls) = (began.elapsed(), activity.finish_waiting(), activity.unconfirmed_calls());
+        let (outcome, pin) = self.keep(run, kind, outcome);
         if calls.is_empty() {
             return self
                 .step(true, |state| Event::Finished(run, outcome, self.unseat(state, run, None, duration, waits)));
@@ -183,19 +247,24 @@ impl Tasks {
             Event::Returned(run)
         });
         let this = Arc::clone(self);
-        calls.confirm(move || this.handle(Event::Finished(run, outcome, timing)));
+        calls.confirm(move || {
+            this.handle(Event::Finished(run, outcome, timing));
+            drop(pin);
+        });
         next
     }
 
     /// Gives the task to an executor, with as many of the next ones as that will finish in a moment.
     fn hand_over(self: &Arc<Self>, first: Started, flavour: &Flavour) -> Option<Started> {
         let worker = self.worker.upgrade()?;
-        let mut budget = BATCH_TIME.as_nanos() as u64;
-        let mut fits = |code: &Code| {
+        let (mut budget, mut room) = (BATCH_TIME.as_nanos() as u64, self.store.limit() / BATCH_INPUTS_DIVISOR);
+        let mut fits = |code: &Code, inputs: &[Option<Stored>]| {
             budget = budget.saturating_sub(code.nanoseconds.load(Ordering::Relaxed));
-            budget > 0 && code.flavour.as_ref() == Some(flavour)
+            let input_bytes: u64 = inputs.iter().flatten().map(Stored::size).sum();
+            room = room.saturating_sub(input_bytes + code.result_bytes.load(Ordering::Relaxed));
+            budget > 0 && room > 0 && code.flavour.as_ref() == Some(flavour)
         };
-        let is_short = fits(&first.start.kind);
+        let is_short = fits(&first.start.kind, &[]);
         let mut batch = vec![first];
         let mut state = self.state.lock();
         while is_short
@@ -205,6 +274,12 @@ impl Tasks {
             batch.push(self.begin(&mut state, start, None, batch[0].began));
         }
         drop(state);
+        let mut lined_up = batch[1..].iter_mut();
+        let unprovided = lined_up.position(|task| {
+            task.lease = self.store.lease(&task.start.inputs, 0, || false).ok();
+            task.lease.is_none()
+        });
+        unprovided.into_iter().for_each(|index| self.requeue(batch.split_off(index + 1).into()));
         if let Err((mut batch, error)) = worker.children.run(flavour, batch) {
             self.requeue(batch.split_off(1).into());
             self.finish_handed(batch.pop()?, Err(error), Duration::ZERO, Waits::default(), None);
@@ -212,10 +287,10 @@ impl Tasks {
         None
     }
 
-    fn begin(&self, state: &mut State, start: Start<Value, Code>, seat: Option<Seat>, began: Instant) -> Started {
+    fn begin(&self, state: &mut State, start: Start<Stored, Code>, seat: Option<Seat>, began: Instant) -> Started {
         let activity = Activity::new(&self.station.session, start.kind.spec.job, Ref::Task(start.run.task));
         state.begun.insert(start.run, (Arc::clone(&activity), seat));
-        Started { start, activity, began }
+        Started { start, activity, began, lease: None }
     }
 
     /// Frees a task's lane, or passes it to `heir`, and says where its time went.
@@ -248,11 +323,11 @@ impl Tasks {
     fn step(
         self: &Arc<Self>,
         frees_a_slot: bool,
-        make: impl FnOnce(&mut State) -> Event<Value, Code>,
+        make: impl FnOnce(&mut State) -> Event<Stored, Code>,
     ) -> Option<Started> {
         let control = self.station.session.control();
         let (mut started, mut reported) = (SmallVec::<[Started; 1]>::new(), false);
-        let mut unlocked_work = SmallVec::<[Effect<Value, Code>; 1]>::new();
+        let mut unlocked_work = SmallVec::<[Effect<Stored, Code>; 1]>::new();
         let mut state = self.state.lock();
         let (event, mut effects) = (make(&mut state), std::mem::take(&mut state.effects));
         let has_fetched = matches!(event, Event::Arrived(..));
@@ -293,19 +368,5 @@ impl Tasks {
         let first = started.next();
         started.for_each(|task| self.spawn(task));
         first
-    }
-
-    fn fetch(self: &Arc<Self>, host: Host, result: Run, size: u64) {
-        let this = Arc::clone(self);
-        self.station.session.fetch(host, result, size, move |fetched| {
-            this.handle(match fetched {
-                Fetched::Value(payload) => Event::Arrived(result, payload.into()),
-                Fetched::Unserialisable(error) => Event::FetchFailed(result, Some(error)),
-                Fetched::Unavailable(why) => {
-                    tracing::debug!("cannot fetch {} from {}: {why}", result.task, host.address);
-                    Event::FetchFailed(result, None)
-                }
-            });
-        });
     }
 }

@@ -49,6 +49,8 @@ impl Worker {
     /// Does the periodic work, and says whether it is due again soon.
     pub fn report(&self, usage: Option<Usage>) -> bool {
         let needs_watching = self.children.supervise(self);
+        let news = self.tasks.store.review();
+        news.into_iter().for_each(|news| self.tell(FromWorker::Memory(news)));
         self.print(log_tail::take());
         let mut report = self.station.report();
         (report.running, report.usage) = (self.tasks.running(), usage);
@@ -102,6 +104,7 @@ impl Embedding for Worker {
             ToWorker::Abort(run) => self.tasks.handle(Event::Abort(run)),
             ToWorker::GiveBack(count) => self.tasks.handle(Event::GiveBack(count)),
             ToWorker::Free(result) => self.tasks.handle(Event::Free(result)),
+            ToWorker::Copy { result, size, host } => self.tasks.handle(Event::Copy(host, result, size)),
             ToWorker::StartActor { actor, epoch, spec, arguments } => self.start_actor(actor, epoch, spec, arguments),
             ToWorker::StopActor { actor, reason } => {
                 if !self.children.stop_actor(actor, reason.as_ref()) {
@@ -118,11 +121,12 @@ impl Embedding for Worker {
     }
 
     fn lend(&self, lent: bool) {
+        self.tasks.store.note_lent(lent);
         self.tasks.handle(Event::Lend(lent));
     }
 
     fn stored(&self, result: Run) -> Option<Value> {
-        self.tasks.stored(result)
+        self.tasks.stored(result)?.in_memory()
     }
 
     fn log_transfer(&self, transfer: LoggedTransfer) {

@@ -1,6 +1,7 @@
 //! Encoded values, and the memory they travel in.
 
 mod attachments;
+mod outline;
 mod portable;
 pub mod segment;
 
@@ -11,6 +12,7 @@ use std::sync::Arc;
 pub(crate) use attachments::{ATTACHMENTS_MAX, with_attachments};
 use bytemuck::Pod;
 use bytes::Bytes;
+pub use outline::Outline;
 pub use portable::Portable;
 use segment::{Mapping, Segment};
 use serde::{Deserialize, Serialize};

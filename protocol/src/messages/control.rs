@@ -54,6 +54,8 @@ pub struct TaskOptions {
     pub isolated: bool,
     /// For each attempt at a task, or each call of an actor. It implies `isolated`.
     pub time_limit: Option<Duration>,
+    /// How many workers keep each stored result; 0 means 1.
+    pub replicas: u32,
 }
 
 /// A Rust program, for workers to run in executors.
@@ -260,6 +262,7 @@ pub enum FromWorker {
     Report(Box<Report>),
     /// Its own log, and what its executors have printed.
     Lines(Vec<Line>),
+    Memory(super::MemoryNews),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -353,6 +356,12 @@ pub enum ToWorker {
     /// Asks for up to this many runs that have not started.
     GiveBack(u32),
     Free(Run),
+    /// Fetches a result and keeps it. It is answered as stored or not stored, unless the worker has it already.
+    Copy {
+        result: Run,
+        size: u64,
+        host: Host,
+    },
     StartActor {
         actor: ActorId,
         epoch: u32,

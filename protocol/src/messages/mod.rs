@@ -3,7 +3,9 @@
 mod control;
 mod direct;
 mod executor;
+mod memory;
 
 pub use control::*;
 pub use direct::*;
 pub use executor::*;
+pub use memory::*;

@@ -155,6 +155,11 @@ impl Link {
         self.resume();
     }
 
+    /// For a handler: has the pool stop reading after this turn, until [`Self::resume`], which slows the sender.
+    pub fn hold(&self) {
+        self.readers.lock().muted = true;
+    }
+
     /// Has the pool read the link, unless a blocked caller is doing so.
     pub fn resume(&self) {
         self.resume_locked(&mut self.readers.lock());

@@ -5,14 +5,17 @@ mod actors;
 mod administration;
 mod board;
 mod cancellation;
+mod copies;
 mod graph;
 mod history;
 mod invariants;
 mod kinds;
+mod memory;
 mod peers;
 mod placement;
 mod programs;
 mod questions;
+mod replicas;
 mod reports;
 mod stalls;
 mod waits;
@@ -106,6 +109,8 @@ pub struct Machine {
     reports: reports::Reports,
     history: history::History,
     cancellations: cancellation::Cancellations,
+    copies: copies::Copies,
+    replicas: replicas::Replicas,
 }
 
 #[derive(Default)]
@@ -148,6 +153,7 @@ impl Machine {
             }
             Event::Tick => {
                 self.retry_deferred();
+                self.mend_replicas();
                 self.place_waiting_actors();
                 self.rebalance();
                 self.check_stalls();
@@ -165,6 +171,7 @@ impl Machine {
     /// Whether an [`Event::Tick`] would have anything to do. An idle scheduler sleeps.
     pub fn needs_tick(&self) -> bool {
         self.stalls.may_have_changed
+            || self.replicas.needs_tick()
             || self.graph.counts.queued + self.graph.counts.processing > 0
             || !(self.graph.deferred.is_empty() && self.graph.relocations.is_empty() && self.actors.waiting.is_empty())
     }

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use bytesize::ByteSize;
 use callsheet_protocol::ids::{Function, Ref, Runtime};
 use callsheet_protocol::messages::{Kind, LENT_SLOTS_MAX, RESOURCE_UNIT, ToClient};
 use callsheet_protocol::{Error, ErrorKind};
@@ -25,8 +24,8 @@ pub(super) struct Stalls {
     stuck: BTreeMap<KindKey, (Duration, bool)>,
     /// What is wrong now.
     pub warnings: Vec<String>,
-    /// Whether some worker was at its limit of memory, and of lent slots.
-    limits_reached: [bool; 2],
+    /// Whether some worker was at its limit of memory, or of lent slots, and whether a replica was missing.
+    limits_reached: [bool; 3],
 }
 
 impl Machine {
@@ -180,16 +179,7 @@ impl Machine {
     }
 
     fn check_worker_limits(&mut self) {
-        let size = |bytes| ByteSize(bytes).display().si();
-        let full = self.workers.values().find(|worker| worker.is_full()).map(|worker| {
-            format!(
-                "{} holds {} of results, and its --memory-limit is {}; drop futures that are no longer needed, \
-                 or add workers",
-                worker.name,
-                size(worker.stored_bytes),
-                size(worker.spec.memory_limit),
-            )
-        });
+        let full = self.workers.values().find_map(|worker| worker.memory.trouble.clone());
         let blocked = self.workers.values().find(|worker| worker.window.lent >= LENT_SLOTS_MAX).map(|worker| {
             format!(
                 "{LENT_SLOTS_MAX} tasks on {} are waiting, so it starts no more; pass futures as arguments instead \
@@ -197,7 +187,9 @@ impl Machine {
                 worker.name
             )
         });
-        for (warning, was_so) in [full, blocked].into_iter().zip(&mut self.stalls.limits_reached) {
+        for (warning, was_so) in
+            [full, blocked, self.replica_warning()].into_iter().zip(&mut self.stalls.limits_reached)
+        {
             if let (false, Some(warning)) = (std::mem::replace(was_so, warning.is_some()), &warning) {
                 tracing::warn!("{warning}");
             }

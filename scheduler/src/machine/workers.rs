@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use callsheet_protocol::ids::{ActorId, Function, PeerId, Run, Runtime};
 use callsheet_protocol::measurements::Timing;
-use callsheet_protocol::messages::{FromWorker, Kind, Product, Resources, ToWorker, WorkerSpec};
+use callsheet_protocol::messages::{FromWorker, Kind, MemoryState, Product, Resources, ToWorker, WorkerSpec};
 use callsheet_protocol::{Error, ErrorKind, Result};
 
 use super::graph::State;
 use super::history::entries::Ending;
 use super::history::workers::Watch;
-use super::placement::{Booking, Lanes, Window};
+use super::placement::{Booking, Lanes, Siblings, Window};
 use super::{Machine, TaskKey};
 
 /// No task is believed to have run for longer, which keeps sums of durations from overflowing.
@@ -26,6 +26,8 @@ pub(super) struct Worker {
     pub window: Window,
     /// Ready tasks whose inputs it holds.
     pub queue: Lanes,
+    pub siblings: Siblings,
+    pub memory: MemoryState,
     pub free_resources: BTreeMap<String, u64>,
     /// What a waiting actor needs. It is kept from others as it comes free.
     pub claimed: Resources,
@@ -109,7 +111,11 @@ impl Worker {
     }
 
     pub fn is_full(&self) -> bool {
-        self.stored_bytes >= self.spec.memory_limit
+        self.stored_bytes >= self.spec.memory_limit || self.memory.trouble.is_some()
+    }
+
+    pub fn may_spill(&self) -> bool {
+        self.stored_bytes > self.spec.memory_limit / 2 || self.memory.spilled_bytes > 0
     }
 }
 
@@ -137,6 +143,8 @@ impl Machine {
             runs: BTreeMap::new(),
             window: Window::new(spec.threads),
             queue: Lanes::default(),
+            siblings: Siblings::default(),
+            memory: MemoryState::default(),
             free_resources: spec.resources.iter().cloned().collect(),
             claimed: Resources::new(),
             results: BTreeSet::new(),
@@ -155,6 +163,7 @@ impl Machine {
         self.actors.by_load.insert((0, id));
         self.send_kept_chores(id);
         self.offer_programs(id);
+        self.replicas.on_worker_joined();
         self.ask_for_programs();
         self.touch(id);
         self.place_waiting_actors();
@@ -188,19 +197,8 @@ impl Machine {
         // First every record stops naming the worker; only then is it safe to decide anything.
         let queued: Vec<_> = worker.queue.tasks().collect();
         queued.iter().for_each(|&key| drop(self.set_state(key, State::Deferred)));
-        for &key in &worker.results {
-            if let State::Done(outcome) = &mut self.tasks[key].state {
-                outcome.holders.retain(|holder| *holder != id);
-                if outcome.holders.is_empty() {
-                    if !outcome.contains.is_empty() {
-                        self.graph.lost_contents.entry(key).or_default().extend(std::mem::take(&mut outcome.contains));
-                    }
-                    self.enter(key, Ending::Lost, Some(id), None);
-                    self.leave_state(key, State::Released);
-                    self.graph.tasks_to_review.push(key);
-                }
-            }
-        }
+        worker.results.iter().for_each(|&key| self.lose_copy(key, id));
+        self.fail_copies_to(id);
         for key in queued {
             if matches!(self.tasks[key].state, State::Deferred) {
                 self.evaluate(key);
@@ -235,7 +233,11 @@ impl Machine {
                     (None, _) => {}
                 }
             }
-            FromWorker::Stored(result) => self.on_stored(worker, result),
+            FromWorker::Stored(result) => {
+                self.on_stored(worker, result);
+                self.settle_copy(result, worker, true);
+            }
+            FromWorker::Memory(news) => self.on_memory_news(worker, news),
             FromWorker::Lent(count) => {
                 self.worker(worker).window.lent = count;
                 self.touch(worker);
@@ -310,22 +312,25 @@ impl Machine {
     }
 
     pub(super) fn free_copy(&mut self, id: PeerId, key: TaskKey, size: u64) {
+        self.uncount_copy(id, key, size);
+        self.out.worker(id, ToWorker::Free(self.tasks[key].run()));
+    }
+
+    pub(super) fn uncount_copy(&mut self, id: PeerId, key: TaskKey, size: u64) {
         let worker = self.worker(id);
         worker.results.remove(&key);
         worker.watch.by_size.remove(&(size, key));
+        worker.siblings.forget_input(key);
         worker.stored_bytes -= size;
-        self.out.worker(id, ToWorker::Free(self.tasks[key].run()));
         self.touch(id);
     }
 
     /// Copies may serve later tasks, so they are only dropped from workers that are over half their memory limit.
     pub(super) fn drop_spare_copies(&mut self, key: TaskKey) {
-        let task = &mut self.tasks[key];
+        let (wanted, task) = (self.copies_wanted(key), &mut self.tasks[key]);
         let (State::Done(outcome), 0) = (&mut task.state, task.keepers) else { return };
-        let (first, size) = (outcome.holders.first().copied(), outcome.size);
-        let is_spare =
-            |id: &PeerId| Some(*id) != first && self.workers[id].stored_bytes > self.workers[id].spec.memory_limit / 2;
-        let spare: Vec<_> = outcome.holders.iter().copied().filter(is_spare).collect();
+        let (others, size) = (outcome.holders.iter().copied().skip(wanted), outcome.size);
+        let spare: Vec<_> = others.filter(|id| self.workers[id].may_spill()).collect();
         outcome.holders.retain(|holder| !spare.contains(holder));
         spare.into_iter().for_each(|holder| self.free_copy(holder, key, size));
     }

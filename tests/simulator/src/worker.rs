@@ -62,6 +62,7 @@ impl Worker {
             ToWorker::Abort(run) => self.handle(cx, Event::Abort(run)),
             ToWorker::GiveBack(count) => self.handle(cx, Event::GiveBack(count)),
             ToWorker::Free(result) => self.handle(cx, Event::Free(result)),
+            ToWorker::Copy { result, size, host } => self.handle(cx, Event::Copy(host, result, size)),
             ToWorker::StartActor { actor, .. } => {
                 assert!(self.actors.insert(actor), "actor {actor} was started twice");
                 let outcome = if cx.net.chance(10) { Err(Error::new(ErrorKind::Failed, "no")) } else { Ok(None) };

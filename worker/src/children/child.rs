@@ -8,7 +8,6 @@ use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
-use callsheet_client::host::Value;
 use callsheet_protocol::buffer::segment::{FileAddress, memory_file};
 use callsheet_protocol::buffer::{INLINE_BYTES_MAX, Payload, Portable};
 use callsheet_protocol::frame::{self, Frame, FrameError};
@@ -22,6 +21,7 @@ use callsheet_protocol::{Error, ErrorKind, Result};
 use parking_lot::Mutex;
 use rustc_hash::FxHashSet;
 
+use super::leaks::Growth;
 use super::output::Capture;
 use super::process::Process;
 use super::{Flavour, Launch, Setup};
@@ -52,6 +52,7 @@ pub(super) struct State {
     /// Why it was killed, or how it died.
     pub fate: Option<Error>,
     pub peak_bytes: u64,
+    pub growth: Growth,
     pub output: [Capture; 2],
     is_lending: bool,
     batches: u32,
@@ -89,22 +90,6 @@ impl Duty {
     }
 }
 
-/// Puts large inputs where an executor can map them, which is a copy the first time.
-pub(super) fn prepare(batch: &[Started]) -> Result<(Vec<HandedTask>, Vec<Payload>)> {
-    let mut kept = Vec::new();
-    let mut share = |input: &Value| {
-        let payload = input.shareable()?;
-        let portable = payload.portable();
-        kept.extend(portable.is_named().then_some(payload));
-        Ok(portable)
-    };
-    let tasks = batch.iter().map(|Started { start, .. }| {
-        let inputs = start.inputs.iter().map(&mut share).collect::<Result<_>>()?;
-        Ok(HandedTask { run: start.run, kind: start.kind.number, body: start.body.clone(), inputs })
-    });
-    Ok((tasks.collect::<Result<_>>()?, kept))
-}
-
 impl Child {
     pub fn start(worker: &Arc<Worker>, flavour: &Flavour, launch: &Launch, setup: &Setup) -> Result<Arc<Self>> {
         let (near, far) = UnixStream::pair()?;
@@ -132,6 +117,7 @@ impl Child {
             deadline: None,
             fate: None,
             peak_bytes: 0,
+            growth: Growth::default(),
             output: [stdout, stderr],
             is_lending: false,
             batches: 0,
@@ -247,7 +233,8 @@ impl Child {
                 payload.into(),
             ))
         });
-        if is_reusable {
+        let has_leaked = is_reusable && worker.children.has_leaked(worker, self, &task.start.kind.spec);
+        if is_reusable && !has_leaked {
             worker.children.put_back(self);
         }
         let retire = ToExecutor::Retire(task.start.run);
@@ -255,7 +242,9 @@ impl Child {
             self.link.send_lazily(&retire);
         }
         worker.tasks.finish_handed(task, outcome, duration, waits, next);
-        if has_refs {
+        if has_leaked {
+            worker.children.recycle(self);
+        } else if has_refs {
             // The executor's futures must outlast the scheduler's hearing that the result holds them.
             let (session, link) = (Arc::clone(&worker.station.session), Arc::clone(&self.link));
             pool::spawn(move || session.barrier().into_iter().for_each(|()| link.send(&retire)));

@@ -2,6 +2,8 @@
 
 mod child;
 mod chores;
+mod handing;
+mod leaks;
 mod loans;
 mod output;
 mod process;
@@ -117,7 +119,7 @@ impl Children {
 
     /// Runs tasks of one flavour in order, in one slot. It gives them back if no executor can be started.
     pub fn run(&self, flavour: &Flavour, mut batch: Vec<Started>) -> Result<(), (Vec<Started>, Error)> {
-        let (tasks, inputs) = match child::prepare(&batch) {
+        let (tasks, inputs) = match handing::prepare(&batch) {
             Ok(prepared) => prepared,
             Err(error) => return Err((batch, error)),
         };
@@ -179,6 +181,7 @@ impl Children {
 
     /// An executor has begun to wait for other tasks, or has stopped.
     fn note_waiting(&self, worker: &Worker, waits: bool) {
+        worker.tasks.store.note_lent(waits);
         let mut loans = self.loans.lock();
         if loans.note(waits, Instant::now()) {
             worker.tasks.handle(Event::Lend(waits));

@@ -39,7 +39,6 @@ pub(crate) struct Footprint {
 
 impl Footprint {
     pub fn of(pid: u32) -> Option<Self> {
-        let number = |text: &str, index: usize| text.split_whitespace().nth(index)?.parse::<u64>().ok();
         let (pages, times) = (
             fs::read_to_string(format!("/proc/{pid}/statm")).ok()?,
             fs::read_to_string(format!("/proc/{pid}/stat")).ok()?,
@@ -48,10 +47,19 @@ impl Footprint {
         let times = times.rsplit_once(')')?.1;
         let ticks = number(times, 11)? + number(times, 12)?;
         Some(Self {
-            private_bytes: number(&pages, 1)?.saturating_sub(number(&pages, 2)?) * rustix::param::page_size() as u64,
+            private_bytes: Self::private_bytes_in(&pages)?,
             processor_time: Duration::from_secs_f64(ticks as f64 / rustix::param::clock_ticks_per_second() as f64),
         })
     }
+
+    /// From the text of a `statm` file.
+    pub fn private_bytes_in(pages: &str) -> Option<u64> {
+        Some(number(pages, 1)?.saturating_sub(number(pages, 2)?) * rustix::param::page_size() as u64)
+    }
+}
+
+fn number(text: &str, index: usize) -> Option<u64> {
+    text.split_whitespace().nth(index)?.parse().ok()
 }
 
 impl Process {

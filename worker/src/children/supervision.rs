@@ -33,7 +33,9 @@ impl Children {
         drop(state);
         surplus.iter().for_each(|child| child.kill(None));
         self.lend_if_stuck(worker);
-        self.all().iter().filter(|child| self.look_in(worker, child)).count() > 0
+        let needs_watching = self.all().iter().filter(|child| self.look_in(worker, child)).count() > 0;
+        worker.tasks.store.note_executors(self.executor_bytes());
+        needs_watching
     }
 
     /// The executors' number, and their footprints by process id.
@@ -68,8 +70,8 @@ impl Children {
             state.deadline = Some(Instant::now() + GRACE);
         }
         let unstarted = if state.since.elapsed() > OVERRUN { child.retract(&mut state) } else { Default::default() };
-        let verdict =
-            if is_on_duty { self.verdict(child, &mut state, time_limit.filter(|_| is_running)) } else { Ok(()) };
+        state.growth.bytes = Footprint::of(child.pid).unwrap_or_default().private_bytes;
+        let verdict = if is_on_duty { self.verdict(&mut state, time_limit.filter(|_| is_running)) } else { Ok(()) };
         // A process that it has forked may be keeping its end of the link open.
         let has_ended = is_on_duty && state.process.as_ref().is_some_and(|process| process.has_ended());
         let needs_watching = is_running || state.deadline.is_some() || matches!(state.duty, Duty::Batch { .. });
@@ -85,8 +87,8 @@ impl Children {
     }
 
     /// The reason to kill it, if there is one.
-    fn verdict(&self, child: &Child, state: &mut State, time_limit: Option<Duration>) -> Result<()> {
-        let used = Footprint::of(child.pid).unwrap_or_default().private_bytes;
+    fn verdict(&self, state: &mut State, time_limit: Option<Duration>) -> Result<()> {
+        let used = state.growth.bytes;
         state.peak_bytes = state.peak_bytes.max(used);
         if used > self.setup.memory_limit {
             let [used, limit] = [used, self.setup.memory_limit].map(|bytes| ByteSize(bytes).display().si());

@@ -215,6 +215,7 @@ impl Machine {
             }
             State::Promised(upload) => self.end_promise(key, upload),
             State::Done(outcome) => {
+                self.abandon_copies(key);
                 outcome.holders.iter().for_each(|&holder| self.free_copy(holder, key, outcome.size));
                 outcome.contains.iter().for_each(|&reference| self.unkeep(reference));
             }

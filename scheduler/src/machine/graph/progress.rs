@@ -23,7 +23,7 @@ impl Machine {
         if self.tasks[key].body.is_none() {
             let message = format!(
                 "{} is lost: it was scattered, so it cannot be recomputed, and no worker has it any more; \
-                 scatter it again",
+                 scatter it again, with more replicas if it should outlive a worker",
                 self.describe_task(key)
             );
             return self.fail(key, &Error::new(ErrorKind::Lost, message));
@@ -74,6 +74,7 @@ impl Machine {
         );
         if is_stored {
             self.add_copy(holder, key);
+            self.make_replicas(key);
         }
         if !needs_lineage {
             self.cut_lineage(key);
@@ -130,9 +131,10 @@ impl Machine {
         waiters.into_iter().filter(|edge| is_current(edge, &self.tasks)).map(|(waiter, _)| waiter).collect()
     }
 
-    pub(super) fn tell_outcome(&mut self, peer: PeerId, key: TaskKey) {
+    pub(in crate::machine) fn tell_outcome(&mut self, peer: PeerId, key: TaskKey) {
         let outcome = match &self.tasks[key].state {
             State::Failed(error) => Some(Err(error.clone())),
+            _ if self.replicas.withholds(key) => None,
             _ => self.location(key, peer).map(Ok),
         };
         if let Some(outcome) = outcome {

@@ -14,6 +14,7 @@ use slotmap::SlotMap;
 use super::entries::Chain;
 use super::{Spent, clipped};
 use crate::machine::board::Board;
+use crate::machine::memory::MemoryCosts;
 use crate::machine::{KindKey, Machine, TaskKey};
 
 const ENDED_JOBS_KEPT: usize = 100;
@@ -69,6 +70,7 @@ pub(in crate::machine) struct JobRecord {
     /// By sender and receiver.
     pub links: BTreeMap<(PeerId, PeerId), Traffic>,
     pub actor_waits: BTreeMap<ActorId, f64>,
+    pub memory: MemoryCosts,
     pub board: Board,
 }
 
@@ -261,6 +263,7 @@ impl Machine {
                 final_steps: None,
                 links: BTreeMap::new(),
                 actor_waits: BTreeMap::new(),
+                memory: MemoryCosts::default(),
                 board: Board::default(),
             })
         });

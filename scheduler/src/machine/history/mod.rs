@@ -166,7 +166,7 @@ impl Machine {
 }
 
 /// Users' text, cut to a length that a log can afford.
-fn clipped(text: &str, bytes_max: usize) -> String {
+pub(super) fn clipped(text: &str, bytes_max: usize) -> String {
     if text.len() <= bytes_max {
         text.to_owned()
     } else {

@@ -5,6 +5,7 @@
 //! Choosing this late means that the choice is made with the freshest durations and backlogs.
 
 mod lanes;
+mod siblings;
 mod stealing;
 mod window;
 
@@ -15,6 +16,7 @@ use std::time::Duration;
 use callsheet_protocol::ids::{PeerId, Run};
 use callsheet_protocol::messages::{Assignment, Location, ToWorker};
 pub(super) use lanes::{Entry, Lanes};
+pub(super) use siblings::Siblings;
 use smallvec::SmallVec;
 pub(super) use window::{Booking, WINDOW_TIME, Window};
 
@@ -77,6 +79,7 @@ impl Machine {
         match place {
             Some(worker) => {
                 self.placement.backlogged.insert(worker);
+                self.note_sibling(key, worker);
                 self.touch(worker);
             }
             None => self.placement.offered = true,
@@ -192,7 +195,8 @@ impl Machine {
                 best = Some(order);
             }
         }
-        best.inspect(|(.., entry)| self.assign(entry.task, id)).is_some()
+        let chosen = best.map(|(.., entry)| self.prefer_sibling(entry.task, id));
+        chosen.inspect(|&key| self.assign(key, id)).is_some()
     }
 
     fn may_take(&mut self, id: PeerId, key: TaskKey) -> bool {

@@ -58,6 +58,9 @@ pub(super) fn worker_status(worker: &Worker) -> WorkerStatus {
     status.stored_bytes = worker.stored_bytes;
     status.peak_stored_bytes = worker.peak_stored_bytes;
     status.memory_limit = worker.spec.memory_limit;
+    (status.spilled_bytes, status.paused) =
+        (worker.memory.spilled_bytes.min(worker.stored_bytes), worker.memory.is_paused);
+    (status.spill_written_bytes, status.spill_read_bytes) = (worker.memory.written_bytes, worker.memory.read_bytes);
     (status.incoming_bytes, status.outgoing_bytes) = worker.transferred_bytes;
     status.resources =
         worker.spec.resources.iter().map(|(name, amount)| (name.clone(), *amount as f64 / RESOURCE_UNIT)).collect();

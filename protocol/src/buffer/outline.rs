@@ -1,0 +1,57 @@
+//! Rebuilds a buffer whose bytes have been kept elsewhere, in the kind of memory that it had.
+
+use std::io;
+
+use bytemuck::Pod;
+
+use super::segment::Segment;
+use super::{Buffer, Words};
+
+/// Small enough to stay in the cache between being read and being checked.
+const CHUNK_BYTES: usize = 256 << 10;
+
+/// All there is to a buffer besides its bytes.
+#[derive(Clone, Copy, Debug)]
+pub struct Outline {
+    len: usize,
+    width: u8,
+    is_shared: bool,
+}
+
+impl Outline {
+    /// The outline of this buffer.
+    pub fn of(buffer: &Buffer) -> Self {
+        Self { len: buffer.len(), width: buffer.width(), is_shared: buffer.segment().is_some() }
+    }
+
+    /// A buffer like the original, each of whose chunks `read` fills in turn.
+    pub fn fill(self, mut read: impl FnMut(&mut [u8]) -> io::Result<()>) -> io::Result<Buffer> {
+        let segment = self.is_shared.then(Segment::empty).and_then(Result::ok).filter(Segment::leaves_descriptors);
+        if let Some(mut segment) = segment {
+            let mut chunk = vec![0; CHUNK_BYTES];
+            while segment.len() < self.len {
+                chunk.truncate(self.len - segment.len());
+                read(&mut chunk)?;
+                segment.append(&chunk)?;
+            }
+            return Ok(Buffer::in_segment(segment, self.width));
+        }
+        Ok(Buffer::received(match self.width {
+            4 if self.len.is_multiple_of(4) => Words::Four(words(self.len, read)?),
+            8 if self.len.is_multiple_of(8) => Words::Eight(words(self.len, read)?),
+            _ => Words::One(words(self.len, read)?),
+        }))
+    }
+}
+
+fn words<W: Pod>(bytes: usize, mut read: impl FnMut(&mut [u8]) -> io::Result<()>) -> io::Result<Vec<W>> {
+    let (count, mut words) = (bytes / size_of::<W>(), Vec::new());
+    let zeros = bytemuck::zeroed_vec::<W>(CHUNK_BYTES.min(bytes) / size_of::<W>());
+    words.try_reserve_exact(count)?;
+    while words.len() < count {
+        let filled = words.len();
+        words.extend_from_slice(&zeros[..zeros.len().min(count - filled)]);
+        read(bytemuck::cast_slice_mut(&mut words[filled..]))?;
+    }
+    Ok(words)
+}

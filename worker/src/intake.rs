@@ -1,0 +1,100 @@
+//! Takes in results from other workers and from clients, no faster than the store can make room for them.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use callsheet_client::host::Fetched;
+use callsheet_protocol::Result;
+use callsheet_protocol::buffer::Payload;
+use callsheet_protocol::ids::{Host, Run};
+use callsheet_protocol::messages::{FromWorker, MemoryNews, ToScheduler};
+use callsheet_protocol::net::{Link, pool};
+
+use crate::machine::Event;
+use crate::store::Origin;
+use crate::tasks::Tasks;
+
+/// Fetches under way take at most one part in this many of the memory limit, unless there is only one.
+const IN_FLIGHT_DIVISOR: u64 = 10;
+
+#[derive(Default)]
+pub(crate) struct Intake {
+    waiting: VecDeque<(Host, Run, u64)>,
+    in_flight_bytes: u64,
+    is_held: bool,
+}
+
+impl Tasks {
+    pub fn fetch(self: &Arc<Self>, host: Host, result: Run, size: u64) {
+        self.intake.lock().waiting.push_back((host, result, size));
+        self.advance_fetches();
+    }
+
+    /// Stores what a client has sent. While the disk is behind, that client's link is not read.
+    pub fn take_upload(self: &Arc<Self>, link: &Arc<Link>, result: Run, payload: Payload) {
+        if let Err(error) = self.take_in(result, payload, Origin::New) {
+            let refusal = FromWorker::Memory(MemoryNews::NotStored(result, Some(error)));
+            self.station.session.control().send(&ToScheduler::Worker(refusal));
+        }
+        if self.store.is_behind() {
+            link.hold();
+            let (this, link) = (Arc::clone(self), Arc::clone(link));
+            pool::spawn(move || {
+                this.store.wait_for_spilling();
+                link.resume();
+            });
+        }
+    }
+
+    fn take_in(self: &Arc<Self>, result: Run, payload: Payload, origin: Origin) -> Result<()> {
+        let size = payload.size();
+        let (stored, _pin) = self.store.keep(result, payload.into(), size, origin)?;
+        self.handle(Event::Arrived(result, stored));
+        self.station.pulse.nudge();
+        Ok(())
+    }
+
+    fn advance_fetches(self: &Arc<Self>) {
+        let (is_behind, mut intake) = (self.store.is_behind(), self.intake.lock());
+        if is_behind && !intake.waiting.is_empty() && !std::mem::replace(&mut intake.is_held, true) {
+            let this = Arc::clone(self);
+            pool::spawn(move || {
+                this.store.wait_for_spilling();
+                this.intake.lock().is_held = false;
+                this.advance_fetches();
+            });
+        }
+        let (window, mut due) = (self.store.limit() / IN_FLIGHT_DIVISOR, Vec::new());
+        while let (false, Some(&(host, result, size))) = (intake.is_held, intake.waiting.front())
+            && (intake.in_flight_bytes == 0 || intake.in_flight_bytes + size <= window)
+        {
+            intake.waiting.pop_front();
+            intake.in_flight_bytes += size;
+            due.push((host, result, size));
+        }
+        drop(intake);
+        for (host, result, size) in due {
+            let this = Arc::clone(self);
+            self.station.session.fetch(host, result, size, move |fetched| {
+                this.on_fetched(host, result, fetched);
+                this.intake.lock().in_flight_bytes -= size;
+                this.advance_fetches();
+            });
+        }
+    }
+
+    fn on_fetched(self: &Arc<Self>, host: Host, result: Run, fetched: Fetched) {
+        let error = match fetched {
+            Fetched::Value(payload) => match self.take_in(result, payload, Origin::Fetched) {
+                Ok(()) => return,
+                Err(error) => Some(error),
+            },
+            Fetched::Unserialisable(error) => Some(error),
+            Fetched::Unavailable(why) => {
+                tracing::debug!("cannot fetch {} from {}: {why}", result.task, host.address);
+                None
+            }
+        };
+        self.handle(Event::FetchFailed(result, error));
+    }
+}

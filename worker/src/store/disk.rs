@@ -1,0 +1,236 @@
+//! Spill files. Linux only.
+//!
+//! They have no names, so the kernel removes them when the worker ends, however it ends. Results are appended to a
+//! few large files; where each lies, and its checksum, stay in memory.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use bytesize::ByteSize;
+use callsheet_protocol::buffer::{Format, Outline, Payload};
+use callsheet_protocol::{Error, Result};
+use rustix::fs::FallocateFlags;
+
+/// Results start on a block of their own, so that freeing one frees whole blocks.
+const BLOCK: u64 = 4096;
+/// Small enough to stay in the cache between being summed and being written.
+const CHUNK_BYTES: usize = 512 << 10;
+/// A file takes this much, or one part in `FILE_SHARE` of all that is spilled, so there are never many.
+const FILE_BYTES_MIN: u64 = 64 << 20;
+const FILE_SHARE: u64 = 32;
+
+/// Where a result lies, and what it takes to read it back.
+pub(super) struct Extent {
+    file: Arc<File>,
+    file_number: u64,
+    span: Range<u64>,
+    format: Format,
+    /// The header's comes first.
+    outlines: Vec<Outline>,
+    checksum: u32,
+}
+
+struct SpillFile {
+    file: Arc<File>,
+    end: u64,
+    live_bytes: u64,
+    /// Freed, but still taking space.
+    dead: Vec<Range<u64>>,
+}
+
+pub(super) struct Disk {
+    directory: PathBuf,
+    quota: u64,
+    /// The last is being appended to.
+    files: BTreeMap<u64, SpillFile>,
+    live_bytes: u64,
+    dead_bytes: u64,
+}
+
+/// Checks the directory that the user has chosen, or else chooses one that is not itself in memory.
+pub(crate) fn prepare_directory(chosen: Option<&Path>) -> Result<PathBuf> {
+    let is_in_memory = |path: &Path| rustix::fs::statfs(path).is_ok_and(|found| found.f_type == libc::TMPFS_MAGIC);
+    let Some(chosen) = chosen else {
+        let mut usual = [std::env::temp_dir(), "/var/tmp".into()].into_iter();
+        let usable = usual.find(|path| !is_in_memory(path) && tempfile::tempfile_in(path).is_ok());
+        return Ok(usable.unwrap_or_else(std::env::temp_dir));
+    };
+    let made = std::fs::create_dir_all(chosen).and_then(|()| tempfile::tempfile_in(chosen));
+    let unusable = |error| Error::from(error).context(format!("--local-directory {} cannot be used", chosen.display()));
+    let directory = made.and_then(|_| std::path::absolute(chosen)).map_err(unusable)?;
+    if is_in_memory(&directory) {
+        tracing::warn!("--local-directory {} is a tmpfs, so spilling to it frees no memory", directory.display());
+    }
+    Ok(directory)
+}
+
+impl Disk {
+    pub fn new(directory: PathBuf, quota: u64) -> Self {
+        Self { directory, quota, files: BTreeMap::new(), live_bytes: 0, dead_bytes: 0 }
+    }
+
+    /// An error says why it was refused, and names the setting.
+    pub fn write(&mut self, payload: &Payload) -> Result<Extent, String> {
+        let bytes = (payload.header.len() + payload.buffers.iter().map(|buffer| buffer.len()).sum::<usize>()) as u64;
+        let room = bytes.next_multiple_of(BLOCK);
+        if self.live_bytes + self.dead_bytes + room > self.quota {
+            self.return_space(0);
+        }
+        if self.live_bytes + self.dead_bytes + room > self.quota {
+            return Err(format!(
+                "it has reached its --spill-limit of {} in {}; raise that, add workers, or drop futures that are no \
+                 longer needed",
+                ByteSize(self.quota).display().si(),
+                self.directory.display(),
+            ));
+        }
+        let written = self.append(payload, room).or_else(|_| {
+            self.return_space(0);
+            self.append(payload, room)
+        });
+        written.map_err(|error| {
+            format!(
+                "it cannot spill to {}: {error}; free some space there, or choose another --local-directory",
+                self.directory.display()
+            )
+        })
+    }
+
+    fn append(&mut self, payload: &Payload, room: u64) -> io::Result<Extent> {
+        let file_bytes = FILE_BYTES_MIN.max(self.live_bytes / FILE_SHARE);
+        let (file_number, file, start) = match self.files.last_key_value() {
+            Some((number, last)) if last.end < file_bytes => (*number, Arc::clone(&last.file), last.end),
+            last => (last.map_or(0, |(number, _)| number + 1), Arc::new(tempfile::tempfile_in(&self.directory)?), 0),
+        };
+        let buffers = || [&payload.header].into_iter().chain(&payload.buffers);
+        let (mut position, mut checksum) = (start, crc32fast::Hasher::new());
+        for chunk in buffers().flat_map(|buffer| buffer.chunks(CHUNK_BYTES)) {
+            checksum.update(chunk);
+            file.write_all_at(chunk, position).inspect_err(|_| drop(file.set_len(start)))?;
+            position += chunk.len() as u64;
+        }
+        let fresh = || SpillFile { file: Arc::clone(&file), end: 0, live_bytes: 0, dead: Vec::new() };
+        let record = self.files.entry(file_number).or_insert_with(fresh);
+        record.end += room;
+        record.live_bytes += room;
+        self.live_bytes += room;
+        let (outlines, checksum) = (buffers().map(Outline::of).collect(), checksum.finalize());
+        Ok(Extent { file, file_number, span: start..start + room, format: payload.format, outlines, checksum })
+    }
+
+    pub fn free(&mut self, extent: &Extent) {
+        let Some(record) = self.files.get_mut(&extent.file_number) else { return };
+        let room = length(&extent.span);
+        record.live_bytes -= room;
+        record.dead.push(extent.span.clone());
+        self.live_bytes -= room;
+        self.dead_bytes += room;
+        if record.live_bytes == 0 {
+            self.dead_bytes -= record.dead.iter().map(length).sum::<u64>();
+            self.files.remove(&extent.file_number);
+        }
+    }
+
+    /// Punching a hole may first write out what the kernel had only cached, so it waits until much is wasted.
+    pub fn tidy(&mut self) {
+        self.return_space(FILE_BYTES_MIN.max(self.live_bytes));
+    }
+
+    /// A file system without holes gets its space back only when a whole file is free.
+    fn return_space(&mut self, dead_bytes_left: u64) {
+        let hole = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+        for record in self.files.values_mut() {
+            while self.dead_bytes > dead_bytes_left
+                && let Some(span) = record.dead.last()
+            {
+                if rustix::fs::fallocate(&record.file, hole, span.start, length(span)).is_err() {
+                    return;
+                }
+                self.dead_bytes -= length(span);
+                record.dead.pop();
+            }
+        }
+    }
+}
+
+fn length(span: &Range<u64>) -> u64 {
+    span.end - span.start
+}
+
+impl Extent {
+    pub fn read(&self) -> io::Result<Payload> {
+        let (mut position, mut checksum) = (self.span.start, crc32fast::Hasher::new());
+        let mut read = |chunk: &mut [u8]| {
+            self.file.read_exact_at(chunk, position)?;
+            checksum.update(chunk);
+            position += chunk.len() as u64;
+            Ok(())
+        };
+        let mut buffers =
+            self.outlines.iter().map(|outline| outline.fill(&mut read)).collect::<io::Result<Vec<_>>>()?;
+        if checksum.finalize() != self.checksum {
+            return Err(io::Error::new(io::ErrorKind::InvalidData, "its checksum is wrong"));
+        }
+        Ok(Payload { format: self.format, header: buffers.remove(0), buffers })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::MetadataExt;
+
+    use callsheet_protocol::buffer::{Buffer, MAPPED_BYTES_MIN};
+
+    use super::*;
+
+    fn payload(bytes: usize) -> Payload {
+        let elements: Vec<u8> = (0..bytes).map(|index| (index % 251) as u8).collect();
+        let buffers = vec![Buffer::default(), Buffer::shareable_copy_of(&elements)];
+        Payload { format: Format::Pickle, header: b"header"[..].into(), buffers }
+    }
+
+    fn disk(quota: u64) -> Disk {
+        Disk::new(prepare_directory(None).unwrap(), quota)
+    }
+
+    #[test]
+    fn a_result_comes_back_as_it_was_and_shared_if_it_was() {
+        let mut disk = disk(u64::MAX);
+        for original in [1, 4090, 300_000, MAPPED_BYTES_MIN + 1].map(payload) {
+            let read = disk.write(&original).unwrap().read().unwrap();
+            assert_eq!(read, original);
+            assert_eq!(read.buffers[1].is_mapped(), original.buffers[1].is_mapped());
+        }
+    }
+
+    #[test]
+    fn a_changed_or_shortened_file_is_noticed() {
+        let mut disk = disk(u64::MAX);
+        let [changed, sound, shortened] = [10_000; 3].map(|bytes| disk.write(&payload(bytes)).unwrap());
+        changed.file.write_all_at(&[255], 5000).unwrap();
+        shortened.file.set_len(shortened.span.start + 9000).unwrap();
+        assert_eq!(changed.read().unwrap_err().kind(), io::ErrorKind::InvalidData);
+        assert_eq!(shortened.read().unwrap_err().kind(), io::ErrorKind::UnexpectedEof);
+        assert_eq!(sound.read().unwrap(), payload(10_000));
+    }
+
+    #[test]
+    fn the_quota_bounds_the_space_taken_and_freed_space_is_used_again() {
+        let (mut disk, value) = (disk(250_000), payload(100_000));
+        let (kept, mut other) = (disk.write(&value).unwrap(), disk.write(&value).unwrap());
+        for _ in 0..5 {
+            assert!(disk.write(&value).err().unwrap().contains("--spill-limit of 250.0 kB"));
+            disk.free(&other);
+            other = disk.write(&value).unwrap();
+            assert!(kept.file.metadata().unwrap().blocks() * 512 <= 250_000);
+        }
+        assert_eq!(kept.read().unwrap(), value);
+        [kept, other].iter().for_each(|extent| disk.free(extent));
+        assert_eq!((disk.files.len(), disk.live_bytes, disk.dead_bytes), (0, 0, 0));
+    }
+}

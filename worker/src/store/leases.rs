@@ -1,0 +1,215 @@
+//! Lends values to tasks and to fetches, once there is room for them.
+//!
+//! A borrower waits only for what is sure to end: the spilling thread's work, and others of its own sort that are
+//! under way. So a worker without room slows down to one task at a time, and never stops.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use callsheet_client::host::Value;
+use callsheet_protocol::{Error, ErrorKind};
+use parking_lot::MutexGuard;
+
+use super::disk::Extent;
+use super::ledger::Ledger;
+use super::{Handle, Pin, Store, Stored, bytes};
+
+/// A smaller result is not worth reserving room for.
+const RESERVED_BYTES_MIN: u64 = 64 << 10;
+/// How often a waiter looks whether it should go on waiting.
+const LOOK_UP_EVERY: Duration = Duration::from_millis(100);
+/// A reply to a fetch waits this long for earlier ones, whose readers may have stopped reading.
+const SERVING_PATIENCE: Duration = Duration::from_secs(5);
+
+/// A task's inputs, which stay in memory until this is dropped, and room for its result.
+pub(crate) struct Lease {
+    pub values: Vec<Value>,
+    /// For room and for the disk.
+    pub waited: Duration,
+    _pins: Vec<Pin>,
+    _room: Room,
+}
+
+/// Why a task cannot have its inputs.
+pub(crate) enum Unavailable {
+    Damaged(Arc<Handle>),
+    Refused(Error),
+}
+
+#[derive(Clone, Copy)]
+enum Borrower {
+    Task,
+    Fetch,
+}
+
+/// Reserved memory.
+pub(crate) struct Room {
+    store: Arc<Store>,
+    borrower: Borrower,
+    bytes: u64,
+}
+
+impl Drop for Room {
+    fn drop(&mut self) {
+        self.store.count(self.borrower).fetch_sub(1, Ordering::SeqCst);
+        if self.bytes > 0 || self.store.is_tight.load(Ordering::SeqCst) {
+            self.store.update(|ledger| ledger.reserved_bytes -= self.bytes);
+        }
+    }
+}
+
+impl Store {
+    /// Waits for room, until `should_wait` says no, and reads what is on disk.
+    pub fn lease(
+        self: &Arc<Self>,
+        inputs: &[Stored],
+        result_bytes: u64,
+        should_wait: impl Fn() -> bool,
+    ) -> Result<Lease, Unavailable> {
+        let mut handles: Vec<_> = inputs.iter().filter_map(Stored::handle).collect();
+        if handles.is_empty() && result_bytes < RESERVED_BYTES_MIN && !self.is_tight.load(Ordering::SeqCst) {
+            let values = inputs.iter().filter_map(Stored::in_memory).collect();
+            return Ok(Lease {
+                values,
+                waited: Duration::ZERO,
+                _pins: Vec::new(),
+                _room: self.room(Borrower::Task, 0),
+            });
+        }
+        handles.sort_unstable_by_key(|handle| handle.id);
+        handles.dedup_by_key(|handle| handle.id);
+        self.check_fit(handles.iter().map(|handle| handle.size).sum()).map_err(Unavailable::Refused)?;
+        let (began, mut ledger) = (Instant::now(), self.ledger.lock());
+        let need = |ledger: &Ledger| result_bytes + absent_bytes(ledger, &handles);
+        let had_to_wait = self.await_room(&mut ledger, &handles, Borrower::Task, need, should_wait);
+        let absent: Vec<_> = handles.iter().filter(|handle| !ledger.is_resident(handle.id)).collect();
+        let mut room = self.room(Borrower::Task, need(&ledger));
+        ledger.reserved_bytes += room.bytes;
+        handles.iter().for_each(|handle| ledger.pin(handle.id, 1));
+        self.publish(&ledger);
+        drop(ledger);
+        let pins = handles.iter().map(|&handle| Pin(Arc::clone(handle))).collect();
+        for &&handle in &absent {
+            self.load(handle, &mut room).ok_or_else(|| Unavailable::Damaged(Arc::clone(handle)))?;
+        }
+        let waited = if had_to_wait || !absent.is_empty() { began.elapsed() } else { Duration::ZERO };
+        Ok(Lease { values: inputs.iter().filter_map(Stored::in_memory).collect(), waited, _pins: pins, _room: room })
+    }
+
+    /// The values for a reply to a fetch, or else their damaged handles, and the room to keep until the reply has left.
+    ///
+    /// What is read from disk does not displace other results, and what is in memory never waits.
+    pub fn serve(self: &Arc<Self>, results: &[Arc<Handle>]) -> (Vec<Result<Value, Arc<Handle>>>, Option<Room>) {
+        let (began, mut ledger) = (Instant::now(), self.ledger.lock());
+        let found: Vec<_> = results.iter().map(|handle| ledger.look_up(handle.id)).collect();
+        let absent = results.iter().zip(&found).filter(|(_, found)| found.is_err());
+        let need: u64 = absent.map(|(handle, _)| handle.size).sum();
+        let room = (need > 0).then(|| {
+            let is_patient = || began.elapsed() < SERVING_PATIENCE;
+            self.await_room(&mut ledger, &[], Borrower::Fetch, |_| need, is_patient);
+            ledger.reserved_bytes += need;
+            ledger.read_bytes += need;
+            self.publish(&ledger);
+            self.room(Borrower::Fetch, need)
+        });
+        drop(ledger);
+        let read = |(handle, found): (&Arc<Handle>, Result<Value, Arc<Extent>>)| {
+            found.or_else(|extent| self.read(handle, &extent).ok_or_else(|| Arc::clone(handle)))
+        };
+        (results.iter().zip(found).map(read).collect(), room)
+    }
+
+    /// A task has begun to wait for other tasks, which must then be able to start, or has stopped.
+    pub fn note_lent(&self, is_lent: bool) {
+        self.working.fetch_add(if is_lent { -1 } else { 1 }, Ordering::SeqCst);
+        self.room_has_changed.notify_all();
+    }
+
+    fn check_fit(&self, input_bytes: u64) -> Result<(), Error> {
+        if input_bytes <= self.limit {
+            return Ok(());
+        }
+        let (inputs, limit) = (bytes(input_bytes), bytes(self.limit));
+        let message = format!(
+            "its inputs take {inputs}, which is more than the worker's --memory-limit of {limit}; \
+             combine them a few at a time, or raise the limit"
+        );
+        Err(Error::new(ErrorKind::Invalid, message))
+    }
+
+    fn count(&self, borrower: Borrower) -> &std::sync::atomic::AtomicI64 {
+        if let Borrower::Task = borrower { &self.working } else { &self.serving }
+    }
+
+    fn room(self: &Arc<Self>, borrower: Borrower, bytes: u64) -> Room {
+        self.count(borrower).fetch_add(1, Ordering::SeqCst);
+        Room { store: Arc::clone(self), borrower, bytes }
+    }
+
+    /// Says whether it had to wait. A waiter pins nothing, or several could keep each other out for ever.
+    fn await_room(
+        &self,
+        ledger: &mut MutexGuard<Ledger>,
+        wanted: &[&Arc<Handle>],
+        borrower: Borrower,
+        need: impl Fn(&Ledger) -> u64,
+        should_wait: impl Fn() -> bool,
+    ) -> bool {
+        wanted.iter().for_each(|handle| drop(ledger.look_up(handle.id)));
+        let mut has_waited = false;
+        loop {
+            let bytes = need(ledger);
+            self.measure_after(ledger, bytes);
+            if ledger.has_room_for(bytes) {
+                return has_waited;
+            }
+            ledger.wanted_bytes += bytes;
+            let others_will_end = self.count(borrower).load(Ordering::SeqCst) > 0;
+            let is_worth_it = (ledger.is_making_room() || others_will_end) && should_wait();
+            if is_worth_it {
+                ledger.waiters += 1;
+                self.is_tight.store(true, Ordering::SeqCst);
+                self.wake_spiller(ledger);
+                self.room_has_changed.wait_for(ledger, LOOK_UP_EVERY);
+                ledger.waiters -= 1;
+            }
+            ledger.wanted_bytes -= bytes;
+            if !is_worth_it {
+                return has_waited;
+            }
+            has_waited = true;
+        }
+    }
+
+    /// Brings a pinned result into memory, where it takes the place of its part of `room`.
+    fn load(&self, handle: &Handle, room: &mut Room) -> Option<()> {
+        let _alone = handle.loading.lock();
+        let found = self.ledger.lock().look_up(handle.id);
+        let read = match found {
+            Ok(_) => None,
+            Err(extent) => Some(self.read(handle, &extent)?),
+        };
+        room.bytes -= handle.size;
+        self.update(|ledger| {
+            ledger.reserved_bytes -= handle.size;
+            if let Some(value) = read {
+                ledger.note_loaded(handle.id, value);
+                ledger.read_bytes += handle.size;
+                self.measure_after(ledger, handle.size);
+            }
+        });
+        Some(())
+    }
+
+    fn read(&self, handle: &Handle, extent: &Extent) -> Option<Value> {
+        let (task, directory) = (handle.result.task, self.directory.display());
+        let warn =
+            |error: &_| tracing::warn!("the result of {task} is damaged in its spill file in {directory}: {error}");
+        extent.read().inspect_err(warn).ok().map(Value::from)
+    }
+}
+
+fn absent_bytes(ledger: &Ledger, handles: &[&Arc<Handle>]) -> u64 {
+    handles.iter().filter(|handle| !ledger.is_resident(handle.id)).map(|handle| handle.size).sum()
+}

@@ -1,0 +1,285 @@
+//! Keeps a worker within its memory limit, by moving results to disk and back and by holding work back.
+//!
+//! The machine deals in [`Stored`] handles, wherever their values are. Whoever wants a value takes a lease, and waits
+//! for room on its own thread. The store's lock is never held during disk I/O, nor while a value is dropped.
+
+mod disk;
+mod leases;
+mod ledger;
+mod spiller;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use bytesize::ByteSize;
+use callsheet_client::host::Value;
+use callsheet_protocol::buffer::Payload;
+use callsheet_protocol::ids::{JobId, Run};
+use callsheet_protocol::messages::{MemoryNews, MemoryState};
+use callsheet_protocol::{Error, ErrorKind, Result};
+use parking_lot::{Condvar, Mutex};
+
+use self::disk::Disk;
+pub(crate) use self::disk::prepare_directory;
+pub(crate) use self::leases::{Lease, Unavailable};
+use self::ledger::{INPUTS_SHARE, Ledger, PAUSE_SHARE};
+use crate::usage::OwnMemory;
+
+/// The process is measured again whenever this share of the limit, in percent, has been stored or reserved.
+const MEASURED_SHARE: u64 = 1;
+/// How often a disk that has refused is tried again.
+const RETRY_EVERY: Duration = Duration::from_secs(1);
+
+/// How much memory and disk a worker may use.
+#[derive(Clone, Debug)]
+pub struct MemoryOptions {
+    /// For the worker and its executors together, in bytes.
+    pub limit: u64,
+    /// Where results spill to, if not the system's temporary folder.
+    pub local_directory: Option<PathBuf>,
+    /// The most that spill files may take, in bytes.
+    pub spill_limit: u64,
+    /// Has the program's allocator give up the memory that it keeps for reuse.
+    pub release_spares: fn(),
+}
+
+/// A value, as the machine holds it.
+#[derive(Clone)]
+pub(crate) enum Stored {
+    /// One that rides in messages, and is neither counted nor spilled.
+    Small(Value),
+    Large(Arc<Handle>),
+}
+
+/// A result's place in the store, which it keeps until this is dropped.
+pub(crate) struct Handle {
+    store: Arc<Store>,
+    id: u64,
+    pub result: Run,
+    size: u64,
+    /// Held while it is read from disk, so that two tasks share one copy.
+    loading: Mutex<()>,
+}
+
+/// Keeps a result in memory.
+pub(crate) struct Pin(Arc<Handle>);
+
+/// Why a result is being stored.
+#[derive(Clone, Copy)]
+pub(crate) enum Origin {
+    /// A task or a client has made it.
+    New,
+    /// It comes from another worker.
+    Fetched,
+}
+
+pub(crate) struct Store {
+    limit: u64,
+    worker: String,
+    directory: PathBuf,
+    ledger: Mutex<Ledger>,
+    chore_is_due: Condvar,
+    room_has_changed: Condvar,
+    /// Whether there is no room, for those who would rather not take the lock.
+    is_tight: AtomicBool,
+    /// Tasks that have a lease, and are not waiting for other tasks.
+    working: AtomicI64,
+    /// Replies to fetches that hold results read from disk.
+    serving: AtomicI64,
+    own_memory: OwnMemory,
+    executor_bytes: AtomicU64,
+    unmeasured_bytes: AtomicU64,
+    unreported: Mutex<Unreported>,
+}
+
+#[derive(Default)]
+struct Unreported {
+    waits: BTreeMap<JobId, Duration>,
+    last_state: MemoryState,
+    last_retry: Option<Instant>,
+}
+
+impl From<Payload> for Stored {
+    fn from(payload: Payload) -> Self {
+        Self::Small(payload.into())
+    }
+}
+
+impl Stored {
+    pub fn handle(&self) -> Option<&Arc<Handle>> {
+        if let Self::Large(handle) = self { Some(handle) } else { None }
+    }
+
+    /// What it takes in the store.
+    pub fn size(&self) -> u64 {
+        self.handle().map_or(0, |handle| handle.size)
+    }
+
+    /// The value, unless it would have to be read from disk.
+    pub fn in_memory(&self) -> Option<Value> {
+        match self {
+            Self::Small(value) => Some(value.clone()),
+            Self::Large(handle) => handle.store.ledger.lock().look_up(handle.id).ok(),
+        }
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        let value = self.store.update(|ledger| ledger.remove(self.id));
+        drop(value);
+    }
+}
+
+impl Drop for Pin {
+    fn drop(&mut self) {
+        self.0.store.update(|ledger| ledger.pin(self.0.id, -1));
+    }
+}
+
+impl Store {
+    /// `directory` has been [prepared](prepare_directory).
+    pub fn start(worker: &str, options: &MemoryOptions, directory: PathBuf) -> Result<Arc<Self>> {
+        let (disk, release_spares) = (Disk::new(directory.clone(), options.spill_limit), options.release_spares);
+        let store = Arc::new(Self {
+            limit: options.limit,
+            worker: worker.to_owned(),
+            directory,
+            ledger: Mutex::new(Ledger::new(options.limit)),
+            chore_is_due: Condvar::new(),
+            room_has_changed: Condvar::new(),
+            is_tight: false.into(),
+            working: 0.into(),
+            serving: 0.into(),
+            own_memory: OwnMemory::open(),
+            executor_bytes: 0.into(),
+            unmeasured_bytes: 0.into(),
+            unreported: Mutex::default(),
+        });
+        let spilling = Arc::clone(&store);
+        let thread = std::thread::Builder::new().name("callsheet-spill".into());
+        thread.stack_size(8 << 20).spawn(move || spiller::run(&spilling, disk, release_spares))?;
+        Ok(store)
+    }
+
+    pub fn limit(&self) -> u64 {
+        self.limit
+    }
+
+    /// Takes a result, unless memory and disk are both full. It does not wait.
+    pub fn keep(self: &Arc<Self>, result: Run, value: Value, size: u64, origin: Origin) -> Result<(Stored, Pin)> {
+        let (id, refusal) = self.update(|ledger| {
+            let id = ledger.insert(value, size);
+            self.measure_after(ledger, size);
+            let ceiling = ledger.share(if let Origin::New = origin { PAUSE_SHARE } else { INPUTS_SHARE });
+            (id, ledger.refusal.as_ref().filter(|_| ledger.fixed_bytes() > ceiling).cloned())
+        });
+        let handle = Arc::new(Handle { store: Arc::clone(self), id, result, size, loading: Mutex::default() });
+        let Some(refusal) = refusal else { return Ok((Stored::Large(Arc::clone(&handle)), Pin(handle))) };
+        let (worker, size, limit) = (&self.worker, bytes(size), bytes(self.limit));
+        let message = format!("{worker} has no room for {size} within its --memory-limit of {limit}, and {refusal}");
+        Err(Error::new(ErrorKind::Io, message))
+    }
+
+    /// Whether more should not be taken in until [`Self::wait_for_spilling`] has returned.
+    pub fn is_behind(&self) -> bool {
+        self.is_tight.load(Ordering::SeqCst) && self.ledger.lock().is_behind()
+    }
+
+    /// Returns once there is room, or nothing more can be spilled.
+    pub fn wait_for_spilling(&self) {
+        self.room_has_changed.wait_while(&mut self.ledger.lock(), |ledger| ledger.is_behind());
+    }
+
+    /// What all executors use together.
+    pub fn note_executors(&self, bytes: u64) {
+        self.executor_bytes.store(bytes, Ordering::Relaxed);
+    }
+
+    pub fn note_wait(&self, job: JobId, wait: Duration) {
+        *self.unreported.lock().waits.entry(job).or_default() += wait;
+    }
+
+    /// Measures the process, and returns what the scheduler has yet to hear.
+    pub fn review(&self) -> Vec<MemoryNews> {
+        let mut unreported = self.unreported.lock();
+        let may_retry = unreported.last_retry.is_none_or(|last| last.elapsed() >= RETRY_EVERY);
+        if may_retry {
+            unreported.last_retry = Some(Instant::now());
+        }
+        let state = self.update(|ledger| {
+            self.measure(ledger);
+            let state = self.state(ledger);
+            // Tasks free memory too, and nothing counts that.
+            ledger.is_reclaim_due = true;
+            if may_retry {
+                ledger.review_refusal();
+            }
+            state
+        });
+        let waits = std::mem::take(&mut unreported.waits).into_iter().map(|(job, wait)| MemoryNews::Waited(job, wait));
+        let has_changed = std::mem::replace(&mut unreported.last_state, state.clone()) != state;
+        waits.chain(has_changed.then(|| MemoryNews::State(Box::new(state)))).collect()
+    }
+
+    fn state(&self, ledger: &Ledger) -> MemoryState {
+        let refused =
+            ledger.refusal.as_ref().map(|refusal| format!("{} is short of memory, and {refusal}", self.worker));
+        let overgrown = (ledger.other_bytes > ledger.share(PAUSE_SHARE)).then(|| {
+            format!(
+                "{} runs one task at a time, because tasks, actors or leaks take over {PAUSE_SHARE}% of its \
+                 --memory-limit of {}; raise that, or run code that leaks with isolation",
+                self.worker,
+                bytes(self.limit)
+            )
+        });
+        MemoryState {
+            spilled_bytes: ledger.spilled_bytes,
+            written_bytes: ledger.written_bytes,
+            read_bytes: ledger.read_bytes,
+            is_paused: ledger.is_paused(),
+            trouble: refused.or(overgrown),
+        }
+    }
+
+    fn update<T>(&self, change: impl FnOnce(&mut Ledger) -> T) -> T {
+        let mut ledger = self.ledger.lock();
+        let outcome = change(&mut ledger);
+        self.publish(&ledger);
+        outcome
+    }
+
+    /// Tells whoever is concerned that the ledger has changed.
+    fn publish(&self, ledger: &Ledger) {
+        self.is_tight.store(ledger.is_paused(), Ordering::SeqCst);
+        self.room_has_changed.notify_all();
+        self.wake_spiller(ledger);
+    }
+
+    fn wake_spiller(&self, ledger: &Ledger) {
+        if !ledger.is_at_chore && ledger.has_chore() {
+            self.chore_is_due.notify_one();
+        }
+    }
+
+    fn measure(&self, ledger: &mut Ledger) {
+        let total = self.own_memory.bytes() + self.executor_bytes.load(Ordering::Relaxed);
+        ledger.other_bytes = total.saturating_sub(ledger.resident_bytes);
+        self.unmeasured_bytes.store(0, Ordering::Relaxed);
+    }
+
+    /// A figure from before `bytes` came is good enough while there is plenty of room.
+    fn measure_after(&self, ledger: &mut Ledger, bytes: u64) {
+        let unmeasured = self.unmeasured_bytes.fetch_add(bytes, Ordering::Relaxed) + bytes;
+        if unmeasured >= ledger.share(MEASURED_SHARE) || ledger.is_crowded() {
+            self.measure(ledger);
+        }
+    }
+}
+
+fn bytes(count: u64) -> impl std::fmt::Display {
+    ByteSize(count).display().si()
+}
