@@ -29,3 +29,8 @@ pub(crate) fn memory() -> Memory {
         available: least.available.min(group.available),
     })
 }
+
+/// For the Python package's local clusters.
+pub fn total_memory() -> u64 {
+    memory().total
+}

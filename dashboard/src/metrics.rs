@@ -14,7 +14,7 @@ use crate::parameters::Parameters;
 type Metric<T, V = f64> = (&'static str, &'static str, fn(&T) -> V);
 type Labels = Vec<(&'static str, String)>;
 
-const OF_WORKERS: [Metric<WorkerView>; 10] = [
+const OF_WORKERS: [Metric<WorkerView>; 14] = [
     ("worker_threads", "Tasks that the worker runs at once.", |it| it.status.threads.into()),
     ("worker_running_tasks", "Tasks that are running on the worker.", |it| it.running as f64),
     ("worker_executed_tasks_total", "Runs that the worker has ended.", |it| it.status.executed as f64),
@@ -22,6 +22,10 @@ const OF_WORKERS: [Metric<WorkerView>; 10] = [
     ("worker_memory_bytes", "Resident memory of the worker and its executors.", |it| it.memory_bytes as f64),
     ("worker_memory_limit_bytes", "The worker's memory limit.", |it| it.status.memory_limit as f64),
     ("worker_stored_bytes", "Results that the worker holds.", |it| it.status.stored_bytes as f64),
+    ("worker_spilled_bytes", "Those of its results that are only on disk.", |it| it.status.spilled_bytes as f64),
+    ("worker_spill_written_bytes_total", "Results written to disk.", |it| it.status.spill_written_bytes as f64),
+    ("worker_spill_read_bytes_total", "Results read back from disk.", |it| it.status.spill_read_bytes as f64),
+    ("worker_paused", "1 while it holds tasks back for lack of memory.", |it| it.status.paused.into()),
     ("worker_received_bytes_total", "Results and calls received.", |it| it.status.incoming_bytes as f64),
     ("worker_sent_bytes_total", "Results and calls sent.", |it| it.status.outgoing_bytes as f64),
     ("worker_actors", "Actors on the worker.", |it| it.actors as f64),

@@ -16,7 +16,7 @@ CLIENT = _by_name(
     {
         "datasets get_dataset list_datasets publish_dataset unpublish_dataset": "keep futures in a named `Variable`",
         "get_metadata set_metadata": "keep the value in a named `Variable`",
-        "amm rebalance replicate": "use `scatter(broadcast=True)`; workers fetch other results as they need them",
+        "amm rebalance replicate": "use `scatter(replicas=N)`; workers fetch other results as they need them",
         "retire_workers": "use `cluster.scale`, or stop the worker; its results are computed again",
         "restart_workers": "use `restart`",
         "get_events log_event subscribe_topic unsubscribe_topic": "send messages through a `Queue`",

@@ -45,6 +45,7 @@ class Options(NamedTuple):
     workers: tuple[str, ...] = ()
     time_limit: float | None = None
     allow_other_workers: bool = False
+    replicas: int = 1
 
 
 NO_OPTIONS = Options()

@@ -186,20 +186,25 @@ class TasksMixin(Submitter):
         direct: bool | None = None,
         hash: bool = True,
         timeout: Duration | None = None,
+        *,
+        replicas: int = 1,
     ) -> Any:
         """Puts data on the workers, and returns its future once it is there.
 
         A list, tuple or set gives the same of futures, and a dict gives a dict of futures that have its keys. With
         `hash`, equal data gets the same key and is sent once. `broadcast` copies it to every worker, or to so many.
-        If all the workers that hold it die, its future fails with `KilledWorker`.
+        `replicas` keeps it on so many, and makes a lost copy again. If all the workers that hold it die, its future
+        fails with `KilledWorker`.
         """
         if isinstance(data, Iterator):
             raise TypeError("scatter does not take an iterator, which may never end; pass a list")
+        if not (isinstance(replicas, int) and 0 < replicas < 2**32):
+            raise ValueError(f"replicas= must be a whole number of at least 1, not {replicas!r}")
         if isinstance(data, range):
             data = list(data)
         is_many = type(data) in (list, tuple, set, frozenset)
         items = list(data.items()) if type(data) is dict else [(None, item) for item in (data if is_many else [data])]
-        options, limit = self._options(workers=workers), seconds(timeout)
+        options, limit = self._options(workers=workers)._replace(replicas=replicas), seconds(timeout)
         futures, started = [], []
         try:
             for key, value in items:
@@ -226,6 +231,8 @@ class TasksMixin(Submitter):
             key = self._unique_key(name)
         else:
             key = f"{name}-{token_of(pickled.pickle, *pickled.buffers)}"
+            # An equal value with fewer replicas will not do.
+            key += f"-x{options.replicas}" if options.replicas > 1 else ""
             known = self._future_for(key)
             if known is not None and known.status != "error":
                 return known, False

@@ -34,7 +34,8 @@ class LocalCluster(AsynchronousMixin):
 
     By default the workers share all cores. Every task runs in a process of its own worker's, whatever `processes`
     is, so a worker with four threads runs four Python tasks at once. `memory_limit` is for each worker: bytes, a text
-    such as `"4GB"`, a fraction of the machine's memory, or `None` for no limit. `env` adds to their environment.
+    such as `"4GB"`, a fraction of the machine's memory, or `None` for no limit. Near it, results spill to
+    `local_directory`, up to `spill_limit` for each worker. `env` adds to their environment.
     """
 
     def __init__(
@@ -50,6 +51,8 @@ class LocalCluster(AsynchronousMixin):
         silence_logs: int | bool | None = None,
         dashboard_address: str | int | None = ":8787",
         memory_limit: str | float | None = "auto",
+        local_directory: str | os.PathLike[str] | None = None,
+        spill_limit: str | float | None = None,
         resources: Mapping[str, float] | None = None,
         env: Mapping[str, str] | None = None,
         asynchronous: bool = False,
@@ -68,6 +71,7 @@ class LocalCluster(AsynchronousMixin):
         self._is_asynchronous = asynchronous
         self.name = name or "LocalCluster"
         self._flags = [f"--nthreads={self._threads}", *_memory_flags(memory_limit, n_workers, self._threads)]
+        self._flags += _spill_flags(local_directory, spill_limit)
         self._flags += [f"--resources={resource}={amount}" for resource, amount in (resources or {}).items()]
         self._environment = _environment(silence_logs, env or {})
         self._numbers = itertools.count()
@@ -211,6 +215,11 @@ def _memory_flags(limit: str | float | None, workers: int, threads: int) -> list
     if isinstance(limit, float):
         limit = int(limit * machine if limit <= 1 else limit)
     return [f"--memory-limit={limit or 0}"]
+
+
+def _spill_flags(directory: str | os.PathLike[str] | None, limit: str | float | None) -> list[str]:
+    flags = [] if directory is None else [f"--local-directory={os.path.abspath(directory)}"]
+    return flags if limit is None else [*flags, f"--spill-limit={limit if isinstance(limit, str) else int(limit)}"]
 
 
 def _environment(silence_logs: int | bool | None, extra: Mapping[str, str]) -> dict[str, str]:

@@ -31,6 +31,7 @@ struct Options {
     time_limit: Option<f64>,
     #[pyo3(default)]
     allow_other_workers: bool,
+    replicas: u32,
 }
 
 /// In an executor, its client changes with the job of the running task.
@@ -47,9 +48,13 @@ impl Connection {
     }
 
     fn client_with(&self, options: Options) -> Client {
-        let Options { retries, resources, workers, time_limit, allow_other_workers } = options;
-        let mut client =
-            self.client().with_retries(retries).with_workers(workers).with_other_workers(allow_other_workers);
+        let Options { retries, resources, workers, time_limit, allow_other_workers, replicas } = options;
+        let mut client = self
+            .client()
+            .with_retries(retries)
+            .with_workers(workers)
+            .with_other_workers(allow_other_workers)
+            .with_replicas(replicas);
         for (name, amount) in resources {
             client = client.with_resource(&name, amount);
         }

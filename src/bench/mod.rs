@@ -4,6 +4,7 @@ mod actors;
 mod data;
 mod footprint;
 pub(crate) mod limits;
+mod spill;
 mod tasks;
 mod viewers;
 
@@ -49,6 +50,8 @@ enum Workload {
     Transfer,
     /// The demo's job, on 4 GB
     ParamServer,
+    /// 4 GB persisted and rechunked from rows to columns, on workers limited to 500 MB
+    Spill,
     /// 100,000 and 1,000,000 tasks, and the scheduler's memory
     Scale,
     /// Processor time with nothing to do
@@ -124,6 +127,7 @@ pub fn run(options: &Options) -> Result<()> {
             Workload::ActorReply => actors::replies,
             Workload::Transfer => data::transfer,
             Workload::ParamServer => data::param_server,
+            Workload::Spill => spill::rechunk,
             Workload::Scale => footprint::scale,
             Workload::Idle => footprint::idle,
             Workload::Viewers => viewers::viewers,

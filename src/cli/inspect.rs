@@ -78,19 +78,24 @@ fn print_status(status: &Status) -> Result<()> {
         let rows = status.workers.iter().map(|worker| {
             let limit =
                 if worker.memory_limit == u64::MAX { "no limit".to_owned() } else { bytes(worker.memory_limit) };
+            let pause = if worker.paused { " (paused)" } else { "" };
             let resources: Vec<_> = worker.resources.iter().map(|(name, amount)| format!("{name}={amount}")).collect();
             [
                 worker.name.clone(),
                 worker.threads.to_string(),
                 worker.assigned.to_string(),
                 worker.executed.to_string(),
-                format!("{} / {limit}", bytes(worker.stored_bytes)),
+                format!("{} / {limit}{pause}", bytes(worker.stored_bytes.saturating_sub(worker.spilled_bytes))),
+                bytes(worker.spilled_bytes),
                 bytes(worker.incoming_bytes),
                 bytes(worker.outgoing_bytes),
                 resources.join(","),
             ]
         });
-        output::table(["WORKER", "THREADS", "TASKS", "EXECUTED", "STORED", "IN", "OUT", "RESOURCES"], rows)?;
+        output::table(
+            ["WORKER", "THREADS", "TASKS", "EXECUTED", "IN MEMORY", "SPILLED", "IN", "OUT", "RESOURCES"],
+            rows,
+        )?;
     }
     if !status.actors.is_empty() {
         output::line("")?;

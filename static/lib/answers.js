@@ -18,9 +18,10 @@
  */
 
 /**
- * @typedef {Record<"cores" | "memory_bytes" | "stored_bytes" | "incoming_rate" | "outgoing_rate", number>} Usage
+ * @typedef {Record<"cores" | "memory_bytes" | "stored_bytes" | "spilled_bytes", number>
+ *   & Record<"incoming_rate" | "outgoing_rate", number>} Usage
  * @typedef {Usage & { time: number, worker: string }} Sample
- * @typedef {Usage & { name: string, address: string, resources: Record<string, number> }
+ * @typedef {Usage & { name: string, address: string, paused: boolean, resources: Record<string, number> }
  *   & Record<"pid" | "threads" | "assigned" | "executed" | "memory_limit" | "other_bytes" | "joined", number>
  *   & Record<"incoming_bytes" | "outgoing_bytes" | "running" | "results" | "actors" | "executors", number>} Worker
  * @typedef {{ task: string, name: string, size: number }} Result

@@ -2,7 +2,8 @@
 
 /** Samples come about once a second, but drift. Each stands for its worker until the next, or for this long. */
 const SAMPLE_LIFE = 3;
-const FIELDS = /** @type {const} */ (["cores", "memory_bytes", "stored_bytes", "incoming_rate", "outgoing_rate"]);
+const NOTHING = { cores: 0, memory_bytes: 0, stored_bytes: 0, spilled_bytes: 0, incoming_rate: 0, outgoing_rate: 0 };
+const FIELDS = /** @type {(keyof Usage)[]} */ (Object.keys(NOTHING));
 
 /**
  * @import { Sample, Usage } from "../lib/answers.js"
@@ -49,8 +50,7 @@ export class UsageHistory {
    */
   #spread(sample, from, sign) {
     for (let time = from; time < sample.time + SAMPLE_LIFE; time++) {
-      const blank = { time, cores: 0, memory_bytes: 0, stored_bytes: 0, incoming_rate: 0, outgoing_rate: 0 };
-      const moment = this.#seconds.get(time) ?? blank;
+      const moment = this.#seconds.get(time) ?? { time, ...NOTHING };
       for (const field of FIELDS) moment[field] = Math.max(0, moment[field] + sign * sample[field]);
       this.#seconds.set(time, moment);
     }

@@ -14,6 +14,9 @@ const MEMORY_TIGHT = 0.9;
  * @typedef {import("./usage-history.js").Moment} Moment
  */
 
+/** @param {import("../lib/answers.js").Usage} usage */
+const inMemory = (usage) => Math.max(0, usage.stored_bytes - usage.spilled_bytes);
+
 /** @type {Record<string, import("../lib/history-chart.js").Look<Moment>>} */
 const LOOKS = {
   cpu: {
@@ -23,8 +26,8 @@ const LOOKS = {
   },
   memory: {
     series: [
-      { name: "Stored results", colour: "heat", value: (moment) => moment.stored_bytes },
-      { name: "Other", colour: "muted", value: (moment) => Math.max(0, moment.memory_bytes - moment.stored_bytes) },
+      { name: "Stored results", colour: "heat", value: inMemory },
+      { name: "Other", colour: "muted", value: (moment) => Math.max(0, moment.memory_bytes - inMemory(moment)) },
     ],
     format: bytes,
     least: 1e6,
@@ -84,15 +87,15 @@ export const WORKER_COLUMNS = {
   memory: {
     title: "Memory",
     cell(worker) {
-      const { stored_bytes, other_bytes, memory_limit } = worker;
+      const { other_bytes, memory_limit, paused } = worker;
       /** @type {Parameters<typeof meter>[0]} */
       const parts = [
-        [stored_bytes / memory_limit, "heat"],
+        [inMemory(worker) / memory_limit, "heat"],
         [other_bytes / memory_limit, "muted", "pale"],
       ];
-      const made = meter(parts, bytes(worker.memory_bytes));
-      made.classList.toggle("bad", memoryShare(worker) >= MEMORY_TIGHT);
-      made.title = `${bytes(stored_bytes)} of results and ${bytes(other_bytes)} other, of ${bytes(memory_limit)}`;
+      const made = meter(parts, paused ? "Paused" : bytes(worker.memory_bytes));
+      made.classList.toggle("bad", paused || memoryShare(worker) >= MEMORY_TIGHT);
+      made.title = `${bytes(inMemory(worker))} of results and ${bytes(other_bytes)} other, of ${bytes(memory_limit)}`;
       return made;
     },
     order: memoryShare,
@@ -107,6 +110,8 @@ export function usageFigures(workers) {
   const all = (/** @type {keyof import("../lib/answers.js").Usage | "running" | "threads" | "memory_limit"} */ field) =>
     sum(workers, (worker) => worker[field]);
   const [incoming, outgoing] = [all("incoming_rate"), all("outgoing_rate")];
+  const [spilled, paused] = [all("spilled_bytes"), workers.filter((worker) => worker.paused).length];
+  const results = spilled > 0 ? `${bytes(spilled)} spilled` : `${bytes(all("stored_bytes"))} results`;
   const executed = sum(workers, (worker) => worker.executed);
   return {
     threads: [
@@ -118,7 +123,7 @@ export function usageFigures(workers) {
     memory: [
       "Memory",
       bytes(all("memory_bytes")),
-      `of ${bytes(all("memory_limit"))} · ${bytes(all("stored_bytes"))} results`,
+      `of ${bytes(all("memory_limit"))} · ${results}${paused > 0 ? ` · ${count(paused)} paused` : ""}`,
     ],
     // What goes between workers is in both sums.
     network: ["Network", rate(Math.max(incoming, outgoing)), `${rate(incoming)} in · ${rate(outgoing)} out`],

@@ -24,6 +24,7 @@ const table = new Table(
     { ...WORKER_COLUMNS.cpu, width: "13%" },
     { ...WORKER_COLUMNS.memory, width: "18%" },
     figures("Results", (worker) => worker.stored_bytes, bytes, "84px"),
+    figures("Spilled", (worker) => worker.spilled_bytes, bytes, "84px"),
     figures("In", (worker) => worker.incoming_rate, rate),
     figures("Out", (worker) => worker.outgoing_rate, rate),
     {

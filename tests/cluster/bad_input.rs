@@ -113,6 +113,7 @@ fn bad_worker_flags_say_what_is_expected() {
     for (flag, hint) in [
         ("--nthreads=0", "1..=1024"),
         ("--memory-limit=lots", "such as 4GB"),
+        ("--spill-limit=-1", "such as 4GB"),
         ("--resources=GPU", "such as GPU=1"),
         ("--resources=GPU=NaN", "such as GPU=1"),
         ("--name=", "printable"),

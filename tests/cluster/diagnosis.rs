@@ -41,7 +41,7 @@ fn train(server: Handle<SlowServer>) -> Result<()> {
 }
 
 /// The diagnosis, and its finding of this kind.
-fn named(cluster: &Cluster, kind: &str) -> (Value, Value) {
+pub fn named(cluster: &Cluster, kind: &str) -> (Value, Value) {
     let api = Api::of(cluster);
     let find = |answer: &Value| answer["findings"].as_array().unwrap().iter().find(|it| it["kind"] == kind).cloned();
     let diagnosis = api.when(&format!("jobs/{}/diagnosis", api.job()), |answer| find(answer).is_some());

@@ -2,10 +2,13 @@
 
 use std::fs;
 
+use callsheet::ndarray::s;
 use callsheet::prelude::*;
 use callsheet::{ErrorKind, LocalClusterBuilder, Result};
 use rustix::process::Signal;
 
+use crate::dashboard_support::Api;
+use crate::diagnosis::named;
 use crate::fixtures::*;
 use crate::spill_folder::SpillFolder;
 use crate::support::{Cluster, assert_fails, assert_says, builder, eventually, signal, until};
@@ -55,6 +58,7 @@ fn results_beyond_the_limit_spill_and_come_back_for_tasks_executors_workers_and_
     let blocks = persist(&cluster, 40);
     assert_intact(&cluster.on("worker-1"), &blocks);
     assert_intact(&cluster.on("worker-0").with_isolation(true), &blocks);
+    Api::of(&cluster).when("workers/worker-0", |answer| answer["worker"]["spilled_bytes"].as_u64() > Some(LIMIT / 2));
     let too_large = cluster.submit(count_blocks, &blocks).wait();
     assert_fails(too_large, ErrorKind::Invalid, &["its inputs take 83.9 MB", "--memory-limit"]);
     let pids = ["worker-0", "worker-1"].map(|name| cluster.worker(name).pid);
@@ -74,7 +78,9 @@ fn a_rechunk_reads_each_spilled_block_about_once() {
         Some(cluster.worker("worker-0")).filter(|worker| worker.spill_read_bytes > LIMIT)
     });
     assert!(worker.spill_read_bytes < 4 * 3200 * 3200 * 8, "{worker:?}");
-    assert_eq!(columns.block_shape().unwrap(), (3200, 100));
+    let corners =
+        |array: BlockArray<f64>| cluster.gather([&array.futures()[0]]).unwrap()[0].slice(s![..100, ..100]).to_owned();
+    assert_eq!(corners(columns), corners(rows));
 }
 
 #[test]
@@ -103,6 +109,7 @@ fn a_worker_pauses_and_still_answers_while_a_spill_write_is_stalled() {
     assert!(!gate.is_open().wait().unwrap());
     let worker = cluster.worker("worker-0");
     assert!(worker.stored_bytes < LIMIT && worker.spill_written_bytes == 0, "{worker:?}");
+    assert_says(Api::of(&cluster).request("GET", "/metrics").1, &[r#"callsheet_worker_paused{worker="worker-0"} 1"#]);
     folder.set_stalled(false);
     assert_intact(&cluster, &blocks);
     until("it has resumed", || !cluster.worker("worker-0").paused);
@@ -204,4 +211,5 @@ fn an_executor_that_leaks_is_replaced_before_any_task_dies() {
     assert_eq!(cluster.gather(isolated.map(leaky, 0..12)).unwrap(), (0..12).collect::<Vec<_>>());
     assert_eq!(cluster.worker("worker-0").executed, 12);
     assert_eq!(isolated.submit(filling, kept).wait().unwrap(), Some(3));
+    assert_says(&named(&cluster, "leak").1["title"], &["`leaky` leaks memory"]);
 }

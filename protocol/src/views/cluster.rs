@@ -51,6 +51,7 @@ pub struct Sample {
     pub cores: f64,
     pub memory_bytes: u64,
     pub stored_bytes: u64,
+    pub spilled_bytes: u64,
     pub incoming_rate: f64,
     pub outgoing_rate: f64,
 }

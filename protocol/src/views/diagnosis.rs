@@ -78,6 +78,8 @@ pub enum Fault {
     Straggler,
     SmallTasks,
     MissingResource,
+    ShortOfMemory,
+    Leak,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

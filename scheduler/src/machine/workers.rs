@@ -111,7 +111,12 @@ impl Worker {
     }
 
     pub fn is_full(&self) -> bool {
-        self.stored_bytes >= self.spec.memory_limit || self.memory.trouble.is_some()
+        self.fullness() > 0
+    }
+
+    /// 0 with room in memory, 1 with room on disk, and 2 with neither.
+    pub fn fullness(&self) -> u8 {
+        if self.memory.trouble.is_some() { 2 } else { u8::from(self.stored_bytes >= self.spec.memory_limit) }
     }
 
     pub fn may_spill(&self) -> bool {

@@ -130,6 +130,7 @@ impl Client {
         if net.chance(6) {
             (recipe.options.retries, recipe.flukes) = (2, net.below(3) as u32);
         }
+        recipe.options.replicas = net.pick(&[1, 1, 1, 1, 1, 1, 2, 3]);
         recipe.fails = net.chance(1);
         recipe.size = net.pick(&SIZES[..3 + recipe.options.function as usize]);
         recipe.duration = match net.below(self.straggler_odds) {
@@ -141,7 +142,8 @@ impl Client {
 
     fn promise(&mut self, cx: &mut Context) {
         let (size, fails) = (cx.net.pick(&SIZES), cx.net.chance(5));
-        let id = cx.book.add(Recipe { size, fails, scattered_by: Some(cx.session.id), ..Recipe::default() });
+        let options = Options { replicas: cx.net.pick(&[1, 2, 9]), ..Options::default() };
+        let id = cx.book.add(Recipe { options, size, fails, scattered_by: Some(cx.session.id), ..Recipe::default() });
         let task = cx.session.submit(cx.net, cx.book, self.job, id);
         cx.session.claim(cx.net, Ref::Task(task));
         self.futures.push((task, id));

@@ -19,6 +19,7 @@ const NOTICE_MICROS_MAX: u64 = 300_000;
 pub enum Fault {
     WorkerJoins(u64),
     WorkerDies,
+    ResultIsDamaged,
     ClientJoins,
     ClientLeaves,
 }
@@ -30,6 +31,7 @@ impl World {
         let mut plan: Vec<_> = (0..2 + net.below(4)).map(|number| (Fault::WorkerJoins(number), 20)).collect();
         plan.extend((0..=net.below(3)).map(|_| (Fault::ClientJoins, 20)));
         plan.extend((0..net.pick(&[0, 0, 1, 2, 3, 3, 7])).map(|_| (Fault::WorkerDies, 100)));
+        plan.extend((0..net.pick(&[0, 0, 5])).map(|_| (Fault::ResultIsDamaged, 100)));
         plan.extend(net.chance(25).then_some((Fault::ClientLeaves, 100)));
         for (fault, percent_late) in plan {
             let delay = if net.chance(percent_late) { net.up_to(span) } else { Duration::ZERO };
@@ -54,6 +56,16 @@ impl World {
                     self.end_process(id);
                     let delay = self.net.up_to(NOTICE_MICROS_MAX);
                     self.net.after(delay, Delivery::Fault(Fault::WorkerJoins(number)));
+                }
+            }
+            Fault::ResultIsDamaged => {
+                let held = self.workers().flat_map(|(id, worker)| worker.machine.results().map(move |run| (id, run)));
+                let mut held: Vec<_> = held.collect();
+                held.sort();
+                if !held.is_empty() {
+                    let (id, result) = self.net.pick(&held);
+                    self.book.has_damage = true;
+                    self.net.after(Duration::ZERO, Delivery::Peer(id, Input::Damaged(result)));
                 }
             }
             Fault::ClientLeaves => {

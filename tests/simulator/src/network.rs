@@ -38,6 +38,7 @@ pub enum Input {
     Step,
     /// A run has used up its duration.
     Computed(Run),
+    Damaged(Run),
     /// The calls that a run did not wait for have been accepted.
     Confirmed(Run),
 }

@@ -20,6 +20,7 @@ pub struct Options {
     pub retries: u32,
     pub needs_gpu: bool,
     pub only_on: Option<u64>,
+    pub replicas: u32,
 }
 
 #[derive(Clone, Default)]
@@ -59,6 +60,8 @@ pub struct Book {
     pub recipes: Vec<Recipe>,
     values: Vec<Value>,
     pub deaths: u32,
+    /// Whether a result has been found damaged on disk.
+    pub has_damage: bool,
     pub departed: BTreeSet<PeerId>,
 }
 
@@ -112,7 +115,7 @@ impl Book {
         let (mut seen, mut unseen) = (BTreeSet::new(), vec![id]);
         while let Some(id) = unseen.pop() {
             let recipe = &self.recipes[id];
-            let is_fragile = |client| self.deaths > 0 || self.departed.contains(&client);
+            let is_fragile = |client| self.deaths > 0 || self.has_damage || self.departed.contains(&client);
             let is_cause = match error {
                 ErrorKind::Failed => recipe.fails,
                 ErrorKind::Cancelled => recipe.cancelled,

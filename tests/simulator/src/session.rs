@@ -70,6 +70,7 @@ impl Session {
                 code: Default::default(),
                 options: TaskOptions {
                     retries: options.retries,
+                    replicas: options.replicas,
                     resources: options.needs_gpu.then(gpu).into_iter().collect(),
                     workers: options.only_on.map(worker_name).into_iter().collect(),
                     ..TaskOptions::default()

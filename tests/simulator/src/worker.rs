@@ -85,7 +85,10 @@ impl Worker {
                 Effect::Start(start) => self.start(cx, start),
                 Effect::Fetch(host, result, _) => {
                     let reader = cx.session.id;
-                    assert_ne!(host.id, reader, "the scheduler wrongly believes {result:?} to be here");
+                    assert!(
+                        host.id != reader || cx.book.has_damage,
+                        "the scheduler wrongly believes {result:?} to be here"
+                    );
                     cx.net.tell_peer(reader, host.id, Input::Fetch(Fetch { reader, result, is_input: true }));
                 }
                 Effect::Cancel(run) => self.threads.get_mut(&run).expect("it is running").is_cancelled = true,

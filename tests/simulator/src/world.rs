@@ -155,6 +155,7 @@ impl World {
                     cx.net.tell_peer(to, from, Input::PutFailed(result.task));
                 }
             }
+            (Input::Damaged(result), Role::Worker(worker)) => worker.handle(cx, WorkerEvent::Damaged(result)),
             (Input::PutFailed(task), _) => cx.session.on_put_failed(cx.net, task),
             (Input::Step, Role::Client(client)) => client.step(cx),
             (Input::Computed(run), Role::Worker(worker)) => worker.on_computed(cx, run),

@@ -1,7 +1,7 @@
 //! Replaces executors that grow from task to task, before they crowd out the results.
 //!
 //! What a function leaves behind the first time is taken for imports and caches, which a new executor would only
-//! load again. What it adds after that is its leak.
+//! load again. What it adds after that is its leak. Beyond the memory limit, that distinction is dropped.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -25,25 +25,31 @@ pub(super) struct Growth {
     pub bytes: u64,
     highest_at_rest: u64,
     measured: Option<Instant>,
-    leaked_by: BTreeMap<String, u64>,
+    by_function: BTreeMap<String, Added>,
+}
+
+struct Added {
+    at_first: u64,
+    later: u64,
 }
 
 impl Growth {
     fn note(&mut self, function: &str, bytes: u64) {
         let added = bytes.saturating_sub(self.highest_at_rest);
         (self.bytes, self.highest_at_rest) = (bytes, self.highest_at_rest + added);
-        if let Some(leaked) = self.leaked_by.get_mut(function) {
-            *leaked += added;
-        } else if self.leaked_by.len() < FUNCTIONS_MAX {
-            self.leaked_by.insert(function.to_owned(), 0);
+        if let Some(known) = self.by_function.get_mut(function) {
+            known.later += added;
+        } else if self.by_function.len() < FUNCTIONS_MAX {
+            self.by_function.insert(function.to_owned(), Added { at_first: added, later: 0 });
         }
     }
 
-    /// The worst function and all leaks together, if those are at least `bytes_min`.
-    fn culprit(&self, bytes_min: u64) -> Option<(&str, u64)> {
-        let leaked = self.leaked_by.values().sum::<u64>().min(self.bytes);
-        let (function, _) = self.leaked_by.iter().max_by_key(|(_, bytes)| **bytes)?;
-        (leaked >= bytes_min.max(1)).then_some((function, leaked))
+    /// The worst function and what all have left behind, if that is at least `bytes_min`.
+    fn culprit(&self, bytes_min: u64, counts_first_calls: bool) -> Option<(String, u64)> {
+        let weigh = |added: &Added| added.later + if counts_first_calls { added.at_first } else { 0 };
+        let leaked = self.by_function.values().map(weigh).sum::<u64>().min(self.bytes);
+        let (function, _) = self.by_function.iter().max_by_key(|(_, added)| weigh(added))?;
+        (leaked >= bytes_min.max(1)).then(|| (function.clone(), leaked))
     }
 }
 
@@ -62,12 +68,11 @@ impl Children {
         }
         state.growth.measured = Some(Instant::now());
         state.growth.note(kind.name(), Footprint::of(child.pid).unwrap_or_default().private_bytes);
-        let culprit = state.growth.culprit(self.setup.memory_limit / 8 / u64::from(self.setup.threads));
-        let culprit = culprit.map(|(function, bytes)| (function.to_owned(), bytes));
         drop(state);
-        let total = self.executor_bytes();
+        let (total, limit) = (self.executor_bytes(), self.setup.memory_limit);
         worker.tasks.store.note_executors(total);
-        let Some((function, bytes)) = culprit.filter(|_| total > self.setup.memory_limit / 2) else { return false };
+        let culprit = || child.state.lock().growth.culprit(limit / 8 / u64::from(self.setup.threads), total > limit);
+        let Some((function, bytes)) = (total > limit / 2).then(culprit).flatten() else { return false };
         tracing::info!("replacing an executor in which `{function}` has leaked {}", ByteSize(bytes).display().si());
         worker.tell(FromWorker::Memory(MemoryNews::Leaked { job: kind.job, function, bytes }));
         true
@@ -92,9 +97,10 @@ mod tests {
         let mut growth = Growth::default();
         for (function, bytes) in [("load_model", 500), ("leak", 550), ("load_model", 550), ("tidy", 540)] {
             growth.note(function, bytes);
-            assert_eq!(growth.culprit(50), None);
+            assert_eq!(growth.culprit(50, false), None);
         }
         [("leak", 600), ("load_model", 601)].into_iter().for_each(|(function, bytes)| growth.note(function, bytes));
-        assert_eq!(growth.culprit(50), Some(("leak", 51)));
+        assert_eq!(growth.culprit(50, false), Some(("leak".into(), 51)));
+        assert_eq!(growth.culprit(50, true), Some(("load_model".into(), 601)));
     }
 }

@@ -57,6 +57,8 @@ pub(super) struct Ledger {
     /// Since memory was last taken back from the allocator.
     pub freed_bytes: u64,
     pub is_reclaim_due: bool,
+    /// Whether `other_bytes` alone leave no room, even after that.
+    pub is_overgrown: bool,
     pub garbage: Vec<Arc<Extent>>,
     pub is_at_chore: bool,
     /// Why the last write failed.

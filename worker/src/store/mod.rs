@@ -228,7 +228,7 @@ impl Store {
     fn state(&self, ledger: &Ledger) -> MemoryState {
         let refused =
             ledger.refusal.as_ref().map(|refusal| format!("{} is short of memory, and {refusal}", self.worker));
-        let overgrown = (ledger.other_bytes > ledger.share(PAUSE_SHARE)).then(|| {
+        let overgrown = ledger.is_overgrown.then(|| {
             format!(
                 "{} runs one task at a time, because tasks, actors or leaks take over {PAUSE_SHARE}% of its \
                  --memory-limit of {}; raise that, or run code that leaks with isolation",
@@ -268,6 +268,7 @@ impl Store {
     fn measure(&self, ledger: &mut Ledger) {
         let total = self.own_memory.bytes() + self.executor_bytes.load(Ordering::Relaxed);
         ledger.other_bytes = total.saturating_sub(ledger.resident_bytes);
+        ledger.is_overgrown &= ledger.other_bytes > ledger.share(PAUSE_SHARE);
         self.unmeasured_bytes.store(0, Ordering::Relaxed);
     }
 

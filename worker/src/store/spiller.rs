@@ -28,10 +28,13 @@ pub(super) fn run(store: &Store, mut disk: Disk, release_spares: fn()) {
                 });
                 ledger.may_retry = true;
             }
-            Some(Chore::Reclaim) => MutexGuard::unlocked(&mut ledger, || {
-                release_spares();
-                trim_heap();
-            }),
+            Some(Chore::Reclaim) => {
+                MutexGuard::unlocked(&mut ledger, || {
+                    release_spares();
+                    trim_heap();
+                });
+                ledger.is_overgrown = ledger.freed_bytes == 0;
+            }
             Some(Chore::Drop(id)) => evict(&mut ledger, id),
             Some(Chore::Write(id, value)) => write(&mut ledger, &mut disk, id, value),
         }

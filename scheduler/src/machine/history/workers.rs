@@ -56,6 +56,7 @@ impl Machine {
             cores: usage.cores,
             memory_bytes: usage.memory_bytes,
             stored_bytes: worker.stored_bytes,
+            spilled_bytes: worker.memory.spilled_bytes.min(worker.stored_bytes),
             incoming_rate: rate(incoming, watch.transferred.0),
             outgoing_rate: rate(outgoing, watch.transferred.1),
         };

@@ -213,7 +213,10 @@ impl Machine {
         let kind = &self.kinds[kind];
         kind.result_bytes() >= LARGE_RESULT_BYTES
             && self.workers[&id].is_full()
-            && self.workers.values().any(|other| !other.is_full() && self.will_afford(other, &kind.spec))
+            && self
+                .workers
+                .values()
+                .any(|other| other.fullness() < self.workers[&id].fullness() && self.will_afford(other, &kind.spec))
     }
 
     /// Sends a queued task to a worker, unless an input has been lost since it was queued.

@@ -70,7 +70,7 @@ impl Machine {
             joined: worker.watch.joined,
             cores: latest.cores,
             memory_bytes: latest.memory_bytes,
-            other_bytes: latest.memory_bytes.saturating_sub(latest.stored_bytes),
+            other_bytes: latest.memory_bytes.saturating_sub(latest.stored_bytes - latest.spilled_bytes),
             incoming_rate: latest.incoming_rate,
             outgoing_rate: latest.outgoing_rate,
             running: self.underway_on(worker).count() as u64,

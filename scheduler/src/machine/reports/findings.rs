@@ -7,6 +7,7 @@ use callsheet_protocol::views::{Fault, Figure, Finding, Link, SlotTime, Unit};
 use crate::machine::Machine;
 use crate::machine::history::actors::ActorRecord;
 use crate::machine::history::jobs::{Group, JobRecord};
+use crate::machine::memory::Leak;
 
 /// A fault is named only if it cost this share of the slot time, and this many seconds of it.
 const COST_SHARE_MIN: f64 = 0.1;
@@ -44,12 +45,14 @@ impl Case<'_> {
     pub fn findings(&self) -> Vec<Finding> {
         let groups = || self.machine.history.jobs.groups_of(self.job);
         let actors = self.machine.history.actors.records.iter();
-        let by_fault: [Vec<Finding>; 5] = [
+        let by_fault: [Vec<Finding>; 7] = [
             actors.filter_map(|(id, actor)| self.hot_actor(*id, actor)).collect(),
             self.links.iter().filter_map(|link| self.slow_link(link)).collect(),
             groups().filter_map(|group| self.straggler(group)).collect(),
             groups().filter_map(|group| self.small_tasks(group)).collect(),
             groups().filter_map(|group| self.missing_resource(group)).collect(),
+            self.short_of_memory().into_iter().collect(),
+            self.job.memory.leaks.iter().map(|(function, leak)| leaking(function, leak)).collect(),
         ];
         let costliest = |mut findings: Vec<Finding>| {
             findings.sort_by(|a, b| b.cost.total_cmp(&a.cost));
@@ -234,6 +237,42 @@ impl Case<'_> {
                 [("Tasks waiting", stuck.tasks as f64, Unit::Count), ("Waited", waited, Unit::Seconds)],
             )
         })
+    }
+
+    fn short_of_memory(&self) -> Option<Finding> {
+        let waits = &self.job.memory.waits;
+        let cost = waits.values().map(|wait| wait.as_secs_f64()).sum::<f64>().min(self.slots.idle);
+        let (worst, longest) = waits.iter().max_by_key(|(_, wait)| **wait)?;
+        let worker = self.machine.reports.name_of(*worst);
+        self.matters(cost).then(|| Finding {
+            worker: Some(worker.clone()),
+            ..finding(
+                (Fault::ShortOfMemory, cost),
+                "The job does not fit in the workers' memory".to_owned(),
+                format!(
+                    "Its tasks waited {} for room or for spilled inputs, {} of the slot time. They waited longest on \
+                     {worker}, for {}.",
+                    seconds(cost),
+                    percent(self.share(cost)),
+                    seconds(longest.as_secs_f64()),
+                ),
+                "Keep fewer results, add workers, raise --memory-limit, or put --local-directory on a faster disk.",
+                [("Tasks waited", cost, Unit::Seconds), ("Slot time lost", self.share(cost), Unit::Share)],
+            )
+        })
+    }
+}
+
+fn leaking(function: &str, leak: &Leak) -> Finding {
+    Finding {
+        name: Some(function.into()),
+        ..finding(
+            (Fault::Leak, 0.0),
+            format!("`{function}` leaks memory"),
+            format!("It left {} behind in its executors, which had to be replaced.", bytes(leak.bytes as f64)),
+            "Look for globals or caches that grow with each call.",
+            [("Leaked", leak.bytes as f64, Unit::Bytes), ("Executors replaced", leak.executors as f64, Unit::Count)],
+        )
     }
 }
 
