@@ -10,6 +10,9 @@ with Client() as client:
 # Schedulers, workers and executors start through this module too, so it imports nothing until a name is used.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from callsheet._board import Board as Board
+    from callsheet._board import Cell as Cell
+    from callsheet._board import board as board
     from callsheet._context import get_client as get_client
     from callsheet._context import get_worker as get_worker
     from callsheet._native import __version__ as __version__
@@ -44,6 +47,7 @@ if TYPE_CHECKING:
     from callsheet.waiting import wait as wait
 
 _EXPORTS = {
+    "_board": "Board Cell board",
     "_context": "get_client get_worker",
     "_native": "__version__",
     "_progress": "progress",

@@ -14,6 +14,7 @@ from typing import Any, Self
 
 from callsheet import _context
 from callsheet._asynchronous import awaitable, immediate
+from callsheet._board import Board
 from callsheet._dask.mixin import CollectionsMixin
 from callsheet._native import Connection, Output
 from callsheet._tasks import TasksMixin
@@ -117,6 +118,10 @@ class Client(CollectionsMixin, AdministrationMixin, TasksMixin):
         """The dashboard's address, with the token that opens it."""
         link: str = self._status()["dashboard"]
         return link
+
+    def board(self) -> Board:
+        """Where this client's job shows its own curves, tables and rounds on the dashboard."""
+        return Board(self._connection)
 
     def _status(self) -> dict[str, Any]:
         status: dict[str, Any] = json.loads(self._connection.status())

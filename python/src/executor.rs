@@ -120,6 +120,7 @@ impl Language for Interpreter {
     ) -> Result<Box<dyn Behaviour>> {
         let (argument, limit) = (only_argument(arguments)?, kind.options.time_limit.map(|limit| limit.as_secs_f64()));
         self.enter_job(session);
+        crate::board::OF_ACTOR.get_or_init(|| Client::of_session(session).board());
         let host =
             attached(|py| self.runtime.call_method1(py, "construct", (kind.name(), to_python(py, argument)?, limit)))?;
         Ok(Box::new(Hosted(host)))

@@ -3,6 +3,7 @@
 //! Pickling stays in Python. Whatever can block does so without the GIL, and no socket thread ever takes it.
 
 mod actors;
+mod board;
 mod connection;
 mod errors;
 mod executor;
@@ -39,6 +40,8 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     callsheet_client::foreign::set_interrupt_check(errors::is_interrupted);
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add_class::<actors::ActorRef>()?;
+    module.add_class::<board::Board>()?;
+    module.add_class::<board::Round>()?;
     module.add_class::<connection::Connection>()?;
     module.add_class::<connection::Definition>()?;
     module.add_class::<executor::PendingCall>()?;

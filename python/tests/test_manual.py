@@ -51,7 +51,7 @@ def run(script, directory):
     return done.stdout
 
 
-@pytest.mark.parametrize("page", ["python.md", "coming-from-dask.md"])
+@pytest.mark.parametrize("page", ["python.md", "coming-from-dask.md", "board.md"])
 def test_the_code_of_a_page_runs(page, tmp_path):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
     assert blocks

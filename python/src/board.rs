@@ -1,0 +1,79 @@
+//! Writes to a job's board. None blocks, so the GIL is kept.
+
+use std::sync::OnceLock;
+
+use callsheet_client::board::{self, Cell, Unit};
+use parking_lot::Mutex;
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+
+use crate::connection::Connection;
+
+/// The board of this executor's actor. It owns its rows on any thread, such as that of its `async def` methods.
+pub static OF_ACTOR: OnceLock<board::Board> = OnceLock::new();
+
+#[pyclass(frozen, module = "callsheet._native")]
+pub struct Board(board::Board);
+
+#[pyclass(frozen, module = "callsheet._native")]
+pub struct Round(Mutex<Option<board::Round>>);
+
+/// A curve's name, its line, the labels of x and y, and whether y is logarithmic.
+type Line = (String, String, Option<String>, Option<String>, bool);
+
+#[derive(FromPyObject)]
+enum Value {
+    Number(f64, String),
+    Text(String),
+}
+
+impl TryFrom<Value> for Cell {
+    type Error = PyErr;
+
+    fn try_from(value: Value) -> PyResult<Self> {
+        Ok(match value {
+            Value::Text(text) => Self::text(text),
+            Value::Number(number, unit) => {
+                let unit = serde_json::from_value::<Unit>(unit.into());
+                Self::with_unit(number, unit.map_err(|error| PyValueError::new_err(format!("no such unit: {error}")))?)
+            }
+        })
+    }
+}
+
+#[pymethods]
+impl Board {
+    #[new]
+    fn new(connection: &Connection, is_executors: bool) -> Self {
+        Self(OF_ACTOR.get().filter(|_| is_executors).cloned().unwrap_or_else(|| connection.client().board()))
+    }
+
+    fn point(&self, line: Line, x: f64, y: f64) {
+        let (name, line, x_label, y_label, log_y) = line;
+        let curve = x_label.into_iter().fold(self.0.curve(name), board::Curve::x_label);
+        let curve = y_label.into_iter().fold(curve, board::Curve::y_label);
+        if log_y { curve.log_y() } else { curve }.line(line).point(x, y);
+    }
+
+    fn set(&self, table: &str, lasting: bool, key: &str, cells: Vec<(String, Value)>) -> PyResult<()> {
+        let cells = cells.into_iter().map(|(column, value)| Ok((column, value.try_into()?)));
+        let table = self.0.table(table);
+        if lasting { table.lasting() } else { table }.set(key, cells.collect::<PyResult<Vec<_>>>()?);
+        Ok(())
+    }
+
+    fn remove(&self, table: &str, key: &str) {
+        self.0.table(table).remove(key);
+    }
+
+    fn round(&self, name: &str) -> Round {
+        Round(Mutex::new(Some(self.0.round(name))))
+    }
+}
+
+#[pymethods]
+impl Round {
+    fn end(&self) {
+        self.0.lock().take();
+    }
+}
