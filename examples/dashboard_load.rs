@@ -6,19 +6,21 @@
 //! | `bottleneck BLOCKS` | The same, with a server that does not. |
 //! | `trouble TEXT` | Tasks that print, fail and wait for a resource, all with that text, until the job is cancelled. |
 //! | `transfers SECONDS` | Passes values of mixed sizes between the workers, with some actor calls. |
+//! | `board TEXT` | Trains in rounds, and shows curves and tables with that text, until the job is cancelled. |
 //! | `tasks COUNT` | Runs that many empty tasks, and prints how many ran per second. |
 
 use std::thread::sleep;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
+use callsheet::board::{Board, Cell};
 use callsheet::prelude::*;
 use callsheet::{Error, ErrorKind};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
 const BLOCK_LENGTH: usize = 2_000_000;
-const USAGE: &str =
-    "usage: dashboard_load training BLOCKS | bottleneck BLOCKS | trouble TEXT | transfers SECONDS | tasks COUNT";
+const USAGE: &str = "usage: dashboard_load training BLOCKS | bottleneck BLOCKS | trouble TEXT | transfers SECONDS \
+                     | board TEXT | tasks COUNT";
 
 struct Tally(usize);
 
@@ -154,6 +156,65 @@ fn move_values(client: &Client, duration: Duration) -> callsheet::Result<()> {
     Ok(())
 }
 
+struct Shard {
+    index: u64,
+    rows: u64,
+}
+
+#[callsheet::actor]
+impl Shard {
+    fn new(index: u64) -> Self {
+        Self { index, rows: 0 }
+    }
+
+    /// The third shard gets five times its share.
+    fn grow(&mut self) {
+        let added = if self.index == 2 { 5_000 } else { 1_000 };
+        self.rows += added;
+        let cells = [
+            ("Rows", Cell::count(self.rows)),
+            ("Memory", Cell::bytes(self.rows * 200)),
+            ("Traffic", Cell::bytes_per_second(4e7 + 3e6 * self.index as f64)),
+            ("Staleness", Cell::number(1.0 + self.index as f64 / 8.0)),
+        ];
+        Board::current().table("Shards").set(format!("shard {}", self.index), cells);
+    }
+}
+
+#[callsheet::task]
+fn descend(block: ArrayView1<f64>, trainer: u32, round: u32) {
+    let loss = Board::current().curve("Loss").x_label("step").log_y().line(format!("trainer {trainer}"));
+    let mut random = SmallRng::seed_from_u64((2 * round + trainer).into());
+    for step in (100 * round..100 * (round + 1)).map(f64::from) {
+        loss.point(
+            step,
+            block[0] * f64::from(1 + trainer) * (0.9 + random.random::<f64>() / 5.0) / (1.0 + step / 50.0),
+        );
+    }
+}
+
+fn fill_board(client: &Client, text: &str) -> callsheet::Result<()> {
+    let workers: Vec<_> = client.status().wait()?.workers.iter().map(|one| client.with_workers([&one.name])).collect();
+    let shards = (0..4).map(|index| Shard::spawn(client, index)).collect::<callsheet::Result<Vec<_>>>()?;
+    let (board, began) = (client.board(), Instant::now());
+    let perplexity = board.curve("Perplexity").x_label("training seconds").y_label("held out").line(text);
+    board.table("Topics").set("topic 10", [("Top words", Cell::text(text)), ("Weight", Cell::share(0.25))]);
+    board.table("Topics").set("topic 9", [("Top words", Cell::text("sea whale ship")), ("Weight", Cell::share(0.75))]);
+    for round in 0.. {
+        let timed = board.round(format!("round {round}"));
+        let sides = workers.iter().zip(workers.iter().rev()).zip(0..2);
+        client.wait(
+            sides.map(|((from, to), trainer)| to.submit(descend, (from.submit(load, 0_usize), trainer, round))),
+        )?;
+        client.wait(shards.iter().map(|shard| shard.grow()))?;
+        timed.end();
+        let held_out = if round == 3 { f64::NAN } else { 1_500.0 + 2_000.0 / f64::from(round + 1) };
+        perplexity.point(began.elapsed().as_secs_f64(), held_out);
+        work_for(150);
+    }
+    Ok(())
+}
+
 #[callsheet::main]
 fn main() -> callsheet::Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
@@ -164,6 +225,7 @@ fn main() -> callsheet::Result<()> {
         (Some("training"), Some(blocks)) => run_training(&client, blocks, 8),
         (Some("bottleneck"), Some(blocks)) => run_training(&client, blocks, 400),
         (Some("trouble"), _) if arguments.len() == 2 => make_trouble(&client, &arguments[1]),
+        (Some("board"), _) if arguments.len() == 2 => fill_board(&client, &arguments[1]),
         (Some("transfers"), Some(seconds)) => move_values(&client, Duration::from_secs(seconds as u64)),
         (Some("tasks"), Some(count)) => {
             let began = Instant::now();

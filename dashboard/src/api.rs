@@ -12,7 +12,7 @@ use crate::mirror::{Fresh, Mirror};
 use crate::parameters::Parameters;
 use crate::refusal::Refusal;
 use crate::topics::Subscription;
-use crate::{metrics, stream, tasks};
+use crate::{board, metrics, stream, tasks};
 
 const LIMIT_DEFAULT: u64 = 1_000;
 const LIMIT_MAX: u64 = 10_000;
@@ -41,6 +41,8 @@ pub fn routes(config: &mut ServiceConfig) {
         .route("/api/v1/tasks", web::get().to(tasks::search))
         .route("/api/v1/tasks/{id}", web::get().to(tasks::detail))
         .route("/api/v1/tasks/{id}/stack", web::get().to(tasks::task_stack))
+        .route("/api/v1/board", web::get().to(board::serve))
+        .route("/api/v1/rounds", web::get().to(rounds))
         .route("/api/v1/errors", web::get().to(errors))
         .route("/api/v1/updates", web::get().to(updates))
         .route("/api/v1/events", web::get().to(stream::events));
@@ -142,6 +144,11 @@ async fn cancel(request: HttpRequest, job: Path<String>, mirror: Data<Mirror>) -
 async fn errors(request: HttpRequest, mirror: Data<Mirror>) -> Reply {
     let Scope { job, .. } = scope(Parameters::of(&request)?, &["job"], &mirror).await?;
     mirror.view::<Errors>(Inspection::Errors(job)).await.map(json)
+}
+
+async fn rounds(request: HttpRequest, mirror: Data<Mirror>) -> Reply {
+    let Scope { job, .. } = scope(Parameters::of(&request)?, &["job"], &mirror).await?;
+    Ok(json(mirror.rounds(job).await?.json.to_string()))
 }
 
 async fn updates(request: HttpRequest, mirror: Data<Mirror>) -> Reply {

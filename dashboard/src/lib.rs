@@ -6,6 +6,7 @@
 mod access;
 mod api;
 mod assets;
+mod board;
 mod log;
 mod metrics;
 mod mirror;

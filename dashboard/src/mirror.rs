@@ -12,6 +12,7 @@ use callsheet_protocol::views::{Inspection, JobDetail, Page, Sample, Span};
 use serde::Serialize;
 use tokio::sync::{MappedMutexGuard, Mutex, MutexGuard};
 
+use crate::board::Copies;
 use crate::log::{Log, Record};
 use crate::refusal::Refusal;
 
@@ -31,6 +32,8 @@ pub struct Mirror {
     samples: Mutex<Part<Log<Sample>>>,
     /// Recent answers as JSON, oldest first.
     views: Mutex<Vec<(Inspection, Instant, String)>>,
+    pub boards: Copies,
+    pub rounds: Copies,
 }
 
 #[derive(Default)]
@@ -50,8 +53,8 @@ pub type Fresh<'a, T> = Result<MappedMutexGuard<'a, T>, Refusal>;
 impl Mirror {
     pub fn new(client: Client) -> Self {
         let run = format!("{:x}", SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros());
-        let (status, transfers, spans, samples, views) = Default::default();
-        Self { client, run, status, transfers, spans, samples, views }
+        let (status, transfers, spans, samples, views, boards, rounds) = Default::default();
+        Self { client, run, status, transfers, spans, samples, views, boards, rounds }
     }
 
     /// Tells this scheduler from an earlier one at the same address, whose cursors mean nothing here.

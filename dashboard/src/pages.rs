@@ -21,7 +21,7 @@ macro_rules! page {
 }
 
 /// In the order of the navigation bar. The link that users get leads to the first.
-static PAGES: [Page; 9] = [
+static PAGES: [Page; 10] = [
     page!("overview", "overview.html", "Overview", "overview"),
     page!("transfers", "transfers.html", "Transfers", "transfers"),
     page!("actors", "actors.html", "Actors", "actors"),
@@ -30,6 +30,7 @@ static PAGES: [Page; 9] = [
     page!("jobs", "jobs.html", "Jobs", "jobs"),
     page!("job", "job.html", "Job", "jobs"),
     page!("task", "task.html", "Task", "jobs"),
+    page!("board", "board.html", "Board", "board"),
     page!("diagnosis", "diagnosis.html", "Diagnosis", "diagnosis"),
 ];
 

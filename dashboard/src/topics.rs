@@ -16,7 +16,7 @@ use crate::mirror::Mirror;
 use crate::parameters::Parameters;
 use crate::refusal::Refusal;
 
-const TOPICS: [(&str, Topic); 9] = [
+const TOPICS: [(&str, Topic); 10] = [
     ("summary", Topic::Summary),
     ("transfers", Topic::Transfers),
     ("spans", Topic::Spans),
@@ -26,6 +26,7 @@ const TOPICS: [(&str, Topic); 9] = [
     ("workers", Topic::Workers),
     ("actors", Topic::Actors),
     ("jobs", Topic::Jobs),
+    ("rounds", Topic::Rounds),
 ];
 
 /// A log, or else a view that is sent whole. A view's cursor is the beat in which it was last sent.
@@ -41,6 +42,8 @@ enum Topic {
     Workers,
     Actors,
     Jobs,
+    /// Its cursor is its revision, so it is sent only when it has changed.
+    Rounds,
 }
 
 impl Topic {
@@ -53,6 +56,10 @@ impl Topic {
             Self::Transfers => mirror.transfers().await?.read(from, scope, u64::MAX),
             Self::Spans => mirror.spans().await?.read(from, scope, u64::MAX),
             Self::Usage => mirror.samples().await?.read(from, scope, u64::MAX),
+            Self::Rounds => match mirror.rounds(scope.job).await? {
+                rounds if cursor == Some(rounds.revision) => return Ok(None),
+                rounds => Excerpt { json: rounds.json.to_string(), cursor: rounds.revision, more: false },
+            },
             _ if cursor == Some(beat) => return Ok(None),
             Self::Summary => whole(summary(&*mirror.status().await?)),
             Self::Running => whole(

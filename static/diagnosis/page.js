@@ -1,11 +1,11 @@
 // The Diagnosis page: why a job takes as long as it does.
 
 import { ask, inAddress, keepInAddress, watch } from "../lib/api.js";
-import { element, fill, find, patch } from "../lib/dom.js";
-import { clock } from "../lib/format.js";
+import { fill, find } from "../lib/dom.js";
 import { link, NO_JOBS, showEmpty } from "../lib/parts.js";
 import { openShell } from "../lib/shell.js";
 import { DiagnosisView } from "../views/diagnosis.js";
+import { offerJobs } from "../views/job-menu.js";
 
 const INTERVAL_MS = 2000;
 
@@ -33,14 +33,7 @@ function choose(job) {
 /** @param {{ jobs: Job[] }} answer */
 function offer({ jobs }) {
   if (!wanted && jobs.length > 0) choose((jobs.find(({ state }) => state === "running") ?? jobs[0]).id);
-  const label = (/** @type {Job} */ job) => `${job.name}, from ${clock(job.started, 0)}, ${job.state}`;
-  patch(
-    select,
-    jobs.map((job) => element("option", { value: job.id }, label(job))),
-  );
-  const chosen = jobs.find(({ id, name }) => id === wanted || name === wanted)?.id ?? "";
-  if (select.value !== chosen) select.value = chosen;
-  select.disabled = jobs.length === 0;
+  offerJobs(select, jobs, wanted);
   showEmpty("diagnosis-empty", jobs.length === 0 && NO_JOBS);
 }
 

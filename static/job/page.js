@@ -1,10 +1,11 @@
-// One job: its groups as a graph and a table, its errors and tasks, and a way to cancel it.
+// One job: its groups as a graph and a table, its errors, board and tasks, and a way to cancel it.
 
 import { ask, complaint, inAddress, watch } from "../lib/api.js";
 import { fill, find, setNotice, setText } from "../lib/dom.js";
 import { count } from "../lib/format.js";
 import { badge, link, showHeadline, showSubject } from "../lib/parts.js";
 import { openShell, schedulerTime } from "../lib/shell.js";
+import { BoardView, followBoard } from "../views/board.js";
 import { showErrors } from "../views/errors.js";
 import { jobFigures, progressTable, unfinished } from "../views/progress.js";
 import { TaskList } from "../views/tasks.js";
@@ -15,6 +16,7 @@ if (!wanted) location.replace("jobs");
 
 const progress = progressTable("progress", true);
 const tasks = new TaskList(wanted);
+const board = new BoardView();
 const dialog = find("confirm", HTMLDialogElement);
 
 /** @param {[import("../lib/answers.js").JobInFull, { errors: import("../lib/answers.js").Cause[] }]} answers */
@@ -52,6 +54,10 @@ async function cancel() {
 showSubject(wanted);
 openShell({ summary: ({ workers }) => tasks.offer("worker", workers) })();
 const refresh = watch(() => Promise.all([ask(["jobs", wanted]), ask(["errors"], { job: wanted })]), show);
+followBoard(
+  () => wanted,
+  (news) => board.show(news),
+);
 find("cancel", HTMLElement).addEventListener("click", () => dialog.showModal());
 find("keep", HTMLElement).addEventListener("click", () => dialog.close());
 find("confirmed", HTMLElement).addEventListener("click", cancel);

@@ -31,8 +31,8 @@ const COLOURS = /** @type {const} */ ([
 
 /** @type {Palette | undefined} */
 let current;
-/** @type {(() => void)[]} */
-const charts = [];
+/** @type {Set<() => void>} */
+const charts = new Set();
 
 /** The colours of the theme in use, as `rgb(r, g, b)`. */
 export function palette() {
@@ -56,13 +56,18 @@ export function repaintCharts() {
 }
 
 /**
- * Calls `redraw` when the element's size or the theme changes.
+ * Calls `redraw` when the element's size or the theme changes. Returns a function that ends this.
  * @param {HTMLElement} target
  * @param {() => void} redraw
  */
 export function keepDrawn(target, redraw) {
-  charts.push(redraw);
-  new ResizeObserver(redraw).observe(target);
+  const observer = new ResizeObserver(redraw);
+  observer.observe(target);
+  charts.add(redraw);
+  return () => {
+    observer.disconnect();
+    charts.delete(redraw);
+  };
 }
 
 /**

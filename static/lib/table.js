@@ -11,33 +11,34 @@ import { byName } from "./format.js";
  * @property {(row: Row) => number | string} [order] Makes the column sortable. Numbers go largest first.
  * @property {string} [width] Columns without one share what is left.
  * @property {string} [kind] A class for its cells, such as `number`.
+ * @property {Node[]} [foot] What stands below its last row.
  */
 
 /** @template Row */
 export class Table {
   #table;
-  #columns;
+  columns;
   rowsMax;
   /** @type {Row[]} */
   #rows = [];
-  /** @type {Column<Row> | undefined} */
-  #sortedBy;
+  /** The place of the column that the reader has sorted by. */
+  #sortedBy = -1;
   #isReversed = false;
 
   /**
-   * @param {string} id Of an empty `table`.
+   * @param {string | HTMLTableElement} table An empty one, or its id.
    * @param {Column<Row>[]} columns
    * @param {number} rowsMax Applied after sorting.
    */
-  constructor(id, columns, rowsMax = Infinity) {
-    this.#table = find(id, HTMLTableElement);
-    this.#columns = columns;
+  constructor(table, columns, rowsMax = Infinity) {
+    this.#table = typeof table === "string" ? find(table, HTMLTableElement) : table;
+    this.columns = columns;
     this.rowsMax = rowsMax;
     this.#table.addEventListener("click", ({ target }) => {
       const heading = target instanceof Element ? target.closest("th") : null;
-      const column = heading && columns[heading.cellIndex];
-      if (!column?.order) return;
-      [this.#sortedBy, this.#isReversed] = [column, column === this.#sortedBy && !this.#isReversed];
+      const place = heading?.cellIndex ?? -1;
+      if (!this.columns[place]?.order) return;
+      [this.#sortedBy, this.#isReversed] = [place, place === this.#sortedBy && !this.#isReversed];
       this.show(this.#rows);
     });
   }
@@ -46,15 +47,21 @@ export class Table {
   show(rows) {
     this.#rows = rows;
     this.#table.hidden = rows.length === 0;
-    const headings = this.#columns.map((column) => this.#heading(column));
+    const headings = this.columns.map((column) => this.#heading(column));
     const lines = this.#sorted()
       .slice(0, this.rowsMax)
-      .map((row) => element("tr", {}, ...this.#columns.map((column) => cellOf(column, row))));
-    patch(this.#table, [element("thead", {}, element("tr", {}, ...headings)), element("tbody", {}, ...lines)]);
+      .map((row) => element("tr", {}, ...this.columns.map((column) => cellOf(column, row))));
+    const parts = [element("thead", {}, element("tr", {}, ...headings)), element("tbody", {}, ...lines)];
+    if (this.columns.some(({ foot }) => foot)) {
+      const foot = (/** @type {Column<Row>} */ { kind = "", foot = [] }) =>
+        element("td", { className: kind }, ...foot.map((part) => part.cloneNode(true)));
+      parts.push(element("tfoot", {}, element("tr", {}, ...this.columns.map(foot))));
+    }
+    patch(this.#table, parts);
   }
 
   #sorted() {
-    const order = this.#sortedBy?.order;
+    const order = this.columns[this.#sortedBy]?.order;
     if (!order) return this.#rows;
     return this.#rows.toSorted((first, second) => {
       const [a, b] = this.#isReversed ? [order(second), order(first)] : [order(first), order(second)];
@@ -66,7 +73,7 @@ export class Table {
   #heading(column) {
     const label = column.order ? element("button", { type: "button" }, column.title) : column.title;
     const heading = element("th", { className: column.kind ?? "", scope: "col" }, label);
-    if (column === this.#sortedBy && this.#rows.length > 0) {
+    if (column === this.columns[this.#sortedBy] && this.#rows.length > 0) {
       const isText = typeof column.order?.(this.#rows[0]) === "string";
       heading.ariaSort = isText === this.#isReversed ? "descending" : "ascending";
     }

@@ -13,6 +13,7 @@ import { settingsFrom } from "../transfers/settings.js";
 import { transferPicture } from "../transfers/timeline.js";
 import { total } from "../transfers/totals.js";
 import { ActorsView } from "../views/actors.js";
+import { BoardView } from "../views/board.js";
 import { colourOf } from "../views/colours.js";
 import { DiagnosisView } from "../views/diagnosis.js";
 import { showErrors } from "../views/errors.js";
@@ -32,10 +33,11 @@ import { UsageCharts } from "../views/usage.js";
  * @property {{ workers: Worker[] }} workers
  * @property {{ actors: Actor[], omitted: number }} actors
  * @property {{ errors: Cause[] }} errors
+ * @property {import("../board/model.js").Board} board
  */
 
 /** @param {Snapshot} snapshot */
-function showJob({ saved, job: { job, groups }, diagnosis, errors }) {
+function showJob({ saved, job: { job, groups }, diagnosis, errors, board }) {
   const when = (/** @type {number} */ time) => new Date(time * 1000).toLocaleString();
   setText("facts", `Started ${when(job.started)} · saved ${when(saved)}`);
   showHeadline("headline", jobFigures(job, saved));
@@ -43,6 +45,7 @@ function showJob({ saved, job: { job, groups }, diagnosis, errors }) {
   progressTable("progress", true).show(groups);
   new DiagnosisView().show(diagnosis);
   showErrors(errors.errors);
+  new BoardView().show(board);
 }
 
 /** @param {Snapshot} snapshot */
@@ -57,13 +60,13 @@ function showStream({ spans, workers, usage }) {
 }
 
 /** @param {Snapshot} snapshot */
-function showTransfers({ transfers }) {
+function showTransfers({ transfers, board }) {
   find("transfers", HTMLElement).hidden = transfers.transfers.length === 0;
   const settings = { ...settingsFrom({}), size: Infinity, gap: Infinity };
   const model = new Model({ worker: "", peer: "", kind: "", key: "" }, settings);
   model.take(transfers);
   const [solid, totals, order] = [settings.solid * 1e6, total(model.scene), find("order", HTMLSelectElement)];
-  new LaneChart("", () => transferPicture(model.scene, solid, () => undefined), {}).redraw();
+  new LaneChart("", () => transferPicture(model.scene, board.rounds, solid, () => undefined), {}).redraw();
   setText("opacity-scale", opacityScale(solid));
   setText("window", `${count(transfers.transfers.length, "record")} of the whole cluster, during this job`);
   showFigures(totals, false);

@@ -4,6 +4,7 @@ import { compose } from "./scene.js";
 import { TransferWindow } from "./window.js";
 
 /**
+ * @import { Round } from "../board/model.js"
  * @import { Scene, View } from "./scene.js"
  * @import { Settings } from "./settings.js"
  * @typedef {{ transfers: import("./record.js").Transfer[], missed: number, more: boolean }} Page
@@ -19,6 +20,10 @@ export class Model {
   /** Records that left it later, before they could be fetched. */
   missed = 0;
   arrivedWhilePaused = 0;
+  /** @type {Round[]} */
+  liveRounds = [];
+  /** @type {Round[] | undefined} */
+  #frozenRounds;
   #live = new TransferWindow();
   /** @type {TransferWindow | undefined} */
   #frozen;
@@ -42,13 +47,18 @@ export class Model {
     return this.#frozen ?? this.#live;
   }
 
+  get rounds() {
+    return this.#frozenRounds ?? this.liveRounds;
+  }
+
   get scene() {
     return (this.#scene ??= compose(this.held, this.view, this.workers));
   }
 
   reset() {
     this.#live.clear();
-    this.#frozen = this.#scene = undefined;
+    this.liveRounds = [];
+    this.#frozen = this.#frozenRounds = this.#scene = undefined;
     this.loaded = false;
     this.earlier = this.missed = 0;
   }
@@ -63,6 +73,7 @@ export class Model {
   }
 
   togglePause() {
+    this.#frozenRounds = this.paused ? undefined : this.liveRounds;
     this.#frozen = this.paused ? undefined : this.#live.copy();
     this.#scene = undefined;
     this.arrivedWhilePaused = 0;

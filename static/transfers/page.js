@@ -31,7 +31,7 @@ const order = find("order", HTMLSelectElement);
 
 const model = new Model(viewInAddress(), offerSettings(applySettings));
 const solid = () => model.settings.solid * 1e6;
-const picture = () => transferPicture(model.scene, solid(), (worker) => query({ worker }));
+const picture = () => transferPicture(model.scene, model.rounds, solid(), (worker) => query({ worker }));
 const timeline = new LaneChart("", picture, { " ": togglePause });
 const matrix = new Matrix(({ from, to }) => {
   const worker = [model.view.worker, to].find((name) => model.workers.includes(name)) ?? from;
@@ -53,6 +53,11 @@ const follow = openShell(
       model.take(page);
       if (model.paused) refreshStatus();
       else refresh();
+    },
+    /** @param {{ rounds: import("../board/model.js").Round[] }} answer */
+    rounds({ rounds }) {
+      model.liveRounds = rounds;
+      timeline.redraw();
     },
   },
   () => {

@@ -40,6 +40,7 @@ impl Report {
             "workers": self.workers,
             "actors": self.actors,
             "errors": self.errors,
+            "board": crate::board::to_json(&self.board),
         });
         let modules = ASSETS.iter().filter(|(name, _)| name.ends_with(".js"));
         let imports: Map<_, _> =

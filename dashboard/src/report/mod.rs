@@ -6,6 +6,7 @@ mod trace;
 use std::time::Duration;
 
 use callsheet_client::{Client, Data};
+use callsheet_protocol::board::{JobBoard, Revised};
 use callsheet_protocol::transfers::Transfer;
 use callsheet_protocol::views::{
     Actors, Diagnosis, Errors, Inspection, JobDetail, Jobs, Page, Running, Sample, Span, Workers,
@@ -31,6 +32,7 @@ pub struct Report {
     workers: Workers,
     actors: Actors,
     errors: Errors,
+    board: JobBoard,
 }
 
 impl Report {
@@ -59,6 +61,9 @@ impl Report {
             workers: ask(client, Inspection::Workers)?,
             actors: ask(client, Inspection::Actors(Some(id)))?,
             errors: ask(client, Inspection::Errors(Some(id)))?,
+            board: ask::<Revised<JobBoard>>(client, Inspection::Board { job: Some(id), unless: None })?
+                .value
+                .unwrap_or_default(),
         })
     }
 

@@ -63,8 +63,14 @@ pub struct Revised<T> {
     pub value: Option<T>,
 }
 
-/// A job's board, with the job's id and name. There is none until some job has written to its own.
-pub type JobBoard = Option<(JobId, String, Contents)>;
+/// A board, and whose it is.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct JobBoard {
+    /// The job's id and name. `None` if any job would have done, and none has a board.
+    pub job: Option<(JobId, String)>,
+    /// What is on it.
+    pub contents: Contents,
+}
 
 /// Users' text, cut to `bytes_max` and an ellipsis.
 pub fn clipped(mut text: String, bytes_max: usize) -> String {

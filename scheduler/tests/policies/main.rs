@@ -1,5 +1,6 @@
 //! The scheduler's policies, one rule to a test. The simulator covers races and faults.
 
+mod board;
 mod diagnosis;
 mod findings;
 mod history;

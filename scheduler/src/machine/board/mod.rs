@@ -120,10 +120,15 @@ impl Machine {
             let used = self.history.jobs.records.values().filter(|job| job.board.is_used());
             used.max_by(|a, b| a.ended.is_none().cmp(&b.ended.is_none()).then(a.started.total_cmp(&b.started)))
         };
-        let Some(id) = job.or_else(|| newest().map(|job| job.id)) else { return Ok(revised(0, unless, || None)) };
+        let Some(id) = job.or_else(|| newest().map(|job| job.id)) else {
+            return Ok(revised(0, unless, JobBoard::default));
+        };
         self.sweep_board(id);
         let job = self.job_record(id)?;
-        Ok(revised(job.board.revision, unless, || Some((id, job.name.clone(), job.board.contents()))))
+        Ok(revised(job.board.revision, unless, || JobBoard {
+            job: Some((id, job.name.clone())),
+            contents: job.board.contents(),
+        }))
     }
 
     /// The newest rounds of one job or of all, oldest first.
