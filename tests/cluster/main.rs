@@ -3,6 +3,7 @@
 mod actors;
 mod arrays;
 mod bad_input;
+mod board;
 mod command_line;
 mod dashboard;
 mod dashboard_report;
