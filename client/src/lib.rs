@@ -2,6 +2,7 @@
 
 mod activity;
 mod actors;
+mod attempt;
 pub mod board;
 mod client;
 mod code;
@@ -13,6 +14,7 @@ mod values;
 
 pub use activity::{is_cancelled, worker_name};
 pub use actors::{Actor, Answer, Handle};
+pub use attempt::Attempt;
 pub use callsheet_macros::{actor, task};
 pub use callsheet_protocol::ids::{ActorId, TaskId};
 pub use callsheet_protocol::{Error, ErrorKind, Result};

@@ -1,0 +1,39 @@
+//! Parameter tables for callsheet: rows of `f32`, sharded over actors that apply a [`Solver`] to what is pushed.
+//!
+//! A [`KeyValueTable`] has a row for every 64-bit key, and an [`ArrayTable`] is one dense vector. Both are made from
+//! [`TableOptions`], and can be passed to tasks. An [`Embedding`] hides a table's latency behind a trainer's own work.
+
+// The `actor` attribute expands to paths under `::callsheet`.
+extern crate callsheet_client as callsheet;
+
+mod embedding;
+mod file;
+mod initial;
+mod local;
+mod numbering;
+mod options;
+mod shard;
+mod solver;
+mod store;
+mod table;
+mod team;
+
+pub use embedding::Embedding;
+pub use initial::Initial;
+pub use local::LocalTable;
+pub use options::{Consistency, TableOptions};
+pub use shard::ShardStatistics;
+pub use solver::{Solver, SolverOptions};
+pub use table::{ArrayTable, KeyValueTable, Pending, Table};
+
+fn invalid(message: impl Into<String>) -> callsheet::Error {
+    callsheet::Error::new(callsheet::ErrorKind::Invalid, message)
+}
+
+/// SplitMix64's finaliser. Saved tables depend on it for the rows that they do not hold.
+#[inline]
+fn mix(mut bits: u64) -> u64 {
+    bits = (bits ^ (bits >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    bits = (bits ^ (bits >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+    bits ^ (bits >> 31)
+}

@@ -1,0 +1,172 @@
+//! The actor that holds a share of a table's rows.
+//!
+//! Methods that change it are deterministic, so that it can be logged. Reading changes only its gauges.
+
+mod gauges;
+mod rounds;
+
+use std::cell::RefCell;
+
+use callsheet::{Answer, Result, TaskId};
+use gauges::Gauges;
+pub use gauges::ShardStatistics;
+use rounds::{Push, Rounds};
+use serde::{Deserialize, Serialize};
+
+use crate::numbering::{Ledger, Stamp};
+use crate::store::{Layout, Step, Store};
+use crate::team::Lineup;
+use crate::{SolverOptions, TableOptions};
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Shard {
+    place: Place,
+    options: SolverOptions,
+    store: Store,
+    rounds: Rounds,
+    ledger: Ledger,
+    pushes: u64,
+    repeats: u64,
+    #[serde(skip)]
+    gauges: RefCell<Gauges>,
+}
+
+/// Which shard of which table.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Place {
+    pub table: String,
+    pub index: usize,
+}
+
+/// Who calls, for the gauges.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Origin {
+    /// Tells callers apart, most of the time.
+    pub tag: u8,
+    /// The keys that this shard would get of the request if all shards got as many.
+    pub even_share: f32,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct PushHeader {
+    pub origin: Origin,
+    pub stamp: Stamp,
+    pub trainer: Option<usize>,
+    pub options: SolverOptions,
+    pub weight: f32,
+}
+
+#[callsheet::actor(version = "1")]
+impl Shard {
+    pub fn new(place: Place, layout: Layout, options: TableOptions) -> Self {
+        Self {
+            place,
+            options: options.solver_options,
+            store: Store::new(layout),
+            rounds: Rounds::new(options.consistency, options.trainers),
+            ledger: Ledger::default(),
+            pushes: 0,
+            repeats: 0,
+            gauges: RefCell::default(),
+        }
+    }
+
+    pub fn get(&self, origin: Origin, keys: &[u64]) -> Vec<f32> {
+        let rows = self.store.get(keys);
+        self.gauges.borrow_mut().count_get(origin, keys.len(), rows.len(), self.pushes);
+        self.show();
+        rows
+    }
+
+    /// Reads once the slowest trainer is near enough.
+    pub fn get_in_step(&self, origin: Origin, trainer: usize, keys: &[u64]) -> Answer<Vec<f32>> {
+        if self.rounds.may_read(trainer) { Answer::Ready(self.get(origin, keys)) } else { Answer::NotYet }
+    }
+
+    pub fn add(&mut self, header: PushHeader, keys: Vec<u64>, values: Vec<f32>) -> Result<()> {
+        self.store.check_size(&keys, &values)?;
+        if !self.is_new(header.stamp) {
+            return Ok(());
+        }
+        self.gauges.get_mut().count_push(header.origin, keys.len(), values.len(), self.pushes);
+        let PushHeader { trainer, options, weight, .. } = header;
+        let push = Push { trainer: trainer.unwrap_or(0), options, weight, keys, values };
+        let at_once = if trainer.is_some() { self.rounds.admit(push) } else { Some(push) };
+        self.apply(at_once.as_slice())?;
+        self.apply_due()
+    }
+
+    pub fn set(&mut self, stamp: Stamp, keys: &[u64], rows: &[f32]) -> Result<()> {
+        if self.is_new(stamp) {
+            self.store.set(keys, rows)?;
+            self.show();
+        }
+        Ok(())
+    }
+
+    pub fn make(&mut self, keys: &[u64]) -> Result<()> {
+        self.store.make(keys).map(|()| self.show())
+    }
+
+    pub fn adopt(&mut self, lineup: Lineup) -> Result<()> {
+        self.rounds.adopt(lineup);
+        self.apply_due()
+    }
+
+    pub fn clock(&self, trainer: usize) -> u64 {
+        self.rounds.clock(trainer)
+    }
+
+    /// The number of the last push that has come from this task.
+    pub fn pushes_of(&self, task: TaskId) -> u64 {
+        self.ledger.position(task).pushes
+    }
+
+    pub fn export(&self, first: usize, count: usize, words: usize) -> Vec<u32> {
+        self.store.export(first, count, words)
+    }
+
+    pub fn import(&mut self, records: &[u32]) -> Result<()> {
+        self.store.import(records).map(|()| self.show())
+    }
+
+    pub fn statistics(&self) -> ShardStatistics {
+        let mut statistics = self.gauges.borrow().statistics();
+        (statistics.rows, statistics.bytes) = (self.store.len() as u64, self.store.bytes() as u64);
+        (statistics.pushes, statistics.repeats) = (self.pushes, self.repeats);
+        statistics
+    }
+}
+
+impl Shard {
+    fn is_new(&mut self, stamp: Stamp) -> bool {
+        let is_repeat = self.ledger.is_repeat(stamp);
+        self.repeats += u64::from(is_repeat);
+        self.ledger.record(stamp.filter(|_| !is_repeat));
+        !is_repeat
+    }
+
+    fn show(&self) {
+        if self.gauges.borrow_mut().is_due(self.store.len()) {
+            gauges::show(&self.place, &self.statistics());
+        }
+    }
+
+    fn apply(&mut self, pushes: &[Push]) -> Result<()> {
+        for push in pushes {
+            let settings = push.options.or(&self.options).over(self.store.layout().solver.defaults());
+            let step = Step { settings, trainer: push.trainer, quorum: self.rounds.quorum() };
+            self.store.add(&push.keys, &push.values, &step)?;
+            self.pushes += 1;
+        }
+        Ok(())
+    }
+
+    fn apply_due(&mut self) -> Result<()> {
+        while let Some(pushes) = self.rounds.take_due(self.store.layout().row_length) {
+            self.apply(&pushes)?;
+        }
+        self.show();
+        Ok(())
+    }
+}

@@ -1,0 +1,170 @@
+//! The handle that users hold. What differs between the two kinds of table is in [`array`] and [`key_value`].
+
+mod array;
+mod key_value;
+mod pending;
+mod requests;
+mod storage;
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+pub use array::ArrayTable;
+use callsheet::{ActorId, Client, Handle, Remote, Result};
+pub use key_value::KeyValueTable;
+pub use pending::Pending;
+pub(crate) use requests::{checked_rows, matrix};
+use serde::{Deserialize, Serialize};
+
+use crate::options::SHARDS_MAX;
+use crate::shard::{Place, Shard};
+use crate::store::Layout;
+use crate::team::{Roster, Seat};
+use crate::{ShardStatistics, SolverOptions, TableOptions, invalid, numbering};
+
+/// What a [`KeyValueTable`] and an [`ArrayTable`] have in common.
+///
+/// It is a handle: clones share the table, it can be passed to tasks and actors, and the table lives while one exists.
+/// A table is durable if the client that creates it makes durable actors.
+///
+/// The pushes that a task makes on its own thread are numbered. If the task is run again, those that its earlier
+/// attempt had made are ignored, so each counts once.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(bound = "")]
+pub struct Table<Kind> {
+    shared: Arc<Shared>,
+    push_options: SolverOptions,
+    weight: f32,
+    #[serde(skip)]
+    seat: Option<Arc<Seat>>,
+    #[serde(skip)]
+    kind: PhantomData<Kind>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Shared {
+    options: TableOptions,
+    layout: Layout,
+    /// The length of an array table.
+    length: Option<usize>,
+    shards: Vec<Handle<Shard>>,
+    roster: Option<Handle<Roster>>,
+}
+
+impl<Kind: Clone> Table<Kind> {
+    fn spawn(client: &Client, row_length: usize, length: Option<usize>, options: &TableOptions) -> Result<Self> {
+        static TABLES: AtomicU32 = AtomicU32::new(1);
+        let layout = Layout::new(row_length, options)?;
+        if length.is_some() && layout.padding.is_some() {
+            return Err(invalid("an array table has no keys, and so no `padding`"));
+        }
+        let workers = || client.status().take().map(|status| status.workers.len().clamp(1, SHARDS_MAX));
+        let count = options.shards.map_or_else(workers, Ok)?;
+        let count = length.map_or(count, |length| count.min(length.div_ceil(row_length)));
+        let table = options.name.clone().unwrap_or_else(|| format!("table {}", TABLES.fetch_add(1, Ordering::Relaxed)));
+        let spawn = |index| Shard::spawn(client, Place { table: table.clone(), index }, layout, options);
+        let shards = (0..count).map(spawn).collect::<Result<_>>()?;
+        let roster = (options.trainers > 0).then(|| Roster::spawn(client, options.trainers)).transpose()?;
+        let shared = Arc::new(Shared { options: options.clone(), layout, length, shards, roster });
+        Ok(Self { shared, push_options: SolverOptions::new(), weight: 1.0, seat: None, kind: PhantomData })
+    }
+
+    /// How many actors share the rows.
+    pub fn shards(&self) -> usize {
+        self.shared.shards.len()
+    }
+
+    /// A handle whose pushes use these options, and the table's for the rest.
+    pub fn with_options(&self, options: SolverOptions) -> Result<Self> {
+        options.check(self.shared.layout.solver)?;
+        Ok(Self { push_options: options.or(&self.push_options), ..self.clone() })
+    }
+
+    /// A handle whose pushes have this weight, such as their batch's size, in an
+    /// [averaged](crate::Consistency::Averaged) step. The default is 1.
+    pub fn weighted(&self, weight: f32) -> Result<Self> {
+        if self.shared.options.consistency != crate::Consistency::Averaged {
+            return Err(invalid("only the pushes of a table whose consistency is `averaged` have a weight"));
+        }
+        if !(weight > 0.0 && weight.is_finite()) {
+            return Err(invalid(format!("`weight` must be finite and above 0, but is {weight}")));
+        }
+        Ok(Self { weight, ..self.clone() })
+    }
+
+    /// Joins as the trainer with this index, from 0, and returns the handle to train through.
+    ///
+    /// The trainer leaves when that handle and its clones are dropped, or when its task ends. Once all have left, the
+    /// next to join begins a new run, in which all are expected again. A handle that is sent elsewhere is no trainer.
+    pub fn trainer(&self, index: usize) -> Result<Self> {
+        let Shared { options, shards, roster, .. } = &*self.shared;
+        let Some(roster) = roster.as_ref().filter(|_| index < options.trainers) else {
+            let count = options.trainers;
+            return Err(invalid(format!(
+                "there is no trainer {index}: the table was made with `trainers` set to {count}"
+            )));
+        };
+        Ok(Self { seat: Some(Arc::new(Seat::take(index, roster, shards, options.patience)?)), ..self.clone() })
+    }
+
+    /// Waits until every trainer is here, has left or has died. All that they pushed before has then been applied.
+    pub fn barrier(&self) -> Result<()> {
+        self.seat()?.ok_or_else(|| invalid("only a trainer can wait at the barrier; call `trainer` first"))?.barrier()
+    }
+
+    /// Leaves now, for this handle and its clones, so that the other trainers no longer wait for this one.
+    pub fn leave(&self) -> Result<()> {
+        self.seat.as_ref().map_or(Ok(()), |seat| seat.leave())
+    }
+
+    /// In a task that is run again, skips the pushes that all shards have had from it, and says how many they are.
+    ///
+    /// Call it before the first push, and go on with the next one. Without it a task must make all its pushes again.
+    pub fn resume(&self) -> Result<u64> {
+        let Some((task, _)) = numbering::current(self.id()) else { return Ok(0) };
+        let counts = self.ask_all(|shard| shard.pushes_of(task))?;
+        let pushes = counts.into_iter().min().unwrap_or(0);
+        numbering::advance(self.id(), |position| {
+            *position = numbering::Position { pushes, meetings: 0 }.max(*position)
+        });
+        Ok(pushes)
+    }
+
+    /// Each shard's figures. They reflect all that this handle has sent.
+    pub fn statistics(&self) -> Result<Vec<ShardStatistics>> {
+        self.ask_all(|shard| shard.statistics())
+    }
+
+    fn ask_all<T: callsheet::Data>(&self, ask: impl Fn(&Handle<Shard>) -> Remote<T>) -> Result<Vec<T>> {
+        let answers: Vec<_> = self.shared.shards.iter().map(ask).collect();
+        answers.into_iter().map(Remote::take).collect()
+    }
+
+    fn id(&self) -> ActorId {
+        Handle::id(&self.shared.shards[0])
+    }
+
+    fn seat(&self) -> Result<Option<&Seat>> {
+        match self.seat.as_deref() {
+            Some(seat) if seat.has_left() => {
+                Err(invalid(format!("trainer {} has left the table; call `trainer` to join again", seat.trainer())))
+            }
+            seat => Ok(seat),
+        }
+    }
+}
+
+impl<Kind> fmt::Debug for Table<Kind> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Shared { layout, length, shards, .. } = &*self.shared;
+        match length {
+            Some(length) => write!(f, "ArrayTable(length={length}")?,
+            None => write!(f, "KeyValueTable(row_length={}", layout.row_length)?,
+        }
+        write!(f, ", solver={}, shards={}", layout.solver, shards.len())?;
+        self.seat.iter().try_for_each(|seat| write!(f, ", trainer={}", seat.trainer()))?;
+        f.write_str(")")
+    }
+}
