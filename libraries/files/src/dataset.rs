@@ -180,11 +180,20 @@ impl Dataset {
 
     /// Like [`Self::map`], where each block needs a call of its own. `bind` is given its index and the block.
     #[must_use = "tasks are cancelled when their futures are dropped"]
-    pub fn map_calls<R>(&self, mut bind: impl FnMut(usize, Call<Block>) -> Call<R>) -> Vec<Remote<R>> {
+    pub fn map_calls<R>(&self, bind: impl FnMut(usize, Call<Block>) -> Call<R>) -> Vec<Remote<R>> {
+        self.submit_each(bind).collect()
+    }
+
+    /// Like [`Self::map_calls`], but submits each task as its future is taken, so that results can be used and freed
+    /// while a streamed file is still being sent.
+    pub fn submit_each<R>(
+        &self,
+        mut bind: impl FnMut(usize, Call<Block>) -> Call<R>,
+    ) -> impl Iterator<Item = Remote<R>> {
         let window = if self.is_streamed { STREAMED_PER_THREAD * self.threads() } else { usize::MAX };
         let mut under_way = VecDeque::new();
         let mut failure: Option<Error> = None;
-        let submit = |index| {
+        let submit = move |index| {
             if under_way.len() >= window && failure.is_none() {
                 failure = self.client.wait(under_way.pop_front()).err();
             }
@@ -194,7 +203,18 @@ impl Dataset {
             under_way.extend(self.is_streamed.then(|| future.clone()));
             future
         };
-        (0..self.block_count).map(submit).collect()
+        (0..self.block_count).map(submit)
+    }
+
+    /// A lazy table with a block for each of these. `bind` is given its index and the block that it is made from.
+    pub fn transform(
+        &self,
+        schema: Schema,
+        bind: impl Fn(usize, Call<Block>) -> Call<Block> + Send + Sync + 'static,
+    ) -> Self {
+        let source = self.clone();
+        let make = move |index| Ok(bind(index, source.block(index)));
+        Self { schema: Arc::new(schema), make: Arc::new(make), ..self.clone() }
     }
 
     fn threads(&self) -> usize {
