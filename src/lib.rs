@@ -47,6 +47,7 @@ pub use callsheet_client::{
     Remote, Result, SplitFirst, Task, TaskId, actor, board, is_cancelled, task, telemetry, worker_name,
 };
 pub use callsheet_files as files;
+pub use callsheet_learn as learn;
 #[doc(hidden)]
 pub use cli::run as run_command_line;
 pub use launch::serve_if_launched;

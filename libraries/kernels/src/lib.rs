@@ -1,0 +1,37 @@
+//! The numerical inner loops of callsheet's libraries. Not a public interface.
+//!
+//! Nothing here is generic or knows of the cluster, so faer is compiled once, and with optimisation in every profile.
+//! Vector instructions are chosen at run time. Shapes that do not fit are the caller's bug, and panic.
+
+mod algebra;
+mod clusters;
+mod householder;
+mod moments;
+mod pairwise;
+mod panel;
+mod refinement;
+mod rows;
+mod scatter;
+mod sparse_products;
+#[cfg(test)]
+mod tests;
+mod thin_qr;
+mod triangular;
+mod wide;
+
+pub use algebra::{Decomposition, affine, multiply, svd};
+pub use clusters::{Assignment, GroupSums, assign, nearest, sum_groups};
+pub use moments::{ColumnMoments, column_moments};
+pub use pairwise::Pairwise;
+pub use refinement::Residuals;
+pub use rows::{Csr, Row, Rows};
+pub use scatter::{Form, Scatter};
+pub use thin_qr::ThinQr;
+pub use triangular::{Independent, cholesky, independent_columns, invert_upper, norm, solve_upper, triangle_of};
+pub use wide::Wide;
+
+/// Compiles `work`, which must be `#[inline(always)]`, for each instruction set, and runs the best that is there.
+#[inline(always)]
+fn vectorised<T>(work: impl FnOnce() -> T) -> T {
+    pulp::Arch::new().dispatch(work)
+}
