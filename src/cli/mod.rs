@@ -1,11 +1,16 @@
 //! The command line.
 
+mod factor;
+mod figures;
+mod fit;
 mod inspect;
+mod job;
 pub(crate) mod output;
-#[allow(dead_code, reason = "shared by the commands that read tables")]
+mod predict;
 pub(crate) mod reading;
 mod report;
 mod scheduler;
+mod stats;
 mod worker;
 
 use std::ffi::OsString;
@@ -39,6 +44,16 @@ enum Command {
     Explain(inspect::ExplainOptions),
     /// Save a job's views as a page, or its tasks as a trace
     Report(report::Options),
+    /// Give the moments of a table's columns, and their covariance or correlation
+    Stats(stats::Options),
+    /// Fit a model to a table
+    #[command(subcommand)]
+    Fit(fit::Kind),
+    /// Factor a tall table
+    #[command(subcommand)]
+    Factor(factor::Kind),
+    /// Apply a saved model to a table
+    Predict(predict::Options),
     /// Time the engine on a local cluster, beside the machine's limits
     Bench(bench::Options),
     #[command(hide = true)]
@@ -86,6 +101,10 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Transfers(options) => inspect::transfers(&options),
         Command::Explain(options) => inspect::explain(&options),
         Command::Report(options) => report::run(&options),
+        Command::Stats(options) => job::with_progress(|| stats::run(&options)),
+        Command::Fit(kind) => job::with_progress(|| fit::run(&kind)),
+        Command::Factor(kind) => job::with_progress(|| factor::run(&kind)),
+        Command::Predict(options) => job::with_progress(|| predict::run(&options)),
         Command::Demo(options) => demo::run(&options),
         Command::Bench(options) => bench::run(&options),
         Command::BarePeer { address } => bench::limits::serve(address),
