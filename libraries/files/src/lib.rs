@@ -13,6 +13,7 @@ mod options;
 #[doc(hidden)]
 pub mod raw;
 mod read;
+pub mod records;
 mod write;
 
 pub use block::{Block, Csr, Labels, Values};
@@ -20,6 +21,7 @@ pub use dataset::{Dataset, Schema};
 pub use disk::{AtomicFile, open};
 pub use envelope::{Compression, Envelope};
 pub use options::{Column, Encoding, Format, ReadOptions};
+pub use read::TableReader;
 pub use write::TableWriter;
 
 fn invalid(message: impl Into<String>) -> callsheet::Error {

@@ -101,6 +101,10 @@ impl LabelsBuilder {
         self.labels.codes.push(code);
     }
 
+    pub fn len(&self) -> usize {
+        self.labels.len()
+    }
+
     pub fn finish(self) -> Labels {
         self.labels
     }

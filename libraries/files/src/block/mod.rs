@@ -8,6 +8,7 @@ use std::borrow::Cow;
 use callsheet::{Error, Result};
 pub use csr::Csr;
 pub use labels::Labels;
+pub(crate) use labels::LabelsBuilder;
 use ndarray::{Array2, ArrayView2, Axis, CowArray, Ix2};
 use serde::{Deserialize, Serialize};
 

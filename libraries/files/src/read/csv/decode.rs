@@ -1,0 +1,149 @@
+//! Turns whole rows of CSV into a block.
+
+use callsheet::{Error, Result};
+use serde::{Deserialize, Serialize};
+
+use super::cells::{Cell, Cells};
+use crate::read::Place;
+use crate::read::numbers::{self, Notation, trimmed};
+use crate::read::selection::{Role, Rows, Selection};
+use crate::read::text::{count_line_ends, next_line, readable, shown};
+use crate::{Block, Encoding, invalid};
+
+#[derive(Serialize, Deserialize)]
+pub(in crate::read) struct Decoder {
+    pub(super) file: String,
+    pub(super) encoding: Encoding,
+    pub(super) separator: u8,
+    pub(super) notation: Notation,
+    pub(super) names: Vec<String>,
+    pub(super) selection: Selection,
+}
+
+impl Decoder {
+    pub fn decode(&self, bytes: &[u8], place: &Place) -> Result<Block> {
+        let text = self.encoding.to_utf8(bytes);
+        let roles: Vec<Role> = (0..self.names.len()).map(|column| self.selection.role(column)).collect();
+        let room = (place.rows.end - place.rows.start) as usize * self.selection.width;
+        let mut reading = Reading {
+            decoder: self,
+            text: &text,
+            first_line: place.line,
+            cells: Cells::new(&text, self.separator),
+            rows: Rows::new(&self.selection, false, room.min(text.len() + 1)),
+        };
+        while !reading.cells.is_at_end() {
+            if !reading.cells.skip_empty_row() && !reading.skip_odd_row() {
+                reading.row(&roles)?;
+            }
+        }
+        reading.rows.finish()
+    }
+}
+
+struct Reading<'a> {
+    decoder: &'a Decoder,
+    text: &'a [u8],
+    first_line: u64,
+    cells: Cells<'a>,
+    rows: Rows<'a>,
+}
+
+impl<'a> Reading<'a> {
+    /// Passes a comment, or a row of several quoted cells that are all empty.
+    #[inline]
+    fn skip_odd_row(&mut self) -> bool {
+        let rest = &self.text[self.cells.at..];
+        if !rest.starts_with(b"#") && !rest.starts_with(b"\"\"") {
+            return false;
+        }
+        let line = &rest[..next_line(rest, 0).unwrap_or(rest.len())];
+        let cells = || line.trim_ascii().split(|&byte| byte == self.decoder.separator);
+        let skips = match line {
+            // The second test keeps rows whose first cell is such as `#1` or `#N/A`.
+            [b'#', next, ..] => {
+                let is_short = cells().count() < self.decoder.names.len();
+                let is_spaced = next.is_ascii_whitespace();
+                !line.contains(&b'"') && (is_short || (is_spaced && self.decoder.selection.role(0) != Role::Unused))
+            }
+            _ => cells().count() > 1 && cells().all(|cell| matches!(cell, b"" | b"\"\"")),
+        };
+        self.cells.at += if skips { line.len() } else { 0 };
+        skips
+    }
+
+    fn row(&mut self, roles: &[Role]) -> Result<()> {
+        let (start, has_points) = (self.cells.at, self.decoder.notation.decimal != Some(','));
+        self.rows.start_row(f64::NAN);
+        let mut ends_row = false;
+        for (column, &role) in roles.iter().enumerate() {
+            if ends_row {
+                return Err(self.wrong_width(start, column));
+            }
+            let is_numeric = has_points && matches!(role, Role::Value(_) | Role::Target(_));
+            ends_row = if is_numeric && let Some((number, ends_row)) = self.cells.plain_number() {
+                self.rows.set(role, number);
+                ends_row
+            } else {
+                self.any_cell(column, role)?
+            };
+        }
+        let (mut count, mut filled) = (roles.len(), 0);
+        while !ends_row {
+            let cell = self.next_cell()?;
+            (count, ends_row) = (count + 1, cell.ends_row);
+            filled = if cell.text.trim_ascii().is_empty() { filled } else { count };
+        }
+        if filled == 0 { Ok(()) } else { Err(self.wrong_width(start, filled)) }
+    }
+
+    #[inline(never)]
+    fn any_cell(&mut self, column: usize, role: Role) -> Result<bool> {
+        let (at, notation) = (self.cells.at, &self.decoder.notation);
+        let cell = self.next_cell()?;
+        if role != Role::Unused {
+            let text = readable(&cell.text);
+            let text = trimmed(&text);
+            if let Role::Label(place) = role {
+                self.rows.set_label(place, notation.label(text).as_deref());
+            } else {
+                let number = notation.number(text).ok_or_else(|| self.bad_cell(at, column, text))?;
+                self.rows.set(role, number);
+            }
+        }
+        Ok(cell.ends_row)
+    }
+
+    fn next_cell(&mut self) -> Result<Cell<'a>> {
+        let at = self.cells.at;
+        let stray = "a quote opens here and is not closed where a cell ends; close it, or remove it";
+        self.cells.next().map_err(|_| invalid(format!("{}: {stray}", self.line_at(at))))
+    }
+
+    fn line_at(&self, at: usize) -> String {
+        format!("{}, line {}", self.decoder.file, self.first_line + count_line_ends(&self.text[..at]))
+    }
+
+    #[cold]
+    fn bad_cell(&self, at: usize, column: usize, text: &str) -> Error {
+        let name = &self.decoder.names[column];
+        let remedy = match ['.', ','].into_iter().find(|&mark| numbers::number(text, Some(mark)).is_some()) {
+            _ if text == name => "the header is repeated here, so remove this line",
+            Some(_) => "correct it, or say with --decimal whether `.` or `,` is the decimal mark",
+            None => "correct it, name it with --na if it means a missing value, or leave the column out with --exclude",
+        };
+        let (place, name, text) = (self.line_at(at), shown(name), shown(text));
+        invalid(format!("{place}, column {} ({name}): {text} is not a number; {remedy}", column + 1))
+    }
+
+    #[cold]
+    fn wrong_width(&self, at: usize, found: usize) -> Error {
+        let width = self.decoder.names.len();
+        let remedy = match found > width {
+            true => "put quotes around a cell that holds the separator",
+            false => "if the file is not cut short, keep the separators of empty cells",
+        };
+        let line = readable(self.text[at..next_line(self.text, at).unwrap_or(self.text.len())].trim_ascii());
+        invalid(format!("{}: {} has {found} cells, and the table {width}; {remedy}", self.line_at(at), shown(&line)))
+    }
+}

@@ -1,0 +1,199 @@
+//! Opens files as a table: lists them, detects their format, and has that format plan their blocks.
+
+mod csv;
+mod cutting;
+mod gzip;
+mod libsvm;
+pub(crate) mod listing;
+mod matrix_market;
+mod npy;
+mod numbers;
+mod plan;
+mod selection;
+mod site;
+mod source;
+mod text;
+
+use std::fmt::Display;
+use std::ops::Range;
+use std::path::Path;
+
+use callsheet::{Client, Error, Result};
+pub use plan::TableReader;
+use plan::{Decoder, Place, Plan};
+use site::Site;
+use source::Source;
+
+use crate::{Dataset, Format, ReadOptions, invalid};
+
+/// A block is an eighth of its table within these bounds, whatever the number of workers.
+const BLOCK_BYTES: Range<u64> = 256 << 10..8 << 20;
+const BLOCK_BYTES_MAX: u64 = 2 << 30;
+/// Files of less are sent, which is quicker than asking who sees them.
+const SHARED_BYTES_MIN: u64 = 64 << 10;
+
+pub(crate) fn dataset(client: &Client, path: &Path, options: &ReadOptions) -> Result<Dataset> {
+    open(Some(client), path, options).map(|(plan, site)| plan.into_dataset(client, &site))
+}
+
+fn open(client: Option<&Client>, path: &Path, options: &ReadOptions) -> Result<(Plan, Site)> {
+    check(options)?;
+    let name = if path == Path::new("-") { "standard input".to_owned() } else { path.display().to_string() };
+    let (spool, mut notes) = (listing::spool(path)?, Vec::new());
+    let mut sources = match &spool {
+        Some(copy) => vec![Source::new(copy, name.clone())?],
+        None => {
+            let paths = listing::files(path, &mut notes)?;
+            paths.iter().map(|path| Source::new(path, path.display().to_string())).collect::<Result<_>>()?
+        }
+    };
+    let total = |sources: &[Source]| sources.iter().map(|source| source.length).sum::<u64>();
+    let site = match client.filter(|_| spool.is_none() && !options.stream && total(&sources) >= SHARED_BYTES_MIN) {
+        Some(client) => Site::choose(client, &sources)?,
+        None => Site::Here,
+    };
+    if client.is_some() && matches!(site, Site::Here) && total(&sources) >= SHARED_BYTES_MIN {
+        notes.push("its bytes are sent to the workers from here".to_owned());
+    }
+    source::index(&site, &mut sources)?;
+    sources.retain(|source| source.length > 0);
+    if sources.is_empty() {
+        return Err(invalid(format!("{name} is empty")));
+    }
+    if sources.len() > 1 {
+        notes.insert(0, format!("{} files, from {} on", sources.len(), sources[0].name()));
+    }
+    // UTF-16 needs it even.
+    let block_bytes = (total(&sources) / 16 * 2).clamp(BLOCK_BYTES.start, BLOCK_BYTES.end);
+    let opening = Opening { name: &name, sources: &sources, site: &site, options, block_bytes };
+    let mut plan = match options.format.map_or_else(|| common_format(&sources, options), Ok)? {
+        Format::Csv => csv::plan(&opening),
+        Format::Libsvm => libsvm::plan(&opening),
+        Format::MatrixMarket => matrix_market::plan(&opening),
+        Format::Npy => npy::plan(&opening),
+        Format::Parquet => Err(invalid(format!("{name} is Parquet, and this build lacks the feature `parquet`"))),
+    }?;
+    if plan.block_count() == 0 {
+        return Err(opening.no_rows());
+    }
+    if let Some(part) = plan.parts.iter().find(|part| part.piece.length() > BLOCK_BYTES_MAX) {
+        return Err(invalid(format!("a block of {} is over 2 GiB; lower --block-rows", part.piece.name())));
+    }
+    plan.schema.notes.splice(..0, notes);
+    Ok((Plan { _spool: spool, ..plan }, site))
+}
+
+fn check(options: &ReadOptions) -> Result<()> {
+    let is_usable =
+        |separator: char| separator.is_ascii() && !separator.is_alphanumeric() && !"\"\r\n.+-".contains(separator);
+    match *options {
+        ReadOptions { block_rows: Some(0), .. } => Err(invalid("a block needs at least one row")),
+        ReadOptions { separator: Some(separator), .. } if !is_usable(separator) => {
+            Err(invalid(format!("{separator:?} cannot separate cells; use an ASCII sign that numbers do not have")))
+        }
+        ReadOptions { decimal: Some(mark), .. } if mark != '.' && mark != ',' => {
+            Err(invalid(format!("{mark:?} is not a decimal mark; use `.` or `,`")))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn common_format(sources: &[Source], options: &ReadOptions) -> Result<Format> {
+    let format = detect_format(&sources[0], options)?;
+    for source in &sources[1..] {
+        let other = detect_format(source, options)?;
+        if other != format {
+            let (first, name) = (sources[0].name(), source.name());
+            return Err(invalid(format!("{first} is {format} but {name} is {other}; choose the files with a pattern")));
+        }
+    }
+    Ok(format)
+}
+
+/// Goes by the contents, and by the name only where they could be either.
+fn detect_format(source: &Source, options: &ReadOptions) -> Result<Format> {
+    let foreign = |what: &str| Err(invalid(format!("{} is {what}", source.name())));
+    let start = source.read(0..16)?;
+    match &start[..] {
+        start if start.starts_with(npy::MAGIC) => return Ok(Format::Npy),
+        start if start.starts_with(crate::envelope::MAGIC) => {
+            return foreign("a saved model or other value, not a table");
+        }
+        [0x89, b'C', b'S', b'H', ..] => return foreign("a record file, which the feeder reads"),
+        [b'P', b'A', b'R', b'1', next, ..] if next.is_ascii_control() => return Ok(Format::Parquet),
+        [b'P', b'K', 3, 4, ..] => {
+            return foreign("a zip archive, a workbook or an .npz file; unpack it, or save it as CSV");
+        }
+        [0xd0, 0xcf, 0x11, 0xe0, ..] => return foreign("an Excel workbook; save it as CSV"),
+        [0x28, 0xb5, 0x2f, 0xfd, ..]
+        | [0xfd, b'7', b'z', b'X', b'Z', ..]
+        | [b'B', b'Z', b'h', _, b'1', b'A', b'Y', ..] => {
+            return foreign("compressed by zstd, xz or bzip2; decompress it, or use gzip");
+        }
+        _ => {}
+    }
+    let head = text::Head::read(source, options.encoding, 8 << 10)?;
+    let (text, extension) = (head.text.trim_ascii_start(), listing::extension(source.name()));
+    let controls = text.iter().take(1024).filter(|byte| matches!(byte, 1..=8 | 14..=25)).count();
+    match extension.as_str() {
+        _ if controls * 50 > text.len().min(1024) => foreign("not text, nor a .npy or Parquet file"),
+        _ if text
+            .get(..matrix_market::BANNER.len())
+            .is_some_and(|start| start.eq_ignore_ascii_case(matrix_market::BANNER)) =>
+        {
+            Ok(Format::MatrixMarket)
+        }
+        "json" | "jsonl" | "ndjson" => foreign("JSON; save its table as CSV or Parquet"),
+        "mtx" => Ok(Format::MatrixMarket),
+        "libsvm" | "svm" => Ok(Format::Libsvm),
+        _ if options.separator.is_none() && libsvm::is_libsvm(text) => Ok(Format::Libsvm),
+        _ => Ok(Format::Csv),
+    }
+}
+
+/// What a format needs to plan a table's blocks.
+struct Opening<'a> {
+    name: &'a str,
+    /// At least one, and none empty.
+    sources: &'a [Source],
+    site: &'a Site,
+    options: &'a ReadOptions,
+    block_bytes: u64,
+}
+
+impl Opening<'_> {
+    fn cut(&self, bodies: &[cutting::Body], block_rows: Option<usize>) -> Result<Vec<cutting::Cutting>> {
+        cutting::cut(self.site, bodies, self.block_bytes, block_rows)
+    }
+
+    /// Cuts rows that take about so many bytes each.
+    fn row_blocks(&self, rows: u64, row_bytes: u64) -> impl Iterator<Item = Range<u64>> + use<> {
+        // A few bytes of a sparse or compressed file can stand for many rows.
+        let block_bytes = (rows.saturating_mul(row_bytes) / 8).clamp(self.block_bytes, BLOCK_BYTES.end);
+        let step = self.options.block_rows.unwrap_or(block_bytes.div_ceil(row_bytes.max(1)) as usize);
+        (0..rows).step_by(step).map(move |start| start..rows.min(start.saturating_add(step as u64)))
+    }
+
+    /// The number of columns that each file must have.
+    fn same_width(&self, widths: impl Iterator<Item = u64>) -> Result<u64> {
+        let widths: Vec<u64> = widths.collect();
+        let Some(odd) = widths.iter().position(|&width| width != widths[0]) else { return Ok(widths[0]) };
+        let (first, other) = (self.sources[0].name(), self.sources[odd].name());
+        Err(invalid(format!("{first} has {} columns but {other} has {}", widths[0], widths[odd])))
+    }
+
+    fn no_rows(&self) -> Error {
+        invalid(format!("{} has no rows of data", self.name))
+    }
+}
+
+/// The first few items, and how many more there are.
+pub(crate) fn listed(items: impl IntoIterator<Item: Display>) -> String {
+    const ITEMS_MAX: usize = 12;
+    let mut items = items.into_iter();
+    let first = items.by_ref().take(ITEMS_MAX).map(|item| item.to_string()).collect::<Vec<_>>().join(", ");
+    match items.count() {
+        0 => first,
+        more => format!("{first} and {more} more"),
+    }
+}

@@ -1,0 +1,205 @@
+//! The format of record files.
+//!
+//! In order, with numbers little-endian: the magic, the version (u16), a frame for each chunk of samples, a frame with
+//! the index, the index's offset (u64) and the magic again. A frame is its contents' length (u32), their number of
+//! samples (u32, and 0 for the index), a CRC-32 of both and of the contents, and the contents in MessagePack.
+
+use std::fs::File;
+use std::io::Write;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use callsheet::{Error, Result};
+use serde::{Deserialize, Serialize};
+
+use super::batch::Samples;
+use super::field::Fields;
+use super::tensor::Stored;
+use super::{Field, Tensor};
+use crate::disk::cannot;
+use crate::invalid;
+
+const MAGIC: &[u8; 8] = b"\x89CSHREC\n";
+const VERSION: u16 = 1;
+pub(super) const HEADER_BYTES: u64 = 10;
+const FRAME_HEADER_BYTES: usize = 12;
+const TRAILER_BYTES: u64 = 16;
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Index {
+    pub fields: Vec<Field>,
+    /// The bytes of each chunk's frame, and its samples.
+    pub chunks: Vec<(u32, u32)>,
+}
+
+pub(super) fn write_header(output: &mut impl Write) -> Result<()> {
+    Ok(output.write_all(&[&MAGIC[..], &VERSION.to_le_bytes()].concat())?)
+}
+
+fn checksum(sizes: &[u8], contents: &[u8]) -> [u8; 4] {
+    let mut hasher = crc32fast::Hasher::new();
+    [sizes, contents].into_iter().for_each(|part| hasher.update(part));
+    hasher.finalize().to_le_bytes()
+}
+
+/// Returns the bytes that it took.
+pub(super) fn write_frame(output: &mut impl Write, samples: u32, contents: &impl Serialize) -> Result<u32> {
+    let contents = rmp_serde::to_vec_named(contents).map_err(Error::other)?;
+    let bytes =
+        u32::try_from(contents.len() + FRAME_HEADER_BYTES).map_err(|_| invalid("a chunk cannot reach 4 GiB"))?;
+    let sizes = [contents.len() as u32, samples].map(u32::to_le_bytes);
+    let parts = [sizes.as_flattened(), &checksum(sizes.as_flattened(), &contents), &contents];
+    parts.into_iter().try_for_each(|part| output.write_all(part))?;
+    Ok(bytes)
+}
+
+pub(super) fn write_index(output: &mut impl Write, index: &Index) -> Result<()> {
+    let offset = HEADER_BYTES + index.chunks.iter().map(|&(bytes, _)| u64::from(bytes)).sum::<u64>();
+    write_frame(output, 0, index)?;
+    Ok(output.write_all(&[offset.to_le_bytes(), *MAGIC].concat())?)
+}
+
+/// The contents of a whole frame.
+fn contents(frame: &[u8]) -> Option<&[u8]> {
+    let (header, contents) = frame.split_at_checked(FRAME_HEADER_BYTES)?;
+    (header[8..] == checksum(&header[..8], contents)).then_some(contents)
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Chunk {
+    offset: u64,
+    pub bytes: u32,
+    pub samples: u32,
+    first_sample: u64,
+}
+
+/// What a record file's index says. Its samples are read through a [`Plan`](super::Plan).
+#[derive(Debug)]
+pub struct RecordFile {
+    path: PathBuf,
+    bytes: u64,
+    pub(super) fields: Fields,
+    pub(super) chunks: Vec<Chunk>,
+}
+
+impl RecordFile {
+    /// Reads and checks the index.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let file = File::open(path).map_err(|error| cannot("read", path, &error))?;
+        Self::read_index(path, &file).map_err(|error| error.context(path.display()))
+    }
+
+    fn read_index(path: &Path, file: &File) -> Result<Self> {
+        let length = file.metadata()?.len();
+        let read = |offset: u64, count: u64| {
+            let mut bytes = vec![0; count.min(length.saturating_sub(offset)) as usize];
+            file.read_exact_at(&mut bytes, offset).map(|()| bytes)
+        };
+        match read(0, HEADER_BYTES)?.strip_prefix(MAGIC) {
+            None => return Err(invalid("it is not a record file; make one with `callsheet records convert`")),
+            Some(&[low, high]) if u16::from_le_bytes([low, high]) != VERSION => {
+                let version = u16::from_le_bytes([low, high]);
+                return Err(invalid(format!(
+                    "it has format version {version}, and this build reads {VERSION}; upgrade"
+                )));
+            }
+            Some(_) => {}
+        }
+        let index_end = length.saturating_sub(TRAILER_BYTES);
+        let trailer = read(index_end, TRAILER_BYTES)?;
+        let Some(index_start) =
+            trailer.strip_suffix(MAGIC).and_then(|offset| offset.try_into().ok()).map(u64::from_le_bytes)
+        else {
+            return Err(cut_short(file, length));
+        };
+        let damaged =
+            || invalid(format!("its index, which ends at byte {index_end}, is damaged; copy or write it again"));
+        let header = read(index_start.min(length), 4)?;
+        let index_bytes =
+            header.try_into().map(|length| u64::from(u32::from_le_bytes(length)) + FRAME_HEADER_BYTES as u64);
+        let frame =
+            read(index_start, index_bytes.ok().filter(|bytes| index_start + bytes == index_end).ok_or_else(damaged)?)?;
+        let index: Index = contents(&frame).and_then(|index| rmp_serde::from_slice(index).ok()).ok_or_else(damaged)?;
+        let (mut chunks, mut offset, mut first_sample) = (Vec::new(), HEADER_BYTES, 0);
+        for (bytes, samples) in index.chunks {
+            chunks.push(Chunk { offset, bytes, samples, first_sample });
+            (offset, first_sample) = (offset + u64::from(bytes), first_sample + u64::from(samples));
+        }
+        if offset != index_start {
+            return Err(damaged());
+        }
+        Ok(Self { path: path.to_owned(), bytes: length, fields: Fields::new(index.fields)?, chunks })
+    }
+
+    /// Where it is.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Its size.
+    pub fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
+    /// Its fields, with the shapes that their rows have.
+    pub fn fields(&self) -> &[Field] {
+        &self.fields.all
+    }
+
+    /// How many samples it has.
+    pub fn samples(&self) -> u64 {
+        self.chunks.last().map_or(0, |chunk| chunk.first_sample + u64::from(chunk.samples))
+    }
+
+    /// Reads all of it, and names the first place that is damaged.
+    pub fn verify(&self) -> Result<()> {
+        let (file, mut buffer) = (self.reopen()?, Vec::new());
+        self.chunks.iter().try_for_each(|chunk| self.read(&file, chunk, &mut buffer).map(drop))
+    }
+
+    pub(super) fn reopen(&self) -> Result<File> {
+        let file = File::open(&self.path).map_err(|error| cannot("read", &self.path, &error))?;
+        if file.metadata()?.len() != self.bytes {
+            return Err(invalid(format!("{} has changed since it was opened", self.path.display())));
+        }
+        Ok(file)
+    }
+
+    pub(super) fn read(&self, file: &File, chunk: &Chunk, buffer: &mut Vec<u8>) -> Result<Samples> {
+        let damaged = |how: &dyn std::fmt::Display| {
+            let (path, Chunk { offset, bytes, samples, first_sample }) = (self.path.display(), *chunk);
+            invalid(format!(
+                "{path} is damaged in bytes {offset} to {}, which hold samples {first_sample} to {} ({how}); copy or write it again",
+                offset + u64::from(bytes) - 1,
+                (first_sample + u64::from(samples)).saturating_sub(1)
+            ))
+        };
+        buffer.resize(chunk.bytes as usize, 0);
+        file.read_exact_at(buffer, chunk.offset).map_err(|error| damaged(&error))?;
+        let contents = contents(buffer).ok_or_else(|| damaged(&"the checksum differs"))?;
+        let stored: Vec<Stored> = rmp_serde::from_slice(contents).map_err(|error| damaged(&error))?;
+        let unfit = || damaged(&"they do not fit the index");
+        let tensors = stored.into_iter().zip(self.fields()).map(|(stored, field)| Tensor::from_stored(stored, field));
+        let tensors =
+            tensors.collect::<Option<Vec<_>>>().filter(|all| all.len() == self.fields().len()).ok_or_else(unfit)?;
+        let samples = Samples::new(&self.fields, tensors).map_err(|error| damaged(&error))?;
+        if samples.count == chunk.samples as usize { Ok(samples) } else { Err(unfit()) }
+    }
+}
+
+/// Follows the frames of a file that lacks its end, to say how far it is whole.
+fn cut_short(file: &File, length: u64) -> Error {
+    let (mut offset, mut samples, mut sizes) = (HEADER_BYTES, 0, [[0; 4]; 2]);
+    while file.read_exact_at(sizes.as_flattened_mut(), offset).is_ok() {
+        let [bytes, count] = sizes.map(|size| u64::from(u32::from_le_bytes(size)));
+        let end = offset + FRAME_HEADER_BYTES as u64 + bytes;
+        if count == 0 || end > length {
+            break;
+        }
+        (offset, samples) = (end, samples + count);
+    }
+    invalid(format!(
+        "it is cut short or damaged at its end, byte {length}, after {samples} whole samples; copy or write it again"
+    ))
+}

@@ -1,0 +1,152 @@
+use std::fmt::Write;
+
+use callsheet_files::{Column, Labels, ReadOptions, TableWriter};
+use ndarray::array;
+use rand::rngs::SmallRng;
+use rand::{Rng, SeedableRng};
+
+use crate::support::{Table, assert_refused, gzip, utf16};
+
+#[test]
+fn a_table_reads_the_same_however_it_was_saved() {
+    let clean = "name,x,y\nAnn,1.5,-2\nBob,3,4000\n";
+    let texts = [
+        clean,
+        "\u{feff}name,x,y\r\nAnn,1.5,-2\r\nBob,3,4000",
+        "name,x,y\rAnn,1.5,-2\rBob,3,4000\r\r",
+        "name;x;y\nAnn;1,5;-2\nBob;3;4.000\n",
+        "name\tx\ty\nAnn Lee\t1.5\t(2)\nBob\t3\t4,000\n",
+        "name|x|y\nAnn|1.5|\u{2212}2\nBob|3|4e3\n",
+        "  name   x    y\n  Ann  1.5   -2\n\"B b\"    3\t4000  \n",
+        "# name x y\nAnn 1.5 -2\nBob 3 4000\n",
+        "sep=;\nname;x;y\nAnn;1.5;-2\nBob;3;4000\n",
+        "\"name\", \"x\", \"y\"\n\"A, \"\"n\"\"\nn\", \"1.5\", \"-2\"\n\"Bob\", \"3\", \"4,000\"\n",
+        "name,x,y\n5\" disk,1.5,-2\n\"Big\" Bob,3,4000\n",
+        "Survey, first part\n\nname,x,y\nAnn,1.5,-2\n\n  \nBob,3,4000\n,,\n\"\",\"\",\"\"\n",
+        "Survey,,\nRows,2,\n,,\nname,x,y\nAnn,1.5,-2\nBob,3,4000\n",
+        "# made by a tool, version 2, today\nname,x,y\nAnn,1.5,-2\n# a remark\nBob,3,4000\n",
+        ",Sizes,\nname,x,y\n,kg,[m]\nAnn,1.5,-2\nBob,3,4000\n",
+        "name,x,,y,\nAnn,1.5,,-2,\nBob,3,,4000,\n",
+        "name,x,y\nAnn,1.5,-2,\nBob,3,4000,\n",
+        "name,x,y\nAnn,1.5,-2\nBob,3,4000\nTotal,4.5,3998\n\nSource: a survey\n",
+        "```csv\nname,x,y\nAnn,1.5,-2\nBob,3,4000\n```\n",
+        ",x,y\n0,1.5,-2\n1,3,4000\n",
+        "\"x\" \"y\"\n\"1\" 1.5 -2\n\"2\" 3 4000\n",
+        "day,x,y\n31.01.2024,1.5,-2\n01.02.2024,3,4000\n",
+        "name,x,y\nAnn,1.5,-2\nTotal,3,4000\n",
+    ];
+    let encoded = [
+        utf16(&format!("\u{feff}{}", clean.replace("Ann", "\u{a0a}\u{222c}")), u16::to_le_bytes),
+        utf16(clean, u16::to_be_bytes),
+        b"name,x,y\nRen\xe9,1.5,-2\nBob,3,4\xa0000\n".to_vec(),
+        [gzip(&clean.as_bytes()[..13]), gzip(&clean.as_bytes()[13..])].concat(),
+    ];
+    for bytes in texts.map(|text| text.as_bytes().to_vec()).into_iter().chain(encoded) {
+        for options in [ReadOptions::new(), ReadOptions::new().with_block_rows(1)] {
+            let read = Table::of(&bytes, &options).map(|table| table.brief());
+            assert_eq!(read, Ok("x y: 1.5 -2; 3 4000".to_owned()), "{}", String::from_utf8_lossy(&bytes));
+        }
+    }
+}
+
+#[test]
+fn headers_are_told_from_data() {
+    for (text, expected) in [
+        ("1,2,3\n4,5,6\n", "1 2 3: 1 2 3; 4 5 6"),
+        ("0,1,2\n3,4,5\n", "1 2 3: 0 1 2; 3 4 5"),
+        ("7\n", "1: 7"),
+        ("A title\n\n1,5\n2,5\n", "1 2: 1 5; 2 5"),
+        ("x\n1,5\n2,25\n", "x: 1.5; 2.25"),
+        ("x\n1\n\"\"\nNA\n", "x: 1; NaN; NaN"),
+        ("Ann,1\nBob,2\n", "2: 1; 2"),
+        ("NA,1\n2,?\n", "1 2: NaN 1; 2 NaN"),
+        ("0,1,2\n0.5,0.25,2\n", "0 1 2: 0.5 0.25 2"),
+        ("land,2019,2020\nPeru,5,6\n", "2019 2020: 5 6"),
+        ("x,x,\n1,2,3\n", "x x_2 3: 1 2 3"),
+        ("name,x,y\nAnn,,\nBob,1,\n", "x y: NaN NaN; 1 NaN"),
+        ("id,x\n#1,5\n#2,6\n", "x: 5; 6"),
+    ] {
+        assert_eq!(Table::of(text, &ReadOptions::new()).map(|table| table.brief()), Ok(expected.to_owned()), "{text}");
+    }
+}
+
+#[test]
+fn options_choose_columns_and_override_detection() {
+    let text = "id,Body Mass,b,class,y\n007,1,-999.0,+1,5\n8,2,gone,1.0,6\n9,3,4,,7\n";
+    let options = ReadOptions::new().with_na("-999").with_na("gone").with_target(Column::Last).with_label("class");
+    let table = Table::of(text, &options.clone().with_columns(["3", "body_mass", "y"])).unwrap();
+    assert_eq!(table.brief(), "b Body Mass: NaN 1; NaN 2; 4 3");
+    assert_eq!((table.targets(), table.labels()), (vec![5.0, 6.0, 7.0], vec!["1", "1", "<none>"]));
+    assert_refused(Table::of(text, &options.with_columns(["z"])), "no column `z`; its columns are `id`, `Body Mass`");
+
+    let mut options = ReadOptions::new();
+    (options.header, options.decimal, options.skip_lines) = (Some(true), Some(','), Some(1));
+    assert_eq!(Table::of("9;9\n5;6\n1,234;7\n", &options).unwrap().brief(), "5 6: 1.234 7");
+}
+
+#[test]
+fn the_files_of_a_folder_are_matched_by_name() {
+    let folder = tempfile::tempdir().unwrap();
+    let write = |name: &str, bytes: &[u8]| std::fs::write(folder.path().join(name), bytes).unwrap();
+    write("part-1.csv", b"x,y\n");
+    write("part-2.csv", b"x,y\n1,2\n");
+    write("part-10.csv.gz", &gzip(b"y;x\n4,5;3\n"));
+    write("part-11.csv", b"5,6\n");
+    write("README.md", b"Not a table");
+    write("_SUCCESS", b"");
+    let table = Table::at(folder.path(), &ReadOptions::new()).unwrap();
+    assert_eq!(table.brief(), "x y: 1 2; 3 4.5; 5 6");
+    assert!(table.schema.notes.iter().any(|note| note.contains("README.md")));
+    assert_eq!(Table::at(folder.path().join("*.csv"), &ReadOptions::new()).unwrap().brief(), "x y: 1 2; 5 6");
+    assert_refused(Table::at(folder.path().join("*.tsv"), &ReadOptions::new()), "no files in or matching");
+    write("part-12.csv", b"x,z\n7,8\n");
+    assert_refused(Table::at(folder.path(), &ReadOptions::new()), "part-12.csv has no column `y`");
+}
+
+/// Most line ends lie within quotes, and what is quoted looks like rows. One cell is longer than a whole range.
+#[test]
+fn ranges_are_cut_exactly_among_quoted_line_breaks() {
+    let mut random = SmallRng::seed_from_u64(1);
+    let (mut text, mut labels) = ("number,text\r\n".to_owned(), Vec::new());
+    for row in 0..3_000 {
+        let pieces = if row == 2_000 { 150_000 } else { random.random_range(0..80) };
+        let mut label: String =
+            (0..pieces).map(|_| ["\n", "\r\n", "\"", "7,", "12,\"x\"\n"][random.random_range(0..5)]).collect();
+        label = format!("a{label}z");
+        write!(text, "{row},\"{}\"\r\n", label.replace('"', "\"\"")).unwrap();
+        labels.push(label);
+    }
+    let options = ReadOptions::new().with_label("text");
+    for (bytes, options) in [
+        (text.clone().into_bytes(), options.clone()),
+        (gzip(text.as_bytes()), options.clone().with_block_rows(700)),
+        (utf16(&text, u16::to_le_bytes), options.clone()),
+    ] {
+        let table = Table::of(bytes, &options).unwrap();
+        assert!(table.blocks.len() > 3);
+        assert!(options.block_rows.is_none_or(|rows| table.blocks[..4].iter().all(|block| block.rows() == rows)));
+        assert!(table.rows().concat().into_iter().eq((0..3_000).map(f64::from)));
+        assert!(table.labels() == labels);
+    }
+    let line = text.matches('\n').count() + 1;
+    assert_refused(Table::of(text + "x,y\n", &options), &format!("line {line}, column 1"));
+}
+
+#[test]
+fn what_is_written_reads_back_exactly() {
+    let folder = tempfile::tempdir().unwrap();
+    let values = array![[0.1 + 0.2, -1e300], [f64::NAN, f64::NAN], [5e-324, f64::INFINITY]];
+    for name in ["t.csv", "t.tsv.gz", "t.npy"] {
+        let mut writer = TableWriter::create(folder.path().join(name), &["a, \"b\"", "c"]).unwrap();
+        (0..2).for_each(|_| writer.write(values.view()).unwrap());
+        assert!(!folder.path().join(name).exists());
+        writer.finish().unwrap();
+        let read = Table::at(folder.path().join(name), &ReadOptions::new()).unwrap().rows().concat();
+        assert!(read.iter().map(|x| x.to_bits()).eq(values.iter().chain(&values).map(|x| x.to_bits())), "{name}");
+    }
+    let mut writer = TableWriter::create(folder.path().join("l.csv"), &["class", "p"]).unwrap();
+    let labels: Labels = [Some("=1+1"), Some("-1"), Some("a,b")].into_iter().collect();
+    writer.write_labelled(&[labels], array![[1.0], [2.0], [3.5]].view()).unwrap();
+    writer.finish().unwrap();
+    assert_eq!(std::fs::read_to_string(folder.path().join("l.csv")).unwrap(), "class,p\n'=1+1,1\n-1,2\n\"a,b\",3.5\n");
+}
