@@ -84,9 +84,9 @@ test("a table sorts by keyboard, and keeps its order and the focus when refreshe
   await tab.page.getByRole("button", { name: "Tasks run" }).press("Enter");
   assert.deepEqual(await tab.column("#workers", 1), ["w10", "w11", "w9"]);
   feed(update([9, 3, 4]));
-  await eventually(() => tab.column("#workers", 8), ["9", "4", "3"]);
+  await eventually(() => tab.column("#workers", 9), ["9", "4", "3"]);
   await tab.page.keyboard.press("Enter");
-  assert.deepEqual(await tab.column("#workers", 8), ["3", "4", "9"]);
+  assert.deepEqual(await tab.column("#workers", 9), ["3", "4", "9"]);
   await tab.page.fill("#search", "W1");
   await tab.shows("#workers-note", "2 of 3");
   await tab.page.fill("#search", "");
