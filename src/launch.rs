@@ -18,7 +18,8 @@ const COMMAND_FLAG: &str = "--callsheet";
 
 static HAS_ENTRY_POINT: AtomicBool = AtomicBool::new(false);
 static EMBEDDER: OnceLock<(LaunchCommand, Python)> = OnceLock::new();
-static IS_CHILD: AtomicBool = AtomicBool::new(false);
+/// What a child was told to be.
+static COMMAND: OnceLock<String> = OnceLock::new();
 static LAST_WILL: OnceLock<Box<dyn Fn() + Send + Sync>> = OnceLock::new();
 
 /// Runs a scheduler or worker and exits, if this process was started to be one. Otherwise it returns at once.
@@ -30,7 +31,7 @@ pub fn serve_if_launched() {
     if let Ok(command) = env::var(LAUNCH_VARIABLE) {
         // SAFETY: no other thread is using the environment yet. Programs that tasks start must not inherit this.
         unsafe { env::remove_var(LAUNCH_VARIABLE) };
-        IS_CHILD.store(true, Ordering::Relaxed);
+        COMMAND.get_or_init(|| command.clone());
         // An executor's standard input is its link, and it watches that itself.
         if command == EXECUTOR_COMMAND {
             let Err(error) = callsheet_worker::executor::serve(callsheet_worker::executor::Rust);
@@ -53,7 +54,7 @@ pub fn enter_main() {
 
 /// Says that this process is a Python interpreter, of this name and minor version, with the `callsheet` package.
 pub fn embed_in_python(interpreter: OsString, version: String) {
-    let command = LaunchCommand { program: interpreter.clone(), arguments: python_arguments("callsheet") };
+    let command = LaunchCommand::new(&interpreter, python_arguments("callsheet"));
     EMBEDDER.get_or_init(|| (command, python(interpreter, version)));
 }
 
@@ -82,7 +83,15 @@ pub(crate) fn before_ending_with_parent(will: impl Fn() + Send + Sync + 'static)
 }
 
 pub(crate) fn is_child() -> bool {
-    IS_CHILD.load(Ordering::Relaxed)
+    COMMAND.get().is_some()
+}
+
+/// Replaces this process with a new run of the same command. It returns only if that fails.
+pub(crate) fn start_afresh() -> Error {
+    let own_file = env::current_exe().ok().filter(|path| path.exists()).map_or("/proc/self/exe".into(), OsString::from);
+    let mut command = Command::new(EMBEDDER.get().map_or(own_file, |(python, _)| python.program.clone()));
+    let failure = command.args(env::args_os().skip(1)).envs(COMMAND.get().map(|words| (LAUNCH_VARIABLE, words))).exec();
+    Error::from(failure).context("cannot start afresh")
 }
 
 /// A program that calls [`serve_if_launched`], with the arguments that get it there.
@@ -90,9 +99,15 @@ pub(crate) fn is_child() -> bool {
 pub(crate) struct LaunchCommand {
     pub program: OsString,
     pub arguments: Vec<OsString>,
+    /// Added to this process's own.
+    pub environment: Vec<(OsString, OsString)>,
 }
 
 impl LaunchCommand {
+    pub fn new(program: impl Into<OsString>, arguments: Vec<OsString>) -> Self {
+        Self { program: program.into(), arguments, environment: Vec::new() }
+    }
+
     pub fn this_program() -> Result<Self> {
         if let Some((command, _)) = EMBEDDER.get() {
             return Ok(command.clone());
@@ -102,12 +117,12 @@ impl LaunchCommand {
         }
         // A child was given whatever arguments lead to its entry point.
         let arguments = if is_child() { env::args_os().skip(1).collect() } else { Vec::new() };
-        Ok(Self { program: env::current_exe()?.into(), arguments })
+        Ok(Self::new(env::current_exe()?, arguments))
     }
 
     /// This very build as an executor, even after its file has been replaced.
     pub fn own_executor() -> Result<Launch> {
-        let Self { program, arguments } = Self::this_program()?;
+        let Self { program, arguments, .. } = Self::this_program()?;
         let running = || format!("/proc/{}/exe", std::process::id()).into();
         Ok(Launch { program: if EMBEDDER.get().is_some() { program } else { running() }, arguments })
     }
@@ -120,6 +135,7 @@ impl LaunchCommand {
         }
         let child = Command::new(&self.program)
             .args(&self.arguments)
+            .envs(self.environment.iter().map(|(name, value)| (name, value)))
             .env(LAUNCH_VARIABLE, serde_json::to_string(command).map_err(Error::other)?)
             .stdin(Stdio::piped())
             // Ctrl-C then reaches only the parent, which may want to handle it.

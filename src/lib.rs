@@ -35,6 +35,7 @@ mod demo;
 mod launch;
 mod local;
 mod machine;
+mod supervised;
 
 pub use allocator::Allocator;
 pub use callsheet_arrays as arrays;
@@ -43,8 +44,9 @@ pub use callsheet_client::__private;
 #[doc(inline)]
 pub use callsheet_client::__private::main;
 pub use callsheet_client::{
-    Actor, ActorId, Answer, Arg, Args, Arguments, AsCompleted, Awaiting, Call, Client, Data, Error, ErrorKind, Handle,
-    Remote, Result, SplitFirst, Task, TaskId, actor, board, is_cancelled, task, telemetry, worker_name,
+    Actor, ActorId, Answer, Arg, Args, Arguments, AsCompleted, Awaiting, Call, Client, Data, Durability, Error,
+    ErrorKind, Handle, Recoveries, Remote, Result, SplitFirst, Task, TaskId, actor, board, is_cancelled, task,
+    telemetry, worker_name,
 };
 pub use callsheet_files as files;
 pub use callsheet_learn as learn;
@@ -63,7 +65,7 @@ pub mod prelude {
     pub use callsheet_arrays::prelude::*;
     pub use ndarray::{Array1, Array2, ArrayView1, ArrayView2, Axis};
 
-    pub use crate::{Answer, Client, Handle, LocalCluster, Remote, Task};
+    pub use crate::{Answer, Client, Durability, Handle, LocalCluster, Remote, Task};
 }
 
 /// Arguments of the right types compile:

@@ -72,8 +72,8 @@ impl Client {
     }
 
     pub(crate) fn join(file: &ConnectionFile, origin: &str) -> Result<Self> {
-        let session = Session::join(file, origin, Role::Client)?;
-        session.start(None);
+        let session = Session::join(file, origin, Role::Client, None)?;
+        session.start(None)?;
         Ok(Self { connection: Some(Arc::new(Connection(Arc::clone(&session)))), ..Self::within(&session) })
     }
 
@@ -153,7 +153,7 @@ impl Client {
         self.with_options(|options| options.replicas = count)
     }
 
-    fn with_options(&self, change: impl FnOnce(&mut TaskOptions)) -> Self {
+    pub(crate) fn with_options(&self, change: impl FnOnce(&mut TaskOptions)) -> Self {
         let mut client = self.clone();
         change(Arc::make_mut(&mut client.options));
         client
@@ -260,6 +260,14 @@ impl Client {
         self.inspect(Inspection::Transfers { cursor })
     }
 
+    /// Has these workers finish their tasks, hand their results and actors to others, and leave.
+    ///
+    /// It is ready when they have left, with a line for each that had to take something with it, such as a plain actor
+    /// whose type cannot be serialised.
+    pub fn retire(&self, workers: impl IntoIterator<Item = impl AsRef<str>>) -> Remote<Vec<String>> {
+        self.session().query(Query::Retire(workers.into_iter().map(|name| name.as_ref().to_owned()).collect()))
+    }
+
     /// Ready once the cluster has this many workers.
     pub fn workers_joined(&self, count: u32) -> Remote<()> {
         self.session().query(Query::Workers(count))
@@ -322,10 +330,7 @@ impl fmt::Debug for Client {
 
 impl Connection {
     fn flush(&self, deadline: Option<Instant>) -> Result<()> {
-        for actor in self.0.busy_actors() {
-            // An actor that has died has nothing left to receive.
-            let _ = Gathering::new([actor.confirm()].into_iter(), false).block(deadline)?;
-        }
+        self.0.flush_calls(deadline)?;
         // A parked call may never be answered, so even `close` gives up on these.
         let limit = deadline.or(Some(Instant::now() + FLUSH_PATIENCE));
         for promise in self.0.owed_to_detached() {

@@ -8,7 +8,7 @@ use callsheet_protocol::buffer::{Buffer, Payload};
 use callsheet_protocol::connection_file::ConnectionFile;
 use callsheet_protocol::ids::{ActorId, Function, JobId, Ref, Runtime, TaskId};
 use callsheet_protocol::measurements::Stream;
-use callsheet_protocol::messages::{Answers, Kind, Method, Passed, Query, Question, Spawn, ToScheduler};
+use callsheet_protocol::messages::{Answers, Kind, Method, Origin, Passed, Query, Question, Recoveries, ToScheduler};
 use callsheet_protocol::views::Inspection;
 use callsheet_protocol::{Error, ErrorKind, Result};
 
@@ -203,9 +203,13 @@ impl Definition {
 
     /// Starts an actor, whose executor gets the one argument. With a name, it waits to hear that the name is free.
     pub fn spawn(&self, name: Option<&str>, argument: &Encoded) -> Result<ActorRef> {
-        let arguments = vec![Passed::One(argument.payload.clone())];
-        let spawn = |actor, name, holds| Spawn { actor, kind: self.number, name, holds, arguments };
-        Attachment::spawn(self.client.session(), name, &argument.holds, spawn).map(ActorRef)
+        let origin = Origin::New(vec![Passed::One(argument.payload.clone())]);
+        Attachment::spawn(self.client.session(), self.number, name, origin, &argument.holds).map(ActorRef)
+    }
+
+    /// Starts an actor from the backup of that name, and waits until it has started.
+    pub fn restore(&self, name: &str) -> Result<ActorRef> {
+        Attachment::spawn(self.client.session(), self.number, Some(name), Origin::Saved, &[]).map(ActorRef)
     }
 }
 
@@ -227,14 +231,24 @@ impl ActorRef {
     }
 
     /// Makes a call with one argument. It blocks while this process is out of credit.
-    pub fn call(&self, method: &str, argument: Encoded) -> Result<Future> {
+    pub fn call(&self, method: &str, argument: Encoded, once: Option<&str>) -> Result<Future> {
         let arguments = vec![Passed::One(argument.escape(&self.0.session)?)];
-        self.0.call(Method::Name(method.to_owned()), arguments).map(Remote::new)
+        self.0.call(Method::Name(method.to_owned()), arguments, once).map(Remote::new)
     }
 
     /// Settles once the constructor has run and this process's earlier calls are queued.
     pub fn ready(&self) -> Future {
         Remote::new(self.0.confirm())
+    }
+
+    /// Settles once its backup takes in this process's earlier calls.
+    pub fn checkpoint(&self) -> Future {
+        Remote::new(self.0.checkpoint())
+    }
+
+    /// What it has come back from.
+    pub fn recoveries(&self) -> Recoveries {
+        self.0.route.recoveries()
     }
 
     /// Ends it at once.

@@ -17,6 +17,7 @@ pub use actors::{Actor, Answer, Handle};
 pub use attempt::Attempt;
 pub use callsheet_macros::{actor, task};
 pub use callsheet_protocol::ids::{ActorId, TaskId};
+pub use callsheet_protocol::messages::{Durability, Recoveries};
 pub use callsheet_protocol::{Error, ErrorKind, Result};
 pub use client::Client;
 pub use code::{Arg, Args, Arguments, Call, SplitFirst, Task};
@@ -25,7 +26,9 @@ pub use values::Data;
 
 /// What the cluster says about itself.
 pub mod telemetry {
-    pub use callsheet_protocol::status::{ActorStatus, Explanation, Intake, Status, TaskCounts, WorkerStatus};
+    pub use callsheet_protocol::status::{
+        ActorStatus, Explanation, Incident, Intake, Status, TaskCounts, WorkerStatus,
+    };
     pub use callsheet_protocol::transfers::{Direction, Transfer, TransferKey, TransferKind, TransferPage};
 }
 
@@ -37,7 +40,8 @@ pub mod __private {
 
     pub use crate::actors::{Proxy, spawn};
     pub use crate::code::{
-        ActorEntry, Extract, ExtractAny, ExtractList, Fallible, Identity, Inputs, Linked, MethodEntry, Reply, TaskEntry,
+        ActorEntry, Extract, ExtractAny, ExtractList, Fallible, Identity, Inputs, Linked, MethodEntry, Opaque, Probe,
+        Reply, Serialisable, TaskEntry,
     };
     pub use crate::values::{Encoded, Value};
 }
@@ -46,10 +50,11 @@ pub mod __private {
 #[doc(hidden)]
 pub mod host {
     pub use crate::activity::{Activity, capture_panics};
+    pub use crate::actors::pending::{Pending, unnumbered_call};
     pub use crate::client::Launcher;
     pub use crate::code::{
-        ActorEntry, Inputs, MethodEntry, TaskEntry, execute, find_actor, find_task, linked_functions,
+        ActorEntry, Inputs, MethodEntry, StateCodec, TaskEntry, execute, find_actor, find_task, linked_functions,
     };
-    pub use crate::session::{CallTraffic, Embedding, Fetched, Session, declare_entry_point};
+    pub use crate::session::{CallTraffic, Embedding, Fetched, Session, Uplink, declare_entry_point};
     pub use crate::values::{Encoded, Value};
 }

@@ -29,13 +29,16 @@ pub struct ConnectionFile {
     pub addresses: Vec<SocketAddr>,
     /// What every link is challenged on.
     pub secret: Secret,
+    /// Where the dashboard listens.
+    #[serde(default)]
+    pub dashboard: Option<SocketAddr>,
 }
 
 impl ConnectionFile {
     /// Describes a new cluster.
     pub fn generate(address: SocketAddr) -> Result<Self> {
         let secret = Secret::generate()?;
-        Ok(Self { version: FORMAT_VERSION, cluster: Uuid::new_v4(), addresses: vec![address], secret })
+        Ok(Self { version: FORMAT_VERSION, cluster: Uuid::new_v4(), addresses: vec![address], secret, dashboard: None })
     }
 
     /// Describes the scheduler at `tcp://HOST:PORT`. The secret is `CALLSHEET_TOKEN`, or else that of the configured
@@ -64,7 +67,13 @@ impl ConnectionFile {
                     .secret
             }
         };
-        Ok(Self { version: FORMAT_VERSION, cluster: Uuid::nil(), addresses: addresses.collect(), secret })
+        Ok(Self {
+            version: FORMAT_VERSION,
+            cluster: Uuid::nil(),
+            addresses: addresses.collect(),
+            secret,
+            dashboard: None,
+        })
     }
 
     /// Reads the file. A missing one is [`ErrorKind::NotFound`].
@@ -133,9 +142,13 @@ pub fn path_from_environment() -> Option<PathBuf> {
 
 /// The file in the user's state folder.
 pub fn default_path() -> Result<PathBuf> {
+    Ok(state_folder().map_err(|error| error.context("pass --scheduler-file"))?.join("scheduler.json"))
+}
+
+/// Where callsheet keeps a user's files, unless it is told otherwise.
+pub fn state_folder() -> Result<PathBuf> {
     let state = env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
-    let state = state.or_else(|| env::home_dir().map(|home| home.join(".local/state"))).ok_or_else(|| {
-        Error::new(ErrorKind::NotFound, "there is no home folder for the connection file; pass --scheduler-file")
-    })?;
-    Ok(state.join("callsheet/scheduler.json"))
+    let state = state.or_else(|| env::home_dir().map(|home| home.join(".local/state")));
+    let homeless = || Error::new(ErrorKind::NotFound, "there is no home folder, and XDG_STATE_HOME is not set");
+    Ok(state.ok_or_else(homeless)?.join("callsheet"))
 }

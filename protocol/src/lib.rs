@@ -2,6 +2,7 @@
 //!
 //! This crate is an implementation detail: depend on `callsheet`, which re-exports the few types meant for users.
 
+pub mod block_file;
 pub mod board;
 pub mod buffer;
 pub mod connection_file;
@@ -14,6 +15,7 @@ pub mod measurements;
 pub mod messages;
 pub mod net;
 pub mod platform;
+pub mod process;
 pub mod ring;
 pub mod status;
 pub mod transfers;

@@ -5,6 +5,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::messages::{Durability, Recoveries};
+
 /// The cluster at one moment.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -19,10 +21,22 @@ pub struct Status {
     pub actors: Vec<ActorStatus>,
     /// Why some work cannot go on.
     pub warnings: Vec<String>,
+    /// The latest deaths, recoveries, retirements and restarts, oldest first.
+    pub incidents: Vec<Incident>,
     /// The dashboard's link, with its token.
     pub dashboard: Option<String>,
     /// The scheduler's process id.
     pub scheduler_pid: u32,
+}
+
+/// Something that has happened to a process or an actor.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Incident {
+    /// Seconds since 1970.
+    pub time: f64,
+    /// What happened.
+    pub text: String,
 }
 
 /// One worker.
@@ -31,6 +45,8 @@ pub struct Status {
 pub struct WorkerStatus {
     /// Its name, which no other live worker has.
     pub name: String,
+    /// `running`; `silent` if it has missed heartbeats; `absent` until it is back after a restart; or `retiring`.
+    pub state: String,
     /// Where it serves results and actor calls.
     pub address: String,
     /// Its process id.
@@ -45,6 +61,8 @@ pub struct WorkerStatus {
     pub stored_bytes: u64,
     /// The most it has held at once.
     pub peak_stored_bytes: u64,
+    /// How many actors it holds the backups of.
+    pub backups: u64,
     /// Its memory limit in bytes.
     pub memory_limit: u64,
     /// The part of `stored_bytes` that is on disk and not in memory.
@@ -94,7 +112,7 @@ pub struct Intake {
 }
 
 /// One actor.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ActorStatus {
     /// Its id.
@@ -106,10 +124,16 @@ pub struct ActorStatus {
     pub name: Option<String>,
     /// The worker it is on.
     pub worker: Option<String>,
-    /// `waiting`, `starting`, `alive` or `dead`.
+    /// `waiting`, `starting`, `alive`, `recovering`, `moving` or `dead`.
     pub state: String,
     /// Why it is waiting or dead.
     pub reason: Option<String>,
+    /// What becomes of it when its host dies.
+    pub durability: Durability,
+    /// The worker that has its backup, or `disk`. `None` while it has none that would outlast its host.
+    pub backup: Option<String>,
+    /// What it has come back from.
+    pub recoveries: Recoveries,
 }
 
 /// What a task is doing or waiting for.

@@ -131,6 +131,11 @@ impl LoggedTransfer {
         }
     }
 
+    /// An actor's snapshot that has just finished its way to or from its backup.
+    pub fn of_snapshot(direction: Direction, peer: PeerId, total: u64, start: f64) -> Self {
+        Self { direction, peer, kind: TransferKind::Snapshot, keys: Vec::new(), total, start, stop: wall_clock() }
+    }
+
     /// Gives both ends their names, and works out the derived figures.
     pub fn named(self, worker: &str, peer: &str, peer_is_worker: bool) -> Transfer {
         let Self { direction, kind, keys, total, start, stop, .. } = self;

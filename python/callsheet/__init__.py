@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from callsheet.coordination import Queue as Queue
     from callsheet.coordination import Semaphore as Semaphore
     from callsheet.coordination import Variable as Variable
+    from callsheet.durability import read_only as read_only
     from callsheet.errors import ActorDied as ActorDied
     from callsheet.errors import CancelledError as CancelledError
     from callsheet.errors import Deadlock as Deadlock
@@ -55,6 +56,7 @@ _EXPORTS = {
     "client": "Client default_client",
     "cluster": "LocalCluster",
     "coordination": "Event Lock Queue Semaphore Variable",
+    "durability": "read_only",
     "errors": "ActorDied CancelledError Deadlock KilledWorker RemoteError SerializationError TimeoutError",
     "future": "Future",
     "plugins": "WorkerPlugin",

@@ -84,10 +84,15 @@ class Runtime:
     def load(self, name: str, code: bytes) -> Kind:
         return Kind(name, code)
 
-    def construct(self, name: str, argument: _Incoming, time_limit: float | None) -> Host:
+    def construct(
+        self, name: str, argument: _Incoming, time_limit: float | None, is_saved: bool, is_logged: bool
+    ) -> Host:
         from callsheet._hosting import Host
 
-        return Host(name, argument, time_limit, flush_output)
+        host = Host(name, argument, time_limit, flush_output, is_saved)
+        if is_logged:
+            host.interface.check_loggable()
+        return host
 
     def chore(self, body: bytes) -> _Outgoing:
         try:

@@ -8,9 +8,10 @@ import threading
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
-from callsheet._serialization import pack, unpack, unreadable
+from callsheet._serialization import dump_for_keeping, pack, unpack, unreadable
 from callsheet._structures import with_values
 from callsheet.actor import DESCRIBE, Interface
+from callsheet.durability import is_read_only
 
 if TYPE_CHECKING:
     from callsheet._native import PendingCall, _Incoming, _Outgoing
@@ -19,23 +20,43 @@ if TYPE_CHECKING:
 class Host:
     """Runs an actor's calls, which start in the order in which they arrive."""
 
-    def __init__(self, name: str, argument: _Incoming, time_limit: float | None, flush: Callable[[], None]) -> None:
+    def __init__(
+        self, name: str, argument: _Incoming, time_limit: float | None, flush: Callable[[], None], is_saved: bool
+    ) -> None:
+        """`argument` is what `save` gave, or else the constructor with its arguments."""
         self._name = name
         self._flush = flush
+        self._loop: _Loop | None = None
         try:
-            interface, constructor, args, kwargs = unpack(argument)
+            loaded = unpack(argument)
         except Exception as error:
             raise unreadable(f"the actor {name!r}", error) from error
+        interface, self._instance = (None, loaded) if is_saved else self._construct(*loaded, time_limit)
+        self.interface: Interface = interface or Interface.of(type(self._instance))
+        if self._loop is None and self.interface.coroutines:
+            self._loop = _Loop(time_limit)
+        self.changers = [name for name in self.interface.methods if not is_read_only(type(self._instance), name)]
+
+    def _construct(
+        self, interface: Interface | None, constructor: Any, args: Any, kwargs: Any, time_limit: float | None
+    ) -> tuple[Interface | None, Any]:
         args, kwargs = with_values((args, kwargs))
         self._loop = _Loop(time_limit) if interface is not None and interface.coroutines else None
         construct = functools.partial(constructor, *args, **kwargs)
         try:
-            self._instance = construct() if self._loop is None else self._loop.run(construct)
+            return interface, construct() if self._loop is None else self._loop.run(construct)
         finally:
-            flush()
-        self._interface: Interface = interface or Interface.of(type(self._instance))
-        if self._loop is None and self._interface.coroutines:
-            self._loop = _Loop(time_limit)
+            self._flush()
+
+    def save(self) -> _Outgoing | None:
+        """Its state, or `None` while an `async def` call is under way."""
+        what, loop = f"the state of the actor {self._name!r}", self._loop
+        if loop is None:
+            return dump_for_keeping(self._instance, what)
+        state: _Outgoing | None = loop.run(
+            lambda: None if loop.is_busy() else _detached(dump_for_keeping(self._instance, what))
+        )
+        return state
 
     def serve(self, name: str, argument: _Incoming) -> _Outgoing | Callable[[PendingCall], None]:
         """The reply, or for an `async def` method what starts it."""
@@ -45,7 +66,7 @@ class Host:
             raise unreadable(f"the arguments of {self._name}.{name}", error) from error
         if self._loop is None:
             return self._reply(name, call)
-        if call is not None and name in self._interface.coroutines:
+        if call is not None and name in self.interface.coroutines:
             return functools.partial(self._loop.start, functools.partial(self._await_reply, name, *call))
         reply: _Outgoing = self._loop.run(functools.partial(self._reply, name, call))
         return reply
@@ -62,7 +83,7 @@ class Host:
             if call is not None:
                 value = getattr(self._instance, name)(*call[0], **call[1])
             else:
-                value = self._interface if name == DESCRIBE else getattr(self._instance, name)
+                value = self.interface if name == DESCRIBE else getattr(self._instance, name)
             if inspect.iscoroutine(value):
                 value.close()
                 raise TypeError(f"{self._name}.{name} returned a coroutine; declare it with `async def`")
@@ -94,6 +115,9 @@ class _Loop:
         self._loop = asyncio.new_event_loop()
         self._running: dict[PendingCall, object] = {}
         threading.Thread(target=self._loop.run_forever, name="callsheet-actor", daemon=True).start()
+
+    def is_busy(self) -> bool:
+        return bool(self._running)
 
     def run(self, function: Callable[[], Any]) -> Any:
         async def outcome() -> tuple[Any, BaseException | None]:

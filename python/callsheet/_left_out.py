@@ -17,7 +17,6 @@ CLIENT = _by_name(
         "datasets get_dataset list_datasets publish_dataset unpublish_dataset": "keep futures in a named `Variable`",
         "get_metadata set_metadata": "keep the value in a named `Variable`",
         "amm rebalance replicate": "use `scatter(replicas=N)`; workers fetch other results as they need them",
-        "retire_workers": "use `cluster.scale`, or stop the worker; its results are computed again",
         "restart_workers": "use `restart`",
         "get_events log_event subscribe_topic unsubscribe_topic": "send messages through a `Queue`",
         "forward_logging unforward_logging": "log to standard error, which reaches the client",
@@ -37,7 +36,7 @@ CLIENT = _by_name(
 
 CLUSTER = _by_name(
     {
-        "adapt new_worker_spec scale_down scale_up start_worker": "use `scale`",
+        "new_worker_spec scale_down scale_up start_worker": "use `scale`",
         "observed plan requested scheduler scheduler_info": "use `workers`, or the client's `scheduler_info`",
         "get_logs": "read this process's standard error, or a worker's page on the dashboard",
         "from_name": "connect with `Client(scheduler_file=cluster.scheduler_file)`",
@@ -55,7 +54,7 @@ FUTURE = _by_name(
 
 PACKAGE = _by_name(
     {
-        "Adaptive": "use `LocalCluster.scale`",
+        "Adaptive": "use `LocalCluster.adapt`",
         "Nanny SSHCluster Scheduler SpecCluster SubprocessCluster Worker": (
             "use `LocalCluster`, or the commands `callsheet scheduler` and `callsheet worker`"
         ),

@@ -39,3 +39,11 @@ def _adopt_task_ref() -> None:
 
 
 on_import("dask", _adopt_task_ref)
+
+
+def check_key(key: Key) -> None:
+    if type(key) is tuple:
+        for part in key:
+            check_key(part)
+    elif not isinstance(key, str | int | float):
+        raise TypeError(f"a key must be a string, a number or a tuple of those, not {key!r}")

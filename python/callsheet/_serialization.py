@@ -108,6 +108,14 @@ def dump(value: Any, what: str, out_of_band_bytes_min: int | None = _OUT_OF_BAND
         raise _unpicklable(what, error) from error
 
 
+def dump_for_keeping(value: Any, what: str) -> Pickled:
+    """Like `dump`, without the shortcuts that only this version of the package can read."""
+    try:
+        return _dump(value, _PlainPickler, _OUT_OF_BAND_BYTES_MIN)
+    except Exception as error:
+        raise _unpicklable(what, error) from error
+
+
 def pack(value: Any, what: str) -> _Outgoing:
     """A value in the form that the native module takes."""
     return pickle.dumps(value, 5) if type(value) in ATOMS else dump(value, what)

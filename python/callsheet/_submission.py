@@ -46,6 +46,9 @@ class Options(NamedTuple):
     time_limit: float | None = None
     allow_other_workers: bool = False
     replicas: int = 1
+    durability: str = "plain"
+    checkpoint_interval: float | None = None
+    backup_folder: str | None = None
 
 
 NO_OPTIONS = Options()
@@ -75,14 +78,6 @@ def token_of(*parts: Any) -> str:
     for part in parts:
         digest.update(part)
     return digest.hexdigest()[:32]
-
-
-def check_key(key: Key) -> None:
-    if type(key) is tuple:
-        for part in key:
-            check_key(part)
-    elif not isinstance(key, str | int | float):
-        raise TypeError(f"a key must be a string, a number or a tuple of those, not {key!r}")
 
 
 class Submitter:
@@ -268,10 +263,12 @@ class Submitter:
         options: Options,
     ) -> Future[Any]:
         if options.retries:
-            raise ValueError("retries= does not apply to an actor, whose state would be lost")
+            raise ValueError("retries= does not apply to an actor; pass durability= to have it outlive its worker")
         if key is not None and (known := self._future_for(key)) is not None:
             return known
         interface, label = Interface.of(constructor) if isinstance(constructor, type) else None, name_of(constructor)
+        if interface is not None and options.durability == "logged":
+            interface.check_loggable()
         start = dump((interface, constructor, tuple(args), kwargs), f"the actor {label!r}")
         ref = self._definition(label, options).spawn(name, start)
         if key is None:

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import functools
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
+from callsheet import _scattered
 from callsheet._asynchronous import awaitable, immediate
 from callsheet._interpreter import VERSION
-from callsheet._reference import Key
+from callsheet._reference import Key, check_key
 from callsheet._serialization import dump, unpack_for
 from callsheet._structures import find_futures, replace_futures
-from callsheet._submission import NO_OPTIONS, Options, Submitter, check_key, name_of, token_of
+from callsheet._submission import NO_OPTIONS, Options, name_of, token_of
 from callsheet._units import Duration, seconds
 from callsheet.actor import Actor, ActorStart
+from callsheet.durability import Durability, DurabilityMixin, with_durability
 from callsheet.future import Future
 from callsheet.waiting import futures_of
 
@@ -24,7 +27,7 @@ if TYPE_CHECKING:
 _ANNOUNCED_TASKS_MIN = 10_000
 
 
-class TasksMixin(Submitter):
+class TasksMixin(DurabilityMixin):
     """Tasks, actors and scattered data."""
 
     def submit(
@@ -42,6 +45,9 @@ class TasksMixin(Submitter):
         actor: bool = False,
         actors: bool = False,
         actor_name: str | None = None,
+        durability: Durability | None = None,
+        checkpoint_interval: Duration | None = None,
+        backup_folder: str | os.PathLike[str] | None = None,
         pure: bool | None = True,
         time_limit: Duration | None = None,
         **kwargs: Any,
@@ -57,6 +63,9 @@ class TasksMixin(Submitter):
         - `time_limit`: an attempt that runs for longer is killed, and raises `TimeoutError`.
         - `actor`: what `func` makes stays on its worker; the result is an `Actor`. With `actor_name` it lives
           until it is cancelled, and `get_actor` finds it.
+        - `durability`: a `"logged"` actor outlives its worker with every call. A `"checkpointed"` one goes back to
+          its last checkpoint, taken `checkpoint_interval` (5 s) after a change. The backup is on another worker, or
+          in `backup_folder`, which every worker must see.
         """
         if not callable(func):
             raise TypeError("First input to submit must be a callable function")
@@ -73,9 +82,12 @@ class TasksMixin(Submitter):
                 time_limit=time_limit,
             )
         if actor or actors:
+            options = with_durability(options, durability, checkpoint_interval, backup_folder)
             return self._spawn(func, args, kwargs, key, actor_name, options)
-        if actor_name is not None:
-            raise ValueError("Only use actor_name= with actor=True")
+        if not (actor_name is durability is checkpoint_interval is backup_folder is None):
+            raise ValueError(
+                "Only use actor_name=, durability= and its options with actor=True"
+            )
         function = self._prepare(func, name_of(func), options)
         return self._submit_call(function, args, kwargs, key, pure is None or bool(pure), priority)
 
@@ -93,6 +105,7 @@ class TasksMixin(Submitter):
         fifo_timeout: Duration | None = None,
         actor: bool = False,
         actors: bool = False,
+        durability: Durability | None = None,
         pure: bool | None = True,
         batch_size: int | None = None,
         time_limit: Duration | None = None,
@@ -123,7 +136,10 @@ class TasksMixin(Submitter):
         if key is not None:
             check_key(key if isinstance(key, str) else tuple(keys))
         if actor or actors:
+            options = with_durability(options, durability, None, None)
             return [self._spawn(func, row, kwargs, own, None, options) for row, own in zip(rows, keys, strict=True)]
+        if durability is not None:
+            raise ValueError("Only use durability= with actor=True")
         name = key if isinstance(key, str) else name_of(func)
         function, pure = self._prepare(func, name, options), pure is None or bool(pure)
         if len(rows) > 1:
@@ -237,6 +253,7 @@ class TasksMixin(Submitter):
             if known is not None and known.status != "error":
                 return known, False
         remote = self._live[key] = self._connection.scatter(pickled, options)
+        _scattered.remember(remote, key)
         return Future(key, cast("Client", self), remote), True
 
     def _replicate(self, futures: list[Future[Any]], options: Options, count: int | None, limit: float | None) -> None:

@@ -7,6 +7,7 @@ import dis
 import functools
 import inspect
 import itertools
+import json
 import pickle
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
@@ -14,7 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from callsheet import _serialization
 from callsheet._functions import ATOMS
 from callsheet._native import ActorRef, Remote
-from callsheet._reference import Key, Reference
+from callsheet._reference import Key, Reference, check_key
 from callsheet._structures import with_values
 from callsheet._units import Duration, seconds
 from callsheet.future import Future
@@ -52,6 +53,13 @@ class Interface(NamedTuple):
             attributes.update(getattr(base, "__dataclass_fields__", ()))
         return cls(constructor.__name__, methods, coroutines, tuple(sorted(attributes.difference(methods))))
 
+    def check_loggable(self) -> None:
+        if self.coroutines:
+            raise ValueError(
+                f"{self.name}.{self.coroutines[0]} is `async def`, so a replay might not repeat the order of calls; "
+                'use durability="checkpointed", or plain methods'
+            )
+
 
 class Actor(Reference):
     """A handle of an object that lives on a worker: the result of `client.submit(Class, actor=True)`.
@@ -59,6 +67,9 @@ class Actor(Reference):
     Calling a method sends the call and returns an `ActorFuture`. One caller's calls start in the order in which they
     were made. Reading an attribute waits for its value. Handles can be passed to tasks and other actors, and an actor
     without a name lives for as long as a handle does.
+
+    `actor.once(key).method(...)` takes effect once, even if its task runs again: of a job's calls with one key, the
+    first runs and the others get its reply.
     """
 
     # Prefixed, so that they hide none of the actor's own names.
@@ -81,9 +92,11 @@ class Actor(Reference):
             raise AttributeError(name)
         interface = self._actor_interface
         if name in interface.methods:
-            return functools.partial(_call, self, name)
+            return functools.partial(_call, self, None, name)
         if name in interface.attributes:
             return _read(self, name)
+        if name == "once":
+            return functools.partial(_Keyed, self)
         raise AttributeError(f"the actor {interface.name!r} has no attribute {name!r} in its class or its __init__")
 
     def __dir__(self) -> list[str]:
@@ -106,11 +119,30 @@ class Actor(Reference):
         return f"<Actor: {self.key}>"
 
 
+class _Keyed:
+    """An actor's methods, for calls that have this key."""
+
+    __slots__ = ("_keyed_actor", "_keyed_key")
+
+    def __init__(self, actor: Actor, key: Key) -> None:
+        check_key(key)
+        self._keyed_actor = actor
+        self._keyed_key = key if isinstance(key, str) else json.dumps(key)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_keyed_"):
+            raise AttributeError(name)
+        interface = self._keyed_actor._actor_interface
+        if name not in interface.methods:
+            raise AttributeError(f"the actor {interface.name!r} has no method {name!r}")
+        return functools.partial(_call, self._keyed_actor, self._keyed_key, name)
+
+
 def _read(actor: Actor, name: str) -> Any:
-    return _serialization.unpack_for(actor._actor_client, (actor._actor_ref.call(name, _READ).value(None),))[0]
+    return _serialization.unpack_for(actor._actor_client, (actor._actor_ref.call(name, _READ, None).value(None),))[0]
 
 
-def _call(actor: Actor, method: str, /, *args: Any, **kwargs: Any) -> ActorFuture[Any]:
+def _call(actor: Actor, once: str | None, method: str, /, *args: Any, **kwargs: Any) -> ActorFuture[Any]:
     kwargs.pop("separate_thread", None)
     if not kwargs and ATOMS.issuperset(map(type, args)):
         packed: Any = pickle.dumps((args, kwargs), 5)
@@ -118,7 +150,7 @@ def _call(actor: Actor, method: str, /, *args: Any, **kwargs: Any) -> ActorFutur
         # The caller waits for futures among the arguments, which keeps its calls in order.
         what = f"the arguments of {actor._actor_interface.name}.{method}"
         packed = _serialization.dump(with_values((args, kwargs)), what)
-    return ActorFuture(method, actor._actor_client, actor._actor_ref.call(method, packed))
+    return ActorFuture(method, actor._actor_client, actor._actor_ref.call(method, packed, once))
 
 
 def _restore(origin: str, actor: str, key: Key, interface: tuple[Any, ...]) -> Actor:

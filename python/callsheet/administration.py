@@ -6,6 +6,7 @@ import functools
 import inspect
 import os
 import time
+import warnings
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
@@ -159,6 +160,19 @@ class AdministrationMixin(InspectionMixin):
         if runs:
             self._connection.replace_executors((), deadline - time.monotonic())
         return self
+
+    @awaitable
+    def retire_workers(self, workers: Any = None, close_workers: bool = True) -> Any:
+        """Has these workers finish their tasks, hand their results and actors to others, and leave.
+
+        It returns their names, by address, and warns of whatever could not be handed over.
+        """
+        if workers is None or not close_workers:
+            raise ValueError("retire_workers needs workers=, and always closes them; `cluster.adapt` retires idle ones")
+        names, addresses = cast("Client", self)._worker_names(workers), self._addresses()
+        for loss in self._connection.retire(names) if names else ():
+            warnings.warn(loss, stacklevel=3)
+        return {addresses.get(name, name): {"name": name} for name in names}
 
     def get_executor(self, **options: Any) -> ClientExecutor:
         """A `concurrent.futures.Executor` that passes these options to `submit`."""

@@ -3,29 +3,42 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 import json
 import os
-import signal
-import subprocess
 import sys
-import tempfile
-import threading
-import time
 import weakref
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from callsheet import _native
 from callsheet._asynchronous import AsynchronousMixin, awaitable, immediate
 from callsheet._left_out import CLUSTER, refuses
+from callsheet._units import Duration, seconds
 
 if TYPE_CHECKING:
     from callsheet.client import Client
 
-_START_SECONDS_MAX = 60
 _LOOPBACK = (None, "localhost", "127.0.0.1")
 _LOG_LEVELS = ((40, "error"), (30, "warn"), (20, "info"), (0, "debug"))
+
+
+class WorkerProcess(NamedTuple):
+    """A worker of a `LocalCluster`. One that is started again keeps its name."""
+
+    name: str
+    pid: int
+
+
+class _Settings(NamedTuple):
+    interpreter: str
+    workers: int
+    threads: int
+    dashboard_address: str
+    restart_workers: bool
+    state_dir: str | None
+    scheduler_flags: list[str]
+    worker_flags: list[str]
+    environment: dict[str, str]
 
 
 @refuses("LocalCluster", CLUSTER)
@@ -36,6 +49,9 @@ class LocalCluster(AsynchronousMixin):
     is, so a worker with four threads runs four Python tasks at once. `memory_limit` is for each worker: bytes, a text
     such as `"4GB"`, a fraction of the machine's memory, or `None` for no limit. Near it, results spill to
     `local_directory`, up to `spill_limit` for each worker. `env` adds to their environment.
+
+    A worker that dies is started again, unless `restart_workers` is false. With `state_dir` the scheduler keeps a
+    journal there, and is started again too. `worker_timeout` and `client_timeout` are how long each may be silent.
     """
 
     def __init__(
@@ -55,6 +71,10 @@ class LocalCluster(AsynchronousMixin):
         spill_limit: str | float | None = None,
         resources: Mapping[str, float] | None = None,
         env: Mapping[str, str] | None = None,
+        restart_workers: bool = True,
+        state_dir: str | os.PathLike[str] | None = None,
+        worker_timeout: Duration | None = None,
+        client_timeout: Duration | None = None,
         asynchronous: bool = False,
         **unknown: Any,
     ) -> None:
@@ -70,59 +90,37 @@ class LocalCluster(AsynchronousMixin):
         n_workers, self._threads = _shape(n_workers, threads_per_worker)
         self._is_asynchronous = asynchronous
         self.name = name or "LocalCluster"
-        self._flags = [f"--nthreads={self._threads}", *_memory_flags(memory_limit, n_workers, self._threads)]
-        self._flags += _spill_flags(local_directory, spill_limit)
-        self._flags += [f"--resources={resource}={amount}" for resource, amount in (resources or {}).items()]
-        self._environment = _environment(silence_logs, env or {})
-        self._numbers = itertools.count()
-        self._lock = threading.Lock()
-        #: The workers' processes, by name.
-        self.workers: dict[str, subprocess.Popen[bytes]] = {}
-        descriptor, self.scheduler_file = tempfile.mkstemp(prefix="callsheet-", suffix=".json")
-        os.close(descriptor)
-        self._processes: list[subprocess.Popen[bytes]] = []
+        timeouts = {"worker": seconds(worker_timeout), "client": seconds(client_timeout)}
+        settings = _Settings(
+            interpreter=sys.executable,
+            workers=n_workers,
+            threads=self._threads,
+            dashboard_address="auto" if dashboard_address == ":8787" else str(dashboard_address or ":0"),
+            restart_workers=bool(restart_workers),
+            state_dir=None if state_dir is None else os.path.abspath(state_dir),
+            scheduler_flags=[f"--port={scheduler_port}"]
+            + [f"--{role}-timeout={limit}" for role, limit in timeouts.items() if limit is not None],
+            worker_flags=_memory_flags(memory_limit)
+            + _spill_flags(local_directory, spill_limit)
+            + [f"--resources={resource}={amount}" for resource, amount in (resources or {}).items()],
+            environment=_environment(silence_logs, env or {}),
+        )
+        try:
+            self._daemons = _native.Cluster(settings)
+        except ConnectionError as error:
+            raise RuntimeError(str(error)) from None
         self._connections: list[_native.Connection] = []
-        self._stop = weakref.finalize(self, _stop, os.getpid(), self._connections, self._processes, self.scheduler_file)
+        self._stop = weakref.finalize(self, _stop, os.getpid(), self._connections, self._daemons)
         # At exit the clients must deliver their last calls first, and the processes then end by themselves.
         self._stop.atexit = False
-        try:
-            self._start_scheduler(scheduler_port, dashboard_address)
-            self.scale(n_workers)
-            self._await_workers(n_workers)
-        except BaseException:
-            self.close()
-            raise
-
-    def _launch(self, *arguments: str) -> subprocess.Popen[bytes]:
-        variable, command = _native.launch_variable([*arguments, "--scheduler-file", self.scheduler_file])
-        # Its standard input closes when this process ends. In its own group it does not get our Ctrl-C.
-        process = subprocess.Popen(
-            [sys.executable, "-m", "callsheet"],
-            stdin=subprocess.PIPE,
-            env={**self._environment, variable: command},
-            process_group=0,
-        )
-        self._processes.append(process)
-        return process
-
-    def _start_scheduler(self, port: int, dashboard: str | int | None) -> None:
-        # Without the flag it takes port 8787 if that is free, and otherwise any.
-        flags = [] if dashboard == ":8787" else [f"--dashboard-address={dashboard or ':0'}"]
-        scheduler, began = self._launch("scheduler", f"--port={port}", *flags), time.monotonic()
-        while not os.path.getsize(self.scheduler_file):
-            _check_starting("scheduler", scheduler, began)
-            time.sleep(0.0005)
+        self.scheduler_file = self._daemons.scheduler_file()
         with open(self.scheduler_file) as file:
             self.scheduler_address = f"tcp://{json.load(file)['addresses'][0]}"
-        self._connections.append(_native.Connection.to_file(self.scheduler_file))
 
-    def _await_workers(self, count: int) -> None:
-        began = time.monotonic()
-        while True:
-            with contextlib.suppress(TimeoutError):
-                return self._connection().wait_for_workers(count, 0.05)
-            for worker in self.workers.values():
-                _check_starting("worker", worker, began)
+    @property
+    def workers(self) -> dict[str, WorkerProcess]:
+        """The workers that are running, by name."""
+        return {name: WorkerProcess(name, pid) for name, pid in self._daemons.workers()}
 
     @property
     def status(self) -> str:
@@ -136,30 +134,28 @@ class LocalCluster(AsynchronousMixin):
     def _connection(self) -> _native.Connection:
         if not self._stop.alive:
             raise RuntimeError("this cluster has been closed")
+        if not self._connections:
+            self._connections.append(_native.Connection.to_file(self.scheduler_file))
         return self._connections[0]
 
     @immediate
     def scale(self, n: int) -> None:
-        """Starts or stops workers until there are `n`, without waiting for new ones to join.
+        """Starts or retires workers until there are `n`, and stops adapting. It does not wait for new ones to join.
 
-        The results of a stopped worker are computed again if they are needed. Its actors and scattered data are lost.
+        A worker that retires first hands its results and actors to the others.
         """
-        if not isinstance(n, int) or n < 0:
-            raise ValueError(f"the number of workers must be a whole number that is not negative, not {n!r}")
-        with self._lock:
-            self._connection()
-            for name in [name for name, worker in self.workers.items() if worker.poll() is not None]:
-                self._retire(name)
-            while len(self.workers) < n:
-                name = f"worker-{next(self._numbers)}"
-                self.workers[name] = self._launch("worker", f"--name={name}", *self._flags)
-            while len(self.workers) > n:
-                self._retire(next(reversed(self.workers)))
+        self._daemons.scale(_count(n, "the number of workers"))
 
-    def _retire(self, name: str) -> None:
-        worker = self.workers.pop(name)
-        self._processes.remove(worker)
-        _end(worker)
+    @immediate
+    def adapt(self, minimum: int = 0, maximum: float | None = None) -> None:
+        """From now on, adds workers while tasks wait for threads, and retires those that have idled for three seconds.
+
+        By default there are at most as many as fill the cores.
+        """
+        _count(minimum, "minimum")
+        if maximum is None or maximum == float("inf"):
+            maximum = max(minimum, len(os.sched_getaffinity(0)) // self._threads, 1)
+        self._daemons.adapt(minimum, _count(maximum, "maximum"))
 
     @awaitable
     def wait_for_workers(self, n_workers: int, timeout: float | None = None) -> None:
@@ -173,9 +169,7 @@ class LocalCluster(AsynchronousMixin):
     @immediate
     def close(self) -> None:
         """Ends the processes."""
-        with self._lock:
-            self._stop()
-            self.workers.clear()
+        self._stop()
 
     def __enter__(self) -> Self:
         return self
@@ -207,14 +201,16 @@ def _shape(workers: int | None, threads: int | None) -> tuple[int, int]:
     return workers, threads or max(1, -(-cores // max(workers, 1)))
 
 
-def _memory_flags(limit: str | float | None, workers: int, threads: int) -> list[str]:
-    machine = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    if limit == "auto":
-        # A worker's own default is its threads' share, which is too much when there are more threads than cores.
-        return [f"--memory-limit={machine // workers}"] if workers * threads > len(os.sched_getaffinity(0)) else []
+def _count(value: object, what: str) -> int:
+    if not isinstance(value, int) or not 0 <= value < 2**32:
+        raise ValueError(f"{what} must be a whole number that is not negative, not {value!r}")
+    return value
+
+
+def _memory_flags(limit: str | float | None) -> list[str]:
     if isinstance(limit, float):
-        limit = int(limit * machine if limit <= 1 else limit)
-    return [f"--memory-limit={limit or 0}"]
+        limit = int(limit * os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if limit <= 1 else limit)
+    return [] if limit == "auto" else [f"--memory-limit={limit or 0}"]
 
 
 def _spill_flags(directory: str | os.PathLike[str] | None, limit: str | float | None) -> list[str]:
@@ -225,37 +221,17 @@ def _spill_flags(directory: str | os.PathLike[str] | None, limit: str | float | 
 def _environment(silence_logs: int | bool | None, extra: Mapping[str, str]) -> dict[str, str]:
     # Executors must be able to import whatever this process can.
     paths = os.pathsep.join(os.path.abspath(path) for path in sys.path if isinstance(path, str))
-    environment = {**os.environ, "PYTHONPATH": paths}
+    environment = {"PYTHONPATH": paths}
     if silence_logs is not None:
         threshold = {True: 40, False: 20}.get(silence_logs, silence_logs)  # type: ignore[call-overload]
         environment["CALLSHEET_LOG"] = next(name for level, name in _LOG_LEVELS if threshold >= level)
     return environment | {name: str(value) for name, value in extra.items()}
 
 
-def _check_starting(role: str, process: subprocess.Popen[bytes], began: float) -> None:
-    if process.poll() is not None:
-        raise RuntimeError(f"the local cluster's {role} ended with status {process.returncode}; its output says why")
-    if time.monotonic() - began > _START_SECONDS_MAX:
-        raise TimeoutError(f"the local cluster's {role} did not start in {_START_SECONDS_MAX} s")
-
-
-def _end(process: subprocess.Popen[bytes]) -> None:
-    process.kill()
-    process.communicate()
-
-
-def _stop(
-    owner: int, connections: list[_native.Connection], processes: list[subprocess.Popen[bytes]], file: str
-) -> None:
+def _stop(owner: int, connections: list[_native.Connection], daemons: _native.Cluster) -> None:
     if os.getpid() != owner:
         return
     for connection in connections:
         with contextlib.suppress(ConnectionError):
             connection.close()
-    # Stopped first, so that it does not report each worker's end; killed last, so that no worker reports its end.
-    for scheduler in processes[:1]:
-        scheduler.send_signal(signal.SIGSTOP)
-    for process in reversed(processes):
-        _end(process)
-    with contextlib.suppress(FileNotFoundError):
-        os.remove(file)
+    daemons.close()

@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 
+from callsheet import _scattered
+
 TimeoutError = builtins.TimeoutError
 
 #: One error may be sent to a million dependents, so a larger exception keeps only its type and text.
@@ -78,7 +80,7 @@ def to_native(error: BaseException) -> tuple[str, bytes]:
 def from_native(kind: str, message: str, pickled: bytes | None) -> BaseException:
     """The exception for one of the engine's errors."""
     if pickled is None:
-        return _KINDS.get(kind, RuntimeError)(message)
+        return _KINDS.get(kind, RuntimeError)(_scattered.with_key(message))
     inner = None
     for link in reversed(pickle.loads(pickled)):
         error = _unpickle(link)

@@ -17,13 +17,22 @@ impl ActorRef {
         self.0.id().to_string()
     }
 
-    fn call(&self, method: &str, arguments: &Bound<'_, PyAny>) -> PyResult<Remote> {
+    fn call(&self, method: &str, arguments: &Bound<'_, PyAny>, once: Option<&str>) -> PyResult<Remote> {
         let encoded = from_python(arguments, private_copy)?;
-        blocking(arguments.py(), || self.0.call(method, encoded)).map(Remote::from)
+        blocking(arguments.py(), || self.0.call(method, encoded, once)).map(Remote::from)
     }
 
     fn ready(&self) -> Remote {
         self.0.ready().into()
+    }
+
+    fn checkpoint(&self) -> Remote {
+        self.0.checkpoint().into()
+    }
+
+    fn recoveries(&self) -> (u32, Option<f64>) {
+        let recoveries = self.0.recoveries();
+        (recoveries.count, recoveries.rolled_back_to)
     }
 
     fn kill(&self) {

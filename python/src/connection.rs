@@ -32,6 +32,9 @@ struct Options {
     #[pyo3(default)]
     allow_other_workers: bool,
     replicas: u32,
+    durability: String,
+    checkpoint_interval: Option<f64>,
+    backup_folder: Option<PathBuf>,
 }
 
 /// In an executor, its client changes with the job of the running task.
@@ -48,20 +51,20 @@ impl Connection {
     }
 
     fn client_with(&self, options: Options) -> Client {
-        let Options { retries, resources, workers, time_limit, allow_other_workers, replicas } = options;
+        let duration = |seconds: Option<f64>| Duration::try_from_secs_f64(seconds?).ok();
         let mut client = self
             .client()
-            .with_retries(retries)
-            .with_workers(workers)
-            .with_other_workers(allow_other_workers)
-            .with_replicas(replicas);
-        for (name, amount) in resources {
-            client = client.with_resource(&name, amount);
-        }
-        match time_limit.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()) {
-            Some(limit) => client.with_time_limit(limit),
-            None => client,
-        }
+            .with_retries(options.retries)
+            .with_workers(options.workers)
+            .with_other_workers(options.allow_other_workers)
+            .with_replicas(options.replicas)
+            .with_durability(parse(options.durability.into()).unwrap_or_default());
+        client = options.resources.iter().fold(client, |client, (name, amount)| client.with_resource(name, *amount));
+        client = duration(options.time_limit).into_iter().fold(client, |client, limit| client.with_time_limit(limit));
+        client = options.backup_folder.iter().fold(client, |client, folder| client.with_backup_folder(folder));
+        duration(options.checkpoint_interval)
+            .into_iter()
+            .fold(client, |client, time| client.with_checkpoint_interval(time))
     }
 
     /// Each worker's name, with its answer or its exception.
@@ -233,6 +236,11 @@ impl Connection {
         blocking(py, || self.client().restart(deadline(timeout)))
     }
 
+    /// Says what could not be handed over.
+    fn retire(&self, py: Python<'_>, workers: Vec<String>) -> PyResult<Vec<String>> {
+        blocking(py, || self.client().retire(workers).wait())
+    }
+
     fn shut_down(&self, py: Python<'_>, timeout: Option<f64>) -> PyResult<()> {
         blocking(py, || wait(&self.client().shut_down(), timeout))
     }
@@ -258,5 +266,9 @@ impl Definition {
     fn spawn(&self, name: Option<&str>, argument: &Bound<'_, PyAny>) -> PyResult<ActorRef> {
         let encoded = from_python(argument, private_copy)?;
         blocking(argument.py(), || self.0.spawn(name, &encoded)).map(ActorRef)
+    }
+
+    fn restore(&self, py: Python<'_>, name: &str) -> PyResult<ActorRef> {
+        blocking(py, || self.0.restore(name)).map(ActorRef)
     }
 }

@@ -6,14 +6,15 @@ use callsheet_client::host::{Encoded, Session};
 use callsheet_client::{Client, TaskId, foreign};
 use callsheet_protocol::buffer::{Buffer, Payload};
 use callsheet_protocol::ids::Ref;
-use callsheet_protocol::messages::{Kind, Method, Passed};
+use callsheet_protocol::messages::{Durability, Kind, Method, Passed};
 use callsheet_protocol::{Error, ErrorKind, Result};
 use callsheet_worker::executor::{Language, Surroundings};
-use callsheet_worker::{Behaviour, Request};
+use callsheet_worker::{Behaviour, Birth, Request};
 use parking_lot::Mutex;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
+use rustc_hash::FxHashSet;
 
 use crate::connection::Connection;
 use crate::errors::blocking;
@@ -112,18 +113,21 @@ impl Language for Interpreter {
         })
     }
 
-    fn construct(
-        &self,
-        session: &Arc<Session>,
-        kind: &Kind,
-        arguments: Vec<Passed<Payload>>,
-    ) -> Result<Box<dyn Behaviour>> {
-        let (argument, limit) = (only_argument(arguments)?, kind.options.time_limit.map(|limit| limit.as_secs_f64()));
+    fn construct(&self, session: &Arc<Session>, kind: &Kind, birth: Birth) -> Result<Box<dyn Behaviour>> {
+        let (argument, is_saved) = match birth {
+            Birth::New(arguments) => (only_argument(arguments)?, false),
+            Birth::Saved(state) => (state, true),
+        };
+        let (limit, is_logged) =
+            (kind.options.time_limit.map(|limit| limit.as_secs_f64()), kind.options.durability == Durability::Logged);
         self.enter_job(session);
         crate::board::OF_ACTOR.get_or_init(|| Client::of_session(session).board());
-        let host =
-            attached(|py| self.runtime.call_method1(py, "construct", (kind.name(), to_python(py, argument)?, limit)))?;
-        Ok(Box::new(Hosted(host)))
+        attached(|py| {
+            let settings = (kind.name(), to_python(py, argument)?, limit, is_saved, is_logged);
+            let host = self.runtime.call_method1(py, "construct", settings)?;
+            let changers = host.getattr(py, "changers")?.extract::<Vec<String>>(py)?.into_iter().collect();
+            Ok(Box::new(Hosted { host, changers }) as Box<dyn Behaviour>)
+        })
     }
 
     fn chore(&self, _: &Arc<Session>, body: Buffer) -> Result<Payload> {
@@ -135,7 +139,11 @@ impl Language for Interpreter {
 }
 
 /// A Python actor's host.
-struct Hosted(Py<PyAny>);
+struct Hosted {
+    host: Py<PyAny>,
+    /// The methods that are not marked as read-only.
+    changers: FxHashSet<String>,
+}
 
 enum Served {
     Reply(Encoded),
@@ -148,9 +156,14 @@ impl Behaviour for Hosted {
         let Method::Name(method) = request.method().clone() else {
             return request.refuse(&Error::new(ErrorKind::Invalid, "this actor is written in Python"));
         };
+        let may_change = self.changers.contains(&method);
+        if request.is_needless() && !may_change {
+            return;
+        }
         let served = only_argument(std::mem::take(request.arguments())).and_then(|argument| {
             attached(|py| {
-                let reply = self.0.bind(py).call_method1(intern!(py, "serve"), (&method, to_python(py, argument)?))?;
+                let reply =
+                    self.host.bind(py).call_method1(intern!(py, "serve"), (&method, to_python(py, argument)?))?;
                 match reply.is_callable() {
                     true => Ok(Served::Starter(reply.unbind())),
                     false => from_python(&reply, private_copy).map(Served::Reply),
@@ -158,18 +171,25 @@ impl Behaviour for Hosted {
             })
         });
         match served {
-            Ok(Served::Reply(reply)) => request.answer(&method, Ok(reply)),
-            Err(error) => request.answer(&method, Err(error)),
+            Ok(Served::Reply(reply)) => request.answer(&method, Ok(reply), may_change),
+            Err(error) => request.answer(&method, Err(error), may_change),
             Ok(Served::Starter(starter)) => {
-                request.park();
+                request.go_to_background();
                 // If it cannot start, the call is dropped, and that fails it.
                 Python::attach(|py| drop(starter.call1(py, (PendingCall(Mutex::new(Some((request, method)))),))));
             }
         }
     }
 
+    fn save(&mut self) -> Result<Option<Encoded>> {
+        attached(|py| {
+            let state = self.host.bind(py).call_method0("save")?;
+            (!state.is_none()).then(|| from_python(&state, private_copy)).transpose()
+        })
+    }
+
     fn end(self: Box<Self>, reason: &Error) {
-        let _ = attached(|py| self.0.call_method1(py, "end", (reason.to_string(),)).map(drop));
+        let _ = attached(|py| self.host.call_method1(py, "end", (reason.to_string(),)).map(drop));
     }
 }
 
@@ -180,7 +200,7 @@ pub struct PendingCall(Mutex<Option<(Request, String)>>);
 impl PendingCall {
     fn finish(&self, py: Python<'_>, outcome: Result<Encoded>) {
         let call = self.0.lock().take();
-        py.detach(|| call.map(|(request, method)| request.answer(&method, outcome)));
+        py.detach(|| call.map(|(request, method)| request.answer(&method, outcome, true)));
     }
 }
 

@@ -4,6 +4,7 @@
 
 mod actors;
 mod board;
+mod cluster;
 mod connection;
 mod errors;
 mod executor;
@@ -28,13 +29,6 @@ fn run_command_line(py: Python<'_>, interpreter: OsString, version: String, argu
     })
 }
 
-/// The variable and value that make a child run this command, and end when its standard input closes.
-#[pyfunction]
-fn launch_variable(arguments: Vec<OsString>) -> PyResult<(&'static str, String)> {
-    let command = serde_json::to_string(&arguments).map_err(std::io::Error::from)?;
-    Ok((callsheet_worker::LAUNCH_VARIABLE, command))
-}
-
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     callsheet_client::foreign::set_interrupt_check(errors::is_interrupted);
@@ -42,6 +36,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<actors::ActorRef>()?;
     module.add_class::<board::Board>()?;
     module.add_class::<board::Round>()?;
+    module.add_class::<cluster::Cluster>()?;
     module.add_class::<connection::Connection>()?;
     module.add_class::<connection::Definition>()?;
     module.add_class::<executor::PendingCall>()?;
@@ -53,6 +48,5 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(executor::is_cancelled, module)?)?;
     module.add_function(wrap_pyfunction!(executor::lend_slot, module)?)?;
     module.add_function(wrap_pyfunction!(executor::serve, module)?)?;
-    module.add_function(wrap_pyfunction!(launch_variable, module)?)?;
     module.add_function(wrap_pyfunction!(run_command_line, module)?)
 }

@@ -139,4 +139,4 @@ def test_shutdown_stops_a_cluster_that_the_client_did_not_start(eventually):
         client = Client(scheduler_file=cluster.scheduler_file)
         client.shutdown()
         assert client.status == "closed"
-        eventually(lambda: cluster.workers["worker-0"].poll() is not None)
+        eventually(lambda: not cluster.workers)

@@ -52,14 +52,15 @@ def test_a_client_starts_scales_and_stops_its_own_cluster(capfd, eventually):
         get_client()
 
 
-def test_results_of_a_stopped_worker_are_computed_again_wherever_that_is_allowed():
+def test_results_of_a_killed_worker_are_computed_again_wherever_that_is_allowed(eventually):
     def name_and_ballast():
         return get_worker().name, bytes(100_000)
 
-    with LocalCluster(n_workers=2, dashboard_address=None) as cluster, Client(cluster) as client:
+    with Client(n_workers=2, dashboard_address=None, restart_workers=False) as client:
         future = client.submit(name_and_ballast, workers="worker-1", allow_other_workers=True)
         assert future.result()[0] == "worker-1"
-        cluster.scale(1)
+        os.kill(client.cluster.workers["worker-1"].pid, signal.SIGKILL)
+        eventually(lambda: len(client._workers()) == 1)
         assert future.result()[0] == "worker-0"
 
 

@@ -7,12 +7,13 @@ use std::sync::Arc;
 use actix::Addr;
 use callsheet_protocol::frame::{Filled, FrameError, Inbox, Outbox};
 use callsheet_protocol::ids::PeerId;
+use callsheet_protocol::messages::ToScheduler;
 use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::io::Interest;
 use tokio::net::TcpStream;
 
-use crate::server::{Batch, Joining, Left, Scheduler};
+use crate::server::{Batch, Closed, Joining, Scheduler};
 
 /// A peer that leaves this much unread is disconnected. Workers never get near it, thanks to their windows.
 const UNREAD_BYTES_MAX: usize = 1 << 30;
@@ -25,7 +26,7 @@ pub(crate) struct Connection {
 #[derive(Default)]
 struct Writer {
     outbox: Outbox,
-    /// Why the scheduler has hung up.
+    /// Why the scheduler has hung up, or nothing if it has said so already.
     closed: Option<String>,
 }
 
@@ -85,11 +86,12 @@ pub(crate) async fn serve(stream: TcpStream, from: SocketAddr, scheduler: Addr<S
     let Err(ended) = relay(&connection, &scheduler, &mut peer).await;
     match (connection.writer.lock().closed.take(), ended) {
         (None, FrameError::Closed) => {}
+        (Some(reason), _) if reason.is_empty() => {}
         (reason, ended) => tracing::warn!("closed the link from {from}: {}", reason.unwrap_or(ended.to_string())),
     }
     connection.close(String::new());
     if let Some(peer) = peer {
-        scheduler.do_send(Left(peer));
+        scheduler.do_send(Closed(peer, connection));
     }
 }
 
@@ -114,8 +116,11 @@ async fn relay(
             *peer = scheduler.send(Joining(join, Arc::clone(connection))).await.ok().flatten();
             peer.ok_or(FrameError::Closed)?;
         }
-        if let Some(peer) = peer.filter(|_| !messages.is_empty()) {
-            scheduler.send(Batch(peer, messages)).await.map_err(|_| FrameError::Closed)?;
+        // Part of a long message is a sign of life too.
+        if let Some(peer) = peer.filter(|_| !messages.is_empty() || matches!(read, Ok(Filled::More | Filled::Drained)))
+        {
+            messages.extend(messages.is_empty().then_some(ToScheduler::Beat));
+            scheduler.send(Batch(peer, Arc::clone(connection), messages)).await.map_err(|_| FrameError::Closed)?;
         }
         if read? == Filled::More {
             // Lets the other sockets be polled between the slices of a large submission.

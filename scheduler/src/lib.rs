@@ -3,7 +3,10 @@
 //! This crate is an implementation detail: depend on `callsheet`.
 
 mod connection;
+pub mod journal;
 pub mod machine;
 mod server;
+mod state_folder;
 
-pub use server::run;
+pub use server::{Ending, Settings, run};
+pub use state_folder::StateFolder;

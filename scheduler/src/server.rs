@@ -6,50 +6,89 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use actix::{Actor, AsyncContext, Context, Handler, Message, MessageResult, System};
-use callsheet_protocol::Result;
 use callsheet_protocol::handshake::Secret;
 use callsheet_protocol::ids::PeerId;
-use callsheet_protocol::messages::{Admission, Join, ToScheduler};
+use callsheet_protocol::messages::{FromScheduler, Join, Terms, ToClient, ToScheduler};
+use callsheet_protocol::process::{Process, Vitals};
+use callsheet_protocol::{Error, ErrorKind, Result};
 use futures_util::future::{Either, select};
 use rustc_hash::FxHashMap;
-use tokio::sync::Notify;
+use tokio::sync::oneshot;
 
+use crate::StateFolder;
 use crate::connection::{self, Connection};
-use crate::machine::{Effect, Event, Machine, TICK};
+use crate::journal::Journal;
+use crate::machine::{Effect, Event, Machine, TICK, Unheard};
 
-/// Serves a cluster on this thread until `stop` is ready, or a client asks it to stop.
-pub fn run(
-    listener: TcpListener,
-    secret: Secret,
-    dashboard: Option<String>,
-    stop: impl Future<Output = Result<()>>,
-) -> Result<()> {
+/// How a scheduler is set up.
+pub struct Settings<'a> {
+    /// What every link is challenged on.
+    pub secret: Secret,
+    /// The dashboard's link, for its status.
+    pub dashboard: Option<String>,
+    /// How long a worker may be silent.
+    pub worker_timeout: Duration,
+    /// How long a client may be silent or cut off.
+    pub client_timeout: Duration,
+    /// Where its journal is, if it keeps one.
+    pub state: Option<&'a StateFolder>,
+}
+
+/// Why a scheduler has stopped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    /// Its cluster has ended with it.
+    Final,
+    /// Its cluster waits for another to be started on the same journal.
+    Interim,
+}
+
+/// Serves a cluster on this thread until `stop` is ready, or a client shuts the cluster down.
+pub fn run(listener: TcpListener, settings: Settings, stop: impl Future<Output = Result<()>>) -> Result<Ending> {
+    let Settings { secret, dashboard, worker_timeout, client_timeout, state } = settings;
+    let terms = Terms { worker_timeout, client_timeout, has_journal: false, scheduler: Process::current() };
+    let started = (Instant::now(), SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default());
+    let mut machine = Machine::new(dashboard, terms);
+    let journal = state.map(|state| Journal::open(&state.journal())).transpose()?.map(|(journal, image, loss)| {
+        machine.restore(started.1, image, loss);
+        journal
+    });
     System::new().block_on(async {
-        let asked_to_stop = Arc::new(Notify::new());
+        let (ended, end) = oneshot::channel();
+        let (connections, effects, written, resume_pending, tick_pending) = Default::default();
         let scheduler = Scheduler {
-            asked_to_stop: Arc::clone(&asked_to_stop),
-            machine: Machine::new(dashboard, std::process::id()),
-            connections: FxHashMap::default(),
-            effects: Vec::new(),
-            written: Vec::new(),
-            started: (Instant::now(), SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()),
-            resume_pending: false,
-            tick_pending: false,
+            machine,
+            journal,
+            terms,
+            connections,
+            effects,
+            written,
+            started,
+            resume_pending,
+            tick_pending,
+            ended: Some(ended),
         }
         .start();
-        let listener = tokio::net::TcpListener::from_std(listener)?;
+        let (listener, served) = (tokio::net::TcpListener::from_std(listener)?, scheduler.clone());
         actix::spawn(callsheet_protocol::net::serve(listener, secret, move |stream, from| {
-            actix::spawn(connection::serve(stream, from, scheduler.clone()));
+            actix::spawn(connection::serve(stream, from, served.clone()));
         }));
-        match select(pin!(stop), pin!(asked_to_stop.notified())).await {
-            Either::Left((stopped, _)) => stopped,
-            Either::Right(_) => Ok(()),
-        }
+        let ending = match select(pin!(stop), end).await {
+            Either::Left((stopped, end)) => {
+                stopped?;
+                scheduler.do_send(Stop);
+                end.await
+            }
+            Either::Right((ending, _)) => ending,
+        };
+        ending.map_err(Error::other)?
     })
 }
 
 pub(crate) struct Scheduler {
     machine: Machine,
+    journal: Option<Journal>,
+    terms: Terms,
     connections: FxHashMap<PeerId, Arc<Connection>>,
     effects: Vec<Effect>,
     /// Connections with frames to flush.
@@ -58,7 +97,8 @@ pub(crate) struct Scheduler {
     started: (Instant, Duration),
     resume_pending: bool,
     tick_pending: bool,
-    asked_to_stop: Arc<Notify>,
+    /// `None` once it has stopped.
+    ended: Option<oneshot::Sender<Result<Ending>>>,
 }
 
 #[derive(Message)]
@@ -68,18 +108,27 @@ pub(crate) struct Joining(pub Join, pub Arc<Connection>);
 /// All the messages of one read. Its sender waits for it to be handled, which bounds the mailbox.
 #[derive(Message)]
 #[rtype(result = "()")]
-pub(crate) struct Batch(pub PeerId, pub Vec<ToScheduler>);
+pub(crate) struct Batch(pub PeerId, pub Arc<Connection>, pub Vec<ToScheduler>);
 
 #[derive(Message)]
 #[rtype(result = "()")]
-pub(crate) struct Left(pub PeerId);
+pub(crate) struct Closed(pub PeerId, pub Arc<Connection>);
 
 #[derive(Message)]
 #[rtype(result = "()")]
 struct Resume;
 
+#[derive(Message)]
+#[rtype(result = "()")]
+struct Stop;
+
 impl Actor for Scheduler {
     type Context = Context<Self>;
+
+    fn started(&mut self, context: &mut Context<Self>) {
+        self.turn(self.look_at_processes(false), context);
+        context.run_later(self.terms.beat(), Self::beat);
+    }
 }
 
 impl Scheduler {
@@ -88,10 +137,29 @@ impl Scheduler {
     }
 
     fn turn(&mut self, events: impl IntoIterator<Item = Event>, context: &mut Context<Self>) {
+        if self.decide(events) {
+            self.act(context);
+        }
+    }
+
+    /// False if nothing may follow from it, because the scheduler has stopped or cannot write its journal.
+    fn decide(&mut self, events: impl IntoIterator<Item = Event>) -> bool {
+        if self.ended.is_none() {
+            return false;
+        }
         let now = self.now();
         for event in events.into_iter().chain([Event::BatchEnded]) {
             self.machine.handle(now, event, &mut self.effects);
         }
+        let journal = &mut self.journal;
+        let written = self
+            .machine
+            .write_records(|block, waits| journal.as_mut().map_or(Ok(()), |journal| journal.append(block, waits)));
+        written.map_err(|error| self.end(Err(error))).is_ok()
+    }
+
+    fn act(&mut self, context: &mut Context<Self>) {
+        let mut is_shut_down = false;
         for effect in self.effects.drain(..) {
             match effect {
                 Effect::Send(peer, message) => {
@@ -101,17 +169,21 @@ impl Scheduler {
                         self.written.push(Arc::clone(connection));
                     }
                 }
-                Effect::Stop => self.asked_to_stop.notify_one(),
+                Effect::Stop => is_shut_down = true,
                 Effect::Disconnect(peer, reason) => {
-                    self.connections.get(&peer).inspect(|connection| connection.close(reason));
+                    self.connections.remove(&peer).inspect(|connection| connection.close(reason));
                 }
             }
+        }
+        if is_shut_down {
+            let erased = self.journal.take().map_or(Ok(()), |journal| journal.erase());
+            self.end(erased.map(|()| Ending::Final));
         }
         self.written.drain(..).for_each(|connection| connection.flush());
         if self.machine.needs_tick() && !std::mem::replace(&mut self.tick_pending, true) {
             context.run_later(TICK, |scheduler, context| {
                 scheduler.tick_pending = false;
-                scheduler.turn([Event::Tick], context);
+                scheduler.turn(scheduler.look_at_processes(false).into_iter().chain([Event::Tick]), context);
             });
         }
         if self.machine.has_work_left() && !std::mem::replace(&mut self.resume_pending, true) {
@@ -123,18 +195,62 @@ impl Scheduler {
             });
         }
     }
+
+    /// Each is timed from the one before, so a scheduler that was frozen does not count the beats that it slept through.
+    fn beat(&mut self, context: &mut Context<Self>) {
+        match self.journal.as_mut().map_or(Ok(true), Journal::sync_in_background) {
+            Ok(is_synced) => {
+                self.turn(self.look_at_processes(true).into_iter().chain([Event::Beat { is_synced }]), context)
+            }
+            Err(error) => self.end(Err(error)),
+        }
+        context.run_later(self.terms.beat(), Self::beat);
+    }
+
+    /// On this machine, a dead peer need not be waited for, and a client in a debugger is not given up.
+    fn look_at_processes(&self, all: bool) -> Vec<Event> {
+        let news = |Unheard { peer, process, is_client }| match process.vitals() {
+            // What a peer with a link has sent is read first.
+            Vitals::Ended if !self.connections.contains_key(&peer) => Some(Event::Left(peer)),
+            Vitals::Stopped if is_client => Some(Event::Received(peer, ToScheduler::Beat)),
+            _ => None,
+        };
+        self.machine.unheard(all).into_iter().filter_map(news).collect()
+    }
+
+    fn is_current(&self, peer: PeerId, connection: &Arc<Connection>) -> bool {
+        self.connections.get(&peer).is_some_and(|current| Arc::ptr_eq(current, connection))
+    }
+
+    fn end(&mut self, ending: Result<Ending>) {
+        if ending == Ok(Ending::Final) {
+            let farewell =
+                ToClient::Farewell(Error::new(ErrorKind::Connection, "lost the scheduler: it has been stopped"));
+            let farewell = FromScheduler::Client(farewell);
+            self.connections.values().filter(|connection| connection.push(&farewell)).for_each(Connection::flush);
+        }
+        self.ended.take().map(|ended| ended.send(ending));
+    }
 }
 
 impl Handler<Joining> for Scheduler {
     type Result = MessageResult<Joining>;
 
     fn handle(&mut self, Joining(join, connection): Joining, context: &mut Context<Self>) -> Self::Result {
-        let admission: Admission = self.machine.join(self.now(), join);
+        let admission = self.machine.join(self.now(), join);
+        if !self.decide([]) {
+            return MessageResult(None);
+        }
         connection.push(&admission);
         connection.flush();
-        let peer = admission.map(|(peer, _)| peer).inspect_err(|refusal| tracing::warn!("{refusal}")).ok();
-        self.connections.extend(peer.map(|peer| (peer, connection)));
-        self.turn([], context);
+        let peer = admission
+            .map(|admitted| admitted.id)
+            .inspect_err(|refusal| tracing::info!("refused a peer: {refusal}"))
+            .ok();
+        if let Some(replaced) = peer.and_then(|peer| self.connections.insert(peer, connection)) {
+            replaced.close(String::new());
+        }
+        self.act(context);
         MessageResult(peer)
     }
 }
@@ -142,17 +258,21 @@ impl Handler<Joining> for Scheduler {
 impl Handler<Batch> for Scheduler {
     type Result = ();
 
-    fn handle(&mut self, Batch(peer, messages): Batch, context: &mut Context<Self>) {
-        self.turn(messages.into_iter().map(|message| Event::Received(peer, message)), context);
+    fn handle(&mut self, Batch(peer, connection, messages): Batch, context: &mut Context<Self>) {
+        if self.is_current(peer, &connection) {
+            self.turn(messages.into_iter().map(|message| Event::Received(peer, message)), context);
+        }
     }
 }
 
-impl Handler<Left> for Scheduler {
+impl Handler<Closed> for Scheduler {
     type Result = ();
 
-    fn handle(&mut self, Left(peer): Left, context: &mut Context<Self>) {
-        self.connections.remove(&peer);
-        self.turn([Event::Left(peer)], context);
+    fn handle(&mut self, Closed(peer, connection): Closed, context: &mut Context<Self>) {
+        if self.is_current(peer, &connection) {
+            self.connections.remove(&peer);
+            self.turn([Event::Cut(peer)], context);
+        }
     }
 }
 
@@ -162,5 +282,17 @@ impl Handler<Resume> for Scheduler {
     fn handle(&mut self, Resume: Resume, context: &mut Context<Self>) {
         self.resume_pending = false;
         self.turn([], context);
+    }
+}
+
+impl Handler<Stop> for Scheduler {
+    type Result = ();
+
+    fn handle(&mut self, Stop: Stop, _: &mut Context<Self>) {
+        let ending = self
+            .journal
+            .as_mut()
+            .map_or(Ok(Ending::Final), |journal| journal.append(&[], true).map(|()| Ending::Interim));
+        self.end(ending);
     }
 }

@@ -6,7 +6,7 @@ use callsheet::{Error, Result};
 use super::footprint::peak_bytes;
 use super::limits::{self, BarePeer};
 use super::{Bench, Figures, check, median, repeat, timed};
-use crate::demo::job::{BLOCK_ROWS, COLUMNS, ParameterServer, train};
+use crate::demo::job::{BLOCK_ROWS, COLUMNS, ParameterServer, check_updates, submit_training};
 
 const BLOCKS: usize = 500;
 const DATA_BYTES: usize = BLOCKS * BLOCK_ROWS * COLUMNS * size_of::<f64>();
@@ -73,10 +73,10 @@ fn wake_memory() {
 fn job(Bench { client, .. }: &Bench) -> Result<[f64; 4]> {
     let (generate_s, x) = timed(|| client.random((BLOCKS * BLOCK_ROWS, COLUMNS), (BLOCK_ROWS, COLUMNS)).persist())?;
     let [train_s, fetch_us] = repeat(|| {
-        let server = ParameterServer::spawn(client, COLUMNS)?;
-        check(server.count().wait()? == 0, "a new actor")?;
-        let (seconds, mut fetches) = timed(|| x.map_blocks(train, &server).wait())?;
-        check(server.count().wait()? == BLOCKS as u64, "training").map(|()| [seconds, median(&mut fetches)])
+        let server = ParameterServer::spawn(client, COLUMNS, BLOCKS)?;
+        client.ready(&server).wait()?;
+        let (seconds, mut fetches) = timed(|| client.gather(submit_training(client, &x.futures(), 0, &server)))?;
+        check(check_updates(&server)? == BLOCKS, "training").map(|()| [seconds, median(&mut fetches)])
     })?;
     Ok([generate_s, train_s, fetch_us, peak_bytes(client)? as f64])
 }

@@ -2,6 +2,7 @@
 
 mod actors;
 mod data;
+mod faults;
 mod footprint;
 pub(crate) mod limits;
 mod spill;
@@ -46,6 +47,14 @@ enum Workload {
     Actor,
     /// Replies of 8 kB and of 200 MB from an actor
     ActorReply,
+    /// Calls to a logged actor, beside calls to a plain one
+    Logged,
+    /// The return of a logged actor with 1 MB of state whose host is killed
+    Recovery,
+    /// 100,000 tasks with and without the scheduler's journal
+    Journal,
+    /// The return of a scheduler that is killed with 1,000,000 tasks
+    Restart,
     /// 268 MB from one worker to the other
     Transfer,
     /// The demo's job, on 4 GB
@@ -125,6 +134,10 @@ pub fn run(options: &Options) -> Result<()> {
             Workload::Executor => tasks::executor,
             Workload::Actor => actors::calls,
             Workload::ActorReply => actors::replies,
+            Workload::Logged => faults::logged,
+            Workload::Recovery => faults::recovery,
+            Workload::Journal => faults::journal,
+            Workload::Restart => faults::restart,
             Workload::Transfer => data::transfer,
             Workload::ParamServer => data::param_server,
             Workload::Spill => spill::rechunk,

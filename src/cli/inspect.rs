@@ -7,6 +7,7 @@ use super::output::{self, bytes, plain};
 use crate::telemetry::{Direction, Status, TaskCounts, Transfer};
 use crate::{Data, Error, ErrorKind, Remote, Result, TaskId};
 
+const INCIDENTS_SHOWN: usize = 10;
 const FOLLOW_EVERY: Duration = Duration::from_millis(100);
 const ANSWER_PATIENCE: Duration = Duration::from_secs(30);
 
@@ -81,7 +82,11 @@ fn print_status(status: &Status) -> Result<()> {
             let pause = if worker.paused { " (paused)" } else { "" };
             let resources: Vec<_> = worker.resources.iter().map(|(name, amount)| format!("{name}={amount}")).collect();
             [
-                worker.name.clone(),
+                if worker.state == "running" {
+                    worker.name.clone()
+                } else {
+                    format!("{} ({})", worker.name, worker.state)
+                },
                 worker.threads.to_string(),
                 worker.assigned.to_string(),
                 worker.executed.to_string(),
@@ -101,9 +106,20 @@ fn print_status(status: &Status) -> Result<()> {
         output::line("")?;
         let rows = status.actors.iter().cloned().map(|actor| {
             let state = actor.reason.map_or(actor.state.clone(), |reason| format!("{}: {reason}", actor.state));
-            [actor.name.unwrap_or(actor.id), actor.type_name, actor.worker.unwrap_or_default(), state]
+            let backup = actor.backup.map(|place| format!(", backup on {place}")).unwrap_or_default();
+            let durability = format!("{}{backup}", actor.durability);
+            [actor.name.unwrap_or(actor.id), actor.type_name, actor.worker.unwrap_or_default(), durability, state]
         });
-        output::table(["ACTOR", "TYPE", "WORKER", "STATE"], rows)?;
+        output::table(["ACTOR", "TYPE", "WORKER", "DURABILITY", "STATE"], rows)?;
+    }
+    if !status.incidents.is_empty() {
+        output::line("")?;
+        let (now, latest) =
+            (callsheet_protocol::transfers::wall_clock(), status.incidents.len().saturating_sub(INCIDENTS_SHOWN));
+        let rows = status.incidents[latest..]
+            .iter()
+            .map(|incident| [format!("{:.0} s", (now - incident.time).max(0.0)), incident.text.clone()]);
+        output::table(["AGO", "INCIDENT"], rows)?;
     }
     Ok(())
 }

@@ -9,6 +9,7 @@ pub(crate) mod output;
 mod predict;
 pub(crate) mod reading;
 mod report;
+mod retire;
 mod scheduler;
 mod stats;
 mod worker;
@@ -36,6 +37,8 @@ enum Command {
     Scheduler(scheduler::Options),
     /// Start a worker
     Worker(worker::Options),
+    /// Have workers hand over their results and actors, and leave
+    Retire(retire::Options),
     /// Show the workers, tasks and actors, and the dashboard's link
     Status(inspect::StatusOptions),
     /// Print the workers' transfer logs
@@ -83,6 +86,11 @@ impl ClusterChoice {
     }
 }
 
+fn parse_seconds(text: &str) -> Result<std::time::Duration, &'static str> {
+    let seconds = text.trim().parse().ok().filter(|seconds| (0.0..=1e7).contains(seconds));
+    seconds.map(std::time::Duration::from_secs_f64).ok_or("expected a number of seconds from 0 to 10000000")
+}
+
 /// Runs the `callsheet` command with these arguments, and returns its exit status.
 pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     let command = match Command::try_parse_from(["callsheet".into()].into_iter().chain(arguments)) {
@@ -97,6 +105,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     let outcome = match command {
         Command::Scheduler(options) => scheduler::run(&options),
         Command::Worker(options) => worker::run(&options),
+        Command::Retire(options) => retire::run(&options),
         Command::Status(options) => inspect::status(&options),
         Command::Transfers(options) => inspect::transfers(&options),
         Command::Explain(options) => inspect::explain(&options),

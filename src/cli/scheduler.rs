@@ -2,9 +2,11 @@
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener, ToSocketAddrs};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use callsheet_protocol::connection_file::ConnectionFile;
 use callsheet_protocol::{handshake, net};
+use callsheet_scheduler::{Ending, Settings, StateFolder};
 use futures_util::future::select;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -13,6 +15,8 @@ use crate::{Client, Error, ErrorKind, Result, launch};
 
 const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 const DASHBOARD_PORT: u16 = 8787;
+const TIMEOUT_MIN: Duration = Duration::from_millis(100);
+const REBIND_PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -22,6 +26,15 @@ pub struct Options {
     /// Where the dashboard listens: HOST:PORT, or :PORT for loopback [default: port 8787 if it is free]
     #[arg(long, value_name = "ADDRESS", value_parser = parse_address)]
     dashboard_address: Option<SocketAddr>,
+    /// Keep a journal, the secret and the ports here, so that the cluster goes on when this scheduler is started again
+    #[arg(long, value_name = "DIR")]
+    state_dir: Option<PathBuf>,
+    /// Seconds of silence after which a worker is given up
+    #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = parse_timeout)]
+    worker_timeout: Duration,
+    /// Seconds for which the work of a silent or cut-off client is kept
+    #[arg(long, value_name = "SECONDS", default_value = "60", value_parser = parse_timeout)]
+    client_timeout: Duration,
     #[command(flatten)]
     cluster: ClusterChoice,
 }
@@ -32,12 +45,24 @@ fn parse_address(text: &str) -> Result<SocketAddr, &'static str> {
     on_loopback.ok().or_else(resolved).ok_or("expected HOST:PORT or :PORT, such as 127.0.0.1:8787")
 }
 
+fn parse_timeout(text: &str) -> Result<Duration, &'static str> {
+    let timeout = super::parse_seconds(text).ok().filter(|timeout| *timeout >= TIMEOUT_MIN);
+    timeout.ok_or("expected a number of seconds from 0.1 to 10000000")
+}
+
 pub fn run(options: &Options) -> Result<()> {
     let path = options.cluster.path()?;
-    let listener = net::bind(SocketAddr::new(LOOPBACK, options.port), "--port")?;
-    let dashboard = bind_dashboard(options.dashboard_address)?;
-    let file = ConnectionFile::generate(listener.local_addr()?)?;
+    let state = options.state_dir.as_deref().map(StateFolder::open).transpose()?;
+    let before = state.as_ref().map(StateFolder::identity).transpose()?.flatten();
+    let listener = match before.as_ref().filter(|_| options.port == 0) {
+        Some(before) => rebind(before.addresses[0])?,
+        None => net::bind(SocketAddr::new(LOOPBACK, options.port), "--port")?,
+    };
+    let dashboard = bind_dashboard(options.dashboard_address, before.as_ref().and_then(|before| before.dashboard))?;
+    let mut file = before.map_or_else(|| ConnectionFile::generate(listener.local_addr()?), Ok)?;
+    (file.addresses, file.dashboard) = (vec![listener.local_addr()?], Some(dashboard.local_addr()?));
     check_replaceable(&path, &file)?;
+    state.as_ref().map(|state| state.keep_identity(&file)).transpose()?;
     let token = file.secret.dashboard_token();
     let mut shown = dashboard.local_addr()?;
     if shown.ip().is_unspecified() {
@@ -46,9 +71,17 @@ pub fn run(options: &Options) -> Result<()> {
     let link = format!("http://{shown}/?token={token}");
     let withdraw = withdrawal(path.clone(), file.clone());
     launch::before_ending_with_parent(withdraw.clone());
-    let served = callsheet_scheduler::run(listener, file.secret.clone(), Some(link.clone()), async {
+    let (secret, worker_timeout, client_timeout) =
+        (file.secret.clone(), options.worker_timeout, options.client_timeout);
+    let settings =
+        Settings { secret, dashboard: Some(link.clone()), worker_timeout, client_timeout, state: state.as_ref() };
+    let served = callsheet_scheduler::run(listener, settings, async {
+        // A write past a limit on file sizes is then an error that can be explained.
+        let _handled = signal(SignalKind::from_raw(libc::SIGXFSZ))?;
         let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-        file.write(&path)?;
+        if ConnectionFile::read(&path).as_ref() != Ok(&file) {
+            file.write(&path)?;
+        }
         tracing::info!(address = %file.addresses[0], file = %path.display(), "the scheduler is listening");
         if !launch::is_child() {
             // Not through the log, which is often kept where others can read it.
@@ -65,14 +98,33 @@ pub fn run(options: &Options) -> Result<()> {
         tracing::info!("stopping");
         Ok(())
     });
-    withdraw();
-    served
+    // While the cluster waits for the next scheduler, its file stays.
+    if state.is_none() || served == Ok(Ending::Final) {
+        withdraw();
+    }
+    served.map(drop)
 }
 
-fn bind_dashboard(chosen: Option<SocketAddr>) -> Result<TcpListener> {
+/// The kernel frees a killed scheduler's port a moment after its lock.
+fn rebind(address: SocketAddr) -> Result<TcpListener> {
+    let began = Instant::now();
+    loop {
+        match net::bind(address, "--port, though workers and clients look for the scheduler at the old one") {
+            Err(_) if began.elapsed() < REBIND_PATIENCE => std::thread::sleep(REBIND_PATIENCE / 400),
+            bound => return bound,
+        }
+    }
+}
+
+/// Unless a port is chosen, it is where it was before the restart, if that is free.
+fn bind_dashboard(chosen: Option<SocketAddr>, before: Option<SocketAddr>) -> Result<TcpListener> {
     let bind = |address| net::bind(address, "--dashboard-address");
     let on_loopback = |port| bind(SocketAddr::new(LOOPBACK, port));
-    chosen.map_or_else(|| on_loopback(DASHBOARD_PORT).or_else(|_| on_loopback(0)), bind)
+    let is_allowed = |before: &SocketAddr| {
+        chosen.map_or(before.ip() == LOOPBACK, |chosen| (chosen.ip(), chosen.port()) == (before.ip(), 0))
+    };
+    let afresh = || chosen.map_or_else(|| on_loopback(DASHBOARD_PORT).or_else(|_| on_loopback(0)), bind);
+    before.filter(is_allowed).and_then(|before| bind(before).ok()).map_or_else(afresh, Ok)
 }
 
 /// Only an empty file, or that of a scheduler which has ended, may be overwritten.

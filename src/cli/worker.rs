@@ -4,16 +4,19 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytesize::ByteSize;
 use callsheet_protocol::messages::RESOURCE_UNIT;
-use callsheet_worker::{MemoryOptions, Python, Scheduler};
+use callsheet_worker::{Ending, MemoryOptions, Python, Scheduler};
 use clap::value_parser;
+use tokio::signal::unix::{SignalKind, signal};
 
 use super::ClusterChoice;
 use crate::launch::{self, LaunchCommand};
 use crate::machine::{cores, memory, threads_for_each_of};
+use crate::supervised::Supervised;
 use crate::{Error, ErrorKind, Result};
 
 const NAME_CHARACTERS_MAX: usize = 200;
@@ -29,9 +32,9 @@ pub struct Options {
     /// Tasks that each worker runs at once [default: the cores, shared among --nworkers]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=1024))]
     nthreads: Option<u32>,
-    /// Worker processes to start
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=1024))]
-    nworkers: u32,
+    /// Worker processes to start; one that dies is started again [default: this process is the one worker]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=1024))]
+    nworkers: Option<u32>,
     /// The worker's name; several get -0, -1 and so on added
     #[arg(long, value_parser = parse_name)]
     name: Option<String>,
@@ -48,9 +51,12 @@ pub struct Options {
     /// What each worker offers, such as GPU=1 or "GPU=2,LICENCE=1"
     #[arg(long, value_name = "NAME=AMOUNT", value_parser = parse_resources)]
     resources: Vec<BTreeMap<String, u64>>,
-    /// Seconds to wait for a scheduler that has not started yet
+    /// Seconds to wait for a scheduler that has not started yet, or has been lost
     #[arg(long, value_name = "SECONDS", default_value_t = 600)]
     death_timeout: u64,
+    /// Seconds that a worker may take, after SIGTERM, to finish its tasks and hand over its results and actors
+    #[arg(long, value_name = "SECONDS", default_value = "30", value_parser = super::parse_seconds)]
+    drain_timeout: Duration,
     #[command(flatten)]
     cluster: ClusterChoice,
 }
@@ -93,8 +99,9 @@ fn parse_resources(text: &str) -> Result<BTreeMap<String, u64>, &'static str> {
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let threads = options.nthreads.unwrap_or_else(|| threads_for_each_of(options.nworkers));
-    let all_threads = cores().max(threads * options.nworkers);
+    let count = options.nworkers.unwrap_or(1);
+    let threads = options.nthreads.unwrap_or_else(|| threads_for_each_of(count));
+    let all_threads = cores().max(threads * count);
     let resources: BTreeMap<_, _> =
         options.resources.iter().flatten().map(|(name, amount)| (name.clone(), *amount)).collect();
     let worker = callsheet_worker::Options {
@@ -105,6 +112,7 @@ pub fn run(options: &Options) -> Result<()> {
         own_program: LaunchCommand::own_executor(),
         python: options.python.clone().map(examine_python).transpose()?.or_else(launch::own_python),
         patience: Duration::from_secs(options.death_timeout),
+        drain_timeout: options.drain_timeout,
         name: options.name.clone(),
         threads,
         memory: MemoryOptions {
@@ -117,7 +125,13 @@ pub fn run(options: &Options) -> Result<()> {
         },
         resources: resources.into_iter().collect(),
     };
-    if options.nworkers == 1 { callsheet_worker::run(&worker) } else { supervise(options.nworkers, &worker) }
+    if options.nworkers.is_some() {
+        return supervise(count, &worker);
+    }
+    match callsheet_worker::run(&worker)? {
+        Ending::Final => Ok(()),
+        Ending::GivenUp => Err(launch::start_afresh()),
+    }
 }
 
 /// Asks an interpreter for its version, which also shows that it has the package.
@@ -140,7 +154,7 @@ fn examine_python(interpreter: OsString) -> Result<Python> {
     Ok(launch::python(interpreter, last_line(&answer.stdout)))
 }
 
-/// Runs several workers as children, until all have ended.
+/// Runs workers as children, until all have ended for good. They retire when this process gets `SIGTERM`.
 fn supervise(count: u32, worker: &callsheet_worker::Options) -> Result<()> {
     let command = LaunchCommand::this_program()?;
     let start = |index| {
@@ -150,8 +164,10 @@ fn supervise(count: u32, worker: &callsheet_worker::Options) -> Result<()> {
             format!("--memory-limit={}", worker.memory.limit),
             format!("--spill-limit={}", worker.memory.spill_limit),
             format!("--death-timeout={}", worker.patience.as_secs()),
+            format!("--drain-timeout={}", worker.drain_timeout.as_secs_f64()),
         ];
-        words.extend(worker.name.iter().map(|name| format!("--name={name}-{index}")));
+        let suffix = if count > 1 { format!("-{index}") } else { String::new() };
+        words.extend(worker.name.iter().map(|name| format!("--name={name}{suffix}")));
         words.extend(
             worker
                 .resources
@@ -165,16 +181,20 @@ fn supervise(count: u32, worker: &callsheet_worker::Options) -> Result<()> {
             Scheduler::File(path) => words.extend(["--scheduler-file".into(), path.into()]),
             Scheduler::Address(address) => words.push(address.into()),
         }
-        command.start(&words)
+        Supervised::start(&command, words, format!("worker {index} of {count}"), true)
     };
-    let mut children = (0..count).map(start).collect::<Result<Vec<_>>>()?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let mut terminate = runtime.block_on(async { signal(SignalKind::terminate()) })?;
+    let children = Arc::new((0..count).map(start).collect::<Result<Vec<_>>>()?);
     tracing::info!(count, threads = worker.threads, "started the workers");
-    let mut failures = 0;
-    for child in &mut children {
-        // Waiting would close the pipe that keeps the child alive.
-        let _lifeline = child.0.stdin.take();
-        failures += u32::from(!child.0.wait()?.success());
-    }
+    let signalled = Arc::clone(&children);
+    std::thread::Builder::new().spawn(move || {
+        while runtime.block_on(terminate.recv()).is_some() {
+            signalled.iter().for_each(Supervised::terminate);
+        }
+    })?;
+    let failures =
+        children.iter().filter(|child| child.ending(Duration::MAX).is_none_or(|status| !status.success())).count();
     match failures {
         0 => Ok(()),
         _ => Err(Error::new(ErrorKind::Failed, format!("{failures} of {count} workers failed or were killed"))),

@@ -1,5 +1,6 @@
 //! `callsheet demo`: the parameter-server job, with progress, checks and timings.
 
+mod chaos;
 pub(crate) mod job;
 mod shuffle;
 
@@ -9,7 +10,7 @@ use std::time::{Duration, Instant};
 use callsheet::prelude::*;
 use callsheet::{Error, Result};
 use indicatif::{ProgressBar, ProgressStyle};
-use job::{BLOCK_ROWS, COLUMNS, ParameterServer, train};
+use job::{BLOCK_ROWS, COLUMNS, ParameterServer, check_updates, submit_training};
 use serde::Serialize;
 
 use crate::cli::{ClusterChoice, output};
@@ -27,6 +28,9 @@ pub struct Options {
     /// Run once, even at a terminal
     #[arg(long)]
     once: bool,
+    /// On a cluster of its own, kill the parameter server's host, the scheduler and another worker during training
+    #[arg(long, conflicts_with = "scheduler_file")]
+    chaos: bool,
     /// Print each round's figures as one JSON object
     #[arg(long)]
     json: bool,
@@ -37,16 +41,22 @@ pub struct Options {
 #[derive(Serialize)]
 struct Figures {
     blocks: usize,
-    updates: u64,
+    updates: usize,
     generate_s: f64,
     train_s: f64,
     fetch_us: f64,
     transferred_bytes: u64,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    kills: Vec<chaos::Kill>,
 }
 
 pub fn run(options: &Options) -> Result<()> {
     let say = |text: String| if options.json { Ok(writeln!(std::io::stderr(), "{text}")?) } else { output::line(text) };
-    let client = options.cluster.named().map_or_else(Client::from_env, Client::connect)?;
+    let arena = options.chaos.then(chaos::Arena::start).transpose()?;
+    let client = match &arena {
+        Some(arena) => arena.cluster.client()?,
+        None => options.cluster.named().map_or_else(Client::from_env, Client::connect)?,
+    };
     client.workers_joined(1).wait_timeout(Duration::from_secs(1)).or_else(|_| {
         say("Waiting for a worker; start one with `callsheet worker`.".into())?;
         client.workers_joined(1).wait()
@@ -77,7 +87,7 @@ pub fn run(options: &Options) -> Result<()> {
         say("Repeating until Ctrl-C.".into())?;
     }
     loop {
-        let figures = round(&client, rows)?;
+        let figures = round(&client, rows, options.chaos, &say)?;
         if options.json { output::json(&figures) } else { output::line(describe(&figures)) }?;
         if !repeats {
             return Ok(());
@@ -86,25 +96,26 @@ pub fn run(options: &Options) -> Result<()> {
     }
 }
 
-fn round(client: &Client, rows: usize) -> Result<Figures> {
+fn round(client: &Client, rows: usize, has_chaos: bool, say: &dyn Fn(String) -> Result<()>) -> Result<Figures> {
     let began = Instant::now();
     let x = client.random((rows, COLUMNS), (BLOCK_ROWS, COLUMNS)).submit();
     let blocks = x.futures();
     follow(client, "generating", &blocks)?;
     let generate_s = began.elapsed().as_secs_f64();
 
-    let server = ParameterServer::spawn(client, COLUMNS)?;
+    let durability = if has_chaos { Durability::Logged } else { Durability::Plain };
+    let server = ParameterServer::spawn(&client.with_durability(durability), COLUMNS, blocks.len())?;
     client.ready(&server).wait()?;
     let began = Instant::now();
-    let steps = x.map_blocks(train, &server).futures();
+    let (steps, kills) = match has_chaos {
+        true => chaos::train(client, &blocks, &server, say)?,
+        false => (submit_training(client, &blocks, 0, &server), Vec::new()),
+    };
     follow(client, "training", &steps)?;
     let mut fetches = client.gather(steps)?;
     let train_s = began.elapsed().as_secs_f64();
 
-    let updates = server.count().wait()?;
-    if updates != blocks.len() as u64 {
-        return Err(Error::other(format!("the check failed: {} blocks made {updates} updates", blocks.len())));
-    }
+    let updates = check_updates(&server)?;
     if !server.get_data().wait()?.iter().all(|parameter| parameter.is_finite() && *parameter != 0.0) {
         return Err(Error::other("the check failed: some parameters were not trained"));
     }
@@ -117,6 +128,7 @@ fn round(client: &Client, rows: usize) -> Result<Figures> {
         train_s,
         fetch_us: crate::bench::median(&mut fetches),
         transferred_bytes,
+        kills,
     })
 }
 
@@ -131,9 +143,9 @@ fn progress_bar(step: &'static str, blocks: usize) -> ProgressBar {
 }
 
 fn describe(figures: &Figures) -> String {
-    let Figures { blocks, updates, generate_s, train_s, fetch_us, transferred_bytes } = *figures;
+    let Figures { blocks, updates, generate_s, train_s, fetch_us, transferred_bytes, .. } = *figures;
     format!(
-        "generated {blocks} blocks in {generate_s:.2} s; trained in {train_s:.2} s ({updates} updates, median fetch \
+        "generated {blocks} blocks in {generate_s:.2} s; trained in {train_s:.2} s ({updates} updates, each applied once; median fetch \
          {fetch_us:.0} µs); moved {} between workers; checks passed",
         output::bytes(transferred_bytes)
     )

@@ -110,6 +110,8 @@ fn a_worker_pauses_and_still_answers_while_a_spill_write_is_stalled() {
     let worker = cluster.worker("worker-0");
     assert!(worker.stored_bytes < LIMIT && worker.spill_written_bytes == 0, "{worker:?}");
     assert_says(Api::of(&cluster).request("GET", "/metrics").1, &[r#"callsheet_worker_paused{worker="worker-0"} 1"#]);
+    let warning = eventually("the status warns", || cluster.now().warnings.pop());
+    assert_says(warning, &["worker-0", "slow write", folder.path().to_str().unwrap()]);
     folder.set_stalled(false);
     assert_intact(&cluster, &blocks);
     until("it has resumed", || !cluster.worker("worker-0").paused);
@@ -152,7 +154,7 @@ fn a_reached_quota_loses_nothing_and_names_worker_directory_and_setting() {
     let count = blocks.len() as u8;
     drop(blocks);
     cluster.assert_empties();
-    assert_intact(&cluster, &persist(&cluster, count - 2));
+    assert_intact(&cluster, &persist(&cluster, count - 4));
 }
 
 #[test]

@@ -70,10 +70,18 @@ impl Deref for Cluster {
 }
 
 pub fn builder() -> LocalClusterBuilder {
-    // The shell only keeps the copies' test harness from printing.
+    // The shell keeps the copies' test harness from printing, and their files out of the home folder.
     let program = std::env::current_exe().unwrap();
-    let quietly = ["-c", r#"exec "$0" "$@" >/dev/null"#, program.to_str().unwrap()];
-    LocalCluster::builder().threads_per_worker(1).command("sh", quietly.into_iter().chain(ENTRY_POINT))
+    let quietly = [
+        "-c",
+        r#"XDG_STATE_HOME=$1; export XDG_STATE_HOME; shift; exec "$0" "$@" >/dev/null"#,
+        program.to_str().unwrap(),
+        env!("CARGO_TARGET_TMPDIR"),
+    ];
+    LocalCluster::builder()
+        .threads_per_worker(1)
+        .restart_workers(false)
+        .command("sh", quietly.into_iter().chain(ENTRY_POINT))
 }
 
 /// Polls until `probe` gives something.

@@ -1,15 +1,19 @@
-//! A worker's life: it waits for its scheduler, joins, and serves until the scheduler goes.
+//! A worker's life: it waits for its scheduler, joins, and serves until it retires or is given up.
 
+use std::future::poll_fn;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use actix::System;
 use callsheet_client::host::{Session, capture_panics, linked_functions};
 use callsheet_protocol::connection_file::ConnectionFile;
-use callsheet_protocol::messages::{Resources, Role, WorkerSpec};
+use callsheet_protocol::messages::{FromWorker, Resources, Role, WorkerSpec};
 use callsheet_protocol::platform::Platform;
-use callsheet_protocol::{ErrorKind, Result, frame, net};
+use callsheet_protocol::{Error, ErrorKind, Result, frame, net};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::mpsc::Receiver;
 
 use crate::children::{Children, Launch, Setup};
 use crate::peers;
@@ -56,8 +60,10 @@ pub struct Options {
     pub own_program: Result<Launch>,
     /// What runs Python tasks.
     pub python: Option<Python>,
-    /// How long to wait for the scheduler.
+    /// How long to wait for the scheduler, at the start or when it is lost.
     pub patience: Duration,
+    /// How long it may take over handing things over, after `SIGTERM`.
+    pub drain_timeout: Duration,
     /// The scheduler makes one up if there is none.
     pub name: Option<String>,
     /// How many tasks run at once.
@@ -68,8 +74,17 @@ pub struct Options {
     pub resources: Resources,
 }
 
-/// Serves as a worker until the link to the scheduler ends. A process can do this once.
-pub fn run(options: &Options) -> Result<()> {
+/// Why a worker has stopped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    /// It has retired, or its cluster has ended.
+    Final,
+    /// The cluster has gone on without it. Nothing that it has is of use, but it may join as a new worker.
+    GivenUp,
+}
+
+/// Serves as a worker. A process can do this once.
+pub fn run(options: &Options) -> Result<Ending> {
     let spill_directory = store::prepare_directory(options.memory.local_directory.as_deref())?;
     let listener = peers::bind()?;
     let spec = WorkerSpec {
@@ -88,7 +103,7 @@ pub fn run(options: &Options) -> Result<()> {
     exit_on_own_panics();
     capture_panics();
     frame::serve_executors();
-    let (ended, mut end) = tokio::sync::mpsc::channel(1);
+    let (ended, end) = tokio::sync::mpsc::channel(1);
     let station = Station::new(&session);
     let store = Store::start(session.name(), &options.memory, spill_directory)?;
     let setup = Setup {
@@ -102,19 +117,55 @@ pub fn run(options: &Options) -> Result<()> {
         tasks: Tasks::new(worker.clone(), &station, store, options.threads),
         children: Children::new(worker.clone(), setup),
         station: Arc::clone(&station),
+        epochs: Default::default(),
         ended,
     });
     worker.children.warm_up();
-    System::new().block_on(async {
+    let ending = System::new().block_on(async {
         let (reported, mut sampler) = (Arc::clone(&worker), Sampler::default());
         Reporter::launch(&station, move |_, is_regular| {
             reported.report(is_regular.then(|| sampler.sample(reported.children.footprints())))
         });
-        session.start(Some(worker.clone()));
+        let terminate = signal(SignalKind::terminate())?;
+        session.start(Some(worker.clone()))?;
         actix::spawn(peers::serve(listener, file.secret, station, Some(Arc::clone(&worker.tasks))));
-        end.recv().await.inspect(|reason| tracing::info!("stopping: {reason}"));
+        Ok(await_end(&worker, end, terminate, options.drain_timeout).await)
     });
-    Ok(())
+    session.close(&Error::new(ErrorKind::Cancelled, "the worker is stopping"));
+    worker.children.end_all();
+    ending
+}
+
+/// The first `SIGTERM` has it retire, and a second has it leave at once.
+async fn await_end(
+    worker: &Worker,
+    mut end: Receiver<Error>,
+    mut terminate: Signal,
+    drain_timeout: Duration,
+) -> Ending {
+    let mut next = async || {
+        poll_fn(|context| match end.poll_recv(context) {
+            Poll::Pending => terminate.poll_recv(context).map(|_| None),
+            ended => ended,
+        })
+        .await
+    };
+    if let Some(reason) = next().await {
+        let is_given_up = reason.kind() == ErrorKind::Lost;
+        if is_given_up {
+            tracing::warn!("starting afresh: {reason}");
+            return Ending::GivenUp;
+        }
+        tracing::info!("stopping: {reason}");
+        return Ending::Final;
+    }
+    tracing::info!("retiring; another SIGTERM stops it at once");
+    worker.tell(FromWorker::Retiring);
+    match tokio::time::timeout(drain_timeout, next()).await {
+        Ok(reason) => reason.into_iter().for_each(|reason| tracing::info!("stopping: {reason}")),
+        Err(_) => tracing::warn!("stopping before all was handed over, after {drain_timeout:?} (--drain-timeout)"),
+    }
+    Ending::Final
 }
 
 fn join(options: &Options, spec: &WorkerSpec) -> Result<(ConnectionFile, Arc<Session>)> {
@@ -122,7 +173,8 @@ fn join(options: &Options, spec: &WorkerSpec) -> Result<(ConnectionFile, Arc<Ses
     loop {
         let found = options.scheduler.read();
         let enter = |(file, origin): (_, String)| {
-            Session::join(&file, &origin, Role::Worker(Box::new(spec.clone()))).map(|session| (file, session))
+            Session::join(&file, &origin, Role::Worker(Box::new(spec.clone())), Some(options.patience))
+                .map(|session| (file, session))
         };
         let error = match found.clone().and_then(enter) {
             Ok(joined) => return Ok(joined),

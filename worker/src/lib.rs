@@ -2,6 +2,7 @@
 //!
 //! This crate is an implementation detail: depend on `callsheet`.
 
+pub mod backup_folder;
 mod children;
 mod daemon;
 pub mod executor;
@@ -10,6 +11,7 @@ mod intake;
 mod lanes;
 mod log_tail;
 pub mod machine;
+pub mod mailbox;
 mod peers;
 mod reporter;
 mod station;
@@ -17,10 +19,11 @@ mod store;
 mod tasks;
 mod transfer_log;
 mod usage;
+pub mod vault;
 mod worker;
 
 pub use children::{EXECUTOR_COMMAND, LAUNCH_VARIABLE, Launch};
-pub use daemon::{Options, Python, Scheduler, run};
-pub use hosting::{Behaviour, Request};
+pub use daemon::{Ending, Options, Python, Scheduler, run};
+pub use hosting::{Behaviour, Birth, Request};
 pub use log_tail::LogTail;
 pub use store::MemoryOptions;

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use callsheet_protocol::buffer::{Buffer, Payload};
 use callsheet_protocol::ids::{Host, JobId, Run};
 use callsheet_protocol::measurements::Timing;
-use callsheet_protocol::messages::{Assignment, FromWorker, LENT_SLOTS_MAX, Location, MemoryNews, Product};
+use callsheet_protocol::messages::{Assignment, FromWorker, Inventory, LENT_SLOTS_MAX, Location, MemoryNews, Product};
 use callsheet_protocol::{Error, Result};
 use rustc_hash::FxHashMap;
 
@@ -100,6 +100,8 @@ pub struct Machine<V, K> {
     running: BTreeSet<Run>,
     /// With an executor, behind a running task whose slot they will inherit.
     lined_up: BTreeSet<Run>,
+    /// Their code has returned, and they wait for their calls to be accepted.
+    confirming: BTreeSet<Run>,
     unstarted: BTreeMap<Run, Unstarted<V, K>>,
     ready: BTreeSet<Order>,
     /// Jobs take turns, so that a newcomer does not wait for a whole window.
@@ -116,6 +118,7 @@ impl<V: Clone + From<Payload>, K> Machine<V, K> {
             waiting_tasks: 0,
             running: BTreeSet::new(),
             lined_up: BTreeSet::new(),
+            confirming: BTreeSet::new(),
             unstarted: BTreeMap::new(),
             ready: BTreeSet::new(),
             last_job: None,
@@ -134,10 +137,18 @@ impl<V: Clone + From<Payload>, K> Machine<V, K> {
         self.store.keys().copied()
     }
 
+    /// Its runs, results and lent slots.
+    pub fn inventory(&self) -> Inventory {
+        let runs = self.running.iter().chain(&self.lined_up).chain(&self.confirming).chain(self.unstarted.keys());
+        let (runs, results) = (runs.copied().collect(), self.results().collect());
+        Inventory { runs, results, lent: self.waiting_tasks.min(LENT_SLOTS_MAX), ..Inventory::default() }
+    }
+
     /// Whether it has no task, fetch or result.
     pub fn is_empty(&self) -> bool {
         self.running.is_empty()
             && self.lined_up.is_empty()
+            && self.confirming.is_empty()
             && self.unstarted.is_empty()
             && self.ready.is_empty()
             && self.fetching.is_empty()
@@ -171,7 +182,10 @@ impl<V: Clone + From<Payload>, K> Machine<V, K> {
             }
             Event::Arrived(result, value) => self.on_arrived(result, value, effects),
             Event::FetchFailed(result, error) => self.on_fetch_failed(result, error, effects),
-            Event::Returned(run) => drop(self.running.remove(&run)),
+            Event::Returned(run) => {
+                self.running.remove(&run);
+                self.confirming.insert(run);
+            }
             Event::Requeue { start: Start { run, kind, body, inputs, order }, is_aborted } => {
                 self.running.remove(&run);
                 self.lined_up.remove(&run);
@@ -185,6 +199,7 @@ impl<V: Clone + From<Payload>, K> Machine<V, K> {
                 }
             }
             Event::Finished(run, outcome, timing) => {
+                self.confirming.remove(&run);
                 self.running.remove(&run);
                 self.lined_up.remove(&run);
                 let (outcome, value) =

@@ -11,10 +11,12 @@ use parking_lot::Mutex;
 use crate::hosting::Actors;
 use crate::reporter::Pulse;
 use crate::transfer_log::TransferLog;
+use crate::vault::Vault;
 
 pub(crate) struct Station {
     pub session: Arc<Session>,
     pub actors: Actors,
+    pub vault: Mutex<Vault>,
     pub transfers: TransferLog,
     pub pulse: Arc<Pulse>,
     /// From executors, until the next report.
@@ -23,8 +25,8 @@ pub(crate) struct Station {
 
 impl Station {
     pub fn new(session: &Arc<Session>) -> Arc<Self> {
-        let (actors, transfers, pulse, relayed) = Default::default();
-        Arc::new(Self { session: Arc::clone(session), actors, transfers, pulse, relayed })
+        let (actors, vault, transfers, pulse, relayed) = Default::default();
+        Arc::new(Self { session: Arc::clone(session), actors, vault, transfers, pulse, relayed })
     }
 
     /// What passes between a worker and its own executors is no transfer.

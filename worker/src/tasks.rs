@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use callsheet_client::host::{Activity, TaskEntry, Value, execute, find_actor, find_task};
 use callsheet_protocol::ids::{Ref, Run, Runtime};
 use callsheet_protocol::measurements::{Timing, Waits};
-use callsheet_protocol::messages::{Assignment, Kind, Product, ToScheduler};
+use callsheet_protocol::messages::{Assignment, FromWorker, Inventory, Kind, Product, ToScheduler};
 use callsheet_protocol::net::pool;
 use callsheet_protocol::{Error, ErrorKind, Result};
 use parking_lot::Mutex;
@@ -111,6 +111,14 @@ impl Tasks {
         if stored.as_ref().and_then(Stored::handle).is_some_and(|handle| Arc::ptr_eq(handle, damaged)) {
             self.handle(Event::Damaged(damaged.result));
         }
+    }
+
+    /// Completes it and sends it under the lock, so that it falls between the reports before and after.
+    pub fn report_inventory(&self, others: Inventory) {
+        let state = self.state.lock();
+        let (kinds, actors, backups) = (state.kinds.keys().copied().collect(), others.actors, others.backups);
+        let inventory = Inventory { kinds, actors, backups, ..state.machine.inventory() };
+        self.station.session.control().enqueue(&ToScheduler::Worker(FromWorker::Inventory(Box::new(inventory))));
     }
 
     /// Each running task's lane and start.

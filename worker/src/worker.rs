@@ -1,15 +1,18 @@
 //! The parts of a running worker, and the messages from the scheduler that reach them.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use callsheet_client::host::{CallTraffic, Embedding, Encoded, Value};
-use callsheet_protocol::buffer::Payload;
 use callsheet_protocol::ids::{ActorId, PeerId, Run};
 use callsheet_protocol::measurements::{Line, Usage};
-use callsheet_protocol::messages::{FromWorker, Kind, Passed, Question, ToScheduler, ToWorker};
+use callsheet_protocol::messages::{
+    BackupOrder, FromWorker, Inventory, Question, StartActor, Started, ToScheduler, ToWorker, Watched,
+};
 use callsheet_protocol::net::pool;
 use callsheet_protocol::transfers::LoggedTransfer;
 use callsheet_protocol::{Error, Result};
+use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
 use crate::children::Children;
@@ -26,6 +29,8 @@ pub(crate) struct Worker {
     pub station: Arc<Station>,
     pub tasks: Arc<Tasks>,
     pub children: Children,
+    /// The epoch of each actor that it has been told to start, and not yet to stop.
+    pub epochs: Mutex<BTreeMap<ActorId, u32>>,
     /// Takes the reason why the link to the scheduler ended.
     pub ended: mpsc::Sender<Error>,
 }
@@ -59,17 +64,20 @@ impl Worker {
         needs_watching || has_news
     }
 
-    fn start_actor(&self, actor: ActorId, epoch: u32, spec: Box<Kind>, arguments: Vec<Passed<Payload>>) {
-        if let Some(flavour) = flavour_for(&spec) {
-            return self.children.start_actor(&flavour, actor, epoch, spec, arguments);
+    fn start_actor(&self, start: Box<StartActor>) {
+        let (actor, epoch) = (start.actor, start.epoch);
+        self.epochs.lock().insert(actor, epoch);
+        if let Some(flavour) = flavour_for(&start.spec) {
+            return self.children.start_actor(&flavour, start);
         }
         let (session, control, kind) =
-            (Arc::clone(&self.station.session), Arc::clone(self.station.session.control()), spec.clone());
-        let construct = move || construct_linked(&session, &kind, arguments);
-        let report = move |outcome: Result<()>| {
-            control.send(&ToScheduler::Worker(FromWorker::ActorStarted { actor, outcome: outcome.map(|()| None) }));
+            (Arc::clone(&self.station.session), Arc::clone(self.station.session.control()), start.spec.clone());
+        let build = move |birth| construct_linked(&session, &kind, birth);
+        let report = move |outcome: Result<Option<f64>>| {
+            let outcome = outcome.map(|snapshot_time| Started { apart: None, snapshot_time });
+            control.send(&ToScheduler::Worker(FromWorker::ActorStarted { actor, epoch, outcome }));
         };
-        self.station.actors.start(&self.station, (actor, epoch), &spec, Arc::new(pool::spawn), construct, report);
+        self.station.actors.start(&self.station, *start, Arc::new(pool::spawn), build, report);
     }
 
     fn answer(&self, ticket: u64, question: Question) {
@@ -105,15 +113,32 @@ impl Embedding for Worker {
             ToWorker::GiveBack(count) => self.tasks.handle(Event::GiveBack(count)),
             ToWorker::Free(result) => self.tasks.handle(Event::Free(result)),
             ToWorker::Copy { result, size, host } => self.tasks.handle(Event::Copy(host, result, size)),
-            ToWorker::StartActor { actor, epoch, spec, arguments } => self.start_actor(actor, epoch, spec, arguments),
-            ToWorker::StopActor { actor, reason } => {
-                if !self.children.stop_actor(actor, reason.as_ref()) {
-                    self.station.actors.stop(actor, reason);
+            ToWorker::StartActor(start) => self.start_actor(start),
+            ToWorker::DropBackup { actor, term } => drop(self.station.vault.lock().discard(actor, term)),
+            ToWorker::KillExecutor(pid) => self.children.kill_silent(pid),
+            ToWorker::StopActor { actor, stop } => {
+                self.epochs.lock().remove(&actor);
+                if !self.children.stop_actor(actor, &stop) {
+                    self.station.actors.stop(actor, stop);
                 }
                 self.station.pulse.nudge();
             }
             ToWorker::Clock { echo, scheduler } => self.station.transfers.on_clock(echo, scheduler),
         }
+    }
+
+    fn on_backup_order(&self, actor: ActorId, epoch: u32, order: BackupOrder) {
+        self.station.actors.on_order(actor, epoch, order);
+    }
+
+    fn on_ended(&self, ended: Watched) {
+        self.station.actors.on_ended(ended);
+    }
+
+    fn on_return(&self) {
+        let (actors, backups) =
+            (self.epochs.lock().clone().into_iter().collect(), self.station.vault.lock().contents());
+        self.tasks.report_inventory(Inventory { actors, backups, ..Inventory::default() });
     }
 
     fn on_close(&self, reason: Error) {

@@ -53,6 +53,11 @@ pub fn expand(options: &Options, block: ItemImpl) -> syn::Result<TokenStream> {
             static ENTRY: ::callsheet::__private::ActorEntry = ::callsheet::__private::ActorEntry {
                 identity: #identity,
                 construct: |mut #inputs| ::core::result::Result::Ok(::std::boxed::Box::<#actor>::new(#construct)),
+                state_codec: || {
+                    #[allow(unused_imports)]
+                    use ::callsheet::__private::{Opaque as _, Serialisable as _};
+                    (&::callsheet::__private::Probe::<#actor>(::core::marker::PhantomData)).state_codec()
+                },
                 methods: &[#(#entries),*],
             };
             ::callsheet::__private::inventory::submit!(::callsheet::__private::Linked::Actor(&ENTRY));

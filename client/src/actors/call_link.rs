@@ -1,18 +1,17 @@
 //! The link that carries all of this process's calls to the actors on one worker.
 
-use std::collections::BTreeMap;
-use std::fmt::Display;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock, Weak};
 
+use callsheet_protocol::Result;
 use callsheet_protocol::frame::{Frame, FrameError};
 use callsheet_protocol::ids::{ActorId, Host};
-use callsheet_protocol::messages::{Call, FromHost, ToHost, arguments_size};
+use callsheet_protocol::messages::{FromHost, Notice, ToActor, ToHost, arguments_size};
 use callsheet_protocol::net::{Handler, Link};
 use callsheet_protocol::transfers::Direction;
-use callsheet_protocol::{Error, ErrorKind, Result};
 use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
 
-use super::route::{Awaited, Request};
+use super::Route;
 use crate::session::{CallTraffic, Session};
 
 pub(crate) struct CallLink {
@@ -21,59 +20,48 @@ pub(crate) struct CallLink {
 }
 
 struct Shared {
-    host: Host,
+    link: OnceLock<Weak<Link>>,
     traffic: Option<Arc<CallTraffic>>,
-    calls: Mutex<Calls>,
-}
-
-#[derive(Default)]
-struct Calls {
-    sent: u64,
-    awaited: BTreeMap<u64, Awaited>,
-    closed: bool,
-}
-
-pub(super) fn host_lost(host: Host, why: &dyn Display) -> Error {
-    let address = host.address;
-    Error::new(ErrorKind::ActorDied, format!("the actor's worker at {address} has died or cannot be reached: {why}"))
+    /// `None` once the link has ended.
+    routes: Mutex<Option<FxHashMap<ActorId, Weak<Route>>>>,
 }
 
 impl CallLink {
     pub fn open(session: &Session, host: Host) -> Result<Self> {
         let traffic = session.embedding().and_then(|embedding| embedding.call_traffic(host.id));
-        let shared = Arc::new(Shared { host, traffic, calls: Mutex::default() });
-        Ok(Self { link: session.dial(host, Replies(Arc::clone(&shared)))?, shared })
+        let shared =
+            Arc::new(Shared { link: OnceLock::new(), traffic, routes: Mutex::new(Some(FxHashMap::default())) });
+        let link = session.dial_unread(host, Replies(Arc::clone(&shared)))?;
+        shared.link.get_or_init(|| Arc::downgrade(&link));
+        link.resume();
+        Ok(Self { link, shared })
     }
 
     pub fn is_closed(&self) -> bool {
-        self.shared.calls.lock().closed
+        self.shared.routes.lock().is_none()
     }
 
-    /// Gives the request back if the link is closed.
-    pub(super) fn send(&self, actor: ActorId, epoch: u32, request: Request) -> Option<Request> {
-        let mut calls = self.shared.calls.lock();
-        if calls.closed {
-            return Some(request);
+    /// Has the route told of replies, and of the link's end. False if it has ended already.
+    pub(super) fn enrol(&self, route: &Arc<Route>) -> bool {
+        let Some(routes) = &mut *self.shared.routes.lock() else { return false };
+        if routes.len() == routes.capacity() {
+            routes.retain(|_, route| route.strong_count() > 0);
+            routes.reserve(routes.len());
         }
-        calls.sent += 1;
-        let sequence = calls.sent;
-        calls.awaited.insert(sequence, request.reply);
-        self.link.send(&match request.call {
-            Some((caller, method, arguments)) => {
-                self.shared.count(Direction::Outgoing, arguments_size(&arguments));
-                ToHost::Call(Call { actor, epoch, caller, sequence, method, arguments })
-            }
-            None => ToHost::Confirm { sequence },
-        });
-        None
+        routes.insert(route.actor, Arc::downgrade(route));
+        true
     }
-}
 
-impl Shared {
-    fn count(&self, direction: Direction, bytes: u64) {
-        if let Some(traffic) = &self.traffic {
-            traffic.count(direction, bytes);
+    pub(super) fn send(&self, message: &ToHost) {
+        self.enqueue(message);
+        self.link.release();
+    }
+
+    pub(super) fn enqueue(&self, message: &ToHost) {
+        if let (Some(traffic), ToHost::Actor(_, ToActor::Call(call, _))) = (&self.shared.traffic, message) {
+            traffic.count(Direction::Outgoing, arguments_size(&call.arguments));
         }
+        self.link.enqueue(message);
     }
 }
 
@@ -81,25 +69,21 @@ struct Replies(Arc<Shared>);
 
 impl Handler for Replies {
     fn on_frame(&self, _: &Arc<Link>, frame: Frame<'_>) -> Result<(), FrameError> {
-        let unasked = || FrameError::Malformed("it answers no call".into());
-        match frame.decode()? {
-            FromHost::Reply { sequence, outcome } => {
-                self.0.count(Direction::Incoming, outcome.as_ref().map_or(0, |payload| payload.size()));
-                let awaited = self.0.calls.lock().awaited.remove(&sequence);
-                awaited.ok_or_else(unasked)?.settle(outcome);
-            }
-            FromHost::Parked { sequence } => {
-                let park = self.0.calls.lock().awaited.get_mut(&sequence).map(Awaited::park);
-                park.ok_or_else(unasked)?();
-            }
-            FromHost::Values(_) => return Err(unasked()),
+        let FromHost::Actor { actor, epoch, sequence, notice } = frame.decode()? else {
+            return Err(FrameError::Malformed("it answers no call".into()));
+        };
+        if let (Some(traffic), Notice::Reply(Ok(payload))) = (&self.0.traffic, &notice) {
+            traffic.count(Direction::Incoming, payload.size());
         }
+        let route = self.0.routes.lock().as_ref().and_then(|routes| routes.get(&actor)?.upgrade());
+        route.inspect(|route| route.on_notice(epoch, sequence, notice));
         Ok(())
     }
 
-    fn on_close(&self, reason: FrameError) {
-        let closed = std::mem::replace(&mut *self.0.calls.lock(), Calls { closed: true, ..Calls::default() });
-        let error = host_lost(self.0.host, &reason);
-        closed.awaited.into_values().for_each(|awaited| awaited.abandon(&error, true));
+    fn on_close(&self, _: FrameError) {
+        let routes = self.0.routes.lock().take().unwrap_or_default();
+        if let Some(link) = self.0.link.get().and_then(Weak::upgrade) {
+            routes.values().filter_map(Weak::upgrade).for_each(|route| route.on_link_closed(&link));
+        }
     }
 }

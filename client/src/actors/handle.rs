@@ -7,7 +7,7 @@ use std::sync::Arc;
 use callsheet_protocol::Result;
 use callsheet_protocol::buffer::{Format, Payload};
 use callsheet_protocol::ids::ActorId;
-use callsheet_protocol::messages::{Method, Passed, Spawn};
+use callsheet_protocol::messages::{Method, Origin, Passed};
 use serde::{Deserialize, Serialize};
 
 use super::Attachment;
@@ -46,15 +46,26 @@ pub enum Answer<T> {
 pub struct Handle<A: Actor>(A::Methods);
 
 /// The untyped inside of a [`Handle`].
-pub struct Proxy(Arc<Attachment>);
+pub struct Proxy {
+    attachment: Arc<Attachment>,
+    once: Option<String>,
+}
 
 impl<A: Actor> Handle<A> {
     pub(crate) fn new(attachment: Arc<Attachment>) -> Self {
-        Self(A::wrap(Proxy(attachment)))
+        Self(A::wrap(Proxy { attachment, once: None }))
     }
 
     pub(crate) fn attachment(handle: &Self) -> &Arc<Attachment> {
-        &A::proxy(&handle.0).0
+        &A::proxy(&handle.0).attachment
+    }
+
+    /// The actor's methods, for a call that must take effect only once even if its task runs again.
+    ///
+    /// Of a job's calls to this actor with one key, the first runs, and the others get its reply. The actor keeps
+    /// the keys until the job ends: `server.once(format!("block {index}")).update(gradient)`.
+    pub fn once(&self, key: impl fmt::Display) -> A::Methods {
+        A::wrap(Proxy { attachment: Arc::clone(Self::attachment(self)), once: Some(key.to_string()) })
     }
 
     /// The actor's id. It is called as `Handle::id(&handle)`, so that it hides none of the actor's methods.
@@ -100,11 +111,11 @@ impl<'de, A: Actor> Deserialize<'de> for Handle<A> {
 impl Proxy {
     /// Calls the method with that index.
     pub fn call<T>(&self, method: u32, arguments: Vec<Argument>) -> Remote<T> {
-        let session = &self.0.session;
+        let session = &self.attachment.session;
         let mut holds = Vec::new();
         let sent = resolve(session, arguments, &mut holds).and_then(|arguments| {
             session.pin(&holds)?;
-            self.0.call(Method::Index(method), arguments)
+            self.attachment.call(Method::Index(method), arguments, self.once.as_deref())
         });
         Remote::new(sent.unwrap_or_else(|error| Slot::failed(session, error)))
     }
@@ -115,9 +126,7 @@ pub fn spawn<A: Actor>(client: &Client, name: Option<&str>, arguments: Vec<Argum
     let session = client.session();
     let mut holds = Vec::new();
     let arguments = resolve(session, arguments, &mut holds)?;
-    let kind = client.define_kind(&[&A::entry().identity])?;
-    Attachment::spawn(session, name, &holds, |actor, name, holds| Spawn { actor, kind, name, holds, arguments })
-        .map(Handle::new)
+    Attachment::spawn(session, client.define_actor::<A>()?, name, Origin::New(arguments), &holds).map(Handle::new)
 }
 
 /// Turns arguments into values. The caller waits for futures among them, which keeps its calls in order.

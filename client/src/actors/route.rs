@@ -1,330 +1,237 @@
-//! The way from this process to one actor: where it is, and how much credit is left.
+//! The way from this process to one actor. It mends a broken link, and follows the actor from host to host.
 
-use std::collections::VecDeque;
-use std::mem;
 use std::sync::{Arc, Weak};
 use std::task::Waker;
-use std::thread::{self, ThreadId};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use callsheet_protocol::buffer::Payload;
-use callsheet_protocol::ids::{ActorId, Host, Ref};
-use callsheet_protocol::messages::{Caller, Location, Method, Passed, Query, Spawn, ToScheduler, arguments_size};
+use callsheet_protocol::ids::{ActorId, Ref};
+use callsheet_protocol::messages::{Location, Notice, Recoveries, ToActor, Whereabouts};
 use callsheet_protocol::net::{Link, pool};
+use callsheet_protocol::transfers::wall_clock;
 use callsheet_protocol::{Error, ErrorKind, Result};
-use parking_lot::{Condvar, Mutex};
-use rustc_hash::FxHashMap;
-use uuid::Uuid;
+use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::CallLink;
-use super::call_link::host_lost;
-use crate::activity::Activity;
-use crate::futures::{Blocked, Slot, Source, block};
+use super::credit::{Credit, Debt};
+use super::pending::Pending;
+use crate::futures::{Blocked, Slot};
 use crate::session::{Session, warn};
-use crate::values::Held;
 
-/// A process with this many bytes of unanswered calls to one actor waits before it makes another.
-///
-/// A parked call counts only against its own caller, since it may take a call from a neighbour to release it.
-const CREDIT_BYTES: u64 = 64 << 20;
-/// What a call costs besides its arguments, so that empty calls are bounded too.
-const CALL_OVERHEAD_BYTES: u64 = 512;
-/// The scheduler knows why a link has ended within milliseconds, unless the actor is in fact alive.
-const VERDICT_PATIENCE: Duration = Duration::from_secs(2);
-
-/// This process's claim on an actor, shared by all its handles.
-pub(crate) struct Attachment {
-    pub session: Arc<Session>,
-    pub route: Arc<Route>,
-}
+const RETRY_PAUSE_MAX: Duration = Duration::from_millis(250);
+/// A link that breaks sooner than this after it was made does not count as mended.
+const MENDED_AFTER: Duration = Duration::from_secs(1);
+const UNKNOWN_OUTCOME: &str = "the outcome is unknown, since this call may or may not have run";
 
 /// It outlives the handles, so that a stream of tasks does not look the actor up again and again.
 pub(crate) struct Route {
     pub actor: ActorId,
+    session: Weak<Session>,
     state: Mutex<State>,
-    has_died: Condvar,
+    has_news: Condvar,
 }
 
-#[derive(Default)]
 struct State {
-    location: Option<(Host, u32)>,
-    link: Option<Arc<CallLink>>,
-    connecting: bool,
+    whereabouts: Option<Whereabouts>,
+    /// With the time when it was attached.
+    link: Option<(Arc<CallLink>, Instant)>,
+    /// The epoch that a thread is connecting to.
+    connecting: Option<u32>,
+    failing_since: Option<Instant>,
     death: Option<Error>,
-    /// Calls made before there was a link.
-    unsent: VecDeque<Request>,
-    /// The cost of the unanswered calls that are not parked.
-    owed_bytes: u64,
-    parked_bytes: FxHashMap<Debtor, u64>,
-    short_of_credit: Vec<Waker>,
-    /// Calls whose link has ended, and whether each had been sent.
-    orphans: Vec<(Awaited, bool)>,
+    pending: Pending<Awaited>,
+    credit: Credit,
     last_warning: Option<Error>,
 }
 
-/// What is held up when it runs out of credit.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Debtor {
-    Activity(u64),
-    Thread(ThreadId),
-}
-
-/// The credit that one call has taken.
-#[derive(Clone, Copy)]
-struct Debt {
-    debtor: Debtor,
-    bytes: u64,
-    is_parked: bool,
-}
-
-/// A call or, without a method, a request to confirm the earlier ones.
-pub(super) struct Request {
-    pub reply: Awaited,
-    pub call: Option<(Caller, Method, Vec<Passed<Payload>>)>,
-}
-
-/// A call that has not been answered. It gives its credit back when it is.
+/// A call that has not been answered.
 pub(super) struct Awaited {
     pub slot: Arc<Slot>,
     /// A confirmation has none.
-    debt: Option<Debt>,
-}
-
-impl Awaited {
-    pub fn settle(self, outcome: Result<Payload>) {
-        if let (Source::Call(actor), Some(debt)) = (&self.slot.source, self.debt) {
-            actor.route.refund(debt);
-            let is_unheeded = || Arc::strong_count(&self.slot) == 1 && self.slot.task().is_none();
-            // A call that outlasts its client's connection has not failed: the actor still runs it.
-            if let Some(error) =
-                outcome.as_ref().err().filter(|error| error.kind() != ErrorKind::Connection && is_unheeded())
-            {
-                actor.route.warn_of_unawaited(error);
-            }
-        }
-        self.slot.settle(outcome.map(Location::Inline));
-    }
-
-    /// Fails a call whose link has ended, once the scheduler has said why or has had its chance to.
-    pub fn abandon(self, link_error: &Error, was_sent: bool) {
-        let Source::Call(actor) = &self.slot.source else { return self.settle(Err(link_error.clone())) };
-        let route = Arc::clone(&actor.route);
-        let mut state = route.state.lock();
-        state.orphans.push((self, was_sent));
-        if state.orphans.len() == 1 {
-            let (route, link_error) = (Arc::clone(&route), link_error.clone());
-            pool::spawn(move || route.fail_orphans(link_error));
-        }
-    }
-
-    /// Returns the rest of the work, which must not be done under the link's lock.
-    pub fn park(&mut self) -> impl FnOnce() + use<> {
-        let (slot, unparked) = (Arc::clone(&self.slot), self.debt.filter(|debt| !debt.is_parked));
-        self.debt.iter_mut().for_each(|debt| debt.is_parked = true);
-        move || {
-            if let (Source::Call(actor), Some(debt)) = (&slot.source, unparked) {
-                actor.route.change_credit(|state| {
-                    state.owed_bytes -= debt.bytes;
-                    *state.parked_bytes.entry(debt.debtor).or_default() += debt.bytes;
-                });
-            }
-            slot.park();
-        }
-    }
-}
-
-impl Attachment {
-    /// Asks the scheduler for a new actor. Only a name needs its answer.
-    pub fn spawn(
-        session: &Arc<Session>,
-        name: Option<&str>,
-        holds: &[Held],
-        describe: impl FnOnce(ActorId, Option<String>, Vec<Ref>) -> Spawn,
-    ) -> Result<Arc<Self>> {
-        holds.iter().try_for_each(|held| session.check_owns(held))?;
-        let actor = ActorId::new(Uuid::new_v4());
-        let spawn = describe(actor, name.map(str::to_owned), holds.iter().map(|held| held.reference).collect());
-        let attachment = session.attach_new(actor);
-        let accepted = session.query::<()>(Query::Spawn(Box::new(spawn)));
-        if name.is_some() {
-            accepted.wait()?;
-        }
-        Ok(attachment)
-    }
-
-    pub fn held(self: &Arc<Self>) -> Held {
-        Held { reference: Ref::Actor(self.route.actor), session: Arc::clone(&self.session), _guard: self.clone() }
-    }
-
-    pub fn kill(&self) {
-        let id = self.route.actor;
-        self.route.close(&Error::new(ErrorKind::ActorDied, format!("actor {id} was killed")));
-        self.session.send(&ToScheduler::Kill(id));
-    }
-
-    pub fn call(self: &Arc<Self>, method: Method, arguments: Vec<Passed<Payload>>) -> Result<Arc<Slot>> {
-        let activity = Activity::current();
-        let debt = Debt {
-            debtor: activity
-                .as_ref()
-                .map_or_else(|| Debtor::Thread(thread::current().id()), |activity| Debtor::Activity(activity.caller)),
-            bytes: arguments_size(&arguments) + CALL_OVERHEAD_BYTES,
-            is_parked: false,
-        };
-        if self.route.charge(debt, None).is_err() {
-            block(self.route.link().as_ref(), None, |waker| self.route.charge(debt, Some(waker)))?;
-        }
-        let slot = Slot::new(&self.session, Source::Call(Arc::clone(self)));
-        if let Some(activity) = &activity {
-            activity.note_call(Ref::Actor(self.route.actor), &slot);
-        }
-        let caller = Caller(self.session.id(), activity.map_or(0, |activity| activity.caller));
-        self.send(Request {
-            reply: Awaited { slot: Arc::clone(&slot), debt: Some(debt) },
-            call: Some((caller, method, arguments)),
-        });
-        Ok(slot)
-    }
-
-    /// A future that settles once the actor has started and all earlier calls are queued at it.
-    pub fn confirm(self: &Arc<Self>) -> Arc<Slot> {
-        let slot = Slot::new(&self.session, Source::Call(Arc::clone(self)));
-        self.send(Request { reply: Awaited { slot: Arc::clone(&slot), debt: None }, call: None });
-        if let Some(link) = self.route.link() {
-            link.flush();
-            link.resume();
-        }
-        slot
-    }
-
-    fn send(&self, request: Request) {
-        let mut state = self.route.state.lock();
-        if let Some(death) = state.death.clone() {
-            drop(state);
-            return request.reply.settle(Err(death));
-        }
-        let refused = match (&state.link, state.location) {
-            (Some(link), Some((_, epoch))) => link.send(self.route.actor, epoch, request),
-            _ => Some(request),
-        };
-        if let Some(request) = refused {
-            state.link = None;
-            state.unsent.push_back(request);
-            self.route.connect_if_needed(&mut state, &self.session);
-        }
-    }
-}
-
-impl Drop for Attachment {
-    fn drop(&mut self) {
-        self.session.release_actor(self.route.actor, self);
-    }
+    pub debt: Option<Debt>,
 }
 
 impl Route {
-    pub fn new(actor: ActorId) -> Arc<Self> {
-        Arc::new(Self { actor, state: Mutex::default(), has_died: Condvar::new() })
+    pub fn new(actor: ActorId, session: &Arc<Session>) -> Arc<Self> {
+        let (whereabouts, link, connecting, failing_since, death, credit, last_warning) = Default::default();
+        let pending = Pending::new(actor, session.id());
+        let state = State { whereabouts, link, connecting, failing_since, death, pending, credit, last_warning };
+        Arc::new(Self { actor, session: Arc::downgrade(session), state: Mutex::new(state), has_news: Condvar::new() })
     }
 
     pub fn link(&self) -> Option<Arc<Link>> {
-        self.state.lock().link.as_ref().map(|link| Arc::clone(&link.link))
+        self.state.lock().link.as_ref().map(|(link, _)| Arc::clone(&link.link))
     }
 
     pub fn has_unanswered_calls(&self) -> bool {
-        let state = self.state.lock();
-        state.owed_bytes > 0 || !state.parked_bytes.is_empty()
+        !self.state.lock().pending.is_empty()
+    }
+
+    pub fn recoveries(&self) -> Recoveries {
+        self.state.lock().whereabouts.map(|known| known.recoveries).unwrap_or_default()
+    }
+
+    pub(super) fn charge(&self, debt: Debt, waker: Option<&Waker>) -> Result<(), Blocked> {
+        self.state
+            .lock()
+            .credit
+            .charge(debt, waker)
+            .map_err(|lends| Blocked { on: Some(Ref::Actor(self.actor)), lends })
+    }
+
+    pub(super) fn send(self: &Arc<Self>, request: ToActor, awaited: Awaited) {
+        let mut guard = self.state.lock();
+        if let Some(death) = guard.death.clone() {
+            return self.settle(guard, [(awaited, Err(death))]);
+        }
+        let state = &mut *guard;
+        let message = state.pending.add(request, awaited, state.link.is_some());
+        match &state.link {
+            Some((link, _)) => link.send(message),
+            None => self.connect_if_needed(state),
+        }
+    }
+
+    pub(super) fn on_notice(&self, epoch: u32, sequence: u64, notice: Notice) {
+        let mut guard = self.state.lock();
+        let state = &mut *guard;
+        let Notice::Reply(outcome) = notice else {
+            let Some(awaited) = state.pending.park(epoch, sequence) else { return };
+            awaited.debt.iter_mut().for_each(|debt| state.credit.park(debt));
+            let slot = Arc::clone(&awaited.slot);
+            self.settle(guard, []);
+            return slot.park();
+        };
+        let awaited = state.pending.answer(epoch, sequence, outcome.as_ref().map_or(0, Payload::size));
+        if let (Some(receipt), Some((link, _))) = (state.pending.overdue_receipt(), &state.link) {
+            link.link.send_lazily(&receipt);
+        }
+        self.settle(guard, awaited.map(|awaited| (awaited, outcome)));
     }
 
     /// Takes the scheduler's word on where the actor is.
-    pub fn locate(self: &Arc<Self>, session: &Arc<Session>, host: Host, epoch: u32) {
+    pub fn locate(self: &Arc<Self>, whereabouts: Whereabouts) {
         let mut state = self.state.lock();
-        if state.location.is_none_or(|(_, known)| known < epoch) {
-            state.location = Some((host, epoch));
-            state.link = None;
-            self.connect_if_needed(&mut state, session);
+        if !state.pending.enter_epoch(whereabouts.epoch) {
+            return;
         }
+        let before = state.whereabouts.replace(whereabouts);
+        (state.link, state.failing_since) = (None, None);
+        let has_recovered = before.is_some_and(|before| before.recoveries.count < whereabouts.recoveries.count);
+        let checkpoint = whereabouts.recoveries.rolled_back_to.filter(|_| has_recovered);
+        let culprit = checkpoint.and_then(|_| state.pending.blame());
+        self.connect_if_needed(&mut state);
+        self.has_news.notify_all();
+        if let Some(time) = checkpoint {
+            let age = (wall_clock() - time).max(0.0);
+            warn(&format!(
+                "actor {} lost its host and has rolled back to its checkpoint of {age:.1} s ago; later calls are undone",
+                self.actor
+            ));
+        }
+        let fatal = || {
+            Error::new(ErrorKind::Crashed, "the actor's host died each time it was sent this call")
+                .context(UNKNOWN_OUTCOME)
+        };
+        self.settle(state, culprit.map(|awaited| (awaited, Err(fatal()))));
     }
 
-    /// Fails the unsent calls and all later ones. Those already sent are failed by their host, or by their link.
+    /// Fails the unanswered calls and all later ones.
     pub fn close(&self, reason: &Error) {
         let mut state = self.state.lock();
         let reason = state.death.get_or_insert_with(|| reason.clone()).clone();
-        self.has_died.notify_all();
-        let unsent = mem::take(&mut state.unsent);
-        drop(state);
-        unsent.into_iter().for_each(|request| request.reply.settle(Err(reason.clone())));
+        state.link = None;
+        self.has_news.notify_all();
+        self.abandon(state, &reason);
     }
 
-    fn fail_orphans(&self, link_error: Error) {
+    pub(super) fn on_link_closed(self: &Arc<Self>, link: &Arc<Link>) {
         let mut state = self.state.lock();
-        self.has_died.wait_while_for(&mut state, |state| state.death.is_none(), VERDICT_PATIENCE);
-        let (orphans, cause) = (mem::take(&mut state.orphans), state.death.clone().unwrap_or(link_error));
-        drop(state);
-        let uncertain = cause.context("this call may or may not have run");
-        orphans
-            .into_iter()
-            .for_each(|(orphan, was_sent)| orphan.settle(Err(if was_sent { &uncertain } else { &cause }.clone())));
-    }
-
-    fn charge(&self, debt: Debt, waker: Option<&Waker>) -> Result<(), Blocked> {
-        let mut state = self.state.lock();
-        let parked_bytes = state.parked_bytes.get(&debt.debtor).copied().unwrap_or(0);
-        if state.owed_bytes + parked_bytes >= CREDIT_BYTES && state.death.is_none() {
-            state.short_of_credit.extend(waker.cloned());
-            return Err(Blocked { on: Some(Ref::Actor(self.actor)), lends: parked_bytes > 0 });
+        if let Some((_, attached)) = state.link.take_if(|(own, _)| Arc::ptr_eq(&own.link, link)) {
+            let is_same_trouble = attached.elapsed() < MENDED_AFTER && !state.pending.is_empty();
+            state.failing_since = is_same_trouble.then(|| state.failing_since.unwrap_or_else(Instant::now));
+            self.connect_if_needed(&mut state);
         }
-        state.owed_bytes += debt.bytes;
-        Ok(())
     }
 
-    fn refund(&self, debt: Debt) {
-        self.change_credit(|state| {
-            if !debt.is_parked {
-                state.owed_bytes -= debt.bytes;
-            } else if let Some(left @ 1..) = state.parked_bytes.remove(&debt.debtor).map(|bytes| bytes - debt.bytes) {
-                state.parked_bytes.insert(debt.debtor, left);
+    fn abandon(&self, mut state: MutexGuard<'_, State>, cause: &Error) {
+        let (calls, uncertain) = (state.pending.abandon(), cause.context(UNKNOWN_OUTCOME));
+        let fail = |(awaited, was_sent): (Awaited, bool)| {
+            let error = if was_sent && awaited.debt.is_some() { &uncertain } else { cause };
+            (awaited, Err(error.clone()))
+        };
+        self.settle(state, calls.into_iter().map(fail).collect::<Vec<_>>());
+    }
+
+    /// Gives back the calls' credit, and then settles them outside the lock.
+    fn settle<C>(&self, mut state: MutexGuard<'_, State>, calls: C)
+    where
+        C: IntoIterator<Item = (Awaited, Result<Payload>)>,
+        for<'a> &'a C: IntoIterator<Item = &'a (Awaited, Result<Payload>)>,
+    {
+        let mut unheeded = None;
+        for (Awaited { slot, debt }, outcome) in &calls {
+            debt.inspect(|debt| state.credit.refund(*debt));
+            // A call that outlasts its client's connection has not failed: the actor still runs it.
+            let error = outcome.as_ref().err().filter(|error| error.kind() != ErrorKind::Connection);
+            if error.is_some() && debt.is_some() && Arc::strong_count(slot) == 1 {
+                unheeded = error.cloned().map(|error| (error, Arc::clone(slot)));
             }
-        });
-    }
-
-    /// A dead actor fails a whole stream of calls in the same words, and once is enough.
-    fn warn_of_unawaited(&self, error: &Error) {
-        let previous = self.state.lock().last_warning.replace(error.clone());
-        if previous.as_ref() != Some(error) {
+        }
+        // A dead actor fails a whole stream of calls in the same words, and once is enough.
+        let is_news = unheeded
+            .as_ref()
+            .is_some_and(|(error, _)| state.last_warning.replace(error.clone()).as_ref() != Some(error));
+        let waiting = state.credit.take_waiting();
+        drop(state);
+        if let Some((error, _)) = unheeded.filter(|(_, slot)| is_news && slot.task().is_none()) {
             warn(&format!("an actor call that nobody waits for has failed: {error}"));
         }
+        waiting.into_iter().for_each(Waker::wake);
+        calls.into_iter().for_each(|(awaited, outcome)| awaited.slot.settle(outcome.map(Location::Inline)));
     }
 
-    fn change_credit(&self, change: impl FnOnce(&mut State)) {
-        let mut state = self.state.lock();
-        change(&mut state);
-        let wakers = mem::take(&mut state.short_of_credit);
-        drop(state);
-        wakers.into_iter().for_each(Waker::wake);
-    }
-
-    fn connect_if_needed(self: &Arc<Self>, state: &mut State, session: &Arc<Session>) {
-        let Some((host, epoch)) = state.location.filter(|_| !state.connecting && !state.unsent.is_empty()) else {
-            return;
-        };
-        state.connecting = true;
-        let (route, session) = (Arc::clone(self), Arc::downgrade(session));
-        pool::spawn(move || route.connect(&session, host, epoch));
-    }
-
-    fn connect(&self, session: &Weak<Session>, host: Host, epoch: u32) {
-        let Some(session) = session.upgrade() else { return };
-        let connected = session.call_link(host);
-        let mut state = self.state.lock();
-        state.connecting = false;
-        let mut refused = mem::take(&mut state.unsent);
-        if let Ok(link) = &connected {
-            refused = refused.into_iter().filter_map(|request| link.send(self.actor, epoch, request)).collect();
-            link.link.flush();
-            state.link = Some(Arc::clone(link));
+    fn connect_if_needed(self: &Arc<Self>, state: &mut State) {
+        if let Some(whereabouts) = state.whereabouts.filter(|_| !state.pending.is_empty())
+            && state.connecting.replace(whereabouts.epoch) != Some(whereabouts.epoch)
+        {
+            let route = Arc::clone(self);
+            pool::spawn(move || route.connect(whereabouts));
         }
-        drop(state);
-        let why = connected.err().map_or("the connection was closed".to_owned(), |error| error.to_string());
-        refused.into_iter().for_each(|request| request.reply.abandon(&host_lost(host, &why), false));
+    }
+
+    /// Keeps trying until there is a link, or the scheduler says that the actor has moved or died.
+    fn connect(self: Arc<Self>, Whereabouts { host, epoch, .. }: Whereabouts) {
+        let is_wanted = |state: &State| state.connecting == Some(epoch) && state.death.is_none();
+        let mut state = self.state.lock();
+        loop {
+            if let Some(since) = state.failing_since {
+                let pause = (since.elapsed() / 2).clamp(Duration::from_millis(1), RETRY_PAUSE_MAX);
+                self.has_news.wait_while_for(&mut state, |state| is_wanted(state), pause);
+            }
+            let dial = || {
+                let session = self.session.upgrade()?;
+                Some((session.call_link(host), session.control().patience_with_workers()))
+            };
+            let dialled = is_wanted(&state).then(|| MutexGuard::unlocked(&mut state, dial)).flatten();
+            let Some((connected, patience)) = dialled.filter(|_| is_wanted(&state)) else { return };
+            // Without a scheduler, nobody can say yet whether the host is dead.
+            let since = patience.and(state.failing_since).unwrap_or_else(Instant::now);
+            let is_too_late = patience.is_some_and(|patience| since.elapsed() > patience);
+            match connected {
+                Ok(link) if !is_too_late && link.enrol(&self) => {
+                    state.pending.attach(|message| link.enqueue(message));
+                    link.link.flush();
+                    return (state.link, state.connecting) = (Some((link, Instant::now())), None);
+                }
+                failed if is_too_late => {
+                    let why = failed.err().map_or("its link keeps breaking".to_owned(), |error| error.to_string());
+                    let message = format!("the actor at {} cannot be reached ({why}); check the network", host.address);
+                    (state.connecting, state.failing_since) = (None, None);
+                    return self.abandon(state, &Error::new(ErrorKind::Connection, message));
+                }
+                _ => state.failing_since = Some(since),
+            }
+        }
     }
 }

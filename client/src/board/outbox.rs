@@ -9,12 +9,12 @@ use std::time::{Duration, Instant};
 use callsheet_protocol::board::{Cell, Dropped, Entry, Post, Trace};
 use callsheet_protocol::ids::JobId;
 use callsheet_protocol::messages::ToScheduler;
-use callsheet_protocol::net::{Link, pool};
+use callsheet_protocol::net::pool;
 use parking_lot::{Mutex, MutexGuard};
 use rustc_hash::FxHashMap;
 
 use super::{Curve, Table, Writer};
-use crate::session::Session;
+use crate::session::{Session, Uplink};
 
 const INTERVAL: Duration = Duration::from_millis(100);
 /// This much is posted early. If the scheduler is not reading, further lines, rows and rounds are dropped.
@@ -79,7 +79,7 @@ impl Default for Outbox {
 
 impl Outbox {
     /// Posts what has gathered, unless the scheduler is far behind.
-    pub fn flush(&self, link: &Arc<Link>) {
+    pub fn flush(&self, link: &Uplink) {
         if self.has_news.load(Ordering::Acquire) {
             self.post(&mut self.gathered.lock(), link);
         }
@@ -90,7 +90,7 @@ impl Outbox {
     }
 
     /// It sends under the lock, so that posts leave in the order in which they were written.
-    fn post(&self, gathered: &mut Gathered, link: &Arc<Link>) {
+    fn post(&self, gathered: &mut Gathered, link: &Uplink) {
         if !link.wait_for_room(UNSENT_BYTES_MAX, Duration::ZERO) {
             return;
         }

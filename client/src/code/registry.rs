@@ -35,6 +35,8 @@ pub struct ActorEntry {
     pub identity: Identity,
     /// Runs its `new`.
     pub construct: fn(Inputs<'_>) -> Result<Box<dyn Any + Send>>,
+    /// How its state is saved, if it can be.
+    pub state_codec: fn() -> Option<super::StateCodec>,
     /// Its methods, in the order that calls number them.
     pub methods: &'static [MethodEntry],
 }

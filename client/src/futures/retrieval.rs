@@ -13,8 +13,8 @@ use super::{Blocked, Slot, Source, block};
 use crate::session::{Fetched, Session};
 use crate::values::{Data, Value, decode};
 
-/// The scheduler spaces the tries, which gives it time to notice a dead worker.
-const FETCH_TRIES_MAX: u32 = 20;
+/// The scheduler spaces the tries. They also go on for long enough that it would have given up a dead worker.
+const FETCH_TRIES_MIN: u32 = 20;
 
 /// Something that can be waited for by blocking or by polling.
 pub(crate) trait Wait: Sized {
@@ -57,7 +57,8 @@ pub(crate) struct Retrieval {
     slot: Arc<Slot>,
     /// The location being fetched from, and the slot that the fetch settles.
     fetch: Option<Box<(Location, Arc<Slot>)>>,
-    tries: u32,
+    /// How many fetches have failed, and since when.
+    failures: Option<Box<(u32, Instant)>>,
 }
 
 pub(crate) enum Retrieved {
@@ -83,7 +84,7 @@ impl Retrieved {
 
 impl Retrieval {
     pub fn new(slot: Arc<Slot>) -> Self {
-        Self { slot, fetch: None, tries: 0 }
+        Self { slot, fetch: None, failures: None }
     }
 
     /// The slot outlives the decoding, since it keeps the futures inside the value alive.
@@ -131,14 +132,21 @@ impl Wait for Retrieval {
             };
             let (location, arrival) = &**fetch;
             let outcome = arrival.take(waker)?;
-            self.tries += 1;
-            match outcome {
-                Ok(payload) => return Ok(Ok(Retrieved::Arrived(payload))),
-                Err(error) if error.kind() != ErrorKind::Connection || self.tries == FETCH_TRIES_MAX => {
-                    return Ok(Err(error));
-                }
-                Err(_) => self.slot.session.relocate(&self.slot, location),
+            let error = match outcome {
+                Err(error) if error.kind() == ErrorKind::Connection => error,
+                outcome => return Ok(outcome.map(Retrieved::Arrived)),
+            };
+            let (tries, since) = &mut **self.failures.get_or_insert_with(|| Box::new((0, Instant::now())));
+            *tries += 1;
+            let patience = self.slot.session.control().patience_with_workers();
+            if *tries >= FETCH_TRIES_MIN && patience.is_some_and(|patience| since.elapsed() > patience) {
+                return Ok(Err(error));
             }
+            // The first few may have spanned a restart of the scheduler.
+            if *tries <= FETCH_TRIES_MIN / 2 {
+                *since = Instant::now();
+            }
+            self.slot.session.relocate(&self.slot, location);
             self.fetch = None;
         }
     }

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock, Weak};
 
 use callsheet_protocol::frame::{Frame, FrameError};
 use callsheet_protocol::measurements::Stream;
-use callsheet_protocol::messages::{FromScheduler, Location, ToClient};
+use callsheet_protocol::messages::{FromScheduler, Location, ToClient, Watched};
 use callsheet_protocol::net::{Handler, Link};
 use callsheet_protocol::{Error, ErrorKind};
 
@@ -14,6 +14,10 @@ use super::Session;
 pub(super) struct Control(pub Arc<OnceLock<Weak<Session>>>);
 
 impl Control {
+    pub fn of(session: &Weak<Session>) -> Self {
+        Self(Arc::new(session.clone().into()))
+    }
+
     fn session(&self) -> Option<Arc<Session>> {
         self.0.get()?.upgrade()
     }
@@ -30,14 +34,8 @@ impl Handler for Control {
         Ok(())
     }
 
-    fn on_close(&self, reason: FrameError) {
-        let Some(session) = self.session() else { return };
-        let message = format!("lost the scheduler: {reason}; its log says why, if it is still running");
-        let error = Error::new(ErrorKind::Connection, message);
-        session.close(&error);
-        if let Some(worker) = session.embedding() {
-            worker.on_close(error);
-        }
+    fn on_close(&self, _: FrameError) {
+        self.session().inspect(|session| session.control.note_break());
     }
 }
 
@@ -58,11 +56,11 @@ impl Session {
                 drop(state);
                 payload.into_iter().for_each(|payload| self.upload(host, result, payload));
             }
-            ToClient::Actor { actor, epoch, outcome } => {
+            ToClient::Actor { actor, outcome } => {
                 let route = state.actors.get(&actor).map(|(route, _)| Arc::clone(route));
                 drop(state);
                 match (route, outcome) {
-                    (Some(route), Ok(host)) => route.locate(self, host, epoch),
+                    (Some(route), Ok(whereabouts)) => route.locate(whereabouts),
                     (Some(route), Err(death)) => route.close(&death),
                     (None, _) => {}
                 }
@@ -77,7 +75,7 @@ impl Session {
             ToClient::Answer { request, outcome } => {
                 let slot = state.queries.remove(&request);
                 drop(state);
-                slot.inspect(|slot| slot.settle(outcome.map(Location::Inline)));
+                slot.inspect(|(slot, _)| slot.settle(outcome.map(Location::Inline)));
             }
             ToClient::Warning(text) => warn(&text),
             ToClient::SendProgram(hash) => {
@@ -92,13 +90,36 @@ impl Session {
                     .map_or_else(|| print(&source, stream, &text), |sink| sink(&source, stream, &text));
             }
             ToClient::Deadlock { token, error } => {
-                state.waits.get(&token).inspect(|activity| activity.report_deadlock(error));
+                state.waits.get(&token).inspect(|(activity, _)| activity.report_deadlock(error));
             }
             ToClient::Lend { token } => {
-                state.waits.get(&token).inspect(|activity| activity.ask_to_lend());
+                state.waits.get(&token).inspect(|(activity, _)| activity.ask_to_lend());
             }
-            ToClient::JobEnded(job) => self.forget_job(&mut state, job),
+            ToClient::JobEnded(job) => {
+                self.forget_job(&mut state, job);
+                drop(state);
+                self.on_ended(Watched::Job(job));
+            }
+            ToClient::PeerLeft(peer) => {
+                drop(state);
+                self.hosts.forget(peer);
+                self.on_ended(Watched::Peer(peer));
+            }
+            ToClient::Backup { actor, epoch, order } => {
+                drop(state);
+                self.embedding().inspect(|embedding| embedding.on_backup_order(actor, epoch, order));
+            }
+            ToClient::Heard(count) => self.control.acknowledge(count),
+            ToClient::Farewell(reason) => {
+                drop(state);
+                self.end(&reason);
+            }
         }
+    }
+
+    fn on_ended(&self, ended: Watched) {
+        self.watched.lock().remove(&ended);
+        self.embedding().inspect(|embedding| embedding.on_ended(ended));
     }
 }
 

@@ -79,6 +79,13 @@ impl DataLink {
         self.state.lock().link.as_ref().inspect(|link| link.close());
     }
 
+    /// Fails what is waiting, even if the link is still being opened.
+    pub fn abandon(self: &Arc<Self>) {
+        self.close();
+        let this = Arc::clone(self);
+        pool::spawn(move || this.fail("it has left the cluster"));
+    }
+
     fn proceed(self: &Arc<Self>, state: &mut State) {
         let Some(link) = &state.link else {
             if !mem::replace(&mut state.connecting, true) {
@@ -116,6 +123,8 @@ impl DataLink {
                 if mem::take(&mut state.connecting) {
                     state.link = Some(link);
                     self.proceed(&mut state);
+                } else {
+                    link.close();
                 }
             }
         }

@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::Waker;
 
 use callsheet_protocol::Error;
-use callsheet_protocol::ids::{PeerId, Run};
-use callsheet_protocol::messages::ToWorker;
+use callsheet_protocol::ids::{ActorId, PeerId, Run};
+use callsheet_protocol::messages::{BackupOrder, ToWorker, Watched};
 use callsheet_protocol::transfers::{Direction, LoggedTransfer};
 
 use crate::values::Value;
@@ -15,7 +15,13 @@ use crate::values::Value;
 pub trait Embedding: Send + Sync + 'static {
     /// The scheduler has said something to the worker.
     fn on_message(&self, message: ToWorker);
-    /// The link to the scheduler has ended.
+    /// The scheduler has said where an actor of this process is to be backed up.
+    fn on_backup_order(&self, actor: ActorId, epoch: u32, order: BackupOrder);
+    /// A peer or a job has ended.
+    fn on_ended(&self, ended: Watched);
+    /// There is a new link to the scheduler, on which nothing has been read yet.
+    fn on_return(&self);
+    /// The scheduler is lost for good, or is done with this process.
     fn on_close(&self, reason: Error);
     /// A running task lends out its slot, or takes it back.
     fn lend(&self, lent: bool);

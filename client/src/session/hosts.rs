@@ -5,8 +5,8 @@ use std::sync::Arc;
 use callsheet_protocol::buffer::Payload;
 use callsheet_protocol::handshake;
 use callsheet_protocol::ids::{Host, PeerId, Run};
-use callsheet_protocol::messages::ToHost;
-use callsheet_protocol::net::{Handler, Link};
+use callsheet_protocol::messages::{ToHost, Watched};
+use callsheet_protocol::net::{Handler, Link, limit_silence};
 use callsheet_protocol::{Error, ErrorKind, Result};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
@@ -26,11 +26,19 @@ pub(super) struct Hosts {
 }
 
 impl Hosts {
+    /// For a worker that has left. If it is merely frozen, its links would never end by themselves.
+    pub fn forget(&self, worker: PeerId) {
+        let data = self.data.lock().remove(&worker);
+        data.inspect(|link| link.abandon());
+        let cells: Vec<_> = self.calls.lock().extract_if(|host, _| host.id == worker).collect();
+        cells.iter().filter_map(|(_, cell)| cell.try_lock()?.take()).for_each(|calls| calls.link.close());
+    }
+
     pub fn close(&self) {
         let data = std::mem::take(&mut *self.data.lock());
         data.values().for_each(|link| link.close());
         let calls = std::mem::take(&mut *self.calls.lock());
-        calls.values().filter_map(|cell| cell.lock().take()).for_each(|calls| calls.link.close());
+        calls.values().filter_map(|cell| cell.try_lock()?.take()).for_each(|calls| calls.link.close());
     }
 }
 
@@ -73,13 +81,19 @@ impl Session {
         }
     }
 
-    /// Blocks while it connects.
-    pub(crate) fn dial(&self, host: Host, handler: impl Handler) -> Result<Arc<Link>> {
+    /// Opens a link to a worker or an executor. It blocks while it connects.
+    pub fn dial(&self, host: Host, handler: impl Handler) -> Result<Arc<Link>> {
+        self.dial_unread(host, handler).inspect(|link| link.resume())
+    }
+
+    /// The same, but nothing is read until the link is resumed.
+    pub fn dial_unread(&self, host: Host, handler: impl Handler) -> Result<Arc<Link>> {
+        self.watch(Watched::Peer(host.id));
         let socket = handshake::connect(host.address, &self.secret)
             .map_err(|error| Error::new(ErrorKind::Connection, error.to_string()))?;
+        limit_silence(&socket, self.control.terms().worker_timeout)?;
         let link = Link::new(socket, handler)?;
         link.enqueue(&ToHost::Open(self.station));
-        link.resume();
         Ok(link)
     }
 }

@@ -4,34 +4,39 @@ mod control;
 mod data_link;
 mod embedding;
 mod hosts;
+mod joining;
+mod mending;
 mod program;
 mod references;
 mod submissions;
+mod uplink;
 
 use std::any::Any;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, OnceLock, Weak};
+use std::time::{Duration, Instant};
 
 use callsheet_protocol::connection_file::ConnectionFile;
-use callsheet_protocol::frame;
-use callsheet_protocol::handshake::{self, HandshakeError, Secret};
+use callsheet_protocol::handshake::Secret;
 use callsheet_protocol::ids::{ActorId, JobId, PeerId, Ref, TaskId};
-use callsheet_protocol::messages::{Admission, Join, Query, Role, ToScheduler};
+use callsheet_protocol::messages::{Admitted, Join, Query, Role, ToScheduler, Watched};
 use callsheet_protocol::net::Link;
-use callsheet_protocol::{Error, ErrorKind, Result};
+use callsheet_protocol::process::Process;
+use callsheet_protocol::{Error, Result};
 pub(crate) use control::warn;
 pub use data_link::Fetched;
 pub use embedding::{CallTraffic, Embedding};
 use parking_lot::Mutex;
 pub use program::declare_entry_point;
 use rustc_hash::{FxHashMap, FxHashSet};
+pub use uplink::Uplink;
 use uuid::Uuid;
 
 use crate::Remote;
 use crate::activity::Activity;
 use crate::actors::{Attachment, Route};
 use crate::foreign::OutputSink;
-use crate::futures::{Slot, Source};
+use crate::futures::{Gathering, Slot, Source, Wait};
 
 /// Lives as long as any client, future or handle that belongs to it.
 pub struct Session {
@@ -40,10 +45,14 @@ pub struct Session {
     name: String,
     job: JobId,
     secret: Secret,
-    control: Arc<Link>,
+    control: Arc<Uplink>,
+    /// Peers and jobs whose end the scheduler has been asked to tell of.
+    watched: Mutex<FxHashSet<Watched>>,
     /// Slots and attachments take this lock when they are dropped, so none may be dropped under it.
     state: Mutex<State>,
     hosts: hosts::Hosts,
+    /// Until it is started.
+    mender: Mutex<Option<mending::Mender>>,
     embedding: OnceLock<Arc<dyn Embedding>>,
     pub(crate) output_sink: OnceLock<OutputSink>,
     pub(crate) board: crate::board::Outbox,
@@ -67,8 +76,9 @@ struct State {
     made_at_detach: u64,
     sending_program: Weak<Slot>,
     pinned: FxHashSet<(JobId, Ref)>,
-    queries: FxHashMap<u64, Arc<Slot>>,
-    waits: FxHashMap<u64, Arc<Activity>>,
+    /// Each with what to ask on a new link.
+    queries: BTreeMap<u64, (Arc<Slot>, Query)>,
+    waits: FxHashMap<u64, (Arc<Activity>, Ref)>,
 }
 
 impl State {
@@ -84,15 +94,16 @@ impl State {
 
 impl Session {
     /// Joins the cluster of `file`, which errors call `origin`. Nothing is received until [`Self::start`].
-    pub fn join(file: &ConnectionFile, origin: &str, role: Role) -> Result<Arc<Self>> {
-        let socket = reach_scheduler(file, origin)?;
+    ///
+    /// If the scheduler is lost, it tries to come back for as long as `patience`, or else as long as clients do.
+    pub fn join(file: &ConnectionFile, origin: &str, role: Role, patience: Option<Duration>) -> Result<Arc<Self>> {
         let uuid = Uuid::new_v4();
         let parent = if let Role::Executor(worker) = role { Some(worker) } else { None };
-        let admission: Admission = frame::write_one(&socket, &Join { uuid, role })
-            .and_then(|()| frame::read_one(&socket))
-            .map_err(|error| Error::new(ErrorKind::Connection, format!("the scheduler did not admit us: {error}")))?;
-        let (id, name) = admission?;
+        let join = Join { process: Process::current(), ..Join::new(uuid, role) };
+        let mut ticket = joining::Ticket { file: file.clone(), origin: origin.to_owned(), join };
+        let (socket, Admitted { id, name, terms, .. }) = ticket.present()?;
         let owner = Arc::new(OnceLock::new());
+        let uplink = Uplink::new(Link::new(socket, control::Control(Arc::clone(&owner)))?, terms);
         let session = Arc::new(Self {
             id,
             station: parent.unwrap_or(id),
@@ -101,22 +112,31 @@ impl Session {
             name,
             job: JobId::new(uuid),
             secret: file.secret.clone(),
-            control: Link::new(socket, control::Control(Arc::clone(&owner)))?,
+            control: Arc::clone(&uplink),
+            watched: Mutex::default(),
             state: Mutex::default(),
             hosts: hosts::Hosts::default(),
+            mender: Mutex::default(),
             embedding: OnceLock::new(),
             cluster: Mutex::default(),
         });
         owner.get_or_init(|| Arc::downgrade(&session));
+        ticket.join.returning_as = Some(id);
+        let mender = mending::Mender { session: Arc::downgrade(&session), uplink, ticket, patience };
+        *session.mender.lock() = Some(mender);
         Ok(session)
     }
 
     /// Begins to receive. A worker passes itself as `embedding`.
-    pub fn start(&self, embedding: Option<Arc<dyn Embedding>>) {
+    pub fn start(&self, embedding: Option<Arc<dyn Embedding>>) -> Result<()> {
         if let Some(embedding) = embedding {
             self.embedding.get_or_init(|| embedding);
         }
-        self.control.resume();
+        self.control.link().resume();
+        if let Some(mender) = self.mender.lock().take() {
+            std::thread::Builder::new().name("callsheet-beat".into()).spawn(|| mender.run())?;
+        }
+        Ok(())
     }
 
     /// The number that the scheduler gave this process.
@@ -140,8 +160,23 @@ impl Session {
     }
 
     /// The link to the scheduler.
-    pub fn control(&self) -> &Arc<Link> {
+    pub fn control(&self) -> &Arc<Uplink> {
         &self.control
+    }
+
+    /// Has the embedding told when this peer or job has ended, which may be at once.
+    pub fn watch(&self, subject: Watched) {
+        if self.watched.lock().insert(subject) {
+            self.control.send_lazily(&ToScheduler::Watch(subject));
+        }
+    }
+
+    /// Blocks until this process's calls have been accepted by their actors, or have failed.
+    pub fn flush_calls(&self, deadline: Option<Instant>) -> Result<()> {
+        for actor in self.busy_actors() {
+            let _ = Gathering::new([actor.confirm()].into_iter(), false).block(deadline)?;
+        }
+        Ok(())
     }
 
     pub(crate) fn embedding(&self) -> Option<&Arc<dyn Embedding>> {
@@ -168,7 +203,7 @@ impl Session {
 
     /// A worker's link also brings new tasks, so it is never left to a task's thread.
     pub(crate) fn link_to_wait_on(&self) -> Option<Arc<Link>> {
-        self.embedding().is_none().then(|| Arc::clone(&self.control))
+        self.embedding().is_none().then(|| self.control.link())
     }
 
     pub(crate) fn query<T>(self: &Arc<Self>, query: Query) -> Remote<T> {
@@ -179,7 +214,12 @@ impl Session {
             slot.settle(Err(error));
         } else {
             let request = state.ticket();
-            state.queries.insert(request, Arc::clone(&slot));
+            let again = if let Query::Spawn(spawn) = &query {
+                Query::Spawned(spawn.actor, spawn.name.clone())
+            } else {
+                query.clone()
+            };
+            state.queries.insert(request, (Arc::clone(&slot), again));
             self.send(&ToScheduler::Query { request, query });
         }
         Remote::new(slot)
@@ -188,7 +228,7 @@ impl Session {
     pub(crate) fn report_wait(&self, activity: &Arc<Activity>, on: Ref) -> u64 {
         let mut state = self.state.lock();
         let token = state.ticket();
-        state.waits.insert(token, Arc::clone(activity));
+        state.waits.insert(token, (Arc::clone(activity), on));
         self.send(&ToScheduler::WaitBegan { token, waiter: activity.identity, on });
         token
     }
@@ -203,7 +243,7 @@ impl Session {
         let mut state = self.state.lock();
         let reason = state.closed.get_or_insert_with(|| reason.clone()).clone();
         let mut slots: Vec<_> = state.tasks.values().filter_map(Weak::upgrade).collect();
-        slots.extend(state.queries.drain().map(|(_, slot)| slot));
+        slots.extend(std::mem::take(&mut state.queries).into_values().map(|(slot, _)| slot));
         let routes: Vec<_> = state.actors.values().map(|(route, _)| Arc::clone(route)).collect();
         let uploads = std::mem::take(&mut state.uploads);
         drop(state);
@@ -215,8 +255,7 @@ impl Session {
 
     fn hang_up(&self) {
         self.board.flush(&self.control);
-        self.control.flush();
-        self.control.close();
+        self.control.end();
         self.hosts.close();
         drop(self.cluster.lock().take());
     }
@@ -226,30 +265,4 @@ impl Drop for Session {
     fn drop(&mut self) {
         self.hang_up();
     }
-}
-
-/// The error is [`ErrorKind::Invalid`] if something answered, since trying again would not help then.
-fn reach_scheduler(file: &ConnectionFile, origin: &str) -> Result<std::net::TcpStream> {
-    let mut failures = Vec::new();
-    let mut kind = ErrorKind::Connection;
-    let mut remedy =
-        "; if that scheduler has ended, the file is stale: start one with `callsheet scheduler`, or delete the file";
-    for &address in &file.addresses {
-        let error = match handshake::connect(address, &file.secret) {
-            Ok(socket) => return Ok(socket),
-            Err(error) => error,
-        };
-        match error {
-            HandshakeError::Version(_) => (kind, remedy) = (ErrorKind::Invalid, ""),
-            HandshakeError::WrongSecret | HandshakeError::Garbage => {
-                (kind, remedy) = (
-                    ErrorKind::Invalid,
-                    "; the file is stale or altered: use the one that the running scheduler wrote",
-                );
-            }
-            HandshakeError::Silent | HandshakeError::Io(_) => {}
-        }
-        failures.push(format!("{address}: {error}"));
-    }
-    Err(Error::new(kind, format!("cannot join the scheduler of {origin} ({}){remedy}", failures.join("; "))))
 }

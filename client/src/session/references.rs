@@ -66,7 +66,7 @@ impl Session {
         let mut state = self.state.lock();
         let open = state.check_open();
         let is_known = state.actors.contains_key(&actor);
-        let (route, claim) = state.actors.entry(actor).or_insert_with(|| (Route::new(actor), Weak::new()));
+        let (route, claim) = state.actors.entry(actor).or_insert_with(|| (Route::new(actor, self), Weak::new()));
         claim.upgrade().unwrap_or_else(|| {
             let attachment = Arc::new(Attachment { session: Arc::clone(self), route: Arc::clone(route) });
             *claim = Arc::downgrade(&attachment);

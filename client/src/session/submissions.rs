@@ -26,6 +26,12 @@ const SLOW_SCHEDULER: Duration = Duration::from_secs(10);
 #[derive(PartialEq, Eq, Hash)]
 pub(super) struct KindKey(JobId, SmallVec<[usize; 2]>, Arc<TaskOptions>);
 
+impl KindKey {
+    pub fn job(&self) -> JobId {
+        self.0
+    }
+}
+
 /// Values that this process keeps until a worker has them.
 #[derive(Default)]
 pub(super) struct Uploads {
@@ -46,6 +52,10 @@ impl Uploads {
         let upload = self.values.get_mut(&task)?;
         upload.host = Some(host);
         Some(upload.payload.clone())
+    }
+
+    pub fn tasks(&self) -> impl Iterator<Item = TaskId> {
+        self.values.keys().copied()
     }
 
     pub fn bound_for(&self, host: Host) -> Vec<TaskId> {

@@ -58,7 +58,7 @@ pub(crate) fn decoding_session<E: serde::de::Error>() -> Result<Arc<Session>, E>
     SESSION.with_borrow(Clone::clone).ok_or_else(outside)
 }
 
-fn write<T: Data>(value: &T, sink: &mut impl io::Write) -> Result<Vec<Held>> {
+fn write<T: Serialize>(value: &T, sink: &mut impl io::Write) -> Result<Vec<Held>> {
     let outer = HOLDS.replace(Some(Vec::new()));
     let written = value.serialize(&mut rmp_serde::Serializer::new(sink).with_struct_map());
     let holds = HOLDS.replace(outer).unwrap_or_default();
@@ -92,6 +92,10 @@ impl Encoded {
         if let Some(dense) = arrays::codec_of::<T>() {
             return Ok(Self { payload: (dense.copy)(value), holds: Vec::new() });
         }
+        Self::document(value)
+    }
+
+    pub(crate) fn document<T: Serialize>(value: &T) -> Result<Self> {
         let mut document = Vec::new();
         let holds = write(value, &mut document)?;
         Ok(Self { payload: document_payload(document, !holds.is_empty()), holds })
@@ -151,19 +155,24 @@ impl io::Write for Measure {
 
 /// Decodes a value. An array takes the payload's buffer; on an error the payload is as it was.
 pub(crate) fn decode<T: Data>(payload: &mut Payload, session: &Arc<Session>) -> Result<T> {
-    let mismatch = |why: &dyn std::fmt::Display| {
-        Error::new(ErrorKind::Invalid, format!("cannot read a value as `{}`: {why}", type_name::<T>()))
-    };
     if payload.format == Format::Pickle {
-        return Err(mismatch(&"it is a Python object"));
+        return Err(mismatch::<T>(&"it is a Python object"));
     }
     if let Format::Array { .. } = payload.format {
         let mut array: Option<T> = None;
         if let Some(dense) = arrays::codec_of::<T>() {
             (dense.take)(payload, &mut array);
         }
-        return array.ok_or_else(|| mismatch(&"it is an array of another element type or number of axes"));
+        return array.ok_or_else(|| mismatch::<T>(&"it is an array of another element type or number of axes"));
     }
+    read_document(payload, session)
+}
+
+fn mismatch<T>(why: &dyn std::fmt::Display) -> Error {
+    Error::new(ErrorKind::Invalid, format!("cannot read a value as `{}`: {why}", type_name::<T>()))
+}
+
+pub(crate) fn read_document<T: DeserializeOwned>(payload: &Payload, session: &Arc<Session>) -> Result<T> {
     let mut reader = rmp_serde::Deserializer::from_read_ref(&*payload.header);
     reader.set_max_depth(DEPTH_MAX);
     let outer = SESSION.replace(Some(Arc::clone(session)));
@@ -171,8 +180,8 @@ pub(crate) fn decode<T: Data>(payload: &mut Payload, session: &Arc<Session>) -> 
     SESSION.set(outer);
     value.map_err(|error| match error {
         rmp_serde::decode::Error::DepthLimitExceeded => {
-            mismatch(&format!("it is nested over {DEPTH_MAX} deep; use a flatter type, such as a Vec"))
+            mismatch::<T>(&format!("it is nested over {DEPTH_MAX} deep; use a flatter type, such as a Vec"))
         }
-        error => mismatch(&error),
+        error => mismatch::<T>(&error),
     })
 }

@@ -5,6 +5,7 @@ mod codec;
 mod shared;
 
 pub(crate) use arrays::MappedArray;
+pub(crate) use codec::read_document;
 pub use codec::{Data, Encoded};
 pub(crate) use codec::{Held, decode, decoding_session, hold};
 pub use shared::Value;

@@ -4,6 +4,7 @@
 //! (`u8`) and a length (`u64`) for each attachment, and then the attachments. Numbers are little-endian.
 
 mod arriving;
+mod backlog;
 mod inbox;
 mod outbox;
 
@@ -11,6 +12,7 @@ use std::io::{Read, Write};
 use std::time::Instant;
 
 pub use arriving::serve_executors;
+pub use backlog::Backlog;
 pub use inbox::{Filled, Inbox};
 pub use outbox::Outbox;
 use serde::Serialize;

@@ -4,13 +4,15 @@
 //! hears of a nested task before it hears of the result that refers to it.
 #![allow(missing_docs, reason = "fields repeat their types; the variants say what they mean")]
 
+use std::ffi::OsString;
 use std::net::SocketAddr;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use uuid::Uuid;
 
-use super::Passed;
+use super::{
+    BackupFailure, BackupOrder, Durability, Inventory, Origin, StartActor, Started, Stop, Watched, Whereabouts,
+};
 use crate::Error;
 use crate::board::Post;
 use crate::buffer::{Buffer, Payload};
@@ -43,6 +45,7 @@ pub struct Kind {
 
 /// What users choose for a task or actor.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
 pub struct TaskOptions {
     pub retries: u32,
     pub resources: Resources,
@@ -56,6 +59,10 @@ pub struct TaskOptions {
     pub time_limit: Option<Duration>,
     /// How many workers keep each stored result; 0 means 1.
     pub replicas: u32,
+    pub durability: Durability,
+    pub checkpoint_interval: Option<Duration>,
+    /// Has a durable actor backed up there, and not on another worker.
+    pub backup_folder: Option<OsString>,
 }
 
 /// A Rust program, for workers to run in executors.
@@ -90,22 +97,6 @@ impl Kind {
     }
 }
 
-/// The first message on a control link.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Join {
-    /// Names the client, or this life of the worker, and its job.
-    pub uuid: Uuid,
-    pub role: Role,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Role {
-    Client,
-    Worker(Box<WorkerSpec>),
-    /// A child of this worker, whose name it shares.
-    Executor(PeerId),
-}
-
 /// What a worker offers.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct WorkerSpec {
@@ -120,9 +111,6 @@ pub struct WorkerSpec {
     /// The name and minor version of its Python, if it has one.
     pub python: Option<String>,
 }
-
-/// The answer to [`Join`]: a number and a name, or a refusal.
-pub type Admission = Result<(PeerId, String), Error>;
 
 /// A new task.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -154,7 +142,7 @@ pub struct Spawn {
     pub kind: u32,
     pub name: Option<String>,
     pub holds: Vec<Ref>,
-    pub arguments: Vec<Passed<Payload>>,
+    pub origin: Origin,
 }
 
 /// A request that gets one [`ToClient::Answer`].
@@ -165,6 +153,10 @@ pub enum Query {
     /// Answered once that many workers have joined.
     Workers(u32),
     Spawn(Box<Spawn>),
+    /// Asks again for the answer to a spawn of this name.
+    Spawned(ActorId, Option<String>),
+    /// Empties these workers, and is answered with what they took with them once they have left.
+    Retire(Vec<String>),
     /// Finds a named actor, which must be of the given type.
     FindActor(String, Function),
     /// Asks the workers of these names, or all if there are none.
@@ -224,6 +216,20 @@ pub enum ToScheduler {
         token: u64,
     },
     Worker(FromWorker),
+    /// From the process that hosts the actor: its backup of this term stands, or cannot be made.
+    BackedUp {
+        actor: ActorId,
+        term: u32,
+        outcome: Result<(), BackupFailure>,
+    },
+    Beat,
+    /// Asks for [`ToClient::Heard`] at once.
+    Acknowledge,
+    Watch(Watched),
+    /// Asks again for the outcomes of these tasks, and where these actors are.
+    Remind(Vec<Ref>),
+    /// It is leaving, and will not come back.
+    Goodbye,
     /// News for a job's board.
     Post(Box<Post>),
 }
@@ -245,16 +251,20 @@ pub enum FromWorker {
     Stored(Run),
     /// How many of its tasks are waiting and have lent out their slots.
     Lent(u32),
-    /// With an address, the actor takes calls there and not at its worker's.
     ActorStarted {
         actor: ActorId,
-        outcome: Result<Option<SocketAddr>, Error>,
+        epoch: u32,
+        outcome: Result<Started, Error>,
     },
     /// The actor's executor has ended.
     ActorDied {
         actor: ActorId,
+        epoch: u32,
         reason: Error,
     },
+    /// It has been told to stop, and would hand over what it has.
+    Retiring,
+    Inventory(Box<Inventory>),
     Answer {
         ticket: u64,
         outcome: Result<Payload, Error>,
@@ -292,8 +302,7 @@ pub enum ToClient {
     /// Where an actor takes calls, or why it never will again.
     Actor {
         actor: ActorId,
-        epoch: u32,
-        outcome: Result<Host, Error>,
+        outcome: Result<Whereabouts, Error>,
     },
     /// An actor has been forgotten, since nothing refers to it.
     ActorGone(ActorId),
@@ -320,6 +329,18 @@ pub enum ToClient {
         token: u64,
     },
     JobEnded(JobId),
+    /// A peer that it watches is no longer in the cluster.
+    PeerLeft(PeerId),
+    /// For the process that hosts the actor.
+    Backup {
+        actor: ActorId,
+        epoch: u32,
+        order: BackupOrder,
+    },
+    /// The scheduler's heartbeat: this many of the peer's kept messages are safe.
+    Heard(u64),
+    /// The peer is to leave, and not to come back.
+    Farewell(Error),
 }
 
 /// A task for a worker.
@@ -362,17 +383,18 @@ pub enum ToWorker {
         size: u64,
         host: Host,
     },
-    StartActor {
-        actor: ActorId,
-        epoch: u32,
-        spec: Box<Kind>,
-        arguments: Vec<Passed<Payload>>,
-    },
-    /// With a reason, queued calls fail with it. Without one, they run first.
+    StartActor(Box<StartActor>),
     StopActor {
         actor: ActorId,
-        reason: Option<Error>,
+        stop: Stop,
     },
+    /// Drops an actor's backup of this term or an earlier one.
+    DropBackup {
+        actor: ActorId,
+        term: u32,
+    },
+    /// The executor with this process id has fallen silent.
+    KillExecutor(u32),
     Clock {
         echo: f64,
         scheduler: f64,

@@ -3,6 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::{Invocation, Logged, Snapshot};
 use crate::Error;
 use crate::buffer::Payload;
 use crate::ids::{ActorId, PeerId, Run};
@@ -37,10 +38,6 @@ pub fn arguments_size(arguments: &[Passed<Payload>]) -> u64 {
     arguments.iter().flat_map(Passed::items).map(Payload::size).sum()
 }
 
-/// Who makes a call: a process, and within it the client itself (0) or one actor or attempt at a task.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Caller(pub PeerId, pub u64);
-
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Method {
     /// In a Rust actor's list of methods.
@@ -49,39 +46,70 @@ pub enum Method {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Call {
-    pub actor: ActorId,
-    pub epoch: u32,
-    pub caller: Caller,
-    /// Rises with each call on the link, and so with each call of one caller.
-    pub sequence: u64,
-    pub method: Method,
-    pub arguments: Vec<Passed<Payload>>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum ToHost {
-    /// The first message: who is calling.
+    /// The first message: the worker or client that transfers are put down to.
     Open(PeerId),
     Fetch(Vec<Run>),
     Put(Run, Payload),
-    Call(Call),
-    /// Gets an empty reply as soon as every earlier call on the link is queued at its actor.
-    Confirm {
-        sequence: u64,
+    Actor(ActorId, ToActor),
+    Backup(ActorId, ToBackup),
+}
+
+/// What a process says to an actor.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum ToActor {
+    /// Comes first on each link, and is followed by every call that is still unanswered.
+    Attach {
+        caller: PeerId,
+        epoch: u32,
+        /// Rises each time, so that a link which has been replaced cannot take over again.
+        number: u64,
+        awaited: Vec<u64>,
     },
+    /// A call, and the earlier ones whose replies have arrived.
+    Call(Invocation, Vec<u64>),
+    /// The replies to these calls have arrived.
+    Received(Vec<u64>),
+    /// Gets an empty reply once every earlier call is accepted, or with `checkpoint`, once it is backed up.
+    Confirm { sequence: u64, checkpoint: bool },
+}
+
+/// What an actor says about a call.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Notice {
+    Reply(Result<Payload, Error>),
+    /// The method said "not yet".
+    Parked,
+}
+
+/// What a host says to the worker that holds an actor's backup. The number is a term.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum ToBackup {
+    Snapshot(u32, Box<Snapshot>),
+    /// An entry and its index.
+    Log(u32, u64, Logged),
+    /// Asks for all that it has, and shuts out earlier terms.
+    Reclaim(u32),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum FromBackup {
+    /// It has everything up to this index.
+    Held(u64),
+    /// The answer to a reclaim: the snapshot, if there is one, and how many entries follow.
+    Snapshot(Option<Box<Snapshot>>, u64),
+    Entry(Logged),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum FromHost {
     /// The answer to the oldest unanswered fetch: `None` for a result that is not here.
     Values(Vec<Option<Result<Payload, Error>>>),
-    Reply {
+    Actor {
+        actor: ActorId,
+        epoch: u32,
         sequence: u64,
-        outcome: Result<Payload, Error>,
+        notice: Notice,
     },
-    /// The method said "not yet".
-    Parked {
-        sequence: u64,
-    },
+    Backup(FromBackup),
 }

@@ -4,17 +4,16 @@
 //! a time, or one actor. It is a client of the scheduler in its own right, and its actor takes calls directly.
 #![allow(missing_docs, reason = "fields repeat their types; the variants say what they mean")]
 
-use std::net::SocketAddr;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Kind, Passed};
+use super::{Kind, StartActor, Started, Stop};
 use crate::Error;
 use crate::buffer::segment::FileAddress;
 use crate::buffer::{Buffer, Payload, Portable};
 use crate::connection_file::ConnectionFile;
-use crate::ids::{ActorId, PeerId, Ref, Run};
+use crate::ids::{PeerId, Ref, Run};
 use crate::measurements::{Report, Waits};
 
 /// The first message, which the executor answers with nothing.
@@ -56,15 +55,8 @@ pub enum ToExecutor {
     Cancel(Run),
     /// The worker has what the result refers to, so the executor can let go of it.
     Retire(Run),
-    StartActor {
-        actor: ActorId,
-        epoch: u32,
-        spec: Box<Kind>,
-        arguments: Vec<Passed<Payload>>,
-    },
-    StopActor {
-        reason: Option<Error>,
-    },
+    StartActor(Box<StartActor>),
+    StopActor(Stop),
     /// Code to run before any later task, and beside the present one.
     Chore {
         ticket: u64,
@@ -87,7 +79,7 @@ pub enum FromExecutor {
         printed: [u64; 2],
     },
     Lend(bool),
-    ActorStarted(Result<SocketAddr, Error>),
+    ActorStarted(Result<Started, Error>),
     ChoreDone {
         ticket: u64,
         outcome: Result<Payload, Error>,

@@ -2,10 +2,14 @@
 
 mod control;
 mod direct;
+mod durable;
 mod executor;
+mod membership;
 mod memory;
 
 pub use control::*;
 pub use direct::*;
+pub use durable::*;
 pub use executor::*;
+pub use membership::*;
 pub use memory::*;

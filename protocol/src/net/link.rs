@@ -3,6 +3,7 @@
 use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
@@ -38,6 +39,7 @@ pub struct Link {
     readers: Mutex<Readers>,
     writer: Mutex<Writer>,
     drained: Condvar,
+    reads: AtomicU64,
 }
 
 #[derive(Default)]
@@ -77,6 +79,7 @@ impl Link {
                 readers: Mutex::new(Readers { muted: true, ..Readers::default() }),
                 writer: Mutex::default(),
                 drained: Condvar::new(),
+                reads: AtomicU64::new(0),
             })
         }))
     }
@@ -158,6 +161,19 @@ impl Link {
     /// For a handler: has the pool stop reading after this turn, until [`Self::resume`], which slows the sender.
     pub fn hold(&self) {
         self.readers.lock().muted = true;
+    }
+
+    /// Hangs up, and returns when the handler has had its last frame. A handler must not call it.
+    pub fn close_and_finish(&self) {
+        let mut inbox = self.inbox.lock();
+        if inbox.is_some() {
+            self.finish(&mut inbox, FrameError::Closed);
+        }
+    }
+
+    /// Rises whenever something has arrived, even part of a frame.
+    pub fn reads(&self) -> u64 {
+        self.reads.load(Ordering::Relaxed)
     }
 
     /// Has the pool read the link, unless a blocked caller is doing so.
@@ -255,18 +271,21 @@ impl Link {
 
     fn read(self: &Arc<Self>, inbox: &mut Option<Inbox>) -> Option<Filled> {
         let filled = inbox.as_mut()?.read_from(&self.socket, |frame| self.handler.on_frame(self, frame));
-        filled
-            .map_err(|reason| {
-                *inbox = None;
-                self.shut_down();
-                let mut writer = self.writer.lock();
-                writer.broken = true;
-                self.write(&mut writer);
-                drop(writer);
-                self.pool.unregister(self.token);
-                self.handler.on_close(reason);
-            })
-            .ok()
+        if matches!(filled, Ok(Filled::Drained | Filled::More)) {
+            self.reads.store(self.reads() + 1, Ordering::Relaxed);
+        }
+        filled.map_err(|reason| self.finish(inbox, reason)).ok()
+    }
+
+    fn finish(&self, inbox: &mut Option<Inbox>, reason: FrameError) {
+        *inbox = None;
+        self.shut_down();
+        let mut writer = self.writer.lock();
+        writer.broken = true;
+        self.write(&mut writer);
+        drop(writer);
+        self.pool.unregister(self.token);
+        self.handler.on_close(reason);
     }
 
     /// Registers a blocked caller, and says whether it is the one to read.

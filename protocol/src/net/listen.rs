@@ -1,4 +1,4 @@
-//! Listening sockets.
+//! Listening sockets, and the options of connections.
 
 use std::io;
 use std::net::{SocketAddr, TcpListener};
@@ -58,4 +58,14 @@ pub async fn serve(listener: tokio::net::TcpListener, secret: Secret, admit: imp
             drop(permit);
         });
     }
+}
+
+/// Has the kernel end a connection whose other end cannot be reached for this long, be it in use or idle.
+pub fn limit_silence(socket: &std::net::TcpStream, limit: Duration) -> io::Result<()> {
+    use rustix::net::sockopt;
+    let probe_every = (limit / 2).clamp(Duration::from_secs(1), Duration::from_secs(3600));
+    sockopt::set_socket_keepalive(socket, true)?;
+    sockopt::set_tcp_keepidle(socket, probe_every)?;
+    sockopt::set_tcp_keepintvl(socket, probe_every)?;
+    Ok(sockopt::set_tcp_user_timeout(socket, limit.as_millis().min(i32::MAX as u128) as u32)?)
 }

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::ids::{ActorId, JobId, TaskId};
 use crate::measurements::Stream;
+use crate::messages::{Durability, Recoveries};
 use crate::status::WorkerStatus;
 
 /// One run of a task, or several short ones that followed each other on a lane.
@@ -117,6 +118,9 @@ pub struct ActorView {
     pub worker: Option<String>,
     pub state: String,
     pub reason: Option<String>,
+    pub durability: Durability,
+    pub backup: Option<String>,
+    pub recoveries: Recoveries,
     pub started: f64,
     pub ended: Option<f64>,
     pub calls: u64,

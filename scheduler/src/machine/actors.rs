@@ -1,18 +1,16 @@
-//! Places actors, tells callers where they are, and ends them. Calls never come through here.
+//! Actors' records: their names, who refers to them, and what callers are told. Calls never come through here.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
-use std::net::SocketAddr;
 
-use callsheet_protocol::buffer::Payload;
 use callsheet_protocol::ids::{ActorId, Function, Host, PeerId, Ref, Runtime};
-use callsheet_protocol::messages::{Passed, Spawn, ToClient, ToWorker};
+use callsheet_protocol::messages::{Origin, Place, Spawn, Stop, ToClient, Whereabouts};
 use callsheet_protocol::{Error, ErrorKind, Result};
 
 use super::{Breach, KindKey, Machine};
-
-/// An actor that dies stays dead, so none has a second epoch.
-const EPOCH: u32 = 1;
+use crate::journal::StoredActor;
+pub(super) use crate::journal::record::ActorState;
+use crate::journal::record::{Birth, Life, Record};
 
 #[derive(Default)]
 pub(super) struct Actors {
@@ -21,7 +19,7 @@ pub(super) struct Actors {
     /// Those that no worker can take yet, oldest first.
     pub waiting: Vec<ActorId>,
     /// Workers that are saving up resources for one of those.
-    claimed: Vec<PeerId>,
+    pub claimed: Vec<PeerId>,
     /// Workers by their number of actors.
     pub by_load: BTreeSet<(usize, PeerId)>,
 }
@@ -30,62 +28,131 @@ pub(super) struct Actor {
     pub kind: KindKey,
     pub name: Option<String>,
     pub state: ActorState,
+    pub life: Life,
+    /// Kept until a plain actor has started, or a durable one has its first backup.
+    pub origin: Option<Origin>,
+    /// Futures and handles in the origin.
+    pub holds: Box<[Ref]>,
     pub wanted_by: BTreeSet<PeerId>,
     pub keepers: u32,
-    /// Where it takes calls, if that is not at its worker's address.
-    address: Option<SocketAddr>,
-    /// Futures and handles in the constructor's arguments, kept until it has run.
-    pub holds: Box<[Ref]>,
     /// Peers that remember where it is.
     watchers: BTreeSet<PeerId>,
 }
 
-pub(super) enum ActorState {
-    Waiting(Vec<Passed<Payload>>),
-    Starting(PeerId),
-    Alive(PeerId),
-    Dead(Error),
+impl Actor {
+    fn new(kind: KindKey, name: Option<String>) -> Self {
+        let (state, life, origin, holds, wanted_by, keepers, watchers) = Default::default();
+        Self { kind, name, state, life, origin, holds, wanted_by, keepers, watchers }
+    }
 }
 
 impl ActorState {
-    pub fn host(&self) -> Option<PeerId> {
+    pub(super) fn host(&self) -> Option<PeerId> {
         match self {
             Self::Starting(worker) | Self::Alive(worker) => Some(*worker),
-            Self::Waiting(_) | Self::Dead(_) => None,
+            Self::Waiting | Self::Dead(_) => None,
         }
     }
 }
 
 impl Machine {
-    /// The inner error refuses a name that is taken.
-    pub(super) fn spawn_actor(&mut self, peer: PeerId, spawn: Spawn) -> Result<Result<()>, Breach> {
-        let Spawn { actor: id, kind, name, holds, arguments } = spawn;
+    /// [`Self::was_spawned`] then says whether its name was free.
+    pub(super) fn spawn_actor(&mut self, peer: PeerId, spawn: Spawn) -> Result<(), Breach> {
+        let Spawn { actor: id, kind, name, holds, origin } = spawn;
         let kind = self.kind_numbered(peer, kind)?;
-        if self.actors.records.contains_key(&id) {
-            return Err("it spawned two actors with one id");
+        if self.actors.records.contains_key(&id) || matches!(origin, Origin::Backup(..)) {
+            return Err("it spawned two actors with one id, or one from another's backup");
         }
-        if let Some(name) = &name {
-            if self.actors.names.contains_key(name) {
-                self.out.client(peer, ToClient::ActorGone(id));
-                let message = format!("an actor named `{name}` already exists; find it with `actor`, or kill it first");
-                return Ok(Err(Error::new(ErrorKind::Invalid, message)));
-            }
-            self.actors.names.insert(name.clone(), id);
-            self.job_of(kind).anchors += 1;
+        if name.as_ref().is_some_and(|name| self.actors.names.contains_key(name)) {
+            self.out.client(peer, ToClient::ActorGone(id));
+            return Ok(());
         }
-        self.kinds[kind].users += 1;
-        self.record_actor(id, kind, name.clone());
         let holds = self.existing(holds);
         holds.iter().for_each(|&reference| self.keep(reference));
-        let (state, wanted_by, watchers) = (ActorState::Waiting(arguments), BTreeSet::new(), BTreeSet::new());
-        self.actors
-            .records
-            .insert(id, Actor { kind, name, state, wanted_by, keepers: 0, address: None, holds, watchers });
+        self.recorder.add(|| {
+            let (kind, name, holds) = (self.kinds[kind].serial, name.clone(), holds.to_vec());
+            Record::Actor(id, Birth { kind, name, holds, origin: Some(origin.clone()) }.into())
+        });
+        let life = Life { born: self.seconds(), ..Life::default() };
+        self.insert_actor(id, Actor { life, origin: Some(origin), holds, ..Actor::new(kind, name) });
         self.want_actor(peer, id);
-        if !self.place_actor(id) {
-            self.actors.waiting.push(id);
+        self.place_or_queue_actor(id);
+        Ok(())
+    }
+
+    pub(super) fn was_spawned(&self, id: ActorId, name: Option<&str>) -> Result<()> {
+        let taken = |name| format!("an actor named `{name}` already exists; find it with `actor`, or kill it first");
+        name.filter(|_| !self.actors.records.contains_key(&id))
+            .map_or(Ok(()), |name| Err(Error::new(ErrorKind::Invalid, taken(name))))
+    }
+
+    fn insert_actor(&mut self, id: ActorId, actor: Actor) {
+        if let Some(name) = actor.name.clone().filter(|_| !matches!(actor.state, ActorState::Dead(_))) {
+            self.actors.names.insert(name, id);
+            self.job_of(actor.kind).anchors += 1;
         }
-        Ok(Ok(()))
+        self.kinds[actor.kind].users += 1;
+        self.record_actor(id, actor.kind, actor.name.clone());
+        self.actors.records.insert(id, actor);
+    }
+
+    /// Returns what its origin holds, which may not be there yet.
+    pub(super) fn restore_actor(
+        &mut self,
+        id: ActorId,
+        stored: StoredActor,
+        kinds: &BTreeMap<u64, KindKey>,
+    ) -> Option<(ActorId, Vec<Ref>)> {
+        let StoredActor { birth: Birth { kind, name, holds, origin }, state, mut life, wanted_by } = stored;
+        let is_gone = |place: &Place| matches!(place, Place::Worker(holder) if !self.workers.contains_key(&holder.id));
+        life.backup.take_if(|place| is_gone(place));
+        life.order.take_if(|order| is_gone(&order.place));
+        let is_wanting = |peer: &PeerId| self.peers.get_mut(peer).is_some_and(|peer| peer.wants.insert(Ref::Actor(id)));
+        let actor = Actor::new(*kinds.get(&kind)?, name);
+        let (host, wanted_by) = (state.host(), wanted_by.into_iter().filter(is_wanting).collect());
+        self.insert_actor(id, Actor { state: state.clone(), life, origin, wanted_by, ..actor });
+        if let ActorState::Dead(reason) = &state {
+            self.history.actors.end(id, self.now.as_secs_f64(), &self.actors.records[&id], Some(reason));
+        }
+        host.into_iter().for_each(|host| self.list_on_host(id, host));
+        self.relist_backups(id, &BTreeSet::new());
+        Some((id, holds))
+    }
+
+    pub(super) fn review_restored_actors(&mut self) {
+        for id in self.actors.records.keys().copied().collect::<Vec<_>>() {
+            let Actor { state, life, origin, .. } = &self.actors.records[&id];
+            let has_nothing = life.backup.is_none()
+                && origin.is_none()
+                && matches!(state, ActorState::Waiting | ActorState::Starting(_));
+            if has_nothing || state.host().is_some_and(|host| !self.workers.contains_key(&host)) {
+                self.recover_actor(id, "with the end of the scheduler's journal", false);
+            } else if matches!(state, ActorState::Waiting) {
+                self.actors.waiting.push(id);
+            }
+            self.protect_actor(id);
+            self.graph.actors_to_review.push(id);
+        }
+    }
+
+    /// Every change to an actor's state or life goes through here.
+    pub(super) fn change_actor(&mut self, id: ActorId, change: impl FnOnce(&mut Actor)) {
+        let Some(actor) = self.actors.records.get_mut(&id) else { return };
+        let (holders, term) = (actor.life.holders(), actor.life.term);
+        change(actor);
+        self.recorder.add(|| Record::ActorChanged(id, (actor.state.clone(), actor.life.clone()).into()));
+        // Hosts and callers act on epochs and backups at once, so no scheduler may ever be without them.
+        self.recorder.must_sync |= actor.life.term != term || actor.life.order.is_some();
+        self.relist_backups(id, &holders);
+    }
+
+    pub(super) fn spend_origin(&mut self, id: ActorId) {
+        if let Some(actor) = self.actors.records.get_mut(&id)
+            && actor.origin.take().is_some()
+        {
+            self.recorder.add(|| Record::OriginSpent(id));
+            mem::take(&mut actor.holds).into_iter().for_each(|reference| self.unkeep(reference));
+        }
     }
 
     pub(super) fn find_actor(&self, name: &str, expected: &Function) -> Result<ActorId> {
@@ -106,91 +173,6 @@ impl Machine {
         }
     }
 
-    pub(super) fn place_waiting_actors(&mut self) {
-        for host in mem::take(&mut self.actors.claimed) {
-            self.workers.get_mut(&host).into_iter().for_each(|worker| worker.claimed.clear());
-            self.touch(host);
-        }
-        let mut unplaceable = BTreeSet::new();
-        let mut waiting = mem::take(&mut self.actors.waiting);
-        waiting.retain(|&id| match self.actors.records.get(&id) {
-            Some(&Actor { kind, state: ActorState::Waiting(_), .. }) => {
-                let stays = unplaceable.contains(&kind) || !self.place_actor(id);
-                if stays && unplaceable.insert(kind) {
-                    self.claim_resources(kind);
-                }
-                stays
-            }
-            _ => false,
-        });
-        self.actors.waiting = waiting;
-    }
-
-    /// Without a claim, each resource that a task gives back would go straight to the next task.
-    fn claim_resources(&mut self, kind: KindKey) {
-        let spec = &self.kinds[kind].spec;
-        let will_do = |id: &PeerId| self.workers[id].claimed.is_empty() && self.will_afford(&self.workers[id], spec);
-        if let Some(host) = self.actors.by_load.iter().map(|(_, id)| *id).find(will_do) {
-            self.worker(host).claimed = spec.options.resources.clone();
-            self.actors.claimed.push(host);
-        }
-    }
-
-    /// Starts the actor on the worker with the fewest, if any can take it.
-    fn place_actor(&mut self, id: ActorId) -> bool {
-        let Some(actor) = self.actors.records.get_mut(&id) else { return false };
-        let kind = &mut self.kinds[actor.kind];
-        let can_host = |(_, id): &(usize, PeerId)| {
-            kind.fits(*id, &self.workers[id]) && self.workers[id].affords(&kind.spec.options.resources)
-        };
-        let Some((_, host)) = self.actors.by_load.iter().copied().find(can_host) else { return false };
-        let ActorState::Waiting(arguments) = mem::replace(&mut actor.state, ActorState::Starting(host)) else {
-            unreachable!("only waiting actors are placed");
-        };
-        let (spec, kind) = (Box::new(kind.spec.clone()), actor.kind);
-        self.deliver_program(kind, host);
-        self.change_actors_of(host, |worker| {
-            worker.reserve(&spec.options.resources);
-            worker.actors.insert(id);
-        });
-        self.out.worker(host, ToWorker::StartActor { actor: id, epoch: EPOCH, spec, arguments });
-        true
-    }
-
-    fn change_actors_of(&mut self, host: PeerId, change: impl FnOnce(&mut super::Worker)) {
-        let Some(worker) = self.workers.get_mut(&host) else { return };
-        self.actors.by_load.remove(&(worker.actors.len(), host));
-        change(worker);
-        self.actors.by_load.insert((worker.actors.len(), host));
-    }
-
-    pub(super) fn on_actor_started(&mut self, worker: PeerId, id: ActorId, outcome: Result<Option<SocketAddr>>) {
-        let is_starting = |actor: &&mut Actor| matches!(actor.state, ActorState::Starting(host) if host == worker);
-        let Some(actor) = self.actors.records.get_mut(&id).filter(is_starting) else { return };
-        match outcome {
-            Ok(address) => {
-                (actor.state, actor.address) = (ActorState::Alive(worker), address);
-                self.publish_actor(id);
-            }
-            Err(error) => {
-                let context = format!("{} could not start on {}", self.describe_actor(id), self.workers[&worker].name);
-                self.end_actor(id, error.context(context), true);
-            }
-        }
-    }
-
-    pub(super) fn on_host_died(&mut self, id: ActorId, worker: &str) {
-        let message = format!("{} died with its worker, {worker}, and its state is lost", self.describe_actor(id));
-        self.end_actor(id, Error::new(ErrorKind::ActorDied, message), true);
-    }
-
-    pub(super) fn on_executor_died(&mut self, worker: PeerId, id: ActorId, reason: &Error) {
-        if self.actors.records.get(&id).is_some_and(|actor| actor.state.host() == Some(worker)) {
-            let message = format!("{} died on {}: {reason}", self.describe_actor(id), self.workers[&worker].name);
-            self.end_actor(id, Error::new(ErrorKind::ActorDied, message), true);
-        }
-    }
-
     pub(super) fn kill_actor(&mut self, id: ActorId) {
         if self.actors.records.contains_key(&id) {
             self.end_actor(
@@ -203,20 +185,14 @@ impl Machine {
 
     /// Unless it ends `at_once`, the calls that it has accepted still run.
     pub(super) fn end_actor(&mut self, id: ActorId, reason: Error, at_once: bool) {
-        let is_living = |actor: &&mut Actor| !matches!(actor.state, ActorState::Dead(_));
-        let Some(actor) = self.actors.records.get_mut(&id).filter(is_living) else { return };
+        let is_living = |actor: &&Actor| !matches!(actor.state, ActorState::Dead(_));
+        let Some(actor) = self.actors.records.get(&id).filter(is_living) else { return };
         let (kind, name) = (actor.kind, actor.name.clone());
-        let host = mem::replace(&mut actor.state, ActorState::Dead(reason.clone())).host();
-        self.history.actors.end(id, self.now.as_secs_f64(), host, at_once.then_some(&reason));
-        if let Some(host) = host.filter(|host| self.workers.contains_key(host)) {
-            let resources = self.kinds[kind].spec.options.resources.clone();
-            self.change_actors_of(host, |worker| {
-                worker.restore(&resources);
-                worker.actors.remove(&id);
-            });
-            self.out.worker(host, ToWorker::StopActor { actor: id, reason: at_once.then_some(reason) });
-            self.touch(host);
-        }
+        self.history.actors.end(id, self.now.as_secs_f64(), actor, at_once.then_some(&reason));
+        self.unhost(id, ActorState::Dead(reason.clone()), if at_once { Stop::Killed(reason) } else { Stop::Unneeded });
+        self.change_actor(id, |actor| (actor.life.backup, actor.life.order) = (None, None));
+        self.backups.forget(id);
+        self.spend_origin(id);
         if let Some(name) = name {
             self.actors.names.remove(&name);
             self.drop_anchor(kind);
@@ -226,39 +202,46 @@ impl Machine {
     }
 
     /// For an actor that has just started or died.
-    fn publish_actor(&mut self, id: ActorId) {
+    pub(super) fn publish_actor(&mut self, id: ActorId) {
         let Some(actor) = self.actors.records.get_mut(&id) else { return };
         actor.watchers.retain(|watcher| self.peers.contains_key(watcher));
-        let (holds, watchers) = (mem::take(&mut actor.holds), actor.watchers.clone());
-        holds.iter().for_each(|&reference| self.unkeep(reference));
-        watchers.into_iter().for_each(|watcher| self.tell_actor(watcher, id));
+        actor.watchers.clone().into_iter().for_each(|watcher| self.tell_actor(watcher, id));
     }
 
     fn tell_actor(&mut self, peer: PeerId, id: ActorId) {
-        let outcome = match &self.actors.records[&id].state {
-            ActorState::Alive(host) => Ok(Host {
-                id: *host,
-                address: self.actors.records[&id].address.unwrap_or(self.workers[host].spec.address),
-            }),
+        let Actor { state, life, .. } = &self.actors.records[&id];
+        let outcome = match state {
+            ActorState::Alive(worker) => {
+                let host =
+                    life.apart.map_or_else(|| self.host_of(*worker), |(address, _)| Host { id: *worker, address });
+                Ok(Whereabouts { host, epoch: life.epoch, recoveries: life.recoveries })
+            }
             ActorState::Dead(reason) => Err(reason.clone()),
-            ActorState::Waiting(_) | ActorState::Starting(_) => return,
+            ActorState::Waiting | ActorState::Starting(_) => return,
         };
-        self.out.client(peer, ToClient::Actor { actor: id, epoch: EPOCH, outcome });
+        self.out.client(peer, ToClient::Actor { actor: id, outcome });
     }
 
     pub(super) fn want_actor(&mut self, peer: PeerId, id: ActorId) {
+        self.watch_actor(peer, id, false);
+        if self.actors.records.get_mut(&id).is_some_and(|actor| actor.wanted_by.insert(peer)) {
+            self.peer(peer).wants.insert(Ref::Actor(id));
+            self.recorder.add(|| Record::Want(peer, Ref::Actor(id)));
+        }
+    }
+
+    /// Has the peer told where the actor is, now and whenever that changes.
+    pub(super) fn watch_actor(&mut self, peer: PeerId, id: ActorId, may_have_missed_it: bool) {
         let Some(actor) = self.actors.records.get_mut(&id) else {
             return self.out.client(peer, ToClient::ActorGone(id));
         };
-        actor.wanted_by.insert(peer);
-        if actor.watchers.insert(peer) {
+        if actor.watchers.insert(peer) || may_have_missed_it {
             // A named actor sees clients come and go for ever.
             if actor.watchers.len() > 2 * self.peers.len() {
                 actor.watchers.retain(|watcher| self.peers.contains_key(watcher));
             }
             self.tell_actor(peer, id);
         }
-        self.peer(peer).wants.insert(Ref::Actor(id));
     }
 
     pub(super) fn unwant_actor(&mut self, peer: PeerId, id: ActorId) {
@@ -277,6 +260,7 @@ impl Machine {
         }
         self.end_actor(id, Error::new(ErrorKind::ActorDied, "no handle to the actor is left"), false);
         if let Some(actor) = self.actors.records.remove(&id) {
+            self.recorder.add(|| Record::ActorGone(id));
             self.release_kind(actor.kind);
         }
     }

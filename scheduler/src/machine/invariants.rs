@@ -68,7 +68,10 @@ impl Machine {
         ensure!(task.is_needed() || !task.state.is_active(), "it is active but not needed");
         match &task.state {
             State::Released => ensure!(!task.is_needed(), "it is needed but released"),
-            State::Deferred => ensure!(self.graph.deferred.contains(&key), "it is deferred for ever"),
+            State::Deferred => ensure!(
+                self.graph.deferred.contains(&key) || self.graph.deferred_long.contains(&key),
+                "it is deferred for ever"
+            ),
             State::Waiting { missing } => {
                 let mut inputs = task.inputs.to_vec();
                 inputs.sort();
@@ -133,6 +136,8 @@ impl Machine {
             ensure!(actor.keepers == count(&keepers, Ref::Actor(*id)), "actor {id} miscounts what refers to it");
             let is_hosted = |host| self.workers.get(&host).is_some_and(|worker| worker.actors.contains(id));
             ensure!(actor.state.host().is_none_or(is_hosted), "actor {id} is not listed by its host");
+            let is_held = |holder| self.workers.get(holder).is_some_and(|worker| worker.backups.contains(id));
+            ensure!(actor.life.holders().iter().all(is_held), "the backup of actor {id} is not listed by its holder");
         }
         Ok(())
     }

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use callsheet_protocol::ids::PeerId;
 use callsheet_protocol::messages::{Kind, ToWorker};
-use slotmap::Key;
 
 use super::history::jobs::GroupKey;
 use super::{Breach, Machine};
+use crate::journal::record::Record;
 
 /// The guess before any task of a kind has finished. It fills a thread's window, so nothing queues behind it.
 pub(super) const UNKNOWN_DURATION: Duration = super::placement::WINDOW_TIME;
@@ -21,6 +21,8 @@ slotmap::new_key_type! {
 
 pub(super) struct KindRecord {
     pub spec: Kind,
+    /// What workers and the journal know it by. It is never used for another.
+    pub serial: u64,
     pub group: GroupKey,
     /// Definitions, tasks, runs and actors that refer to it.
     pub users: u64,
@@ -69,28 +71,49 @@ impl KindRecord {
 
     pub fn fits(&mut self, id: PeerId, worker: &super::Worker) -> bool {
         let judge = || if worker.can_ever_run(&self.spec) { Fitness::Fit } else { Fitness::Unfit };
-        *self.workers.entry(id).or_insert_with(judge) != Fitness::Unfit
+        worker.retirement.is_none() && *self.workers.entry(id).or_insert_with(judge) != Fitness::Unfit
     }
 }
 
 impl Machine {
     pub(super) fn define_kind(&mut self, peer: PeerId, number: u32, spec: Kind) {
-        let id = spec.job;
-        let job = self.jobs.entry(id).or_default();
-        job.kinds += 1;
-        job.members.insert(peer);
-        let group = self.group_for(&spec);
-        let kind = self.kinds.insert(KindRecord { spec, group, users: 1, learned: None, workers: BTreeMap::new() });
+        let (id, serial) = (spec.job, self.kinds_defined);
+        self.kinds_defined += 1;
+        self.recorder.add(|| Record::Kind(serial, spec.clone().into()));
+        self.recorder.add(|| Record::Numbered(peer, number, serial));
+        let kind = self.add_kind(serial, spec);
+        self.job_of(kind).members.insert(peer);
         self.kinds[kind].relax(|name| self.directory.by_name.contains_key(name));
-        self.name_program(peer, kind);
+        self.name_program(Some(peer), kind);
         if let Some(replaced) = self.peer(peer).kinds.insert(number, kind) {
             self.release_kind(replaced);
         }
         self.end_job_if_over(id);
     }
 
+    /// It has one user.
+    pub(super) fn add_kind(&mut self, serial: u64, spec: Kind) -> KindKey {
+        self.jobs.entry(spec.job).or_default().kinds += 1;
+        let group = self.group_for(&spec);
+        self.kinds.insert(KindRecord { spec, serial, group, users: 1, learned: None, workers: BTreeMap::new() })
+    }
+
+    /// Has a worker that has come back forget its kinds that have gone, and be told afresh of those that it lacks.
+    pub(super) fn square_kinds(&mut self, worker: PeerId, held: &[u64]) {
+        let mut held: std::collections::BTreeSet<_> = held.iter().copied().collect();
+        for kind in self.kinds.values_mut() {
+            if held.remove(&kind.serial) {
+                kind.workers.insert(worker, Fitness::Told);
+            } else {
+                kind.workers.remove(&worker);
+            }
+        }
+        held.into_iter().for_each(|kind| self.out.worker(worker, ToWorker::Forget { kind }));
+    }
+
     pub(super) fn undefine_kind(&mut self, peer: PeerId, number: u32) {
         if let Some(kind) = self.peer(peer).kinds.remove(&number) {
+            self.recorder.add(|| Record::Unnumbered(peer, number));
             self.release_kind(kind);
         }
     }
@@ -101,7 +124,7 @@ impl Machine {
 
     /// The number by which a worker knows the kind, which is sent to it first if need be.
     pub(super) fn introduce_kind(&mut self, kind: KindKey, worker: PeerId) -> u64 {
-        let (record, number) = (&mut self.kinds[kind], kind.data().as_ffi());
+        let (number, record) = (self.kinds[kind].serial, &mut self.kinds[kind]);
         if record.workers.insert(worker, Fitness::Told) != Some(Fitness::Told) {
             let spec = Box::new(record.spec.clone());
             self.deliver_program(kind, worker);
@@ -117,9 +140,10 @@ impl Machine {
         }
         self.job_of(kind).kinds -= 1;
         let Some(record) = self.kinds.remove(kind) else { return };
+        self.recorder.add(|| Record::KindGone(record.serial));
         for (worker, fitness) in record.workers {
             if fitness == Fitness::Told && self.workers.contains_key(&worker) {
-                self.out.worker(worker, ToWorker::Forget { kind: kind.data().as_ffi() });
+                self.out.worker(worker, ToWorker::Forget { kind: record.serial });
             }
         }
         record.spec.program.into_iter().for_each(|hash| self.unname_program(kind, hash));

@@ -3,36 +3,45 @@
 
 mod actors;
 mod administration;
+mod backups;
 mod board;
 mod cancellation;
 mod copies;
 mod graph;
 mod history;
+mod hosts;
 mod invariants;
+mod inventory;
 mod kinds;
 mod memory;
 mod peers;
 mod placement;
+mod presence;
 mod programs;
 mod questions;
+mod recording;
 mod replicas;
 mod reports;
+mod restoring;
+mod retiring;
 mod stalls;
 mod waits;
 mod workers;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use callsheet_protocol::ids::{JobId, PeerId, Ref, TaskId};
-use callsheet_protocol::messages::{FromScheduler, FromWorker, Product, Query, ToClient, ToScheduler, ToWorker};
+use callsheet_protocol::messages::{FromScheduler, FromWorker, Product, Query, Terms, ToClient, ToScheduler, ToWorker};
 use callsheet_protocol::views::Inspection;
 use slotmap::SlotMap;
 
 use self::graph::{Task, TaskKey};
 use self::kinds::{KindKey, KindRecord};
 use self::peers::{Job, Peer};
+pub use self::presence::Unheard;
 use self::workers::Worker;
+use crate::journal::record::Record;
 
 /// How often [`Event::Tick`] should come while [`Machine::needs_tick`]. Nothing on the path of a healthy task waits for it.
 pub const TICK: Duration = Duration::from_millis(50);
@@ -47,7 +56,14 @@ pub enum Event {
     /// A peer has sent a message.
     Received(PeerId, ToScheduler),
     /// A peer's link has closed.
+    Cut(PeerId),
+    /// A peer's process is known to have ended.
     Left(PeerId),
+    /// It is time for a heartbeat.
+    Beat {
+        /// Whether all that was recorded before the last beat that said so is on the disk.
+        is_synced: bool,
+    },
     /// No more events are waiting, so it is time to hand out tasks.
     BatchEnded,
     /// Time has passed.
@@ -59,12 +75,12 @@ impl Event {
     fn may_change_stalls(&self) -> bool {
         match self {
             Self::Received(_, ToScheduler::Worker(FromWorker::Report(_) | FromWorker::Lines(_))) => false,
-            Self::Received(_, ToScheduler::Post(_)) => false,
+            Self::Received(_, ToScheduler::Post(_) | ToScheduler::Beat) => false,
             Self::Received(_, ToScheduler::Query { query: Query::Inspect(inspection), .. }) => {
                 matches!(inspection, Inspection::CancelJob(_))
             }
-            Self::Received(..) | Self::Left(_) => true,
-            Self::BatchEnded | Self::Tick => false,
+            Self::Received(..) | Self::Cut(_) | Self::Left(_) => true,
+            Self::BatchEnded | Self::Tick | Self::Beat { .. } => false,
         }
     }
 }
@@ -74,7 +90,7 @@ impl Event {
 pub enum Effect {
     /// Send a message.
     Send(PeerId, FromScheduler),
-    /// Close a link, for this reason. [`Event::Left`] must follow.
+    /// Close the link of a peer that has been removed, and log the reason if there is one.
     Disconnect(PeerId, String),
     /// A client has asked the scheduler to stop.
     Stop,
@@ -89,7 +105,12 @@ pub struct Machine {
     /// Since 1970.
     now: Duration,
     out: Outgoing,
+    terms: Terms,
+    recorder: recording::Recorder,
     peers_admitted: u32,
+    /// Peers that have no link now, and may come back.
+    unlinked: BTreeSet<PeerId>,
+    kinds_defined: u64,
     peers: BTreeMap<PeerId, Peer>,
     workers: BTreeMap<PeerId, Worker>,
     jobs: BTreeMap<JobId, Job>,
@@ -109,27 +130,35 @@ pub struct Machine {
     reports: reports::Reports,
     history: history::History,
     cancellations: cancellation::Cancellations,
+    backups: backups::Backups,
+    retirements: retiring::Retirements,
     copies: copies::Copies,
     replicas: replicas::Replicas,
 }
 
 #[derive(Default)]
-struct Outgoing(Vec<Effect>);
+struct Outgoing {
+    effects: Vec<Effect>,
+    /// Workers that are told nothing until their inventories arrive.
+    unsquared: BTreeSet<PeerId>,
+}
 
 impl Outgoing {
     fn client(&mut self, peer: PeerId, message: ToClient) {
-        self.0.push(Effect::Send(peer, FromScheduler::Client(message)));
+        self.effects.push(Effect::Send(peer, FromScheduler::Client(message)));
     }
 
     fn worker(&mut self, peer: PeerId, message: ToWorker) {
-        self.0.push(Effect::Send(peer, FromScheduler::Worker(message)));
+        if !self.unsquared.contains(&peer) {
+            self.effects.push(Effect::Send(peer, FromScheduler::Worker(message)));
+        }
     }
 }
 
 impl Machine {
-    /// An empty cluster. The arguments only go into its status.
-    pub fn new(dashboard: Option<String>, pid: u32) -> Self {
-        Self { reports: reports::Reports::new(dashboard, pid), ..Self::default() }
+    /// An empty cluster. The dashboard's link only goes into its status.
+    pub fn new(dashboard: Option<String>, terms: Terms) -> Self {
+        Self { reports: reports::Reports::new(dashboard, terms.scheduler.pid), terms, ..Self::default() }
     }
 
     /// Takes one event, and appends what follows from it to `effects`.
@@ -137,14 +166,16 @@ impl Machine {
         self.now = now;
         self.stalls.may_have_changed |= event.may_change_stalls();
         match event {
-            Event::Received(peer, message) if self.peers.contains_key(&peer) => {
+            Event::Received(peer, message) if self.hear(peer, &message) => {
                 if let Err(breach) = self.on_message(peer, message) {
-                    self.out.0.push(Effect::Disconnect(peer, breach.to_owned()));
+                    self.out.effects.push(Effect::Disconnect(peer, breach.to_owned()));
                     self.on_left(peer);
                 }
             }
             Event::Received(..) => {}
+            Event::Cut(peer) => self.on_cut(peer),
             Event::Left(peer) => self.on_left(peer),
+            Event::Beat { is_synced } => self.on_beat(is_synced),
             Event::BatchEnded => {
                 self.release_for_departed();
                 self.go_on_cancelling();
@@ -155,12 +186,13 @@ impl Machine {
                 self.retry_deferred();
                 self.mend_replicas();
                 self.place_waiting_actors();
+                self.advance_retirements();
                 self.rebalance();
                 self.check_stalls();
             }
         }
         self.review();
-        effects.append(&mut self.out.0);
+        effects.append(&mut self.out.effects);
     }
 
     /// Whether another [`Event::BatchEnded`] should come soon, even if nothing else happens.
@@ -172,8 +204,21 @@ impl Machine {
     pub fn needs_tick(&self) -> bool {
         self.stalls.may_have_changed
             || self.replicas.needs_tick()
+            || !self.unlinked.is_empty()
+            || !self.retirements.workers.is_empty()
             || self.graph.counts.queued + self.graph.counts.processing > 0
             || !(self.graph.deferred.is_empty() && self.graph.relocations.is_empty() && self.actors.waiting.is_empty())
+    }
+
+    /// False for a peer that has left.
+    fn hear(&mut self, id: PeerId, message: &ToScheduler) -> bool {
+        let Some(peer) = self.peers.get_mut(&id) else { return false };
+        let is_kept = message.is_kept();
+        peer.presence.hear(is_kept);
+        if is_kept && self.recorder.block.is_some() && self.recorder.heard.last() != Some(&id) {
+            self.recorder.heard.push(id);
+        }
+        true
     }
 
     fn on_message(&mut self, peer: PeerId, message: ToScheduler) -> Result<(), Breach> {
@@ -195,6 +240,7 @@ impl Machine {
             ToScheduler::Want(Ref::Actor(actor)) => self.want_actor(peer, actor),
             ToScheduler::Release(reference) => {
                 if self.peer(peer).wants.remove(&reference) {
+                    self.recorder.add(|| Record::Release(peer, reference));
                     self.unwant(peer, reference);
                 }
             }
@@ -207,6 +253,12 @@ impl Machine {
             ToScheduler::Query { request, query } => self.on_query(peer, request, query)?,
             ToScheduler::WaitBegan { token, waiter, on } => self.wait_began(peer, token, waiter, on),
             ToScheduler::WaitEnded { token } => self.waits.end(peer, token),
+            ToScheduler::BackedUp { actor, term, outcome } => self.on_backed_up(actor, term, outcome),
+            ToScheduler::Beat => {}
+            ToScheduler::Acknowledge => self.acknowledge(peer),
+            ToScheduler::Watch(subject) => self.watch(peer, subject),
+            ToScheduler::Remind(references) => self.remind(peer, references),
+            ToScheduler::Goodbye => self.on_left(peer),
             ToScheduler::Worker(message) if self.workers.contains_key(&peer) => self.on_worker_message(peer, message),
             ToScheduler::Worker(_) => return Err("a client sent a message that only workers may send"),
         }

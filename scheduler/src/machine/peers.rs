@@ -5,10 +5,12 @@ use std::mem;
 use std::time::Duration;
 
 use callsheet_protocol::ids::{JobId, PeerId, Ref};
-use callsheet_protocol::messages::{Admission, Join, Role, ToClient};
-use callsheet_protocol::{Error, ErrorKind};
+use callsheet_protocol::messages::{Admission, Admitted, Join, Role, ToClient, WorkerSpec};
+use callsheet_protocol::{Error, ErrorKind, Result};
 
+use super::presence::Presence;
 use super::{KindKey, Machine, TaskKey};
+use crate::journal::record::Record;
 
 /// A departed client's futures are released in slices of this size, between which other work goes on.
 const RELEASES_PER_TURN: usize = 4096;
@@ -18,7 +20,8 @@ pub(super) struct Peer {
     pub name: String,
     /// What it submits is then submitted by a task or actor.
     pub runs_tasks: bool,
-    job: JobId,
+    pub job: JobId,
+    pub presence: Presence,
     pub kinds: BTreeMap<u32, KindKey>,
     pub wants: BTreeSet<Ref>,
     /// Values that it has yet to supply.
@@ -43,6 +46,12 @@ pub(super) struct Job {
 
 pub(super) type Departures = VecDeque<(PeerId, BTreeSet<Ref>)>;
 
+impl Job {
+    pub fn is_over(&self) -> bool {
+        self.owner.is_none() && self.anchors == 0
+    }
+}
+
 impl Peer {
     pub fn announce(&mut self, count: u64) {
         let (_, expected) = self.intake.get_or_insert((0, 0));
@@ -58,27 +67,47 @@ impl Machine {
     /// Admits a client or worker. The answer must reach it before any effect does.
     pub fn join(&mut self, now: Duration, join: Join) -> Admission {
         self.now = now;
-        let (id, job) = (PeerId(self.peers_admitted + 1), JobId::new(join.uuid));
-        if self.jobs.contains_key(&job) {
+        if let Some(id) = join.returning_as {
+            return self.rejoin(id, &join);
+        }
+        let id = PeerId(self.peers_admitted.saturating_add(1));
+        let name = self.admit(id, join, None)?;
+        self.peers_admitted = id.0;
+        self.recorder.reserve(id);
+        if self.workers.contains_key(&id) {
+            self.send_kept_chores(id);
+            self.on_worker_available();
+        }
+        Ok(Admitted { id, name, heard: 0, terms: self.terms })
+    }
+
+    /// Makes the records of a peer, which has a name already if it comes from the journal. Returns its name.
+    pub(super) fn admit(&mut self, id: PeerId, join: Join, name: Option<String>) -> Result<String> {
+        let job = JobId::new(join.uuid);
+        if self.jobs.get(&job).is_some_and(|job| job.owner.is_some() || name.is_none()) || self.peers.contains_key(&id)
+        {
             return Err(Error::new(ErrorKind::Invalid, "another process has already joined with this id"));
         }
-        let runs_tasks = join.role != Role::Client;
-        let name = match join.role {
+        let name = match &join.role {
             Role::Client => format!("client-{}", id.0),
-            Role::Worker(spec) => self.add_worker(id, *spec)?,
-            Role::Executor(worker) => {
-                let orphaned = || Error::new(ErrorKind::Connection, "an executor's worker has left the cluster");
+            Role::Worker(spec) => {
+                self.add_worker(id, WorkerSpec { name: name.or(spec.name.clone()), ..WorkerSpec::clone(spec) })?
+            }
+            &Role::Executor(worker) => {
+                let orphaned = || Error::new(ErrorKind::Lost, "an executor's worker has left the cluster");
                 let name = self.workers.get(&worker).ok_or_else(orphaned)?.name.clone();
                 self.reports.remember_executor(id, worker);
                 name
             }
         };
-        self.peers_admitted += 1;
         self.stalls.may_have_changed = true;
-        self.jobs.insert(job, Job { owner: Some(id), ..Job::default() });
-        let (kinds, wants, promises) = Default::default();
-        self.peers.insert(id, Peer { name: name.clone(), runs_tasks, job, kinds, wants, promises, intake: None });
-        Ok((id, name))
+        self.jobs.entry(job).or_default().owner = Some(id);
+        let (runs_tasks, presence, (kinds, wants, promises)) =
+            (join.role != Role::Client, Presence::of(&join), Default::default());
+        self.peers
+            .insert(id, Peer { name: name.clone(), runs_tasks, job, presence, kinds, wants, promises, intake: None });
+        self.recorder.add(|| Record::Joined(id, name.clone(), join.into()));
+        Ok(name)
     }
 
     pub(super) fn on_left(&mut self, id: PeerId) {
@@ -90,12 +119,14 @@ impl Machine {
         let Some(peer) = self.peers.remove(&id) else { return };
         self.waits.forget_peer(id);
         self.end_rounds_of(id);
-        self.directory.forget_peer(id);
+        self.recorder.add(|| Record::Left(id));
+        let was_worker = self.workers.contains_key(&id);
         self.remove_worker(id);
         self.departures.push_back((id, peer.wants));
         self.jobs.entry(peer.job).or_default().owner = None;
         self.end_job_if_over(peer.job);
         peer.kinds.into_values().for_each(|kind| self.release_kind(kind));
+        self.announce_departure(id, peer.presence, was_worker);
     }
 
     pub(super) fn release_for_departed(&mut self) {
@@ -117,10 +148,11 @@ impl Machine {
 
     pub(super) fn pin(&mut self, peer: PeerId, id: JobId, reference: Ref) {
         let known = self.exists(reference);
-        match self.jobs.get_mut(&id).filter(|job| job.owner.is_some() || job.anchors > 0) {
+        match self.jobs.get_mut(&id).filter(|job| !job.is_over()) {
             Some(job) => {
                 job.members.insert(peer);
                 if known && job.pins.insert(reference) {
+                    self.recorder.add(|| Record::Pin(id, reference));
                     self.keep(reference);
                 }
             }
@@ -135,13 +167,16 @@ impl Machine {
 
     /// A job ends when its client and its anchors are gone. Its record stays for as long as its kinds do.
     pub(super) fn end_job_if_over(&mut self, id: JobId) {
-        let Some(job) = self.jobs.get_mut(&id).filter(|job| job.owner.is_none() && job.anchors == 0) else { return };
+        let Some(job) = self.jobs.get_mut(&id).filter(|job| job.is_over()) else { return };
         let (pins, members) = (mem::take(&mut job.pins), mem::take(&mut job.members));
         let is_gone = job.kinds == 0;
         if is_gone {
             self.jobs.remove(&id);
         }
         self.record_job_end(id, is_gone);
+        if !pins.is_empty() {
+            self.recorder.add(|| Record::Unpinned(id));
+        }
         pins.into_iter().for_each(|reference| self.unkeep(reference));
         for member in members.into_iter().filter(|member| self.peers.contains_key(member)) {
             self.out.client(member, ToClient::JobEnded(id));

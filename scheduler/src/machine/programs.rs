@@ -10,6 +10,7 @@ use callsheet_protocol::messages::{Kind, Program, ToClient, ToWorker};
 use callsheet_protocol::{Error, Result};
 
 use super::{KindKey, Machine};
+use crate::journal::record;
 
 /// Programs that nothing names are kept up to this number and size.
 const SPARES_MAX: usize = 8;
@@ -50,6 +51,11 @@ pub(super) enum Availability<'a> {
 }
 
 impl Programs {
+    pub fn restore(&mut self, program: Program) {
+        let (hash, outcome) = (program.hash.clone(), Some(Ok(Box::new(program))));
+        self.records.insert(hash, Record { outcome, has_had_a_worker: true, ..Record::default() });
+    }
+
     pub fn availability(&self, kind: &Kind) -> Availability<'_> {
         match kind.program.as_ref().and_then(|hash| self.records.get(hash)) {
             Some(Record { outcome: Some(Ok(program)), has_had_a_worker, .. }) => {
@@ -63,14 +69,14 @@ impl Programs {
 }
 
 impl Machine {
-    pub(super) fn name_program(&mut self, peer: PeerId, kind: KindKey) {
+    pub(super) fn name_program(&mut self, source: Option<PeerId>, kind: KindKey) {
         let spec = &self.kinds[kind].spec;
         let Some(hash) = spec.program.clone() else { return };
         self.programs.spares.retain(|spare| *spare != hash);
         let record = self.programs.records.entry(hash).or_default();
         record.kinds.insert(kind);
         if record.outcome.is_none() {
-            record.sources.insert(peer);
+            record.sources.extend(source);
             record.is_needed = record.is_needed || self.workers.values().any(|worker| !worker.links(spec));
             self.ask_for_programs();
         }
@@ -96,12 +102,25 @@ impl Machine {
             && let Some(oldest) = self.programs.spares.pop_front()
         {
             self.programs.records.remove(&oldest);
+            self.recorder.add(|| record::Record::ProgramGone(oldest.clone()));
             for (id, worker) in &mut self.workers {
                 if worker.programs.remove(&oldest) == Some(true) {
                     self.out.worker(*id, ToWorker::ForgetProgram(oldest.clone()));
                 }
             }
         }
+    }
+
+    /// After a restart, those that no kind names are the spares.
+    pub(super) fn retire_unnamed_programs(&mut self) {
+        let unnamed = self.programs.records.iter().filter(|(_, record)| record.kinds.is_empty());
+        self.programs.spares = unnamed.map(|(hash, _)| hash.clone()).collect();
+    }
+
+    /// For a peer that has come back, and whose answer may have been lost.
+    pub(super) fn ask_again_for_programs(&mut self, peer: PeerId) {
+        self.programs.records.values_mut().for_each(|record| _ = record.asked.take_if(|asked| *asked == peer));
+        self.ask_for_programs();
     }
 
     /// Asks for each program that is needed, unless a peer that is still here has been asked.
@@ -121,6 +140,9 @@ impl Machine {
         let Some(record) = self.programs.records.get_mut(hash).filter(|record| record.outcome.is_none()) else {
             return;
         };
+        outcome
+            .iter()
+            .for_each(|program| self.recorder.add(|| record::Record::Program(record::Named(program.clone()))));
         record.outcome = Some(outcome);
         record.kinds.iter().for_each(|&kind| self.kinds[kind].reconsider_workers());
         for id in self.workers.keys().copied().collect::<Vec<_>>() {

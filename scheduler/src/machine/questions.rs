@@ -8,6 +8,7 @@ use callsheet_protocol::messages::{Answers, Question, ToClient, ToWorker};
 use callsheet_protocol::{Error, ErrorKind, Result};
 
 use super::Machine;
+use crate::journal::record::Record;
 
 /// Every new executor runs all kept chores, so they are bounded.
 const CHORES_MAX: usize = 10_000;
@@ -17,15 +18,16 @@ const UNAWAITED: u64 = 0;
 
 #[derive(Default)]
 pub(super) struct Questions {
-    tickets: u64,
+    pub tickets: u64,
     open: BTreeMap<u64, Open>,
     /// For workers that join later, in order.
-    chores: Vec<(String, Buffer)>,
+    pub chores: Vec<(String, Buffer)>,
 }
 
 struct Open {
     asker: PeerId,
     request: u64,
+    question: Question,
     waiting: BTreeSet<PeerId>,
     answers: Answers,
 }
@@ -40,7 +42,9 @@ impl Machine {
                 waiting
                     .iter()
                     .for_each(|&worker| self.out.worker(worker, ToWorker::Ask { ticket, question: question.clone() }));
-                self.questions.open.insert(ticket, Open { asker, request, waiting, answers: Vec::new() });
+                self.questions
+                    .open
+                    .insert(ticket, Open { asker, request, question: question.clone(), waiting, answers: Vec::new() });
                 self.answer_if_complete(ticket);
             }
         }
@@ -56,16 +60,16 @@ impl Machine {
                 .map(|(id, _)| *id)
                 .collect());
         }
-        let unknown = |name| {
-            Error::new(ErrorKind::NotFound, format!("no worker is named `{name}`; `callsheet status` lists them"))
-        };
-        names.iter().map(|name| self.directory.by_name.get(name).copied().ok_or_else(|| unknown(name))).collect()
+        names.iter().map(|name| self.worker_named(name)).collect()
     }
 
     fn keep_chore(&mut self, names: &[String], question: &Question) -> Result<()> {
         let chores = &mut self.questions.chores;
         match question {
-            Question::ForgetChore(name) => chores.retain(|(kept, _)| kept != name),
+            Question::ForgetChore(name) => {
+                chores.retain(|(kept, _)| kept != name);
+                self.recorder.add(|| Record::ChoreGone(name.clone()));
+            }
             Question::Chore { body, name: Some(name) } if names.is_empty() => {
                 let others = || chores.iter().filter(|(kept, _)| kept != name).map(|(_, body)| body.len());
                 if others().count() >= CHORES_MAX || others().sum::<usize>() + body.len() > CHORE_BYTES_MAX {
@@ -78,6 +82,7 @@ impl Machine {
                 }
                 chores.retain(|(kept, _)| kept != name);
                 chores.push((name.clone(), body.clone()));
+                self.recorder.add(|| Record::Chore(name.clone(), body.clone()));
             }
             _ => {}
         }
@@ -88,6 +93,13 @@ impl Machine {
         for (name, body) in self.questions.chores.iter().filter(|_| self.workers[&worker].spec.python.is_some()) {
             let question = Question::Chore { body: body.clone(), name: Some(name.clone()) };
             self.out.worker(worker, ToWorker::Ask { ticket: UNAWAITED, question });
+        }
+    }
+
+    /// For a worker that has come back, and may have missed them.
+    pub(super) fn repeat_questions(&mut self, worker: PeerId) {
+        for (&ticket, open) in self.questions.open.iter().filter(|(_, open)| open.waiting.contains(&worker)) {
+            self.out.worker(worker, ToWorker::Ask { ticket, question: open.question.clone() });
         }
     }
 

@@ -108,10 +108,9 @@ impl Machine {
         let kind = &mut self.kinds[self.tasks[key].kind];
         // A task's options say where it runs, but a scattered value's where it is kept.
         let is_scattered = kind.spec.functions.is_empty();
-        let lacking = self
-            .workers
-            .iter()
-            .filter(|&(id, worker)| !worker.results.contains(&key) && !self.copies.contains_key(&(key, *id)));
+        let lacking = self.workers.iter().filter(|&(id, worker)| {
+            !worker.window.is_shut && !worker.results.contains(&key) && !self.copies.contains_key(&(key, *id))
+        });
         let fit = lacking.filter(|(id, worker)| !is_scattered || kind.fits(**id, worker));
         let mut targets: Vec<_> = fit.map(|(id, worker)| (worker.stored_bytes + worker.arriving_bytes, *id)).collect();
         targets.sort_unstable();

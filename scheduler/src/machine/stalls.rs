@@ -88,7 +88,7 @@ impl Machine {
         } else if let Some((name, amount)) = kind.options.resources.iter().find(lacked) {
             let need = format!("{name}={}", *amount as f64 / RESOURCE_UNIT);
             format!("it needs {need}, which no worker has; start one with `--resources {need}`")
-        } else if self.workers.is_empty() {
+        } else if self.workers.len() == self.retirements.workers.len() {
             "the cluster has no workers; start one with `callsheet worker`".to_owned()
         } else if !kind.options.workers.is_empty()
             && !kind.options.workers.iter().any(|name| self.directory.by_name.contains_key(name))
@@ -97,6 +97,8 @@ impl Machine {
                 "it may only run on `{}`, and no worker has such a name; start one with `--name`",
                 kind.options.workers.join("`, `")
             )
+        } else if self.workers.values().any(|worker| worker.can_ever_run(kind) && worker.retirement.is_some()) {
+            "the worker that could run it is retiring; start another like it".to_owned()
         } else if self.workers.values().any(|worker| worker.can_ever_run(kind)) {
             "actors or waiting tasks hold the resources that it needs; end one of them, or add a worker".to_owned()
         } else {
@@ -106,7 +108,8 @@ impl Machine {
 
     /// Whether the worker can run the kind without an actor or a waiting task giving up its resources.
     pub(super) fn will_afford(&self, worker: &Worker, kind: &Kind) -> bool {
-        worker.can_ever_run(kind)
+        worker.retirement.is_none()
+            && worker.can_ever_run(kind)
             && kind.options.resources.iter().all(|(name, amount)| {
                 let running = worker.runs.iter().filter(|(run, _)| self.waits.target_of(Ref::Task(run.task)).is_none());
                 let running = running.flat_map(|(_, booking)| &self.kinds[booking.kind].spec.options.resources);

@@ -13,6 +13,7 @@ use super::history::entries::Ending;
 use super::history::workers::Watch;
 use super::placement::{Booking, Lanes, Siblings, Window};
 use super::{Machine, TaskKey};
+use crate::journal::record::Record;
 
 /// No task is believed to have run for longer, which keeps sums of durations from overflowing.
 const DURATION_MAX: Duration = Duration::from_secs(365 * 24 * 3600);
@@ -34,6 +35,9 @@ pub(super) struct Worker {
     pub results: BTreeSet<TaskKey>,
     pub uploads: BTreeSet<TaskKey>,
     pub actors: BTreeSet<ActorId>,
+    /// The actors whose backups it holds, or is about to.
+    pub backups: BTreeSet<ActorId>,
+    pub retirement: Option<super::retiring::Retirement>,
     /// The scheduler's programs that it can run, and whether it has been sent each.
     pub programs: BTreeMap<String, bool>,
     pub stored_bytes: u64,
@@ -130,7 +134,15 @@ impl Machine {
         let mut unused = (u64::from(id.0)..).map(|number| format!("worker-{number}"));
         let name = spec.name.clone().or_else(|| unused.find(|name| !self.directory.by_name.contains_key(name)));
         let name = name.unwrap_or_default();
-        if self.directory.by_name.contains_key(&name) {
+        if let Some(namesake) = self.directory.by_name.get(&name) {
+            if self.out.unsquared.contains(namesake)
+                || self.peers.get(namesake).is_some_and(|peer| peer.presence.is_silent())
+            {
+                return Err(Error::new(
+                    ErrorKind::Connection,
+                    format!("an earlier `{name}` has yet to come back or be given up"),
+                ));
+            }
             let message = format!("a worker named `{name}` has already joined; give this one another --name");
             return Err(Error::new(ErrorKind::Invalid, message));
         }
@@ -155,6 +167,8 @@ impl Machine {
             results: BTreeSet::new(),
             uploads: BTreeSet::new(),
             actors: BTreeSet::new(),
+            backups: BTreeSet::new(),
+            retirement: None,
             programs: BTreeMap::new(),
             stored_bytes: 0,
             peak_stored_bytes: 0,
@@ -166,18 +180,27 @@ impl Machine {
         };
         self.workers.insert(id, worker);
         self.actors.by_load.insert((0, id));
-        self.send_kept_chores(id);
         self.offer_programs(id);
-        self.replicas.on_worker_joined();
-        self.ask_for_programs();
         self.touch(id);
-        self.place_waiting_actors();
-        self.answer_awaited_workers();
         Ok(name)
     }
 
+    /// For when a worker has joined, or has come back.
+    pub(super) fn on_worker_available(&mut self) {
+        self.ask_for_programs();
+        self.replicas.on_worker_joined();
+        self.place_waiting_actors();
+        self.improve_backups();
+        self.answer_awaited_workers();
+    }
+
+    pub(super) fn worker_named(&self, name: &str) -> Result<PeerId> {
+        let unknown = || format!("no worker is named `{name}`; `callsheet status` lists them");
+        self.directory.by_name.get(name).copied().ok_or_else(|| Error::new(ErrorKind::NotFound, unknown()))
+    }
+
     pub(super) fn answer_awaited_workers(&mut self) {
-        let joined = self.workers.len() as u32;
+        let joined = self.workers.len().saturating_sub(self.out.unsquared.len()) as u32;
         while let Some(&(_, peer, request)) = self.directory.awaited.first().filter(|(count, ..)| *count <= joined) {
             self.directory.awaited.pop_first();
             self.answer(peer, request, Ok(()));
@@ -186,12 +209,8 @@ impl Machine {
 
     pub(super) fn remove_worker(&mut self, id: PeerId) {
         let Some(mut worker) = self.workers.remove(&id) else { return };
-        tracing::info!(
-            name = worker.name,
-            tasks = worker.runs.len(),
-            results = worker.results.len(),
-            "a worker has left"
-        );
+        self.out.unsquared.remove(&id);
+        self.report_departure(id, &worker);
         self.directory.by_name.remove(&worker.name);
         self.kinds.values_mut().for_each(|kind| kind.relax(|name| self.directory.by_name.contains_key(name)));
         self.directory.threads -= u64::from(worker.spec.threads);
@@ -200,6 +219,7 @@ impl Machine {
         self.placement.forget_worker(id, &worker.window);
         self.actors.by_load.remove(&(worker.actors.len(), id));
         // First every record stops naming the worker; only then is it safe to decide anything.
+        self.forget_backups_on(id, &worker.backups);
         let queued: Vec<_> = worker.queue.tasks().collect();
         queued.iter().for_each(|&key| drop(self.set_state(key, State::Deferred)));
         worker.results.iter().for_each(|&key| self.lose_copy(key, id));
@@ -212,13 +232,18 @@ impl Machine {
         for (run, booking) in &worker.runs {
             if self.is_current(booking.task, *run) {
                 self.enter(booking.task, Ending::Lost, Some(id), None);
-                self.on_died_under(booking.task, &worker.name);
+                match worker.retirement {
+                    Some(_) => self.evaluate(booking.task),
+                    None => self.on_died_under(booking.task, &worker.name),
+                }
             }
             self.release_kind(booking.kind);
         }
         self.excuse_from_questions(id, &worker.name);
         worker.uploads.iter().for_each(|&key| self.on_upload_failed(key));
-        worker.actors.iter().for_each(|&actor| self.on_host_died(actor, &worker.name));
+        let how = format!("with its worker, {}", worker.name);
+        worker.actors.iter().for_each(|&actor| self.recover_actor(actor, &how, true));
+        worker.backups.iter().for_each(|&actor| self.replace_backup(actor, &worker.name));
     }
 
     pub(super) fn on_worker_message(&mut self, worker: PeerId, message: FromWorker) {
@@ -247,8 +272,13 @@ impl Machine {
                 self.worker(worker).window.lent = count;
                 self.touch(worker);
             }
-            FromWorker::ActorStarted { actor, outcome } => self.on_actor_started(worker, actor, outcome),
-            FromWorker::ActorDied { actor, reason } => self.on_executor_died(worker, actor, &reason),
+            FromWorker::ActorStarted { actor, epoch, outcome } => self.on_actor_started(worker, actor, epoch, outcome),
+            FromWorker::ActorDied { actor, epoch, reason } => self.on_executor_died(worker, actor, epoch, &reason),
+            FromWorker::Retiring => {
+                self.begin_retiring(worker);
+                self.repeat_retirement(worker);
+            }
+            FromWorker::Inventory(inventory) => self.on_inventory(worker, *inventory),
             FromWorker::Answer { ticket, outcome } => {
                 self.on_answer(worker, &self.workers[&worker].name.clone(), ticket, outcome);
             }
@@ -288,7 +318,7 @@ impl Machine {
         }
     }
 
-    fn on_stored(&mut self, worker: PeerId, result: Run) {
+    pub(super) fn on_stored(&mut self, worker: PeerId, result: Run) {
         match self.task_keys.get(&result.task).map(|&key| (key, &self.tasks[key])) {
             Some((key, task))
                 if task.run() == result && matches!(&task.state, State::Done(done) if done.inline.is_none()) =>
@@ -312,6 +342,7 @@ impl Machine {
             worker.watch.by_size.insert((outcome.size, key));
             worker.stored_bytes += outcome.size;
             worker.peak_stored_bytes = worker.peak_stored_bytes.max(worker.stored_bytes);
+            self.recorder.add(|| Record::Copy(self.tasks[key].id, id));
             self.touch(id);
         }
     }
@@ -334,7 +365,8 @@ impl Machine {
     pub(super) fn drop_spare_copies(&mut self, key: TaskKey) {
         let (wanted, task) = (self.copies_wanted(key), &mut self.tasks[key]);
         let (State::Done(outcome), 0) = (&mut task.state, task.keepers) else { return };
-        let (others, size) = (outcome.holders.iter().copied().skip(wanted), outcome.size);
+        let staying = outcome.holders.iter().copied().filter(|id| self.workers[id].retirement.is_none());
+        let (others, size) = (staying.skip(wanted), outcome.size);
         let spare: Vec<_> = others.filter(|id| self.workers[id].may_spill()).collect();
         outcome.holders.retain(|holder| !spare.contains(holder));
         spare.into_iter().for_each(|holder| self.free_copy(holder, key, size));

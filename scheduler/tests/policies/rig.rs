@@ -7,8 +7,8 @@ use callsheet_protocol::buffer::{INLINE_BYTES_MAX, Payload};
 use callsheet_protocol::ids::{ActorId, Function, JobId, PeerId, Ref, Run, Runtime, TaskId};
 use callsheet_protocol::measurements::Timing;
 use callsheet_protocol::messages::{
-    FromScheduler, FromWorker, Join, Kind, Product, Query, Role, Spawn, Submission, ToClient, ToScheduler, ToWorker,
-    WorkerSpec,
+    FromScheduler, FromWorker, Join, Kind, Origin, Product, Query, Role, Spawn, Submission, ToClient, ToScheduler,
+    ToWorker, WorkerSpec,
 };
 use callsheet_protocol::views::Inspection;
 use callsheet_scheduler::machine::{Effect, Event, Machine, TICK};
@@ -83,16 +83,8 @@ impl Rig {
 
     fn join(&mut self, worker: Option<WorkerSpec>) -> PeerId {
         self.peers += 1;
-        let (id, _) = self
-            .machine
-            .join(
-                self.now,
-                Join {
-                    uuid: Uuid::from_u128(self.peers.into()),
-                    role: worker.map_or(Role::Client, |spec| Role::Worker(Box::new(spec))),
-                },
-            )
-            .unwrap();
+        let role = worker.map_or(Role::Client, |spec| Role::Worker(Box::new(spec)));
+        let id = self.machine.join(self.now, Join::new(Uuid::from_u128(self.peers.into()), role)).unwrap().id;
         self.present.push(id);
         self.dispatch();
         id
@@ -177,7 +169,7 @@ impl Rig {
     pub fn spawn(&mut self, Source(client, kind): Source) -> ActorId {
         self.counter += 1;
         let actor = ActorId::new(Uuid::from_u128(self.counter.into()));
-        let spawn = Spawn { actor, kind, name: None, holds: Vec::new(), arguments: Vec::new() };
+        let spawn = Spawn { actor, kind, name: None, holds: Vec::new(), origin: Origin::New(Vec::new()) };
         self.send(client, ToScheduler::Query { request: 0, query: Query::Spawn(Box::new(spawn)) });
         actor
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use callsheet_protocol::ids::{ActorId, JobId, Ref, TaskId};
-use callsheet_protocol::messages::{Query, Spawn, ToScheduler};
+use callsheet_protocol::messages::{Origin, Query, Spawn, ToScheduler};
 use callsheet_protocol::views::Inspection;
 use callsheet_protocol::{Error, ErrorKind};
 use uuid::Uuid;
@@ -186,7 +186,7 @@ impl Client {
                 let futures = self.futures.last().map(|(task, _)| Ref::Task(*task));
                 let holds = futures.into_iter().chain(self.handles.last().copied().map(Ref::Actor)).collect();
                 cx.session.claim_new(Ref::Actor(actor));
-                cx.query(Query::Spawn(Box::new(Spawn { actor, kind, name, holds, arguments: Vec::new() })));
+                cx.query(Query::Spawn(Box::new(Spawn { actor, kind, name, holds, origin: Origin::New(Vec::new()) })));
                 self.handles.push(actor);
             }
         }

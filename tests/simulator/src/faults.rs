@@ -106,16 +106,8 @@ impl World {
 
     fn join(&mut self, worker: Option<WorkerSpec>) -> Option<(PeerId, JobId)> {
         let uuid = Uuid::from_u64_pair(self.net.below(u64::MAX), 0);
-        let (id, _) = self
-            .scheduler
-            .join(
-                self.net.now,
-                Join {
-                    uuid,
-                    role: worker.map_or(messages::Role::Client, |spec| messages::Role::Worker(Box::new(spec))),
-                },
-            )
-            .ok()?;
+        let role = worker.map_or(messages::Role::Client, |spec| messages::Role::Worker(Box::new(spec)));
+        let id = self.scheduler.join(self.net.now, Join::new(uuid, role)).map(|admitted| admitted.id).ok()?;
         self.net.after(Duration::ZERO, Delivery::BatchEnd);
         Some((id, JobId::new(uuid)))
     }

@@ -63,14 +63,20 @@ impl Worker {
             ToWorker::GiveBack(count) => self.handle(cx, Event::GiveBack(count)),
             ToWorker::Free(result) => self.handle(cx, Event::Free(result)),
             ToWorker::Copy { result, size, host } => self.handle(cx, Event::Copy(host, result, size)),
-            ToWorker::StartActor { actor, .. } => {
+            ToWorker::StartActor(start) => {
+                let (actor, epoch) = (start.actor, start.epoch);
                 assert!(self.actors.insert(actor), "actor {actor} was started twice");
-                let outcome = if cx.net.chance(10) { Err(Error::new(ErrorKind::Failed, "no")) } else { Ok(None) };
-                cx.send(ToScheduler::Worker(FromWorker::ActorStarted { actor, outcome }));
+                let outcome =
+                    if cx.net.chance(10) { Err(Error::new(ErrorKind::Failed, "no")) } else { Ok(Default::default()) };
+                cx.send(ToScheduler::Worker(FromWorker::ActorStarted { actor, epoch, outcome }));
             }
             ToWorker::StopActor { actor, .. } => assert!(self.actors.remove(&actor), "actor {actor} is not here"),
             ToWorker::Clock { .. } => {}
-            ToWorker::Program(_) | ToWorker::ForgetProgram(_) | ToWorker::Ask { .. } => {
+            ToWorker::Program(_)
+            | ToWorker::ForgetProgram(_)
+            | ToWorker::Ask { .. }
+            | ToWorker::DropBackup { .. }
+            | ToWorker::KillExecutor(_) => {
                 panic!("nobody asked for {message:?}")
             }
         }

@@ -15,7 +15,9 @@ use callsheet_protocol::gauge::{Gauge, Reading};
 use callsheet_protocol::handshake::PROTOCOL_VERSION;
 use callsheet_protocol::ids::{ActorId, JobId, Ref};
 use callsheet_protocol::measurements::{Line, Stream, Waits};
-use callsheet_protocol::messages::{Briefing, FromExecutor, FromWorker, HandedTask, Product, ToExecutor};
+use callsheet_protocol::messages::{
+    Briefing, FromExecutor, FromWorker, HandedTask, Product, StartActor, Stop, ToExecutor,
+};
 use callsheet_protocol::net::{Handler, Link, pool};
 use callsheet_protocol::{Error, ErrorKind, Result};
 use parking_lot::Mutex;
@@ -69,6 +71,7 @@ pub(super) enum Duty {
     },
     Actor {
         id: ActorId,
+        epoch: u32,
         job: JobId,
         time_limit: Option<Duration>,
         seen: Reading,
@@ -150,24 +153,25 @@ impl Child {
         true
     }
 
-    pub fn begin_actor(&self, id: ActorId, job: JobId, time_limit: Option<Duration>, start: &ToExecutor) -> bool {
+    pub fn begin_actor(&self, start: &StartActor) -> bool {
+        let (id, epoch, job, time_limit) = (start.actor, start.epoch, start.spec.job, start.spec.options.time_limit);
         let mut state = self.state.lock();
         if state.fate.is_none() {
             let seen = Reading { batch: 0, started: 0, limit: 0 };
             self.gauge.set(seen);
-            state.duty = Duty::Actor { id, job, time_limit, seen, is_stopping: false };
-            self.link.send(start);
+            state.duty = Duty::Actor { id, epoch, job, time_limit, seen, is_stopping: false };
+            self.link.send(&ToExecutor::StartActor(Box::new(start.clone())));
         }
         state.fate.is_none()
     }
 
-    pub fn stop_actor(&self, reason: Option<Error>) {
+    pub fn stop_actor(&self, stop: Stop) {
         let mut state = self.state.lock();
         if let Duty::Actor { is_stopping, .. } = &mut state.duty {
             *is_stopping = true;
         }
-        state.deadline = reason.is_some().then(|| Instant::now() + GRACE);
-        self.link.send(&ToExecutor::StopActor { reason });
+        state.deadline = (stop != Stop::Unneeded).then(|| Instant::now() + GRACE);
+        self.link.send(&ToExecutor::StopActor(stop));
     }
 
     pub fn forget_kind(&self, kind: u64) {
@@ -303,8 +307,8 @@ impl Child {
         let was_dismissed =
             fate.kind() == ErrorKind::Cancelled || matches!(duty, Duty::Actor { is_stopping: true, .. });
         match duty {
-            Duty::Actor { id, is_stopping: false, .. } => {
-                worker.tell(FromWorker::ActorDied { actor: id, reason: fate.clone() })
+            Duty::Actor { id, epoch, is_stopping: false, .. } => {
+                worker.tell(FromWorker::ActorDied { actor: id, epoch, reason: fate.clone() })
             }
             Duty::Idle if !was_killed => tracing::warn!("an idle executor has ended: {fate}"),
             _ => {}
@@ -368,8 +372,8 @@ impl Handler for Reports {
             }
             FromExecutor::Lend(lent) => child.on_lend(worker, lent),
             FromExecutor::ActorStarted(outcome) => {
-                if let Some((Ref::Actor(actor), _)) = child.state.lock().duty.source() {
-                    worker.tell(FromWorker::ActorStarted { actor, outcome: outcome.map(Some) });
+                if let Duty::Actor { id, epoch, .. } = child.state.lock().duty {
+                    worker.tell(FromWorker::ActorStarted { actor: id, epoch, outcome });
                 }
                 worker.station.pulse.nudge();
             }

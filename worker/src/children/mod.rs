@@ -16,11 +16,10 @@ use std::io::Write;
 use std::sync::{Arc, Weak};
 use std::time::Instant;
 
-use callsheet_protocol::buffer::Payload;
 use callsheet_protocol::buffer::segment::{FileAddress, memory_file};
 use callsheet_protocol::connection_file::ConnectionFile;
 use callsheet_protocol::ids::ActorId;
-use callsheet_protocol::messages::{FromWorker, Kind, Passed, Program, ToExecutor};
+use callsheet_protocol::messages::{FromWorker, Program, StartActor, Stop};
 use callsheet_protocol::net::pool;
 use callsheet_protocol::{Error, ErrorKind, Result};
 use parking_lot::Mutex;
@@ -76,6 +75,7 @@ struct State {
     actors: BTreeMap<ActorId, Arc<Child>>,
     programs: BTreeMap<String, Result<Arc<File>>>,
     chores: chores::Chores,
+    has_ended: bool,
 }
 
 impl Children {
@@ -134,21 +134,13 @@ impl Children {
         }
     }
 
-    pub fn start_actor(
-        &self,
-        flavour: &Flavour,
-        id: ActorId,
-        epoch: u32,
-        spec: Box<Kind>,
-        arguments: Vec<Passed<Payload>>,
-    ) {
-        let (job, limit) = (spec.job, spec.options.time_limit);
-        let start = ToExecutor::StartActor { actor: id, epoch, spec, arguments };
+    pub fn start_actor(&self, flavour: &Flavour, start: Box<StartActor>) {
+        let (id, epoch) = (start.actor, start.epoch);
         let failure = loop {
             match self.take(flavour) {
                 Ok(child) => {
                     self.state.lock().actors.insert(id, Arc::clone(&child));
-                    if child.begin_actor(id, job, limit, &start) {
+                    if child.begin_actor(&start) {
                         return self.later(|worker| worker.children.warm_up());
                     }
                     self.state.lock().actors.remove(&id);
@@ -161,13 +153,26 @@ impl Children {
         };
         self.worker
             .upgrade()
-            .inspect(|worker| worker.tell(FromWorker::ActorStarted { actor: id, outcome: Err(failure) }));
+            .inspect(|worker| worker.tell(FromWorker::ActorStarted { actor: id, epoch, outcome: Err(failure) }));
     }
 
     /// Says whether the actor is in an executor.
-    pub fn stop_actor(&self, id: ActorId, reason: Option<&Error>) -> bool {
+    pub fn stop_actor(&self, id: ActorId, stop: &Stop) -> bool {
         let child = self.state.lock().actors.remove(&id);
-        child.inspect(|child| child.stop_actor(reason.cloned())).is_some()
+        child.inspect(|child| child.stop_actor(stop.clone())).is_some()
+    }
+
+    pub fn kill_silent(&self, pid: u32) {
+        let child = self.state.lock().all.get(&pid).cloned();
+        let reason =
+            || Error::new(ErrorKind::Crashed, "its executor froze for longer than --worker-timeout, and was killed");
+        child.inspect(|child| child.kill(Some(reason())));
+    }
+
+    /// Kills every executor and waits for it, since this process may go on as another worker.
+    pub fn end_all(&self) {
+        self.state.lock().has_ended = true;
+        self.all().iter().filter_map(|child| child.state.lock().process.take()).for_each(|process| _ = process.reap());
     }
 
     /// Replaces every executor.
@@ -230,7 +235,8 @@ impl Children {
                 Launch { program: FileAddress::of(&file).path().into(), arguments: Vec::new() }
             }
         };
-        let worker = self.worker.upgrade().ok_or_else(|| Error::other("the worker is stopping"))?;
+        let worker =
+            self.worker.upgrade().filter(|_| !state.has_ended).ok_or_else(|| Error::other("the worker is stopping"))?;
         let child = Child::start(&worker, flavour, &launch, &self.setup)
             .map_err(|error| error.context("cannot start an executor"))?;
         if *flavour == Flavour::Python {

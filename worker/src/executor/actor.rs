@@ -4,14 +4,15 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use actix::System;
+use callsheet_client::host::Encoded;
 use callsheet_protocol::gauge::{Gauge, Reading};
 use callsheet_protocol::handshake::Secret;
-use callsheet_protocol::messages::FromExecutor;
+use callsheet_protocol::messages::{FromExecutor, StartActor, Started};
 use callsheet_protocol::net::pool;
 use callsheet_protocol::{Error, Result};
 
 use super::Language;
-use super::parent::{ActorStart, Errand, Parent, exit};
+use super::parent::{Errand, Parent, exit};
 use crate::hosting::{Behaviour, Request, Spawner};
 use crate::peers;
 
@@ -20,9 +21,8 @@ pub(super) fn start<L: Language>(
     parent: &Arc<Parent>,
     gauge: &Arc<Gauge>,
     secret: Secret,
-    start: ActorStart,
+    start: Box<StartActor>,
 ) {
-    let ActorStart { id, epoch, spec, arguments } = start;
     let address = match listen(parent, secret) {
         Ok(address) => address,
         Err(error) => return parent.link.send(&FromExecutor::ActorStarted(Err(error))),
@@ -32,15 +32,19 @@ pub(super) fn start<L: Language>(
         true => Arc::new(move |job| main_thread.add_errand(Errand::Job(job))),
         false => Arc::new(pool::spawn),
     };
-    let (language, gauge, kind) = (Arc::clone(language), Arc::clone(gauge), spec.clone());
+    let (language, gauge, kind) = (Arc::clone(language), Arc::clone(gauge), start.spec.clone());
     let (for_constructor, for_outcome) = (Arc::clone(parent), Arc::clone(parent));
-    let construct = move || {
-        let inner = language.construct(&for_constructor.station.session, &kind, arguments)?;
+    let build = move |birth| {
+        let inner = language.construct(&for_constructor.station.session, &kind, birth)?;
         Ok(Box::new(Gauged { inner, gauge, calls: 0, parent: for_constructor }) as Box<dyn Behaviour>)
     };
-    let report =
-        move |outcome: Result<()>| for_outcome.link.send(&FromExecutor::ActorStarted(outcome.map(|()| address)));
-    parent.station.actors.start(&parent.station, (id, epoch), &spec, spawner, construct, report);
+    let apart = Some((address, parent.station.session.id()));
+    let report = move |outcome: Result<Option<f64>>| {
+        for_outcome
+            .link
+            .send(&FromExecutor::ActorStarted(outcome.map(|snapshot_time| Started { apart, snapshot_time })));
+    };
+    parent.station.actors.start(&parent.station, *start, spawner, build, report);
 }
 
 fn listen(parent: &Parent, secret: Secret) -> Result<SocketAddr> {
@@ -66,8 +70,18 @@ impl Behaviour for Gauged {
         self.gauge.set(Reading { batch: self.calls, started: 0, limit: 0 });
     }
 
+    fn save(&mut self) -> Result<Option<Encoded>> {
+        self.inner.save()
+    }
+
+    fn method_names(&self) -> Vec<String> {
+        self.inner.method_names()
+    }
+
     fn end(self: Box<Self>, reason: &Error) {
         self.inner.end(reason);
+        // Once this process has left, other actors refuse its calls.
+        let _ = self.parent.station.session.flush_calls(None);
         let _ = self.parent.station.session.barrier();
         exit();
     }

@@ -18,13 +18,15 @@ use callsheet_protocol::gauge::Gauge;
 use callsheet_protocol::handshake::{HandshakeError, PROTOCOL_VERSION};
 use callsheet_protocol::ids::{JobId, Ref, TaskId};
 use callsheet_protocol::measurements::Waits;
-use callsheet_protocol::messages::{Briefing, FromExecutor, HandedTask, Kind, Passed, Role};
+use callsheet_protocol::messages::{Briefing, FromExecutor, HandedTask, Kind, Role};
 use callsheet_protocol::{Error, ErrorKind, Result, frame};
 use parent::{Errand, Parent};
 pub use rust::Rust;
 use rustc_hash::FxHashMap;
 
-use crate::hosting::Behaviour;
+use crate::hosting::{Behaviour, Birth};
+
+const RETRY_EVERY: Duration = Duration::from_millis(50);
 
 /// What runs users' code in an executor.
 pub trait Language: Send + Sync + 'static {
@@ -52,13 +54,8 @@ pub trait Language: Send + Sync + 'static {
         inputs: Vec<Payload>,
     ) -> Result<Encoded>;
 
-    /// Runs an actor's constructor.
-    fn construct(
-        &self,
-        session: &Arc<Session>,
-        kind: &Kind,
-        arguments: Vec<Passed<Payload>>,
-    ) -> Result<Box<dyn Behaviour>>;
+    /// Runs an actor's constructor, or loads its saved state.
+    fn construct(&self, session: &Arc<Session>, kind: &Kind, birth: Birth) -> Result<Box<dyn Behaviour>>;
 
     /// Runs a chore, on a thread of its own.
     fn chore(&self, session: &Arc<Session>, body: Buffer) -> Result<Payload>;
@@ -85,7 +82,7 @@ pub fn serve<L: Language>(language: L) -> Result<std::convert::Infallible> {
     if briefing.protocol_version != PROTOCOL_VERSION {
         return Err(Error::new(ErrorKind::Invalid, HandshakeError::Version(briefing.protocol_version).to_string()));
     }
-    let session = Session::join(&briefing.cluster, "the worker's connection file", Role::Executor(briefing.worker))?;
+    let session = join(&briefing)?;
     capture_panics();
     let language = Arc::new(language);
     let (chore_language, chore_session) = (Arc::clone(&language), Arc::clone(&session));
@@ -119,6 +116,20 @@ pub fn serve<L: Language>(language: L) -> Result<std::convert::Infallible> {
                 actor::start(&language, &parent, &gauge, briefing.cluster.secret.clone(), start)
             }
             Errand::Job(job) => job(),
+        }
+    }
+}
+
+/// It waits for a scheduler that is restarting for as long as its worker does.
+fn join(briefing: &Briefing) -> Result<Arc<Session>> {
+    let worker = rustix::process::getppid();
+    loop {
+        let role = Role::Executor(briefing.worker);
+        match Session::join(&briefing.cluster, "the worker's connection file", role, Some(Duration::MAX)) {
+            Err(error) if error.kind() == ErrorKind::Connection && rustix::process::getppid() == worker => {
+                std::thread::sleep(RETRY_EVERY)
+            }
+            joined => return joined,
         }
     }
 }

@@ -10,7 +10,9 @@ use callsheet_client::host::{Activity, CallTraffic, Embedding, Encoded, Session,
 use callsheet_protocol::buffer::{Buffer, Payload};
 use callsheet_protocol::frame::{Frame, FrameError};
 use callsheet_protocol::ids::{ActorId, PeerId, Run};
-use callsheet_protocol::messages::{FromExecutor, HandedTask, Kind, Passed, ToExecutor, ToWorker};
+use callsheet_protocol::messages::{
+    BackupOrder, FromExecutor, HandedTask, Kind, StartActor, ToExecutor, ToWorker, Watched,
+};
 use callsheet_protocol::net::{Handler, Link, block_on, pool};
 use callsheet_protocol::transfers::LoggedTransfer;
 use callsheet_protocol::{Error, ErrorKind, Result};
@@ -25,15 +27,8 @@ pub(super) enum Errand {
     Define(u64, Box<Kind>),
     Forget(u64),
     Batch(u32, Vec<HandedTask>),
-    StartActor(ActorStart),
+    StartActor(Box<StartActor>),
     Job(Box<dyn FnOnce() + Send>),
-}
-
-pub(super) struct ActorStart {
-    pub id: ActorId,
-    pub epoch: u32,
-    pub spec: Box<Kind>,
-    pub arguments: Vec<Passed<Payload>>,
 }
 
 type RunChore = Box<dyn Fn(Buffer) -> Result<Payload> + Send + Sync>;
@@ -62,7 +57,7 @@ impl Parent {
         let link = Link::new(socket, Orders(Arc::clone(&owner)))?;
         let parent = Arc::new(Self { link, station: Station::new(session), run_chore, state: Mutex::default() });
         owner.get_or_init(|| Arc::clone(&parent));
-        session.start(Some(parent.clone()));
+        session.start(Some(parent.clone()))?;
         Ok(parent)
     }
 
@@ -133,13 +128,13 @@ impl Parent {
                 let retired = self.state.lock().retained.remove(&run);
                 drop(retired);
             }
-            ToExecutor::StartActor { actor, epoch, spec, arguments } => {
-                self.state.lock().actor = Some(actor);
-                self.add_errand(Errand::StartActor(ActorStart { id: actor, epoch, spec, arguments }));
+            ToExecutor::StartActor(start) => {
+                self.state.lock().actor = Some(start.actor);
+                self.add_errand(Errand::StartActor(start));
             }
-            ToExecutor::StopActor { reason } => {
+            ToExecutor::StopActor(stop) => {
                 let actor = self.state.lock().actor;
-                if !actor.is_some_and(|actor| self.station.actors.stop(actor, reason)) {
+                if !actor.is_some_and(|actor| self.station.actors.stop(actor, stop)) {
                     exit();
                 }
             }
@@ -190,6 +185,16 @@ impl Embedding for Parent {
     fn on_message(&self, _: ToWorker) {
         tracing::warn!("the scheduler has mistaken an executor for a worker");
     }
+
+    fn on_backup_order(&self, actor: ActorId, epoch: u32, order: BackupOrder) {
+        self.station.actors.on_order(actor, epoch, order);
+    }
+
+    fn on_ended(&self, ended: Watched) {
+        self.station.actors.on_ended(ended);
+    }
+
+    fn on_return(&self) {}
 
     fn on_close(&self, _: Error) {
         self.link.close();

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use callsheet_client::host::{Encoded, Session, TaskEntry, Value, execute, find_task};
 use callsheet_protocol::buffer::{Buffer, Payload};
 use callsheet_protocol::ids::TaskId;
-use callsheet_protocol::messages::{Kind, Passed};
+use callsheet_protocol::messages::Kind;
 use callsheet_protocol::{Error, ErrorKind, Result};
 
 use super::Language;
-use crate::hosting::{Behaviour, construct_linked};
+use crate::hosting::{Behaviour, Birth, construct_linked};
 
 /// The language of a user's own program, and of isolated tasks.
 pub struct Rust;
@@ -38,13 +38,8 @@ impl Language for Rust {
         result?.encode()
     }
 
-    fn construct(
-        &self,
-        session: &Arc<Session>,
-        kind: &Kind,
-        arguments: Vec<Passed<Payload>>,
-    ) -> Result<Box<dyn Behaviour>> {
-        construct_linked(session, kind, arguments)
+    fn construct(&self, session: &Arc<Session>, kind: &Kind, birth: Birth) -> Result<Box<dyn Behaviour>> {
+        construct_linked(session, kind, birth)
     }
 
     fn chore(&self, _: &Arc<Session>, _: Buffer) -> Result<Payload> {

@@ -1,32 +1,51 @@
 //! Hosts actors. Each has a mailbox, and borrows a thread while that is not empty.
 
+mod backing;
+mod beginning;
+mod conduit;
+mod hosted;
+mod line;
 mod linked;
 mod request;
 
-use std::collections::VecDeque;
 use std::mem;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
-use callsheet_client::host::Activity;
-use callsheet_protocol::ids::{ActorId, Ref};
+use callsheet_client::host::Encoded;
+use callsheet_protocol::buffer::Payload;
+use callsheet_protocol::ids::ActorId;
 use callsheet_protocol::measurements::ActorReport;
-use callsheet_protocol::messages::{Call, Kind};
-use callsheet_protocol::{Error, ErrorKind, Result};
+use callsheet_protocol::messages::{BackupOrder, Passed, StartActor, Stop, Watched};
+use callsheet_protocol::{Error, Result};
+use hosted::Hosted;
+pub(crate) use line::Line;
 pub(crate) use linked::construct_linked;
 use parking_lot::Mutex;
 pub use request::Request;
-use request::Tally;
 use rustc_hash::FxHashMap;
 
-use crate::peers::ReplyTo;
 use crate::station::Station;
 
 /// An actor's state and methods. It is called by one thread at a time.
 pub trait Behaviour: Send {
     /// Takes a call. It may keep the request, and answer it later from any thread.
     fn serve(&mut self, request: Request);
+    /// Its state, or `None` while it has kept a request.
+    fn save(&mut self) -> Result<Option<Encoded>>;
+    /// The names of its methods, if calls give them by index.
+    fn method_names(&self) -> Vec<String> {
+        Vec::new()
+    }
     /// Ends the actor. Requests that it has kept should fail with `reason`.
     fn end(self: Box<Self>, reason: &Error);
+}
+
+/// What a [`Behaviour`] is made from.
+pub enum Birth {
+    /// The arguments of its constructor.
+    New(Vec<Passed<Payload>>),
+    /// What [`Behaviour::save`] gave.
+    Saved(Payload),
 }
 
 /// Finds a thread for a job.
@@ -37,90 +56,69 @@ pub(crate) struct Actors {
     hosted: Mutex<FxHashMap<ActorId, Arc<Hosted>>>,
     /// Those with something to report, so that idle ones cost nothing.
     active: Mutex<Vec<Arc<Hosted>>>,
-}
-
-struct Hosted {
-    id: ActorId,
-    epoch: u32,
-    name: String,
-    station: Arc<Station>,
-    activity: Arc<Activity>,
-    spawner: Spawner,
-    mailbox: Mutex<Mailbox>,
-    tally: Mutex<Tally>,
-}
-
-#[derive(Default)]
-struct Mailbox {
-    /// Bounded by the credit of its callers.
-    requests: VecDeque<Request>,
-    /// `None` while a thread is working on the actor.
-    idle: Option<Box<dyn Behaviour>>,
-    /// The error for calls that will not run, once it has been told to stop.
-    stopped: Option<Error>,
-    is_listed_as_active: bool,
+    watchers: Mutex<FxHashMap<Watched, Vec<Weak<Hosted>>>>,
 }
 
 impl Actors {
+    /// `report` gets the time of the snapshot that the actor has started from, if it has.
     pub fn start(
         &self,
         station: &Arc<Station>,
-        (id, epoch): (ActorId, u32),
-        kind: &Kind,
+        start: StartActor,
         spawner: Spawner,
-        construct: impl FnOnce() -> Result<Box<dyn Behaviour>> + Send + 'static,
-        report: impl FnOnce(Result<()>) + Send + 'static,
+        build: impl FnOnce(Birth) -> Result<Box<dyn Behaviour>> + Send + 'static,
+        report: impl FnOnce(Result<Option<f64>>) + Send + 'static,
     ) {
-        let activity = Activity::new(&station.session, kind.job, Ref::Actor(id));
-        let (name, station, mailbox, tally) =
-            (kind.name().to_owned(), Arc::clone(station), Mutex::default(), Mutex::default());
-        let actor =
-            Arc::new(Hosted { id, epoch, name, station, activity, spawner: Arc::clone(&spawner), mailbox, tally });
-        self.hosted.lock().insert(id, Arc::clone(&actor));
-        spawner(Box::new(move || match actor.activity.run(construct) {
-            Ok(behaviour) => {
+        let actor = Hosted::new(station, &start, Arc::clone(&spawner));
+        self.hosted.lock().insert(start.actor, Arc::clone(&actor));
+        spawner(Box::new(move || match actor.activity.run(|| actor.begin(start, build)) {
+            Ok((behaviour, snapshot_time)) => {
                 // In an executor, the scheduler must hear of the handles that the actor keeps before it lets go of them.
-                let is_apart = actor.station.session.id() != actor.station.session.station();
-                report(if is_apart { actor.station.session.barrier() } else { Ok(()) });
+                let session = &actor.station.session;
+                let is_apart = session.id() != session.station();
+                report(if is_apart { session.barrier() } else { Ok(()) }.map(|()| snapshot_time));
                 actor.work(behaviour);
             }
             Err(error) => {
-                actor.station.actors.hosted.lock().remove(&id);
+                let mut hosted = actor.station.actors.hosted.lock();
+                if hosted.get(&actor.id).is_some_and(|listed| Arc::ptr_eq(listed, &actor)) {
+                    hosted.remove(&actor.id);
+                }
+                drop(hosted);
                 report(Err(error));
             }
         }));
     }
 
     /// Says whether the actor was here.
-    pub fn stop(&self, id: ActorId, reason: Option<Error>) -> bool {
-        let Some(actor) = self.hosted.lock().remove(&id) else { return false };
-        let mut mailbox = actor.mailbox.lock();
-        mailbox.stopped = Some(reason.clone().unwrap_or_else(|| not_here(id)));
-        let refused = reason.map(|reason| (mem::take(&mut mailbox.requests), reason));
-        let idle = mailbox.idle.take();
-        drop(mailbox);
-        if let Some((requests, reason)) = refused {
-            requests.into_iter().for_each(|request| request.refuse(&reason));
-            actor.activity.cancel(reason);
-        }
-        actor.resume(idle);
-        true
+    pub fn stop(&self, id: ActorId, stop: Stop) -> bool {
+        let actor = self.hosted.lock().remove(&id);
+        actor.inspect(|actor| actor.stop(stop)).is_some()
     }
 
-    pub fn deliver(&self, call: Call, reply_to: &Arc<ReplyTo>) {
-        let actor = self.hosted.lock().get(&call.actor).filter(|actor| actor.epoch == call.epoch).cloned();
-        let Some(actor) = actor else { return reply_to.reply(call.sequence, Err(not_here(call.actor)), true) };
-        let mut mailbox = actor.mailbox.lock();
-        if let Some(reason) = &mailbox.stopped {
-            return reply_to.reply(call.sequence, Err(reason.clone()), true);
+    pub fn on_order(&self, id: ActorId, epoch: u32, order: BackupOrder) {
+        self.find(id, epoch).inspect(|actor| actor.on_order(order));
+    }
+
+    pub fn on_ended(&self, ended: Watched) {
+        let watchers = self.watchers.lock().remove(&ended).unwrap_or_default();
+        watchers.iter().filter_map(Weak::upgrade).for_each(|actor| actor.on_ended(ended));
+    }
+
+    fn find(&self, id: ActorId, epoch: u32) -> Option<Arc<Hosted>> {
+        self.hosted.lock().get(&id).filter(|actor| actor.epoch == epoch).cloned()
+    }
+
+    fn watch(&self, actor: &Arc<Hosted>, subject: Watched) {
+        let mut all = self.watchers.lock();
+        let watchers = all.entry(subject).or_default();
+        if watchers.len() == watchers.capacity() {
+            watchers.retain(|watcher| watcher.strong_count() > 0);
+            watchers.reserve(watchers.len());
         }
-        mailbox.requests.push_back(Request::new(call, reply_to, &actor));
-        let (idle, is_listed) = (mailbox.idle.take(), mem::replace(&mut mailbox.is_listed_as_active, true));
-        drop(mailbox);
-        if !is_listed {
-            self.list_as_active(&actor);
-        }
-        actor.resume(idle);
+        watchers.push(Arc::downgrade(actor));
+        drop(all);
+        actor.station.session.watch(subject);
     }
 
     fn list_as_active(&self, actor: &Arc<Hosted>) {
@@ -131,55 +129,6 @@ impl Actors {
     /// An actor is reported while it is busy, and once more when it no longer is.
     pub fn report(&self) -> Vec<ActorReport> {
         let active = mem::take(&mut *self.active.lock());
-        let report = |actor: &Arc<Hosted>| {
-            let mut mailbox = actor.mailbox.lock();
-            let (queued, is_busy) =
-                (mailbox.requests.len() as u32, mailbox.idle.is_none() && mailbox.stopped.is_none());
-            mailbox.is_listed_as_active = is_busy;
-            drop(mailbox);
-            if is_busy {
-                self.list_as_active(actor);
-            }
-            actor.tally.lock().report(actor.id, queued)
-        };
-        active.iter().map(report).collect()
-    }
-}
-
-fn not_here(id: ActorId) -> Error {
-    Error::new(ErrorKind::ActorDied, format!("actor {id} has been killed, or has ended with its last handle"))
-}
-
-impl Hosted {
-    fn resume(self: &Arc<Self>, idle: Option<Box<dyn Behaviour>>) {
-        if let Some(behaviour) = idle {
-            let this = Arc::clone(self);
-            (self.spawner)(Box::new(move || this.work(behaviour)));
-        }
-    }
-
-    /// Runs calls until the mailbox is empty.
-    fn work(&self, mut behaviour: Box<dyn Behaviour>) {
-        loop {
-            let mut mailbox = self.mailbox.lock();
-            let Some(mut request) = mailbox.requests.pop_front() else {
-                let Some(reason) = mailbox.stopped.clone() else { return mailbox.idle = Some(behaviour) };
-                drop(mailbox);
-                return self.guarded(|| behaviour.end(&reason));
-            };
-            request.begin(mailbox.requests.front());
-            drop(mailbox);
-            self.guarded(|| behaviour.serve(request));
-        }
-    }
-
-    fn guarded(&self, work: impl FnOnce()) {
-        let outcome = self.activity.run(|| {
-            work();
-            Ok(())
-        });
-        if let Err(error) = outcome {
-            tracing::warn!("outside its methods, actor `{}` {error}", self.name);
-        }
+        active.iter().map(Hosted::report).collect()
     }
 }

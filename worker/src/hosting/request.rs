@@ -1,4 +1,4 @@
-//! One call, from its arrival to its answer, and the figures that it leaves behind.
+//! One call, from its start to its answer, and the figures that it leaves behind.
 
 use std::mem;
 use std::sync::Arc;
@@ -8,42 +8,44 @@ use callsheet_client::host::{Activity, Encoded};
 use callsheet_protocol::buffer::Payload;
 use callsheet_protocol::ids::{ActorId, PeerId};
 use callsheet_protocol::measurements::{ActorReport, MethodReport};
-use callsheet_protocol::messages::{Call, Method, Passed};
+use callsheet_protocol::messages::{Invocation, Method, Passed};
 use callsheet_protocol::{Error, ErrorKind, Result};
 use rustc_hash::FxHashMap;
 
 use super::Hosted;
-use crate::peers::ReplyTo;
+use super::hosted::Desk;
+use crate::mailbox::Outcome;
 
 /// Further names, which only a Python actor's `__getattr__` can bring, are not told apart.
 const METHODS_MAX: usize = 256;
 
-/// A call that has reached its actor. Dropping it unanswered fails the call.
+/// A call that its actor is to run. Dropping it unanswered fails the call.
 pub struct Request {
-    call: Call,
-    reply_to: Arc<ReplyTo>,
+    /// `None` once it has been answered.
+    call: Option<Invocation>,
     actor: Arc<Hosted>,
-    arrived: Instant,
     began: Instant,
-    /// Otherwise the reply may wait briefly for the next one to the same caller.
-    is_urgent: bool,
-    is_parked: bool,
-    is_answered: bool,
+    is_needless: bool,
+    is_in_background: bool,
 }
 
 #[derive(Default)]
 pub(super) struct Tally {
-    parked: u32,
+    in_background: usize,
     methods: Vec<MethodReport>,
     callers: FxHashMap<PeerId, u64>,
 }
 
 impl Tally {
-    pub fn report(&mut self, actor: ActorId, queued: u32) -> ActorReport {
+    pub fn has_news(&self) -> bool {
+        !self.methods.is_empty()
+    }
+
+    pub fn report(&mut self, actor: ActorId, (queued, parked): (usize, usize)) -> ActorReport {
         ActorReport {
             actor,
-            queued,
-            parked: self.parked,
+            queued: queued as u32,
+            parked: (parked + self.in_background) as u32,
             methods: mem::take(&mut self.methods),
             callers: self.callers.drain().collect(),
         }
@@ -60,25 +62,22 @@ impl Tally {
 }
 
 impl Request {
-    pub(super) fn new(call: Call, reply_to: &Arc<ReplyTo>, actor: &Arc<Hosted>) -> Self {
-        let (reply_to, actor, arrived) = (Arc::clone(reply_to), Arc::clone(actor), Instant::now());
-        Self { call, reply_to, actor, arrived, began: arrived, is_urgent: true, is_parked: false, is_answered: false }
+    pub(super) fn new(call: Invocation, actor: &Arc<Hosted>, is_needless: bool) -> Self {
+        Self { call: Some(call), actor: Arc::clone(actor), began: Instant::now(), is_needless, is_in_background: false }
     }
 
-    /// Notes that its method starts now, and which request is next.
-    pub(super) fn begin(&mut self, next: Option<&Self>) {
-        self.began = Instant::now();
-        self.is_urgent = next.is_none_or(|next| !Arc::ptr_eq(&next.reply_to, &self.reply_to));
+    fn call(&mut self) -> &mut Invocation {
+        self.call.as_mut().expect("answering consumes the request")
     }
 
     /// Which method is called.
-    pub fn method(&self) -> &Method {
-        &self.call.method
+    pub fn method(&mut self) -> &Method {
+        &self.call().method
     }
 
-    /// Its arguments, to be taken or cloned.
+    /// Its arguments, to be taken, or cloned if the answer may be "not yet".
     pub fn arguments(&mut self) -> &mut Vec<Passed<Payload>> {
-        &mut self.call.arguments
+        &mut self.call().arguments
     }
 
     /// The actor's activity.
@@ -86,58 +85,73 @@ impl Request {
         &self.actor.activity
     }
 
-    /// Whether the caller's process has gone.
-    pub fn is_abandoned(&self) -> bool {
-        self.reply_to.is_gone()
+    /// Whether it is replayed from a log and its caller has the reply. It may be dropped if it changes nothing.
+    pub fn is_needless(&self) -> bool {
+        self.is_needless
     }
 
-    /// Says that the answer depends on later calls, so that a waiting task lends out its slot.
-    pub fn park(&mut self) {
-        self.is_urgent = true;
-        if !mem::replace(&mut self.is_parked, true) {
-            self.actor.tally.lock().parked += 1;
-            self.reply_to.say_parked(self.call.sequence);
+    /// Says that it will be answered while later calls run, so that a waiting task lends out its slot.
+    pub fn go_to_background(&mut self) {
+        if let (Some(call), false) = (&self.call, mem::replace(&mut self.is_in_background, true)) {
+            self.actor.change(|desk| {
+                desk.tally.in_background += 1;
+                desk.mailbox.background(call);
+            });
         }
     }
 
+    /// Has it tried again after the next change.
+    pub fn not_yet(mut self) {
+        self.finish(Outcome::NotYet, None);
+    }
+
     /// Replies. It blocks while the caller has too much unread.
-    pub fn answer(mut self, method: &str, outcome: Result<Encoded>) {
-        let (session, ran) = (&self.actor.station.session, self.began.elapsed());
-        let outcome = outcome.and_then(|reply| reply.escape(session));
-        let has_failed = outcome.is_err();
+    pub fn answer(mut self, method: &str, outcome: Result<Encoded>, may_have_changed: bool) {
+        let session = &self.actor.station.session;
         let describe =
             |error: Error| error.context(format!("`{}::{method}` failed on {}", self.actor.name, session.name()));
-        self.reply_to.reply(self.call.sequence, outcome.map_err(describe), self.is_urgent);
-        self.is_answered = true;
-        let mut tally = self.actor.tally.lock();
-        *tally.callers.entry(self.reply_to.peer()).or_default() += 1;
-        let figures = tally.method(method);
-        figures.errors += u64::from(has_failed);
-        figures.waiting.record(self.began - self.arrived);
-        figures.running.record(ran);
-        drop(tally);
-        self.reply_to.wait_until_read();
+        let reply = outcome.and_then(|reply| reply.escape(session)).map_err(describe);
+        self.finish(Outcome::Replied(reply, may_have_changed), Some(method));
     }
 
     /// Fails the call without running it.
     pub fn refuse(mut self, reason: &Error) {
-        self.reply_to.reply(self.call.sequence, Err(reason.clone()), true);
-        self.is_answered = true;
+        self.finish(Outcome::Replied(Err(reason.clone()), false), None);
+    }
+
+    fn finish(&mut self, outcome: Outcome, method: Option<&str>) {
+        let Some(call) = self.call.take() else { return };
+        let (caller, arrived, ran) = (call.caller, call.arrived, self.began.elapsed());
+        let (has_failed, has_changed) = match &outcome {
+            Outcome::Replied(reply, has_changed) => (reply.is_err(), *has_changed),
+            Outcome::NotYet => (false, true),
+        };
+        let reply_to = self.actor.change(|Desk { mailbox, backing, tally, callers, unhurried, .. }| {
+            mailbox.finish(call, outcome);
+            if has_changed {
+                backing.note_change(mailbox, self.began, ran);
+            }
+            *unhurried =
+                mailbox.next_caller().filter(|next| *next == caller && method.is_some() && !self.is_in_background);
+            tally.in_background -= usize::from(self.is_in_background);
+            let (method, arrived, reply_to) = (method?, arrived?, callers.get(&caller));
+            *tally.callers.entry(reply_to.map_or(caller, |to| to.station)).or_default() += 1;
+            let figures = tally.method(method);
+            figures.errors += u64::from(has_failed);
+            figures.waiting.record(self.began - arrived);
+            figures.running.record(ran);
+            reply_to.cloned()
+        });
+        reply_to.inspect(|to| to.wait_until_read());
     }
 }
 
 impl Drop for Request {
     fn drop(&mut self) {
-        if !self.is_answered {
+        if self.call.is_some() {
             let error =
                 Error::new(ErrorKind::ActorDied, format!("actor `{}` ended before it answered", self.actor.name));
-            self.reply_to.reply(self.call.sequence, Err(error), true);
-        }
-        if self.is_parked {
-            self.actor.tally.lock().parked -= 1;
-            if !mem::replace(&mut self.actor.mailbox.lock().is_listed_as_active, true) {
-                self.actor.station.actors.list_as_active(&self.actor);
-            }
+            self.finish(Outcome::Replied(Err(error), false), None);
         }
     }
 }

@@ -4,7 +4,7 @@
 //! under way. So a worker without room slows down to one task at a time, and never stops.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::{Duration, Instant};
 
 use callsheet_client::host::Value;
@@ -53,14 +53,14 @@ pub(crate) struct Room {
 impl Drop for Room {
     fn drop(&mut self) {
         self.store.count(self.borrower).fetch_sub(1, Ordering::SeqCst);
-        if self.bytes > 0 || self.store.is_tight.load(Ordering::SeqCst) {
+        if self.bytes > 0 || self.store.is_tight() {
             self.store.update(|ledger| ledger.reserved_bytes -= self.bytes);
         }
     }
 }
 
 impl Store {
-    /// Waits for room, until `should_wait` says no, and reads what is on disk.
+    /// Waits for room, and reads what is on disk. It is refused if it would have to wait and `should_wait` says no.
     pub fn lease(
         self: &Arc<Self>,
         inputs: &[Stored],
@@ -68,7 +68,7 @@ impl Store {
         should_wait: impl Fn() -> bool,
     ) -> Result<Lease, Unavailable> {
         let mut handles: Vec<_> = inputs.iter().filter_map(Stored::handle).collect();
-        if handles.is_empty() && result_bytes < RESERVED_BYTES_MIN && !self.is_tight.load(Ordering::SeqCst) {
+        if handles.is_empty() && result_bytes < RESERVED_BYTES_MIN && !self.is_tight() {
             let values = inputs.iter().filter_map(Stored::in_memory).collect();
             return Ok(Lease {
                 values,
@@ -82,7 +82,9 @@ impl Store {
         self.check_fit(handles.iter().map(|handle| handle.size).sum()).map_err(Unavailable::Refused)?;
         let (began, mut ledger) = (Instant::now(), self.ledger.lock());
         let need = |ledger: &Ledger| result_bytes + absent_bytes(ledger, &handles);
-        let had_to_wait = self.await_room(&mut ledger, &handles, Borrower::Task, need, should_wait);
+        let cancelled = || Unavailable::Refused(Error::new(ErrorKind::Cancelled, "this task was cancelled"));
+        let had_to_wait =
+            self.await_room(&mut ledger, &handles, Borrower::Task, need, should_wait).ok_or_else(cancelled)?;
         let absent: Vec<_> = handles.iter().filter(|handle| !ledger.is_resident(handle.id)).collect();
         let mut room = self.room(Borrower::Task, need(&ledger));
         ledger.reserved_bytes += room.bytes;
@@ -138,7 +140,7 @@ impl Store {
         Err(Error::new(ErrorKind::Invalid, message))
     }
 
-    fn count(&self, borrower: Borrower) -> &std::sync::atomic::AtomicI64 {
+    fn count(&self, borrower: Borrower) -> &AtomicI64 {
         if let Borrower::Task = borrower { &self.working } else { &self.serving }
     }
 
@@ -147,7 +149,7 @@ impl Store {
         Room { store: Arc::clone(self), borrower, bytes }
     }
 
-    /// Says whether it had to wait. A waiter pins nothing, or several could keep each other out for ever.
+    /// Says whether it had to wait, unless it gave up. A waiter pins nothing, or several could keep each other out.
     fn await_room(
         &self,
         ledger: &mut MutexGuard<Ledger>,
@@ -155,19 +157,19 @@ impl Store {
         borrower: Borrower,
         need: impl Fn(&Ledger) -> u64,
         should_wait: impl Fn() -> bool,
-    ) -> bool {
+    ) -> Option<bool> {
         wanted.iter().for_each(|handle| drop(ledger.look_up(handle.id)));
         let mut has_waited = false;
         loop {
             let bytes = need(ledger);
             self.measure_after(ledger, bytes);
             if ledger.has_room_for(bytes) {
-                return has_waited;
+                return Some(has_waited);
             }
             ledger.wanted_bytes += bytes;
-            let others_will_end = self.count(borrower).load(Ordering::SeqCst) > 0;
-            let is_worth_it = (ledger.is_making_room() || others_will_end) && should_wait();
-            if is_worth_it {
+            let may_get_room = ledger.is_making_room() || self.count(borrower).load(Ordering::SeqCst) > 0;
+            let waits = may_get_room && should_wait();
+            if waits {
                 ledger.waiters += 1;
                 self.is_tight.store(true, Ordering::SeqCst);
                 self.wake_spiller(ledger);
@@ -175,8 +177,8 @@ impl Store {
                 ledger.waiters -= 1;
             }
             ledger.wanted_bytes -= bytes;
-            if !is_worth_it {
-                return has_waited;
+            if !waits {
+                return (!may_get_room).then_some(has_waited);
             }
             has_waited = true;
         }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Instant;
 
 use callsheet_client::host::Value;
 use rustc_hash::FxHashMap;
@@ -60,7 +61,8 @@ pub(super) struct Ledger {
     /// Whether `other_bytes` alone leave no room, even after that.
     pub is_overgrown: bool,
     pub garbage: Vec<Arc<Extent>>,
-    pub is_at_chore: bool,
+    /// When the spilling thread began what it is doing, if anything.
+    pub chore_began: Option<Instant>,
     /// Why the last write failed.
     pub refusal: Option<String>,
     pub may_retry: bool,
@@ -115,7 +117,7 @@ impl Ledger {
 
     /// Whether waiting for the spilling thread may bring room.
     pub fn is_making_room(&self) -> bool {
-        self.is_at_chore || self.has_chore()
+        self.chore_began.is_some() || self.has_chore()
     }
 
     pub fn is_behind(&self) -> bool {

@@ -32,6 +32,8 @@ use crate::usage::OwnMemory;
 const MEASURED_SHARE: u64 = 1;
 /// How often a disk that has refused is tried again.
 const RETRY_EVERY: Duration = Duration::from_secs(1);
+/// A worker that has paused for one write this long says so.
+const SLOW_WRITE: Duration = Duration::from_secs(2);
 
 /// How much memory and disk a worker may use.
 #[derive(Clone, Debug)]
@@ -184,9 +186,13 @@ impl Store {
         Err(Error::new(ErrorKind::Io, message))
     }
 
+    pub fn is_tight(&self) -> bool {
+        self.is_tight.load(Ordering::SeqCst)
+    }
+
     /// Whether more should not be taken in until [`Self::wait_for_spilling`] has returned.
     pub fn is_behind(&self) -> bool {
-        self.is_tight.load(Ordering::SeqCst) && self.ledger.lock().is_behind()
+        self.is_tight() && self.ledger.lock().is_behind()
     }
 
     /// Returns once there is room, or nothing more can be spilled.
@@ -236,12 +242,21 @@ impl Store {
                 bytes(self.limit)
             )
         });
+        let is_stalled = ledger.is_paused() && ledger.chore_began.is_some_and(|began| began.elapsed() > SLOW_WRITE);
+        let stalled = is_stalled.then(|| {
+            format!(
+                "{} has paused, and is waiting for a slow write to {}; check that disk, or choose another \
+                 --local-directory",
+                self.worker,
+                self.directory.display()
+            )
+        });
         MemoryState {
             spilled_bytes: ledger.spilled_bytes,
             written_bytes: ledger.written_bytes,
             read_bytes: ledger.read_bytes,
             is_paused: ledger.is_paused(),
-            trouble: refused.or(overgrown),
+            trouble: refused.or(stalled).or(overgrown),
         }
     }
 
@@ -260,7 +275,7 @@ impl Store {
     }
 
     fn wake_spiller(&self, ledger: &Ledger) {
-        if !ledger.is_at_chore && ledger.has_chore() {
+        if ledger.chore_began.is_none() && ledger.has_chore() {
             self.chore_is_due.notify_one();
         }
     }

@@ -2,6 +2,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::time::Instant;
 
 use callsheet_client::host::Value;
 use parking_lot::MutexGuard;
@@ -14,7 +15,7 @@ pub(super) fn run(store: &Store, mut disk: Disk, release_spares: fn()) {
     let mut ledger = store.ledger.lock();
     loop {
         let chore = ledger.next_chore();
-        ledger.is_at_chore = chore.is_some();
+        ledger.chore_began = chore.is_some().then(Instant::now);
         store.publish(&ledger);
         match chore {
             None => {
@@ -26,7 +27,8 @@ pub(super) fn run(store: &Store, mut disk: Disk, release_spares: fn()) {
                     extents.into_iter().for_each(|extent| disk.free(&extent));
                     disk.tidy();
                 });
-                ledger.may_retry = true;
+                // Only the next write can tell whether the disk is still full.
+                ledger.refusal = None;
             }
             Some(Chore::Reclaim) => {
                 MutexGuard::unlocked(&mut ledger, || {

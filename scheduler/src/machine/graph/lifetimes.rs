@@ -5,13 +5,15 @@
 
 use std::mem;
 
+use callsheet_protocol::buffer::Buffer;
 use callsheet_protocol::ids::{PeerId, Ref, TaskId};
 use callsheet_protocol::messages::{Submission, ToClient, ToWorker};
 use callsheet_protocol::{Error, ErrorKind};
 
 use super::{State, Task, TaskKey};
+use crate::journal::record::Record;
 use crate::machine::history::Trail;
-use crate::machine::{Breach, Machine};
+use crate::machine::{Breach, KindKey, Machine};
 
 impl Machine {
     pub(in crate::machine) fn submit(&mut self, peer: PeerId, submission: Submission) -> Result<(), Breach> {
@@ -24,24 +26,43 @@ impl Machine {
         let inputs = match inputs {
             Ok(inputs) => inputs,
             Err(missing) => {
+                self.journal_task(key);
                 self.fail(key, &forgotten(missing));
                 return Ok(());
             }
         };
-        let rank = self.graph.ranks.for_submission(self.peers[&peer].runs_tasks);
-        let task = &mut self.tasks[key];
-        (task.body, task.inputs, task.holds, task.priority, task.rank) = (Some(body), inputs, holds, priority, rank);
-        self.for_lineage(key, |ancestor| ancestor.descendants += 1);
-        self.record_edges(key);
+        self.tasks[key].rank = self.graph.ranks.for_submission(self.peers[&peer].runs_tasks);
+        self.set_recipe(key, Some(body), inputs, holds, priority);
+        self.journal_task(key);
         self.activate(key);
         Ok(())
     }
 
+    pub(in crate::machine) fn set_recipe(
+        &mut self,
+        key: TaskKey,
+        body: Option<Buffer>,
+        inputs: Box<[TaskKey]>,
+        holds: Box<[Ref]>,
+        priority: i32,
+    ) {
+        let task = &mut self.tasks[key];
+        (task.body, task.inputs, task.holds, task.priority) = (body, inputs, holds, priority);
+        self.for_lineage(key, |ancestor| ancestor.descendants += 1);
+        self.record_edges(key);
+    }
+
     pub(super) fn add_task(&mut self, peer: PeerId, counter: u64, kind: u32) -> Result<TaskKey, Breach> {
-        let (id, kind) = (TaskId::new(peer, counter), self.kind_numbered(peer, kind)?);
-        let std::collections::btree_map::Entry::Vacant(entry) = self.task_keys.entry(id) else {
-            return Err("it submitted two tasks with one id");
-        };
+        let id = TaskId::new(peer, counter);
+        let key = self.insert_task(id, self.kind_numbered(peer, kind)?).ok_or("it submitted two tasks with one id")?;
+        self.tasks[key].wanted_by.push(peer);
+        self.peer(peer).wants.insert(Ref::Task(id));
+        Ok(key)
+    }
+
+    /// Makes a released task that nobody wants, unless there is one of that id.
+    pub(in crate::machine) fn insert_task(&mut self, id: TaskId, kind: KindKey) -> Option<TaskKey> {
+        let std::collections::btree_map::Entry::Vacant(entry) = self.task_keys.entry(id) else { return None };
         let key = *entry.insert(self.tasks.insert(Task {
             id,
             kind,
@@ -50,7 +71,7 @@ impl Machine {
             inputs: Box::default(),
             holds: Box::default(),
             waiters: Default::default(),
-            wanted_by: smallvec::smallvec![peer],
+            wanted_by: Default::default(),
             keepers: 0,
             descendants: 0,
             priority: 0,
@@ -66,8 +87,7 @@ impl Machine {
         }));
         self.graph.counts.released += 1;
         self.kinds[kind].users += 1;
-        self.peer(peer).wants.insert(Ref::Task(id));
-        Ok(key)
+        Some(key)
     }
 
     pub(in crate::machine) fn want_task(&mut self, peer: PeerId, task: TaskId) {
@@ -75,6 +95,7 @@ impl Machine {
             return self.out.client(peer, ToClient::Settled { task, outcome: Err(forgotten(task)) });
         };
         if self.peer(peer).wants.insert(Ref::Task(task)) {
+            self.recorder.add(|| Record::Want(peer, Ref::Task(task)));
             self.tasks[key].wanted_by.push(peer);
             self.graph.tasks_to_review.push(key);
         }
@@ -92,6 +113,7 @@ impl Machine {
             && self.tasks[key].state.is_active()
             && !mem::replace(&mut self.tasks[key].detached, true)
         {
+            self.recorder.add(|| Record::Detached(task));
             self.job_of(self.tasks[key].kind).anchors += 1;
         }
     }
@@ -138,7 +160,7 @@ impl Machine {
     }
 
     /// Counts the task among the keepers of its inputs and of what its arguments hold, or stops doing so.
-    pub(super) fn count_as_keeper(&mut self, key: TaskKey, change: i32) {
+    pub(in crate::machine) fn count_as_keeper(&mut self, key: TaskKey, change: i32) {
         for index in 0..self.tasks[key].inputs.len() {
             self.count_task_keeper(self.tasks[key].inputs[index], change);
         }
@@ -194,6 +216,7 @@ impl Machine {
             if let Some(task) = self.tasks.remove(key) {
                 *task.state.tally(&mut self.graph.counts).1 -= 1;
                 self.task_keys.remove(&task.id);
+                self.recorder.add(|| Record::TaskGone(task.id));
                 self.release_kind(task.kind);
             }
         }

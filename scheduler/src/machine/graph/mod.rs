@@ -96,6 +96,8 @@ pub(super) struct Bookkeeping {
     pub actors_to_review: Vec<ActorId>,
     /// Tasks and uploads to try again at the next tick.
     pub deferred: Vec<TaskKey>,
+    /// Those that have failed several times, which wait for the next heartbeat.
+    pub deferred_long: Vec<TaskKey>,
     /// Peers to be told at the next tick where a result is.
     pub relocations: Vec<(PeerId, TaskKey)>,
     /// Futures and handles inside lost results. A reader may have fetched one and not yet said that it wants them.
@@ -143,6 +145,7 @@ impl Machine {
         let old = std::mem::replace(&mut self.tasks[key].state, state);
         *old.tally(&mut self.graph.counts).1 -= 1;
         self.record_change(key, &old);
+        self.journal_progress(key, &old);
         old
     }
 

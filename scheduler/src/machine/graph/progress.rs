@@ -14,8 +14,9 @@ use crate::machine::history::entries::Chain;
 /// A task fails once this many workers or executors have died with it. The first death may find it merely lined up, but after
 /// that it is only sent to a free slot.
 const DEATHS_MAX: u8 = 4;
-/// A tick passes between tries, so a worker that has died is known to be dead long before this.
-pub(super) const FAILED_TRANSFERS_MAX: u8 = 20;
+/// The first few tries are a tick apart, and the others a heartbeat, by when a dead worker has been given up.
+const QUICK_TRIES: u8 = 5;
+pub(super) const FAILED_TRANSFERS_MAX: u8 = 35;
 
 impl Machine {
     /// Sets a released task on its way.
@@ -198,10 +199,12 @@ impl Machine {
         if !self.workers.contains_key(&host.id) {
             return self.evaluate(key);
         }
-        self.tasks[key].failed_transfers += 1;
+        // A silent worker will be given up, or else come back.
+        let is_heard = self.peers.get(&host.id).is_some_and(|peer| !peer.presence.is_silent());
+        self.tasks[key].failed_transfers += u8::from(is_heard || self.tasks[key].failed_transfers < QUICK_TRIES);
         if self.tasks[key].failed_transfers < FAILED_TRANSFERS_MAX {
             self.set_state(key, State::Deferred);
-            return self.graph.deferred.push(key);
+            return self.defer_after_failure(key);
         }
         let message = format!(
             "{} cannot start: {} cannot fetch its input from {} at {}; check the network between them",
@@ -220,6 +223,16 @@ impl Machine {
             State::Promised(_) if task.submitter() == peer => self.on_upload_failed(key),
             _ => self.graph.relocations.push((peer, key)),
         }
+    }
+
+    pub(super) fn defer_after_failure(&mut self, key: TaskKey) {
+        let is_quick = self.tasks[key].failed_transfers < QUICK_TRIES;
+        if is_quick { &mut self.graph.deferred } else { &mut self.graph.deferred_long }.push(key);
+    }
+
+    /// Has the next tick try those that have waited for a heartbeat.
+    pub(in crate::machine) fn retry_slowly(&mut self) {
+        self.graph.deferred.append(&mut self.graph.deferred_long);
     }
 
     pub(in crate::machine) fn retry_deferred(&mut self) {

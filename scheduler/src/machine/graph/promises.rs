@@ -14,6 +14,7 @@ use crate::machine::{Breach, Machine};
 impl Machine {
     pub(in crate::machine) fn promise(&mut self, peer: PeerId, counter: u64, kind: u32) -> Result<(), Breach> {
         let key = self.add_task(peer, counter, kind)?;
+        self.journal_task(key);
         self.set_state(key, State::Promised(None));
         self.peer(peer).promises.insert(key);
         Ok(())
@@ -74,7 +75,7 @@ impl Machine {
         self.forget_upload(key, target, size);
         self.tasks[key].failed_transfers += 1;
         if self.tasks[key].failed_transfers < FAILED_TRANSFERS_MAX {
-            return self.graph.deferred.push(key);
+            return self.defer_after_failure(key);
         }
         let message = format!(
             "{} could not be sent to a worker; check that the client can reach the workers' addresses",

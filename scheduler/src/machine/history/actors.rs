@@ -7,7 +7,10 @@ use callsheet_protocol::Error;
 use callsheet_protocol::ids::{ActorId, JobId, PeerId};
 use callsheet_protocol::measurements::{ActorReport, MethodReport};
 
+use callsheet_protocol::messages::{Durability, Recoveries};
+
 use super::clipped;
+use crate::machine::actors::Actor;
 use crate::machine::{KindKey, Machine};
 
 const ENDED_ACTORS_KEPT: usize = 1_000;
@@ -47,6 +50,7 @@ pub(in crate::machine) struct ActorRecord {
     pub type_name: Arc<str>,
     pub name: Option<String>,
     pub job: JobId,
+    pub durability: Durability,
     pub started: f64,
     pub end: Option<End>,
     pub activity: Activity,
@@ -55,6 +59,7 @@ pub(in crate::machine) struct ActorRecord {
 pub(in crate::machine) struct End {
     pub time: f64,
     pub host: Option<PeerId>,
+    pub recoveries: Recoveries,
     /// `None` if it was merely no longer needed.
     pub reason: Option<String>,
 }
@@ -110,9 +115,15 @@ impl ActorLog {
         self.records.get_mut(&actor).into_iter().for_each(|record| record.activity.task_wait += seconds);
     }
 
-    pub fn end(&mut self, id: ActorId, time: f64, host: Option<PeerId>, reason: Option<&Error>) {
+    pub fn end(&mut self, id: ActorId, time: f64, actor: &Actor, reason: Option<&Error>) {
+        let (host, recoveries) = (actor.state.host(), actor.life.recoveries);
         let Some(record) = self.records.get_mut(&id) else { return };
-        record.end = Some(End { time, host, reason: reason.map(|reason| clipped(reason.message(), REASON_BYTES_MAX)) });
+        record.end = Some(End {
+            time,
+            host,
+            recoveries,
+            reason: reason.map(|reason| clipped(reason.message(), REASON_BYTES_MAX)),
+        });
         self.ended.push_back(id);
         if self.ended.len() > ENDED_ACTORS_KEPT {
             self.ended.pop_front().map(|oldest| self.records.remove(&oldest));
@@ -126,7 +137,9 @@ impl Machine {
         let group = &ledger.groups[self.kinds[kind].group];
         ledger.records[group.record].actors += 1;
         let (type_name, job) = (Arc::clone(&group.name), group.job);
-        let record = ActorRecord { type_name, name, job, started, end: None, activity: Activity::default() };
+        let durability = self.kinds[kind].spec.options.durability;
+        let record =
+            ActorRecord { type_name, name, job, durability, started, end: None, activity: Activity::default() };
         self.history.actors.records.insert(id, record);
     }
 }

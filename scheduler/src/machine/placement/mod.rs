@@ -22,6 +22,7 @@ pub(super) use window::{Booking, WINDOW_TIME, Window};
 
 use super::graph::State;
 use super::{KindKey, Machine, TaskKey};
+use crate::journal::record::{Progress, Record};
 
 /// Neighbours in the order go to one worker together, up to this many, since their dependents will want them so.
 const NEIGHBOURS_MAX: u64 = 64;
@@ -230,14 +231,24 @@ impl Machine {
         task.attempt += 1;
         let (run, kind, priority, rank) = (task.run(), task.kind, task.priority, task.rank);
         let body = task.body.clone().unwrap_or_default();
+        self.book(key, id, inputs.iter().any(|input| matches!(input, Location::Stored { host, .. } if host.id != id)));
+        let kind = self.introduce_kind(kind, id);
+        self.out.worker(id, ToWorker::Assign(Assignment { run, kind, priority, rank, inputs, body }));
+    }
+
+    /// Puts an assigned task's present run in its worker's window.
+    pub(super) fn book(&mut self, key: TaskKey, id: PeerId, fetches: bool) {
+        let task = &self.tasks[key];
+        let (run, kind, body_bytes) = (task.run(), task.kind, task.body.as_ref().map_or(0, |body| body.len() as u64));
+        self.recorder.add(|| Record::Progress(run, Progress::Assigned(id)));
         let record = &mut self.kinds[kind];
         record.users += 1;
         let booking = Booking {
             task: key,
             kind,
             duration: record.duration(),
-            bytes: record.result_bytes() + body.len() as u64,
-            fetches: inputs.iter().any(|input| matches!(input, Location::Stored { host, .. } if host.id != id)),
+            bytes: record.result_bytes() + body_bytes,
+            fetches,
         };
         let worker = self.workers.get_mut(&id).expect("tasks are assigned to present workers");
         worker.reserve(&record.spec.options.resources);
@@ -245,8 +256,6 @@ impl Machine {
         worker.runs.insert(run, booking);
         self.placement.fair_clock = self.job_of(kind).served.max(self.placement.fair_clock);
         self.job_of(kind).served = self.placement.fair_clock + booking.duration;
-        let kind = self.introduce_kind(kind, id);
-        self.out.worker(id, ToWorker::Assign(Assignment { run, kind, priority, rank, inputs, body }));
     }
 
     /// Takes an answered run out of its worker's window. Returns its task if that was still waiting for it.

@@ -12,6 +12,9 @@ use crate::machine::{Machine, TaskKey};
 /// Siblings go ahead of their turn until they are expected to have made this many times their input. Beyond that they
 /// share it and do not divide it, and going breadth first would fill memory.
 const OUTPUT_FACTOR: u64 = 2;
+/// A thief notes this many siblings of what it steals.
+const STOLEN_MAX: usize = 1024;
+const RECENT_INPUTS: usize = 4;
 
 #[derive(Default)]
 pub(in crate::machine) struct Siblings {
@@ -20,6 +23,8 @@ pub(in crate::machine) struct Siblings {
     /// Those of the latest task that had any, and the bytes that they may still make.
     next: VecDeque<TaskKey>,
     allowance: u64,
+    /// The inputs of the latest such groups, newest first.
+    recent: VecDeque<TaskKey>,
 }
 
 impl Siblings {
@@ -34,14 +39,23 @@ impl Machine {
             && let Some((_, input)) = self.largest_input(key, home)
             && self.tasks[input].keepers > 1
         {
-            self.worker(home).siblings.by_input.entry(input).or_default().push_back(key);
+            let task = &self.tasks[key];
+            let (was_given_back, bytes) = (task.attempt > 0, self.kinds[task.kind].result_bytes());
+            let siblings = &mut self.worker(home).siblings;
+            // A worker is asked for its tasks back while it reads their input, which must not part them from it.
+            if was_given_back && siblings.recent.contains(&input) {
+                siblings.next.push_front(key);
+                siblings.allowance += bytes;
+            } else {
+                siblings.by_input.entry(input).or_default().push_back(key);
+            }
         }
     }
 
     /// The task to run in place of `best`: a sibling of an earlier one, if it is of the same job and as urgent.
     pub(super) fn prefer_sibling(&mut self, best: TaskKey, id: PeerId) -> TaskKey {
         while let Some(&key) = self.workers[&id].siblings.next.front() {
-            if !self.tasks.get(key).is_some_and(|task| matches!(task.state, State::Queued(Some(home)) if home == id)) {
+            if !self.tasks.get(key).is_some_and(|task| matches!(task.state, State::Queued(_))) {
                 self.worker(id).siblings.next.pop_front();
                 continue;
             }
@@ -57,12 +71,17 @@ impl Machine {
             self.worker(id).siblings.allowance -= bytes;
             return key;
         }
-        if !self.workers[&id].siblings.by_input.is_empty()
-            && let Some((size, input)) = self.largest_input(best, id)
+        if let State::Queued(Some(home)) = self.tasks[best].state
+            && !self.workers[&home].siblings.by_input.is_empty()
+            && let Some((size, input)) = self.largest_input(best, home)
         {
+            let by_input = &mut self.worker(home).siblings.by_input;
+            let stolen = |all: &VecDeque<_>| all.iter().rev().take(STOLEN_MAX).copied().collect();
+            let next = if home == id { by_input.remove(&input) } else { by_input.get(&input).map(stolen) };
             let siblings = &mut self.worker(id).siblings;
-            siblings.next = siblings.by_input.remove(&input).unwrap_or_default();
-            siblings.allowance = size * OUTPUT_FACTOR;
+            (siblings.next, siblings.allowance) = (next.unwrap_or_default(), size * OUTPUT_FACTOR);
+            siblings.recent.push_front(input);
+            siblings.recent.truncate(RECENT_INPUTS);
         }
         best
     }

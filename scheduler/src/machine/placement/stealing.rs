@@ -56,6 +56,7 @@ impl Machine {
             after = Bound::Excluded(load);
             match self.find_loot(thief) {
                 Some(key) => {
+                    let key = self.prefer_sibling(key, thief);
                     self.assign(key, thief);
                     self.mark_hungry(thief);
                     failures = 0;

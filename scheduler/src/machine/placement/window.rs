@@ -31,6 +31,8 @@ pub(in crate::machine) struct Window {
     threads: u32,
     /// Slots of tasks that are waiting for other tasks.
     pub lent: u32,
+    /// Its worker is absent or retiring, and is sent nothing.
+    pub is_shut: bool,
     pub runs: u32,
     fetching: u32,
     bytes: u64,
@@ -56,7 +58,7 @@ impl Window {
     }
 
     pub fn has_free_slot(&self) -> bool {
-        self.runs < self.slots()
+        self.runs < self.slots() && !self.is_shut
     }
 
     pub fn has_room(&self) -> bool {
@@ -64,7 +66,7 @@ impl Window {
         let is_shallow = self.filled < WINDOW_TIME * self.threads
             && self.bytes < WINDOW_BYTES * u64::from(self.threads)
             && self.runs < WINDOW_TASKS.saturating_mul(self.threads);
-        self.has_free_slot() || (!self.stalled && (overlaps_a_fetch || is_shallow))
+        self.has_free_slot() || (!self.stalled && !self.is_shut && (overlaps_a_fetch || is_shallow))
     }
 
     pub fn add(&mut self, booking: &Booking, now: Duration) {

@@ -11,7 +11,6 @@ use callsheet_protocol::views::{
 };
 use callsheet_protocol::{Error, ErrorKind, Result};
 
-use super::status::worker_status;
 use crate::machine::history::actors::ActorRecord;
 use crate::machine::history::jobs::Group;
 use crate::machine::{KindKey, Machine, Worker};
@@ -66,7 +65,7 @@ impl Machine {
     fn worker_view(&self, worker: &Worker) -> WorkerView {
         let latest = &worker.watch.latest;
         WorkerView {
-            status: worker_status(worker),
+            status: self.worker_status(worker),
             joined: worker.watch.joined,
             cores: latest.cores,
             memory_bytes: latest.memory_bytes,
@@ -131,6 +130,7 @@ impl Machine {
                 (status.state, status.reason, status.worker, (activity.queued, activity.parked))
             }
         };
+        let present = self.actors.records.get(&id).map(|actor| self.actor_status(id, actor)).unwrap_or_default();
         let methods = activity.methods.iter().map(|method| MethodView {
             name: method.name.clone(),
             calls: method.running.count(),
@@ -146,6 +146,9 @@ impl Machine {
             worker,
             state,
             reason,
+            durability: record.durability,
+            backup: present.backup,
+            recoveries: record.end.as_ref().map_or(present.recoveries, |end| end.recoveries),
             started: record.started,
             ended: record.end.as_ref().map(|end| end.time),
             calls: activity.calls,

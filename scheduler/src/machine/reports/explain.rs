@@ -40,7 +40,7 @@ impl Machine {
         match subject {
             Ref::Task(id) => self.task_keys.get(&id).map_or_else(unknown, |&key| self.task_step(key)),
             Ref::Actor(id) => self.actors.records.get(&id).map_or_else(unknown, |actor| match &actor.state {
-                ActorState::Waiting(_) => {
+                ActorState::Waiting => {
                     let obstacle = self.obstacle(&self.kinds[actor.kind].spec);
                     (format!("has no worker: {}", obstacle.as_deref().unwrap_or("its resources are in use")), None)
                 }

@@ -16,6 +16,7 @@ use callsheet_protocol::ids::PeerId;
 use callsheet_protocol::measurements::Report;
 use callsheet_protocol::messages::{Query, ToClient, ToWorker};
 use callsheet_protocol::ring::Ring;
+use callsheet_protocol::status::Incident;
 use callsheet_protocol::transfers::{Direction, Transfer, TransferKind, TransferPage};
 use callsheet_protocol::views::{Inspection, Page};
 use callsheet_protocol::{Error, Result};
@@ -29,11 +30,14 @@ const TRANSFERS_KEPT: usize = 40_000;
 const RECORDS_PER_PAGE: usize = 2_000;
 /// Records can name a worker or an executor after it has left.
 const NAMES_KEPT: usize = 100_000;
+const INCIDENTS_KEPT: usize = 100;
+const INCIDENT_BYTES_MAX: usize = 1_000;
 
 pub(super) struct Reports {
     dashboard: Option<String>,
     pid: u32,
     transfers: Ring<Transfer>,
+    incidents: Ring<Incident>,
     worker_names: BTreeMap<PeerId, String>,
     /// The worker of each executor.
     parents: BTreeMap<PeerId, PeerId>,
@@ -51,6 +55,7 @@ impl Reports {
             dashboard,
             pid,
             transfers: Ring::new(TRANSFERS_KEPT),
+            incidents: Ring::new(INCIDENTS_KEPT),
             worker_names: BTreeMap::new(),
             parents: BTreeMap::new(),
         }
@@ -70,9 +75,14 @@ impl Reports {
         }
     }
 
+    /// The worker of an executor, and otherwise the peer itself.
+    pub fn parent_of(&self, peer: PeerId) -> PeerId {
+        self.parents.get(&peer).copied().unwrap_or(peer)
+    }
+
     /// The name of a peer, which may have left.
     pub fn name_of(&self, peer: PeerId) -> String {
-        let worker = self.worker_names.get(self.parents.get(&peer).unwrap_or(&peer));
+        let worker = self.worker_names.get(&self.parent_of(peer));
         worker.cloned().unwrap_or_else(|| format!("client-{}", peer.0))
     }
 
@@ -92,6 +102,22 @@ fn page<T: Clone>(log: &Ring<T>, cursor: u64) -> Page<T> {
 }
 
 impl Machine {
+    pub(super) fn note_incident(&mut self, text: String) {
+        tracing::info!("{text}");
+        self.keep_incident(&text);
+    }
+
+    pub(super) fn warn_of_incident(&mut self, text: String) {
+        tracing::warn!("{text}");
+        self.keep_incident(&text);
+    }
+
+    fn keep_incident(&mut self, text: &str) {
+        let mut incident = Incident::default();
+        (incident.time, incident.text) = (self.seconds(), super::history::clipped(text, INCIDENT_BYTES_MAX));
+        self.reports.incidents.push(incident);
+    }
+
     pub(super) fn on_report(&mut self, id: PeerId, report: Report) {
         self.out.worker(id, ToWorker::Clock { echo: report.clock, scheduler: self.now.as_secs_f64() });
         self.worker(id).transferred_bytes = (report.incoming_bytes, report.outgoing_bytes);
@@ -119,7 +145,7 @@ impl Machine {
             Query::Restart => self.restart(peer, request),
             Query::Shutdown => {
                 self.answer(peer, request, Ok(()));
-                self.out.0.push(super::Effect::Stop);
+                self.out.effects.push(super::Effect::Stop);
             }
             Query::FindActor(name, function) => self.answer(peer, request, self.find_actor(&name, &function)),
             Query::Workers(count) => {
@@ -127,9 +153,12 @@ impl Machine {
                 self.answer_awaited_workers();
             }
             Query::Spawn(spawn) => {
-                let accepted = self.spawn_actor(peer, *spawn)?;
-                self.answer(peer, request, accepted);
+                let (actor, name) = (spawn.actor, spawn.name.clone());
+                self.spawn_actor(peer, *spawn)?;
+                self.answer(peer, request, self.was_spawned(actor, name.as_deref()));
             }
+            Query::Spawned(actor, name) => self.answer(peer, request, self.was_spawned(actor, name.as_deref())),
+            Query::Retire(workers) => self.retire(peer, request, &workers),
         }
         Ok(())
     }

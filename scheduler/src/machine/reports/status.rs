@@ -1,7 +1,7 @@
 //! The cluster at one moment.
 
 use callsheet_protocol::ids::ActorId;
-use callsheet_protocol::messages::RESOURCE_UNIT;
+use callsheet_protocol::messages::{Place, RESOURCE_UNIT};
 use callsheet_protocol::status::{ActorStatus, Intake, Status, WorkerStatus};
 
 use crate::machine::actors::{Actor, ActorState};
@@ -13,7 +13,8 @@ impl Machine {
     /// What `callsheet status` shows.
     pub fn status(&self) -> Status {
         let mut status = Status::default();
-        status.workers = self.workers.values().map(worker_status).collect();
+        status.workers = self.workers.values().map(|worker| self.worker_status(worker)).collect();
+        status.incidents = self.reports.incidents.since(0).1.cloned().collect();
         status.tasks = self.graph.counts.clone();
         for (peer, (received, expected)) in self.peers.values().filter_map(|peer| Some((peer, peer.intake?))) {
             let mut intake = Intake::default();
@@ -31,7 +32,15 @@ impl Machine {
     pub(super) fn actor_status(&self, id: ActorId, actor: &Actor) -> ActorStatus {
         let kind = &self.kinds[actor.kind].spec;
         let (state, reason) = match &actor.state {
-            ActorState::Waiting(_) => ("waiting", self.obstacle(kind)),
+            ActorState::Waiting | ActorState::Starting(_)
+                if actor.life.backup.is_some() || actor.life.is_recovering =>
+            {
+                (
+                    if actor.life.is_recovering { "recovering" } else { "moving" },
+                    actor.state.host().map_or_else(|| self.obstacle(kind), |_| None),
+                )
+            }
+            ActorState::Waiting => ("waiting", self.obstacle(kind)),
             ActorState::Starting(_) => ("starting", None),
             ActorState::Alive(_) => ("alive", None),
             ActorState::Dead(reason) => ("dead", Some(reason.to_string())),
@@ -43,26 +52,40 @@ impl Machine {
         status.worker = actor.state.host().map(|host| self.workers[&host].name.clone());
         status.state = state.to_owned();
         status.reason = reason;
+        (status.durability, status.recoveries) = (kind.options.durability, actor.life.recoveries);
+        status.backup = actor.life.standing_backup().map(|place| match place {
+            Place::Worker(holder) => self.reports.name_of(holder.id),
+            Place::Disk => "disk".to_owned(),
+        });
         status
     }
-}
 
-pub(super) fn worker_status(worker: &Worker) -> WorkerStatus {
-    let mut status = WorkerStatus::default();
-    status.name.clone_from(&worker.name);
-    status.address = worker.spec.address.to_string();
-    status.pid = worker.spec.pid;
-    status.threads = worker.spec.threads;
-    status.assigned = worker.runs.len() as u64;
-    status.executed = worker.executed;
-    status.stored_bytes = worker.stored_bytes;
-    status.peak_stored_bytes = worker.peak_stored_bytes;
-    status.memory_limit = worker.spec.memory_limit;
-    (status.spilled_bytes, status.paused) =
-        (worker.memory.spilled_bytes.min(worker.stored_bytes), worker.memory.is_paused);
-    (status.spill_written_bytes, status.spill_read_bytes) = (worker.memory.written_bytes, worker.memory.read_bytes);
-    (status.incoming_bytes, status.outgoing_bytes) = worker.transferred_bytes;
-    status.resources =
-        worker.spec.resources.iter().map(|(name, amount)| (name.clone(), *amount as f64 / RESOURCE_UNIT)).collect();
-    status
+    pub(super) fn worker_status(&self, worker: &Worker) -> WorkerStatus {
+        let id = self.directory.by_name[&worker.name];
+        let mut status = WorkerStatus::default();
+        status.state = match &worker.retirement {
+            _ if self.out.unsquared.contains(&id) => "absent",
+            _ if self.peers.get(&id).is_some_and(|peer| peer.presence.is_silent()) => "silent",
+            Some(_) => "retiring",
+            None => "running",
+        }
+        .to_owned();
+        status.backups = worker.backups.len() as u64;
+        status.name.clone_from(&worker.name);
+        status.address = worker.spec.address.to_string();
+        status.pid = worker.spec.pid;
+        status.threads = worker.spec.threads;
+        status.assigned = worker.runs.len() as u64;
+        status.executed = worker.executed;
+        status.stored_bytes = worker.stored_bytes;
+        status.peak_stored_bytes = worker.peak_stored_bytes;
+        status.memory_limit = worker.spec.memory_limit;
+        (status.spilled_bytes, status.paused) =
+            (worker.memory.spilled_bytes.min(worker.stored_bytes), worker.memory.is_paused);
+        (status.spill_written_bytes, status.spill_read_bytes) = (worker.memory.written_bytes, worker.memory.read_bytes);
+        (status.incoming_bytes, status.outgoing_bytes) = worker.transferred_bytes;
+        status.resources =
+            worker.spec.resources.iter().map(|(name, amount)| (name.clone(), *amount as f64 / RESOURCE_UNIT)).collect();
+        status
+    }
 }

@@ -1,0 +1,101 @@
+"""Actors that outlive their workers."""
+
+from __future__ import annotations
+
+import inspect
+import os
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, TypeVar, cast, get_args
+
+from callsheet._asynchronous import awaitable
+from callsheet._interpreter import VERSION
+from callsheet._submission import Options, Submitter
+from callsheet._units import Duration, seconds
+from callsheet.actor import Actor
+
+if TYPE_CHECKING:
+    from callsheet.client import Client
+
+F = TypeVar("F", bound=Callable[..., Any])
+Durability: TypeAlias = Literal["plain", "checkpointed", "logged"]
+
+_MARK = "__callsheet_read_only__"
+
+
+class Recoveries(NamedTuple):
+    """What an actor has come back from."""
+
+    #: How many deaths of its host.
+    count: int  # type: ignore[assignment]
+    #: For a checkpointed actor: the time of the checkpoint that it last went back to, in seconds since 1970.
+    rolled_back_to: float | None
+
+
+def read_only(method: F) -> F:
+    """Marks an actor's method as one that changes nothing, so that it is not replayed and calls for no checkpoint."""
+    if not inspect.isfunction(method):
+        raise TypeError(f"read_only marks a method, not {method!r}; put it directly above `def`")
+    setattr(method, _MARK, True)
+    return method
+
+
+def is_read_only(owner: type, method: str) -> bool:
+    return getattr(getattr(owner, method, None), _MARK, False) is True
+
+
+def with_durability(
+    options: Options, durability: Durability | None, interval: Duration | None, folder: str | os.PathLike[str] | None
+) -> Options:
+    if durability not in (None, *get_args(Durability)):
+        raise ValueError(f"durability= must be 'plain', 'checkpointed' or 'logged', not {durability!r}")
+    if interval is not None and durability != "checkpointed":
+        raise ValueError("Only use checkpoint_interval= with durability='checkpointed'")
+    if folder is not None and durability in (None, "plain"):
+        raise ValueError("Only use backup_folder= with durability='checkpointed' or 'logged'")
+    limit = seconds(interval)
+    if limit is not None and not 0 <= limit < 1e9:
+        raise ValueError(f"checkpoint_interval= must be a finite time that is not negative, not {interval!r}")
+    path = None if folder is None else os.path.abspath(folder)
+    return options._replace(durability=durability or "plain", checkpoint_interval=limit, backup_folder=path)
+
+
+class DurabilityMixin(Submitter):
+    """The client's methods for durable actors."""
+
+    @awaitable
+    def restore(
+        self,
+        name: str,
+        *,
+        durability: Durability = "logged",
+        checkpoint_interval: Duration | None = None,
+        backup_folder: str | os.PathLike[str] | None = None,
+        workers: Any = None,
+    ) -> Actor:
+        """Starts a named actor from the newest backup on disk under that name, which any cluster may have left.
+
+        The backup is a pickle, so restore only from a folder that you trust.
+        """
+        if durability == "plain":
+            raise ValueError("a restored actor's durability= is 'checkpointed' or 'logged'")
+        options = with_durability(self._options(workers=workers), durability, checkpoint_interval, backup_folder)
+        ref = self._connection.define(name, VERSION, b"", options).restore(name)
+        return Actor(f"{name}-{ref.id()}", cast("Client", self), ref, None)
+
+    @awaitable
+    def checkpoint(self, actor: Actor, timeout: Duration | None = None) -> None:
+        """Waits until a durable actor's backup takes in all of this process's earlier calls."""
+        done = _checked(actor)._actor_ref.checkpoint()
+        self._connection.wait((done,), seconds(timeout))
+        if (error := done.error()) is not None:
+            raise error
+
+    def recoveries(self, actor: Actor) -> Recoveries:
+        """How often the actor has come back, and whether it was rolled back, as of its latest reply or later."""
+        return Recoveries(*_checked(actor)._actor_ref.recoveries())
+
+
+def _checked(actor: Actor) -> Actor:
+    if not isinstance(actor, Actor):
+        raise TypeError(f"expected an actor's handle, which is the result of its future, not {actor!r}")
+    return actor

@@ -1,0 +1,184 @@
+"""Actors and work that outlive their processes."""
+
+import asyncio
+import ctypes
+import os
+import signal
+import threading
+
+import numpy as np
+import pytest
+
+from callsheet import ActorDied, Client, LocalCluster, get_worker, read_only
+
+
+def diary_class():
+    """Made here, so that it is pickled whole, as a script's class is."""
+
+    class Diary:
+        def __init__(self):
+            self.entries = []
+            self.weights = np.zeros(200_000)
+
+        def write(self, entry):
+            self.entries.append(entry)
+            self.weights += 1
+            return len(self.entries)
+
+        @read_only
+        def place(self):
+            return get_worker().name, os.getpid()
+
+        @read_only
+        def cheat(self):
+            self.entries.append("not replayed")
+
+    return Diary
+
+
+Diary = diary_class()
+
+
+@pytest.fixture
+def own():
+    with Client(n_workers=3, threads_per_worker=1, dashboard_address=None, silence_logs=True) as client:
+        yield client
+
+
+def kill_host(client, actor):
+    os.kill(client.cluster.workers[actor.place().result()[0]].pid, signal.SIGKILL)
+
+
+def test_a_logged_actor_outlives_its_executor_and_its_worker_with_every_call_once(own):
+    diary = own.submit(Diary, actor=True, durability="logged").result()
+    diary.cheat().result()
+    replies = [diary.write(number) for number in range(100)]
+    os.kill(diary.place().result()[1], signal.SIGKILL)
+    replies += [diary.write(number) for number in range(100, 200)]
+    kill_host(own, diary)
+    replies += [diary.write(number) for number in range(200, 300)]
+    assert len(own.gather(replies)) == 300
+    assert [entry for entry in diary.entries if entry != "not replayed"] == list(range(300))
+    assert (diary.weights == 300).all()
+    assert own.recoveries(diary) == (2, None)
+
+
+def test_a_method_that_is_marked_is_not_replayed(own):
+    diary = own.submit(Diary, actor=True, durability="logged").result()
+    own.checkpoint(diary)
+    diary.cheat().result()
+    diary.write(1).result()
+    kill_host(own, diary)
+    assert diary.entries == [1]
+
+
+def test_a_checkpointed_actor_reports_its_rollback_and_a_plain_one_fails(own):
+    diary = own.submit(Diary, actor=True, durability="checkpointed", checkpoint_interval="1h").result()
+    diary.write("kept")
+    own.checkpoint(diary)
+    diary.write("undone").result()
+    os.kill(diary.place().result()[1], signal.SIGKILL)
+    assert diary.entries == ["kept"]
+    assert own.recoveries(diary).count == 1 and own.recoveries(diary).rolled_back_to is not None
+    plain = own.submit(Diary, actor=True).result()
+    with pytest.raises(ValueError, match="no backup"):
+        own.checkpoint(plain)
+    kill_host(own, plain)
+    with pytest.raises(ActorDied, match="durable"):
+        plain.write(1).result()
+
+
+def test_a_task_that_runs_again_pushes_once(client):
+    def push(diary, number):
+        position = diary.once(("push", number)).write(number).result()
+        if diary.write("attempt").result() == position + 1:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return position
+
+    diary = client.submit(Diary, actor=True).result()
+    assert client.submit(push, diary, 7).result() == 1
+    assert diary.entries == [7, "attempt", "attempt"]
+
+
+def test_a_named_actor_is_restored_into_a_new_cluster(tmp_path):
+    settings = {"n_workers": 1, "dashboard_address": None}
+    with Client(**settings) as first:
+        diary = first.submit(Diary, actor=True, actor_name="diary", durability="logged", backup_folder=tmp_path)
+        diary.result().write("yesterday").result()
+    with Client(**settings) as second:
+        assert second.restore("diary", backup_folder=tmp_path).write("today").result() == 2
+        assert second.get_actor("diary").entries == ["yesterday", "today"]
+        with pytest.raises(LookupError, match=str(tmp_path)):
+            second.restore("other", backup_folder=tmp_path)
+
+
+def test_a_retiring_worker_hands_over_data_and_plain_actors_and_names_what_it_cannot(own):
+    class Sleeper:
+        async def answer(self):
+            await asyncio.sleep(0)
+            return get_worker().name
+
+    here = {"workers": "worker-0", "allow_other_workers": True}
+    diary, sleeper = (own.submit(kind, actor=True, **here).result() for kind in (Diary, Sleeper))
+    lock = own.submit(threading.Lock, actor=True, **here).result()
+    data = own.scatter(np.arange(100_000), workers="worker-0")
+    diary.write(1)
+    with pytest.warns(UserWarning, match="worker-0 has retired with 1 actor"):
+        own.retire_workers(["worker-0"])
+    assert diary.entries == [1] and sleeper.answer().result() != "worker-0"
+    assert data.result()[-1] == 99_999
+    with pytest.raises(ActorDied, match="serialize"):
+        lock.locked().result()
+
+
+def test_work_goes_on_when_the_scheduler_and_a_worker_are_killed(tmp_path, eventually):
+    with Client(n_workers=2, state_dir=tmp_path, dashboard_address=None, silence_logs=True) as client:
+        diary = client.submit(Diary, actor=True, durability="logged").result()
+        futures = client.map(lambda number, diary: diary.once(number).write(number).result(), range(300), diary=diary)
+        futures[10].result()
+        before = client.cluster.workers["worker-1"].pid
+        for pid in (client._status()["scheduler_pid"], before):
+            os.kill(pid, signal.SIGKILL)
+        assert sorted(client.gather(futures)) == list(range(1, 301))
+        assert sorted(diary.entries) == list(range(300))
+        eventually(lambda: sorted(worker["pid"] != before for worker in client._workers()) == [True, True])
+
+
+def test_holding_the_gil_for_three_timeouts_is_no_death():
+    def hold():
+        # A `PyDLL` keeps the GIL.
+        ctypes.PyDLL(None).sleep(3)
+        return os.getpid()
+
+    with Client(n_workers=1, worker_timeout=1, dashboard_address=None) as client:
+        stored = client.scatter(np.ones(500_000))
+        holder = client.submit(hold)
+        assert stored.result().sum() == 500_000
+        assert holder.result() != os.getpid()
+        assert client._status()["incidents"] == []
+
+
+def test_a_cluster_adapts_to_its_backlog(eventually):
+    with LocalCluster(n_workers=0, threads_per_worker=1, dashboard_address=None) as cluster, Client(cluster) as client:
+        cluster.adapt(minimum=0, maximum=2)
+        assert client.submit(abs, -1).result() == 1
+        eventually(lambda: not cluster.workers)
+        with pytest.raises(ValueError, match="above the maximum"):
+            cluster.adapt(3, 2)
+
+
+def test_bad_options_are_refused(client):
+    class Waiter:
+        async def wait(self):
+            pass
+
+    for function, options, words in [
+        (Diary, {"actor": True, "durability": "safe"}, "must be 'plain'"),
+        (Diary, {"durability": "logged"}, "with actor=True"),
+        (Diary, {"actor": True, "durability": "logged", "checkpoint_interval": 1}, "checkpointed"),
+        (Waiter, {"actor": True, "durability": "logged"}, "Waiter.wait is `async def`"),
+    ]:
+        with pytest.raises(ValueError, match=words):
+            client.submit(function, **options)
+    with pytest.raises(ActorDied, match="cannot be backed up"):
+        client.submit(threading.Lock, actor=True, durability="logged").result().locked().result()

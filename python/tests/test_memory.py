@@ -1,0 +1,61 @@
+"""Spilling, leaks and replicas."""
+
+import numpy as np
+import pytest
+
+from callsheet import Client, KilledWorker, LocalCluster
+
+BLOCK = 1_000_000
+
+
+def small_cluster(**options):
+    return Client(n_workers=1, threads_per_worker=1, dashboard_address=None, **options)
+
+
+def test_arrays_spill_up_to_the_quota_and_stay_readable(tmp_path):
+    folder = tmp_path / "made on demand"
+    with small_cluster(memory_limit="200MB", local_directory=folder, spill_limit="200MB") as client:
+        blocks = [client.submit(np.full, BLOCK, float(index)) for index in range(60)]
+        errors = [block.exception() for block in blocks]
+        assert errors[:30] == [None] * 30
+        assert all(part in str(errors[-1]) for part in ("worker-0", str(folder), "--spill-limit"))
+        assert client.gather(client.map(np.sum, blocks[:30])) == [index * BLOCK for index in range(30)]
+        assert (blocks[1].result() == 1).all()
+    assert list(folder.iterdir()) == []
+
+
+def test_a_directory_that_cannot_be_used_is_named(capfd):
+    with pytest.raises(RuntimeError, match="worker ended"):
+        LocalCluster(n_workers=1, dashboard_address=None, local_directory="/dev/null/spill")
+    assert "--local-directory /dev/null/spill cannot be used" in capfd.readouterr().err
+
+
+def test_a_leaking_function_is_named_and_its_job_ends(capfd):
+    def hoard(index):
+        import builtins
+
+        vars(builtins).setdefault("hoarded", []).append(b"x" * 50_000_000)
+        return index
+
+    with small_cluster(memory_limit="300MB") as client:
+        kept = client.scatter(bytes(2_000_000))
+        assert client.gather(client.map(hoard, range(10))) == list(range(10))
+        assert client.submit(len, kept).result() == 2_000_000
+        assert client._workers()[0]["executed"] == 11
+    assert "`hoard` leaks memory" in capfd.readouterr().err
+
+
+def test_a_replica_outlives_a_worker_and_the_loss_of_the_last_copy_names_the_value(eventually):
+    with LocalCluster(n_workers=2, threads_per_worker=1, dashboard_address=None) as cluster, Client(cluster) as client:
+        with pytest.raises(ValueError, match="replicas="):
+            client.scatter(1, replicas=0)
+        safe = client.scatter(bytes(10_000), replicas=2)
+        exposed = client.scatter({"weights": bytes(10_000)}, workers="worker-1")["weights"]
+        assert len(client.who_has([safe])[safe.key]) == 2
+        cluster.scale(1)
+        eventually(lambda: len(client.nthreads()) == 1)
+        assert safe.result() == bytes(10_000)
+        with pytest.raises(KilledWorker, match="weights"):
+            exposed.result()
+        cluster.scale(2)
+        eventually(lambda: len(client.who_has([safe])[safe.key]) == 2)

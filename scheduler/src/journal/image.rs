@@ -1,0 +1,210 @@
+//! What a run of records adds up to. It is what a scheduler is restored from, and what compaction writes back.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, Read};
+
+use callsheet_protocol::Result;
+use callsheet_protocol::block_file::Next;
+use callsheet_protocol::buffer::Buffer;
+use callsheet_protocol::ids::{ActorId, JobId, PeerId, Ref, Run, TaskId};
+use callsheet_protocol::messages::{Join, Kind, Program};
+use smallvec::SmallVec;
+
+use super::FORMAT;
+use super::record::{ActorState, Birth, Life, Progress, Recipe, Record};
+
+/// The cluster, as far as it outlasts its scheduler. Wants and copies may name peers that have left.
+#[derive(Default)]
+pub struct Image {
+    pub(crate) peers_reserved: u32,
+    pub(crate) lives: u32,
+    pub(crate) members: BTreeMap<PeerId, Member>,
+    pub(crate) kinds: BTreeMap<u64, Kind>,
+    pub(crate) tasks: BTreeMap<TaskId, StoredTask>,
+    pub(crate) actors: BTreeMap<ActorId, StoredActor>,
+    pub(crate) pins: BTreeMap<JobId, BTreeSet<Ref>>,
+    pub(crate) programs: BTreeMap<String, Program>,
+    pub(crate) chores: Vec<(String, Buffer)>,
+}
+
+pub(crate) struct Member {
+    pub name: String,
+    pub join: Join,
+    pub heard: u64,
+    pub is_retiring: bool,
+    pub kinds: BTreeMap<u32, u64>,
+}
+
+pub(crate) struct StoredTask {
+    pub recipe: Recipe,
+    pub attempt: u32,
+    pub progress: Progress,
+    pub holders: SmallVec<[PeerId; 2]>,
+    pub wanted_by: SmallVec<[PeerId; 2]>,
+    pub is_detached: bool,
+}
+
+pub(crate) struct StoredActor {
+    pub birth: Birth,
+    pub state: ActorState,
+    pub life: Life,
+    pub wanted_by: SmallVec<[PeerId; 2]>,
+}
+
+/// How far a journal could be read.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Extent {
+    /// The bytes that were sound.
+    pub bytes: u64,
+    /// Whether the rest, if there is any, is more than a write that a crash cut short.
+    pub is_damaged: bool,
+}
+
+impl Image {
+    /// Reads a journal of this length, as far as it is sound.
+    pub fn read(source: impl Read, length: u64) -> Result<(Self, Extent)> {
+        let (mut reader, mut image) = (FORMAT.read(source, length)?, Self::default());
+        loop {
+            let bytes = reader.offset();
+            let next = reader.next_block()?;
+            match if let Next::Block(block) = &next { Record::decode_all(block) } else { None } {
+                Some(records) => records.into_iter().for_each(|record| image.apply(record)),
+                None => return Ok((image, Extent { bytes, is_damaged: !matches!(next, Next::End | Next::Torn) })),
+            }
+        }
+    }
+
+    /// Takes in one more record. One about something unknown is ignored.
+    pub fn apply(&mut self, record: Record) {
+        match record {
+            Record::Counters { peers, lives } => (self.peers_reserved, self.lives) = (peers, lives),
+            Record::Joined(id, name, join) => {
+                self.members
+                    .insert(id, Member { name, join: *join.0, heard: 0, is_retiring: false, kinds: BTreeMap::new() });
+            }
+            Record::Left(id) => drop(self.members.remove(&id)),
+            Record::Heard(id, count) => self.change_member(id, |member| member.heard = count),
+            Record::Retiring(id) => self.change_member(id, |member| member.is_retiring = true),
+            Record::Kind(serial, kind) => drop(self.kinds.insert(serial, *kind.0)),
+            Record::KindGone(serial) => drop(self.kinds.remove(&serial)),
+            Record::Numbered(id, number, serial) => {
+                self.change_member(id, |member| _ = member.kinds.insert(number, serial))
+            }
+            Record::Unnumbered(id, number) => self.change_member(id, |member| _ = member.kinds.remove(&number)),
+            Record::Task(id, recipe) => {
+                let progress = if recipe.body.is_some() { Progress::Unfinished } else { Progress::Promised };
+                let (holders, wanted_by) = (SmallVec::new(), smallvec::smallvec![id.submitter()]);
+                self.tasks
+                    .insert(id, StoredTask { recipe, attempt: 0, progress, holders, wanted_by, is_detached: false });
+            }
+            Record::Progress(run, progress) => self.change_task(run.task, |task| {
+                if progress.is_final() {
+                    task.recipe = Recipe { kind: task.recipe.kind, ..Recipe::default() };
+                }
+                task.is_detached &= !matches!(progress, Progress::Done(_) | Progress::Failed(_));
+                (task.attempt, task.progress, task.holders) = (run.attempt, progress, SmallVec::new());
+            }),
+            Record::Copy(id, holder) => self.change_task(id, |task| add(&mut task.holders, holder)),
+            Record::Detached(id) => self.change_task(id, |task| task.is_detached = true),
+            Record::TaskGone(id) => drop(self.tasks.remove(&id)),
+            Record::Want(peer, reference) => self.change_wants(reference, |wanted_by| add(wanted_by, peer)),
+            Record::Release(peer, reference) => {
+                self.change_wants(reference, |wanted_by| wanted_by.retain(|other| *other != peer))
+            }
+            Record::Pin(job, reference) => drop(self.pins.entry(job).or_default().insert(reference)),
+            Record::Unpinned(job) => drop(self.pins.remove(&job)),
+            Record::Actor(id, birth) => {
+                let (state, life, wanted_by) = Default::default();
+                self.actors.insert(id, StoredActor { birth: *birth.0, state, life, wanted_by });
+            }
+            Record::ActorChanged(id, change) => self.change_actor(id, |actor| (actor.state, actor.life) = *change.0),
+            Record::OriginSpent(id) => {
+                self.change_actor(id, |actor| (actor.birth.origin, actor.birth.holds) = Default::default())
+            }
+            Record::ActorGone(id) => drop(self.actors.remove(&id)),
+            Record::Program(program) => drop(self.programs.insert(program.0.hash.clone(), *program.0)),
+            Record::ProgramGone(hash) => drop(self.programs.remove(&hash)),
+            Record::Chore(name, body) => {
+                self.chores.retain(|(kept, _)| *kept != name);
+                self.chores.push((name, body));
+            }
+            Record::ChoreGone(name) => self.chores.retain(|(kept, _)| *kept != name),
+        }
+    }
+
+    /// Gives `write` the fewest records that add up to it.
+    pub fn rewrite(self, mut write: impl FnMut(Record) -> io::Result<()>) -> io::Result<()> {
+        let present: BTreeSet<_> = self.members.keys().copied().collect();
+        let heard: Vec<_> = self.members.iter().map(|(id, member)| Record::Heard(*id, member.heard)).collect();
+        write(Record::Counters { peers: self.peers_reserved, lives: self.lives })?;
+        self.programs.into_values().try_for_each(|program| write(Record::Program(program.into())))?;
+        self.chores.into_iter().try_for_each(|(name, body)| write(Record::Chore(name, body)))?;
+        self.kinds.into_iter().try_for_each(|(serial, kind)| write(Record::Kind(serial, kind.into())))?;
+        for (id, Member { name, join, is_retiring, kinds, .. }) in self.members {
+            write(Record::Joined(id, name, join.into()))?;
+            is_retiring.then(|| write(Record::Retiring(id))).transpose()?;
+            kinds.into_iter().try_for_each(|(number, serial)| write(Record::Numbered(id, number, serial)))?;
+        }
+        for (id, StoredActor { birth, state, life, wanted_by }) in self.actors {
+            write(Record::Actor(id, birth.into()))?;
+            write(Record::ActorChanged(id, (state, life).into()))?;
+            wanted_by
+                .iter()
+                .filter(|peer| present.contains(peer))
+                .try_for_each(|peer| write(Record::Want(*peer, Ref::Actor(id))))?;
+        }
+        for (task, StoredTask { recipe, attempt, progress, holders, wanted_by, is_detached }) in self.tasks {
+            let is_new = attempt == 0 && recipe.body.is_some() && matches!(progress, Progress::Unfinished);
+            write(Record::Task(task, recipe))?;
+            (!is_new).then(|| write(Record::Progress(Run { task, attempt }, progress))).transpose()?;
+            holders
+                .iter()
+                .filter(|peer| present.contains(peer))
+                .try_for_each(|peer| write(Record::Copy(task, *peer)))?;
+            is_detached.then(|| write(Record::Detached(task))).transpose()?;
+            let submitter = task.submitter();
+            (!wanted_by.contains(&submitter))
+                .then(|| write(Record::Release(submitter, Ref::Task(task))))
+                .transpose()?;
+            let mut others = wanted_by.iter().filter(|peer| **peer != submitter && present.contains(peer));
+            others.try_for_each(|peer| write(Record::Want(*peer, Ref::Task(task))))?;
+        }
+        for (job, pins) in self.pins {
+            pins.into_iter().try_for_each(|reference| write(Record::Pin(job, reference)))?;
+        }
+        // Last, so that a journal which is cut short does not claim to have all that its peers sent.
+        heard.into_iter().try_for_each(write)
+    }
+
+    fn change_member(&mut self, id: PeerId, change: impl FnOnce(&mut Member)) {
+        self.members.get_mut(&id).map(change);
+    }
+
+    fn change_task(&mut self, id: TaskId, change: impl FnOnce(&mut StoredTask)) {
+        self.tasks.get_mut(&id).map(change);
+    }
+
+    fn change_actor(&mut self, id: ActorId, change: impl FnOnce(&mut StoredActor)) {
+        self.actors.get_mut(&id).map(change);
+    }
+
+    fn change_wants(&mut self, reference: Ref, change: impl FnOnce(&mut SmallVec<[PeerId; 2]>)) {
+        let wanted_by = match reference {
+            Ref::Task(id) => self.tasks.get_mut(&id).map(|task| &mut task.wanted_by),
+            Ref::Actor(id) => self.actors.get_mut(&id).map(|actor| &mut actor.wanted_by),
+        };
+        if let Some(wanted_by) = wanted_by {
+            // A named actor sees clients come and go for ever.
+            if wanted_by.len() > 2 * self.members.len() {
+                wanted_by.retain(|peer| self.members.contains_key(peer));
+            }
+            change(wanted_by);
+        }
+    }
+}
+
+fn add(peers: &mut SmallVec<[PeerId; 2]>, peer: PeerId) {
+    if !peers.contains(&peer) {
+        peers.push(peer);
+    }
+}

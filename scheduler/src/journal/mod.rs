@@ -1,0 +1,194 @@
+//! The file that lets a cluster outlive its scheduler.
+//!
+//! It is a [block file](callsheet_protocol::block_file) with one block of [records](record) for each turn, written
+//! before any of that turn's messages leave. So the death of the process loses nothing. The disk is waited for on
+//! another thread, and peers keep what they have sent until then, so the death of the machine loses little.
+
+mod image;
+pub mod record;
+
+use std::fs::{self, File};
+use std::io::{self, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+
+use bytesize::ByteSize;
+use callsheet_protocol::block_file::{Format, write_block};
+use callsheet_protocol::{Error, ErrorKind, Result};
+pub use image::{Extent, Image};
+pub(crate) use image::{Member, StoredActor, StoredTask};
+
+/// The journal's format.
+pub const FORMAT: Format = Format { name: "scheduler's journal", magic: b"callsheet jrnl\r\n", version: 1 };
+/// It is compacted when it is longer than this, and three times as long as it was after the last time.
+const COMPACTED_BYTES_MIN: u64 = 16 << 20;
+const GROWTH_MAX: u64 = 3;
+const BLOCK_BYTES: usize = 256 << 10;
+
+pub(crate) struct Journal {
+    path: PathBuf,
+    file: Arc<File>,
+    length: u64,
+    compacted_length: u64,
+    synced_length: u64,
+    syncing: Option<JoinHandle<io::Result<()>>>,
+    /// How much of the file a thread is compacting.
+    compacting: Option<(u64, JoinHandle<io::Result<File>>)>,
+}
+
+/// It holds users' code and arguments, so only its owner may read it.
+fn create(path: &Path) -> io::Result<File> {
+    File::options().read(true).write(true).create(true).truncate(true).mode(0o600).open(path)
+}
+
+fn put_in_place(file: &File, draft: &Path, path: &Path) -> io::Result<()> {
+    file.sync_data()?;
+    fs::rename(draft, path)?;
+    path.parent().map_or(Ok(()), |folder| File::open(folder)?.sync_all())
+}
+
+/// Writes an image as a whole journal.
+pub fn write_image(image: Image, sink: impl Write) -> io::Result<()> {
+    let (mut sink, mut block) = (BufWriter::new(sink), Vec::new());
+    FORMAT.write_header(&mut sink)?;
+    image.rewrite(|record| {
+        record.encode(&mut block);
+        if block.len() >= BLOCK_BYTES {
+            write_block(&mut sink, &std::mem::take(&mut block))?;
+        }
+        Ok(())
+    })?;
+    write_block(&mut sink, &block)?;
+    sink.flush()
+}
+
+impl Journal {
+    /// Opens or makes the file. It also returns what it holds, and what had to be dropped of it.
+    pub fn open(path: &Path) -> Result<(Self, Image, Option<String>)> {
+        let remedy = "move it away to start an empty cluster";
+        Self::try_open(path).map_err(|error| match error.kind() {
+            ErrorKind::Invalid => {
+                Error::new(ErrorKind::Invalid, format!("cannot use {}: {error}, or {remedy}", path.display()))
+            }
+            _ => error.context(format!("cannot use {}", path.display())),
+        })
+    }
+
+    fn try_open(path: &Path) -> Result<(Self, Image, Option<String>)> {
+        if !path.try_exists()? || path.metadata()?.len() == 0 {
+            let draft = path.with_extension("new");
+            let file = create(&draft)?;
+            FORMAT.write_header(&file)?;
+            put_in_place(&file, &draft, path)?;
+        }
+        let mut file = File::options().read(true).write(true).open(path)?;
+        let whole = file.metadata()?.len();
+        let (image, Extent { bytes: length, is_damaged }) =
+            Image::read(BufReader::with_capacity(BLOCK_BYTES, &file), whole)?;
+        let dropped = format!(
+            "the last {} of {}, after byte {length}, were dropped",
+            ByteSize(whole - length).display().si(),
+            path.display()
+        );
+        let loss = if is_damaged {
+            let copy = path.with_extension("damaged");
+            fs::copy(path, &copy)?;
+            Some(format!("{dropped}: they are damaged, and {} has them", copy.display()))
+        } else {
+            (length < whole).then(|| format!("{dropped}: they are an unfinished write"))
+        };
+        file.set_len(length)?;
+        file.seek(SeekFrom::End(0))?;
+        let (path, file) = (path.to_owned(), Arc::new(file));
+        Ok((
+            Self { path, file, length, compacted_length: 0, synced_length: 0, syncing: None, compacting: None },
+            image,
+            loss,
+        ))
+    }
+
+    /// Adds a turn's records. With `waits`, it returns only when the whole file is on the disk.
+    pub fn append(&mut self, block: &[u8], waits: bool) -> Result<()> {
+        let mut append = || {
+            if !block.is_empty() {
+                self.length += write_block(&*self.file, block)?;
+            }
+            if waits { self.file.sync_data() } else { Ok(()) }
+        };
+        append().and_then(|()| self.compact_if_due()).map_err(|error| self.failure(&error))
+    }
+
+    /// Whether all that was written before the last time that this said yes is on the disk.
+    pub fn sync_in_background(&mut self) -> Result<bool> {
+        self.compact_if_due().map_err(|error| self.failure(&error))?;
+        if let Some(finished) = self.syncing.take_if(|syncing| syncing.is_finished()) {
+            finish(finished).map_err(|error| self.failure(&error))?;
+        }
+        let is_idle = self.syncing.is_none();
+        if is_idle && std::mem::replace(&mut self.synced_length, self.length) != self.length {
+            let file = Arc::clone(&self.file);
+            self.syncing = Some(thread::Builder::new().spawn(move || file.sync_data())?);
+        }
+        Ok(is_idle)
+    }
+
+    /// For a cluster that has been shut down.
+    pub fn erase(&self) -> Result<()> {
+        Ok(fs::remove_file(&self.path)?)
+    }
+
+    fn failure(&self, error: &io::Error) -> Error {
+        let message = format!(
+            "cannot write to {}: {error}; nothing acknowledged is lost, so free some space and start the scheduler again",
+            self.path.display()
+        );
+        Error::new(ErrorKind::Io, message)
+    }
+
+    /// Another thread adds up the file as it stands, so scheduling pauses only to copy what has come since.
+    fn compact_if_due(&mut self) -> io::Result<()> {
+        if let Some((taken_in, finished)) = self.compacting.take_if(|(_, thread)| thread.is_finished()) {
+            let draft = self.path.with_extension("new");
+            match finish(finished).and_then(|file| self.complete(file, taken_in)) {
+                Ok(mut file) => {
+                    put_in_place(&file, &draft, &self.path)?;
+                    (self.length, self.file) = (file.stream_position()?, Arc::new(file));
+                    self.synced_length = self.length;
+                }
+                Err(error) => {
+                    tracing::warn!("cannot compact {}: {error}", self.path.display());
+                    let _ = fs::remove_file(draft);
+                }
+            }
+            self.compacted_length = self.length;
+        }
+        if self.compacting.is_none() && self.length > COMPACTED_BYTES_MIN.max(GROWTH_MAX * self.compacted_length) {
+            let (path, length) = (self.path.clone(), self.length);
+            self.compacting = Some((length, thread::Builder::new().spawn(move || compact(&path, length))?));
+        }
+        Ok(())
+    }
+
+    fn complete(&self, mut compacted: File, taken_in: u64) -> io::Result<File> {
+        let mut old = File::open(&self.path)?;
+        old.seek(SeekFrom::Start(taken_in))?;
+        io::copy(&mut old.take(self.length - taken_in), &mut compacted).map(|_| compacted)
+    }
+}
+
+fn finish<T>(thread: JoinHandle<io::Result<T>>) -> io::Result<T> {
+    thread.join().unwrap_or_else(|_| Err(io::Error::other("its thread panicked")))
+}
+
+fn compact(path: &Path, length: u64) -> io::Result<File> {
+    let (image, extent) =
+        Image::read(BufReader::with_capacity(BLOCK_BYTES, File::open(path)?), length).map_err(io::Error::other)?;
+    if extent.bytes != length {
+        return Err(io::Error::other(format!("it is damaged after byte {}", extent.bytes)));
+    }
+    let file = create(&path.with_extension("new"))?;
+    write_image(image, &file)?;
+    file.sync_data().map(|()| file)
+}

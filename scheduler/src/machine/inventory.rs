@@ -1,0 +1,86 @@
+//! Squares what a worker has with what the scheduler believes, when the worker comes back on a new link.
+//!
+//! Any message to it may have been lost, so it is told nothing until its inventory arrives, and then what is missing.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use callsheet_protocol::ids::{PeerId, Run};
+use callsheet_protocol::messages::{Inventory, ToWorker};
+
+use super::Machine;
+use super::graph::State;
+
+impl Machine {
+    pub(super) fn await_inventory(&mut self, id: PeerId) {
+        if self.workers.contains_key(&id) {
+            self.out.unsquared.insert(id);
+            self.reopen_window(id);
+        }
+    }
+
+    /// Whether the worker can be given anything new.
+    pub(super) fn is_available(&self, id: PeerId) -> bool {
+        self.workers.get(&id).is_some_and(|worker| !worker.window.is_shut)
+    }
+
+    pub(super) fn reopen_window(&mut self, id: PeerId) {
+        let is_absent = self.out.unsquared.contains(&id);
+        let worker = self.worker(id);
+        worker.window.is_shut = is_absent || worker.retirement.is_some();
+        self.touch(id);
+    }
+
+    pub(super) fn on_inventory(&mut self, id: PeerId, inventory: Inventory) {
+        let Inventory { runs, results, kinds, lent, actors, backups } = inventory;
+        if !self.out.unsquared.remove(&id) {
+            return;
+        }
+        self.square_kinds(id, &kinds);
+        self.worker(id).programs.values_mut().for_each(|was_sent| *was_sent = false);
+        self.worker(id).window.lent = lent;
+        self.square_results(id, &results.into_iter().collect());
+        self.square_runs(id, &runs.into_iter().collect());
+        self.square_actors(id, actors.into_iter().collect::<BTreeMap<_, _>>(), &backups);
+        self.fail_copies_to(id);
+        self.repeat_questions(id);
+        self.repeat_retirement(id);
+        self.reopen_window(id);
+        self.on_worker_available();
+    }
+
+    fn square_results(&mut self, id: PeerId, held: &BTreeSet<Run>) {
+        let believed = self.workers[&id].results.iter().copied();
+        for key in believed.filter(|&key| !held.contains(&self.tasks[key].run())).collect::<Vec<_>>() {
+            if let State::Done(outcome) = &self.tasks[key].state {
+                self.uncount_copy(id, key, outcome.size);
+                self.lose_copy(key, id);
+            }
+        }
+        for &result in held {
+            self.on_stored(id, result);
+            self.skip_attempt(result);
+        }
+    }
+
+    fn square_runs(&mut self, id: PeerId, held: &BTreeSet<Run>) {
+        for run in self.workers[&id].runs.keys().copied().filter(|run| !held.contains(run)).collect::<Vec<_>>() {
+            self.unbook(id, run, Duration::ZERO).into_iter().for_each(|key| self.evaluate(key));
+        }
+        for &run in held {
+            if !self.workers[&id].runs.get(&run).is_some_and(|booking| self.is_current(booking.task, run)) {
+                self.out.worker(id, ToWorker::Abort(run));
+                self.skip_attempt(run);
+            }
+        }
+    }
+
+    /// A journal that has lost its end does not know every attempt, and none may be numbered twice.
+    fn skip_attempt(&mut self, run: Run) {
+        if let Some(task) = self.task_keys.get(&run.task).map(|&key| &mut self.tasks[key])
+            && !matches!(task.state, State::Assigned(_) | State::Done(_) | State::Promised(_))
+        {
+            task.attempt = task.attempt.max(run.attempt.min(u32::MAX / 2));
+        }
+    }
+}

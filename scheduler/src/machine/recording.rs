@@ -1,0 +1,98 @@
+//! Gathers one turn's records for the journal. Without a journal, none is even built.
+
+use std::mem;
+
+use callsheet_protocol::ids::PeerId;
+use callsheet_protocol::messages::Product;
+
+use super::graph::State;
+use super::{Machine, TaskKey};
+use crate::journal::record::{Progress, Recipe, Record};
+
+/// Peers' numbers are reserved this many at a time, so that a join rarely waits for the disk.
+const PEERS_PER_RESERVATION: u32 = 100;
+
+#[derive(Default)]
+pub(super) struct Recorder {
+    /// `None` without a journal.
+    pub block: Option<Vec<u8>>,
+    /// Whether this turn's messages must wait for the disk.
+    pub must_sync: bool,
+    /// Peers whose kept messages have been taken in during this turn.
+    pub heard: Vec<PeerId>,
+    pub peers_reserved: u32,
+    /// How many times a scheduler has started on this journal.
+    pub lives: u32,
+}
+
+impl Recorder {
+    #[inline]
+    pub fn add(&mut self, record: impl FnOnce() -> Record) {
+        if let Some(block) = &mut self.block {
+            record().encode(block);
+        }
+    }
+
+    pub fn reserve(&mut self, peer: PeerId) {
+        if peer.0 > self.peers_reserved {
+            self.peers_reserved = peer.0.saturating_add(PEERS_PER_RESERVATION - 1);
+            self.add_counters();
+        }
+    }
+
+    pub fn add_counters(&mut self) {
+        let (peers, lives) = (self.peers_reserved, self.lives);
+        self.add(|| Record::Counters { peers, lives });
+        self.must_sync = true;
+    }
+}
+
+impl Machine {
+    /// Has `write` add the records since the last time to the journal, and wait for the disk if it is told to.
+    ///
+    /// This must follow each [`Event::BatchEnded`](super::Event::BatchEnded), before any effect is carried out.
+    pub fn write_records<E>(&mut self, write: impl FnOnce(&[u8], bool) -> Result<(), E>) -> Result<(), E> {
+        let mut heard = mem::take(&mut self.recorder.heard);
+        for id in heard.drain(..) {
+            self.peers.get(&id).inspect(|peer| self.recorder.add(|| Record::Heard(id, peer.presence.heard)));
+        }
+        self.recorder.heard = heard;
+        let must_sync = mem::take(&mut self.recorder.must_sync);
+        let Some(block) = self.recorder.block.as_mut().filter(|block| must_sync || !block.is_empty()) else {
+            return Ok(());
+        };
+        write(block, must_sync)?;
+        block.clear();
+        block.shrink_to(1 << 20);
+        Ok(())
+    }
+
+    pub(super) fn journal_task(&mut self, key: TaskKey) {
+        let task = &self.tasks[key];
+        self.recorder.add(|| {
+            let inputs = task.inputs.iter().map(|&input| self.tasks[input].id).collect();
+            let (kind, holds, body) = (self.kinds[task.kind].serial, task.holds.clone(), task.body.clone());
+            Record::Task(task.id, Recipe { kind, priority: task.priority, inputs, holds, body })
+        });
+    }
+
+    /// Follows a task that has just left the state `old`. Its assignment is recorded when it is booked.
+    #[inline]
+    pub(super) fn journal_progress(&mut self, key: TaskKey, old: &State) {
+        if self.recorder.block.is_none() {
+            return;
+        }
+        let task = &self.tasks[key];
+        let progress = match (&task.state, old) {
+            (State::Done(outcome), _) => {
+                let (size, inline, holds) = (outcome.size, outcome.inline.clone(), outcome.contains.to_vec());
+                Progress::Done(Box::new(Product { size, inline, holds }))
+            }
+            (State::Failed(error), _) => Progress::Failed(error.clone()),
+            (State::Promised(Some(upload)), _) => Progress::Arriving(Box::new(upload.product.clone())),
+            (_, State::Assigned(_) | State::Done(_) | State::Promised(_)) => Progress::Unfinished,
+            _ => return,
+        };
+        self.recorder.add(|| Record::Progress(task.run(), progress));
+    }
+}

@@ -1,0 +1,71 @@
+//! The folder of `--state-dir`: the journal, and the secret and ports by which peers find a restarted scheduler.
+
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use callsheet_protocol::connection_file::ConnectionFile;
+use callsheet_protocol::{Error, ErrorKind, Result};
+
+/// A scheduler that has just been killed holds its lock until the kernel has freed its memory.
+const LOCK_PATIENCE: Duration = Duration::from_secs(2);
+
+/// It is locked for as long as this lives.
+pub struct StateFolder {
+    path: PathBuf,
+    _lock: File,
+}
+
+impl StateFolder {
+    /// Makes the folder if need be, and locks it.
+    pub fn open(path: &Path) -> Result<Self> {
+        let unusable = |error: std::io::Error| {
+            Error::new(ErrorKind::Io, format!("cannot use {} ({error}); choose another --state-dir", path.display()))
+        };
+        DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(unusable)?;
+        let lock_path = path.join("lock");
+        let lock = File::options().write(true).create(true).truncate(false).open(&lock_path).map_err(unusable)?;
+        let began = Instant::now();
+        while let Err(refusal) = lock.try_lock() {
+            match refusal {
+                TryLockError::Error(error) => return Err(unusable(error)),
+                TryLockError::WouldBlock if began.elapsed() < LOCK_PATIENCE => std::thread::sleep(LOCK_PATIENCE / 400),
+                TryLockError::WouldBlock => {
+                    let holder = fs::read_to_string(&lock_path).unwrap_or_default();
+                    let message = format!(
+                        "{} is in use by another scheduler (process {}); stop that one, or choose another --state-dir",
+                        path.display(),
+                        holder.trim()
+                    );
+                    return Err(Error::new(ErrorKind::Invalid, message));
+                }
+            }
+        }
+        // It only serves that message, so a full disk does not matter.
+        let _ = fs::write(&lock_path, format!("{}\n", std::process::id()));
+        Ok(Self { path: path.to_owned(), _lock: lock })
+    }
+
+    /// The connection file of the last scheduler that ran here, with its dashboard's address.
+    pub fn identity(&self) -> Result<Option<ConnectionFile>> {
+        match ConnectionFile::read(&self.path.join("scheduler.json")) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            read => read.map(Some),
+        }
+    }
+
+    /// Keeps it for the next scheduler.
+    pub fn keep_identity(&self, file: &ConnectionFile) -> Result<()> {
+        if self.identity()?.as_ref() == Some(file) {
+            return Ok(());
+        }
+        let path = self.path.join("scheduler.json");
+        file.write(&path)?;
+        Ok(File::open(path)?.sync_all()?)
+    }
+
+    pub(crate) fn journal(&self) -> PathBuf {
+        self.path.join("journal")
+    }
+}

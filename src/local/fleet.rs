@@ -1,0 +1,84 @@
+//! The workers of a local cluster, as they come and go.
+
+use std::ffi::OsString;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use crate::launch::LaunchCommand;
+use crate::supervised::Supervised;
+use crate::{Client, ErrorKind, Result};
+
+/// A worker that has retired has nothing left to do but exit.
+const EXIT_PATIENCE: Duration = Duration::from_secs(5);
+
+#[derive(Debug)]
+pub(super) struct Fleet {
+    command: LaunchCommand,
+    flags: Vec<OsString>,
+    pub threads: u32,
+    pub restarts: bool,
+    members: Mutex<Members>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Members {
+    /// The oldest first.
+    pub workers: Vec<(String, Supervised)>,
+    named: u64,
+    is_disbanded: bool,
+}
+
+impl Fleet {
+    pub fn new(command: LaunchCommand, flags: Vec<OsString>, threads: u32, restarts: bool) -> Self {
+        Self { command, flags, threads, restarts, members: Mutex::default() }
+    }
+
+    pub fn members(&self) -> MutexGuard<'_, Members> {
+        self.members.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The names of those that have not ended for good.
+    pub fn names(&self) -> Vec<String> {
+        let mut members = self.members();
+        members.workers.retain(|(_, worker)| worker.ending(Duration::ZERO).is_none());
+        members.workers.iter().map(|(name, _)| name.clone()).collect()
+    }
+
+    pub fn add(&self, count: usize, restarts: bool) -> Result<()> {
+        let mut members = self.members();
+        for _ in 0..if members.is_disbanded { 0 } else { count } {
+            let name = format!("worker-{}", members.named);
+            let own = ["worker".into(), format!("--name={name}").into(), format!("--nthreads={}", self.threads).into()];
+            let worker = Supervised::start(&self.command, [&own[..], &self.flags].concat(), name.clone(), restarts)?;
+            members.named += 1;
+            members.workers.push((name, worker));
+        }
+        Ok(())
+    }
+
+    /// Has them hand over what they have, and ends them.
+    pub fn retire(&self, client: &Client, names: &[String]) -> Result<()> {
+        for name in names {
+            let has_joined = match client.retire([name]).wait() {
+                Err(error) if error.kind() == ErrorKind::NotFound => false,
+                losses => {
+                    losses?.iter().for_each(|loss| tracing::warn!("{loss}"));
+                    true
+                }
+            };
+            let leaving: Vec<_> = self.members().workers.extract_if(.., |(own, _)| own == name).collect();
+            for (_, worker) in leaving.iter().filter(|_| has_joined) {
+                worker.set_restarts(false);
+                worker.ending(EXIT_PATIENCE);
+            }
+        }
+        Ok(())
+    }
+
+    /// Kills them all, and starts no more.
+    pub fn disband(&self) {
+        let mut members = self.members();
+        members.is_disbanded = true;
+        members.workers.clear();
+    }
+}

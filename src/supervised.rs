@@ -1,0 +1,118 @@
+//! A child daemon that is started again when it dies.
+
+use std::ffi::OsString;
+use std::process::ExitStatus;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
+
+use crate::Result;
+use crate::launch::{Daemon, LaunchCommand};
+
+/// One that dies sooner than this after its start is started again only after a pause, which doubles each time.
+const SOUND_LIFE: Duration = Duration::from_secs(1);
+const PAUSE_MIN: Duration = Duration::from_millis(20);
+const PAUSE_MAX: Duration = Duration::from_secs(10);
+
+/// The child is killed when this is dropped.
+#[derive(Debug)]
+pub(crate) struct Supervised(Arc<Shared>);
+
+#[derive(Debug)]
+struct Shared {
+    state: Mutex<State>,
+    has_changed: Condvar,
+}
+
+#[derive(Debug)]
+struct State {
+    daemon: Option<Daemon>,
+    restarts: bool,
+    /// How it ended, if it has for good.
+    ending: Option<ExitStatus>,
+}
+
+impl Shared {
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn watch(&self, command: &LaunchCommand, words: &[OsString], role: &str) {
+        let (mut state, mut pause) = (self.lock(), Duration::ZERO);
+        while let Some(pid) = state.daemon.as_ref().map(|daemon| Pid::from_child(&daemon.0)) {
+            drop(state);
+            let began = Instant::now();
+            // It is reaped under the lock, so that no signal goes to a process id that has been used again.
+            let _ =
+                rustix::io::retry_on_intr(|| waitid(WaitId::Pid(pid), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT));
+            state = self.lock();
+            let Some(mut daemon) = state.daemon.take() else { return };
+            let status = daemon.0.wait().unwrap_or_default();
+            // With 0 it has finished, and with 1 it has said why it cannot run.
+            if state.restarts && !matches!(status.code(), Some(0 | 1)) {
+                tracing::warn!("{role} has died ({status}), and is being started again");
+                state = self
+                    .has_changed
+                    .wait_timeout_while(state, pause, |state| state.restarts)
+                    .unwrap_or_else(PoisonError::into_inner)
+                    .0;
+                pause =
+                    if began.elapsed() < SOUND_LIFE { (2 * pause).clamp(PAUSE_MIN, PAUSE_MAX) } else { Duration::ZERO };
+                let started =
+                    state.restarts.then(|| command.start(words).inspect_err(|error| tracing::warn!("{error}")));
+                state.daemon = started.and_then(Result::ok);
+            }
+            state.ending = state.daemon.is_none().then_some(status);
+            self.has_changed.notify_all();
+        }
+    }
+}
+
+impl Supervised {
+    /// Starts a child with these arguments of the `callsheet` command. The log calls it `role`.
+    pub fn start(command: &LaunchCommand, words: Vec<OsString>, role: String, restarts: bool) -> Result<Self> {
+        let state = Mutex::new(State { daemon: Some(command.start(&words)?), restarts, ending: None });
+        let supervised = Self(Arc::new(Shared { state, has_changed: Condvar::new() }));
+        let (shared, command) = (Arc::clone(&supervised.0), command.clone());
+        std::thread::Builder::new().spawn(move || shared.watch(&command, &words, &role))?;
+        Ok(supervised)
+    }
+
+    pub fn set_restarts(&self, restarts: bool) {
+        self.0.lock().restarts = restarts;
+        self.0.has_changed.notify_all();
+    }
+
+    /// Sends it `SIGTERM`, and lets it stay ended.
+    pub fn terminate(&self) {
+        self.end_with(Signal::TERM);
+    }
+
+    /// Stops it where it is, until it is dropped.
+    pub fn freeze(&self) {
+        self.end_with(Signal::STOP);
+    }
+
+    fn end_with(&self, signal: Signal) {
+        self.set_restarts(false);
+        self.0.lock().daemon.as_ref().map(|daemon| kill_process(Pid::from_child(&daemon.0), signal));
+    }
+
+    pub fn process_id(&self) -> Option<u32> {
+        self.0.lock().daemon.as_ref().map(|daemon| daemon.0.id())
+    }
+
+    /// How it has ended for good, if it does so within `patience`.
+    pub fn ending(&self, patience: Duration) -> Option<ExitStatus> {
+        let waited = self.0.has_changed.wait_timeout_while(self.0.lock(), patience, |state| state.ending.is_none());
+        waited.unwrap_or_else(PoisonError::into_inner).0.ending
+    }
+}
+
+impl Drop for Supervised {
+    fn drop(&mut self) {
+        self.set_restarts(false);
+        self.0.lock().daemon = None;
+    }
+}
