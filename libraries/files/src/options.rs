@@ -111,6 +111,8 @@ pub struct ReadOptions {
     pub skip_lines: Option<usize>,
     /// Whether to send the bytes from this process even if the workers can see the file.
     pub stream: bool,
+    /// Whether a LIBSVM file's label is the target if none is named.
+    pub(crate) keeps_label: bool,
 }
 
 impl ReadOptions {

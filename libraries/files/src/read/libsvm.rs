@@ -67,7 +67,10 @@ pub(super) fn indices(text: &[u8]) -> Option<RangeInclusive<u64>> {
 }
 
 pub(super) fn plan(opening: &Opening) -> Result<Plan> {
-    let options = opening.options;
+    let mut options = opening.options.clone();
+    if options.keeps_label && options.targets.is_empty() && options.labels.is_empty() {
+        options.targets.push(Column::Last);
+    }
     let mut bodies = Vec::new();
     for source in opening.sources {
         let (head, skipped) = (Head::read(source, options.encoding, 4 << 10)?, options.skip_lines.unwrap_or(0));
@@ -92,7 +95,7 @@ pub(super) fn plan(opening: &Opening) -> Result<Plan> {
     let label_column = names.len();
     names.push("label".to_owned());
     let (selection, mut schema) =
-        Names::new(name, &names).select(&[(label_column, "the label".to_owned())], options)?;
+        Names::new(name, &names).select(&[(label_column, "the label".to_owned())], &options)?;
     schema.sparse = true;
     schema.notes.insert(0, format!("read as LIBSVM, with indices from {first_index} to {}", found.end()));
     let mut plan = Plan::new(schema);

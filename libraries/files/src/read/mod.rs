@@ -8,6 +8,8 @@ pub(crate) mod listing;
 mod matrix_market;
 mod npy;
 mod numbers;
+#[cfg(feature = "parquet")]
+mod parquet;
 mod plan;
 mod selection;
 mod site;
@@ -71,6 +73,9 @@ fn open(client: Option<&Client>, path: &Path, options: &ReadOptions) -> Result<(
         Format::Libsvm => libsvm::plan(&opening),
         Format::MatrixMarket => matrix_market::plan(&opening),
         Format::Npy => npy::plan(&opening),
+        #[cfg(feature = "parquet")]
+        Format::Parquet => parquet::plan(&opening),
+        #[cfg(not(feature = "parquet"))]
         Format::Parquet => Err(invalid(format!("{name} is Parquet, and this build lacks the feature `parquet`"))),
     }?;
     if plan.block_count() == 0 {
@@ -170,8 +175,7 @@ impl Opening<'_> {
     fn row_blocks(&self, rows: u64, row_bytes: u64) -> impl Iterator<Item = Range<u64>> + use<> {
         // A few bytes of a sparse or compressed file can stand for many rows.
         let block_bytes = (rows.saturating_mul(row_bytes) / 8).clamp(self.block_bytes, BLOCK_BYTES.end);
-        let step = self.options.block_rows.unwrap_or(block_bytes.div_ceil(row_bytes.max(1)) as usize);
-        (0..rows).step_by(step).map(move |start| start..rows.min(start.saturating_add(step as u64)))
+        steps(rows, self.options.block_rows.unwrap_or(block_bytes.div_ceil(row_bytes.max(1)) as usize))
     }
 
     /// The number of columns that each file must have.
@@ -185,6 +189,10 @@ impl Opening<'_> {
     fn no_rows(&self) -> Error {
         invalid(format!("{} has no rows of data", self.name))
     }
+}
+
+fn steps(rows: u64, step: usize) -> impl Iterator<Item = Range<u64>> {
+    (0..rows).step_by(step).map(move |start| start..rows.min(start.saturating_add(step as u64)))
 }
 
 /// The first few items, and how many more there are.

@@ -31,6 +31,8 @@ pub(super) enum Decoder {
     Libsvm(libsvm::Decoder),
     MatrixMarket(matrix_market::Decoder),
     Npy(npy::Decoder),
+    #[cfg(feature = "parquet")]
+    Parquet(super::parquet::Decoder),
 }
 
 #[callsheet::task(version = "1")]
@@ -40,13 +42,25 @@ fn decode(bytes: &[u8], decoder: &Decoder, place: &Place) -> Result<Block> {
         Decoder::Libsvm(decoder) => decoder.decode(bytes, place),
         Decoder::MatrixMarket(decoder) => decoder.decode(bytes, place),
         Decoder::Npy(decoder) => decoder.decode(bytes, place),
+        #[cfg(feature = "parquet")]
+        Decoder::Parquet(_) => Err(crate::invalid("Parquet is decoded from its file")),
     }
 }
 
 /// One task, so that the bytes are freed before the block is used.
 #[callsheet::task(version = "1")]
 fn read_block(piece: &Piece, decoder: &Decoder, place: &Place) -> Result<Block> {
-    decode(&fetch(piece)?, decoder, place)
+    match decoder {
+        #[cfg(feature = "parquet")]
+        Decoder::Parquet(decoder) => decoder.read(piece, place),
+        _ => decode(&fetch(piece)?, decoder, place),
+    }
+}
+
+#[cfg(feature = "parquet")]
+#[callsheet::task(version = "1")]
+fn carry(block: Block) -> Block {
+    block
 }
 
 pub(super) struct Part {
@@ -56,6 +70,28 @@ pub(super) struct Part {
 }
 
 impl Part {
+    fn streamed_bytes(&self) -> u64 {
+        match &*self.decoder {
+            #[cfg(feature = "parquet")]
+            Decoder::Parquet(decoder) => decoder.row_bytes * (self.place.rows.end - self.place.rows.start),
+            _ => self.piece.length(),
+        }
+    }
+
+    /// A call that needs no file. Its bytes are scattered if there is a client for that, and else carried within it.
+    fn stream(&self, scatterer: Option<&Client>) -> Result<Call<Block>> {
+        let Self { piece, decoder, place } = self;
+        Ok(match (&**decoder, scatterer) {
+            // Only decoding it shows which bytes of the file a block needs.
+            #[cfg(feature = "parquet")]
+            (Decoder::Parquet(_), Some(client)) => client.scatter(self.read()?).into(),
+            #[cfg(feature = "parquet")]
+            (Decoder::Parquet(_), None) => carry.bind(self.read()?),
+            (decoder, Some(client)) => decode.bind((client.scatter(fetch(piece)?), decoder, place)),
+            (decoder, None) => decode.bind((fetch(piece)?, decoder, place)),
+        })
+    }
+
     fn read(&self) -> Result<Block> {
         read_block(&self.piece, &self.decoder, &self.place)
     }
@@ -91,16 +127,11 @@ impl Plan {
     pub fn into_dataset(mut self, client: &Client, site: &Site) -> Dataset {
         let (schema, gatherings) = (std::mem::take(&mut self.schema), self.gatherings.take());
         let (count, is_streamed) = (self.parts.len(), matches!(site, Site::Here));
-        let is_scattered =
-            is_streamed && self.parts.iter().map(|part| part.piece.length()).sum::<u64>() > CARRIED_BYTES_MAX;
-        let (plan, sender) = (Arc::new(self), client.clone());
-        let part = move |index: usize| {
-            let Part { piece, decoder, place } = &plan.parts[index];
-            Ok(match (is_streamed, is_scattered) {
-                (false, _) => read_block.bind((piece, &**decoder, place)),
-                (true, false) => decode.bind((fetch(piece)?, &**decoder, place)),
-                (true, true) => decode.bind((sender.scatter(fetch(piece)?), &**decoder, place)),
-            })
+        let is_scattered = is_streamed && self.parts.iter().map(Part::streamed_bytes).sum::<u64>() > CARRIED_BYTES_MAX;
+        let (plan, scatterer) = (Arc::new(self), is_scattered.then(|| client.clone()));
+        let part = move |index: usize| match &plan.parts[index] {
+            part if is_streamed => part.stream(scatterer.as_ref()),
+            Part { piece, decoder, place } => Ok(read_block.bind((piece, &**decoder, place))),
         };
         let Some(gatherings) = gatherings else { return Dataset::lazy(client, schema, count, is_scattered, part) };
         let mut parts = Dataset::lazy(client, Schema::default(), count, is_scattered, part);
@@ -133,6 +164,10 @@ impl TableReader {
     /// The names of its columns, and what was detected.
     pub fn schema(&self) -> &Schema {
         &self.plan.schema
+    }
+
+    pub(crate) fn reads(&self, path: &std::path::Path) -> bool {
+        path.canonicalize().is_ok_and(|path| self.plan.parts.iter().any(|part| part.piece.is_of(&path)))
     }
 
     pub(crate) fn rewind(&mut self) {

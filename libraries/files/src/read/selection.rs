@@ -25,6 +25,12 @@ pub(super) enum Role {
     Label(usize),
 }
 
+impl Role {
+    pub fn is_numeric(self) -> bool {
+        matches!(self, Self::Value(_) | Self::Target(_))
+    }
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Selection {
     /// Runs of columns, each with the place of its first among the values; sorted by column.

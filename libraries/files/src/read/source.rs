@@ -132,8 +132,20 @@ impl Piece {
         &self.file.name
     }
 
+    pub fn is_of(&self, canonical: &Path) -> bool {
+        Path::new(&self.file.path).canonicalize().is_ok_and(|own| own == canonical)
+    }
+
     pub fn length(&self) -> u64 {
         self.spans.iter().map(|span| span.end - span.start).sum()
+    }
+
+    #[cfg(feature = "parquet")]
+    pub fn plain_file(&self) -> Result<File> {
+        if self.file.is_gzip {
+            return Err(invalid(format!("{} is Parquet within gzip; decompress it first", self.name())));
+        }
+        self.file.open()
     }
 
     pub fn open(&self) -> Result<SpanReader<'_>> {

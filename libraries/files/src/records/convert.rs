@@ -8,13 +8,25 @@ use ndarray::{Array1, ArrayView1};
 use rustc_hash::FxHashMap;
 
 use super::{Element, ElementType, Field, RecordWriter, Value};
-use crate::{Block, Labels, Schema, TableReader, Values, invalid};
+use crate::{Block, Labels, ReadOptions, Schema, TableReader, Values, invalid};
 
-/// Writes a sample for each row of a table, with its numbers as `F32` or `F64`, and returns how many.
+/// Writes a sample for each row of a table, with its numbers as `F32` or `F64`, and returns what was read.
 ///
-/// The fields are `values`; `indices` if the table is sparse; `target` if it has any; and one named after each column of
+/// The fields are `values`; `indices` if the table is sparse; `target`, by default a LIBSVM file's label; and one named after each column of
 /// labels, with each label's position among the field's sorted [`names`](Field::names), or [`Labels::MISSING`].
-pub fn convert(mut table: TableReader, path: impl AsRef<Path>, element_type: ElementType) -> Result<u64> {
+pub fn convert(
+    table: impl AsRef<Path>,
+    options: &ReadOptions,
+    path: impl AsRef<Path>,
+    element_type: ElementType,
+) -> Result<Schema> {
+    let mut table = TableReader::open(table, &ReadOptions { keeps_label: true, ..options.clone() })?;
+    if table.reads(path.as_ref()) {
+        return Err(invalid(format!(
+            "{} is one of the files that are read; write to another",
+            path.as_ref().display()
+        )));
+    }
     let schema = table.schema().clone();
     let classes = sorted_labels(&mut table)?;
     let mut writer = RecordWriter::create(path, fields(&schema, &classes, element_type))?;
@@ -27,8 +39,7 @@ pub fn convert(mut table: TableReader, path: impl AsRef<Path>, element_type: Ele
             _ => return Err(invalid(format!("a table converts to f32 or f64, not to {element_type}"))),
         }
     }
-    let samples = writer.samples();
-    writer.finish().map(|()| samples)
+    writer.finish().map(|()| schema)
 }
 
 fn narrow(number: f64) -> Result<f32> {

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::sync::mpsc::{self, Receiver};
 use std::thread::{self, JoinHandle};
 
 use callsheet::{Error, ErrorKind, Result};
@@ -13,7 +13,8 @@ use serde::{Deserialize, Serialize};
 use super::batch::Samples;
 use super::field::Fields;
 use super::file::Chunk;
-use super::{Batch, Field, RecordFile, Tensor};
+use super::packer::Packer;
+use super::{Batch, Field, RecordFile};
 use crate::invalid;
 
 /// Small batches are handed over about this much at a time, since waking a thread costs more than making one.
@@ -256,70 +257,13 @@ impl Reader {
         let Some(shuffler) = shuffler else {
             return window.iter().try_for_each(|(samples, own)| self.packer.take(samples, own.clone()));
         };
-        let mut groups: Vec<[u32; 3]> = Vec::new();
+        let mut groups: Vec<(u32, Range<u32>)> = Vec::new();
         for ((samples, own), at) in window.iter().zip(0..) {
             let clipped =
-                samples.groups().map(|group| [at, group.start.max(own.start) as u32, group.end.min(own.end) as u32]);
-            groups.extend(clipped.filter(|[_, start, end]| start < end));
+                samples.groups().map(|group| group.start.max(own.start) as u32..group.end.min(own.end) as u32);
+            groups.extend(clipped.filter(|group| !group.is_empty()).map(|group| (at, group)));
         }
         shuffler.shuffle(&mut groups);
-        groups
-            .into_iter()
-            .try_for_each(|[at, start, end]| self.packer.take(&window[at as usize].0, start as usize..end as usize))
-    }
-}
-
-/// Fills batches, and sends them in parcels.
-struct Packer {
-    fields: Arc<Fields>,
-    batch_size: usize,
-    epoch: u64,
-    tensors: Vec<Tensor>,
-    samples: usize,
-    parcel: Vec<Batch>,
-    parcel_batches: usize,
-    sender: SyncSender<Vec<Batch>>,
-}
-
-impl Packer {
-    fn new(fields: &Arc<Fields>, batch_size: usize, parcel_batches: usize, sender: SyncSender<Vec<Batch>>) -> Self {
-        let tensors = fields.all.iter().map(|field| Tensor::empty(field, 0)).collect();
-        Self {
-            fields: Arc::clone(fields),
-            batch_size,
-            epoch: 0,
-            tensors,
-            samples: 0,
-            parcel: Vec::new(),
-            parcel_batches,
-            sender,
-        }
-    }
-
-    fn take(&mut self, from: &Samples, mut samples: Range<usize>) -> Result<()> {
-        while !samples.is_empty() {
-            let count = samples.len().min(self.batch_size - self.samples);
-            from.copy(&self.fields, samples.start..samples.start + count, &mut self.tensors);
-            samples.start += count;
-            self.samples += count;
-            if self.samples == self.batch_size {
-                self.close_batch()?;
-            }
-        }
-        Ok(())
-    }
-
-    fn close_batch(&mut self) -> Result<()> {
-        if std::mem::take(&mut self.samples) > 0 {
-            let like_the_last = |(field, last): (&Field, &Tensor)| Tensor::empty(field, last.bytes().len());
-            let next = self.fields.all.iter().zip(&self.tensors).map(like_the_last).collect();
-            self.parcel.push(Batch::new(&self.fields, std::mem::replace(&mut self.tensors, next), self.epoch));
-        }
-        if self.parcel.len() >= self.parcel_batches { self.send() } else { Ok(()) }
-    }
-
-    fn send(&mut self) -> Result<()> {
-        let sent = self.sender.send(std::mem::take(&mut self.parcel));
-        sent.map_err(|_| Error::new(ErrorKind::Cancelled, "the feeder was dropped"))
+        self.packer.take_groups(&window.iter().map(|(samples, _)| samples).collect::<Vec<_>>(), &groups)
     }
 }

@@ -23,6 +23,7 @@ mod convert;
 mod feeder;
 mod field;
 mod file;
+mod packer;
 mod tensor;
 mod writer;
 

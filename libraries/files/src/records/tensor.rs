@@ -153,6 +153,7 @@ impl Tensor {
     }
 
     /// All its numbers, little-endian.
+    #[inline]
     pub fn bytes(&self) -> &[u8] {
         &bytemuck::cast_slice(&self.words)[..self.byte_count]
     }
@@ -196,12 +197,6 @@ impl Tensor {
         Ok((ids, positions))
     }
 
-    /// The memory of [`Self::bytes`], which may go on past them.
-    #[doc(hidden)]
-    pub fn into_words(self) -> Vec<u64> {
-        self.words
-    }
-
     #[inline]
     fn span(&self, rows: Range<usize>) -> Range<usize> {
         match &self.offsets {
@@ -213,14 +208,45 @@ impl Tensor {
         }
     }
 
+    /// Adds so many bytes, and returns them to be filled in.
     #[inline]
-    pub(super) fn push_bytes(&mut self, bytes: &[u8]) {
-        let end = self.byte_count + bytes.len();
-        if end > self.words.len() * 8 {
-            self.words.resize(end.div_ceil(8), 0);
+    fn grow(&mut self, bytes: usize) -> &mut [u8] {
+        let start = self.byte_count;
+        self.byte_count += bytes;
+        if self.byte_count > self.words.len() * 8 {
+            self.words.resize(self.byte_count.div_ceil(8), 0);
         }
-        bytemuck::cast_slice_mut(&mut self.words)[self.byte_count..end].copy_from_slice(bytes);
-        self.byte_count = end;
+        &mut bytemuck::cast_slice_mut(&mut self.words)[start..self.byte_count]
+    }
+
+    #[inline]
+    fn push_bytes(&mut self, bytes: &[u8]) {
+        self.grow(bytes.len()).copy_from_slice(bytes);
+    }
+
+    /// Appends single rows, each given as the position of its source and its position there.
+    ///
+    /// Shuffled rows are seldom in the cache, and a loop this short lets the processor wait for several at once.
+    pub(super) fn gather(&mut self, sources: &[&Self], picks: &[(u32, Range<u32>)]) {
+        #[inline(always)]
+        fn copy(into: &mut [u8], size: usize, sources: &[&Tensor], picks: &[(u32, Range<u32>)]) {
+            for (into, (source, row)) in into.chunks_exact_mut(size).zip(picks) {
+                into.copy_from_slice(&sources[*source as usize].bytes()[row.start as usize * size..][..size]);
+            }
+        }
+        if self.offsets.is_some() {
+            return picks.iter().for_each(|(source, row)| {
+                self.append(sources[*source as usize], row.start as usize..row.end as usize)
+            });
+        }
+        let size = self.span(0..1).end * self.element_type.bytes();
+        self.rows += picks.len();
+        match (self.grow(size * picks.len()), size) {
+            (_, 0) => {}
+            (into, 4) => copy(into, 4, sources, picks),
+            (into, 8) => copy(into, 8, sources, picks),
+            (into, _) => copy(into, size, sources, picks),
+        }
     }
 
     pub(super) fn push_count(&mut self, count: u32) {

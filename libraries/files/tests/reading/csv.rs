@@ -57,7 +57,8 @@ fn headers_are_told_from_data() {
         ("7\n", "1: 7"),
         ("A title\n\n1,5\n2,5\n", "1 2: 1 5; 2 5"),
         ("x\n1,5\n2,25\n", "x: 1.5; 2.25"),
-        ("x\n1\n\"\"\nNA\n", "x: 1; NaN; NaN"),
+        ("x\n\"\"\n1\nNA\n\"\"\n", "x: NaN; 1; NaN; NaN"),
+        ("x;y;remark\n1,5;1.234;long enough for the quick way of reading\n", "x y: 1.5 1234"),
         ("Ann,1\nBob,2\n", "2: 1; 2"),
         ("NA,1\n2,?\n", "1 2: NaN 1; 2 NaN"),
         ("0,1,2\n0.5,0.25,2\n", "0 1 2: 0.5 0.25 2"),
@@ -68,6 +69,41 @@ fn headers_are_told_from_data() {
     ] {
         assert_eq!(Table::of(text, &ReadOptions::new()).map(|table| table.brief()), Ok(expected.to_owned()), "{text}");
     }
+}
+
+#[test]
+fn what_is_wrong_or_doubtful_is_named_with_its_place() {
+    for (text, phrase) in [
+        ("a,b\n1,2\n\n3,abc\n5,6\n", "data, line 4, column 2 (`b`): `abc` is not a number"),
+        ("t,b\n\"x\ny\",2\r\nz,#DIV/0!\nw,6\n", "line 4, column 2 (`b`): `#DIV/0!`"),
+        ("y\nabc\n1\n2\n", "line 2, column 1 (`y`): `abc`"),
+        ("a,b\n1,2\n3,4\na,b\n5,6\n", "line 4, column 1 (`a`): `a` is not a number; the header is repeated"),
+        ("a,b\n1,2\n3,4\n5", "line 4: `5` has 1 cells, and the table 2"),
+        ("a,b\n1,2\n3,4,5\n6,7\n", "line 3: `3,4,5` has 3 cells"),
+        ("a,b\n1,x\n2,\"y\n3,z\n", "line 3: a quote is never closed"),
+        ("a,b\n1,x\n2,\"y\n3,\"z\n", "line 3: a quote opens here"),
+        ("a;b\n1,234;5\n", "line 2, column 1: `1,234` could be 1234 or 1.234"),
+        ("a;b\n1,5;2,5\n3.5;4\n", "line 3, column 1 (`a`): `3.5` is not a number; correct it, or say with --decimal"),
+        ("1,abc,3\n4,5,6\n7,8,9\n", "say --header or --no-header"),
+        ("0,1,2\n5,1,7\n3,3,1\n", "say --header or --no-header"),
+        ("leaf,400,402,404,406,408\noak,3,1,4,1,5\n", "say --header or --no-header"),
+        ("a,b\nx,y\n", "no column of numbers to read: it has `a` (text, such as `x`)"),
+        ("a,b\n", "has no rows of data"),
+        ("\n \n", "has no rows of data"),
+        ("", "is empty"),
+        ("PK\x03\x04", "a workbook"),
+    ] {
+        assert_refused(Table::of(text, &ReadOptions::new()), phrase);
+    }
+    assert_refused(Table::of(&gzip(b"a,b\n1,2\n")[..20], &ReadOptions::new()), "gzip data is cut short");
+}
+
+#[test]
+fn a_decimal_mark_that_first_shows_after_the_sample_is_not_guessed() {
+    let ending = |last: &str| Table::of(format!("a;b\n{}{last}\n", "1;2\n".repeat(2_500)), &ReadOptions::new());
+    assert_eq!(ending("5,5;0.125").unwrap().rows()[2_500], [5.5, 0.125]);
+    assert_refused(ending("1.234;1"), "line 2502, column 1 (`a`): `1.234` could be 1.234 or 1234");
+    assert_refused(ending("1;1,234"), "line 2502, column 2 (`b`): `1,234` could be 1234 or 1.234");
 }
 
 #[test]

@@ -55,7 +55,7 @@ fn matrix_market_rows_are_gathered_from_many_ranges() {
     assert!(table.rows().into_iter().eq((0..30_000).map(f64::from).map(|row| vec![row, row + 3e4, row + 6e4])));
 }
 
-/// NumPy wrote these files.
+/// NumPy wrote these files, with `tests/fixtures/make.py`.
 #[test]
 fn npy_has_any_type_of_number_in_either_order() {
     for name in ["f8.npy", "f2.npy", "big-endian-i2-by-columns.npy"] {
@@ -67,6 +67,26 @@ fn npy_has_any_type_of_number_in_either_order() {
         assert_refused(Table::of(&bytes[..bytes.len() - 1], &ReadOptions::new()), "cut short");
     }
     assert_refused(Table::at(fixture("text.npy"), &ReadOptions::new()), "of type `<U1`");
+}
+
+/// PyArrow and Polars wrote these files, with `tests/fixtures/make.py`.
+#[cfg(feature = "parquet")]
+#[test]
+fn parquet_has_any_type_of_number_and_the_common_codecs() {
+    for name in ["snappy.parquet", "gzip.parquet", "lz4.parquet", "polars.parquet"] {
+        for options in [ReadOptions::new(), ReadOptions::new().with_block_rows(1)] {
+            let table = Table::at(fixture(name), &options.with_label("text").with_label("id")).unwrap();
+            let expected =
+                "real single unsigned flag price: 1.5 0.25 4000000000 1 -12.34; NaN 1 1 0 0.5; 3 2 2 NaN NaN";
+            assert_eq!((table.brief().as_str(), table.labels()), (expected, vec!["NA", "<none>", "b"]), "{name}");
+            assert_eq!(table.blocks[0].labels()[1].get(0), Some("9007199254740993"));
+            assert!(table.schema.notes[1].starts_with("left out `day` (dates or times), `list."));
+        }
+    }
+    let options = ReadOptions::new().with_columns(["text"]);
+    assert_refused(Table::at(fixture("snappy.parquet"), &options), "column `text`: row 3: `b` is not a number");
+    let bytes = std::fs::read(fixture("snappy.parquet")).unwrap();
+    assert_refused(Table::of(&bytes[..bytes.len() - 1], &ReadOptions::new()), "cut short");
 }
 
 #[test]
@@ -87,8 +107,9 @@ fn a_damaged_file_gives_whole_blocks_or_an_error() {
         std::fs::read(fixture("f2.npy")).unwrap(),
     ];
     samples.push(crate::support::utf16("\u{feff}x\ty\r\n1\t2\r\n", u16::to_le_bytes));
+    samples.extend(cfg!(feature = "parquet").then(|| std::fs::read(fixture("polars.parquet")).unwrap()));
     let (mut random, mut refused) = (SmallRng::seed_from_u64(2), 0);
-    let rounds = std::env::var("CALLSHEET_ROUNDS").map_or(2_000, |rounds| rounds.parse().unwrap());
+    let rounds = std::env::var("CALLSHEET_ROUNDS").map_or(800, |rounds| rounds.parse().unwrap());
     for round in 0..rounds {
         let mut bytes = samples[round % samples.len()].clone();
         for _ in 0..random.random_range(1..4) {

@@ -2,7 +2,7 @@ use std::path::Path;
 
 use callsheet_client::Result;
 use callsheet_files::records::{Batch, ElementType, Field, Plan, RecordFile, RecordWriter, convert};
-use callsheet_files::{Column, ReadOptions, TableReader};
+use callsheet_files::{Column, ReadOptions};
 use ndarray::Array2;
 
 use crate::support::{assert_refused, fixture};
@@ -154,8 +154,9 @@ fn a_converted_table_is_a_file_of_version_1() {
     let folder = tempfile::tempdir().unwrap();
     let (table, made) = (folder.path().join("table"), folder.path().join("made"));
     std::fs::write(&table, "10 1:0.5 3:2\n9\n10 2:4\n").unwrap();
-    let reader = TableReader::open(&table, &ReadOptions::new().with_label(Column::Last)).unwrap();
-    assert_eq!(convert(reader, &made, ElementType::F32), Ok(3));
+    let options = ReadOptions::new().with_label(Column::Last);
+    convert(&table, &options, &made, ElementType::F32).unwrap();
+    assert_refused(convert(&table, &options, &table, ElementType::F32), "is one of the files that are read");
     for path in [made, fixture("version-1.records")] {
         let [batch] = &batches(&Plan::new([path]), 0, 1)[..] else { panic!("there is one batch") };
         assert_eq!(batch.field("values").unwrap().values::<f32>().unwrap(), [0.5, 2.0, 4.0]);

@@ -31,13 +31,22 @@ impl<'a> Cells<'a> {
         self.at >= self.text.len()
     }
 
-    /// Takes a cell that is nothing but a number with a decimal point, and says whether it ends its row.
+    /// Takes a cell that is nothing but a number, and says whether it ends its row.
     #[inline]
-    pub fn plain_number(&mut self) -> Option<(f64, bool)> {
+    pub fn plain_number(&mut self, decimal: Option<char>) -> Option<(f64, bool)> {
         let rest = self.text.get(self.at..)?;
-        let (number, length) = fast_float2::parse_partial(rest).ok()?;
+        let (number, length) = match (decimal, self.separator) {
+            (Some(','), b',') => return None,
+            (Some(','), _) => with_decimal_comma(rest)?,
+            (None, b';') => fast_float2::parse_partial(rest).ok().filter(|(_, end)| !rest[..*end].contains(&b'.'))?,
+            _ => fast_float2::parse_partial(rest).ok()?,
+        };
         let (gap, ends_row) = match rest[length..] {
-            [next, ..] if next == self.separator && next != b' ' => (1, false),
+            [b' ' | b'\t', ..] if self.separator == b' ' => {
+                self.at += length;
+                return Some((number, self.pass_end()));
+            }
+            [next, ..] if next == self.separator => (1, false),
             [b'\n', ..] => (1, true),
             [b'\r', b'\n', ..] => (2, true),
             _ => return None,
@@ -118,6 +127,13 @@ impl<'a> Cells<'a> {
         self.at += length;
         ends_row
     }
+}
+
+/// Swaps the marks in a copy. A longer number is cut, and so not followed by a separator.
+fn with_decimal_comma(text: &[u8]) -> Option<(f64, usize)> {
+    let swapped =
+        text.first_chunk::<32>()?.map(|byte| if byte == b',' || byte == b'.' { byte ^ b',' ^ b'.' } else { byte });
+    fast_float2::parse_partial(swapped).ok().filter(|&(_, length)| text[length - 1] != b',')
 }
 
 /// DOS programs end a file with it.

@@ -4,6 +4,7 @@ use callsheet::{Error, Result};
 use serde::{Deserialize, Serialize};
 
 use super::cells::{Cell, Cells};
+use super::sample::{in_doubt, readings};
 use crate::read::Place;
 use crate::read::numbers::{self, Notation, trimmed};
 use crate::read::selection::{Role, Rows, Selection};
@@ -39,6 +40,17 @@ impl Decoder {
         }
         reading.rows.finish()
     }
+
+    /// Where the first rows showed no decimal mark, a later cell must show its own.
+    fn number(&self, text: &str) -> Option<f64> {
+        if self.notation.decimal.is_some() || self.notation.is_missing(text) {
+            return self.notation.number(text);
+        }
+        match readings(text, self.separator) {
+            (Some(a), Some(b)) if a.total_cmp(&b).is_ne() => None,
+            (a, b) => a.or(b),
+        }
+    }
 }
 
 struct Reading<'a> {
@@ -60,11 +72,11 @@ impl<'a> Reading<'a> {
         let line = &rest[..next_line(rest, 0).unwrap_or(rest.len())];
         let cells = || line.trim_ascii().split(|&byte| byte == self.decoder.separator);
         let skips = match line {
-            // The second test keeps rows whose first cell is such as `#1` or `#N/A`.
+            // A row may start with `#1` or `#N/A`, or with a text such as `# of items`.
             [b'#', next, ..] => {
                 let is_short = cells().count() < self.decoder.names.len();
                 let is_spaced = next.is_ascii_whitespace();
-                !line.contains(&b'"') && (is_short || (is_spaced && self.decoder.selection.role(0) != Role::Unused))
+                !line.contains(&b'"') && (is_short || (is_spaced && self.decoder.selection.role(0).is_numeric()))
             }
             _ => cells().count() > 1 && cells().all(|cell| matches!(cell, b"" | b"\"\"")),
         };
@@ -73,15 +85,15 @@ impl<'a> Reading<'a> {
     }
 
     fn row(&mut self, roles: &[Role]) -> Result<()> {
-        let (start, has_points) = (self.cells.at, self.decoder.notation.decimal != Some(','));
+        let (start, decimal) = (self.cells.at, self.decoder.notation.decimal);
         self.rows.start_row(f64::NAN);
         let mut ends_row = false;
         for (column, &role) in roles.iter().enumerate() {
             if ends_row {
                 return Err(self.wrong_width(start, column));
             }
-            let is_numeric = has_points && matches!(role, Role::Value(_) | Role::Target(_));
-            ends_row = if is_numeric && let Some((number, ends_row)) = self.cells.plain_number() {
+            let is_numeric = role.is_numeric();
+            ends_row = if is_numeric && let Some((number, ends_row)) = self.cells.plain_number(decimal) {
                 self.rows.set(role, number);
                 ends_row
             } else {
@@ -107,7 +119,7 @@ impl<'a> Reading<'a> {
             if let Role::Label(place) = role {
                 self.rows.set_label(place, notation.label(text).as_deref());
             } else {
-                let number = notation.number(text).ok_or_else(|| self.bad_cell(at, column, text))?;
+                let number = self.decoder.number(text).ok_or_else(|| self.bad_cell(at, column, text))?;
                 self.rows.set(role, number);
             }
         }
@@ -127,6 +139,10 @@ impl<'a> Reading<'a> {
     #[cold]
     fn bad_cell(&self, at: usize, column: usize, text: &str) -> Error {
         let name = &self.decoder.names[column];
+        if let (Some(a), Some(b)) = readings(text, self.decoder.separator) {
+            let place = format!("{}, column {} ({})", self.line_at(at), column + 1, shown(name));
+            return invalid(format!("{place}: {}", in_doubt(text, a, b)));
+        }
         let remedy = match ['.', ','].into_iter().find(|&mark| numbers::number(text, Some(mark)).is_some()) {
             _ if text == name => "the header is repeated here, so remove this line",
             Some(_) => "correct it, or say with --decimal whether `.` or `,` is the decimal mark",

@@ -123,6 +123,11 @@ impl<'a> Shape<'a> {
         let numbers = whole(row).filter(|_| !others.is_empty()).unwrap_or_default();
         let is_monotonic = numbers.is_sorted_by(|a, b| a < b) || numbers.is_sorted_by(|a, b| a > b);
         let has_fractions = others.iter().any(|row| whole(row).is_none());
+        // As the wavelengths above a table of spectra do.
+        let rises = |row: &Row| {
+            let values = columns.iter().map(|&column| row.text(column).replace(',', ".").parse().unwrap_or(f64::NAN));
+            !others.is_empty() && values.is_sorted_by(|a, b| a < b)
+        };
         let (is_header, is_doubtful) = match numbers[..] {
             [_, ..] if are_years(&numbers) && is_monotonic && !any_other(&are_years) => {
                 (numbers.len() + usize::from(has_words) >= 3 || is_mixed, has_words || has_fractions)
@@ -132,7 +137,11 @@ impl<'a> Shape<'a> {
                 let is_long = numbers.len() >= if start == 0 { 3 } else { 5 };
                 (is_mixed || (start == 0 && (has_index || (has_fractions && is_long))), is_long)
             }
-            _ => (false, is_mixed),
+            _ => (
+                false,
+                is_mixed
+                    || (columns.len() >= if has_words { 5 } else { 10 } && rises(row) && !others.iter().any(rises)),
+            ),
         };
         if is_doubtful && !is_header {
             let (line, cells) = (row.lines.start + 1, shown(&row.filled().collect::<Vec<_>>().join(", ")));

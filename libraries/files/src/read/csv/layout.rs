@@ -71,7 +71,8 @@ impl Layout {
             notation.decimal =
                 sample::decimal(data, &numeric, separator, first.and_then(|first| first.notation.decimal))?;
         }
-        let lines_before = data.first().map_or_else(|| rows[start.data - 1].lines.end, |row| row.lines.start);
+        let lines_before = rows[..start.data].last().map_or(rows[0].lines.start, |row| row.lines.end);
+        let end = source.length;
         let mut layout = Self {
             encoding: head.encoding,
             separator,
@@ -79,7 +80,7 @@ impl Layout {
             names: distinct(given),
             has_header: header.is_some(),
             unfit,
-            body: head.offset_after(lines_before)..source.length,
+            body: if is_whole && data.is_empty() { end..end } else { head.offset_after(lines_before)..end },
             first_line: lines_before as u64 + 1,
             notes: Vec::new(),
         };
@@ -121,6 +122,8 @@ impl Layout {
             let is_fence = line.trim_ascii() == b"```";
             match rows.first() {
                 _ if line.iter().filter(|&&byte| byte == b'"').count() % 2 == 1 => break,
+                // In a table of one column this is a missing value.
+                None if self.names.len() == 1 && line.contains(&b'"') => break,
                 Some(row) if self.is_total(row, sample, is_whole) && footnotes.is_empty() => {
                     self.notes.push(format!("left out the last row, which holds totals: {}", summary(row)));
                     kept_end = end;
@@ -171,7 +174,7 @@ fn choose_separator(text: (&[u8], usize), notation: &Notation) -> u8 {
         && !name.text(0).contains([',', '#'])
         && rest.first().is_some_and(|row| row.lines.start == name.lines.end)
         && rest.iter().all(|row| row.kind(0) != Kind::Text));
-    if separator == b',' && is_one_column { NO_SEPARATOR } else { separator }
+    if matches!(separator, b',' | b' ') && is_one_column { NO_SEPARATOR } else { separator }
 }
 
 /// A name for each column, which may be empty. Columns at the end with neither name nor value do not count.

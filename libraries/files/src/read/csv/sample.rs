@@ -116,7 +116,8 @@ pub(super) fn separator(text: (&[u8], usize), notation: &Notation) -> u8 {
         let numeric = count(Kind::Number) / (count(Kind::Number) + count(Kind::Text)).max(1.0);
         let regular = usual.len() as f64 / rows.len().max(1) as f64;
         match separator {
-            NO_SEPARATOR => 0.9 * numeric + 0.01,
+            NO_SEPARATOR if notation.decimal == Some(',') => 0.9 * numeric + 0.01,
+            NO_SEPARATOR => 0.01,
             _ if width < 2 => 0.0,
             // Spaces are also what words and the parts of a date have between them.
             b' ' => 0.8 * regular * numeric,
@@ -128,30 +129,34 @@ pub(super) fn separator(text: (&[u8], usize), notation: &Notation) -> u8 {
     scores.into_iter().max_by(|a, b| a.1.total_cmp(&b.1)).map_or(b',', |best| best.0)
 }
 
+/// A cell's value with a decimal point and with a decimal comma. `1.234` has the second only where commas could be
+/// decimal marks.
+pub(super) fn readings(text: &str, separator: u8) -> (Option<f64>, Option<f64>) {
+    let could_be_either = text.contains(',') || separator == b';' || !text.contains('.');
+    (number(text, Some('.')), could_be_either.then(|| number(text, Some(','))).flatten())
+}
+
+pub(super) fn in_doubt(text: &str, a: f64, b: f64) -> String {
+    format!("{} could be {a} or {b}, and the first rows do not show which; say --decimal . or --decimal ,", shown(text))
+}
+
 /// The decimal mark of the cells in these columns, if any of them shows it.
 pub(super) fn decimal(rows: &[Row], columns: &[usize], separator: u8, usual: Option<char>) -> Result<Option<char>> {
     let (mut points, mut commas, mut doubtful) = (0, 0, None);
     for (row, &column) in rows.iter().flat_map(|row| columns.iter().map(move |column| (row, column))) {
-        let text = row.text(column);
-        // `1.234` is in doubt only where commas could be decimal marks.
-        let could_be_either = text.contains(',') || separator == b';';
-        match (number(text, Some('.')), number(text, Some(','))) {
+        match readings(row.text(column), separator) {
             (Some(_), None) => points += 1,
-            (None, Some(_)) if could_be_either => commas += 1,
-            (Some(a), Some(b)) if could_be_either && a.total_cmp(&b).is_ne() => {
-                _ = doubtful.get_or_insert((row, column, a, b))
-            }
+            (None, Some(_)) => commas += 1,
+            (Some(a), Some(b)) if a.total_cmp(&b).is_ne() => _ = doubtful.get_or_insert((row, column, a, b)),
             _ => {}
         }
     }
     match doubtful {
         _ if points + commas > 0 => Ok(Some(if commas > points { ',' } else { '.' })),
-        Some((row, column, a, b)) if usual.is_none() => Err(invalid(format!(
-            "line {}, column {}: {} could be {a} or {b}, and no other cell shows which; say --decimal . or --decimal ,",
-            row.lines.start + 1,
-            column + 1,
-            shown(row.text(column))
-        ))),
+        Some((row, column, a, b)) if usual.is_none() => {
+            let (line, why) = (row.lines.start + 1, in_doubt(row.text(column), a, b));
+            Err(invalid(format!("line {line}, column {}: {why}", column + 1)))
+        }
         _ => Ok(usual),
     }
 }
