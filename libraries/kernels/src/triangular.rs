@@ -1,6 +1,6 @@
 //! The last steps, on triangles as wide as the data.
 
-use ndarray::{Array2, ArrayView2, Axis, s};
+use ndarray::{Array2, ArrayView1, ArrayView2, Axis, s};
 
 use crate::algebra::divide_by_upper;
 use crate::householder::fold;
@@ -108,16 +108,17 @@ pub fn independent_columns(triangle: ArrayView2<'_, f64>, lengths: &[f64]) -> In
     let (mut kept, mut columns): (Vec<usize>, Vec<Vec<f64>>) = (Vec::new(), Vec::new());
     for (candidate, &length) in lengths.iter().enumerate() {
         let rank = kept.len();
-        let mut mix = matrix.slice(s![..rank, candidate]).to_vec();
-        let mut terms = length;
+        // Each column is taken at length 1, so that no coefficient between two of them overflows.
+        let unit = |part: ArrayView1<'_, f64>| (&part / length.max(f64::MIN_POSITIVE)).to_vec();
+        let (mut mix, mut terms) = (unit(matrix.slice(s![..rank, candidate])), 1.0);
         for (index, column) in columns.iter().enumerate().rev() {
             let coefficient = mix[index] / column[index];
             add_scaled(&mut mix[..index], -coefficient, column);
-            terms += coefficient.abs() * lengths[kept[index]];
+            terms += coefficient.abs();
         }
-        if norm(&matrix.slice(s![rank..=candidate, candidate]).to_vec()) > DEPENDENT_BELOW * terms {
+        if norm(&unit(matrix.slice(s![rank..=candidate, candidate]))) > DEPENDENT_BELOW * terms {
             (rank + 1..=candidate).for_each(|row| rotate_into(&mut matrix, rank, row, candidate));
-            columns.push(matrix.slice(s![..=rank, candidate]).to_vec());
+            columns.push(unit(matrix.slice(s![..=rank, candidate])));
             kept.push(candidate);
         }
     }
