@@ -3,8 +3,10 @@
 mod actors;
 mod data;
 mod faults;
+mod feeder;
 mod footprint;
 pub(crate) mod limits;
+mod numerics;
 mod spill;
 mod tasks;
 mod viewers;
@@ -67,6 +69,10 @@ enum Workload {
     Idle,
     /// 100,000 tasks with and without ten readers of the dashboard
     Viewers,
+    /// Statistics, factorisations and models of 2,000,000 rows of 100 columns, and of a CSV file
+    Numerics,
+    /// Batches from a cached record file, in order and shuffled
+    Feeder,
 }
 
 /// Figures by name, in the order in which they were measured.
@@ -144,6 +150,8 @@ pub fn run(options: &Options) -> Result<()> {
             Workload::Scale => footprint::scale,
             Workload::Idle => footprint::idle,
             Workload::Viewers => viewers::viewers,
+            Workload::Numerics => numerics::numerics,
+            Workload::Feeder => feeder::feeder,
         };
         measure(&mut figures)?;
     }

@@ -102,7 +102,15 @@ pub(crate) fn with_progress(command: impl FnOnce() -> Result<()>) -> Result<()> 
         });
         bar.set_message(step.to_owned());
     };
-    learn::watch(show, command)
+    learn::watch(show, command).map_err(without_task)
+}
+
+/// A fault in the user's table is the same whichever task and worker came upon it.
+fn without_task(error: Error) -> Error {
+    match error.message().split_once(": ") {
+        Some((task, cause)) if error.kind() == ErrorKind::Invalid && task.starts_with("task `") => invalid(cause),
+        _ => error,
+    }
 }
 
 /// Writes a matrix as CSV or `.npy`, if a file is named.

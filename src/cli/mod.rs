@@ -8,6 +8,7 @@ mod job;
 pub(crate) mod output;
 mod predict;
 pub(crate) mod reading;
+mod records;
 mod report;
 mod retire;
 mod scheduler;
@@ -57,6 +58,9 @@ enum Command {
     Factor(factor::Kind),
     /// Apply a saved model to a table
     Predict(predict::Options),
+    /// Make and describe record files, which feed trainers
+    #[command(subcommand)]
+    Records(records::Action),
     /// Time the engine on a local cluster, beside the machine's limits
     Bench(bench::Options),
     #[command(hide = true)]
@@ -114,6 +118,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Fit(kind) => job::with_progress(|| fit::run(&kind)),
         Command::Factor(kind) => job::with_progress(|| factor::run(&kind)),
         Command::Predict(options) => job::with_progress(|| predict::run(&options)),
+        Command::Records(action) => records::run(&action),
         Command::Demo(options) => demo::run(&options),
         Command::Bench(options) => bench::run(&options),
         Command::BarePeer { address } => bench::limits::serve(address),
