@@ -281,6 +281,11 @@ impl Future {
         self.slot.poll(waker, |outcome| outcome.as_ref().map(drop).map_err(Clone::clone)).ok()
     }
 
+    /// The same future, for a Rust task that knows the type of its value.
+    pub fn typed<T>(self) -> Remote<T> {
+        Remote::new(self.slot)
+    }
+
     /// Whether it is the reply to an actor call.
     pub fn is_reply(&self) -> bool {
         matches!(self.slot.source, Source::Call(_))

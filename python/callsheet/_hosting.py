@@ -101,7 +101,7 @@ class Host:
 
 def _detached(reply: _Outgoing) -> _Outgoing:
     """A copy that a coroutine cannot change before it is sent."""
-    return reply if isinstance(reply, bytes) else (reply[0], [bytes(buffer) for buffer in reply[1]], reply[2])
+    return (reply[0], [bytes(buffer) for buffer in reply[1]], reply[2]) if isinstance(reply, tuple) else reply
 
 
 class _Loop:

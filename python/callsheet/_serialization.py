@@ -14,6 +14,7 @@ import cloudpickle
 
 from callsheet import _context
 from callsheet._functions import ATOMS, Snapshot, is_importable
+from callsheet._native import Block
 
 if TYPE_CHECKING:
     from callsheet._native import ActorRef, Remote, _Incoming, _Outgoing
@@ -118,7 +119,9 @@ def dump_for_keeping(value: Any, what: str) -> Pickled:
 
 def pack(value: Any, what: str) -> _Outgoing:
     """A value in the form that the native module takes."""
-    return pickle.dumps(value, 5) if type(value) in ATOMS else dump(value, what)
+    if type(value) in ATOMS:
+        return pickle.dumps(value, 5)
+    return value if type(value) is Block else dump(value, what)
 
 
 def unpack(packed: _Incoming) -> Any:

@@ -6,10 +6,15 @@ mod actors;
 mod board;
 mod cluster;
 mod connection;
+mod datasets;
 mod errors;
 mod executor;
+mod files;
+mod fitted;
 mod futures;
+mod learn;
 mod output;
+mod records;
 mod values;
 
 use std::ffi::OsString;
@@ -39,14 +44,24 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<cluster::Cluster>()?;
     module.add_class::<connection::Connection>()?;
     module.add_class::<connection::Definition>()?;
+    module.add_class::<datasets::Block>()?;
+    module.add_class::<datasets::Dataset>()?;
     module.add_class::<executor::PendingCall>()?;
+    module.add_class::<files::Reader>()?;
+    module.add_class::<fitted::Fitted>()?;
     module.add_class::<futures::Remote>()?;
     module.add_class::<futures::Watcher>()?;
+    module.add_class::<learn::Learn>()?;
     module.add_class::<output::Output>()?;
+    module.add_class::<records::Feeder>()?;
+    module.add_class::<records::RecordWriter>()?;
     module.add_class::<values::Memory>()?;
     module.add_function(wrap_pyfunction!(executor::current_activity, module)?)?;
     module.add_function(wrap_pyfunction!(executor::is_cancelled, module)?)?;
     module.add_function(wrap_pyfunction!(executor::lend_slot, module)?)?;
     module.add_function(wrap_pyfunction!(executor::serve, module)?)?;
+    module.add_function(wrap_pyfunction!(files::write_table, module)?)?;
+    module.add_function(wrap_pyfunction!(records::convert_to_records, module)?)?;
+    module.add_function(wrap_pyfunction!(records::inspect_records, module)?)?;
     module.add_function(wrap_pyfunction!(run_command_line, module)?)
 }

@@ -1,6 +1,7 @@
 //! Pickles as they cross between Python and Rust.
 //!
-//! Going out, a value is `bytes` or `(pickle, buffers, holds)`. Coming in, it is `bytes` or `(pickle, buffers)`.
+//! Going out, a value is `bytes` or `(pickle, buffers, holds)`, or a [`Block`] for Rust tasks. Coming in, it is
+//! `bytes` or `(pickle, buffers)`.
 
 use std::ffi::c_int;
 use std::ptr::NonNull;
@@ -15,6 +16,7 @@ use pyo3::types::PyBytes;
 use pyo3::{IntoPyObjectExt, ffi};
 
 use crate::actors::ActorRef;
+use crate::datasets::Block;
 use crate::errors::exception;
 use crate::futures::Remote;
 
@@ -67,6 +69,10 @@ pub fn from_python(packed: &Bound<'_, PyAny>, copy: fn(&[u8]) -> Buffer) -> PyRe
     let encoded = |header, buffers, holds| Encoded::foreign(Payload { format: Format::Pickle, header, buffers }, holds);
     if let Ok(pickle) = packed.cast::<PyBytes>() {
         return Ok(encoded(copy(pickle.as_bytes()), Vec::new(), Vec::new()));
+    }
+    if let Ok(block) = packed.cast::<Block>() {
+        let rows = block.get().take()?;
+        return py.detach(|| Encoded::from_owned(rows)).map_err(|error| exception(py, &error));
     }
     let (pickle, buffers, holds): (Bound<'_, PyBytes>, Vec<Bound<'_, PyAny>>, Vec<Bound<'_, PyAny>>) =
         packed.extract()?;

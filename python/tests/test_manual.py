@@ -51,7 +51,9 @@ def run(script, directory):
     return done.stdout
 
 
-@pytest.mark.parametrize("page", ["python.md", "coming-from-dask.md", "board.md"])
+@pytest.mark.parametrize(
+    "page", ["python.md", "coming-from-dask.md", "board.md", "files.md", "records.md", "statistics.md"]
+)
 def test_the_code_of_a_page_runs(page, tmp_path):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
     assert blocks

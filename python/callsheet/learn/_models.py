@@ -1,0 +1,177 @@
+"""Naive Bayes, k-means and principal components."""
+
+from __future__ import annotations
+
+import json
+import numbers
+import secrets
+from typing import Any, Self
+
+import numpy as np
+
+from callsheet._native import Dataset, Fitted, Learn
+from callsheet.learn import _inputs
+from callsheet.learn._base import Classifier, Estimator, Incremental
+from callsheet.learn._inputs import Array
+
+
+def _count(name: str, value: Any) -> int:
+    if not isinstance(value, numbers.Integral) or int(value) < 0:
+        raise ValueError(f"{name} must be a whole number that is not negative, not {value!r}")
+    return int(value)
+
+
+class MultinomialNB(Classifier, Incremental):
+    """A classifier of counts, such as those of words. `alpha` may have an element for each column."""
+
+    class_count_: Array
+    class_log_prior_: Array
+    feature_count_: Array
+    feature_log_prob_: Array
+
+    def __init__(self, *, alpha: Any = 1.0, fit_prior: bool = True, class_prior: Any = None) -> None:
+        self.alpha = alpha
+        self.fit_prior = fit_prior
+        self.class_prior = class_prior
+
+    def _fit(self, data: Dataset) -> Fitted:
+        given = None if self.class_prior is None else np.ravel(self.class_prior).tolist()
+        return Learn.naive_bayes(data, np.ravel(self.alpha).tolist(), bool(self.fit_prior), given)
+
+    def _fit_more(self, data: Dataset) -> Fitted:
+        # A batch may lack classes that the prior has.
+        return Learn.naive_bayes(data, [1.0], True, None)
+
+    @classmethod
+    def _parameters_of(cls, attributes: dict[str, Any]) -> dict[str, Any]:
+        settings = json.loads(attributes["settings"])
+        alphas, prior = settings["alphas"], settings["prior"]
+        given = prior["Given"] if isinstance(prior, dict) else None
+        return {
+            "alpha": alphas[0] if len(alphas) == 1 else alphas,
+            "fit_prior": prior != "Uniform",
+            "class_prior": given,
+        }
+
+    def _describe(self, attributes: dict[str, Any]) -> None:
+        super()._describe({**attributes, "class_count_": np.array(attributes["class_count_"], np.float64)})
+
+
+class KMeans(Estimator):
+    """Clusters by Lloyd's algorithm. `init` is `k-means++`, `k-means||`, `random`, `first`, or an array of centres.
+
+    The same `random_state` gives the same start, whatever the blocks and workers.
+    """
+
+    cluster_centers_: Array
+    cluster_sizes_: Array
+    inertia_: float
+    n_iter_: int
+    #: Only after `fit` with `compute_labels`. An incomplete row has -1.
+    labels_: Array
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        *,
+        init: Any = "k-means++",
+        n_init: int | str = 1,
+        max_iter: int = 300,
+        tol: float = 1e-4,
+        random_state: Any = None,
+        compute_labels: bool = True,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.init = init
+        self.n_init = n_init
+        self.max_iter = max_iter
+        self.tol = tol
+        self.random_state = random_state
+        self.compute_labels = compute_labels
+
+    def _fit(self, data: Dataset) -> Fitted:
+        start = self.init if isinstance(self.init, str) else np.ascontiguousarray(self.init, np.float64)
+        state = self.random_state
+        seed = (
+            secrets.randbits(64)
+            if state is None
+            else int.from_bytes(state.bytes(8))
+            if hasattr(state, "bytes")
+            else state
+        )
+        runs = (10 if isinstance(start, str) and start == "random" else 1) if self.n_init == "auto" else self.n_init
+        limits = (_count("n_init", runs), _count("max_iter", self.max_iter), self.tol)
+        return Learn.kmeans(data, _count("n_clusters", self.n_clusters), start, _count("random_state", seed), limits)
+
+    @classmethod
+    def _parameters_of(cls, attributes: dict[str, Any]) -> dict[str, Any]:
+        return {"n_clusters": len(attributes["cluster_sizes_"])}
+
+    def _describe(self, attributes: dict[str, Any]) -> None:
+        vars(self).pop("labels_", None)
+        super()._describe({**attributes, "cluster_sizes_": np.array(attributes["cluster_sizes_"])})
+
+    def _labels(self, data: Dataset) -> Array:
+        return np.nan_to_num(_inputs.values_of(self._native().predict(data))[:, 0], nan=-1).astype(np.int32)
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        data = self._fit_to(X, None)
+        if self.compute_labels:
+            self.labels_ = self._labels(data)
+        return self
+
+    def fit_predict(self, X: Any, y: Any = None) -> Array:
+        self.labels_ = self._labels(self._fit_to(X, None))
+        return self.labels_
+
+    def predict(self, X: Any) -> Array:
+        """Each row's nearest centre, or -1 if the row is incomplete."""
+        return self._labels(self._rows(X))
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """Minus the sum of the squared distances to the nearest centres."""
+        return -Learn.inertia(self._native(), self._rows(X))
+
+
+class PCA(Incremental):
+    """Principal components. With `standardise`, each column is first divided by its standard deviation."""
+
+    components_: Array
+    explained_variance_: Array
+    explained_variance_ratio_: Array
+    singular_values_: Array
+    mean_: Array
+    scale_: Array
+    n_components_: int
+
+    def __init__(self, n_components: int | None = None, *, standardise: bool = False) -> None:
+        self.n_components = n_components
+        self.standardise = standardise
+
+    def _fit(self, data: Dataset) -> Fitted:
+        count = None if self.n_components is None else _count("n_components", self.n_components)
+        return Learn.pca(data, count, bool(self.standardise))
+
+    def _fit_more(self, data: Dataset) -> Fitted:
+        # A batch may have fewer rows than there are components.
+        return Learn.pca(data, None, False)
+
+    @classmethod
+    def _parameters_of(cls, attributes: dict[str, Any]) -> dict[str, Any]:
+        settings = json.loads(attributes["settings"])
+        return {"n_components": settings["components"], "standardise": settings["is_standardised"]}
+
+    def _describe(self, attributes: dict[str, Any]) -> None:
+        super()._describe({**attributes, "n_components_": len(attributes["components_"])})
+
+    def transform(self, X: Any) -> Array:
+        """Each row's coordinates along the components. An incomplete row gives NaN."""
+        return _inputs.values_of(self._predictions(X))
+
+    def fit_transform(self, X: Any, y: Any = None) -> Array:
+        data = self._fit_to(X, None)
+        return _inputs.values_of(self._fitted.predict(data))
+
+    def inverse_transform(self, X: Any) -> Array:
+        self._native()
+        return np.asarray(np.asarray(X) @ self.components_ * self.scale_ + self.mean_)
