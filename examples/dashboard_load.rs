@@ -7,6 +7,7 @@
 //! | `trouble TEXT` | Tasks that print, fail and wait for a resource, all with that text, until the job is cancelled. |
 //! | `transfers SECONDS` | Passes values of mixed sizes between the workers, with some actor calls. |
 //! | `board TEXT` | Trains in rounds, and shows curves and tables with that text, until the job is cancelled. |
+//! | `durable` | Starts a logged actor, which stays. |
 //! | `tasks COUNT` | Runs that many empty tasks, and prints how many ran per second. |
 
 use std::thread::sleep;
@@ -20,8 +21,9 @@ use rand::{Rng, SeedableRng};
 
 const BLOCK_LENGTH: usize = 2_000_000;
 const USAGE: &str = "usage: dashboard_load training BLOCKS | bottleneck BLOCKS | trouble TEXT | transfers SECONDS \
-                     | board TEXT | tasks COUNT";
+                     | board TEXT | durable | tasks COUNT";
 
+#[derive(serde::Serialize, serde::Deserialize)]
 struct Tally(usize);
 
 #[callsheet::actor]
@@ -226,6 +228,7 @@ fn main() -> callsheet::Result<()> {
         (Some("bottleneck"), Some(blocks)) => run_training(&client, blocks, 400),
         (Some("trouble"), _) if arguments.len() == 2 => make_trouble(&client, &arguments[1]),
         (Some("board"), _) if arguments.len() == 2 => fill_board(&client, &arguments[1]),
+        (Some("durable"), None) => Tally::spawn_named(&client.with_durability(Durability::Logged), "tally").map(drop),
         (Some("transfers"), Some(seconds)) => move_values(&client, Duration::from_secs(seconds as u64)),
         (Some("tasks"), Some(count)) => {
             let began = Instant::now();

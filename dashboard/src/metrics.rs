@@ -31,7 +31,10 @@ const OF_WORKERS: [Metric<WorkerView>; 14] = [
     ("worker_actors", "Actors on the worker.", |it| it.actors as f64),
 ];
 
-const OF_ACTORS: [Metric<ActorView>; 5] = [
+const OF_ACTORS: [Metric<ActorView>; 6] = [
+    ("actor_recoveries_total", "Deaths of its host that the actor has come back from.", |it| {
+        it.recoveries.count.into()
+    }),
     ("actor_calls_total", "Calls that the actor has finished.", |it| it.calls as f64),
     ("actor_errors_total", "Calls that failed.", |it| it.errors as f64),
     ("actor_queued_calls", "Calls in the actor's mailbox.", |it| it.queued.into()),

@@ -16,6 +16,7 @@ use crate::mirror::Mirror;
 use crate::parameters::Parameters;
 use crate::refusal::Refusal;
 
+const INCIDENTS_MAX: usize = 20;
 const TOPICS: [(&str, Topic); 10] = [
     ("summary", Topic::Summary),
     ("transfers", Topic::Transfers),
@@ -81,6 +82,7 @@ fn summary(status: &Status) -> String {
         "threads": status.workers.iter().map(|worker| u64::from(worker.threads)).sum::<u64>(),
         "tasks": status.tasks,
         "warnings": status.warnings,
+        "incidents": status.incidents[status.incidents.len().saturating_sub(INCIDENTS_MAX)..],
     });
     summary.to_string()
 }

@@ -31,14 +31,14 @@ class Host:
             loaded = unpack(argument)
         except Exception as error:
             raise unreadable(f"the actor {name!r}", error) from error
-        interface, self._instance = (None, loaded) if is_saved else self._construct(*loaded, time_limit)
+        interface, self._instance = (None, loaded) if is_saved else self._construct(time_limit, *loaded)
         self.interface: Interface = interface or Interface.of(type(self._instance))
         if self._loop is None and self.interface.coroutines:
             self._loop = _Loop(time_limit)
         self.changers = [name for name in self.interface.methods if not is_read_only(type(self._instance), name)]
 
     def _construct(
-        self, interface: Interface | None, constructor: Any, args: Any, kwargs: Any, time_limit: float | None
+        self, time_limit: float | None, interface: Interface | None, constructor: Any, args: Any, kwargs: Any
     ) -> tuple[Interface | None, Any]:
         args, kwargs = with_values((args, kwargs))
         self._loop = _Loop(time_limit) if interface is not None and interface.coroutines else None

@@ -85,9 +85,7 @@ class TasksMixin(DurabilityMixin):
             options = with_durability(options, durability, checkpoint_interval, backup_folder)
             return self._spawn(func, args, kwargs, key, actor_name, options)
         if not (actor_name is durability is checkpoint_interval is backup_folder is None):
-            raise ValueError(
-                "Only use actor_name=, durability= and its options with actor=True"
-            )
+            raise ValueError("Only use actor_name=, durability= and its options with actor=True")
         function = self._prepare(func, name_of(func), options)
         return self._submit_call(function, args, kwargs, key, pure is None or bool(pure), priority)
 

@@ -141,3 +141,15 @@ def test_bad_arguments_are_refused(cluster, tmp_path):
         LocalCluster(n_workers=1, memory_limit="plenty", dashboard_address=None)
     with pytest.raises(OSError, match="no connection file"):
         Client(scheduler_file=tmp_path / "missing.json", timeout=0)
+
+
+def test_executors_end_though_their_cluster_ends_before_they_have_joined(eventually):
+    with LocalCluster(n_workers=1, threads_per_worker=2, dashboard_address=None) as cluster:
+        threads = Path(f"/proc/{cluster.workers['worker-0'].pid}/task")
+
+        def executors():
+            return [pid for children in threads.glob("*/children") for pid in children.read_text().split()]
+
+        eventually(executors)
+        pids = executors()
+    eventually(lambda: all(map(has_ended, pids)))

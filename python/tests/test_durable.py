@@ -1,6 +1,7 @@
 """Actors and work that outlive their processes."""
 
 import asyncio
+import contextlib
 import ctypes
 import os
 import signal
@@ -46,7 +47,12 @@ def own():
 
 
 def kill_host(client, actor):
-    os.kill(client.cluster.workers[actor.place().result()[0]].pid, signal.SIGKILL)
+    worker, executor = actor.place().result()
+    # It would go on answering until it noticed its worker's death.
+    os.kill(executor, signal.SIGSTOP)
+    os.kill(client.cluster.workers[worker].pid, signal.SIGKILL)
+    with contextlib.suppress(ProcessLookupError):
+        os.kill(executor, signal.SIGKILL)
 
 
 def test_a_logged_actor_outlives_its_executor_and_its_worker_with_every_call_once(own):

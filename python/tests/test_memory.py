@@ -1,5 +1,8 @@
 """Spilling, leaks and replicas."""
 
+import os
+import signal
+
 import numpy as np
 import pytest
 
@@ -46,16 +49,16 @@ def test_a_leaking_function_is_named_and_its_job_ends(capfd):
 
 
 def test_a_replica_outlives_a_worker_and_the_loss_of_the_last_copy_names_the_value(eventually):
-    with LocalCluster(n_workers=2, threads_per_worker=1, dashboard_address=None) as cluster, Client(cluster) as client:
+    with Client(n_workers=2, threads_per_worker=1, dashboard_address=None, restart_workers=False) as client:
         with pytest.raises(ValueError, match="replicas="):
             client.scatter(1, replicas=0)
         safe = client.scatter(bytes(10_000), replicas=2)
         exposed = client.scatter({"weights": bytes(10_000)}, workers="worker-1")["weights"]
         assert len(client.who_has([safe])[safe.key]) == 2
-        cluster.scale(1)
+        os.kill(client.cluster.workers["worker-1"].pid, signal.SIGKILL)
         eventually(lambda: len(client.nthreads()) == 1)
         assert safe.result() == bytes(10_000)
         with pytest.raises(KilledWorker, match="weights"):
             exposed.result()
-        cluster.scale(2)
+        client.cluster.scale(2)
         eventually(lambda: len(client.who_has([safe])[safe.key]) == 2)

@@ -22,6 +22,7 @@
  *   & Record<"incoming_rate" | "outgoing_rate", number>} Usage
  * @typedef {Usage & { time: number, worker: string }} Sample
  * @typedef {Usage & { name: string, address: string, paused: boolean, resources: Record<string, number> }
+ *   & { state: string, backups: number }
  *   & Record<"pid" | "threads" | "assigned" | "executed" | "memory_limit" | "other_bytes" | "joined", number>
  *   & Record<"incoming_bytes" | "outgoing_bytes" | "running" | "results" | "actors" | "executors", number>} Worker
  * @typedef {{ task: string, name: string, size: number }} Result
@@ -32,6 +33,7 @@
  * @typedef {Record<"id" | "type" | "job" | "state", string> & Record<"name" | "worker" | "reason", string | null>
  *   & Record<"calls" | "errors" | "calls_per_second" | "busy" | "task_wait", number>
  *   & Record<"queued" | "parked" | "peak_queued", number>
+ *   & { durability: string, backup: string | null, recoveries: { count: number, rolled_back_to: number | null } }
  *   & { methods: Method[], callers: { name: string, calls: number }[] }} Actor
  */
 

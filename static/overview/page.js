@@ -7,6 +7,7 @@ import { link, NO_JOBS, NO_WORKERS, prose, showEmpty, showHeadline } from "../li
 import { openShell } from "../lib/shell.js";
 import { Table } from "../lib/table.js";
 import { colourOf } from "../views/colours.js";
+import { incidentsView } from "../views/incidents.js";
 import { doneFigure, progressTable, unfinished } from "../views/progress.js";
 import { TaskStream } from "../views/stream.js";
 import { memoryShare, UsageCharts, usageFigures, WORKER_COLUMNS } from "../views/usage.js";
@@ -71,6 +72,7 @@ openShell(
       stream.model.running = answer;
       stream.refresh();
     },
+    summary: incidentsView(),
     usage: (page) => usage.take(page),
   },
   () => {

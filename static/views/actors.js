@@ -1,7 +1,7 @@
 // All actors in a table, and the chosen one's methods and callers.
 
 import { element, fill, find, setText } from "../lib/dom.js";
-import { count, decimal, duration, percent, sum } from "../lib/format.js";
+import { clock, count, decimal, duration, percent, sum } from "../lib/format.js";
 import { badge, meter, showEmpty, span, workerLink } from "../lib/parts.js";
 import { figures, Table } from "../lib/table.js";
 
@@ -32,6 +32,16 @@ export const meanTime = ({ methods }, phase) =>
 export function isBottleneck(actor) {
   const hasQueue = actor.queued > 1 || meanTime(actor, "waiting") > meanTime(actor, "running");
   return actor.state === "alive" && actor.busy >= BUSY_HOT && hasQueue;
+}
+
+/** @param {Actor} actor */
+function durabilityFacts({ durability, backup, recoveries, state }) {
+  const facts = durability === "plain" ? [] : [durability];
+  if (backup) facts.push(`backup on ${backup}`);
+  else if (durability !== "plain" && state === "alive") facts.push("no backup yet");
+  if (recoveries.count > 0) facts.push(`came back ${count(recoveries.count, "time")}`);
+  if (recoveries.rolled_back_to !== null) facts.push(`rolled back to ${clock(recoveries.rolled_back_to, 0)}`);
+  return facts;
 }
 
 export class ActorsView {
@@ -98,6 +108,7 @@ export class ActorsView {
       `deepest queue ${count(actor.peak_queued)}`,
     ];
     if (actor.parked > 0) facts.push(`${count(actor.parked)} parked`);
+    facts.push(...durabilityFacts(actor));
     fill("actor-facts", [[...facts, actor.id].join(" · ")]);
     find("actor-reason", HTMLElement).hidden = !actor.reason;
     setText("actor-reason", actor.reason ?? "");

@@ -3,7 +3,7 @@
 import { find } from "../lib/dom.js";
 import { bytes, count, decimal, percent, rate, sum } from "../lib/format.js";
 import { HistoryChart } from "../lib/history-chart.js";
-import { meter, workerLink } from "../lib/parts.js";
+import { badge, meter, span, workerLink } from "../lib/parts.js";
 import { UsageHistory } from "./usage-history.js";
 
 /** The share of its limit from which a worker's memory is marked. */
@@ -77,7 +77,11 @@ export const memoryShare = (worker) => worker.memory_bytes / worker.memory_limit
 
 /** @type {Record<"name" | "cpu" | "memory", import("../lib/table.js").Column<Worker>>} */
 export const WORKER_COLUMNS = {
-  name: { title: "Worker", cell: ({ name }) => workerLink(name), order: ({ name }) => name },
+  name: {
+    title: "Worker",
+    cell: ({ name, state }) => (state === "running" ? workerLink(name) : span("", workerLink(name), " ", badge(state))),
+    order: ({ name }) => name,
+  },
   cpu: {
     title: "CPU",
     kind: "short-reading",

@@ -34,7 +34,8 @@ function show({ worker, ...lists }) {
   find("details", HTMLElement).hidden = false;
   const resources = Object.entries(worker.resources).map(([resource, amount]) => `${amount} ${resource}`);
   const facts = [worker.address, `process ${worker.pid}`, `joined at ${clock(worker.joined, 0)}`, ...resources];
-  setText("facts", [...facts, count(worker.actors, "actor"), count(worker.executors, "executor")].join(" · "));
+  const held = [count(worker.actors, "actor"), count(worker.backups, "backup"), count(worker.executors, "executor")];
+  setText("facts", [worker.state, ...facts, ...held].join(" · "));
   showHeadline("headline", Object.values(usageFigures([worker])));
   running.show(lists.running);
   setText("running-note", `${count(Math.max(0, worker.assigned - worker.running))} more lined up`);

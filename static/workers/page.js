@@ -6,6 +6,7 @@ import { byName, bytes, count, rate } from "../lib/format.js";
 import { NO_WORKERS, showEmpty, showHeadline } from "../lib/parts.js";
 import { openShell } from "../lib/shell.js";
 import { figures, Table } from "../lib/table.js";
+import { incidentsView } from "../views/incidents.js";
 import { UsageCharts, usageFigures, WORKER_COLUMNS } from "../views/usage.js";
 
 /** Refreshing hundreds of rows every second would make the page sluggish. Sorting and search cover them all. */
@@ -68,6 +69,7 @@ openShell(
       workers = answer.workers;
       show();
     },
+    summary: incidentsView(),
     usage: (page) => usage.take(page),
   },
   () => usage.reset(),

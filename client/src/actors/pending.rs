@@ -49,6 +49,11 @@ impl<T> Pending<T> {
         self.calls.is_empty()
     }
 
+    /// Whether any call is unanswered, not counting confirmations.
+    pub fn has_calls(&self) -> bool {
+        self.calls.iter().any(|call| matches!(call.message, ToHost::Actor(_, ToActor::Call(..))))
+    }
+
     /// Numbers a call or a confirmation. If there is a link, the message must be sent on it.
     pub fn add(&mut self, mut request: ToActor, waiter: T, has_link: bool) -> &ToHost {
         self.numbered += 1;

@@ -64,7 +64,7 @@ impl Route {
     }
 
     pub fn has_unanswered_calls(&self) -> bool {
-        !self.state.lock().pending.is_empty()
+        self.state.lock().pending.has_calls()
     }
 
     pub fn recoveries(&self) -> Recoveries {

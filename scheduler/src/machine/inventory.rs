@@ -67,6 +67,8 @@ impl Machine {
         for run in self.workers[&id].runs.keys().copied().filter(|run| !held.contains(run)).collect::<Vec<_>>() {
             self.unbook(id, run, Duration::ZERO).into_iter().for_each(|key| self.evaluate(key));
         }
+        let worker = self.worker(id);
+        worker.strays = held.iter().copied().filter(|run| !worker.runs.contains_key(run)).collect();
         for &run in held {
             if !self.workers[&id].runs.get(&run).is_some_and(|booking| self.is_current(booking.task, run)) {
                 self.out.worker(id, ToWorker::Abort(run));

@@ -76,6 +76,16 @@ impl KindRecord {
 }
 
 impl Machine {
+    /// A worker that is retiring counts as gone.
+    pub(super) fn relax_kind(&mut self, kind: KindKey) {
+        let stays = |id: &PeerId| !self.retirements.workers.contains(id);
+        self.kinds[kind].relax(|name| self.directory.by_name.get(name).is_some_and(stays));
+    }
+
+    pub(super) fn relax_kinds(&mut self) {
+        self.kinds.keys().collect::<Vec<_>>().into_iter().for_each(|kind| self.relax_kind(kind));
+    }
+
     pub(super) fn define_kind(&mut self, peer: PeerId, number: u32, spec: Kind) {
         let (id, serial) = (spec.job, self.kinds_defined);
         self.kinds_defined += 1;
@@ -83,7 +93,7 @@ impl Machine {
         self.recorder.add(|| Record::Numbered(peer, number, serial));
         let kind = self.add_kind(serial, spec);
         self.job_of(kind).members.insert(peer);
-        self.kinds[kind].relax(|name| self.directory.by_name.contains_key(name));
+        self.relax_kind(kind);
         self.name_program(Some(peer), kind);
         if let Some(replaced) = self.peer(peer).kinds.insert(number, kind) {
             self.release_kind(replaced);

@@ -84,10 +84,13 @@ impl Machine {
     /// Starts the copies that are missing, on the emptiest workers.
     fn top_up(&mut self, key: TaskKey) {
         let Some(State::Done(outcome)) = self.tasks.get(key).map(|task| &task.state) else { return };
+        if outcome.inline.is_some() {
+            return;
+        }
         let mut shortage = self.replicas.short.remove(&key).unwrap_or_default();
         let missing = self.copies_wanted(key).saturating_sub(outcome.holders.len());
         let under_way = self.copy_targets(key).count();
-        if missing > under_way && outcome.inline.is_none() && shortage.failures < FAILURES_MAX {
+        if missing > under_way && shortage.failures < FAILURES_MAX {
             let mut targets = self.replica_targets(key);
             // The emptiest may be the one that keeps failing.
             let turn = usize::from(shortage.failures) % targets.len().max(1);

@@ -44,7 +44,7 @@ impl Machine {
             kinds.into_iter().map(|(serial, spec)| (serial, self.add_kind(serial, spec))).collect();
         members.into_iter().for_each(|(id, member)| self.restore_member(id, member, &kinds));
         for &kind in kinds.values() {
-            self.kinds[kind].relax(|name| self.directory.by_name.contains_key(name));
+            self.relax_kind(kind);
             self.name_program(None, kind);
         }
         let remainders: Vec<_> =
@@ -69,6 +69,7 @@ impl Machine {
         orphans.into_iter().for_each(|(key, missing)| self.fail(key, &forgotten(missing)));
         unneeded.iter().for_each(|&key| self.replace_replica(key));
         self.graph.tasks_to_review.extend(unneeded.into_iter().rev());
+        self.activate_needed();
         self.review_restored_actors();
         self.review();
         kinds.into_values().for_each(|kind| self.release_kind(kind));

@@ -85,9 +85,10 @@ impl Machine {
 
     /// Sets the emptying going, or going again.
     pub(super) fn repeat_retirement(&mut self, id: PeerId) {
-        let worker = self.worker(id);
-        let Some(retirement) = &mut worker.retirement else { return };
+        let Some(retirement) = &mut self.worker(id).retirement else { return };
         retirement.is_dismissed = false;
+        self.relax_kinds();
+        let worker = self.worker(id);
         let (queued, actors): (Vec<_>, _) = (worker.queue.tasks().collect(), &worker.actors | &worker.backups);
         for key in queued {
             self.dequeue(key, Some(id));

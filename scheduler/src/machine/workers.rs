@@ -24,6 +24,8 @@ pub(super) struct Worker {
     pub spec: WorkerSpec,
     /// What it has been sent and has not answered, aborted runs included.
     pub runs: BTreeMap<Run, Booking>,
+    /// Aborted runs from before a restart. Until they are answered, they may hold any of its resources.
+    pub strays: BTreeSet<Run>,
     pub window: Window,
     /// Ready tasks whose inputs it holds.
     pub queue: Lanes,
@@ -96,7 +98,8 @@ impl Worker {
     pub fn affords(&self, needs: &Resources) -> bool {
         needs.iter().all(|(name, amount)| {
             let claimed = self.claimed.iter().find(|(claimed, _)| claimed == name).map_or(0, |(_, amount)| *amount);
-            self.free_resources.get(name).is_some_and(|free| free.saturating_sub(claimed) >= *amount)
+            self.strays.is_empty()
+                && self.free_resources.get(name).is_some_and(|free| free.saturating_sub(claimed) >= *amount)
         })
     }
 
@@ -158,6 +161,7 @@ impl Machine {
         let worker = Worker {
             name: name.clone(),
             runs: BTreeMap::new(),
+            strays: BTreeSet::new(),
             window: Window::new(spec.threads),
             queue: Lanes::default(),
             siblings: Siblings::default(),
@@ -212,7 +216,7 @@ impl Machine {
         self.out.unsquared.remove(&id);
         self.report_departure(id, &worker);
         self.directory.by_name.remove(&worker.name);
-        self.kinds.values_mut().for_each(|kind| kind.relax(|name| self.directory.by_name.contains_key(name)));
+        self.relax_kinds();
         self.directory.threads -= u64::from(worker.spec.threads);
         self.history.jobs.set_threads(self.directory.threads, self.now.as_secs_f64());
         worker.watch.lanes.close(&mut self.history.spans);

@@ -77,7 +77,10 @@ export class Cluster {
 
   /** @param {string[]} command */
   #spawn([program, ...options]) {
-    const child = spawn(program, [...options, "--scheduler-file", this.file], { stdio: "ignore" });
+    const child = spawn(program, [...options, "--scheduler-file", this.file], {
+      env: { ...process.env, XDG_STATE_HOME: this.folder },
+      stdio: "ignore",
+    });
     this.processes.push(child);
   }
 

@@ -53,7 +53,7 @@ export function taskSpan(fields = {}) {
 export function worker(fields = {}) {
   return {
     ...{ name: "a", address: "127.0.0.1:1", pid: 1, threads: 1, resources: {}, joined: 0, memory_limit: 1e9 },
-    ...{ assigned: 0, executed: 0, running: 0, results: 0, actors: 0, executors: 0 },
+    ...{ assigned: 0, executed: 0, running: 0, results: 0, actors: 0, executors: 0, backups: 0, state: "running" },
     ...{ cores: 0, memory_bytes: 0, stored_bytes: 0, spilled_bytes: 0, other_bytes: 0, paused: false },
     ...{ incoming_rate: 0, outgoing_rate: 0, incoming_bytes: 0, outgoing_bytes: 0 },
     ...fields,

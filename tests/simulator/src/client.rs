@@ -8,8 +8,10 @@ use callsheet_protocol::views::Inspection;
 use callsheet_protocol::{Error, ErrorKind};
 use uuid::Uuid;
 
+use crate::calls::Calls;
+use crate::diaries::Diary;
 use crate::network::{Delivery, Input, Network};
-use crate::recipes::{Book, Options, Recipe, RecipeId, Value, compute};
+use crate::recipes::{Book, DURABILITIES, Options, Recipe, RecipeId, Value, compute};
 use crate::session::{FUNCTIONS, Reading, Session, function};
 
 const SIZES: [u64; 5] = [8, 8, 100_000, 8_000_000, 300_000_000];
@@ -27,6 +29,7 @@ pub struct Client {
     promises: Vec<Future>,
     handles: Vec<ActorId>,
     readings: Vec<(Future, Reading)>,
+    pub calls: Calls,
 }
 
 /// What a step works with.
@@ -49,19 +52,19 @@ impl Context<'_> {
 
 impl Client {
     pub fn new(net: &mut Network, job: JobId) -> Self {
-        let (futures, promises, handles, readings) = Default::default();
-        let (steps_left, pause_micros_max) = (1 + net.below(40), net.pick(&[100, 10_000, 100_000]));
+        let (futures, promises, handles, readings, calls) = Default::default();
+        let (steps_left, pause_micros_max) = (1 + net.below(50), net.pick(&[100, 10_000, 100_000]));
         let straggler_odds = net.pick(&[4, 15, 1000]);
-        Self { job, steps_left, pause_micros_max, straggler_odds, futures, promises, handles, readings }
+        Self { job, steps_left, pause_micros_max, straggler_odds, futures, promises, handles, readings, calls }
     }
 
     pub fn is_done(&self) -> bool {
-        self.steps_left == 0 && self.readings.is_empty()
+        self.steps_left == 0 && self.readings.is_empty() && self.calls.are_answered()
     }
 
     pub fn step(&mut self, cx: &mut Context) {
         let future = (!self.futures.is_empty()).then(|| cx.net.pick(&self.futures));
-        match (cx.net.below(24), future) {
+        match (cx.net.below(32), future) {
             (0..4, Some(_)) => {
                 for _ in 0..=cx.net.below(self.futures.len() as u64) {
                     let (task, _) = self.futures.remove(cx.net.below(self.futures.len() as u64) as usize);
@@ -82,6 +85,7 @@ impl Client {
             (10, _) => self.promise(cx),
             (11 | 12, _) => self.fulfil(cx),
             (13 | 14, _) => self.use_actors(cx),
+            (24.., _) => self.write_in_a_diary(cx),
             _ => (0..cx.net.pick(&[1, 1, 3, 12])).for_each(|_| self.submit(cx)),
         }
         self.steps_left -= 1;
@@ -165,6 +169,23 @@ impl Client {
         } else {
             cx.session.release(cx.net, Ref::Task(task));
         }
+    }
+
+    /// Its name keeps a diary alive until the end, when it is read.
+    fn write_in_a_diary(&mut self, cx: &mut Context) {
+        let is_known = |(id, diary): &(&ActorId, &Diary)| diary.has_started || self.calls.reach(**id);
+        let known: Vec<_> = cx.book.diaries.iter().filter(is_known).map(|(id, _)| *id).collect();
+        let actor = cx.net.pick_any(&known).filter(|_| cx.net.chance(90)).unwrap_or_else(|| {
+            let durability = cx.net.pick(&[0, 1, 2, 2, 2]);
+            let kind = cx.session.kind(cx.net, self.job, Options { durability, ..Options::default() });
+            let actor = ActorId::new(Uuid::from_u64_pair(cx.session.id.0.into(), cx.session.ticket()));
+            let (name, holds, origin) = (Some(actor.to_string()), Vec::new(), Origin::New(Vec::new()));
+            cx.book.diaries.insert(actor, Diary::new(DURABILITIES[durability]));
+            cx.session.claim_new(Ref::Actor(actor));
+            cx.query(Query::Spawn(Box::new(Spawn { actor, kind, name, holds, origin })));
+            actor
+        });
+        self.calls.write(cx, self.job, actor);
     }
 
     fn use_actors(&mut self, cx: &mut Context) {

@@ -1,27 +1,39 @@
-//! Processes coming and going. A new kind of fault is a variant here.
+//! What goes wrong, and when. A new kind of fault is a variant here.
 
 use std::time::Duration;
 
-use callsheet_protocol::ids::{JobId, PeerId};
-use callsheet_protocol::messages::{self, Join, WorkerSpec};
-use uuid::Uuid;
+use callsheet_protocol::ids::PeerId;
+use callsheet_protocol::messages::{FromWorker, ToScheduler};
 
-use crate::client::Client;
 use crate::network::{Delivery, Input, SCHEDULER};
-use crate::session::{ADDRESS, FUNCTIONS, Session, function, gpu, worker_name};
-use crate::worker::Worker;
+use crate::scheduler::Journal;
 use crate::world::{Role, World};
 
-/// Peers see a death at once. The scheduler may be this late, which is within its patience for failed fetches.
-const NOTICE_MICROS_MAX: u64 = 300_000;
+/// Short of the timeouts, around them, and beyond them.
+const OUTAGE_MICROS_MAX: [u64; 3] = [100_000, 2_500_000, 4_000_000];
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(8);
 
 #[derive(Clone, Copy, Debug)]
 pub enum Fault {
     WorkerJoins(u64),
     WorkerDies,
+    WorkerRetires,
+    DrainEnds(PeerId),
+    PeerFreezes,
+    PeerThaws(PeerId),
+    /// A peer is silently cut off from the scheduler, and perhaps from everyone.
+    Partition,
+    PartitionHeals(PeerId),
+    LinkBreaks,
     ResultIsDamaged,
     ClientJoins,
+    ClientLinkCloses,
     ClientLeaves,
+    SchedulerDies,
+    JournalWriteIsTorn,
+    PowerFails,
+    JournalIsCompacted,
+    SchedulerStarts,
 }
 
 impl World {
@@ -30,85 +42,109 @@ impl World {
         let span = net.pick(&[20_000, 400_000, 2_000_000]);
         let mut plan: Vec<_> = (0..2 + net.below(4)).map(|number| (Fault::WorkerJoins(number), 20)).collect();
         plan.extend((0..=net.below(3)).map(|_| (Fault::ClientJoins, 20)));
-        plan.extend((0..net.pick(&[0, 0, 1, 2, 3, 3, 7])).map(|_| (Fault::WorkerDies, 100)));
-        plan.extend((0..net.pick(&[0, 0, 5])).map(|_| (Fault::ResultIsDamaged, 100)));
-        plan.extend(net.chance(25).then_some((Fault::ClientLeaves, 100)));
+        let mut counts: Vec<(Fault, &[u64])> = vec![
+            (Fault::WorkerDies, &[0, 0, 0, 1, 1, 1, 2, 3, 7]),
+            (Fault::WorkerRetires, &[0, 0, 0, 1, 2]),
+            (Fault::PeerFreezes, &[0, 0, 0, 1, 2]),
+            (Fault::Partition, &[0, 0, 0, 1, 2]),
+            (Fault::LinkBreaks, &[0, 3, 20]),
+            (Fault::ResultIsDamaged, &[0, 0, 0, 5]),
+            (Fault::ClientLinkCloses, &[0, 0, 2]),
+            (Fault::ClientLeaves, &[0, 0, 0, 1]),
+        ];
+        if net.chance(60) {
+            self.scheduler.journal = Some(Journal::new());
+            counts.extend([
+                (Fault::SchedulerDies, &[0, 1, 1, 3][..]),
+                (Fault::JournalWriteIsTorn, &[0, 1, 3]),
+                (Fault::PowerFails, &[0, 0, 0, 0, 1]),
+                (Fault::JournalIsCompacted, &[0, 3]),
+            ]);
+        }
+        for (fault, choices) in counts {
+            plan.extend((0..net.pick(choices)).map(|_| (fault, 100)));
+        }
         for (fault, percent_late) in plan {
-            let delay = if net.chance(percent_late) { net.up_to(span) } else { Duration::ZERO };
-            net.after(delay, Delivery::Fault(fault));
+            let micros = if net.chance(percent_late) { span } else { 0 };
+            net.within(micros, Delivery::Fault(fault));
         }
     }
 
     pub fn inject(&mut self, fault: Fault) {
+        let (workers, clients): (Vec<_>, Vec<_>) =
+            (self.workers().map(|(id, _)| id).collect(), self.clients().map(|(id, _)| id).collect());
+        let (worker, client) = (self.net.pick_any(&workers), self.net.pick_any(&clients));
+        let peer = self.net.pick(&[worker, worker, worker, client]);
+        let outage = self.net.pick(&OUTAGE_MICROS_MAX);
         match fault {
             Fault::WorkerJoins(number) => self.add_worker(number),
-            Fault::ClientJoins => {
-                let (id, job) = self.join(None).expect("a client is always admitted");
-                self.peers.insert(id, (Session::new(id), Role::Client(Client::new(&mut self.net, job))));
-                self.net.after(Duration::ZERO, Delivery::Peer(id, Input::Step));
+            Fault::WorkerDies => worker.into_iter().for_each(|id| self.kill(id)),
+            Fault::WorkerRetires => worker.into_iter().for_each(|id| self.retire(id)),
+            Fault::DrainEnds(id) if self.peers.contains_key(&id) => self.kill(id),
+            Fault::DrainEnds(_) => {}
+            Fault::PeerFreezes => {
+                if let Some(id) = peer.filter(|id| !self.frozen.contains_key(id)) {
+                    self.frozen.insert(id, Vec::new());
+                    self.net.within(outage, Delivery::Fault(Fault::PeerThaws(id)));
+                }
             }
-            Fault::WorkerDies => {
-                let workers: Vec<_> = self.workers().map(|(id, worker)| (id, worker.number)).collect();
-                if !workers.is_empty() {
-                    let (id, number) = self.net.pick(&workers);
-                    self.book.deaths += 1;
+            Fault::PeerThaws(id) => {
+                self.frozen.remove(&id).into_iter().flatten().for_each(|input| self.deliver(id, input));
+            }
+            Fault::Partition => {
+                if let Some(id) = peer.filter(|id| self.net.cut_off.insert(*id)) {
                     self.net.lose_unsent(id);
-                    self.end_process(id);
-                    let delay = self.net.up_to(NOTICE_MICROS_MAX);
-                    self.net.after(delay, Delivery::Fault(Fault::WorkerJoins(number)));
+                    self.drop_uplink(id);
+                    if self.net.chance(50) {
+                        self.net.isolated.insert(id);
+                        self.net.break_links_of(id);
+                    }
+                    self.net.within(outage, Delivery::Fault(Fault::PartitionHeals(id)));
                 }
             }
-            Fault::ResultIsDamaged => {
-                let held = self.workers().flat_map(|(id, worker)| worker.machine.results().map(move |run| (id, run)));
-                let mut held: Vec<_> = held.collect();
-                held.sort();
-                if !held.is_empty() {
-                    let (id, result) = self.net.pick(&held);
-                    self.book.has_damage = true;
-                    self.net.after(Duration::ZERO, Delivery::Peer(id, Input::Damaged(result)));
+            Fault::PartitionHeals(id) => drop((self.net.cut_off.remove(&id), self.net.isolated.remove(&id))),
+            Fault::LinkBreaks => {
+                let links: Vec<_> = self.net.links.keys().copied().collect();
+                self.net.pick_any(&links).into_iter().for_each(|link| self.net.break_link(link));
+            }
+            Fault::ResultIsDamaged => self.damage_a_result(),
+            Fault::ClientJoins => self.add_client(),
+            Fault::ClientLinkCloses => {
+                if let Some((id, link)) = client.and_then(|id| Some((id, self.net.uplinks[&id].link?))) {
+                    self.net.lose_unsent(id);
+                    self.net.send((id, SCHEDULER, link), Duration::ZERO, Delivery::LinkClosed(id, link));
+                    self.drop_uplink(id);
                 }
             }
-            Fault::ClientLeaves => {
-                let first = self.clients().next().map(|(id, _)| id);
-                first.into_iter().for_each(|id| self.end_process(id));
+            Fault::ClientLeaves => client.into_iter().for_each(|id| self.leave(id)),
+            Fault::SchedulerDies => self.kill_scheduler(),
+            Fault::JournalWriteIsTorn => self.scheduler.is_doomed = true,
+            Fault::PowerFails => self.cut_power(),
+            Fault::JournalIsCompacted if self.scheduler.machine.is_some() => {
+                self.scheduler.journal.iter_mut().for_each(Journal::compact);
             }
+            Fault::JournalIsCompacted => {}
+            Fault::SchedulerStarts => self.start_scheduler(),
         }
     }
 
-    pub fn end_process(&mut self, id: PeerId) {
-        self.peers.remove(&id);
-        self.book.departed.insert(id);
-        let late = if self.net.chance(50) { self.net.up_to(NOTICE_MICROS_MAX) } else { Duration::ZERO };
-        self.net.send((id, SCHEDULER), late, Delivery::LinkClosed(id));
-    }
-
-    fn add_worker(&mut self, number: u64) {
-        let threads = self.net.pick(&[1, 1, 2, 4]);
-        let spec = WorkerSpec {
-            platform: Default::default(),
-            python: None,
-            name: Some(worker_name(number)),
-            address: ADDRESS,
-            pid: 0,
-            threads,
-            memory_limit: self.net.pick(&[100_000, 20_000_000, u64::MAX]),
-            resources: (number < 2).then(gpu).into_iter().collect(),
-            functions: (0..if number < 2 { FUNCTIONS } else { 1 + self.net.below(FUNCTIONS) }).map(function).collect(),
-        };
-        match self.join(Some(spec)) {
-            Some((id, _)) => {
-                drop(self.peers.insert(id, (Session::new(id), Role::Worker(Worker::new(number, threads)))))
-            }
-            // Its name is taken until the scheduler has noticed the death.
-            None => self.net.after(Duration::from_millis(30), Delivery::Fault(Fault::WorkerJoins(number))),
+    /// Another worker stays, so that nothing need be lost.
+    fn retire(&mut self, id: PeerId) {
+        let has_heir = self.workers().any(|(other, worker)| other != id && !worker.is_retiring);
+        if let Some((_, Role::Worker(worker))) = self.peers.get_mut(&id).filter(|_| has_heir) {
+            (worker.is_retiring, self.book.has_retirements) = (true, true);
+            self.net.tell_scheduler(id, ToScheduler::Worker(FromWorker::Retiring));
+            self.net.after(DRAIN_TIMEOUT, Delivery::Fault(Fault::DrainEnds(id)));
         }
     }
 
-    fn join(&mut self, worker: Option<WorkerSpec>) -> Option<(PeerId, JobId)> {
-        let uuid = Uuid::from_u64_pair(self.net.below(u64::MAX), 0);
-        let role = worker.map_or(messages::Role::Client, |spec| messages::Role::Worker(Box::new(spec)));
-        let id = self.scheduler.join(self.net.now, Join::new(uuid, role)).map(|admitted| admitted.id).ok()?;
-        self.net.after(Duration::ZERO, Delivery::BatchEnd);
-        Some((id, JobId::new(uuid)))
+    fn damage_a_result(&mut self) {
+        let held = self.workers().flat_map(|(id, worker)| worker.machine.results().map(move |run| (id, run)));
+        let mut held: Vec<_> = held.collect();
+        held.sort();
+        if let Some((id, result)) = self.net.pick_any(&held) {
+            self.book.has_damage = true;
+            self.net.after(Duration::ZERO, Delivery::Peer(id, Input::Damaged(result)));
+        }
     }
 }

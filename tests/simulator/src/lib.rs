@@ -1,13 +1,20 @@
-//! Drives the real scheduler and worker machines over a fake network, with model clients.
+//! Drives the real scheduler, journal, worker, mailbox, vault and pending calls over a fake network, with model clients.
 //!
 //! A seed picks the cluster, the work and the faults, and always gives the same run. `CALLSHEET_SEEDS=0..50000` sets
 //! the seeds that the test runs; with a single one, such as `CALLSHEET_SEEDS=17`, every delivery is printed.
 #![cfg(test)]
 
+mod calls;
 mod client;
+mod diaries;
 mod faults;
+mod formats;
+mod fuzz;
+mod hosting;
+mod membership;
 mod network;
 mod recipes;
+mod scheduler;
 mod session;
 mod verdict;
 mod worker;
@@ -18,10 +25,11 @@ use std::panic::catch_unwind;
 
 use world::World;
 
-const SAMPLE: Range<u64> = 0..60;
+const SAMPLE: Range<u64> = 0..100;
+const FAILURES_MAX: usize = 3;
 
-fn seeds() -> Range<u64> {
-    let Ok(text) = std::env::var("CALLSHEET_SEEDS") else { return SAMPLE };
+fn seeds(sample: Range<u64>) -> Range<u64> {
+    let Ok(text) = std::env::var("CALLSHEET_SEEDS") else { return sample };
     let number = |text: &str| text.parse::<u64>().expect("CALLSHEET_SEEDS looks like `17` or `0..1000`");
     match text.split_once("..") {
         Some((first, end)) => number(first)..number(end),
@@ -31,11 +39,11 @@ fn seeds() -> Range<u64> {
 
 #[test]
 fn every_seed_gives_the_serial_results_and_leaves_nothing_behind() {
-    let traces = seeds().count() == 1;
+    let traces = seeds(SAMPLE).count() == 1;
     let fails = |&seed: &u64| {
         catch_unwind(|| World::new(seed, traces).run()).inspect_err(|_| eprintln!("that was seed {seed}")).is_err()
     };
-    let failed: Vec<_> = seeds().filter(fails).take(5).collect();
+    let failed: Vec<_> = seeds(SAMPLE).filter(fails).take(FAILURES_MAX).collect();
     assert!(failed.is_empty(), "seeds {failed:?} failed; replay one with CALLSHEET_SEEDS={}", failed[0]);
 }
 

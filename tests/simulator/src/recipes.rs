@@ -1,15 +1,19 @@
 //! What tasks compute, and the serial run that their results are compared with.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use callsheet_protocol::ErrorKind;
 use callsheet_protocol::buffer::{Buffer, INLINE_BYTES_MAX, Payload};
-use callsheet_protocol::ids::{PeerId, Ref, TaskId};
-use callsheet_protocol::messages::Product;
+use callsheet_protocol::ids::{ActorId, PeerId, Ref, TaskId};
+use callsheet_protocol::messages::{Durability, Product};
+
+use crate::diaries::Diary;
 
 /// The scheduler gives up on a task that this many workers have died with.
 const DEATHS_MAX: u32 = 4;
+
+pub const DURABILITIES: [Durability; 3] = [Durability::Plain, Durability::Checkpointed, Durability::Logged];
 
 pub type RecipeId = usize;
 
@@ -21,6 +25,8 @@ pub struct Options {
     pub needs_gpu: bool,
     pub only_on: Option<u64>,
     pub replicas: u32,
+    /// An index into [`DURABILITIES`].
+    pub durability: usize,
 }
 
 #[derive(Clone, Default)]
@@ -62,7 +68,14 @@ pub struct Book {
     pub deaths: u32,
     /// Whether a result has been found damaged on disk.
     pub has_damage: bool,
+    /// Whether the journal has lost records that had been acted on. That excuses errors, but no wrong result.
+    pub has_lost_power: bool,
+    /// Whether a client has gone before the scheduler had all that it sent.
+    pub has_lost_messages: bool,
+    pub has_retirements: bool,
     pub departed: BTreeSet<PeerId>,
+    pub diaries: BTreeMap<ActorId, Diary>,
+    finished: BTreeSet<TaskId>,
 }
 
 /// What a task makes of the sum of all that it has read.
@@ -106,12 +119,20 @@ impl Book {
         (Product { size, inline, holds: value.future.map(Ref::Task).into_iter().collect() }, payload)
     }
 
+    pub fn note_success(&mut self, task: TaskId) {
+        let has_lost_results = self.deaths > 0 || self.has_damage || self.has_lost_power || self.has_retirements;
+        assert!(self.finished.insert(task) || has_lost_results, "task {task} ran again, though nothing was lost");
+    }
+
     pub fn open(&self, payload: &Payload) -> Value {
         self.values[decode(&payload.header)]
     }
 
     /// Whether a fault or a cancellation accounts for this error.
     pub fn excuses(&self, id: RecipeId, error: ErrorKind) -> bool {
+        if self.has_lost_power && matches!(error, ErrorKind::NotFound | ErrorKind::Lost) {
+            return true;
+        }
         let (mut seen, mut unseen) = (BTreeSet::new(), vec![id]);
         while let Some(id) = unseen.pop() {
             let recipe = &self.recipes[id];

@@ -1,15 +1,15 @@
 //! A model of what clients and workers share: futures, kinds, uploads, and the reading of results.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{Ipv4Addr, SocketAddr};
 
 use callsheet_protocol::Result;
 use callsheet_protocol::buffer::Payload;
 use callsheet_protocol::ids::{Function, JobId, PeerId, Ref, Runtime, TaskId};
-use callsheet_protocol::messages::{Kind, Location, Submission, TaskOptions, ToClient, ToScheduler};
+use callsheet_protocol::messages::{Kind, Location, Submission, TaskOptions, ToClient, ToScheduler, Watched};
 
 use crate::network::{Fetch, Input, Network};
-use crate::recipes::{Book, Options, RecipeId, encode};
+use crate::recipes::{Book, DURABILITIES, Options, RecipeId, encode};
 
 /// Never connected to: hosts are told apart by their ids.
 pub const ADDRESS: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
@@ -41,6 +41,7 @@ pub struct Session {
     slots: BTreeMap<Ref, Slot>,
     kinds: BTreeMap<(JobId, Options), u32>,
     pub uploads: BTreeMap<TaskId, Payload>,
+    watched: BTreeSet<Watched>,
 }
 
 /// Adds up some futures and the futures inside them. It has a claim on each that is pending.
@@ -52,7 +53,23 @@ pub struct Reading {
 
 impl Session {
     pub fn new(id: PeerId) -> Self {
-        Self { id, tickets: 0, slots: BTreeMap::new(), kinds: BTreeMap::new(), uploads: BTreeMap::new() }
+        let (slots, kinds, uploads, watched) = Default::default();
+        Self { id, tickets: 0, slots, kinds, uploads, watched }
+    }
+
+    pub fn watch(&mut self, net: &mut Network, subject: Watched) {
+        self.watched.insert(subject);
+        net.tell_scheduler(self.id, ToScheduler::Watch(subject));
+    }
+
+    /// Asks again for all that the scheduler may have said on the old link.
+    pub fn catch_up(&mut self, net: &mut Network) {
+        let watched = self.kinds.keys().map(|(job, _)| Watched::Job(*job)).chain(self.watched.iter().copied());
+        let unsettled = self.slots.iter().filter(|(_, slot)| slot.outcome.is_none()).map(|(reference, _)| *reference);
+        let messages = watched.map(ToScheduler::Watch).chain(self.uploads.keys().copied().map(ToScheduler::Relocate));
+        messages
+            .chain([ToScheduler::Remind(unsettled.collect())])
+            .for_each(|message| net.tell_scheduler(self.id, message));
     }
 
     pub fn ticket(&mut self) -> u64 {
@@ -71,6 +88,7 @@ impl Session {
                 options: TaskOptions {
                     retries: options.retries,
                     replicas: options.replicas,
+                    durability: DURABILITIES[options.durability],
                     resources: options.needs_gpu.then(gpu).into_iter().collect(),
                     workers: options.only_on.map(worker_name).into_iter().collect(),
                     ..TaskOptions::default()

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use callsheet_protocol::ErrorKind;
-use callsheet_protocol::messages::ToScheduler;
+use callsheet_protocol::messages::{Durability, ToScheduler};
+use callsheet_protocol::status::ActorStatus;
 
 use crate::world::World;
 
@@ -15,41 +16,54 @@ impl World {
     pub fn settle(&mut self) {
         let deadline = self.net.now + PATIENCE;
         while !(self.step() && self.is_at_rest()) {
-            assert!(self.net.now < deadline, "the cluster hangs: {:?}", self.scheduler.status());
+            let status = || self.scheduler.machine.as_ref().map(|machine| machine.status());
+            assert!(self.net.now < deadline, "the cluster hangs: {:?}", status());
         }
     }
 
     fn is_at_rest(&self) -> bool {
-        self.net.is_quiet() && self.clients().all(|(_, client)| client.is_done()) && {
-            let tasks = self.scheduler.status().tasks;
-            tasks.waiting + tasks.queued + tasks.processing == 0
+        let Some(machine) = self.scheduler.machine.as_ref().filter(|_| self.net.is_quiet()) else { return false };
+        let is_present = machine.unheard(false).is_empty() && self.scheduler.connections.keys().eq(self.peers.keys());
+        is_present && self.clients().all(|(_, client)| client.is_done()) && {
+            let status = machine.status();
+            let is_settled = |actor: &ActorStatus| match actor.state.as_str() {
+                "alive" => actor.durability == Durability::Plain || actor.backup.is_some(),
+                state => state == "dead" || actor.worker.is_none() && actor.durability == Durability::Plain,
+            };
+            status.tasks.waiting + status.tasks.queued + status.tasks.processing == 0
+                && status.actors.iter().all(is_settled)
         }
     }
 
     pub fn check_stores(&self) {
         for (id, worker) in self.workers() {
-            let (held, believed) = (worker.machine.results(), self.scheduler.results_on(id));
+            let (held, believed) = (worker.machine.results(), self.machine().results_on(id));
             assert_eq!(BTreeSet::from_iter(held), BTreeSet::from_iter(believed), "{id:?} and the scheduler disagree");
             assert!(worker.threads.is_empty(), "a task still runs on {id:?}");
         }
-        assert!(self.scheduler.status().workers.iter().all(|worker| worker.assigned == 0), "a run was never answered");
+        assert!(self.machine().status().workers.iter().all(|worker| worker.assigned == 0), "a run was never answered");
     }
 
     pub fn dismiss_clients(&mut self) {
         let clients: Vec<_> = self.clients().map(|(id, _)| id).collect();
-        clients.into_iter().for_each(|id| self.end_process(id));
+        clients.into_iter().for_each(|id| self.leave(id));
         let (survivor, _) = self.workers().next().expect("dead workers are replaced");
         self.named_actors.iter().for_each(|&actor| self.net.tell_scheduler(survivor, ToScheduler::Kill(actor)));
     }
 
     pub fn check_nothing_is_left(&self) {
-        assert!(self.scheduler.is_empty(), "the scheduler leaks: {:?}", self.scheduler.status());
+        assert!(self.machine().is_empty(), "the scheduler leaks: {:?}", self.machine().status());
         for (id, worker) in self.workers() {
-            assert!(worker.machine.is_empty() && worker.kinds.is_empty() && worker.actors.is_empty(), "{id:?} leaks");
+            assert!(worker.machine.is_empty() && worker.kinds.is_empty(), "{id:?} leaks");
+            assert!(
+                worker.hosting.actors.is_empty() && worker.hosting.vault.contents().is_empty(),
+                "{id:?} leaks an actor"
+            );
         }
         for (id, _) in self.book.recipes.iter().enumerate().filter(|(_, recipe)| recipe.detached && !recipe.has_run) {
             let causes = [ErrorKind::Failed, ErrorKind::Cancelled, ErrorKind::Lost];
-            assert!(causes.iter().any(|&cause| self.book.excuses(id, cause)), "detached recipe {id} never ran");
+            let is_excused = self.book.has_lost_messages || causes.iter().any(|&cause| self.book.excuses(id, cause));
+            assert!(is_excused, "detached recipe {id} never ran");
         }
     }
 }

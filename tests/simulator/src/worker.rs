@@ -5,13 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use callsheet_protocol::buffer::Payload;
-use callsheet_protocol::ids::{ActorId, JobId, Ref, Run, TaskId};
+use callsheet_protocol::ids::{JobId, Ref, Run, TaskId};
 use callsheet_protocol::measurements::Timing;
-use callsheet_protocol::messages::{FromWorker, Product, ToScheduler, ToWorker};
+use callsheet_protocol::messages::{FromWorker, Inventory, Product, ToScheduler, ToWorker};
 use callsheet_protocol::{Error, ErrorKind, Result};
 use callsheet_worker::machine::{Effect, Event, Machine, Start};
 
 use crate::client::Context;
+use crate::hosting::Hosting;
 use crate::network::{Delivery, Fetch, Input};
 use crate::recipes::{RecipeId, Value, compute, decode};
 use crate::session::Reading;
@@ -21,7 +22,8 @@ pub struct Worker {
     pub number: u64,
     pub machine: Machine<Payload, JobId>,
     pub kinds: BTreeMap<u64, JobId>,
-    pub actors: BTreeSet<ActorId>,
+    pub hosting: Hosting,
+    pub is_retiring: bool,
     pub threads: BTreeMap<Run, Thread>,
     slots: usize,
     unconfirmed: BTreeMap<Run, Ending>,
@@ -47,8 +49,24 @@ struct Ending {
 
 impl Worker {
     pub fn new(number: u64, slots: u32) -> Self {
-        let (kinds, actors, threads, unconfirmed) = Default::default();
-        Self { number, machine: Machine::new(slots), kinds, actors, threads, slots: slots as usize, unconfirmed }
+        let (machine, (kinds, hosting, is_retiring, threads, unconfirmed)) = (Machine::new(slots), Default::default());
+        Self { number, machine, kinds, hosting, is_retiring, threads, slots: slots as usize, unconfirmed }
+    }
+
+    pub fn on_return(&mut self, cx: &mut Context) {
+        let mut inventory = Inventory {
+            kinds: self.kinds.keys().copied().collect(),
+            actors: self.hosting.actors.iter().map(|(id, hosted)| (*id, hosted.epoch)).collect(),
+            backups: self.hosting.vault.contents(),
+            ..self.machine.inventory()
+        };
+        inventory.results.sort();
+        cx.send(ToScheduler::Worker(FromWorker::Inventory(Box::new(inventory))));
+        for (run, thread) in &self.threads {
+            if let (Some(token), Some(&on)) = (thread.lent, thread.reading.pending.last()) {
+                cx.send(ToScheduler::WaitBegan { token, waiter: Ref::Task(run.task), on: Ref::Task(on) });
+            }
+        }
     }
 
     pub fn on_message(&mut self, cx: &mut Context, message: ToWorker) {
@@ -63,20 +81,13 @@ impl Worker {
             ToWorker::GiveBack(count) => self.handle(cx, Event::GiveBack(count)),
             ToWorker::Free(result) => self.handle(cx, Event::Free(result)),
             ToWorker::Copy { result, size, host } => self.handle(cx, Event::Copy(host, result, size)),
-            ToWorker::StartActor(start) => {
-                let (actor, epoch) = (start.actor, start.epoch);
-                assert!(self.actors.insert(actor), "actor {actor} was started twice");
-                let outcome =
-                    if cx.net.chance(10) { Err(Error::new(ErrorKind::Failed, "no")) } else { Ok(Default::default()) };
-                cx.send(ToScheduler::Worker(FromWorker::ActorStarted { actor, epoch, outcome }));
+            ToWorker::StartActor(start) => self.hosting.start(cx, *start),
+            ToWorker::StopActor { actor, .. } => {
+                assert!(self.hosting.actors.remove(&actor).is_some(), "actor {actor} is not here");
             }
-            ToWorker::StopActor { actor, .. } => assert!(self.actors.remove(&actor), "actor {actor} is not here"),
+            ToWorker::DropBackup { actor, term } => drop(self.hosting.vault.discard(actor, term)),
             ToWorker::Clock { .. } => {}
-            ToWorker::Program(_)
-            | ToWorker::ForgetProgram(_)
-            | ToWorker::Ask { .. }
-            | ToWorker::DropBackup { .. }
-            | ToWorker::KillExecutor(_) => {
+            ToWorker::Program(_) | ToWorker::ForgetProgram(_) | ToWorker::Ask { .. } | ToWorker::KillExecutor(_) => {
                 panic!("nobody asked for {message:?}")
             }
         }
@@ -170,6 +181,7 @@ impl Worker {
             if fails {
                 return Err(Error::new(ErrorKind::Failed, "the recipe says so"));
             }
+            cx.book.note_success(run.task);
             future = returns.map(|inner| cx.session.submit(cx.net, cx.book, job, inner));
             Ok(cx.book.produce(Value { number: compute(id, sum), future }, size))
         });

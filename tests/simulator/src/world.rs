@@ -2,19 +2,22 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::time::Duration;
 
 use callsheet_protocol::ids::{ActorId, PeerId};
-use callsheet_protocol::messages::{FromScheduler, Query, ToScheduler};
-use callsheet_scheduler::machine::{Effect, Event, Machine, TICK};
+use callsheet_protocol::messages::{FromScheduler, Query, ToClient, ToHost, ToScheduler};
+use callsheet_scheduler::machine::{Event, TICK};
 use callsheet_worker::machine::Event as WorkerEvent;
+use callsheet_worker::vault::Vault;
 
 use crate::client::{Client, Context};
-use crate::network::{Delivery, Input, Network, SCHEDULER};
+use crate::hosting::keep_backup;
+use crate::network::{DISK, Delivery, Input, Network};
 use crate::recipes::Book;
+use crate::scheduler::{Scheduler, terms};
 use crate::session::Session;
 use crate::worker::Worker;
 
+#[allow(clippy::large_enum_variant, reason = "there are few")]
 pub enum Role {
     Client(Client),
     Worker(Worker),
@@ -23,12 +26,16 @@ pub enum Role {
 pub struct World {
     pub net: Network,
     pub book: Book,
-    pub scheduler: Machine,
+    pub scheduler: Scheduler,
     pub peers: BTreeMap<PeerId, (Session, Role)>,
+    /// What waits for each frozen peer.
+    pub frozen: BTreeMap<PeerId, Vec<Input>>,
     pub named_actors: BTreeSet<ActorId>,
+    pub batch_end_percent: u64,
+    /// Checking the invariants costs more than all else together, so only some seeds do it after every event.
+    pub events_per_check: u64,
+    disk: Vault,
     failed_transfer_percent: u64,
-    batch_end_percent: u64,
-    is_batch_end_due: bool,
     traces: bool,
     history: DefaultHasher,
 }
@@ -37,16 +44,18 @@ impl World {
     pub fn new(seed: u64, traces: bool) -> Self {
         let mut net = Network::new(seed);
         let (failed_transfer_percent, batch_end_percent) = (net.pick(&[0, 0, 5, 10]), net.pick(&[5, 50, 100]));
-        let (book, scheduler, peers, named_actors, is_batch_end_due, history) = Default::default();
+        let (book, scheduler, peers, frozen, named_actors, disk, history) = Default::default();
         Self {
             net,
             book,
             scheduler,
             peers,
+            frozen,
             named_actors,
-            failed_transfer_percent,
             batch_end_percent,
-            is_batch_end_due,
+            events_per_check: if traces || seed.is_multiple_of(20) { 1 } else { 25 },
+            disk,
+            failed_transfer_percent,
             traces,
             history,
         }
@@ -54,15 +63,22 @@ impl World {
 
     /// Panics if anything is wrong. Returns a hash of what happened when.
     pub fn run(mut self) -> u64 {
-        self.net.after(TICK, Delivery::Tick);
-        self.plan_faults();
+        self.begin();
         self.settle();
         self.check_stores();
+        self.check_diaries();
         self.dismiss_clients();
         self.settle();
         self.check_stores();
         self.check_nothing_is_left();
         self.history.finish()
+    }
+
+    pub fn begin(&mut self) {
+        self.net.after(TICK, Delivery::Tick);
+        self.net.after(terms().beat(), Delivery::Beat);
+        self.plan_faults();
+        self.start_scheduler();
     }
 
     pub fn workers(&self) -> impl Iterator<Item = (PeerId, &Worker)> {
@@ -82,22 +98,34 @@ impl World {
             eprintln!("{:?} {delivery:?}", self.net.now);
         }
         match delivery {
-            Delivery::Scheduler(from, message) => {
+            Delivery::Scheduler(from, link, _) | Delivery::LinkClosed(from, link)
+                if self.scheduler.connections.get(&from) != Some(&link) => {}
+            Delivery::Scheduler(from, _, message) => {
                 if let ToScheduler::Query { query: Query::Spawn(spawn), .. } = &message {
                     self.named_actors.extend(spawn.name.as_ref().map(|_| spawn.actor));
                 }
                 self.schedule(Event::Received(from, message));
             }
-            Delivery::LinkClosed(peer) => self.schedule(Event::Left(peer)),
+            Delivery::LinkClosed(peer, _) => {
+                self.scheduler.connections.remove(&peer);
+                self.schedule(Event::Cut(peer));
+            }
             Delivery::BatchEnd => {
-                self.is_batch_end_due = false;
+                self.scheduler.is_batch_end_due = false;
                 self.schedule(Event::BatchEnded);
             }
             Delivery::Tick => {
                 self.net.after(TICK, Delivery::Tick);
-                if self.scheduler.needs_tick() {
+                if self.scheduler.machine.as_ref().is_some_and(|machine| machine.needs_tick()) {
                     self.schedule(Event::Tick);
                 }
+            }
+            Delivery::Beat => {
+                self.net.after(terms().beat(), Delivery::Beat);
+                self.beat();
+            }
+            Delivery::Peer(DISK, Input::Request(link, ToHost::Backup(actor, message))) => {
+                keep_backup(&mut self.net, &mut self.disk, link, actor, message);
             }
             Delivery::Peer(to, input) => self.deliver(to, input),
             Delivery::Fault(fault) => self.inject(fault),
@@ -105,41 +133,45 @@ impl World {
         is_tick
     }
 
-    fn schedule(&mut self, event: Event) {
-        let (ends_batch, is_tick) = (matches!(event, Event::BatchEnded), matches!(event, Event::Tick));
-        let mut effects = Vec::new();
-        self.scheduler.handle(self.net.now, event, &mut effects);
-        self.scheduler.check().unwrap_or_else(|violation| panic!("{violation}"));
-        for effect in effects {
-            match effect {
-                Effect::Send(to, message) => self.net.tell_peer(SCHEDULER, to, Input::Control(message)),
-                Effect::Stop => panic!("nobody asked the scheduler to stop"),
-                Effect::Disconnect(peer, reason) => panic!("{peer:?} behaved well, but was disconnected: {reason}"),
-            }
-        }
-        if !ends_batch && (is_tick || self.net.chance(self.batch_end_percent)) {
-            self.schedule(Event::BatchEnded);
-        } else if (!ends_batch || self.scheduler.has_work_left()) && !self.is_batch_end_due {
-            self.is_batch_end_due = true;
-            let delay = Duration::from_micros(1) + self.net.up_to(500);
-            self.net.after(delay, Delivery::BatchEnd);
+    pub fn refuse(&mut self, to: PeerId, input: Input) {
+        match input {
+            Input::Fetch(fetch) => self.net.tell_peer(to, fetch.reader, Input::Fetched(fetch, None)),
+            Input::Put(from, result, _) => self.net.tell_peer(to, from, Input::PutFailed(result.task)),
+            _ => {}
         }
     }
 
-    fn deliver(&mut self, to: PeerId, input: Input) {
-        let is_refused =
-            matches!(input, Input::Fetch(_) | Input::Put(..)) && self.net.chance(self.failed_transfer_percent);
-        let Some((session, role)) = self.peers.get_mut(&to).filter(|_| !is_refused) else {
-            return match input {
-                Input::Fetch(fetch) => self.net.tell_peer(to, fetch.reader, Input::Fetched(fetch, None)),
-                Input::Put(from, result, _) => self.net.tell_peer(to, from, Input::PutFailed(result.task)),
-                _ => {}
-            };
-        };
+    pub fn deliver(&mut self, to: PeerId, input: Input) {
+        if let Some(held) = self.frozen.get_mut(&to) {
+            return held.push(input);
+        }
+        let Some(uplink) = self.net.uplinks.get(&to).map(|uplink| uplink.link) else { return self.refuse(to, input) };
+        match input {
+            Input::Control(link, _) | Input::ControlEnded(link) if uplink != Some(link) => {}
+            Input::ControlEnded(_) => self.drop_uplink(to),
+            Input::Control(_, FromScheduler::Client(ToClient::Farewell(_))) => self.end_process(to),
+            Input::Mend => self.mend(to),
+            Input::Fetch(crate::network::Fetch { reader: from, .. }) | Input::Put(from, ..)
+                if !self.net.can_reach(from, to) || self.net.chance(self.failed_transfer_percent) =>
+            {
+                self.refuse(to, input);
+            }
+            _ => self.hand_over(to, input),
+        }
+    }
+
+    fn hand_over(&mut self, to: PeerId, input: Input) {
+        let (session, role) = self.peers.get_mut(&to).expect("it has an uplink");
         let cx = &mut Context { net: &mut self.net, book: &mut self.book, session };
         match (input, &mut *role) {
-            (Input::Control(FromScheduler::Client(message)), _) => cx.session.on_message(cx.net, message),
-            (Input::Control(FromScheduler::Worker(message)), Role::Worker(worker)) => worker.on_message(cx, message),
+            (Input::Control(_, FromScheduler::Client(message)), role) => {
+                match role {
+                    Role::Client(client) => client.calls.on_news(cx, &message),
+                    Role::Worker(worker) => worker.hosting.on_news(cx, &message),
+                }
+                cx.session.on_message(cx.net, message);
+            }
+            (Input::Control(_, FromScheduler::Worker(message)), Role::Worker(worker)) => worker.on_message(cx, message),
             (Input::Fetch(fetch), Role::Worker(worker)) => {
                 cx.net.tell_peer(to, fetch.reader, Input::Fetched(fetch, worker.machine.stored(fetch.result)));
             }
@@ -160,7 +192,8 @@ impl World {
             (Input::Step, Role::Client(client)) => client.step(cx),
             (Input::Computed(run), Role::Worker(worker)) => worker.on_computed(cx, run),
             (Input::Confirmed(run), Role::Worker(worker)) => worker.on_confirmed(cx, run),
-            (input, _) => panic!("{to:?} has no use for {input:?}"),
+            (input, Role::Worker(worker)) => worker.hosting.on_input(cx, input),
+            (input, Role::Client(client)) => client.calls.on_input(cx, input),
         }
         match role {
             Role::Client(client) => client.advance(cx),

@@ -23,6 +23,7 @@ use callsheet_protocol::{Error, ErrorKind, Result, frame};
 use parent::{Errand, Parent};
 pub use rust::Rust;
 use rustc_hash::FxHashMap;
+use rustix::event::{PollFd, PollFlags, poll};
 
 use crate::hosting::{Behaviour, Birth};
 
@@ -82,7 +83,7 @@ pub fn serve<L: Language>(language: L) -> Result<std::convert::Infallible> {
     if briefing.protocol_version != PROTOCOL_VERSION {
         return Err(Error::new(ErrorKind::Invalid, HandshakeError::Version(briefing.protocol_version).to_string()));
     }
-    let session = join(&briefing)?;
+    let session = join(&briefing, &socket)?;
     capture_panics();
     let language = Arc::new(language);
     let (chore_language, chore_session) = (Arc::clone(&language), Arc::clone(&session));
@@ -121,14 +122,12 @@ pub fn serve<L: Language>(language: L) -> Result<std::convert::Infallible> {
 }
 
 /// It waits for a scheduler that is restarting for as long as its worker does.
-fn join(briefing: &Briefing) -> Result<Arc<Session>> {
-    let worker = rustix::process::getppid();
+fn join(briefing: &Briefing, worker: &UnixStream) -> Result<Arc<Session>> {
+    let has_worker = || poll(&mut [PollFd::new(worker, PollFlags::RDHUP)], Some(&Default::default())) != Ok(1);
     loop {
         let role = Role::Executor(briefing.worker);
         match Session::join(&briefing.cluster, "the worker's connection file", role, Some(Duration::MAX)) {
-            Err(error) if error.kind() == ErrorKind::Connection && rustix::process::getppid() == worker => {
-                std::thread::sleep(RETRY_EVERY)
-            }
+            Err(error) if error.kind() == ErrorKind::Connection && has_worker() => std::thread::sleep(RETRY_EVERY),
             joined => return joined,
         }
     }

@@ -200,6 +200,18 @@ impl Machine {
         }
     }
 
+    /// The first half of a review. Until every needed task counts as a keeper, its inputs would look unneeded.
+    pub(in crate::machine) fn activate_needed(&mut self) {
+        let mut others = Vec::new();
+        while let Some(key) = self.graph.tasks_to_review.pop() {
+            match self.tasks.get(key) {
+                Some(task @ Task { state: State::Released, .. }) if task.is_needed() => self.activate(key),
+                _ => others.push(key),
+            }
+        }
+        self.graph.tasks_to_review = others;
+    }
+
     fn review_task(&mut self, key: TaskKey) {
         let Some(task) = self.tasks.get(key) else { return };
         match &task.state {

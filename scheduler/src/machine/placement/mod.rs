@@ -261,7 +261,11 @@ impl Machine {
     /// Takes an answered run out of its worker's window. Returns its task if that was still waiting for it.
     pub(super) fn unbook(&mut self, id: PeerId, run: Run, took: Duration) -> Option<TaskKey> {
         let worker = self.workers.get_mut(&id)?;
-        let booking = worker.runs.remove(&run)?;
+        let Some(booking) = worker.runs.remove(&run) else {
+            worker.strays.remove(&run);
+            self.touch(id);
+            return None;
+        };
         worker.window.remove(&booking);
         worker.restore(&self.kinds[booking.kind].spec.options.resources);
         let job = self.job_of(booking.kind);

@@ -1,0 +1,104 @@
+//! The real record of pending calls, with a model of the rest of a caller.
+
+use std::collections::BTreeMap;
+
+use callsheet_client::host::{Pending, unnumbered_call};
+use callsheet_protocol::Error;
+use callsheet_protocol::ids::{ActorId, JobId, Ref};
+use callsheet_protocol::messages::{FromHost, Method, Notice, Passed, ToClient, Whereabouts};
+
+use crate::client::Context;
+use crate::diaries::{pack, unpack};
+use crate::network::{Delivery, Input, LinkId};
+
+#[derive(Default)]
+pub struct Calls(BTreeMap<ActorId, Route>);
+
+struct Route {
+    pending: Pending<u64>,
+    whereabouts: Option<Whereabouts>,
+    link: Option<LinkId>,
+    is_closed: bool,
+}
+
+impl Calls {
+    pub fn are_answered(&self) -> bool {
+        self.0.values().all(|route| route.pending.is_empty())
+    }
+
+    pub fn reach(&self, actor: ActorId) -> bool {
+        self.0.contains_key(&actor)
+    }
+
+    /// Writes some entries in a diary, without waiting. Some repeat a key, as a task that runs again does.
+    pub fn write(&mut self, cx: &mut Context, job: JobId, actor: ActorId) {
+        let route = self.0.entry(actor).or_insert_with(|| {
+            cx.session.claim(cx.net, Ref::Actor(actor));
+            Route { pending: Pending::new(actor, cx.session.id), whereabouts: None, link: None, is_closed: false }
+        });
+        for _ in 0..if route.is_closed { 0 } else { cx.net.pick(&[1, 1, 5]) } {
+            let key = cx.net.chance(25).then(|| (job, cx.net.below(3).to_string()));
+            let entry = cx.book.diaries.get_mut(&actor).expect("it is a diary").add(cx.session.id, key.clone());
+            let call = unnumbered_call(Method::Index(0), vec![Passed::One(pack(&[entry]))], key.map(Box::new));
+            let message = route.pending.add(call, entry, route.link.is_some());
+            route.link.into_iter().for_each(|link| cx.net.request(link, message.clone()));
+        }
+        route.connect(cx);
+    }
+
+    pub fn on_news(&mut self, cx: &mut Context, news: &ToClient) {
+        let (ToClient::Actor { actor, .. } | ToClient::ActorGone(actor)) = news else { return };
+        let Some(route) = self.0.get_mut(actor).filter(|route| !route.is_closed) else { return };
+        let diary = cx.book.diaries.get_mut(actor).expect("it is a diary");
+        match news {
+            ToClient::Actor { outcome: Ok(whereabouts), .. } => {
+                diary.has_started = true;
+                if route.pending.enter_epoch(whereabouts.epoch) {
+                    route.whereabouts = Some(*whereabouts);
+                    route.link.take().into_iter().for_each(|link| cx.net.break_link(link));
+                    route.connect(cx);
+                }
+            }
+            _ => {
+                let reason = if let ToClient::Actor { outcome: Err(reason), .. } = news { Some(reason) } else { None };
+                diary.death.get_or_insert(reason.map_or("it is gone", Error::message).to_owned());
+                (route.is_closed, _) = (true, route.pending.abandon());
+            }
+        }
+    }
+
+    pub fn on_input(&mut self, cx: &mut Context, input: Input) {
+        for (id, route) in &mut self.0 {
+            match &input {
+                Input::Response(_, FromHost::Actor { actor, epoch, sequence, notice: Notice::Reply(reply) })
+                    if actor == id =>
+                {
+                    let size = cx.net.pick(&[8, 8, 100_000]);
+                    let Some(entry) = route.pending.answer(*epoch, *sequence, size) else { continue };
+                    let seen = unpack(reply.as_ref().expect("writing never fails"));
+                    cx.book.diaries.get_mut(id).expect("it is a diary").acknowledge(entry, seen);
+                    route
+                        .link
+                        .zip(route.pending.overdue_receipt())
+                        .into_iter()
+                        .for_each(|(link, receipt)| cx.net.request(link, receipt));
+                }
+                Input::LinkEnded(link) if route.link == Some(*link) => {
+                    route.link = None;
+                    cx.net.within(50_000, Delivery::Peer(cx.session.id, Input::Redial(*id)));
+                }
+                Input::Redial(actor) if actor == id => route.connect(cx),
+                _ => {}
+            }
+        }
+    }
+}
+
+impl Route {
+    fn connect(&mut self, cx: &mut Context) {
+        if let Some(whereabouts) = self.whereabouts.filter(|_| self.link.is_none() && !self.pending.is_empty()) {
+            let link = *self.link.insert(cx.net.dial(cx.session.id, whereabouts.host.id));
+            self.pending.attach(|message| cx.net.request(link, message.clone()));
+        }
+    }
+}
