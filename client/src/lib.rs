@@ -55,6 +55,6 @@ pub mod host {
     pub use crate::code::{
         ActorEntry, Inputs, MethodEntry, StateCodec, TaskEntry, execute, find_actor, find_task, linked_functions,
     };
-    pub use crate::session::{CallTraffic, Embedding, Fetched, Session, Uplink, declare_entry_point};
+    pub use crate::session::{CallTraffic, Embedding, Fetched, Session, Uplink, declare_entry_point, reach_scheduler};
     pub use crate::values::{Encoded, Value};
 }

@@ -133,7 +133,7 @@ impl Gate {
         let cookie = Cookie::build(format!("{COOKIE_PREFIX}{}-{dialled}", self.port), &self.token)
             .http_only(true)
             .same_site(SameSite::Lax)
-            .secure(text(request, "x-forwarded-proto") == Some("https"))
+            .secure(request.app_config().secure() || text(request, "x-forwarded-proto") == Some("https"))
             .finish();
         let others: Vec<&str> = request.query_string().split('&').filter(|pair| !pair.starts_with("token=")).collect();
         let query = if others.is_empty() { String::new() } else { format!("?{}", others.join("&")) };
@@ -145,7 +145,9 @@ impl Gate {
 }
 
 fn text<'a>(request: &'a HttpRequest, name: &str) -> Option<&'a str> {
-    request.headers().get(name).map(|value| value.to_str().unwrap_or_default())
+    // HTTP/2 has the host in the address instead.
+    let authority = || request.uri().authority().filter(|_| name == "host").map(|authority| authority.as_str());
+    request.headers().get(name).map(|value| value.to_str().unwrap_or_default()).or_else(authority)
 }
 
 fn same_name(known: &str, offered: &str) -> bool {

@@ -25,6 +25,7 @@ use actix_web::http::{StatusCode, header};
 use actix_web::middleware::{DefaultHeaders, from_fn};
 use actix_web::{App, HttpRequest, HttpResponse, HttpServer, rt, web};
 use callsheet_client::{Client, Result};
+use callsheet_protocol::tls::Identity;
 use rustix::event::{PollFd, PollFlags, poll};
 
 use crate::access::Gate;
@@ -37,17 +38,19 @@ const CONNECTIONS_MAX: usize = 256;
 const CONTENT_POLICY: &str = "default-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'";
 
 /// Serves the dashboard from its own thread until the process ends. It reads the cluster through `client`.
-pub fn start(listener: TcpListener, token: String, client: Client) -> Result<()> {
+///
+/// With an identity it speaks HTTPS.
+pub fn start(listener: TcpListener, identity: Option<Identity>, token: String, client: Client) -> Result<()> {
     let port = listener.local_addr()?.port();
     thread::Builder::new().name("dashboard".to_owned()).spawn(move || {
-        if let Err(error) = serve(listener, Gate::new(token, port), client) {
+        if let Err(error) = serve(listener, identity, Gate::new(token, port), client) {
             tracing::error!("the dashboard on port {port} has stopped: {error}");
         }
     })?;
     Ok(())
 }
 
-fn serve(listener: TcpListener, gate: Gate, client: Client) -> io::Result<()> {
+fn serve(listener: TcpListener, identity: Option<Identity>, gate: Gate, client: Client) -> io::Result<()> {
     // The server has threads and a clock that ticks. A cluster that nobody looks at does without them.
     rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&listener, PollFlags::IN)], None))?;
 
@@ -64,7 +67,12 @@ fn serve(listener: TcpListener, gate: Gate, client: Client) -> io::Result<()> {
             .default_service(web::to(unknown))
     };
     let server = HttpServer::new(app).workers(1).max_connections(CONNECTIONS_MAX).tcp_nodelay(true).disable_signals();
-    rt::System::new().block_on(async { server.listen(listener)?.run().await })
+    rt::System::new().block_on(async {
+        match identity {
+            Some(identity) => server.listen_rustls_0_23(listener, identity.server_config())?.run().await,
+            None => server.listen(listener)?.run().await,
+        }
+    })
 }
 
 fn protective_headers() -> DefaultHeaders {

@@ -10,7 +10,8 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::handshake::Secret;
+use crate::handshake::{Privacy, Secret};
+use crate::tls::Fingerprint;
 use crate::{Error, ErrorKind, Result};
 
 /// The variable that names the file when no flag does.
@@ -32,48 +33,52 @@ pub struct ConnectionFile {
     /// Where the dashboard listens.
     #[serde(default)]
     pub dashboard: Option<SocketAddr>,
+    /// Whether every link is encrypted.
+    #[serde(default)]
+    pub tls: bool,
+    /// The scheduler's.
+    #[serde(default)]
+    pub certificate_sha256: Option<Fingerprint>,
 }
 
 impl ConnectionFile {
-    /// Describes a new cluster.
-    pub fn generate(address: SocketAddr) -> Result<Self> {
-        let secret = Secret::generate()?;
-        Ok(Self { version: FORMAT_VERSION, cluster: Uuid::new_v4(), addresses: vec![address], secret, dashboard: None })
+    /// Describes a new cluster, which has no address yet.
+    pub fn generate() -> Result<Self> {
+        Ok(Self { cluster: Uuid::new_v4(), ..Self::of(Secret::generate()?) })
     }
 
-    /// Describes the scheduler at `tcp://HOST:PORT`. The secret is `CALLSHEET_TOKEN`, or else that of the configured
-    /// or default file.
+    fn of(secret: Secret) -> Self {
+        let (cluster, addresses, dashboard, tls, certificate_sha256) = Default::default();
+        Self { version: FORMAT_VERSION, cluster, addresses, secret, dashboard, tls, certificate_sha256 }
+    }
+
+    /// Describes the scheduler at `tcp://HOST:PORT` or `tls://HOST:PORT`. The secret is `CALLSHEET_TOKEN`, or else it
+    /// and the certificate are those of the configured or default file.
     pub fn for_address(text: &str) -> Result<Self> {
         let invalid = |message: String| Error::new(ErrorKind::Invalid, message);
-        let host_and_port = text.strip_prefix("tcp://").unwrap_or(text).trim_end_matches('/');
+        let host_and_port = text.trim_start_matches("tcp://").trim_start_matches("tls://").trim_end_matches('/');
         let addresses = host_and_port
             .to_socket_addrs()
             .map_err(|error| invalid(format!("`{text}` is not an address like tcp://127.0.0.1:8786 ({error})")))?;
-        let secret = match env::var(TOKEN_VARIABLE).ok().filter(|token| !token.is_empty()) {
-            Some(token) => Secret::parse(token.trim()).ok_or_else(|| {
-                invalid(format!(
-                    "{TOKEN_VARIABLE} must be the 64 digits of `secret` in the scheduler's connection file"
-                ))
-            })?,
-            None => {
-                path_from_environment()
-                    .map_or_else(default_path, Ok)
-                    .and_then(|path| Self::read(&path))
-                    .map_err(|error| {
-                        invalid(format!(
-                            "the secret for {text} is unknown, since {TOKEN_VARIABLE} is not set and {error}"
-                        ))
-                    })?
-                    .secret
-            }
+        let known = match secret_from_environment()? {
+            Some(secret) => Self::of(secret),
+            None => path_from_environment().map_or_else(default_path, Ok).and_then(|path| Self::read(&path)).map_err(
+                |error| {
+                    invalid(format!("the secret for {text} is unknown, since {TOKEN_VARIABLE} is not set and {error}"))
+                },
+            )?,
         };
-        Ok(Self {
-            version: FORMAT_VERSION,
-            cluster: Uuid::nil(),
-            addresses: addresses.collect(),
-            secret,
-            dashboard: None,
-        })
+        Ok(Self { addresses: addresses.collect(), tls: known.tls || text.starts_with("tls://"), ..known })
+    }
+
+    /// How to talk to the scheduler.
+    pub fn scheduler_privacy(&self) -> Privacy {
+        if self.tls { Privacy::Tls(self.certificate_sha256) } else { Privacy::Plain }
+    }
+
+    /// How to talk to a worker or an executor, each of which makes its own certificate.
+    pub fn worker_privacy(&self) -> Privacy {
+        if self.tls { Privacy::Tls(None) } else { Privacy::Plain }
     }
 
     /// Reads the file. A missing one is [`ErrorKind::NotFound`].
@@ -133,6 +138,19 @@ impl ConnectionFile {
             Error::new(ErrorKind::Io, message)
         })
     }
+}
+
+/// The secret that the environment gives, if it gives one.
+pub fn secret_from_environment() -> Result<Option<Secret>> {
+    let malformed = || {
+        let message = format!(
+            "{TOKEN_VARIABLE} must be 64 hexadecimal digits: the `secret` in the scheduler's connection file, \
+             or for a new cluster the output of `openssl rand -hex 32`"
+        );
+        Error::new(ErrorKind::Invalid, message)
+    };
+    let token = env::var(TOKEN_VARIABLE).ok().filter(|token| !token.is_empty());
+    token.map(|token| Secret::parse(token.trim()).ok_or_else(malformed)).transpose()
 }
 
 /// The file that the environment names, if it names one.

@@ -18,7 +18,9 @@ pub mod platform;
 pub mod process;
 pub mod ring;
 pub mod status;
+pub mod tls;
 pub mod transfers;
 pub mod views;
+pub mod wire;
 
 pub use error::{Error, ErrorKind, Result};

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 import json
 import time
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any, cast
 
 from callsheet._asynchronous import AsynchronousMixin, awaitable
-from callsheet._native import Connection, Remote
+from callsheet._native import Connection, Remote, search_tasks, workers_view
 from callsheet._reference import Key
 from callsheet._units import Duration, seconds
 from callsheet.actor import ActorStart
@@ -20,8 +19,6 @@ from callsheet.waiting import futures_of
 if TYPE_CHECKING:
     from callsheet.client import Client
 
-#: The API repeats its answer to a question for half a second, so each search asks for a page of another size.
-_page_sizes = itertools.cycle(range(1000, 500, -1))
 _ANSWER_SECONDS = 30.0
 _STATUSES = {"done": "OK", "failed": "error"}
 
@@ -35,8 +32,7 @@ class InspectionMixin(AsynchronousMixin):
     def scheduler_info(self, n_workers: int = -1) -> dict[str, Any]:
         """The scheduler's address, some totals, and the first `n_workers` workers by address, or all of them."""
         workers = cast("Client", self)._workers()
-        # Measurements may be half a second old, and so lack a worker that has just joined.
-        usage = {worker["name"]: worker for worker in self._api("workers")["workers"]}
+        usage = {worker["name"]: worker for worker in json.loads(workers_view(self._connection))["workers"]}
         return {
             "type": "Scheduler",
             "address": cast("Client", self)._address,
@@ -80,7 +76,7 @@ class InspectionMixin(AsynchronousMixin):
         wanted = None if keys is None else set(keys)
         addresses = self._addresses()
         stacks: dict[str, dict[Key, list[str]]] = {}
-        for running in self._api("tasks", state="processing", limit=next(_page_sizes))["tasks"]:
+        for running in (task for page in self._task_pages(only_running=True) for task in page):
             task = running["id"]
             key = known.get(task, task)
             if (futures is None or task in known) and (wanted is None or key in wanted):
@@ -125,32 +121,20 @@ class InspectionMixin(AsynchronousMixin):
 
     def _finished_tasks(self, since: float) -> Iterator[dict[str, Any]]:
         """Newest first."""
-        search: dict[str, Any] = {"limit": next(_page_sizes)}
-        while search.get("after", "") is not None:
-            page = self._api("tasks", **search)
-            ran = [task for task in page["tasks"] if task["state"] in _STATUSES and task["duration"] is not None]
+        for page in self._task_pages(only_running=False):
+            ran = [task for task in page if task["state"] in _STATUSES and task["duration"] is not None]
             recent = [task for task in ran if _end(task) >= since]
             if ran and not recent:
                 return
             yield from recent
-            search["after"] = page["next"]
 
-    def _api(self, route: str, **parameters: Any) -> Any:
-        """An answer of the JSON API."""
-        from http.client import HTTPConnection
-        from urllib.parse import parse_qs, urlencode, urlsplit
-
-        link = urlsplit(cast("Client", self).dashboard_link or "")
-        if not link.netloc:
-            raise ConnectionError("this needs the scheduler's dashboard, which is not running")
-        headers = {"Authorization": f"Bearer {parse_qs(link.query)['token'][0]}"}
-        with contextlib.closing(HTTPConnection(link.netloc, timeout=_ANSWER_SECONDS)) as connection:
-            connection.request("GET", f"/api/v1/{route}?{urlencode(parameters)}", headers=headers)
-            response = connection.getresponse()
-            answer = json.load(response)
-        if response.status != 200:
-            raise (LookupError if response.status == 404 else ConnectionError)(answer["error"])
-        return answer
+    def _task_pages(self, only_running: bool) -> Iterator[list[dict[str, Any]]]:
+        page: dict[str, Any] = {"next": None}
+        while True:
+            page = json.loads(search_tasks(self._connection, only_running, page["next"]))
+            yield page["tasks"]
+            if page["next"] is None:
+                return
 
     def _addresses(self) -> dict[str, str]:
         return {worker["name"]: worker["address"] for worker in cast("Client", self)._workers()}

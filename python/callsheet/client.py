@@ -251,7 +251,8 @@ def _connect(address: str | None, file: str | os.PathLike[str] | None, patience:
 
 def _address_in(scheduler_file: Any) -> str | None:
     with open(scheduler_file, encoding="utf-8-sig") as file:
-        return f"tcp://{json.load(file)['addresses'][0]}"
+        contents = json.load(file)
+    return f"{'tls' if contents.get('tls') else 'tcp'}://{contents['addresses'][0]}"
 
 
 def _aliases(worker: dict[str, Any]) -> set[str]:

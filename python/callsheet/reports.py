@@ -2,21 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
-import json
 import os
-import socket
-import subprocess
-import sys
-import tempfile
 import time
 import warnings
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Self
 
 from callsheet._asynchronous import in_thread
 from callsheet._context import get_client
 from callsheet._inspection import refuse_plot
+from callsheet._native import job_report
 
 if TYPE_CHECKING:
     from callsheet.client import Client
@@ -65,48 +59,18 @@ class performance_report:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        job = self._client._connection.job()
         try:
-            self._client._api(f"jobs/{job}")
+            text, missed = job_report(self._client._connection, self.filename.lower().endswith(".json"))
         except LookupError:
             warnings.warn(f"the client has run nothing, so {self.filename} was not written", stacklevel=2)
             return
-        with _connection_file(self._client) as file:
-            options = [f"--scheduler-file={file}", f"--job={job}", f"--out={self.filename}"]
-            done = subprocess.run([sys.executable, "-m", "callsheet", "report", *options], capture_output=True)
-        complaint = done.stderr.decode(errors="replace").strip()
-        if done.returncode:
-            raise OSError(f"the report was not saved: {complaint}")
-        if complaint:
-            warnings.warn(complaint, stacklevel=2)
+        with open(self.filename, "w", encoding="utf-8") as file:
+            file.write(text)
+        if missed:
+            warnings.warn(f"the first {missed} tasks had left the task stream; the totals count them", stacklevel=2)
 
     async def __aenter__(self) -> Self:
         return self.__enter__()
 
     async def __aexit__(self, *exception: object) -> None:
         await in_thread(self.__exit__)
-
-
-@contextlib.contextmanager
-def _connection_file(client: Client) -> Iterator[str]:
-    """The command takes no address, so a client that was given one needs a file made for it."""
-    if client.scheduler_file is not None:
-        yield os.fspath(client.scheduler_file)
-        return
-    host, _, port = str(client._address).removeprefix("tcp://").rstrip("/").rpartition(":")
-    contents = {
-        "version": 1,
-        "cluster": "00000000-0000-0000-0000-000000000000",
-        "addresses": [f"{socket.gethostbyname(host)}:{port}"],
-        "secret": os.environ.get("CALLSHEET_TOKEN", "").strip() or _default_secret(),
-    }
-    with tempfile.NamedTemporaryFile("w", prefix="callsheet-", suffix=".json") as file:
-        json.dump(contents, file)
-        file.flush()
-        yield file.name
-
-
-def _default_secret() -> Any:
-    state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
-    with open(os.environ.get("CALLSHEET_SCHEDULER_FILE") or f"{state}/callsheet/scheduler.json", "rb") as file:
-        return json.load(file)["secret"]

@@ -16,6 +16,7 @@ mod learn;
 mod output;
 mod records;
 mod values;
+mod views;
 
 use std::ffi::OsString;
 
@@ -60,6 +61,9 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(executor::is_cancelled, module)?)?;
     module.add_function(wrap_pyfunction!(executor::lend_slot, module)?)?;
     module.add_function(wrap_pyfunction!(executor::serve, module)?)?;
+    module.add_function(wrap_pyfunction!(views::job_report, module)?)?;
+    module.add_function(wrap_pyfunction!(views::search_tasks, module)?)?;
+    module.add_function(wrap_pyfunction!(views::workers_view, module)?)?;
     module.add_function(wrap_pyfunction!(files::write_table, module)?)?;
     module.add_function(wrap_pyfunction!(records::convert_to_records, module)?)?;
     module.add_function(wrap_pyfunction!(records::inspect_records, module)?)?;

@@ -7,6 +7,7 @@ import zipfile
 
 import pytest
 
+from dashboard import api
 from callsheet import CancelledError, Client, LocalCluster, Variable, WorkerPlugin, get_worker
 
 
@@ -125,7 +126,7 @@ def test_restart_clears_work_and_runs_but_keeps_plugins(client, eventually):
     client.run(lambda dask_worker: setattr(dask_worker, "goes", True))
     Variable("before").set(1)
     stuck = client.submit(lambda: sum(range(10**15)))
-    eventually(lambda: client._api("running")["tasks"])
+    eventually(lambda: api(client, "running")["tasks"])
     client.restart()
     with pytest.raises(CancelledError):
         stuck.result()

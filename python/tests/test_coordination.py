@@ -7,12 +7,13 @@ import signal
 
 import pytest
 
+from dashboard import api
 from callsheet import ActorDied, Client, Event, Lock, Queue, Semaphore, Variable, wait
 from callsheet.coordination._link import ACTOR_NAME
 
 
 def waiters(client):
-    return sum(actor["parked"] for actor in client._api("actors")["actors"] if actor["state"] == "alive")
+    return sum(actor["parked"] for actor in api(client, "actors")["actors"] if actor["state"] == "alive")
 
 
 def stored(client, key_id):

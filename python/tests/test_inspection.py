@@ -2,6 +2,7 @@
 
 import pytest
 
+from dashboard import api
 from callsheet import Client, Event, get_task_stream, performance_report, progress, wait
 from callsheet._progress import _Tally
 
@@ -80,14 +81,14 @@ def test_tasks_and_actors_show_by_name_with_output_and_stack(client, eventually)
     event, ledger = Event(), client.submit(Ledger, actor=True).result()
     future, call = client.submit(simulate, event), ledger.audit(event)
     task, actor = future._remote.id(), ledger._actor_ref.id()
-    eventually(lambda: "from the task" in str(client._api(f"tasks/{task}")["output"]))
-    assert client._api(f"tasks/{task}")["task"]["name"] == "simulate"
-    assert "in simulate" in client._api(f"tasks/{task}/stack")["stack"]
+    eventually(lambda: "from the task" in str(api(client, f"tasks/{task}")["output"]))
+    assert api(client, f"tasks/{task}")["task"]["name"] == "simulate"
+    assert "in simulate" in api(client, f"tasks/{task}/stack")["stack"]
     assert "in simulate" in str([stacks[future.key] for stacks in client.call_stack(future).values()])
-    eventually(lambda: any(row["id"] == actor for row in client._api("actors")["actors"]))
-    row = next(row for row in client._api("actors")["actors"] if row["id"] == actor)
+    eventually(lambda: any(row["id"] == actor for row in api(client, "actors")["actors"]))
+    row = next(row for row in api(client, "actors")["actors"] if row["id"] == actor)
     assert row["type"] == "Ledger"
-    eventually(lambda: "from the actor" in str(client._api(f"workers/{row['worker']}")["log"]))
-    assert "in audit" in client._api(f"actors/{actor}/stack")["stack"]
+    eventually(lambda: "from the actor" in str(api(client, f"workers/{row['worker']}")["log"]))
+    assert "in audit" in api(client, f"actors/{actor}/stack")["stack"]
     event.set()
     client.gather([future, call])

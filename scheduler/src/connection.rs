@@ -3,23 +3,30 @@
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use actix::Addr;
 use callsheet_protocol::frame::{Filled, FrameError, Inbox, Outbox};
 use callsheet_protocol::ids::PeerId;
-use callsheet_protocol::messages::ToScheduler;
+use callsheet_protocol::messages::{Admission, Join, Opening, Role, ToScheduler};
+use callsheet_protocol::wire::Stream;
+use callsheet_protocol::{Error, ErrorKind};
 use parking_lot::Mutex;
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 use tokio::io::Interest;
 use tokio::net::TcpStream;
 
+use crate::relay::Relays;
 use crate::server::{Batch, Closed, Joining, Scheduler};
 
 /// A peer that leaves this much unread is disconnected. Workers never get near it, thanks to their windows.
 const UNREAD_BYTES_MAX: usize = 1 << 30;
+/// Shorter than a worker's wait for its admission.
+const PROBE_PATIENCE: Duration = Duration::from_secs(4);
 
 pub(crate) struct Connection {
-    stream: TcpStream,
+    stream: Stream<TcpStream>,
     writer: Mutex<Writer>,
 }
 
@@ -51,7 +58,7 @@ impl Connection {
         if written.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock) {
             let this = Arc::clone(self);
             actix::spawn(async move {
-                let written = this.stream.async_io(Interest::WRITABLE, || this.write()).await;
+                let written = this.stream.socket.async_io(Interest::WRITABLE, || this.write()).await;
                 this.discard_if_failed(written);
             });
         } else {
@@ -64,7 +71,7 @@ impl Connection {
         let mut writer = self.writer.lock();
         writer.outbox = Outbox::default();
         writer.closed.get_or_insert(reason);
-        let _ = rustix::net::shutdown(&self.stream, rustix::net::Shutdown::Both);
+        let _ = rustix::net::shutdown(&self.stream.socket, rustix::net::Shutdown::Both);
     }
 
     fn write(&self) -> io::Result<()> {
@@ -80,45 +87,111 @@ impl Connection {
 }
 
 /// Reads an authenticated link until it ends.
-pub(crate) async fn serve(stream: TcpStream, from: SocketAddr, scheduler: Addr<Scheduler>) {
-    let connection = Arc::new(Connection { stream, writer: Mutex::default() });
-    let mut peer = None;
-    let Err(ended) = relay(&connection, &scheduler, &mut peer).await;
-    match (connection.writer.lock().closed.take(), ended) {
+pub(crate) async fn serve(
+    stream: Stream<TcpStream>,
+    from: SocketAddr,
+    scheduler: Addr<Scheduler>,
+    relays: Arc<Relays>,
+) {
+    let mut inbox = Inbox::default();
+    let (reason, ended) = match read_opening(&stream, &mut inbox).await {
+        Ok(Opening::Join(join)) => {
+            let connection = Arc::new(Connection { stream, writer: Mutex::default() });
+            let ended = serve_member(&connection, inbox, join, from, &scheduler).await;
+            let reason = connection.writer.lock().closed.take();
+            connection.close(String::new());
+            (reason, ended)
+        }
+        Ok(Opening::Relay(address)) => {
+            let opened = stream.into_std().and_then(|stream| relays.open(stream, address));
+            (None, opened.map_or_else(FrameError::from, |()| FrameError::Closed))
+        }
+        Err(ended) => (None, ended),
+    };
+    match (reason, ended) {
         (None, FrameError::Closed) => {}
         (Some(reason), _) if reason.is_empty() => {}
         (reason, ended) => tracing::warn!("closed the link from {from}: {}", reason.unwrap_or(ended.to_string())),
     }
-    connection.close(String::new());
-    if let Some(peer) = peer {
-        scheduler.do_send(Closed(peer, connection));
+}
+
+/// Waits for bytes, and reads once. What came before an error is in `messages`.
+async fn read<M: DeserializeOwned>(
+    stream: &Stream<TcpStream>,
+    inbox: &mut Inbox,
+    messages: &mut Vec<M>,
+) -> Result<Filled, FrameError> {
+    let mut read = Ok(Filled::Nothing);
+    stream.socket.readable().await?;
+    // `WouldBlock` tells tokio that the socket is drained, which saves the read that would find it so.
+    let _ = stream.socket.try_io(Interest::READABLE, || {
+        read = inbox.read_from(stream, |frame| frame.decode().map(|message| messages.push(message)));
+        if matches!(read, Ok(Filled::More)) { Ok(()) } else { Err(io::ErrorKind::WouldBlock.into()) }
+    });
+    read
+}
+
+/// The caller says no more until it has the answer.
+async fn read_opening(stream: &Stream<TcpStream>, inbox: &mut Inbox) -> Result<Opening, FrameError> {
+    let mut openings = Vec::new();
+    loop {
+        read(stream, inbox, &mut openings).await?;
+        if let Some(opening) = openings.pop() {
+            return Ok(opening);
+        }
     }
 }
 
-async fn relay(
+/// A worker that nobody can reach would take tasks, and keep their results to itself.
+async fn check_reachable(join: &Join, from: SocketAddr) -> Result<(), Error> {
+    let (Role::Worker(spec), None) = (&join.role, join.returning_as) else { return Ok(()) };
+    if from.ip().is_loopback() && spec.address.ip().is_loopback() {
+        return Ok(());
+    }
+    let why = match tokio::time::timeout(PROBE_PATIENCE, TcpStream::connect(spec.address)).await {
+        Ok(Ok(_)) => return Ok(()),
+        Ok(Err(error)) => error.to_string(),
+        Err(_) => format!("no answer within {} s", PROBE_PATIENCE.as_secs()),
+    };
+    let message = format!(
+        "the scheduler cannot reach the worker at {} ({why}), and sees it calling from {}; open its --port in the \
+         firewall, or choose its --interface or what to --advertise",
+        spec.address,
+        from.ip().to_canonical()
+    );
+    tracing::warn!("{message}");
+    Err(Error::new(ErrorKind::Invalid, message))
+}
+
+async fn serve_member(
     connection: &Arc<Connection>,
+    mut inbox: Inbox,
+    join: Join,
+    from: SocketAddr,
     scheduler: &Addr<Scheduler>,
-    peer: &mut Option<PeerId>,
+) -> FrameError {
+    if let Err(refusal) = check_reachable(&join, from).await {
+        connection.push(&Admission::Err(refusal));
+        connection.flush();
+        return FrameError::Closed;
+    }
+    let Ok(Some(peer)) = scheduler.send(Joining(join, Arc::clone(connection))).await else { return FrameError::Closed };
+    let Err(ended) = pass_on(connection, &mut inbox, peer, scheduler).await;
+    scheduler.do_send(Closed(peer, Arc::clone(connection)));
+    ended
+}
+
+async fn pass_on(
+    connection: &Arc<Connection>,
+    inbox: &mut Inbox,
+    peer: PeerId,
+    scheduler: &Addr<Scheduler>,
 ) -> Result<std::convert::Infallible, FrameError> {
-    let mut inbox = Inbox::default();
     loop {
-        let (mut join, mut messages, mut read) = (None, Vec::new(), Ok(Filled::Nothing));
-        connection.stream.readable().await?;
-        // `WouldBlock` tells tokio that the socket is drained, which saves the read that would find it so.
-        let _ = connection.stream.try_io(Interest::READABLE, || {
-            read = inbox.read_from(&connection.stream, |frame| match (*peer, &join) {
-                (None, None) => frame.decode().map(|first| join = Some(first)),
-                _ => frame.decode().map(|message| messages.push(message)),
-            });
-            if matches!(read, Ok(Filled::More)) { Ok(()) } else { Err(io::ErrorKind::WouldBlock.into()) }
-        });
-        if let Some(join) = join {
-            *peer = scheduler.send(Joining(join, Arc::clone(connection))).await.ok().flatten();
-            peer.ok_or(FrameError::Closed)?;
-        }
+        let mut messages = Vec::new();
+        let read = read(&connection.stream, inbox, &mut messages).await;
         // Part of a long message is a sign of life too.
-        if let Some(peer) = peer.filter(|_| !messages.is_empty() || matches!(read, Ok(Filled::More | Filled::Drained)))
-        {
+        if !messages.is_empty() || matches!(read, Ok(Filled::More | Filled::Drained)) {
             messages.extend(messages.is_empty().then_some(ToScheduler::Beat));
             scheduler.send(Batch(peer, Arc::clone(connection), messages)).await.map_err(|_| FrameError::Closed)?;
         }

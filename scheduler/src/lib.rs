@@ -5,6 +5,7 @@
 mod connection;
 pub mod journal;
 pub mod machine;
+mod relay;
 mod server;
 mod state_folder;
 

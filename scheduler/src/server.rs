@@ -6,10 +6,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use actix::{Actor, AsyncContext, Context, Handler, Message, MessageResult, System};
-use callsheet_protocol::handshake::Secret;
+use callsheet_protocol::connection_file::ConnectionFile;
 use callsheet_protocol::ids::PeerId;
 use callsheet_protocol::messages::{FromScheduler, Join, Terms, ToClient, ToScheduler};
 use callsheet_protocol::process::{Process, Vitals};
+use callsheet_protocol::tls::Identity;
 use callsheet_protocol::{Error, ErrorKind, Result};
 use futures_util::future::{Either, select};
 use rustc_hash::FxHashMap;
@@ -19,11 +20,14 @@ use crate::StateFolder;
 use crate::connection::{self, Connection};
 use crate::journal::Journal;
 use crate::machine::{Effect, Event, Machine, TICK, Unheard};
+use crate::relay::Relays;
 
 /// How a scheduler is set up.
 pub struct Settings<'a> {
-    /// What every link is challenged on.
-    pub secret: Secret,
+    /// What its members are given.
+    pub cluster: ConnectionFile,
+    /// With one, it takes only TLS.
+    pub identity: Option<Identity>,
     /// The dashboard's link, for its status.
     pub dashboard: Option<String>,
     /// How long a worker may be silent.
@@ -45,7 +49,7 @@ pub enum Ending {
 
 /// Serves a cluster on this thread until `stop` is ready, or a client shuts the cluster down.
 pub fn run(listener: TcpListener, settings: Settings, stop: impl Future<Output = Result<()>>) -> Result<Ending> {
-    let Settings { secret, dashboard, worker_timeout, client_timeout, state } = settings;
+    let Settings { cluster, identity, dashboard, worker_timeout, client_timeout, state } = settings;
     let terms = Terms { worker_timeout, client_timeout, has_journal: false, scheduler: Process::current() };
     let started = (Instant::now(), SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default());
     let mut machine = Machine::new(dashboard, terms);
@@ -70,8 +74,9 @@ pub fn run(listener: TcpListener, settings: Settings, stop: impl Future<Output =
         }
         .start();
         let (listener, served) = (tokio::net::TcpListener::from_std(listener)?, scheduler.clone());
-        actix::spawn(callsheet_protocol::net::serve(listener, secret, move |stream, from| {
-            actix::spawn(connection::serve(stream, from, served.clone()));
+        let (secret, relays) = (cluster.secret.clone(), Relays::new(cluster, client_timeout));
+        actix::spawn(callsheet_protocol::net::serve(listener, secret, identity, move |stream, from| {
+            actix::spawn(connection::serve(stream, from, served.clone(), Arc::clone(&relays)));
         }));
         let ending = match select(pin!(stop), end).await {
             Either::Left((stopped, end)) => {

@@ -1,11 +1,13 @@
 //! The folder of `--state-dir`: the journal, and the secret and ports by which peers find a restarted scheduler.
 
 use std::fs::{self, DirBuilder, File, TryLockError};
-use std::os::unix::fs::DirBuilderExt;
+use std::io::Write;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use callsheet_protocol::connection_file::ConnectionFile;
+use callsheet_protocol::tls::Identity;
 use callsheet_protocol::{Error, ErrorKind, Result};
 
 /// A scheduler that has just been killed holds its lock until the kernel has freed its memory.
@@ -63,6 +65,20 @@ impl StateFolder {
         let path = self.path.join("scheduler.json");
         file.write(&path)?;
         Ok(File::open(path)?.sync_all()?)
+    }
+
+    /// The scheduler's own certificate and key, which `generate` makes the first time.
+    pub fn certificate(&self, generate: impl FnOnce() -> Result<String>) -> Result<Identity> {
+        let path = self.path.join("tls.pem");
+        if !path.try_exists()? {
+            let draft = path.with_extension("new");
+            let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
+            file.write_all(generate()?.as_bytes())?;
+            file.sync_all()?;
+            fs::rename(draft, &path)?;
+        }
+        let pem = fs::read(&path)?;
+        Identity::from_pem(&pem, &pem).map_err(|error| error.context(format!("delete {}", path.display())))
     }
 
     pub(crate) fn journal(&self) -> PathBuf {

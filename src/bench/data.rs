@@ -8,6 +8,7 @@ use super::limits::{self, BarePeer};
 use super::{Bench, Figures, check, median, repeat, timed};
 use crate::demo::job::{BLOCK_ROWS, COLUMNS, ParameterServer, check_updates, submit_training};
 
+const TRANSFER_COUNT: usize = 32 << 20;
 const BLOCKS: usize = 500;
 const DATA_BYTES: usize = BLOCKS * BLOCK_ROWS * COLUMNS * size_of::<f64>();
 
@@ -26,23 +27,59 @@ fn sum(values: ArrayView1<f64>) -> f64 {
     values.sum()
 }
 
-pub fn transfer(figures: &mut Figures) -> Result<()> {
-    const COUNT: usize = 32 << 20;
-    let (Bench { client, .. }, mut peer) = (&Bench::warm()?, BarePeer::start()?);
+fn transfer_gb_per_s(client: &Client) -> Result<f64> {
     let [sender, receiver] = ["worker-0", "worker-1"].map(|name| client.with_workers([name]));
+    let mut times = Vec::new();
+    for _ in 0..5 {
+        let block = sender.submit(ones, TRANSFER_COUNT);
+        client.wait([&block])?;
+        let (seconds, result) = timed(|| receiver.submit(last, &block).wait())?;
+        check(result == Some(1.0) && receiver.submit(sum, &block).wait()? == TRANSFER_COUNT as f64, "a transfer")?;
+        times.push(seconds);
+    }
+    Ok(8e-9 * TRANSFER_COUNT as f64 / median(&mut times))
+}
+
+pub fn transfer(figures: &mut Figures) -> Result<()> {
+    let (Bench { client, .. }, mut peer) = (&Bench::warm()?, BarePeer::start()?);
     let [own, bare] = repeat(|| {
-        let mut times = Vec::new();
-        for _ in 0..5 {
-            let block = sender.submit(ones, COUNT);
-            client.wait([&block])?;
-            let (seconds, result) = timed(|| receiver.submit(last, &block).wait())?;
-            check(result == Some(1.0) && receiver.submit(sum, &block).wait()? == COUNT as f64, "a transfer")?;
-            times.push(seconds);
-        }
-        let mut bare = (0..5).map(|_| peer.gb_per_s(8 * COUNT)).collect::<Result<Vec<_>>>()?;
-        Ok([8e-9 * COUNT as f64 / median(&mut times), median(&mut bare)])
+        let own = transfer_gb_per_s(client)?;
+        let mut bare = (0..5).map(|_| peer.gb_per_s(8 * TRANSFER_COUNT)).collect::<Result<Vec<_>>>()?;
+        Ok([own, median(&mut bare)])
     })?;
     figures.set_against("transfer_gb_per_s", own, "bare_socket_gb_per_s", bare);
+    Ok(())
+}
+
+pub fn tls(figures: &mut Figures) -> Result<()> {
+    let cluster = LocalCluster::builder().threads_per_worker(1).flags(vec!["--tls".into()], Vec::new()).start()?;
+    let (encrypted, plain) = (cluster.client()?, Bench::warm()?);
+    let [with, without] = repeat(|| Ok([transfer_gb_per_s(&encrypted)?, transfer_gb_per_s(&plain.client)?]))?;
+    figures.set_against("tls_gb_per_s", with, "plain_gb_per_s", without);
+    Ok(())
+}
+
+/// How often the busiest worker sends the value, by the workers' own counts.
+pub fn broadcast(figures: &mut Figures) -> Result<()> {
+    const READERS: u32 = 32;
+    const COUNT: usize = 2 << 20;
+    let cluster = LocalCluster::builder().workers(READERS + 1).threads_per_worker(1).start()?;
+    let client = cluster.client()?;
+    let on = |worker: u32| client.with_workers([format!("worker-{worker}")]);
+    let value = on(0).submit(ones, COUNT);
+    client.wait([&value])?;
+    let (seconds, sums) = timed(|| client.gather((1..=READERS).map(|worker| on(worker).submit(sum, &value))))?;
+    check(sums.iter().all(|sum| *sum == COUNT as f64), "a broadcast")?;
+    let sends = loop {
+        let workers = client.status().wait()?.workers;
+        let sends: Vec<_> = workers.iter().map(|worker| worker.outgoing_bytes / (8 * COUNT as u64)).collect();
+        if sends.iter().sum::<u64>() >= READERS.into() {
+            break sends;
+        }
+        std::thread::sleep(std::time::Duration::from_millis(10));
+    };
+    figures.set("broadcast_s", seconds);
+    figures.set("broadcast_sends_by_one_worker", sends.into_iter().max());
     Ok(())
 }
 

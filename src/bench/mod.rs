@@ -1,6 +1,8 @@
 //! `callsheet bench`: times the engine on two workers of one thread, beside what the bare machine can do.
 
 mod actors;
+mod capacity;
+mod crowd;
 mod data;
 mod faults;
 mod feeder;
@@ -26,7 +28,7 @@ const REPEATS_MIN: usize = 3;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// The workloads to run [default: all]
+    /// The workloads to run [default: all but capacity]
     #[arg(value_name = "NAME")]
     names: Vec<Workload>,
     /// Print one JSON object
@@ -34,7 +36,7 @@ pub struct Options {
     json: bool,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
 #[value(rename_all = "snake_case")]
 enum Workload {
     /// One task at a time
@@ -59,6 +61,14 @@ enum Workload {
     Restart,
     /// 268 MB from one worker to the other
     Transfer,
+    /// The same with TLS, beside the same without
+    Tls,
+    /// One value that tasks on 32 workers need
+    Broadcast,
+    /// The scheduler's state machine with 10 and with 10,000 simulated workers
+    Crowd,
+    /// 10,000,000 queued tasks, 100,000 actors, a task with 100,000 inputs and a value of 10 GB; it needs 12 GB
+    Capacity,
     /// The demo's job, on 4 GB
     ParamServer,
     /// 4 GB persisted and rechunked from rows to columns, on workers limited to 500 MB
@@ -132,7 +142,8 @@ pub fn run(options: &Options) -> Result<()> {
         check(first == 1, "the first task").map(|()| [seconds])
     })?;
     figures.set("start_s", start_s);
-    for workload in if options.names.is_empty() { Workload::value_variants() } else { &options.names } {
+    let usual: Vec<_> = Workload::value_variants().iter().copied().filter(|name| *name != Workload::Capacity).collect();
+    for workload in if options.names.is_empty() { &usual } else { &options.names } {
         let measure = match workload {
             Workload::RoundTrip => tasks::round_trip,
             Workload::Throughput => tasks::throughput,
@@ -145,6 +156,10 @@ pub fn run(options: &Options) -> Result<()> {
             Workload::Journal => faults::journal,
             Workload::Restart => faults::restart,
             Workload::Transfer => data::transfer,
+            Workload::Tls => data::tls,
+            Workload::Broadcast => data::broadcast,
+            Workload::Crowd => crowd::cost_per_task,
+            Workload::Capacity => capacity::all,
             Workload::ParamServer => data::param_server,
             Workload::Spill => spill::rechunk,
             Workload::Scale => footprint::scale,

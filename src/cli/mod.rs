@@ -1,10 +1,12 @@
 //! The command line.
 
+mod encryption;
 mod factor;
 mod figures;
 mod fit;
 mod inspect;
 mod job;
+mod network;
 pub(crate) mod output;
 mod predict;
 pub(crate) mod reading;

@@ -4,13 +4,15 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener, ToSocketAddrs};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use callsheet_protocol::connection_file::ConnectionFile;
+use callsheet_protocol::connection_file::{ConnectionFile, secret_from_environment};
 use callsheet_protocol::{handshake, net};
 use callsheet_scheduler::{Ending, Settings, StateFolder};
 use futures_util::future::select;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::ClusterChoice;
+use super::encryption::Encryption;
+use super::network::{self, Binding};
 use crate::{Client, Error, ErrorKind, Result, launch};
 
 const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
@@ -20,12 +22,9 @@ const REBIND_PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// The loopback port for workers and clients; 0 picks a free one
-    #[arg(long, default_value_t = 0)]
-    port: u16,
-    /// Where the dashboard listens: HOST:PORT, or :PORT for loopback [default: port 8787 if it is free]
+    /// Where the dashboard listens: HOST:PORT, or :PORT for the scheduler's host [default: port 8787 if it is free]
     #[arg(long, value_name = "ADDRESS", value_parser = parse_address)]
-    dashboard_address: Option<SocketAddr>,
+    dashboard_address: Option<(Option<IpAddr>, u16)>,
     /// Keep a journal, the secret and the ports here, so that the cluster goes on when this scheduler is started again
     #[arg(long, value_name = "DIR")]
     state_dir: Option<PathBuf>,
@@ -37,12 +36,19 @@ pub struct Options {
     client_timeout: Duration,
     #[command(flatten)]
     cluster: ClusterChoice,
+    #[command(flatten)]
+    binding: Binding,
+    /// An address that others reach it at, if not its own, as behind a NAT; it may be repeated
+    #[arg(long, value_name = "HOST[:PORT]", value_parser = network::parse_advertised, help_heading = "Network")]
+    advertise: Vec<SocketAddr>,
+    #[command(flatten)]
+    encryption: Encryption,
 }
 
-fn parse_address(text: &str) -> Result<SocketAddr, &'static str> {
-    let on_loopback = text.strip_prefix(':').unwrap_or(text).parse().map(|port| SocketAddr::new(LOOPBACK, port));
-    let resolved = || text.to_socket_addrs().ok()?.min();
-    on_loopback.ok().or_else(resolved).ok_or("expected HOST:PORT or :PORT, such as 127.0.0.1:8787")
+fn parse_address(text: &str) -> Result<(Option<IpAddr>, u16), &'static str> {
+    let port_alone = text.strip_prefix(':').unwrap_or(text).parse().map(|port| (None, port));
+    let resolved = || text.to_socket_addrs().ok()?.min().map(|address| (Some(address.ip()), address.port()));
+    port_alone.ok().or_else(resolved).ok_or("expected HOST:PORT or :PORT, such as 127.0.0.1:8787")
 }
 
 fn parse_timeout(text: &str) -> Result<Duration, &'static str> {
@@ -54,27 +60,45 @@ pub fn run(options: &Options) -> Result<()> {
     let path = options.cluster.path()?;
     let state = options.state_dir.as_deref().map(StateFolder::open).transpose()?;
     let before = state.as_ref().map(StateFolder::identity).transpose()?.flatten();
-    let listener = match before.as_ref().filter(|_| options.port == 0) {
-        Some(before) => rebind(before.addresses[0])?,
-        None => net::bind(SocketAddr::new(LOOPBACK, options.port), "--port")?,
+    let (host, ports) = (options.binding.host()?.unwrap_or(LOOPBACK), options.binding.port.clone().unwrap_or(0..=0));
+    // Its own addresses come after the advertised ones.
+    let port_before = before.as_ref().and_then(|before| before.addresses.last()).map(SocketAddr::port);
+    let listener = match port_before.filter(|port| *ports.end() == 0 || ports.contains(port)) {
+        Some(port) => rebind(host, port)?,
+        None => net::bind(host, ports, "--port")?,
     };
-    let dashboard = bind_dashboard(options.dashboard_address, before.as_ref().and_then(|before| before.dashboard))?;
-    let mut file = before.map_or_else(|| ConnectionFile::generate(listener.local_addr()?), Ok)?;
-    (file.addresses, file.dashboard) = (vec![listener.local_addr()?], Some(dashboard.local_addr()?));
+    let dashboard_before = before.as_ref().and_then(|before| before.dashboard);
+    let dashboard = bind_dashboard(host, options.dashboard_address, dashboard_before)?;
+    let (bound, dashboard_address) = (listener.local_addr()?, dashboard.local_addr()?);
+    let with_port =
+        |address: &SocketAddr| if address.port() == 0 { (address.ip(), bound.port()).into() } else { *address };
+    let mut file = before.map_or_else(ConnectionFile::generate, Ok)?;
+    file.secret = secret_from_environment()?.unwrap_or(file.secret);
+    file.addresses = options.advertise.iter().map(with_port).chain(network::addresses_of(bound)?).collect();
+    let is_https = options.encryption.covers_dashboard(dashboard_address);
+    (file.dashboard, file.tls) = (Some(dashboard_address), options.encryption.covers_links(&file.addresses));
+    let identity =
+        (file.tls || is_https).then(|| options.encryption.identity(&file.addresses, state.as_ref())).transpose()?;
+    let (for_links, for_dashboard) = (identity.clone().filter(|_| file.tls), identity.filter(|_| is_https));
+    file.certificate_sha256 = for_links.as_ref().map(|identity| identity.fingerprint());
     check_replaceable(&path, &file)?;
     state.as_ref().map(|state| state.keep_identity(&file)).transpose()?;
     let token = file.secret.dashboard_token();
-    let mut shown = dashboard.local_addr()?;
+    let mut shown = dashboard_address;
     if shown.ip().is_unspecified() {
-        shown.set_ip(LOOPBACK);
+        shown.set_ip(file.addresses.first().map_or(LOOPBACK, SocketAddr::ip));
     }
-    let link = format!("http://{shown}/?token={token}");
+    let link = format!("{}://{shown}/?token={token}", if is_https { "https" } else { "http" });
     let withdraw = withdrawal(path.clone(), file.clone());
     launch::before_ending_with_parent(withdraw.clone());
-    let (secret, worker_timeout, client_timeout) =
-        (file.secret.clone(), options.worker_timeout, options.client_timeout);
-    let settings =
-        Settings { secret, dashboard: Some(link.clone()), worker_timeout, client_timeout, state: state.as_ref() };
+    let settings = Settings {
+        cluster: file.clone(),
+        identity: for_links,
+        dashboard: Some(link.clone()),
+        worker_timeout: options.worker_timeout,
+        client_timeout: options.client_timeout,
+        state: state.as_ref(),
+    };
     let served = callsheet_scheduler::run(listener, settings, async {
         // A write past a limit on file sizes is then an error that can be explained.
         let _handled = signal(SignalKind::from_raw(libc::SIGXFSZ))?;
@@ -82,14 +106,14 @@ pub fn run(options: &Options) -> Result<()> {
         if ConnectionFile::read(&path).as_ref() != Ok(&file) {
             file.write(&path)?;
         }
-        tracing::info!(address = %file.addresses[0], file = %path.display(), "the scheduler is listening");
+        tracing::info!(addresses = ?file.addresses, tls = file.tls, file = %path.display(), "the scheduler is listening");
         if !launch::is_child() {
             // Not through the log, which is often kept where others can read it.
             super::output::line(format!("Dashboard: {link}"))?;
         }
         std::thread::spawn(move || {
-            if let Err(error) =
-                Client::connect(path).and_then(|client| callsheet_dashboard::start(dashboard, token, client))
+            if let Err(error) = Client::connect(path)
+                .and_then(|client| callsheet_dashboard::start(dashboard, for_dashboard, token, client))
             {
                 tracing::error!("the dashboard could not start: {error}");
             }
@@ -106,10 +130,10 @@ pub fn run(options: &Options) -> Result<()> {
 }
 
 /// The kernel frees a killed scheduler's port a moment after its lock.
-fn rebind(address: SocketAddr) -> Result<TcpListener> {
+fn rebind(host: IpAddr, port: u16) -> Result<TcpListener> {
     let began = Instant::now();
     loop {
-        match net::bind(address, "--port, though workers and clients look for the scheduler at the old one") {
+        match net::bind(host, port..=port, "--port, though workers and clients look for the scheduler at the old one") {
             Err(_) if began.elapsed() < REBIND_PATIENCE => std::thread::sleep(REBIND_PATIENCE / 400),
             bound => return bound,
         }
@@ -117,14 +141,18 @@ fn rebind(address: SocketAddr) -> Result<TcpListener> {
 }
 
 /// Unless a port is chosen, it is where it was before the restart, if that is free.
-fn bind_dashboard(chosen: Option<SocketAddr>, before: Option<SocketAddr>) -> Result<TcpListener> {
-    let bind = |address| net::bind(address, "--dashboard-address");
-    let on_loopback = |port| bind(SocketAddr::new(LOOPBACK, port));
-    let is_allowed = |before: &SocketAddr| {
-        chosen.map_or(before.ip() == LOOPBACK, |chosen| (chosen.ip(), chosen.port()) == (before.ip(), 0))
-    };
-    let afresh = || chosen.map_or_else(|| on_loopback(DASHBOARD_PORT).or_else(|_| on_loopback(0)), bind);
-    before.filter(is_allowed).and_then(|before| bind(before).ok()).map_or_else(afresh, Ok)
+fn bind_dashboard(
+    host: IpAddr,
+    chosen: Option<(Option<IpAddr>, u16)>,
+    before: Option<SocketAddr>,
+) -> Result<TcpListener> {
+    let host = chosen.and_then(|(host, _)| host).unwrap_or(host);
+    let bind = |port| net::bind(host, port..=port, "--dashboard-address");
+    let preferred = [before.map(|before| before.port()), chosen.is_none().then_some(DASHBOARD_PORT)];
+    match chosen {
+        Some((_, port @ 1..)) => bind(port),
+        _ => preferred.into_iter().flatten().find_map(|port| bind(port).ok()).map_or_else(|| bind(0), Ok),
+    }
 }
 
 /// Only an empty file, or that of a scheduler which has ended, may be overwritten.
@@ -134,7 +162,9 @@ fn check_replaceable(path: &Path, new: &ConnectionFile) -> Result<()> {
     match ConnectionFile::read(path) {
         Ok(old) => {
             let mut others = old.addresses.iter().filter(|address| !new.addresses.contains(address));
-            others.find(|address| handshake::connect(**address, &old.secret).is_ok()).map_or(Ok(()), |address| {
+            let is_live =
+                |address| handshake::connect(address, &old.secret, old.scheduler_privacy(), REBIND_PATIENCE).is_ok();
+            others.find(|address| is_live(**address)).map_or(Ok(()), |address| {
                 refusal(format!("{} belongs to the scheduler running at {address}; stop that one", path.display()))
             })
         }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
@@ -9,11 +10,12 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use callsheet_protocol::messages::RESOURCE_UNIT;
-use callsheet_worker::{Ending, MemoryOptions, Python, Scheduler};
+use callsheet_worker::{Ending, Listening, MemoryOptions, Python, Scheduler};
 use clap::value_parser;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::ClusterChoice;
+use super::network::{self, Binding};
 use crate::launch::{self, LaunchCommand};
 use crate::machine::{cores, memory, threads_for_each_of};
 use crate::supervised::Supervised;
@@ -23,7 +25,7 @@ const NAME_CHARACTERS_MAX: usize = 200;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// The scheduler's tcp://HOST:PORT, with the secret in $CALLSHEET_TOKEN or the default connection file
+    /// The scheduler's tcp://HOST:PORT or tls://HOST:PORT, with the secret in $CALLSHEET_TOKEN or the default connection file
     #[arg(conflicts_with = "scheduler_file")]
     address: Option<String>,
     /// The interpreter for Python tasks [default: the one that this command was installed with, if any]
@@ -59,6 +61,11 @@ pub struct Options {
     drain_timeout: Duration,
     #[command(flatten)]
     cluster: ClusterChoice,
+    #[command(flatten)]
+    binding: Binding,
+    /// The address that others reach it at, if not its own, as behind a NAT; PORT stands for the first of --port
+    #[arg(long, value_name = "HOST[:PORT]", value_parser = network::parse_advertised, help_heading = "Network")]
+    advertise: Option<SocketAddr>,
 }
 
 fn parse_name(text: &str) -> Result<String, String> {
@@ -109,6 +116,7 @@ pub fn run(options: &Options) -> Result<()> {
             .address
             .clone()
             .map_or_else(|| options.cluster.path().map(Scheduler::File), |address| Ok(Scheduler::Address(address)))?,
+        listening: listening(options)?,
         own_program: LaunchCommand::own_executor(),
         python: options.python.clone().map(examine_python).transpose()?.or_else(launch::own_python),
         patience: Duration::from_secs(options.death_timeout),
@@ -132,6 +140,15 @@ pub fn run(options: &Options) -> Result<()> {
         Ending::Final => Ok(()),
         Ending::GivenUp => Err(launch::start_afresh()),
     }
+}
+
+fn listening(Options { binding, advertise, .. }: &Options) -> Result<Listening> {
+    if advertise.is_some_and(|address| address.port() > 0)
+        && binding.port.as_ref().is_none_or(|ports| *ports.start() == 0)
+    {
+        return Err(Error::new(ErrorKind::Invalid, "an advertised port must lead to a known one; pass --port too"));
+    }
+    Ok(Listening { host: binding.host()?, ports: binding.port.clone(), advertised: *advertise })
 }
 
 /// Asks an interpreter for its version, which also shows that it has the package.
@@ -177,6 +194,7 @@ fn supervise(count: u32, worker: &callsheet_worker::Options) -> Result<()> {
         let mut words: Vec<OsString> = words.into_iter().map(OsString::from).collect();
         words.extend(worker.python.iter().flat_map(|python| ["--python".into(), python.launch.program.clone()]));
         words.extend(worker.memory.local_directory.iter().flat_map(|path| ["--local-directory".into(), path.into()]));
+        words.extend(network::words(&worker.listening));
         match &worker.scheduler {
             Scheduler::File(path) => words.extend(["--scheduler-file".into(), path.into()]),
             Scheduler::Address(address) => words.push(address.into()),

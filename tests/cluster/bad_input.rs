@@ -7,7 +7,7 @@ use std::net::{SocketAddr, TcpListener, TcpStream};
 use callsheet::ErrorKind;
 use callsheet::prelude::*;
 use callsheet_protocol::connection_file::ConnectionFile;
-use callsheet_protocol::handshake::{self, HandshakeError, Secret};
+use callsheet_protocol::handshake::{self, HandshakeError, Privacy, Secret};
 
 use crate::fixtures::*;
 use crate::program::{Process, Site};
@@ -34,11 +34,13 @@ fn a_bad_link_is_closed_with_a_logged_reason_and_work_goes_on() {
     gate.notes(1).wait().unwrap();
     let worker_address: SocketAddr = client.status().wait().unwrap().workers[0].address.parse().unwrap();
 
+    let other_secret = Secret::generate().unwrap();
     for (daemon, address) in [(&scheduler, file.addresses[0]), (&worker, worker_address)] {
         let stranger = || TcpStream::connect(address).unwrap();
-        let member = || handshake::connect(address, &file.secret).unwrap();
+        let connect = |secret| handshake::connect(address, secret, Privacy::Plain, PATIENCE);
+        let member = || connect(&file.secret).unwrap().socket;
         let _silent = stranger();
-        assert!(matches!(handshake::connect(address, &Secret::generate().unwrap()), Err(HandshakeError::WrongSecret)));
+        assert!(matches!(connect(&other_secret), Err(HandshakeError::WrongSecret)));
         daemon.logs(&["wrong secret"]);
         assert_hangs_up(daemon, stranger(), b"GET / HTTP/1.1\r\n\r\n", "does not speak callsheet's protocol");
         assert_hangs_up(daemon, stranger(), &[&b"callsheet\xe7\x03"[..], &[0; 32]].concat(), "version 999");

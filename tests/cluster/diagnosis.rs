@@ -1,20 +1,16 @@
 //! Faults on real clusters. They are made so gross that a loaded machine cannot hide them; the rules' edges are tested
 //! on scripted time, in the scheduler's crate.
 
-use std::process::Command;
 use std::time::Duration;
 
 use callsheet::Result;
 use callsheet::prelude::*;
 use serde_json::{Value, json};
 
-use crate::dashboard_support::{Api, column, say_skipped};
+use crate::dashboard_support::{Api, column};
 use crate::fixtures::*;
-use crate::program::Process;
+use crate::network::{is_in_own_network, shell};
 use crate::support::{Cluster, assert_says, builder, until};
-
-/// Set for a copy of this program that has a network of its own.
-const IN_NAMESPACE: &str = "CALLSHEET_TEST_IN_NAMESPACE";
 
 /// Stands for computing, and takes as long however busy the machine is.
 #[callsheet::task]
@@ -104,24 +100,12 @@ fn throttle(port: &str) -> String {
 
 #[test]
 fn a_throttled_link_is_named_with_its_bytes_and_rate() {
-    const OWN_NETWORK: [&str; 5] = ["--user", "--map-root-user", "--net", "sh", "-c"];
-    if std::env::var_os(IN_NAMESPACE).is_none() {
-        if !Command::new("unshare").args(OWN_NETWORK).arg(throttle("1")).output().is_ok_and(|it| it.status.success()) {
-            return say_skipped("the throttled link, which needs user namespaces, `unshare`, `ip` and `tc`");
-        }
-        let (program, test) = (
-            std::env::current_exe().unwrap(),
-            ["--exact", "diagnosis::a_throttled_link_is_named_with_its_bytes_and_rate"],
-        );
-        let mut command = Command::new("unshare");
-        command.args(OWN_NETWORK).arg(r#"ip link set lo up && exec "$0" "$@" --nocapture"#).env(IN_NAMESPACE, "1");
-        return assert_says(Process::start(command.arg(program).args(test)).succeeds(), &["1 passed"]);
+    if !is_in_own_network(&throttle("1")) {
+        return;
     }
     let cluster = Cluster::of(3);
     let address = cluster.worker("worker-0").address;
-    assert!(
-        Command::new("sh").args(["-c", &throttle(address.rsplit(':').next().unwrap())]).status().unwrap().success()
-    );
+    shell(&throttle(address.rsplit(':').next().unwrap()));
     for sender in ["worker-0", "worker-1"] {
         let data = cluster.on(sender).submit(blob, 8 * MB);
         cluster.on("worker-2").submit(length, &data).wait().unwrap();

@@ -52,7 +52,13 @@ impl Site {
 
     /// A scheduler at the default file, once it listens.
     pub fn scheduler(&self) -> Process {
-        let scheduler = self.run(&["scheduler", "--dashboard-address", ":0"]);
+        self.scheduler_with(&[], |_| ())
+    }
+
+    pub fn scheduler_with(&self, flags: &[&str], prepare: impl FnOnce(&mut Command)) -> Process {
+        let mut command = self.callsheet(&["scheduler", "--dashboard-address", ":0"]);
+        prepare(command.args(flags));
+        let scheduler = Process::start(&mut command);
         eventually("the scheduler listens", || scheduler.output().contains("Dashboard: ").then_some(()));
         scheduler
     }
@@ -63,8 +69,15 @@ impl Site {
 
     /// A worker of one thread that has the tests' tasks.
     pub fn linked_worker(&self, file: &Path, flag: &str) -> Process {
-        let words = ["worker", "--nthreads=1", flag, "--scheduler-file", file.to_str().unwrap()].map(OsString::from);
-        Process::start(self.this_program(&ENTRY_POINT).env("CALLSHEET_LAUNCH", serde_json::to_string(&words).unwrap()))
+        Process::start(&mut self.linked(&["worker", "--nthreads=1", flag, "--scheduler-file", file.to_str().unwrap()]))
+    }
+
+    /// Like [`Self::callsheet`], with the tests' tasks.
+    pub fn linked(&self, arguments: &[&str]) -> Command {
+        let (words, mut command) =
+            (Vec::from_iter(arguments.iter().map(OsString::from)), self.this_program(&ENTRY_POINT));
+        command.env("CALLSHEET_LAUNCH", serde_json::to_string(&words).unwrap());
+        command
     }
 }
 

@@ -1,6 +1,7 @@
 //! A worker's life: it waits for its scheduler, joins, and serves until it retires or is given up.
 
 use std::future::poll_fn;
+use std::net::{SocketAddr, TcpListener};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::task::Poll;
@@ -10,12 +11,14 @@ use actix::System;
 use callsheet_client::host::{Session, capture_panics, linked_functions};
 use callsheet_protocol::connection_file::ConnectionFile;
 use callsheet_protocol::messages::{FromWorker, Resources, Role, WorkerSpec};
+use callsheet_protocol::net::Endpoint;
 use callsheet_protocol::platform::Platform;
 use callsheet_protocol::{Error, ErrorKind, Result, frame, net};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::mpsc::Receiver;
 
 use crate::children::{Children, Launch, Setup};
+use crate::listening::Listening;
 use crate::peers;
 use crate::reporter::Reporter;
 use crate::station::Station;
@@ -30,7 +33,7 @@ const RETRY_EVERY: Duration = Duration::from_millis(100);
 pub enum Scheduler {
     /// By a connection file.
     File(PathBuf),
-    /// At `tcp://HOST:PORT`.
+    /// At `tcp://HOST:PORT` or `tls://HOST:PORT`.
     Address(String),
 }
 
@@ -56,6 +59,8 @@ impl Scheduler {
 pub struct Options {
     /// It need not have started yet.
     pub scheduler: Scheduler,
+    /// Where others reach it.
+    pub listening: Listening,
     /// How to start this program as an executor, or why that cannot be done.
     pub own_program: Result<Launch>,
     /// What runs Python tasks.
@@ -86,20 +91,8 @@ pub enum Ending {
 /// Serves as a worker. A process can do this once.
 pub fn run(options: &Options) -> Result<Ending> {
     let spill_directory = store::prepare_directory(options.memory.local_directory.as_deref())?;
-    let listener = peers::bind()?;
-    let spec = WorkerSpec {
-        name: options.name.clone(),
-        address: listener.local_addr()?,
-        pid: std::process::id(),
-        threads: options.threads,
-        memory_limit: options.memory.limit,
-        resources: options.resources.clone(),
-        functions: linked_functions(),
-        platform: Platform::here(),
-        python: options.python.as_ref().map(|python| python.version.clone()),
-    };
-    let (file, session) = join(options, &spec)?;
-    tracing::info!(name = session.name(), address = %spec.address, threads = spec.threads, "joined the cluster");
+    let Joined { file, session, endpoint, listener, address } = join(options)?;
+    tracing::info!(name = session.name(), %address, threads = options.threads, "joined the cluster");
     exit_on_own_panics();
     capture_panics();
     frame::serve_executors();
@@ -108,6 +101,7 @@ pub fn run(options: &Options) -> Result<Ending> {
     let store = Store::start(session.name(), &options.memory, spill_directory)?;
     let setup = Setup {
         cluster: file.clone(),
+        endpoint,
         threads: options.threads,
         memory_limit: options.memory.limit,
         own: options.own_program.clone(),
@@ -128,7 +122,7 @@ pub fn run(options: &Options) -> Result<Ending> {
         });
         let terminate = signal(SignalKind::terminate())?;
         session.start(Some(worker.clone()))?;
-        actix::spawn(peers::serve(listener, file.secret, station, Some(Arc::clone(&worker.tasks))));
+        actix::spawn(peers::serve(listener, peers::credentials(&file)?, station, Some(Arc::clone(&worker.tasks))));
         Ok(await_end(&worker, end, terminate, options.drain_timeout).await)
     });
     session.close(&Error::new(ErrorKind::Cancelled, "the worker is stopping"));
@@ -168,15 +162,37 @@ async fn await_end(
     Ending::Final
 }
 
-fn join(options: &Options, spec: &WorkerSpec) -> Result<(ConnectionFile, Arc<Session>)> {
+struct Joined {
+    file: ConnectionFile,
+    session: Arc<Session>,
+    endpoint: Endpoint,
+    listener: TcpListener,
+    address: SocketAddr,
+}
+
+fn enter(options: &Options, mut file: ConnectionFile, origin: &str) -> Result<Joined> {
+    let endpoint = options.listening.choose(&mut file, origin)?;
+    let (listener, address) = endpoint.bind()?;
+    let spec = WorkerSpec {
+        name: options.name.clone(),
+        address,
+        pid: std::process::id(),
+        threads: options.threads,
+        memory_limit: options.memory.limit,
+        resources: options.resources.clone(),
+        functions: linked_functions(),
+        platform: Platform::here(),
+        python: options.python.as_ref().map(|python| python.version.clone()),
+    };
+    let session = Session::join(&file, origin, Role::Worker(Box::new(spec)), Some(options.patience))?;
+    Ok(Joined { file, session, endpoint, listener, address })
+}
+
+fn join(options: &Options) -> Result<Joined> {
     let (began, mut last_complaint) = (Instant::now(), None);
     loop {
         let found = options.scheduler.read();
-        let enter = |(file, origin): (_, String)| {
-            Session::join(&file, &origin, Role::Worker(Box::new(spec.clone())), Some(options.patience))
-                .map(|session| (file, session))
-        };
-        let error = match found.clone().and_then(enter) {
+        let error = match found.clone().and_then(|(file, origin)| enter(options, file, &origin)) {
             Ok(joined) => return Ok(joined),
             Err(error) => error,
         };

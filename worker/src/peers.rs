@@ -1,21 +1,28 @@
 //! Serves the links that clients and other workers open to this one.
 
+use std::net::{SocketAddr, TcpListener};
+use std::sync::Arc;
+
 use callsheet_protocol::Result;
 use callsheet_protocol::buffer::Payload;
+use callsheet_protocol::connection_file::ConnectionFile;
 use callsheet_protocol::frame::{Frame, FrameError};
 use callsheet_protocol::handshake::Secret;
 use callsheet_protocol::ids::{PeerId, Run};
 use callsheet_protocol::messages::{FromHost, ToHost};
 use callsheet_protocol::net::{self, Handler, Link, pool};
+use callsheet_protocol::tls::Identity;
 use callsheet_protocol::transfers::{Direction, LoggedTransfer, wall_clock};
+use callsheet_protocol::wire::Stream;
 use parking_lot::Mutex;
-use std::io;
-use std::net::{Ipv4Addr, SocketAddr, TcpListener};
-use std::sync::Arc;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::hosting::Line;
 use crate::station::Station;
 use crate::tasks::Tasks;
+
+/// Further callers are turned away, and try again.
+const LINKS_MAX: usize = 4096;
 
 struct Incoming {
     station: Arc<Station>,
@@ -24,25 +31,39 @@ struct Incoming {
     from: SocketAddr,
     /// Set by the first message, and cleared at the end, since it refers to the link that owns this handler.
     line: Mutex<Option<Line>>,
+    _vacancy: OwnedSemaphorePermit,
 }
 
-pub(crate) fn bind() -> io::Result<TcpListener> {
-    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
-    listener.set_nonblocking(true).map(|()| listener)
+type Credentials = (Secret, Option<Identity>);
+
+pub(crate) fn credentials(cluster: &ConnectionFile) -> Result<Credentials> {
+    Ok((cluster.secret.clone(), cluster.tls.then(Identity::fleeting).transpose()?))
 }
 
 /// Takes connections for ever.
-pub(crate) async fn serve(listener: TcpListener, secret: Secret, station: Arc<Station>, tasks: Option<Arc<Tasks>>) {
-    let admit = move |stream: tokio::net::TcpStream, from| {
+pub(crate) async fn serve(
+    listener: TcpListener,
+    (secret, identity): Credentials,
+    station: Arc<Station>,
+    tasks: Option<Arc<Tasks>>,
+) {
+    let vacancies = Arc::new(Semaphore::new(LINKS_MAX));
+    let admit = move |stream: Stream<tokio::net::TcpStream>, from| {
+        let Ok(_vacancy) = Arc::clone(&vacancies).try_acquire_owned() else {
+            return tracing::warn!("turned away {from}: this process has {LINKS_MAX} incoming links already");
+        };
+        let patience = station.session.control().terms().client_timeout;
         let (station, tasks) = (Arc::clone(&station), tasks.clone());
-        let handler = Incoming { station, tasks, from, line: Mutex::default() };
-        match stream.into_std().and_then(|socket| Link::new(socket, handler)) {
+        let handler = Incoming { station, tasks, from, line: Mutex::default(), _vacancy };
+        // A caller that vanishes must not keep its link for ever.
+        let stream = stream.into_std().and_then(|stream| net::limit_silence(&stream.socket, patience).map(|()| stream));
+        match stream.and_then(|stream| Link::new(stream, handler)) {
             Ok(link) => link.resume(),
             Err(error) => tracing::warn!("cannot serve the link from {from}: {error}"),
         }
     };
     match tokio::net::TcpListener::from_std(listener) {
-        Ok(listener) => net::serve(listener, secret, admit).await,
+        Ok(listener) => net::serve(listener, secret, identity, admit).await,
         Err(error) => tracing::error!("cannot listen: {error}"),
     }
 }

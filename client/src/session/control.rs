@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock, Weak};
 
 use callsheet_protocol::frame::{Frame, FrameError};
 use callsheet_protocol::measurements::Stream;
-use callsheet_protocol::messages::{FromScheduler, Location, ToClient, Watched};
+use callsheet_protocol::messages::{FromScheduler, Location, ToClient, ToScheduler, Watched};
 use callsheet_protocol::net::{Handler, Link};
 use callsheet_protocol::{Error, ErrorKind};
 
@@ -54,7 +54,12 @@ impl Session {
             ToClient::Upload { result, host } => {
                 let payload = state.uploads.direct(result.task, host);
                 drop(state);
-                payload.into_iter().for_each(|payload| self.upload(host, result, payload));
+                let Some(payload) = payload else {
+                    let why = "a scattered value was lost with the end of the scheduler's journal; scatter it again";
+                    let outcome = Err(Error::new(ErrorKind::Lost, why));
+                    return self.send(&ToScheduler::Fulfil { task: result.task, outcome });
+                };
+                self.upload(host, result, payload);
             }
             ToClient::Actor { actor, outcome } => {
                 let route = state.actors.get(&actor).map(|(route, _)| Arc::clone(route));

@@ -5,6 +5,7 @@
 use std::collections::VecDeque;
 use std::mem;
 use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
 
 use callsheet_protocol::Error;
 use callsheet_protocol::buffer::Payload;
@@ -41,6 +42,7 @@ pub(super) struct DataLink {
     session: Weak<Session>,
     host: Host,
     state: Mutex<State>,
+    last_used: Mutex<Instant>,
 }
 
 #[derive(Default)]
@@ -56,7 +58,12 @@ struct State {
 
 impl DataLink {
     pub fn new(session: &Arc<Session>, host: Host) -> Arc<Self> {
-        Arc::new(Self { session: Arc::downgrade(session), host, state: Mutex::default() })
+        Arc::new(Self {
+            session: Arc::downgrade(session),
+            host,
+            state: Mutex::default(),
+            last_used: Instant::now().into(),
+        })
     }
 
     pub fn fetch(self: &Arc<Self>, result: Run, size: u64, then: Box<dyn FnOnce(Fetched) + Send>) {
@@ -73,6 +80,19 @@ impl DataLink {
 
     pub fn is_closed(&self) -> bool {
         self.state.lock().closed
+    }
+
+    pub fn note_use(&self) {
+        *self.last_used.lock() = Instant::now();
+    }
+
+    pub fn is_idle(&self, time: Duration) -> bool {
+        let state = self.state.lock();
+        let is_sending = state.link.as_ref().is_some_and(|link| !link.is_drained());
+        if is_sending || state.connecting || !state.requested.is_empty() {
+            self.note_use();
+        }
+        self.last_used.lock().elapsed() > time
     }
 
     pub fn close(&self) {

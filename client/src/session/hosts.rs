@@ -1,13 +1,13 @@
 //! This process's links to workers, opened when first needed: one for data and one for calls to each.
 
 use std::sync::Arc;
+use std::time::Duration;
 
+use callsheet_protocol::Result;
 use callsheet_protocol::buffer::Payload;
-use callsheet_protocol::handshake;
 use callsheet_protocol::ids::{Host, PeerId, Run};
 use callsheet_protocol::messages::{ToHost, Watched};
 use callsheet_protocol::net::{Handler, Link, limit_silence};
-use callsheet_protocol::{Error, ErrorKind, Result};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
@@ -15,6 +15,10 @@ use super::Session;
 use super::data_link::{DataLink, Fetched};
 use crate::actors::CallLink;
 use crate::values::Value;
+
+/// A data link is closed after it has been idle for the first time, or the second if there are more than this many.
+const IDLE_TIMES: [Duration; 2] = [Duration::from_secs(60), Duration::from_secs(1)];
+const DATA_LINKS_KEPT: usize = 64;
 
 /// Whoever opens a call link holds this lock meanwhile, so that all calls to one worker share one order.
 type CallLinkCell = Arc<Mutex<Option<Arc<CallLink>>>>;
@@ -32,6 +36,16 @@ impl Hosts {
         data.inspect(|link| link.abandon());
         let cells: Vec<_> = self.calls.lock().extract_if(|host, _| host.id == worker).collect();
         cells.iter().filter_map(|(_, cell)| cell.try_lock()?.take()).for_each(|calls| calls.link.close());
+    }
+
+    /// Without this, every worker of a large cluster would in time have a link to every other.
+    pub fn close_idle(&self) {
+        let mut links = self.data.lock();
+        let surplus = links.len().saturating_sub(DATA_LINKS_KEPT);
+        let mut idle: Vec<_> = links.extract_if(|_, link| link.is_idle(IDLE_TIMES[1])).take(surplus).collect();
+        idle.extend(links.extract_if(|_, link| link.is_idle(IDLE_TIMES[0])));
+        drop(links);
+        idle.iter().for_each(|(_, link)| link.close());
     }
 
     pub fn close(&self) {
@@ -59,6 +73,7 @@ impl Session {
     fn data_link(self: &Arc<Self>, host: Host) -> Arc<DataLink> {
         let mut links = self.hosts.data.lock();
         if let Some(link) = links.get(&host.id) {
+            link.note_use();
             return Arc::clone(link);
         }
         links.retain(|_, link| !link.is_closed());
@@ -89,10 +104,9 @@ impl Session {
     /// The same, but nothing is read until the link is resumed.
     pub fn dial_unread(&self, host: Host, handler: impl Handler) -> Result<Arc<Link>> {
         self.watch(Watched::Peer(host.id));
-        let socket = handshake::connect(host.address, &self.secret)
-            .map_err(|error| Error::new(ErrorKind::Connection, error.to_string()))?;
-        limit_silence(&socket, self.control.terms().worker_timeout)?;
-        let link = Link::new(socket, handler)?;
+        let stream = self.dialler.connect(host.address)?;
+        limit_silence(&stream.socket, self.control.terms().worker_timeout)?;
+        let link = Link::new(stream, handler)?;
         link.enqueue(&ToHost::Open(self.station));
         Ok(link)
     }

@@ -8,6 +8,7 @@ use callsheet_protocol::ids::Ref;
 use callsheet_protocol::messages::{Admitted, Query, ToScheduler, Watched};
 use callsheet_protocol::net::Link;
 use callsheet_protocol::process::Vitals;
+use callsheet_protocol::wire::Stream;
 use callsheet_protocol::{Error, ErrorKind, Result};
 
 use super::control::Control;
@@ -32,11 +33,12 @@ pub(super) struct Mender {
 }
 
 impl Mender {
-    pub fn run(self) {
+    pub fn run(mut self) {
         let (mut reads, mut silent_beats) = (0, 0);
         while self.uplink.pause(self.uplink.terms().beat(), true) {
             let (link, terms) = (self.uplink.link(), self.uplink.terms());
             link.send(&ToScheduler::Beat);
+            self.session.upgrade().inspect(|session| session.hosts.close_idle());
             silent_beats = if std::mem::replace(&mut reads, link.reads()) == reads { silent_beats + 1 } else { 0 };
             // Early enough to be back before the scheduler gives this process up.
             if link.is_closed() || silent_beats > terms.beats_in(terms.worker_timeout) / 2 {
@@ -49,7 +51,7 @@ impl Mender {
     }
 
     /// A silent link is left open meanwhile, since the scheduler takes a worker's closed link for its death.
-    fn mend(&self, old: &Link) -> Result<()> {
+    fn mend(&mut self, old: &Link) -> Result<()> {
         let (began, terms, reads) = (Instant::now(), self.uplink.terms(), old.reads());
         let patience = self.patience.unwrap_or(if terms.has_journal { RESTART_PATIENCE } else { terms.client_timeout });
         let lost = |why: &str| Error::new(ErrorKind::Connection, format!("lost the scheduler: {why}"));
@@ -84,7 +86,7 @@ impl Mender {
         Ok(())
     }
 
-    fn come_back(&self, socket: TcpStream, admitted: &Admitted) -> Result<()> {
+    fn come_back(&self, socket: Stream<TcpStream>, admitted: &Admitted) -> Result<()> {
         let link = Link::new(socket, Control::of(&self.session))?;
         let session = self.session.upgrade();
         // Nothing that the old link has brought may be acted on after the inventory is taken.

@@ -2,6 +2,7 @@
 
 mod control;
 mod data_link;
+mod dialling;
 mod embedding;
 mod hosts;
 mod joining;
@@ -17,7 +18,6 @@ use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
 use callsheet_protocol::connection_file::ConnectionFile;
-use callsheet_protocol::handshake::Secret;
 use callsheet_protocol::ids::{ActorId, JobId, PeerId, Ref, TaskId};
 use callsheet_protocol::messages::{Admitted, Join, Query, Role, ToScheduler, Watched};
 use callsheet_protocol::net::Link;
@@ -26,6 +26,7 @@ use callsheet_protocol::{Error, Result};
 pub(crate) use control::warn;
 pub use data_link::Fetched;
 pub use embedding::{CallTraffic, Embedding};
+pub use joining::reach_scheduler;
 use parking_lot::Mutex;
 pub use program::declare_entry_point;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -44,7 +45,7 @@ pub struct Session {
     station: PeerId,
     name: String,
     job: JobId,
-    secret: Secret,
+    dialler: dialling::Dialler,
     control: Arc<Uplink>,
     /// Peers and jobs whose end the scheduler has been asked to tell of.
     watched: Mutex<FxHashSet<Watched>>,
@@ -111,7 +112,7 @@ impl Session {
             board: Default::default(),
             name,
             job: JobId::new(uuid),
-            secret: file.secret.clone(),
+            dialler: dialling::Dialler::new(ticket.file.clone(), ticket.join.role == Role::Client),
             control: Arc::clone(&uplink),
             watched: Mutex::default(),
             state: Mutex::default(),

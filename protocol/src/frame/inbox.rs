@@ -1,15 +1,11 @@
 //! Frames arriving from a socket.
 
-use std::io;
-use std::mem::MaybeUninit;
-use std::os::fd::AsFd;
 use std::time::Instant;
-
-use rustix::net::RecvFlags;
 
 use super::arriving::{Arriving, allocate};
 use super::{BODY_BYTES_MAX, DESCRIPTOR_BYTES, Frame, FrameError, HEADER_BYTES};
 use crate::buffer::{ATTACHMENTS_MAX, Buffer};
+use crate::wire::Wire;
 
 /// One read takes in this much, which is also the slice in which the scheduler takes in a large graph.
 const READ_BYTES: usize = 64 << 10;
@@ -46,24 +42,37 @@ struct Attached {
 
 impl Inbox {
     /// Reads once, and hands over each frame that this completes.
-    pub fn read_from(
+    pub fn read_from<'a>(
         &mut self,
-        socket: impl AsFd,
+        wire: impl Into<Wire<'a>>,
         mut deliver: impl FnMut(Frame<'_>) -> Result<(), FrameError>,
     ) -> Result<Filled, FrameError> {
+        let wire = wire.into();
+        let filled = self.take_in(wire, &mut deliver)?;
+        while wire.has_unread() {
+            self.take_in(wire, &mut deliver)?;
+        }
+        Ok(filled)
+    }
+
+    fn take_in(
+        &mut self,
+        wire: Wire<'_>,
+        deliver: &mut impl FnMut(Frame<'_>) -> Result<(), FrameError>,
+    ) -> Result<Filled, FrameError> {
         let arriving = self.attached.as_mut().and_then(|attached| attached.expected.last_mut());
-        let filled = match arriving.and_then(|arriving| arriving.fill_in_place(|vacant| receive(&socket, vacant))) {
+        let filled = match arriving.and_then(|arriving| arriving.fill_in_place(|vacant| wire.receive(vacant))) {
             Some(filled) => filled?,
             None => {
                 let room = if self.attached.is_some() { BULK_READ_BYTES } else { READ_BYTES };
                 self.bytes.reserve(room);
-                let (count, filled) = receive(socket, &mut self.bytes.spare_capacity_mut()[..room])?;
-                // SAFETY: the kernel has written `count` bytes at the start of the spare capacity.
+                let (count, filled) = wire.receive(&mut self.bytes.spare_capacity_mut()[..room])?;
+                // SAFETY: `count` bytes have been written at the start of the spare capacity.
                 unsafe { self.bytes.set_len(self.bytes.len() + count) };
                 filled
             }
         };
-        while self.step(&mut deliver)? {}
+        while self.step(deliver)? {}
         self.bytes.drain(..self.start);
         self.start = 0;
         if self.bytes.is_empty() {
@@ -103,16 +112,5 @@ impl Inbox {
             self.attached = Some(Attached { body: body.to_vec(), began: Instant::now(), whole: Vec::new(), expected });
         }
         Ok(true)
-    }
-}
-
-fn receive(socket: impl AsFd, into: &mut [MaybeUninit<u8>]) -> Result<(usize, Filled), FrameError> {
-    let room = into.len();
-    match rustix::net::recv(socket, into, RecvFlags::DONTWAIT).map(|(_, count)| count) {
-        Ok(0) | Err(rustix::io::Errno::CONNRESET) => Err(FrameError::Closed),
-        Ok(count) => Ok((count, if count == room { Filled::More } else { Filled::Drained })),
-        Err(rustix::io::Errno::AGAIN) => Ok((0, Filled::Nothing)),
-        Err(rustix::io::Errno::INTR) => Ok((0, Filled::More)),
-        Err(error) => Err(io::Error::from(error).into()),
     }
 }

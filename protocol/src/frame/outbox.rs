@@ -3,16 +3,14 @@
 use std::collections::VecDeque;
 use std::io::{self, IoSlice};
 use std::mem;
-use std::os::fd::AsFd;
 
-use rustix::net::{SendAncillaryBuffer, SendFlags};
 use serde::Serialize;
 use smallvec::SmallVec;
 
 use super::arriving::is_serving_executors;
 use super::{FOR_EXECUTORS, HEADER_BYTES};
-use crate::buffer::segment::Segment;
 use crate::buffer::{Buffer, with_attachments};
+use crate::wire::Wire;
 
 const SLICES_PER_WRITE: usize = 16;
 /// Sealing at this size lets a long backlog be freed piece by piece.
@@ -32,12 +30,14 @@ pub struct Outbox {
     /// How much of the oldest piece, or else of the tail, has left.
     offset: usize,
     bytes: usize,
+    /// The wire has taken bytes that have not left.
+    is_unflushed: bool,
 }
 
 impl Outbox {
     /// Bytes not yet written.
     pub fn bytes(&self) -> usize {
-        self.bytes
+        self.bytes + usize::from(self.is_unflushed)
     }
 
     /// Appends a message.
@@ -77,37 +77,34 @@ impl Outbox {
     }
 
     /// Writes until it is empty, or fails with `WouldBlock` when the socket is full.
-    pub fn write_to(&mut self, socket: impl AsFd) -> io::Result<()> {
+    pub fn write_to<'a>(&mut self, wire: impl Into<Wire<'a>>) -> io::Result<()> {
+        let wire = wire.into();
         self.advance(0);
         while self.bytes > 0 {
-            let written = rustix::io::retry_on_intr(|| self.write_some(&socket))?;
+            let written = self.write_some(wire)?;
             self.advance(written);
         }
-        Ok(())
+        let flushed = wire.flush();
+        self.is_unflushed = flushed.is_err();
+        flushed
     }
 
-    fn write_some(&self, socket: impl AsFd) -> rustix::io::Result<usize> {
+    fn write_some(&self, wire: Wire<'_>) -> io::Result<usize> {
         // `sendfile` can raise `SIGPIPE`, which only a worker is known to ignore.
-        fn direct(buffer: &Buffer) -> Option<&Segment> {
-            buffer.segment().filter(|_| is_serving_executors())
-        }
+        let socket = wire.plain().filter(|_| is_serving_executors());
         let buffers =
             self.sealed.iter().filter_map(|piece| if let Piece::Data(buffer) = piece { Some(buffer) } else { None });
-        if let Some(segment) = buffers.clone().next().and_then(direct) {
-            return segment.send_to(socket, self.offset);
+        if let Some((segment, socket)) = buffers.clone().next().and_then(Buffer::segment).zip(socket) {
+            return Ok(rustix::io::retry_on_intr(|| segment.send_to(socket, self.offset))?);
         }
         let mut offset = self.offset;
         let slices: SmallVec<[IoSlice; SLICES_PER_WRITE]> = (buffers
-            .map(|buffer| direct(buffer).is_none().then(|| &buffer[..])))
+            .map(|buffer| buffer.segment().and(socket).is_none().then(|| &buffer[..])))
         .chain([Some(&self.tail[..])])
         .map_while(|bytes| Some(IoSlice::new(&bytes?[mem::take(&mut offset)..])))
         .take(SLICES_PER_WRITE)
         .collect();
-        let flags = SendFlags::NOSIGNAL | SendFlags::DONTWAIT;
-        match &slices[..] {
-            [only] => rustix::net::send(&socket, only, flags),
-            _ => rustix::net::sendmsg(&socket, &slices, &mut SendAncillaryBuffer::default(), flags),
-        }
+        wire.send(&slices)
     }
 
     fn advance(&mut self, written: usize) {

@@ -22,6 +22,7 @@ pub struct Briefing {
     /// Checked first, since a sent program may come from another release.
     pub protocol_version: u16,
     pub cluster: ConnectionFile,
+    pub endpoint: crate::net::Endpoint,
     pub worker: PeerId,
     pub threads: u32,
     pub gauge: FileAddress,

@@ -1,6 +1,7 @@
 //! Joining a cluster, staying in it, and coming back after a broken link or a restart of the scheduler.
 #![allow(missing_docs, reason = "fields repeat their types; the variants say what they mean")]
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -15,7 +16,15 @@ use crate::process::Process;
 const BEATS_PER_TIMEOUT: u32 = 10;
 const BEAT_MAX: Duration = Duration::from_secs(1);
 
-/// The first message on a control link.
+/// The first message on a link to the scheduler.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Opening {
+    Join(Join),
+    /// Asks for a way to the worker or executor at this address. After an `Ok(())`, the link leads there.
+    Relay(SocketAddr),
+}
+
+/// Makes a link a control link.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Join {
     /// Names the client, or this life of the worker, and its job.

@@ -12,6 +12,7 @@ use serde::Serialize;
 
 use super::pool::{FLUSH_DELAY, Pool};
 use crate::frame::{Filled, Frame, FrameError, Inbox, Outbox};
+use crate::wire::Stream;
 
 /// Messages written one by one before a sender counts as sending a burst.
 const EAGER_WRITES: u32 = 2;
@@ -32,7 +33,7 @@ pub trait Handler: Send + Sync + 'static {
 pub struct Link {
     pool: &'static Pool,
     token: u64,
-    pub(super) socket: OwnedFd,
+    pub(super) stream: Stream<OwnedFd>,
     handler: Box<dyn Handler>,
     /// `None` once the handler has been told of the end.
     inbox: Mutex<Option<Inbox>>,
@@ -66,14 +67,14 @@ struct Writer {
 
 impl Link {
     /// Wraps a connection. Nothing is read until [`Self::resume`].
-    pub fn new(socket: impl Into<OwnedFd>, handler: impl Handler) -> io::Result<Arc<Self>> {
-        let (pool, socket) = (Pool::get()?, socket.into());
-        rustix::io::ioctl_fionbio(&socket, true)?;
+    pub fn new(stream: impl Into<Stream<OwnedFd>>, handler: impl Handler) -> io::Result<Arc<Self>> {
+        let (pool, stream) = (Pool::get()?, stream.into());
+        rustix::io::ioctl_fionbio(&stream.socket, true)?;
         Ok(pool.register(|token| {
             Arc::new(Self {
                 pool,
                 token,
-                socket,
+                stream,
                 handler: Box::new(handler),
                 inbox: Mutex::new(Some(Inbox::default())),
                 readers: Mutex::new(Readers { muted: true, ..Readers::default() }),
@@ -147,6 +148,11 @@ impl Link {
         true
     }
 
+    /// Whether all that was sent has left.
+    pub fn is_drained(&self) -> bool {
+        self.writer.lock().outbox.bytes() == 0
+    }
+
     /// Whether the link has ended.
     pub fn is_closed(&self) -> bool {
         self.writer.lock().broken
@@ -189,11 +195,11 @@ impl Link {
     }
 
     fn shut_down(&self) {
-        let _ = rustix::net::shutdown(&self.socket, rustix::net::Shutdown::Both);
+        let _ = rustix::net::shutdown(&self.stream.socket, rustix::net::Shutdown::Both);
     }
 
     fn watch(&self, flags: EventFlags) {
-        if let Err(error) = self.pool.watch(&self.socket, self.token, flags) {
+        if let Err(error) = self.pool.watch(&self.stream.socket, self.token, flags) {
             tracing::error!("cannot wait for a socket: {error}");
             self.shut_down();
         }
@@ -210,7 +216,7 @@ impl Link {
 
     fn write(&self, writer: &mut Writer) {
         if !writer.socket_full && !writer.broken {
-            let written = match writer.outbox.write_to(&self.socket) {
+            let written = match writer.outbox.write_to(&self.stream) {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => self.await_writable(writer),
                 other => other,
             };
@@ -228,7 +234,7 @@ impl Link {
     }
 
     fn await_writable(&self, writer: &mut Writer) -> io::Result<()> {
-        let half = writer.write_half.take().map_or_else(|| self.socket.try_clone(), Ok)?;
+        let half = writer.write_half.take().map_or_else(|| self.stream.socket.try_clone(), Ok)?;
         writer.socket_full = true;
         self.pool.watch(writer.write_half.insert(half), self.token | 1, EventFlags::OUT)
     }
@@ -270,7 +276,7 @@ impl Link {
     }
 
     fn read(self: &Arc<Self>, inbox: &mut Option<Inbox>) -> Option<Filled> {
-        let filled = inbox.as_mut()?.read_from(&self.socket, |frame| self.handler.on_frame(self, frame));
+        let filled = inbox.as_mut()?.read_from(&self.stream, |frame| self.handler.on_frame(self, frame));
         if matches!(filled, Ok(Filled::Drained | Filled::More)) {
             self.reads.store(self.reads() + 1, Ordering::Relaxed);
         }

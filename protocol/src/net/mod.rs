@@ -9,5 +9,5 @@ mod park;
 pub mod pool;
 
 pub use link::{Handler, Link};
-pub use listen::{bind, limit_silence, serve};
+pub use listen::{Endpoint, bind, limit_silence, serve};
 pub use park::block_on;

@@ -89,7 +89,7 @@ impl Parker {
     fn sleep(&self, link: Option<&Arc<Link>>, deadline: Option<Instant>) -> bool {
         let left = deadline.and_then(|end| Timespec::try_from(end.saturating_duration_since(Instant::now())).ok());
         let signal = PollFd::new(&self.signal, PollFlags::IN);
-        let mut sources = [signal.clone(), link.map_or(signal, |link| PollFd::new(&link.socket, PollFlags::IN))];
+        let mut sources = [signal.clone(), link.map_or(signal, |link| PollFd::new(&link.stream.socket, PollFlags::IN))];
         // An interrupted sleep is only an early one.
         let _ = rustix::event::poll(&mut sources[..1 + usize::from(link.is_some())], left.as_ref());
         if !sources[0].revents().is_empty() {

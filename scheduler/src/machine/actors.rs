@@ -138,11 +138,11 @@ impl Machine {
     /// Every change to an actor's state or life goes through here.
     pub(super) fn change_actor(&mut self, id: ActorId, change: impl FnOnce(&mut Actor)) {
         let Some(actor) = self.actors.records.get_mut(&id) else { return };
-        let (holders, term) = (actor.life.holders(), actor.life.term);
+        let (holders, era) = (actor.life.holders(), (actor.life.epoch, actor.life.term));
         change(actor);
         self.recorder.add(|| Record::ActorChanged(id, (actor.state.clone(), actor.life.clone()).into()));
         // Hosts and callers act on epochs and backups at once, so no scheduler may ever be without them.
-        self.recorder.must_sync |= actor.life.term != term || actor.life.order.is_some();
+        self.recorder.must_sync |= (actor.life.epoch, actor.life.term) != era || actor.life.order.is_some();
         self.relist_backups(id, &holders);
     }
 

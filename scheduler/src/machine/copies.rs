@@ -21,6 +21,7 @@ impl Machine {
             && self.copies.insert((key, target), size).is_none()
         {
             self.worker(target).arriving_bytes += size;
+            self.begin_fetch(key, size, host.id, target);
             self.out.worker(target, ToWorker::Copy { result, size, host });
         }
     }
@@ -52,10 +53,12 @@ impl Machine {
             self.forget_copy(key, target);
         }
         self.replicas.forget(key);
+        self.forget_spread(key);
     }
 
     fn forget_copy(&mut self, key: TaskKey, target: PeerId) -> bool {
         let Some(size) = self.copies.remove(&(key, target)) else { return false };
+        self.end_fetch(key, target);
         self.workers.get_mut(&target).into_iter().for_each(|worker| worker.arriving_bytes -= size);
         true
     }

@@ -37,8 +37,10 @@ impl Machine {
 
     /// Ticks would hide a lost wake-up, as a delay. A full worker may be spared.
     fn check_dispatch(&self) -> Result<(), String> {
-        let is_idle = |worker: &&super::Worker| !self.has_work_left() && worker.window.has_free_slot();
-        for worker in self.workers.values().filter(is_idle) {
+        let is_idle = |(id, worker): &(&PeerId, &super::Worker)| {
+            !self.has_work_left() && worker.window.has_free_slot() && !self.placement.spreading.keeps_waiting(**id)
+        };
+        for (_, worker) in self.workers.iter().filter(is_idle) {
             for (kind, head) in worker.queue.heads().chain(self.placement.shared.heads().filter(|_| !worker.is_full()))
             {
                 let kind = &self.kinds[kind].spec;

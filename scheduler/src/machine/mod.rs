@@ -187,6 +187,7 @@ impl Machine {
                 self.mend_replicas();
                 self.place_waiting_actors();
                 self.advance_retirements();
+                self.review_spreading();
                 self.rebalance();
                 self.check_stalls();
             }

@@ -347,6 +347,7 @@ impl Machine {
             worker.stored_bytes += outcome.size;
             worker.peak_stored_bytes = worker.peak_stored_bytes.max(worker.stored_bytes);
             self.recorder.add(|| Record::Copy(self.tasks[key].id, id));
+            self.end_fetch(key, id);
             self.touch(id);
         }
     }

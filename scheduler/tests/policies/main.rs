@@ -9,3 +9,4 @@ mod peers;
 mod placement;
 mod programs;
 mod rig;
+mod spreading;

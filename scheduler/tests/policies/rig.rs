@@ -7,8 +7,8 @@ use callsheet_protocol::buffer::{INLINE_BYTES_MAX, Payload};
 use callsheet_protocol::ids::{ActorId, Function, JobId, PeerId, Ref, Run, Runtime, TaskId};
 use callsheet_protocol::measurements::Timing;
 use callsheet_protocol::messages::{
-    FromScheduler, FromWorker, Join, Kind, Origin, Product, Query, Role, Spawn, Submission, ToClient, ToScheduler,
-    ToWorker, WorkerSpec,
+    FromScheduler, FromWorker, Join, Kind, Location, Origin, Product, Query, Role, Spawn, Submission, ToClient,
+    ToScheduler, ToWorker, WorkerSpec,
 };
 use callsheet_protocol::views::Inspection;
 use callsheet_scheduler::machine::{Effect, Event, Machine, TICK};
@@ -47,6 +47,8 @@ pub struct Rig {
     pub machine: Machine,
     /// Runs that have not been answered, oldest first.
     pub runs: VecDeque<(PeerId, Run)>,
+    /// The reader, the result and the holder of each input that was not where its task went.
+    pub fetches: VecDeque<(PeerId, Run, PeerId)>,
     pub told: Vec<ToClient>,
     pub disconnected: Vec<(PeerId, String)>,
     pub now: Duration,
@@ -219,7 +221,13 @@ impl Rig {
         }
         for effect in effects {
             match effect {
-                Effect::Send(to, FromScheduler::Worker(ToWorker::Assign(task))) => self.runs.push_back((to, task.run)),
+                Effect::Send(to, FromScheduler::Worker(ToWorker::Assign(task))) => {
+                    self.runs.push_back((to, task.run));
+                    self.fetches.extend(task.inputs.iter().filter_map(|input| match input {
+                        Location::Stored { result, host, .. } if host.id != to => Some((to, *result, host.id)),
+                        _ => None,
+                    }));
+                }
                 Effect::Send(_, FromScheduler::Worker(_)) => {}
                 Effect::Send(_, FromScheduler::Client(message)) => self.told.push(message),
                 Effect::Stop => panic!("nobody asked the scheduler to stop"),

@@ -16,6 +16,8 @@ pub struct Diary {
     /// Other clients may call it from then on.
     pub has_started: bool,
     pub death: Option<String>,
+    /// Callers whose keys may have been forgotten with their jobs.
+    pub departed: BTreeSet<PeerId>,
     /// An entry is its index in this.
     calls: Vec<(PeerId, Option<Key>)>,
     /// The history as each reply has shown it.
@@ -55,7 +57,10 @@ impl Diary {
             let (caller, key) = &self.calls[entry as usize];
             let before = latest.insert(caller, entry);
             assert!(before < Some(entry), "{entry} is repeated or out of order in {history:?}");
-            assert!(key.as_ref().is_none_or(|key| keys.insert(key)), "the key of {entry} is repeated in {history:?}");
+            assert!(
+                key.as_ref().is_none_or(|key| keys.insert(key) || self.departed.contains(caller)),
+                "the key of {entry} is repeated in {history:?}"
+            );
             let mut skipped = self.calls[before.map_or(0, |before| before as usize + 1)..entry as usize].iter();
             let has_gap = skipped.any(|(other, key)| other == caller && key.is_none());
             assert!(

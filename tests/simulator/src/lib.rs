@@ -26,7 +26,7 @@ use std::panic::catch_unwind;
 use world::World;
 
 const SAMPLE: Range<u64> = 0..100;
-const FAILURES_MAX: usize = 3;
+const FAILURES_MAX: usize = 10;
 
 fn seeds(sample: Range<u64>) -> Range<u64> {
     let Ok(text) = std::env::var("CALLSHEET_SEEDS") else { return sample };

@@ -104,6 +104,11 @@ impl World {
         let is_worker = !matches!(self.peers.get(&id), Some((_, Role::Client(_))));
         self.book.deaths += u32::from(self.book.departed.insert(id) && is_worker);
         self.book.has_lost_messages |= !is_worker;
+        self.end_job_of(id);
+    }
+
+    fn end_job_of(&mut self, id: PeerId) {
+        self.book.diaries.values_mut().for_each(|diary| _ = diary.departed.insert(id));
     }
 
     pub fn kill(&mut self, id: PeerId) {
@@ -122,6 +127,7 @@ impl World {
     /// A worker is started again.
     pub fn end_process(&mut self, id: PeerId) {
         self.book.departed.insert(id);
+        self.end_job_of(id);
         self.frozen.remove(&id).into_iter().flatten().for_each(|input| self.refuse(id, input));
         if let Some((_, Role::Worker(worker))) = self.peers.remove(&id) {
             self.net.within(NOTICE_MICROS_MAX, Delivery::Fault(Fault::WorkerJoins(worker.number)));

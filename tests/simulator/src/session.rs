@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{Ipv4Addr, SocketAddr};
 
-use callsheet_protocol::Result;
 use callsheet_protocol::buffer::Payload;
 use callsheet_protocol::ids::{Function, JobId, PeerId, Ref, Runtime, TaskId};
 use callsheet_protocol::messages::{Kind, Location, Submission, TaskOptions, ToClient, ToScheduler, Watched};
+use callsheet_protocol::{Error, ErrorKind, Result};
 
 use crate::network::{Fetch, Input, Network};
 use crate::recipes::{Book, DURABILITIES, Options, RecipeId, encode};
@@ -150,11 +150,13 @@ impl Session {
                     self.release(net, Ref::Task(task));
                 }
             }
-            ToClient::Upload { result, host } => {
-                if let Some(payload) = self.uploads.get(&result.task) {
-                    net.tell_peer(self.id, host.id, Input::Put(self.id, result, payload.clone()));
+            ToClient::Upload { result, host } => match self.uploads.get(&result.task) {
+                Some(payload) => net.tell_peer(self.id, host.id, Input::Put(self.id, result, payload.clone())),
+                None => {
+                    let outcome = Err(Error::new(ErrorKind::Lost, "it was delivered once, and has been dropped"));
+                    net.tell_scheduler(self.id, ToScheduler::Fulfil { task: result.task, outcome });
                 }
-            }
+            },
             ToClient::JobEnded(job) => {
                 for (_, kind) in self.kinds.extract_if(.., |(of, _), _| *of == job) {
                     net.tell_scheduler(self.id, ToScheduler::Undefine(kind));

@@ -83,7 +83,10 @@ impl Worker {
             ToWorker::Copy { result, size, host } => self.handle(cx, Event::Copy(host, result, size)),
             ToWorker::StartActor(start) => self.hosting.start(cx, *start),
             ToWorker::StopActor { actor, .. } => {
-                assert!(self.hosting.actors.remove(&actor).is_some(), "actor {actor} is not here");
+                assert!(
+                    self.hosting.actors.remove(&actor).is_some() || cx.book.has_lost_power,
+                    "actor {actor} is not here"
+                );
             }
             ToWorker::DropBackup { actor, term } => drop(self.hosting.vault.discard(actor, term)),
             ToWorker::Clock { .. } => {}

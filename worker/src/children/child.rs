@@ -100,6 +100,7 @@ impl Child {
         let briefing = Briefing {
             protocol_version: PROTOCOL_VERSION,
             cluster: setup.cluster.clone(),
+            endpoint: setup.endpoint.clone(),
             worker: worker.station.session.id(),
             threads: setup.threads,
             gauge: gauge.address(),

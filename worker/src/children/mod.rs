@@ -53,6 +53,7 @@ pub(crate) enum Flavour {
 
 pub(crate) struct Setup {
     pub cluster: ConnectionFile,
+    pub endpoint: callsheet_protocol::net::Endpoint,
     pub threads: u32,
     pub memory_limit: u64,
     pub own: Result<Launch>,

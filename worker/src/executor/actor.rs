@@ -6,8 +6,7 @@ use std::sync::Arc;
 use actix::System;
 use callsheet_client::host::Encoded;
 use callsheet_protocol::gauge::{Gauge, Reading};
-use callsheet_protocol::handshake::Secret;
-use callsheet_protocol::messages::{FromExecutor, StartActor, Started};
+use callsheet_protocol::messages::{Briefing, FromExecutor, StartActor, Started};
 use callsheet_protocol::net::pool;
 use callsheet_protocol::{Error, Result};
 
@@ -20,10 +19,10 @@ pub(super) fn start<L: Language>(
     language: &Arc<L>,
     parent: &Arc<Parent>,
     gauge: &Arc<Gauge>,
-    secret: Secret,
+    briefing: &Briefing,
     start: Box<StartActor>,
 ) {
-    let address = match listen(parent, secret) {
+    let address = match listen(parent, briefing) {
         Ok(address) => address,
         Err(error) => return parent.link.send(&FromExecutor::ActorStarted(Err(error))),
     };
@@ -47,10 +46,11 @@ pub(super) fn start<L: Language>(
     parent.station.actors.start(&parent.station, *start, spawner, build, report);
 }
 
-fn listen(parent: &Parent, secret: Secret) -> Result<SocketAddr> {
-    let (listener, station) = (peers::bind()?, Arc::clone(&parent.station));
-    let address = listener.local_addr()?;
-    std::thread::Builder::new().spawn(move || System::new().block_on(peers::serve(listener, secret, station, None)))?;
+fn listen(parent: &Parent, briefing: &Briefing) -> Result<SocketAddr> {
+    let ((listener, address), station) = (briefing.endpoint.bind()?, Arc::clone(&parent.station));
+    let credentials = peers::credentials(&briefing.cluster)?;
+    let serve = move || System::new().block_on(peers::serve(listener, credentials, station, None));
+    std::thread::Builder::new().spawn(serve)?;
     Ok(address)
 }
 

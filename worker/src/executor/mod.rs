@@ -113,9 +113,7 @@ pub fn serve<L: Language>(language: L) -> Result<std::convert::Infallible> {
                 }
                 parent.link.flush();
             }
-            Errand::StartActor(start) => {
-                actor::start(&language, &parent, &gauge, briefing.cluster.secret.clone(), start)
-            }
+            Errand::StartActor(start) => actor::start(&language, &parent, &gauge, &briefing, start),
             Errand::Job(job) => job(),
         }
     }

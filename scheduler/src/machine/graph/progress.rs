@@ -149,8 +149,7 @@ impl Machine {
         if let Some(payload) = &outcome.inline {
             return Some(Location::Inline(payload.clone()));
         }
-        let holders = &outcome.holders;
-        let id = if holders.contains(&reader) { reader } else { holders[reader.0 as usize % holders.len()] };
+        let id = if outcome.holders.contains(&reader) { reader } else { self.source(key, outcome, reader).0 };
         let host = Host { id, address: self.workers[&id].spec.address };
         Some(Location::Stored { result: self.tasks[key].run(), size: outcome.size, host })
     }
@@ -196,6 +195,7 @@ impl Machine {
     }
 
     pub(in crate::machine) fn on_input_unreachable(&mut self, key: TaskKey, worker: PeerId, host: Host) {
+        self.tasks[key].inputs.clone().into_iter().for_each(|input| self.end_fetch(input, worker));
         if !self.workers.contains_key(&host.id) {
             return self.evaluate(key);
         }

@@ -23,7 +23,7 @@ impl Machine {
     pub(in crate::machine) fn fulfil(&mut self, peer: PeerId, task: TaskId, outcome: Result<Product>) {
         let Some(&key) = self.task_keys.get(&task).filter(|_| task.submitter() == peer) else { return };
         match (&self.tasks[key].state, outcome) {
-            (State::Promised(None), Err(error)) => self.fail(key, &error),
+            (State::Promised(_), Err(error)) => self.fail(key, &error),
             (State::Promised(None), Ok(product)) if product.inline.is_some() => {
                 self.finish(key, product, peer, Chain::default())
             }
@@ -47,7 +47,9 @@ impl Machine {
         }
         let kind = &mut self.kinds[task.kind];
         let fit = self.workers.iter_mut().filter(|(id, worker)| kind.fits(**id, worker));
-        let Some((&id, worker)) = fit.min_by_key(|(_, worker)| worker.stored_bytes + worker.arriving_bytes) else {
+        let Some((&id, worker)) =
+            fit.min_by_key(|(_, worker)| (worker.window.is_shut, worker.stored_bytes + worker.arriving_bytes))
+        else {
             return self.graph.deferred.push(key);
         };
         upload.target = Some(id);

@@ -6,6 +6,8 @@
 
 mod lanes;
 mod siblings;
+mod speeds;
+mod spreading;
 mod stealing;
 mod window;
 
@@ -47,7 +49,9 @@ pub(super) struct Placement {
     offered: bool,
     /// The share of the job that was last served. A job that was idle starts from here, not from zero.
     fair_clock: Duration,
-    pub stealing: stealing::Stealing,
+    stealing: stealing::Stealing,
+    pub speeds: speeds::Speeds,
+    pub spreading: spreading::Spreading,
 }
 
 impl Placement {
@@ -58,6 +62,7 @@ impl Placement {
     pub fn forget_worker(&mut self, id: PeerId, window: &Window) {
         window.hungry_as.inspect(|load| _ = self.hungry.remove(load));
         self.backlogged.remove(&id);
+        self.speeds.forget(id);
         self.offered = true;
     }
 }
@@ -207,6 +212,7 @@ impl Machine {
         kind.fits(id, worker)
             && worker.affords(&kind.spec.options.resources)
             && (task.deaths == 0 || worker.window.has_free_slot())
+            && self.has_sources(key, id)
     }
 
     /// A worker at its memory limit loads no more data while another could.
@@ -227,6 +233,11 @@ impl Machine {
         }
         let inputs: Option<Vec<_>> = self.tasks[key].inputs.iter().map(|&input| self.location(input, id)).collect();
         let Some(inputs) = inputs else { return self.evaluate(key) };
+        for (index, input) in inputs.iter().enumerate() {
+            if let Location::Stored { size, host, .. } = input {
+                self.begin_fetch(self.tasks[key].inputs[index], *size, host.id, id);
+            }
+        }
         let task = &mut self.tasks[key];
         task.attempt += 1;
         let (run, kind, priority, rank) = (task.run(), task.kind, task.priority, task.rank);

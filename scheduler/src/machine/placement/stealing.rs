@@ -19,26 +19,10 @@ const FETCH_LATENCY: Duration = Duration::from_micros(200);
 /// A transfer also takes processor time from both ends, and memory, so it must save more than its own duration.
 const TRANSFER_PENALTY: f64 = 2.0;
 
+#[derive(Default)]
 pub(in crate::machine) struct Stealing {
-    /// Bytes per second between workers.
-    bandwidth: f64,
-    last_victim: PeerId,
+    last_victim: Option<PeerId>,
     tries_every_thief: bool,
-}
-
-impl Default for Stealing {
-    fn default() -> Self {
-        Self { bandwidth: 1e9, last_victim: PeerId(0), tries_every_thief: false }
-    }
-}
-
-impl Stealing {
-    /// Small transfers measure latency instead, and are left out.
-    pub fn learn_bandwidth(&mut self, bytes: u64, seconds: f64) {
-        if bytes >= 1 << 20 && seconds > 0.0 && seconds.is_finite() {
-            self.bandwidth = (self.bandwidth * 0.8 + bytes as f64 / seconds * 0.2).clamp(1e3, 1e12);
-        }
-    }
 }
 
 impl Machine {
@@ -68,12 +52,12 @@ impl Machine {
 
     /// The last task of some worker's lane that would start sooner on the thief.
     fn find_loot(&mut self, thief: PeerId) -> Option<TaskKey> {
-        let (backlogged, last) = (&self.placement.backlogged, self.placement.stealing.last_victim);
+        let (backlogged, last) = (&self.placement.backlogged, self.placement.stealing.last_victim.unwrap_or(PeerId(0)));
         let victims = backlogged.range((Bound::Excluded(last), Bound::Unbounded)).chain(backlogged.range(..=last));
         let victims: Vec<_> = victims.copied().filter(|victim| *victim != thief).take(VICTIMS_PER_THIEF).collect();
         let thief_wait = self.workers[&thief].window.wait(Duration::ZERO, self.now);
         for victim in victims {
-            self.placement.stealing.last_victim = victim;
+            self.placement.stealing.last_victim = Some(victim);
             let lanes = || self.workers[&victim].queue.lanes();
             let queued: Duration =
                 lanes().map(|(kind, lane)| self.kinds[kind].duration().mul_f64(lane.len() as f64)).sum();
@@ -94,11 +78,15 @@ impl Machine {
 
     fn fetch_time(&self, key: TaskKey, id: PeerId) -> Duration {
         let absent = self.tasks[key].inputs.iter().filter(|input| !self.workers[&id].results.contains(input));
-        let sizes = absent.map(|&input| match &self.tasks[input].state {
-            State::Done(outcome) if outcome.inline.is_none() => outcome.size as f64,
+        let times = absent.map(|&input| match &self.tasks[input].state {
+            State::Done(outcome) if outcome.inline.is_none() => {
+                let holders = outcome.holders.iter().take(super::HOLDERS_CONSIDERED);
+                outcome.size as f64
+                    / holders.map(|&holder| self.placement.speeds.between(holder, id)).fold(1.0, f64::max)
+            }
             _ => 0.0,
         });
-        match sizes.sum::<f64>() / self.placement.stealing.bandwidth * TRANSFER_PENALTY {
+        match times.sum::<f64>() * TRANSFER_PENALTY {
             0.0 => Duration::ZERO,
             seconds => FETCH_LATENCY + Duration::from_secs_f64(seconds.min(1e9)),
         }

@@ -61,6 +61,10 @@ impl Window {
         self.runs < self.slots() && !self.is_shut
     }
 
+    pub fn is_fetching(&self) -> bool {
+        self.fetching > 0
+    }
+
     pub fn has_room(&self) -> bool {
         let overlaps_a_fetch = self.runs < self.slots().saturating_add(self.fetching.min(self.threads));
         let is_shallow = self.filled < WINDOW_TIME * self.threads

@@ -127,7 +127,7 @@ impl Machine {
         for logged in report.transfers {
             let is_worker = self.reports.worker_names.contains_key(&logged.peer);
             if (logged.direction, logged.kind, is_worker) == (Direction::Incoming, TransferKind::Block, true) {
-                self.placement.stealing.learn_bandwidth(logged.total, logged.stop - logged.start);
+                self.placement.speeds.learn(logged.peer, id, logged.total, logged.stop - logged.start);
                 self.record_fetch(id, &logged);
             }
             let peer = self.reports.name_of(logged.peer);

@@ -1,0 +1,48 @@
+//! The dashboard's views, asked of the scheduler itself, since a client may be unable to reach the dashboard.
+
+use callsheet_dashboard::Report;
+use callsheet_protocol::views::{Found, Inspection, Search, Stage, Workers};
+use callsheet_protocol::{Error, Result};
+use pyo3::prelude::*;
+use serde_json::json;
+
+use crate::connection::Connection;
+use crate::errors::blocking;
+
+const TASKS_PER_PAGE: u64 = 1000;
+
+#[pyfunction]
+pub fn workers_view(py: Python<'_>, connection: &Connection) -> PyResult<String> {
+    blocking(py, || Ok(json!(connection.client().inspect::<Workers>(Inspection::Workers).wait()?).to_string()))
+}
+
+/// One page, which may be empty though there is a `next`.
+#[pyfunction]
+pub fn search_tasks(
+    py: Python<'_>,
+    connection: &Connection,
+    only_running: bool,
+    after: Option<&str>,
+) -> PyResult<String> {
+    blocking(py, || {
+        let after = after.map(|text| text.parse().map_err(|()| Error::other("that is no bookmark"))).transpose()?;
+        let search = Search {
+            stage: only_running.then_some(Stage::Processing),
+            limit: TASKS_PER_PAGE,
+            after,
+            ..Search::default()
+        };
+        let Found { tasks, next } = connection.client().inspect(Inspection::Tasks(Box::new(search))).wait()?;
+        Ok(json!({ "tasks": tasks, "next": next.map(|next| next.to_string()) }).to_string())
+    })
+}
+
+/// The report of the client's job, and how many of its tasks had left the task stream.
+#[pyfunction]
+pub fn job_report(py: Python<'_>, connection: &Connection, as_trace: bool) -> PyResult<(String, u64)> {
+    blocking(py, || -> Result<_> {
+        let client = connection.client();
+        let report = Report::gather(&client, Some(&client.job().to_string()))?;
+        Ok((if as_trace { report.trace() } else { report.html()? }, report.tasks_missed()))
+    })
+}
