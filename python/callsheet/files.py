@@ -17,7 +17,7 @@ import numpy as np
 
 from callsheet import _native
 from callsheet.client import Client
-from callsheet.learn._inputs import Array, Column, File, Path, numbered
+from callsheet.learn._inputs import Array, Column, File, Path, numbered, opening
 
 __all__ = ["Block", "File", "blocks", "read", "write"]
 
@@ -48,7 +48,8 @@ def blocks(
     `target` and `label` name the columns to set apart as numbers and as text; a `File` has the other options.
     With a client its workers read, in parallel; without one this process does.
     """
-    reader = _native.Reader(client._connection if client else None, *_request(file, target, label))
+    with opening():
+        reader = _native.Reader(client._connection if client else None, *_request(file, target, label))
     schema = json.loads(reader.schema)
 
     def block(parts: tuple[Any, Array, list[tuple[list[str], bytearray]]]) -> Block:

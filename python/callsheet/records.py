@@ -21,7 +21,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from callsheet import _native
 from callsheet.files import File, _Columns, _request
-from callsheet.learn._inputs import Array, Path, _log
+from callsheet.learn._inputs import Array, Path, _log, opening
 
 __all__ = ["Batch", "Feeder", "Field", "Plan", "Ragged", "RecordFile", "RecordWriter", "convert", "distinct", "inspect"]
 
@@ -97,7 +97,7 @@ class RecordWriter:
     def _write(self, values: Mapping[str, ArrayLike], is_record: bool) -> None:
         arrays = {name: np.asarray(value) for name, value in values.items()}
         writer = self._writer or self._start(
-            [Field(name, _WIDER.get(array.dtype.name, array.dtype.name)) for name, array in arrays.items()]
+            [Field(name, _WIDER.get(array.dtype.name, array.dtype)) for name, array in arrays.items()]
         )
         if unknown := arrays.keys() - self._dtypes:
             raise ValueError(f"there is no field {min(unknown)!r}; the fields are {list(self._dtypes)}")
@@ -196,7 +196,10 @@ class Plan:
 
     def feed(self, trainer: int = 0, trainers: int = 1) -> Feeder:
         """Starts reading the share of one of so many trainers. In each epoch, every sample goes to exactly one."""
-        return Feeder(_native.Feeder(self, trainer, trainers))
+        if min(trainer, trainers) < 0:
+            raise ValueError(f"there is no trainer {trainer} among {trainers}; they are numbered from 0")
+        with opening():
+            return Feeder(_native.Feeder(self, trainer, trainers))
 
 
 class Feeder(Iterator[Batch]):
@@ -235,7 +238,8 @@ class RecordFile:
 
 def inspect(path: Path, *, verify: bool = True) -> RecordFile:
     """Describes a record file. With `verify` it reads all of it, and names the first place that is damaged."""
-    samples, size, fields = _native.inspect_records(path, verify)
+    with opening():
+        samples, size, fields = _native.inspect_records(path, verify)
     return RecordFile(path, samples, size, _from_json(fields))
 
 
@@ -243,6 +247,8 @@ def convert(
     file: Path | File, out: Path, *, target: _Columns = None, label: _Columns = None, dtype: DTypeLike = "float32"
 ) -> RecordFile:
     """Makes a record file from a table, with a sample for each row, as `callsheet records convert` does."""
-    for note in _native.convert_to_records(*_request(file, target, label), out, _type_name(dtype)):
+    with opening():
+        notes = _native.convert_to_records(*_request(file, target, label), out, _type_name(dtype))
+    for note in notes:
         _log.info("%s", note)
     return inspect(out, verify=False)

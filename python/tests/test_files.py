@@ -9,7 +9,7 @@ import scipy.io
 import scipy.sparse
 from sklearn.datasets import dump_svmlight_file
 
-from callsheet import files, records
+from callsheet import files, learn, records
 from callsheet.records import Field, Plan, RecordWriter
 
 NUMBERS = np.random.default_rng(0).normal(size=(3000, 4))
@@ -44,6 +44,14 @@ def test_targets_and_labels_are_set_apart(tmp_path):
     assert "decimal commas" in first.notes[0]
     with pytest.raises(ValueError, match=r"t\.csv, line 2, column 1 \(`kind`\): `oak` is not a number"):
         files.read(tmp_path / "t.csv", target="kind")
+
+
+@pytest.mark.parametrize(
+    "call", [files.read, learn.moments, learn.load, records.inspect, lambda path: Plan(path).feed()]
+)
+def test_a_missing_file_raises_the_usual_error(client, tmp_path, call):
+    with pytest.raises(FileNotFoundError, match="nowhere"):
+        call(tmp_path / "nowhere")
 
 
 def test_what_is_written_is_read_by_other_libraries(tmp_path):

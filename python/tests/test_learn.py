@@ -61,6 +61,11 @@ def test_models_match_scikit_learn(form):
     assert_alike(own, peer, "components_", "explained_variance_", "explained_variance_ratio_", "singular_values_")
 
 
+def test_a_share_of_the_variance_chooses_the_components():
+    for share in (0.1, 0.7, 0.999):
+        assert_alike(learn.PCA(share).fit(X), decomposition.PCA(share).fit(X), "n_components_", "components_")
+
+
 def test_statistics_and_factors_match_pandas_and_numpy(tmp_path):
     frame = pd.DataFrame(np.where(X > 2, np.nan, X), columns=list("abcde"))
     moments, pairs = learn.moments(frame), learn.covariance(frame)
@@ -147,6 +152,7 @@ def test_estimators_work_in_pipelines_and_searches():
         (lambda: learn.Ridge().fit(X, Y[:7]), "300 rows, but y has 7"),
         (lambda: learn.moments(X[:, 0]), "2 dimensions"),
         (lambda: learn.moments([["a"]]), "only numbers"),
+        (lambda: learn.moments(pd.DataFrame({"a": [1], "town": ["Ulm"]})), "column 'town' must hold only numbers"),
         (lambda: learn.PCA().fit(X[:0]), "no rows"),
         (lambda: learn.KMeans(-1).fit(X), "n_clusters"),
         (lambda: learn.KMeans(2, init=X[:3]).fit(X), "2 rows of 5"),

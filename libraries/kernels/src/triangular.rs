@@ -82,9 +82,11 @@ pub fn cholesky(products: ArrayView2<'_, f64>) -> Array2<f64> {
 
 /// `upper⁻¹ · right`.
 pub fn solve_upper(upper: ArrayView2<'_, f64>, right: ArrayView2<'_, f64>) -> Array2<f64> {
+    // The solver divides one column by another's diagonal, which can overflow. Powers of two round nothing.
+    let scales = upper.diag().mapv(|pivot| if pivot.is_normal() { pivot.abs().log2().floor().exp2() } else { 1.0 });
     let mut solution = right.as_standard_layout().into_owned();
-    divide_by_upper(upper, solution.view_mut());
-    solution
+    divide_by_upper((&upper / &scales).view(), solution.view_mut());
+    solution / scales.insert_axis(Axis(1))
 }
 
 /// The inverse of an upper triangle.

@@ -34,7 +34,8 @@ class NotFittedError(ValueError, AttributeError):
 
 def load(path: Path) -> Any:
     """Reads a saved table, result or model, of whichever kind it is. It runs no code from the file."""
-    return _restore(Fitted.load(path))
+    with _inputs.opening():
+        return _restore(Fitted.load(path))
 
 
 def from_bytes(stored: bytes) -> Any:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import logging
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -63,6 +64,17 @@ def client() -> Client:
         return _context.get_client() if _context.defaults or _context.worker else Client()
 
 
+@contextlib.contextmanager
+def opening() -> Iterator[None]:
+    """The client gives a `LookupError` for whatever is not found. For a file, Python has a better one."""
+    try:
+        yield
+    except LookupError as error:
+        if str(error).startswith(("cannot read ", "there are no files ")):
+            raise FileNotFoundError(str(error)) from None
+        raise
+
+
 def is_file(X: Any) -> bool:
     return isinstance(X, str | os.PathLike | File)
 
@@ -90,6 +102,9 @@ def dataset(X: Any, y: Any = None, role: Role | None = None, columns: Sequence[s
     names = [str(name) for name in X.columns] if hasattr(X, "columns") else None
     if names is not None and not all(isinstance(name, str) for name in X.columns):
         names = None
+    if hasattr(X, "select_dtypes") and not _is_dask(X):
+        for name, column in X.select_dtypes(exclude=["number", "bool"]).items():
+            _numbers(np.asarray(column, object), f"the column {name!r}")
     X = _rows(X, "X")
     if X.ndim != 2:
         raise ValueError(f"X must have 2 dimensions, not {X.ndim}; reshape one column with X.reshape(-1, 1)")
@@ -112,7 +127,8 @@ def _read(owner: Client, file: File, y: Any, role: Role | None, columns: Sequenc
         raise TypeError("with a file, y is the name or position of a column, or a list of them")
     if file.columns is None and columns is not None:
         file = dataclasses.replace(file, columns=columns)
-    table = Dataset.read(owner._connection, file, *((chosen, []) if role == "targets" else ([], chosen)))
+    with opening():
+        table = Dataset.read(owner._connection, file, *((chosen, []) if role == "targets" else ([], chosen)))
     for note in table.notes:
         _log.info("%s", note)
     return table

@@ -134,7 +134,10 @@ class KMeans(Estimator):
 
 
 class PCA(Incremental):
-    """Principal components. With `standardise`, each column is first divided by its standard deviation."""
+    """Principal components. With `standardise`, each column is first divided by its standard deviation.
+
+    An `n_components` between 0 and 1 keeps as many as explain that share of the variance, and takes a second pass.
+    """
 
     components_: Array
     explained_variance_: Array
@@ -144,13 +147,16 @@ class PCA(Incremental):
     scale_: Array
     n_components_: int
 
-    def __init__(self, n_components: int | None = None, *, standardise: bool = False) -> None:
+    def __init__(self, n_components: float | None = None, *, standardise: bool = False) -> None:
         self.n_components = n_components
         self.standardise = standardise
 
     def _fit(self, data: Dataset) -> Fitted:
-        count = None if self.n_components is None else _count("n_components", self.n_components)
-        return Learn.pca(data, count, bool(self.standardise))
+        wanted, standardise = self.n_components, bool(self.standardise)
+        if isinstance(wanted, float) and 0 < wanted < 1:
+            shares = Learn.pca(data, None, standardise).attributes()["explained_variance_ratio_"]
+            wanted = 1 + int((np.cumsum(shares)[:-1] <= wanted).sum())
+        return Learn.pca(data, None if wanted is None else _count("n_components", wanted), standardise)
 
     def _fit_more(self, data: Dataset) -> Fitted:
         # A batch may have fewer rows than there are components.

@@ -49,6 +49,18 @@ fn tall_factors_are_orthonormal_and_reproduce_the_table() {
 }
 
 #[test]
+fn scale_is_not_mistaken_for_dependence() {
+    let cluster = Cluster::of(1);
+    let (sample, scales) = (Sample::random(60, 4, 2), array![1e-170, 1e-9, 1e12, 1e160]);
+    let fit = |sample: &Sample| Regression::linear().fit(&sample.in_blocks(&cluster, 7)).unwrap();
+    let (plain, scaled) = (fit(&sample), fit(&Sample { x: &sample.x * &scales, ..sample.clone() }));
+    assert_eq!(scaled.rank(), 5);
+    let (plain, scaled) = (&plain.responses()[1], &scaled.responses()[1]);
+    assert_near(&(Array1::from(scaled.coefficients.clone()) * &scales), &plain.coefficients, 1e-13);
+    assert_near(&(Array1::from(scaled.standard_errors.clone()) * &scales), &plain.standard_errors, 1e-13);
+}
+
+#[test]
 fn dependent_columns_are_named_and_change_no_prediction() {
     let cluster = Cluster::of(1);
     let mut sample = Sample::random(200, 6, 4);
