@@ -44,12 +44,14 @@ pub use callsheet_client::__private;
 #[doc(inline)]
 pub use callsheet_client::__private::main;
 pub use callsheet_client::{
-    Actor, ActorId, Answer, Arg, Args, Arguments, AsCompleted, Awaiting, Call, Client, Data, Durability, Error,
-    ErrorKind, Handle, Recoveries, Remote, Result, SplitFirst, Task, TaskId, actor, board, is_cancelled, task,
+    Actor, ActorId, Answer, Arg, Args, Arguments, AsCompleted, Attempt, Awaiting, Call, Client, Data, Durability,
+    Error, ErrorKind, Handle, Recoveries, Remote, Result, SplitFirst, Task, TaskId, actor, board, is_cancelled, task,
     telemetry, worker_name,
 };
 pub use callsheet_files as files;
 pub use callsheet_learn as learn;
+pub use callsheet_tables as tables;
+pub use callsheet_trainers as trainers;
 #[doc(hidden)]
 pub use cli::run as run_command_line;
 pub use launch::serve_if_launched;

@@ -130,6 +130,21 @@ impl Client {
         ActorRef(self.session().attach(actor))
     }
 
+    /// A Rust value as bytes that a pickle can hold, and the actors inside it, which that pickle must name.
+    pub fn write_document<T: Data>(&self, value: &T) -> Result<(Vec<u8>, Vec<ActorRef>)> {
+        let Encoded { payload, holds } = Encoded::document(value)?;
+        let actor = |held: &Held| match held.reference {
+            Ref::Actor(actor) => Ok(self.actor_of(actor)),
+            Ref::Task(_) => Err(Error::new(ErrorKind::Invalid, "a Rust value with a future inside cannot be pickled")),
+        };
+        Ok((payload.header.to_vec(), holds.iter().map(actor).collect::<Result<_>>()?))
+    }
+
+    /// The value that [`Self::write_document`] was given, with handles that belong to this client.
+    pub fn read_document<T: Data>(&self, document: &[u8]) -> Result<T> {
+        crate::values::read_document(&Payload::message_pack(document), self.session())
+    }
+
     pub fn find_python_actor(&self, name: &str, python: &str) -> Result<ActorRef> {
         let any = Function { runtime: Runtime::Python, program: python.to_owned(), name: String::new() };
         Ok(self.actor_of(self.session().query::<ActorId>(Query::FindActor(name.to_owned(), any)).wait()?))

@@ -15,6 +15,8 @@ mod futures;
 mod learn;
 mod output;
 mod records;
+mod tables;
+mod trainers;
 mod values;
 mod views;
 
@@ -56,6 +58,9 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<output::Output>()?;
     module.add_class::<records::Feeder>()?;
     module.add_class::<records::RecordWriter>()?;
+    module.add_class::<tables::Request>()?;
+    module.add_class::<tables::Table>()?;
+    module.add_class::<trainers::Trainers>()?;
     module.add_class::<values::Memory>()?;
     module.add_function(wrap_pyfunction!(executor::current_activity, module)?)?;
     module.add_function(wrap_pyfunction!(executor::is_cancelled, module)?)?;

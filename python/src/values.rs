@@ -8,7 +8,7 @@ use std::ptr::NonNull;
 
 use callsheet_client::foreign::Hold;
 use callsheet_client::host::Encoded;
-use callsheet_protocol::buffer::{Buffer, Format, MAPPED_BYTES_MIN, Payload, Writable};
+use callsheet_protocol::buffer::{Buffer, Format, MAPPED_BYTES_MIN, Payload};
 use pyo3::buffer::PyUntypedBuffer;
 use pyo3::exceptions::{PyBufferError, PyTypeError};
 use pyo3::prelude::*;
@@ -24,7 +24,7 @@ use crate::futures::Remote;
 #[pyclass(frozen, module = "callsheet._native")]
 pub struct Memory {
     bytes: NonNull<[u8]>,
-    _owner: Writable,
+    _owner: Box<dyn Send>,
 }
 
 // SAFETY: the pointer is to the heap memory or mapping of `_owner`, which is `Send`.
@@ -35,7 +35,13 @@ unsafe impl Sync for Memory {}
 impl From<Buffer> for Memory {
     fn from(buffer: Buffer) -> Self {
         let mut owner = buffer.into_writable();
-        Self { bytes: NonNull::from(&mut *owner), _owner: owner }
+        Self { bytes: NonNull::from(&mut *owner), _owner: Box::new(owner) }
+    }
+}
+
+impl<T: bytemuck::Pod + Send> From<Vec<T>> for Memory {
+    fn from(mut numbers: Vec<T>) -> Self {
+        Self { bytes: NonNull::from(bytemuck::cast_slice_mut::<T, u8>(&mut numbers)), _owner: Box::new(numbers) }
     }
 }
 

@@ -52,7 +52,17 @@ def run(script, directory):
 
 
 @pytest.mark.parametrize(
-    "page", ["python.md", "coming-from-dask.md", "board.md", "files.md", "records.md", "statistics.md"]
+    "page",
+    [
+        "python.md",
+        "coming-from-dask.md",
+        "board.md",
+        "files.md",
+        "records.md",
+        "statistics.md",
+        "tables.md",
+        "trainers.md",
+    ],
 )
 def test_the_code_of_a_page_runs(page, tmp_path):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
@@ -63,3 +73,8 @@ def test_the_code_of_a_page_runs(page, tmp_path):
 
 def test_the_sweep_finds_the_best_settings(tmp_path):
     assert re.search(r"^Best of 40: rate=.* loss=0\.0000", run(ROOT / "examples/sweep.py", tmp_path), re.MULTILINE)
+
+
+def test_the_users_own_model_learns(tmp_path):
+    printed = run(ROOT / "examples/own_model.py", tmp_path)
+    assert float(re.search(r"^Accuracy on new texts: ([\d.]+)", printed, re.MULTILINE)[1]) > 0.95

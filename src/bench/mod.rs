@@ -10,6 +10,7 @@ mod footprint;
 pub(crate) mod limits;
 mod numerics;
 mod spill;
+mod tables;
 mod tasks;
 mod viewers;
 
@@ -73,6 +74,8 @@ enum Workload {
     ParamServer,
     /// 4 GB persisted and rechunked from rows to columns, on workers limited to 500 MB
     Spill,
+    /// Parameter tables: steps of 1,000 keys with Adam, a dense pull, and the memory of ten million keys
+    Tables,
     /// 100,000 and 1,000,000 tasks, and the scheduler's memory
     Scale,
     /// Processor time with nothing to do
@@ -162,6 +165,7 @@ pub fn run(options: &Options) -> Result<()> {
             Workload::Capacity => capacity::all,
             Workload::ParamServer => data::param_server,
             Workload::Spill => spill::rechunk,
+            Workload::Tables => tables::tables,
             Workload::Scale => footprint::scale,
             Workload::Idle => footprint::idle,
             Workload::Viewers => viewers::viewers,

@@ -31,7 +31,9 @@ mod retiring;
 mod scheduling;
 mod spill_folder;
 mod support;
+mod tables;
 mod tasks;
+mod trainers;
 mod values;
 
 /// Where those copies enter. In the test run itself it must come straight back.

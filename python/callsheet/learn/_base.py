@@ -25,6 +25,9 @@ _CLASSES = {
     "linear/1": "callsheet.learn:LinearRegression",
     "naive-bayes/1": "callsheet.learn:MultinomialNB",
     "kmeans/1": "callsheet.learn:KMeans",
+    "logistic/1": "callsheet.trainers:LogisticRegression",
+    "network/1": "callsheet.trainers:MLPClassifier",
+    "factors/1": "callsheet.trainers:MatrixFactorization",
 }
 
 

@@ -21,6 +21,13 @@ def _count(name: str, value: Any) -> int:
     return int(value)
 
 
+def seed_of(state: Any) -> int:
+    """The seed for a `random_state`: a number, one of NumPy's generators, or `None` for any."""
+    if state is None:
+        return secrets.randbits(64)
+    return int.from_bytes(state.bytes(8)) if hasattr(state, "bytes") else _count("random_state", state)
+
+
 class MultinomialNB(Classifier, Incremental):
     """A classifier of counts, such as those of words. `alpha` may have an element for each column."""
 
@@ -91,17 +98,9 @@ class KMeans(Estimator):
 
     def _fit(self, data: Dataset) -> Fitted:
         start = self.init if isinstance(self.init, str) else np.ascontiguousarray(self.init, np.float64)
-        state = self.random_state
-        seed = (
-            secrets.randbits(64)
-            if state is None
-            else int.from_bytes(state.bytes(8))
-            if hasattr(state, "bytes")
-            else state
-        )
         runs = (10 if isinstance(start, str) and start == "random" else 1) if self.n_init == "auto" else self.n_init
         limits = (_count("n_init", runs), _count("max_iter", self.max_iter), self.tol)
-        return Learn.kmeans(data, _count("n_clusters", self.n_clusters), start, _count("random_state", seed), limits)
+        return Learn.kmeans(data, _count("n_clusters", self.n_clusters), start, seed_of(self.random_state), limits)
 
     @classmethod
     def _parameters_of(cls, attributes: dict[str, Any]) -> dict[str, Any]:

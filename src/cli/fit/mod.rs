@@ -3,11 +3,15 @@
 //! A kind is a module with `Options`, `run`, the `TAG` of its saved models and `predict` for those, and a line in the
 //! list below.
 
+mod factors;
 mod kmeans;
 mod linear;
+mod logistic;
 mod naive_bayes;
+mod network;
 mod pca;
 mod ridge;
+mod training;
 
 use std::path::PathBuf;
 
@@ -46,6 +50,9 @@ kinds! {
     "A multinomial naive Bayes classifier of counts" NaiveBayes naive_bayes,
     "Clusters, by Lloyd's algorithm" Kmeans kmeans,
     "Principal components" Pca pca,
+    "Logistic regression, for two classes or more, dense or sparse" Logistic logistic,
+    "A neural network of dense layers, for classes" Network network,
+    "Matrix factorisation of user, item, rating rows" Factors factors,
 }
 
 /// The flags of every kind.

@@ -1,14 +1,9 @@
 //! What a shard measures about its own traffic. It is not part of a durable shard's state.
 
-use std::time::{Duration, Instant};
-
 use callsheet::board::{Board, Cell};
 use serde::{Deserialize, Serialize};
 
 use super::{Origin, Place};
-
-/// The dashboard hears of new rows at once, and of traffic this often.
-const SHOW_EVERY: Duration = Duration::from_millis(20);
 
 /// One shard's figures. Traffic, staleness and skew start afresh when a durable shard comes back on another worker.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -20,7 +15,7 @@ pub struct ShardStatistics {
     pub rows: u64,
     /// The memory of its keys, rows, solver's state and index.
     pub bytes: u64,
-    /// Pushes that its solver has applied. Those that were averaged count as one.
+    /// Pushes that it has taken.
     pub pushes: u64,
     /// Pushes that it has ignored, because an earlier attempt at their task had made them.
     pub repeats: u64,
@@ -46,8 +41,6 @@ pub(super) struct Gauges {
     staleness_sum: u64,
     staleness_count: u64,
     even_share: f64,
-    /// When the figures were last shown, and the rows that there were.
-    shown: Option<(Instant, usize)>,
 }
 
 impl Gauges {
@@ -73,14 +66,6 @@ impl Gauges {
         self.even_share += f64::from(origin.even_share);
     }
 
-    pub fn is_due(&mut self, rows: usize) -> bool {
-        let is_due = self.shown.is_none_or(|(then, shown)| shown != rows || then.elapsed() >= SHOW_EVERY);
-        if is_due {
-            self.shown = Some((Instant::now(), rows));
-        }
-        is_due
-    }
-
     pub fn statistics(&self) -> ShardStatistics {
         let keys = (self.totals.keys_read + self.totals.keys_pushed) as f64;
         ShardStatistics {
@@ -94,13 +79,13 @@ impl Gauges {
 
 pub(super) fn show(place: &Place, statistics: &ShardStatistics) {
     let cells = [
-        ("worker", Cell::text(&statistics.worker)),
         ("rows", Cell::count(statistics.rows)),
         ("memory", Cell::bytes(statistics.bytes)),
-        ("pushes", Cell::count(statistics.pushes)),
         ("traffic", Cell::bytes(statistics.traffic_bytes)),
         ("staleness", Cell::number(statistics.staleness)),
         ("skew", Cell::number(statistics.skew)),
+        ("pushes", Cell::count(statistics.pushes)),
+        ("worker", Cell::text(&statistics.worker)),
     ];
     let shards = Board::current().table(format_args!("Shards of {}", place.table));
     shards.set(format_args!("shard {}", place.index), cells);

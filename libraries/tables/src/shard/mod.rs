@@ -26,6 +26,8 @@ pub(crate) struct Shard {
     rounds: Rounds,
     ledger: Ledger,
     pushes: u64,
+    /// The solver's steps, in which a round of averaged pushes counts once.
+    applied: u64,
     repeats: u64,
     #[serde(skip)]
     gauges: RefCell<Gauges>,
@@ -66,6 +68,7 @@ impl Shard {
             rounds: Rounds::new(options.consistency, options.trainers),
             ledger: Ledger::default(),
             pushes: 0,
+            applied: 0,
             repeats: 0,
             gauges: RefCell::default(),
         }
@@ -73,7 +76,7 @@ impl Shard {
 
     pub fn get(&self, origin: Origin, keys: &[u64]) -> Vec<f32> {
         let rows = self.store.get(keys);
-        self.gauges.borrow_mut().count_get(origin, keys.len(), rows.len(), self.pushes);
+        self.gauges.borrow_mut().count_get(origin, keys.len(), rows.len(), self.applied);
         self.show();
         rows
     }
@@ -88,7 +91,8 @@ impl Shard {
         if !self.is_new(header.stamp) {
             return Ok(());
         }
-        self.gauges.get_mut().count_push(header.origin, keys.len(), values.len(), self.pushes);
+        self.gauges.get_mut().count_push(header.origin, keys.len(), values.len(), self.applied);
+        self.pushes += 1;
         let PushHeader { trainer, options, weight, .. } = header;
         let push = Push { trainer: trainer.unwrap_or(0), options, weight, keys, values };
         let at_once = if trainer.is_some() { self.rounds.admit(push) } else { Some(push) };
@@ -146,10 +150,9 @@ impl Shard {
         !is_repeat
     }
 
+    /// After every request, since any may be the last. The board sends only the latest row.
     fn show(&self) {
-        if self.gauges.borrow_mut().is_due(self.store.len()) {
-            gauges::show(&self.place, &self.statistics());
-        }
+        gauges::show(&self.place, &self.statistics());
     }
 
     fn apply(&mut self, pushes: &[Push]) -> Result<()> {
@@ -157,7 +160,7 @@ impl Shard {
             let settings = push.options.or(&self.options).over(self.store.layout().solver.defaults());
             let step = Step { settings, trainer: push.trainer, quorum: self.rounds.quorum() };
             self.store.add(&push.keys, &push.values, &step)?;
-            self.pushes += 1;
+            self.applied += 1;
         }
         Ok(())
     }

@@ -22,12 +22,12 @@ use crate::options::SHARDS_MAX;
 use crate::shard::{Place, Shard};
 use crate::store::Layout;
 use crate::team::{Roster, Seat};
-use crate::{ShardStatistics, SolverOptions, TableOptions, invalid, numbering};
+use crate::{Consistency, ShardStatistics, SolverOptions, TableOptions, invalid, numbering};
 
 /// What a [`KeyValueTable`] and an [`ArrayTable`] have in common.
 ///
 /// It is a handle: clones share the table, it can be passed to tasks and actors, and the table lives while one exists.
-/// A table is durable if the client that creates it makes durable actors.
+/// A table is durable if the client that creates it makes [logged](callsheet::Durability::Logged) actors.
 ///
 /// The pushes that a task makes on its own thread are numbered. If the task is run again, those that its earlier
 /// attempt had made are ignored, so each counts once.
@@ -37,6 +37,7 @@ pub struct Table<Kind> {
     shared: Arc<Shared>,
     push_options: SolverOptions,
     weight: f32,
+    once: Option<String>,
     #[serde(skip)]
     seat: Option<Arc<Seat>>,
     #[serde(skip)]
@@ -68,7 +69,7 @@ impl<Kind: Clone> Table<Kind> {
         let shards = (0..count).map(spawn).collect::<Result<_>>()?;
         let roster = (options.trainers > 0).then(|| Roster::spawn(client, options.trainers)).transpose()?;
         let shared = Arc::new(Shared { options: options.clone(), layout, length, shards, roster });
-        Ok(Self { shared, push_options: SolverOptions::new(), weight: 1.0, seat: None, kind: PhantomData })
+        Ok(Self { shared, push_options: SolverOptions::new(), weight: 1.0, once: None, seat: None, kind: PhantomData })
     }
 
     /// How many actors share the rows.
@@ -83,15 +84,27 @@ impl<Kind: Clone> Table<Kind> {
     }
 
     /// A handle whose pushes have this weight, such as their batch's size, in an
-    /// [averaged](crate::Consistency::Averaged) step. The default is 1.
+    /// [averaged](Consistency::Averaged) step. The default is 1.
     pub fn weighted(&self, weight: f32) -> Result<Self> {
-        if self.shared.options.consistency != crate::Consistency::Averaged {
+        if self.shared.options.consistency != Consistency::Averaged {
             return Err(invalid("only the pushes of a table whose consistency is `averaged` have a weight"));
         }
         if !(weight > 0.0 && weight.is_finite()) {
             return Err(invalid(format!("`weight` must be finite and above 0, but is {weight}")));
         }
         Ok(Self { weight, ..self.clone() })
+    }
+
+    /// A handle for one push that must count once, whichever task, thread or actor makes it, and however often.
+    ///
+    /// Of a job's pushes with one key, a shard takes the first. It keeps the keys as for any [`Handle::once`].
+    pub fn once(&self, key: impl fmt::Display) -> Result<Self> {
+        if self.shared.options.consistency != Consistency::Asynchronous {
+            return Err(invalid(
+                "`once` needs an asynchronous table; in any other, each push is a step of its trainer",
+            ));
+        }
+        Ok(Self { once: Some(key.to_string()), ..self.clone() })
     }
 
     /// Joins as the trainer with this index, from 0, and returns the handle to train through.
@@ -107,6 +120,11 @@ impl<Kind: Clone> Table<Kind> {
             )));
         };
         Ok(Self { seat: Some(Arc::new(Seat::take(index, roster, shards, options.patience)?)), ..self.clone() })
+    }
+
+    /// The trainer that this handle is, if it is one.
+    pub fn trainer_index(&self) -> Option<usize> {
+        self.seat.as_ref().map(|seat| seat.trainer())
     }
 
     /// Waits until every trainer is here, has left or has died. All that they pushed before has then been applied.

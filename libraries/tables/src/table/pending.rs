@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::pin::Pin;
+use std::time::{Duration, Instant};
 
 use callsheet::{Remote, Result};
 
@@ -28,9 +29,26 @@ impl<T> Pending<T> {
         Self { reads, writes: Vec::new(), assemble: Box::new(assemble) }
     }
 
+    /// The same request, whose answer is passed through `change`.
+    pub fn map<U>(self, change: impl FnOnce(T) -> U + Send + Sync + 'static) -> Pending<U>
+    where
+        T: 'static,
+    {
+        let Self { reads, writes, assemble } = self;
+        Pending { reads, writes, assemble: Box::new(|replies| change(assemble(replies))) }
+    }
+
     /// Whether every shard involved has answered.
     pub fn is_done(&self) -> bool {
         self.reads.iter().all(Remote::is_done) && self.writes.iter().all(Remote::is_done)
+    }
+
+    /// Blocks until [`wait`](Self::wait) no longer would, or gives up with [`TimedOut`](callsheet::ErrorKind::TimedOut).
+    pub fn settle_within(&self, timeout: Duration) -> Result<()> {
+        let began = Instant::now();
+        let left = || timeout.saturating_sub(began.elapsed());
+        self.writes.iter().try_for_each(|write| write.wait_timeout(left()))?;
+        self.reads.iter().filter(|read| !read.is_done()).try_for_each(|read| read.wait_timeout(left()).map(drop))
     }
 
     /// Blocks until every shard involved has answered.

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::hash::BuildHasher;
 use std::sync::atomic::Ordering;
 
-use callsheet::{Handle, Result};
+use callsheet::{Actor, Handle, Remote, Result};
 use ndarray::{Array2, ArrayView2};
 use rustc_hash::FxBuildHasher;
 
@@ -125,17 +125,31 @@ impl<Kind: Clone> Table<Kind> {
             }
             seat.lead.fetch_add(1, Ordering::Relaxed);
         }
-        let (stamp, trainer) = (numbering::next_push(self.id()), seat.map(|seat| seat.trainer()));
+        let (stamp, trainer) = (self.next_stamp(), seat.map(|seat| seat.trainer()));
         let (origin, options, weight) = (self.origin(stamp, keys), self.push_options, self.weight);
         let header = PushHeader { origin, stamp, trainer, options, weight };
-        // A trainer's step counts at every shard, whether or not it has keys there.
-        let parts = self.shared.deal(keys, values).filter(|(_, keys, _)| trainer.is_some() || !keys.is_empty());
-        Ok(Pending::writing(parts.map(|(shard, keys, rows)| shard.add(header, keys, rows)).collect()))
+        // A trainer's step, or a key for `once`, counts at every shard, whether or not the push has rows there.
+        let is_for_all = trainer.is_some() || self.once.is_some();
+        let parts = self.shared.deal(keys, values).filter(|(_, keys, _)| is_for_all || !keys.is_empty());
+        let writes = parts.map(|(shard, keys, rows)| self.write(shard, |shard| shard.add(header, keys, rows)));
+        Ok(Pending::writing(writes.collect()))
     }
 
     pub(super) fn replace(&self, keys: &[u64], values: &[f32]) -> Result<()> {
-        let stamp = numbering::next_push(self.id());
-        let writes = self.shared.deal(keys, values).map(|(shard, keys, rows)| shard.set(stamp, keys, rows));
+        let (stamp, parts) = (self.next_stamp(), self.shared.deal(keys, values));
+        let writes = parts.map(|(shard, keys, rows)| self.write(shard, |shard| shard.set(stamp, keys, rows)));
         Pending::writing(writes.collect()).wait()
+    }
+
+    /// A push with a key takes no number, so its task need not make it at the same point when it runs again.
+    fn next_stamp(&self) -> Stamp {
+        if self.once.is_some() { None } else { numbering::next_push(self.id()) }
+    }
+
+    fn write(&self, shard: &Handle<Shard>, call: impl FnOnce(&<Shard as Actor>::Methods) -> Remote<()>) -> Remote<()> {
+        match &self.once {
+            Some(key) => call(&shard.once(key)),
+            None => call(shard),
+        }
     }
 }

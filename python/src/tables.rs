@@ -1,0 +1,263 @@
+//! Parameter tables. `callsheet.tables` has checked the types and shapes of the arrays that arrive here.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use callsheet::ndarray::ArrayView2;
+use callsheet::tables::{ArrayTable, Initial, KeyValueTable, Pending, SolverOptions, TableOptions};
+use callsheet::{Client, Durability, Error, ErrorKind, Result};
+use parking_lot::Mutex;
+use pyo3::buffer::{Element, PyBuffer};
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+
+use crate::actors::ActorRef;
+use crate::connection::Connection;
+use crate::errors::{blocking, exception};
+use crate::values::Memory;
+
+enum Kind {
+    Keyed(KeyValueTable),
+    Dense(ArrayTable),
+}
+
+/// Evaluates `$body` for whichever kind it is. With `wrap`, that gives another handle of the same kind.
+macro_rules! either {
+    (wrap $kind:expr, $table:ident => $body:expr) => {
+        match $kind {
+            Kind::Keyed($table) => $body.map(Kind::Keyed),
+            Kind::Dense($table) => $body.map(Kind::Dense),
+        }
+    };
+    ($kind:expr, $table:ident => $body:expr) => {
+        match $kind {
+            Kind::Keyed($table) => $body,
+            Kind::Dense($table) => $body,
+        }
+    };
+}
+
+#[pyclass(frozen, module = "callsheet._native")]
+pub struct Table(Kind);
+
+/// A request's future, until its answer is taken.
+#[pyclass(frozen, module = "callsheet._native")]
+pub struct Request(Mutex<Option<Pending<Vec<f32>>>>);
+
+impl Drop for Table {
+    /// A trainer waits for the shards as it leaves, which must not stop Python's other threads.
+    fn drop(&mut self) {
+        if either!(&self.0, table => table.trainer_index().is_some()) {
+            Python::try_attach(|py| py.detach(|| either!(&self.0, table => table.leave())));
+        }
+    }
+}
+
+fn request<T: 'static>(pending: Pending<T>, values: fn(T) -> Vec<f32>) -> Request {
+    Request(Mutex::new(Some(pending.map(values))))
+}
+
+fn copied<T: Element>(py: Python<'_>, buffer: Option<PyBuffer<T>>) -> PyResult<Vec<T>> {
+    buffer.map_or(Ok(Vec::new()), |buffer| buffer.to_vec(py))
+}
+
+fn rows_of<'a>(table: &KeyValueTable, values: &'a [f32]) -> Result<ArrayView2<'a, f32>> {
+    ArrayView2::from_shape((values.len() / table.row_length(), table.row_length()), values).map_err(Error::other)
+}
+
+fn solver_options(named: &Bound<'_, PyDict>) -> PyResult<SolverOptions> {
+    named.iter().try_fold(SolverOptions::new(), |options, (name, value)| {
+        options.named(&name.extract::<String>()?, value.extract()?).map_err(|error| exception(named.py(), &error))
+    })
+}
+
+type Change = Box<dyn FnOnce(TableOptions) -> TableOptions + Send>;
+
+/// The client that spawns the table, and what the given options do to the default or saved ones.
+fn settings(link: &Connection, given: &Bound<'_, PyDict>) -> PyResult<(Client, Change)> {
+    fn set<T: Send + 'static>(setter: fn(TableOptions, T) -> TableOptions, value: T) -> Change {
+        Box::new(move |options| setter(options, value))
+    }
+    let raise = |error: Error| exception(given.py(), &error);
+    let (mut client, mut changes) = (link.client(), Vec::new());
+    for (name, value) in given {
+        changes.push(match name.extract::<String>()?.as_str() {
+            "durable" => {
+                client =
+                    client.with_durability(if value.is_truthy()? { Durability::Logged } else { Durability::Plain });
+                continue;
+            }
+            "name" => set(TableOptions::name, value.extract::<String>()?),
+            "solver" => set(TableOptions::solver, value.extract::<String>()?.parse().map_err(raise)?),
+            "consistency" => set(TableOptions::consistency, value.extract::<String>()?.parse().map_err(raise)?),
+            "seed" => set(TableOptions::seed, value.extract()?),
+            "padding" => set(TableOptions::padding, value.extract()?),
+            "shards" => set(TableOptions::shards, value.extract()?),
+            "trainers" => set(TableOptions::trainers, value.extract()?),
+            "patience" => set(TableOptions::patience, duration(value.extract()?)),
+            "constant" => set(TableOptions::initial, Initial::Constant(value.extract()?)),
+            "normal" => {
+                let (mean, deviation) = value.extract()?;
+                set(TableOptions::initial, Initial::Normal { mean, deviation })
+            }
+            "uniform" => {
+                let (low, high) = value.extract()?;
+                set(TableOptions::initial, Initial::Uniform { low, high })
+            }
+            other => {
+                set(TableOptions::solver_options, SolverOptions::new().named(other, value.extract()?).map_err(raise)?)
+            }
+        });
+    }
+    Ok((client, Box::new(|options| changes.into_iter().fold(options, |options, change| change(options)))))
+}
+
+fn duration(seconds: f64) -> Duration {
+    Duration::try_from_secs_f64(seconds.max(0.0)).unwrap_or(Duration::MAX)
+}
+
+#[pymethods]
+impl Table {
+    #[staticmethod]
+    fn create(link: &Connection, has_keys: bool, length: usize, options: &Bound<'_, PyDict>) -> PyResult<Self> {
+        let (client, change) = settings(link, options)?;
+        let made = blocking(options.py(), || match (has_keys, change(TableOptions::new())) {
+            (true, options) => KeyValueTable::create(&client, length, &options).map(Kind::Keyed),
+            (false, options) => ArrayTable::create(&client, length, &options).map(Kind::Dense),
+        });
+        made.map(Self)
+    }
+
+    #[staticmethod]
+    fn load(link: &Connection, has_keys: bool, path: PathBuf, options: &Bound<'_, PyDict>) -> PyResult<Self> {
+        let (client, change) = settings(link, options)?;
+        let loaded = blocking(options.py(), || match has_keys {
+            true => KeyValueTable::load_with(&client, path, change).map(Kind::Keyed),
+            false => ArrayTable::load_with(&client, path, change).map(Kind::Dense),
+        });
+        loaded.map(Self)
+    }
+
+    #[staticmethod]
+    fn unpack(py: Python<'_>, link: &Connection, has_keys: bool, document: &[u8]) -> PyResult<Self> {
+        let unpacked = match has_keys {
+            true => link.client().read_document(document).map(Kind::Keyed),
+            false => link.client().read_document(document).map(Kind::Dense),
+        };
+        unpacked.map(Self).map_err(|error| exception(py, &error))
+    }
+
+    fn pack(&self, py: Python<'_>, link: &Connection) -> PyResult<(Vec<u8>, Vec<ActorRef>)> {
+        let packed = either!(&self.0, table => link.client().write_document(table));
+        let (document, actors) = packed.map_err(|error| exception(py, &error))?;
+        Ok((document, actors.into_iter().map(ActorRef).collect()))
+    }
+
+    fn __repr__(&self) -> String {
+        either!(&self.0, table => format!("{table:?}"))
+    }
+
+    /// Of a row, or of the array.
+    fn length(&self) -> usize {
+        match &self.0 {
+            Kind::Keyed(table) => table.row_length(),
+            Kind::Dense(table) => table.length(),
+        }
+    }
+
+    fn shards(&self) -> usize {
+        either!(&self.0, table => table.shards())
+    }
+
+    fn get(&self, py: Python<'_>, keys: Option<PyBuffer<u64>>) -> PyResult<Request> {
+        let keys = copied(py, keys)?;
+        blocking(py, || match &self.0 {
+            Kind::Keyed(table) => Ok(request(table.get_async(&keys)?, |rows| rows.into_raw_vec_and_offset().0)),
+            Kind::Dense(table) => Ok(request(table.get_async()?, |values| values.into_raw_vec_and_offset().0)),
+        })
+    }
+
+    fn add(
+        &self,
+        keys: Option<PyBuffer<u64>>,
+        values: PyBuffer<f32>,
+        options: &Bound<'_, PyDict>,
+        weight: Option<f32>,
+        once: Option<&str>,
+    ) -> PyResult<Request> {
+        let py = options.py();
+        let (keys, values, options) = (copied(py, keys)?, values.to_vec(py)?, solver_options(options)?);
+        blocking(py, || {
+            let mut tuned = either!(wrap &self.0, table => table.with_options(options))?;
+            if let Some(weight) = weight {
+                tuned = either!(wrap &tuned, table => table.weighted(weight))?;
+            }
+            if let Some(key) = once {
+                tuned = either!(wrap &tuned, table => table.once(key))?;
+            }
+            let pushed = match &tuned {
+                Kind::Keyed(table) => table.add_async(&keys, rows_of(table, &values)?),
+                Kind::Dense(table) => table.add_async(&values),
+            };
+            Ok(request(pushed?, |()| Vec::new()))
+        })
+    }
+
+    fn set(&self, py: Python<'_>, keys: Option<PyBuffer<u64>>, values: PyBuffer<f32>) -> PyResult<()> {
+        let (keys, values) = (copied(py, keys)?, values.to_vec(py)?);
+        blocking(py, || match &self.0 {
+            Kind::Keyed(table) => table.set(&keys, rows_of(table, &values)?),
+            Kind::Dense(table) => table.set(&values),
+        })
+    }
+
+    fn rows(&self, py: Python<'_>) -> PyResult<(Memory, Memory)> {
+        let (keys, rows) = blocking(py, || match &self.0 {
+            Kind::Keyed(table) => table.rows(),
+            Kind::Dense(_) => Err(Error::new(ErrorKind::Invalid, "an array table has no rows; call `get`")),
+        })?;
+        Ok((keys.into(), rows.into_raw_vec_and_offset().0.into()))
+    }
+
+    fn trainer(&self, py: Python<'_>, index: usize) -> PyResult<Self> {
+        blocking(py, || either!(wrap &self.0, table => table.trainer(index))).map(Self)
+    }
+
+    fn barrier(&self, py: Python<'_>) -> PyResult<()> {
+        blocking(py, || either!(&self.0, table => table.barrier()))
+    }
+
+    fn leave(&self, py: Python<'_>) -> PyResult<()> {
+        blocking(py, || either!(&self.0, table => table.leave()))
+    }
+
+    fn resume(&self, py: Python<'_>) -> PyResult<u64> {
+        blocking(py, || either!(&self.0, table => table.resume()))
+    }
+
+    /// In JSON.
+    fn statistics(&self, py: Python<'_>) -> PyResult<String> {
+        blocking(py, || serde_json::to_string(&either!(&self.0, table => table.statistics())?).map_err(Error::other))
+    }
+
+    fn save(&self, py: Python<'_>, path: PathBuf) -> PyResult<()> {
+        blocking(py, || either!(&self.0, table => table.save(path)))
+    }
+}
+
+#[pymethods]
+impl Request {
+    /// It is locked only while another thread waits for it.
+    fn is_done(&self) -> bool {
+        self.0.try_lock().is_some_and(|pending| pending.as_ref().is_none_or(Pending::is_done))
+    }
+
+    fn settle_within(&self, py: Python<'_>, timeout: f64) -> PyResult<()> {
+        blocking(py, || self.0.lock().as_ref().map_or(Ok(()), |pending| pending.settle_within(duration(timeout))))
+    }
+
+    fn take(&self, py: Python<'_>) -> PyResult<Memory> {
+        let abandoned = || Error::new(ErrorKind::Cancelled, "an earlier wait for this request was interrupted");
+        blocking(py, || self.0.lock().take().ok_or_else(abandoned)?.wait()).map(Memory::from)
+    }
+}

@@ -1,0 +1,80 @@
+"""`callsheet.trainers` has the habits of scikit-learn, and shares its files with the command line."""
+
+import json
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn import base, linear_model
+
+from callsheet import learn
+from callsheet.trainers import LogisticRegression, MatrixFactorization, MLPClassifier
+
+pytestmark = pytest.mark.usefixtures("client")
+
+RANDOM = np.random.default_rng(0)
+X = RANDOM.normal(size=(400, 3))
+X = (X - X.mean(axis=0)) / X.std(axis=0)
+
+
+@pytest.mark.parametrize(("form", "classes"), [(np.asarray, ["no", "yes"]), (sparse.csr_matrix, [3, 10, 20])])
+def test_logistic_regression_finds_the_optimum_that_scikit_learn_finds(form, classes):
+    y = np.array(classes)[(X + np.random.default_rng(1).normal(size=X.shape))[:, : len(classes)].argmax(axis=1)]
+    own, peer = LogisticRegression(l2=4).fit(form(X), y), linear_model.LogisticRegression(C=1 / 4).fit(X, y)
+    assert_array_equal(own.classes_, peer.classes_, strict=True)
+    assert_allclose(own.coef_, peer.coef_, atol=0.03, strict=True)
+    assert_allclose(own.predict_proba(X), peer.predict_proba(X), atol=0.02)
+    assert own.score(X, y) == np.mean(own.predict(X) == y)
+
+
+def test_a_network_learns_what_no_line_can_and_survives_saving(tmp_path):
+    y = X[:, 0] * X[:, 1] > 0
+    model = base.clone(MLPClassifier((12,), "tanh", l2=0.01, epochs=50, learning_rate=0.1)).fit(X, y)
+    assert model.score(X, y) > 0.95 and len(model.loss_curve_) == model.n_iter_ == 50
+    hidden = np.tanh(X @ model.coefs_[0] + model.intercepts_[0])
+    assert_array_equal(model.predict(X), (hidden @ model.coefs_[1] + model.intercepts_[1])[:, 0] > 0, strict=True)
+    model.save(tmp_path / "model")
+    loaded = learn.load(tmp_path / "model")
+    assert repr(loaded) == "MLPClassifier(hidden_layer_sizes=(12,), activation='tanh')"
+    for copy in (loaded, pickle.loads(pickle.dumps(model))):
+        assert_array_equal(copy.predict_proba(X), model.predict_proba(X))
+
+
+def test_factors_take_frames_arrays_and_files_and_the_command_line_reads_them(tmp_path):
+    users, items = np.random.default_rng(2).integers(20, size=(2, 600))
+    stars = 3 + np.sin(users) * np.cos(items) + users / 20
+    frame = pd.DataFrame({"who": [f"u{user}" for user in users], "film": items, "stars": stars})
+    frame.to_csv(tmp_path / "rated.csv", index=False)
+    model = MatrixFactorization(3, epochs=30).fit(frame[["who", "film"]], stars)
+    assert model.score(tmp_path / "rated.csv") > 0.95
+    user, item = model.users_.tolist().index("u7"), model.items_.tolist().index(11)
+    biases = model.mean_ + model.user_biases_[user] + model.item_biases_[item]
+    expected = [biases + model.user_factors_[user] @ model.item_factors_[item], model.mean_, np.nan]
+    assert_allclose(model.predict([["u7", 11], ["nobody", 99], [None, 11]]), expected)
+
+    MatrixFactorization(0, epochs=2).fit(learn.File(tmp_path / "rated.csv", columns=["film", "who"]), "stars").save(
+        tmp_path / "model"
+    )
+    command = [sys.executable, "-m", "callsheet", "predict", "model", "rated.csv", "--json"]
+    printed = subprocess.run(command, cwd=tmp_path, capture_output=True, check=True).stdout
+    assert_allclose(json.loads(printed)["predictions"], learn.load(tmp_path / "model").predict(frame[["film", "who"]]))
+
+
+def test_bad_settings_and_a_diverging_run_say_why():
+    y = np.arange(400) % 2
+    for fit, kind, text in [
+        (lambda: LogisticRegression(learning_rate=1e6).fit(X, y), RuntimeError, "diverged"),
+        (lambda: LogisticRegression(epochs=-1).fit(X, y), ValueError, "epochs must be a whole number"),
+        (lambda: LogisticRegression(consistency="strict").fit(X, y), ValueError, "bounded:STEPS"),
+        (lambda: MLPClassifier(activation="step").fit(X, y), ValueError, "relu or tanh"),
+        (lambda: MatrixFactorization().fit(X, y), ValueError, "two columns"),
+        (lambda: MatrixFactorization().fit(X[:, :2], y[1:]), ValueError, "400 rows"),
+        (lambda: MatrixFactorization().predict(X[:, :2]), learn.NotFittedError, "call fit first"),
+    ]:
+        with pytest.raises(kind, match=text):
+            fit()
