@@ -52,6 +52,7 @@ pub use callsheet_files as files;
 pub use callsheet_learn as learn;
 pub use callsheet_tables as tables;
 pub use callsheet_trainers as trainers;
+pub use callsheet_topics as topics;
 #[doc(hidden)]
 pub use cli::run as run_command_line;
 pub use launch::serve_if_launched;

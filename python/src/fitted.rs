@@ -13,7 +13,7 @@ use crate::datasets::Dataset;
 use crate::errors::{blocking, exception};
 
 /// Each gives `None` for an envelope that is not its library's.
-const LOADERS: &[Loader] = &[crate::learn::load, crate::trainers::load];
+const LOADERS: &[Loader] = &[crate::learn::load, crate::topics::load, crate::trainers::load];
 
 type Loader = fn(&Envelope) -> Option<Result<Fitted>>;
 

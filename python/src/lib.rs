@@ -17,6 +17,7 @@ mod output;
 mod records;
 mod tables;
 mod trainers;
+mod topics;
 mod values;
 mod views;
 
@@ -61,6 +62,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<tables::Request>()?;
     module.add_class::<tables::Table>()?;
     module.add_class::<trainers::Trainers>()?;
+    module.add_class::<topics::Topics>()?;
     module.add_class::<values::Memory>()?;
     module.add_function(wrap_pyfunction!(executor::current_activity, module)?)?;
     module.add_function(wrap_pyfunction!(executor::is_cancelled, module)?)?;

@@ -61,6 +61,7 @@ def run(script, directory):
         "records.md",
         "statistics.md",
         "tables.md",
+        "topics.md",
         "trainers.md",
     ],
 )

@@ -12,6 +12,7 @@ mod numerics;
 mod spill;
 mod tables;
 mod tasks;
+mod topics;
 mod viewers;
 
 use std::time::{Duration, Instant};
@@ -29,12 +30,14 @@ const REPEATS_MIN: usize = 3;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// The workloads to run [default: all but capacity]
+    /// The workloads to run [default: all but capacity and topics]
     #[arg(value_name = "NAME")]
     names: Vec<Workload>,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    topics: topics::Options,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -80,6 +83,8 @@ enum Workload {
     Scale,
     /// Processor time with nothing to do
     Idle,
+    /// Both topic trainers, on KOS and on generated corpora. It takes some minutes
+    Topics,
     /// 100,000 tasks with and without ten readers of the dashboard
     Viewers,
     /// Statistics, factorisations and models of 2,000,000 rows of 100 columns, and of a CSV file
@@ -168,6 +173,11 @@ pub fn run(options: &Options) -> Result<()> {
             Workload::Tables => tables::tables,
             Workload::Scale => footprint::scale,
             Workload::Idle => footprint::idle,
+            Workload::Topics if options.names.is_empty() => continue,
+            Workload::Topics => {
+                topics::run(&options.topics, &mut figures)?;
+                continue;
+            }
             Workload::Viewers => viewers::viewers,
             Workload::Numerics => numerics::numerics,
             Workload::Feeder => feeder::feeder,

@@ -30,14 +30,8 @@ pub(crate) struct Job {
 }
 
 impl Job {
-    /// The configured cluster once it has a worker, or else a local one.
     pub fn connect(&self) -> Result<Client> {
-        let client = self.cluster.named().map_or_else(Client::from_env, Client::connect)?;
-        client.workers_joined(1).wait_timeout(Duration::from_secs(1)).or_else(|_| {
-            note("waiting for a worker; start one with `callsheet worker`");
-            client.workers_joined(1).wait()
-        })?;
-        Ok(client)
+        connect(&self.cluster)
     }
 
     /// Connects, and opens the table.
@@ -56,14 +50,26 @@ impl Job {
 
     /// Refuses, before any work is done, an output that has no folder or would replace the table.
     pub fn check_outputs<'a>(&self, outputs: impl IntoIterator<Item = &'a Option<PathBuf>>) -> Result<()> {
-        outputs.into_iter().flatten().try_for_each(|output| {
-            let folder = output.parent().filter(|folder| !folder.as_os_str().is_empty());
-            match folder {
-                Some(folder) if !folder.is_dir() => Err(invalid(format!("there is no folder {}", folder.display()))),
-                _ if self.json && output.as_os_str() == "-" => Err(invalid("--json uses standard output; name a file")),
-                _ => check_spares(output, &self.file),
-            }
-        })
+        outputs.into_iter().flatten().try_for_each(|output| check_output(output, &self.file, self.json))
+    }
+}
+
+/// The configured cluster once it has a worker, or else a local one.
+pub(crate) fn connect(cluster: &ClusterChoice) -> Result<Client> {
+    let client = cluster.named().map_or_else(Client::from_env, Client::connect)?;
+    client.workers_joined(1).wait_timeout(Duration::from_secs(1)).or_else(|_| {
+        note("waiting for a worker; start one with `callsheet worker`");
+        client.workers_joined(1).wait()
+    })?;
+    Ok(client)
+}
+
+pub(crate) fn check_output(output: &Path, input: &Path, prints_json: bool) -> Result<()> {
+    let folder = output.parent().filter(|folder| !folder.as_os_str().is_empty());
+    match folder {
+        Some(folder) if !folder.is_dir() => Err(invalid(format!("there is no folder {}", folder.display()))),
+        _ if prints_json && output.as_os_str() == "-" => Err(invalid("--json uses standard output; name a file")),
+        _ => check_spares(output, input),
     }
 }
 

@@ -16,10 +16,10 @@ use crate::{ErrorKind, Result};
 pub struct Options {
     /// A file that `callsheet fit --out` or a model's `save` has written
     #[arg(value_name = "MODEL")]
-    model: PathBuf,
+    pub model: PathBuf,
     /// Write the predictions as CSV or .npy [default: CSV on standard output]
     #[arg(long, value_name = "FILE", conflicts_with = "json")]
-    out: Option<PathBuf>,
+    pub out: Option<PathBuf>,
     /// Give a classifier's probabilities beside its classes
     #[arg(long)]
     probabilities: bool,
@@ -58,16 +58,19 @@ impl Options {
     /// Writes a row for each of the table's. If that has labels, its values count as their probabilities.
     pub fn write(&self, predictions: &Dataset) -> Result<()> {
         let is_classifier = !predictions.schema().labels.is_empty();
-        let written = if self.job.json {
+        unless_closed(if self.job.json {
             print_json(predictions, is_classifier && self.probabilities)
         } else {
             let path = self.out.as_deref().unwrap_or(Path::new("-"));
             write_table(path, predictions, !is_classifier || self.probabilities)
-        };
-        // A reader such as `head` has seen enough.
-        let is_closed = |error: &crate::Error| error.kind() == ErrorKind::Io && error.message().contains("Broken pipe");
-        written.or_else(|error| if is_closed(&error) { Ok(()) } else { Err(error) })
+        })
     }
+}
+
+/// It is no failure if a reader such as `head` has seen enough.
+pub fn unless_closed(written: Result<()>) -> Result<()> {
+    let is_closed = |error: &crate::Error| error.kind() == ErrorKind::Io && error.message().contains("Broken pipe");
+    written.or_else(|error| if is_closed(&error) { Ok(()) } else { Err(error) })
 }
 
 /// The predictions are printed as they come. Only probabilities are held until the end.

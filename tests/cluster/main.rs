@@ -34,6 +34,7 @@ mod support;
 mod tables;
 mod tasks;
 mod trainers;
+mod topics;
 mod values;
 
 /// Where those copies enter. In the test run itself it must come straight back.

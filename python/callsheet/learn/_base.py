@@ -28,6 +28,7 @@ _CLASSES = {
     "logistic/1": "callsheet.trainers:LogisticRegression",
     "network/1": "callsheet.trainers:MLPClassifier",
     "factors/1": "callsheet.trainers:MatrixFactorization",
+    "topic-model/1": "callsheet.topics:LDA",
 }
 
 

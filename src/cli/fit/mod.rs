@@ -5,6 +5,7 @@
 
 mod factors;
 mod kmeans;
+mod lda;
 mod linear;
 mod logistic;
 mod naive_bayes;
@@ -48,6 +49,7 @@ kinds! {
     "Least squares, with standard errors" Linear linear,
     "Least squares with a penalty on the coefficients" Ridge ridge,
     "A multinomial naive Bayes classifier of counts" NaiveBayes naive_bayes,
+    "Topics of a corpus, by latent Dirichlet allocation" Lda lda,
     "Clusters, by Lloyd's algorithm" Kmeans kmeans,
     "Principal components" Pca pca,
     "Logistic regression, for two classes or more, dense or sparse" Logistic logistic,

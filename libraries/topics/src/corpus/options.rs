@@ -1,0 +1,115 @@
+//! How a corpus is read.
+
+use std::path::Path;
+
+use callsheet::Result;
+
+use super::Vocabulary;
+use super::lines::{Lines, decode};
+
+/// The kinds of file that hold a corpus.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Format {
+    /// A line for each document: the number of distinct words, then `id:count` for each. Ids start at 0.
+    Ldac,
+    /// UCI's: the numbers of documents, words and entries, then `document word count` on each line. Ids start at 1.
+    Docword,
+    /// A coordinate matrix with a row for each document.
+    MatrixMarket,
+    /// A document on each line of a file, or in each file of a folder.
+    Text,
+}
+
+crate::names!(Format, "format", Ldac "ldac", Docword "docword", MatrixMarket "matrix-market", Text "text");
+
+/// The words that are left out of a text's vocabulary for being too common.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum StopWords {
+    /// Those of English, and those of the language that the text seems to be in.
+    #[default]
+    Detected,
+    /// None.
+    None,
+    /// Those of the language with this ISO 639-1 code, such as `de`.
+    Language(String),
+    /// These.
+    List(Vec<String>),
+}
+
+impl StopWords {
+    /// From `none`, a language's code, or a file of words that are parted by spaces, commas or lines.
+    pub fn named(name: impl AsRef<Path>) -> Result<Self> {
+        match name.as_ref().to_str().filter(|_| !name.as_ref().is_file()) {
+            Some("none") => return Ok(Self::None),
+            Some(code) if code.len() == 2 => return Ok(Self::Language(code.to_owned())),
+            _ => {}
+        }
+        let (mut lines, mut words) = (Lines::open(name.as_ref())?, Vec::new());
+        while lines.advance_to_data()? {
+            words.extend(
+                decode(lines.line()).split(|letter: char| letter == ',' || letter.is_whitespace()).map(String::from),
+            );
+        }
+        Ok(Self::List(words))
+    }
+}
+
+/// How a [`Corpus`](super::Corpus) is read.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct CorpusOptions {
+    pub(super) format: Option<Format>,
+    pub(super) vocabulary: Option<Vocabulary>,
+    pub(super) stop_words: StopWords,
+    pub(super) min_documents: u64,
+    pub(super) max_words: usize,
+    /// The vocabulary, or the lack of one, is a model's and not the file's own.
+    pub(super) is_for_model: bool,
+}
+
+impl Default for CorpusOptions {
+    fn default() -> Self {
+        let stop_words = StopWords::default();
+        Self { format: None, vocabulary: None, stop_words, min_documents: 2, max_words: 100_000, is_for_model: false }
+    }
+}
+
+impl CorpusOptions {
+    /// The defaults, with which the format is detected.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// For more documents in the words of a model or of its training corpus: text is read by that vocabulary, and ids
+    /// past it are no error.
+    pub fn like(vocabulary: Option<&Vocabulary>) -> Self {
+        Self { vocabulary: vocabulary.cloned(), is_for_model: true, ..Self::default() }
+    }
+
+    /// Reads the file as this, whatever it looks like.
+    pub fn with_format(self, format: Format) -> Self {
+        Self { format: Some(format), ..self }
+    }
+
+    /// Names the ids, and makes one past its end an error. Of a text, just these words are kept.
+    pub fn with_vocabulary(self, vocabulary: Vocabulary) -> Self {
+        Self { vocabulary: Some(vocabulary), ..self }
+    }
+
+    /// Leaves these out of a text's vocabulary.
+    pub fn with_stop_words(self, stop_words: StopWords) -> Self {
+        Self { stop_words, ..self }
+    }
+
+    /// Leaves out of a text's vocabulary the words that occur in fewer documents. The default is 2.
+    pub fn with_min_documents(self, count: u64) -> Self {
+        Self { min_documents: count, ..self }
+    }
+
+    /// Keeps at most this many of a text's words: those in the most documents. The default is 100,000.
+    pub fn with_max_words(self, count: usize) -> Self {
+        Self { max_words: count.max(1), ..self }
+    }
+}

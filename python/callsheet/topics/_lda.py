@@ -1,0 +1,127 @@
+"""The estimator."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import logging
+from collections.abc import Iterator
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from callsheet._native import Fitted, Topics
+from callsheet.learn import _inputs
+from callsheet.learn._base import Estimator, Saved
+from callsheet.learn._inputs import Array, Path
+from callsheet.topics._corpus import Corpus, Feed
+
+_log = logging.getLogger("callsheet.topics")
+
+
+class LDA(Estimator):
+    """Latent Dirichlet allocation. The parameters are the flags of `callsheet fit lda`."""
+
+    alpha_: float
+    eta_: float
+    #: The words, if they are known by more than their ids.
+    vocabulary_: list[str] | None
+    #: How many of the training tokens each topic has.
+    topic_tokens_: Array
+    #: The rest describe a run, so a loaded model lacks them. First, the `documents`, `tokens`, `empty_documents` and
+    #: `unknown_words` that were read.
+    tally_: dict[str, int]
+    #: The `seconds`, `documents`, `perplexity` and, if they are compared, `merges` at each scoring.
+    curve_: list[dict[str, Any]]
+    seconds_: float
+    #: Of the test documents.
+    perplexity_: float | None
+
+    def __init__(
+        self,
+        topics: int = 10,
+        *,
+        method: Literal["streaming", "langevin"] = "streaming",
+        alpha: float | None = None,
+        eta: float | None = None,
+        seed: int = 0,
+        passes: int | None = None,
+        batch: int | None = None,
+        synchronous: bool = False,
+        weights: Literal["mean", "geometric"] = "mean",
+        checkpoint: Path | None = None,
+        checkpoint_every: int | None = None,
+        resume: bool = False,
+        sweeps: int | None = None,
+        matching: Literal["none", "greedy", "optimal"] = "none",
+        compare_merges: bool = False,
+        scratch: Path | None = None,
+    ) -> None:
+        self.topics, self.method, self.alpha, self.eta = topics, method, alpha, eta
+        self.seed, self.passes, self.batch = seed, passes, batch
+        self.synchronous, self.weights = synchronous, weights
+        self.checkpoint, self.checkpoint_every, self.resume = checkpoint, checkpoint_every, resume
+        self.sweeps, self.matching, self.compare_merges, self.scratch = sweeps, matching, compare_merges, scratch
+
+    @classmethod
+    def _parameters_of(cls, attributes: dict[str, Any]) -> dict[str, Any]:
+        return {"topics": attributes["topics"], "alpha": attributes["alpha_"], "eta": attributes["eta_"]}
+
+    def _adopt(self, fitted: Fitted) -> Self:
+        # A corpus has no columns for the estimators' base to name.
+        return Saved._adopt(self, fitted)
+
+    def fit(self, X: Any, y: Any = None, *, test: Any = None) -> Self:
+        """Learns the topics. The corpus is read once, so it may be a generator. `test` is scored as they form."""
+        for name in ("topics", "seed", "passes", "batch", "checkpoint_every", "sweeps"):
+            value = getattr(self, name)
+            if value is not None and not (isinstance(value, int | np.integer) and value >= 0):
+                raise ValueError(f"{name} must be a whole number that is not negative, not {value!r}")
+        with Feed(X) as corpus, contextlib.nullcontext() if test is None else Feed(test) as held_out:
+            fitted, told = Topics.fit(_inputs.client()._connection, self, corpus, held_out)
+        story = json.loads(told)
+        for note in story.pop("notes"):
+            _log.info("%s", note)
+        vars(self).update({f"{name}_": value for name, value in story.items()})
+        return self._adopt(fitted)
+
+    def transform(self, X: Any) -> Array:
+        """Each document's share of each topic. One without a known word has equal shares."""
+        with Feed(X) as corpus:
+            mixtures: Array = Topics.transform(self._native(), corpus)
+        return mixtures
+
+    predict = transform
+
+    def predict_to(self, X: Any, path: Path) -> None:
+        """Writes the mixtures as CSV or `.npy`, without holding them all."""
+        with Feed(X) as corpus:
+            Topics.predict_to(self._native(), corpus, path)
+
+    def fit_transform(self, X: Any, y: Any = None) -> Array:
+        if isinstance(X.source if isinstance(X, Corpus) else X, Iterator):
+            raise TypeError("fit_transform reads the corpus twice, so it cannot take an iterator; pass a list")
+        return self.fit(X).transform(X)
+
+    def perplexity(self, X: Any) -> float:
+        """A fifth of each document's tokens is predicted from the rest. Lower is better."""
+        with Feed(X) as corpus:
+            return Topics.perplexity(self._native(), corpus)
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """The mean log-likelihood of those tokens. Higher is better."""
+        return -float(np.log(self.perplexity(X)))
+
+    @property
+    def components_(self) -> Array:
+        """The probability of each word in each topic, as topics x words. It is made anew at each use."""
+        topics: Array = Topics.topic_words(self._native())
+        return topics
+
+    def top_words(self, count: int = 10) -> list[list[tuple[str, float]]]:
+        """Each topic's likeliest words with their probabilities. A word without a name is given as its id."""
+        return Topics.top_words(self._native(), count)
+
+    def match_topics(self, reference: LDA, matching: Literal["greedy", "optimal"] = "optimal") -> list[int]:
+        """For each topic, the number of the same topic in another model of the same words."""
+        return Topics.match_topics(self._native(), reference._native(), matching)
