@@ -120,6 +120,13 @@ impl LaunchCommand {
         Ok(Self::new(env::current_exe()?, arguments))
     }
 
+    /// The words that run this program's `callsheet` command from a shell.
+    pub fn shell_words() -> Result<Vec<String>> {
+        let Self { program, mut arguments, .. } = Self::this_program()?;
+        arguments.extend(env::args_os().nth(1).filter(|flag| flag == COMMAND_FLAG));
+        [program].into_iter().chain(arguments).map(crate::launchers::text).collect()
+    }
+
     /// This very build as an executor, even after its file has been replaced.
     pub fn own_executor() -> Result<Launch> {
         let Self { program, arguments, .. } = Self::this_program()?;

@@ -27,12 +27,16 @@
 // The attributes expand to paths that start with `::callsheet`.
 extern crate self as callsheet;
 
+mod allocation;
 mod allocator;
 mod bench;
 mod cgroups;
 mod cli;
 mod demo;
+mod jobs;
 mod launch;
+mod launchers;
+mod lifetime;
 mod local;
 mod machine;
 mod supervised;
@@ -51,8 +55,8 @@ pub use callsheet_client::{
 pub use callsheet_files as files;
 pub use callsheet_learn as learn;
 pub use callsheet_tables as tables;
-pub use callsheet_trainers as trainers;
 pub use callsheet_topics as topics;
+pub use callsheet_trainers as trainers;
 #[doc(hidden)]
 pub use cli::run as run_command_line;
 pub use launch::serve_if_launched;

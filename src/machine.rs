@@ -4,6 +4,8 @@ use std::path::Path;
 
 use sysinfo::System;
 
+use crate::allocation;
+
 /// In bytes.
 pub(crate) struct Memory {
     pub total: u64,
@@ -11,20 +13,22 @@ pub(crate) struct Memory {
 }
 
 pub(crate) fn cores() -> u32 {
-    std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32)
+    let usable = std::thread::available_parallelism().map_or(1, |cores| cores.get() as u64);
+    allocation::cores().map_or(usable, |granted| granted.min(usable)) as u32
 }
 
 pub(crate) fn threads_for_each_of(workers: u32) -> u32 {
     (cores() / workers.max(1)).max(1)
 }
 
-/// The machine's memory, or the least that its control groups allow.
+/// The machine's memory, or the least that its control groups and Slurm allow.
 pub(crate) fn memory() -> Memory {
     let mut system = System::new();
     system.refresh_memory();
     let (total, available) = (system.total_memory(), system.available_memory());
     let groups = crate::cgroups::limits(Path::new("/proc/self"));
-    groups.into_iter().fold(Memory { total, available }, |least, group| Memory {
+    let granted = allocation::memory().map(|total| Memory { total, available: total });
+    groups.into_iter().chain(granted).fold(Memory { total, available }, |least, group| Memory {
         total: least.total.min(group.total),
         available: least.available.min(group.available),
     })

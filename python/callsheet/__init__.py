@@ -36,6 +36,8 @@ if TYPE_CHECKING:
     from callsheet.errors import SerializationError as SerializationError
     from callsheet.errors import TimeoutError as TimeoutError
     from callsheet.future import Future as Future
+    from callsheet.launchers import SLURMCluster as SLURMCluster
+    from callsheet.launchers import SSHCluster as SSHCluster
     from callsheet.plugins import WorkerPlugin as WorkerPlugin
     from callsheet.reports import get_task_stream as get_task_stream
     from callsheet.reports import performance_report as performance_report
@@ -59,6 +61,7 @@ _EXPORTS = {
     "durability": "read_only",
     "errors": "ActorDied CancelledError Deadlock KilledWorker RemoteError SerializationError TimeoutError",
     "future": "Future",
+    "launchers": "SLURMCluster SSHCluster",
     "plugins": "WorkerPlugin",
     "reports": "get_task_stream performance_report",
     "slots": "rejoin secede worker_client",

@@ -55,7 +55,7 @@ FUTURE = _by_name(
 PACKAGE = _by_name(
     {
         "Adaptive": "use `LocalCluster.adapt`",
-        "Nanny SSHCluster Scheduler SpecCluster SubprocessCluster Worker": (
+        "Nanny Scheduler SpecCluster SubprocessCluster Worker": (
             "use `LocalCluster`, or the commands `callsheet scheduler` and `callsheet worker`"
         ),
         "SchedulerPlugin": "use the JSON API, since the scheduler runs no Python",

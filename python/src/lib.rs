@@ -16,8 +16,8 @@ mod learn;
 mod output;
 mod records;
 mod tables;
-mod trainers;
 mod topics;
+mod trainers;
 mod values;
 mod views;
 

@@ -40,7 +40,7 @@ pub struct Options {
     topics: topics::Options,
 }
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
+#[derive(Clone, Copy, ValueEnum)]
 #[value(rename_all = "snake_case")]
 enum Workload {
     /// One task at a time
@@ -150,7 +150,11 @@ pub fn run(options: &Options) -> Result<()> {
         check(first == 1, "the first task").map(|()| [seconds])
     })?;
     figures.set("start_s", start_s);
-    let usual: Vec<_> = Workload::value_variants().iter().copied().filter(|name| *name != Workload::Capacity).collect();
+    let usual: Vec<_> = Workload::value_variants()
+        .iter()
+        .copied()
+        .filter(|name| !matches!(name, Workload::Capacity | Workload::Topics))
+        .collect();
     for workload in if options.names.is_empty() { &usual } else { &options.names } {
         let measure = match workload {
             Workload::RoundTrip => tasks::round_trip,
@@ -173,7 +177,6 @@ pub fn run(options: &Options) -> Result<()> {
             Workload::Tables => tables::tables,
             Workload::Scale => footprint::scale,
             Workload::Idle => footprint::idle,
-            Workload::Topics if options.names.is_empty() => continue,
             Workload::Topics => {
                 topics::run(&options.topics, &mut figures)?;
                 continue;

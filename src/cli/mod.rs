@@ -14,21 +14,24 @@ mod records;
 mod report;
 mod retire;
 mod scheduler;
+mod settings;
 mod stats;
+mod submit;
+mod up;
 mod worker;
 
 use std::ffi::OsString;
-use std::io::IsTerminal;
+use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
 
 use callsheet_protocol::connection_file;
-use clap::{Args, Parser};
+use clap::{Args, CommandFactory, Parser};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt;
 use tracing_subscriber::prelude::*;
 
-use crate::{Client, Result, bench, demo};
+use crate::{Client, Result, bench, demo, launchers};
 
 /// A cluster task scheduler with stateful actors, block arrays and a live dashboard.
 #[derive(Parser)]
@@ -40,6 +43,21 @@ enum Command {
     Scheduler(scheduler::Options),
     /// Start a worker
     Worker(worker::Options),
+    /// Start a cluster on SSH hosts or in Slurm jobs
+    #[command(subcommand)]
+    Up(up::Place),
+    /// Set the number of Slurm jobs of a cluster that `up` has started
+    Scale(up::ScaleOptions),
+    /// Stop a cluster that `up` has started
+    Down(up::DownOptions),
+    /// Run a program on the cluster, where it goes on without this process
+    Submit(submit::SubmitOptions),
+    /// List the programs that have been submitted
+    Jobs(submit::JobsOptions),
+    /// Print the output of a submitted program
+    Logs(submit::LogsOptions),
+    /// End a submitted program
+    Cancel(submit::CancelOptions),
     /// Have workers hand over their results and actors, and leave
     Retire(retire::Options),
     /// Show the workers, tasks and actors, and the dashboard's link
@@ -65,6 +83,12 @@ enum Command {
     Records(records::Action),
     /// Time the engine on a local cluster, beside the machine's limits
     Bench(bench::Options),
+    /// Print the script that completes these commands in a shell
+    Completions { shell: clap_complete::Shell },
+    #[command(hide = true)]
+    HostAgent,
+    #[command(hide = true)]
+    SlurmKeeper { folder: PathBuf },
     #[command(hide = true)]
     BarePeer { address: std::net::SocketAddr },
 }
@@ -99,18 +123,23 @@ fn parse_seconds(text: &str) -> Result<std::time::Duration, &'static str> {
 
 /// Runs the `callsheet` command with these arguments, and returns its exit status.
 pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
-    let command = match Command::try_parse_from(["callsheet".into()].into_iter().chain(arguments)) {
+    let command = match parse(["callsheet".into()].into_iter().chain(arguments).collect()) {
         Ok(command) => command,
-        Err(usage) => {
-            let _ = usage.print();
-            return u8::try_from(usage.exit_code()).unwrap_or(2);
-        }
+        Err(status) => return status,
     };
-    start_logging(matches!(command, Command::Scheduler(_) | Command::Worker(_)) && !crate::launch::is_child());
+    let is_daemon = matches!(command, Command::Scheduler(_) | Command::Worker(_) | Command::SlurmKeeper { .. });
+    start_logging(is_daemon && !crate::launch::is_child());
     raise_open_file_limit();
     let outcome = match command {
         Command::Scheduler(options) => scheduler::run(&options),
         Command::Worker(options) => worker::run(&options),
+        Command::Up(place) => up::run(&place),
+        Command::Scale(options) => up::scale(&options),
+        Command::Down(options) => up::down(&options),
+        Command::Submit(options) => return submit::submit(&options).unwrap_or_else(|error| output::fail(&error)),
+        Command::Jobs(options) => submit::list(&options),
+        Command::Logs(options) => return submit::logs(&options).unwrap_or_else(|error| output::fail(&error)),
+        Command::Cancel(options) => submit::cancel(&options),
         Command::Retire(options) => retire::run(&options),
         Command::Status(options) => inspect::status(&options),
         Command::Transfers(options) => inspect::transfers(&options),
@@ -123,9 +152,38 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Records(action) => records::run(&action),
         Command::Demo(options) => demo::run(&options),
         Command::Bench(options) => bench::run(&options),
+        Command::Completions { shell } => print_completions(shell),
+        Command::HostAgent => launchers::agent::serve(),
+        Command::SlurmKeeper { folder } => launchers::slurm::keep(&folder),
         Command::BarePeer { address } => bench::limits::serve(address),
     };
     outcome.map_or_else(|error| output::fail(&error), |()| 0)
+}
+
+/// The error is the exit status, after the reason has been printed. A child has been told all by its parent.
+fn parse(words: Vec<OsString>) -> Result<Command, u8> {
+    let settings::Completed { words, origins } = match crate::launch::is_child() {
+        true => settings::Completed { words, origins: Vec::new() },
+        false => settings::complete(Command::command(), words).map_err(|error| output::fail(&error))?,
+    };
+    Command::try_parse_from(words).map_err(|usage| {
+        let _ = usage.print();
+        let complaint = usage.to_string().lines().next().unwrap_or_default().to_owned();
+        for (flag, origin) in origins.iter().filter(|(flag, _)| usage.use_stderr() && complaint.contains(flag)) {
+            let _ = writeln!(std::io::stderr(), "{flag} was set by {origin}.");
+        }
+        u8::try_from(usage.exit_code()).unwrap_or(2)
+    })
+}
+
+fn print_completions(shell: clap_complete::Shell) -> Result<()> {
+    // The generator would offer the hidden commands.
+    let whole = Command::command();
+    let shown = whole.get_subcommands().filter(|command| !command.is_hide_set()).cloned();
+    let mut command = clap::Command::new("callsheet").version(env!("CARGO_PKG_VERSION")).subcommands(shown);
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut command, "callsheet", &mut script);
+    output::line(String::from_utf8_lossy(&script).trim_end())
 }
 
 /// A daemon started by hand says what it is doing; anything else only warns. `CALLSHEET_LOG` overrides both.

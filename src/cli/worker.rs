@@ -10,12 +10,13 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use callsheet_protocol::messages::RESOURCE_UNIT;
-use callsheet_worker::{Ending, Listening, MemoryOptions, Python, Scheduler};
+use callsheet_worker::{Ending, GPU_RESOURCE, Listening, MemoryOptions, Python, Scheduler};
 use clap::value_parser;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::ClusterChoice;
 use super::network::{self, Binding};
+use crate::allocation::{self, Share};
 use crate::launch::{self, LaunchCommand};
 use crate::machine::{cores, memory, threads_for_each_of};
 use crate::supervised::Supervised;
@@ -50,7 +51,7 @@ pub struct Options {
     /// Disk space that each worker may spill to, such as 100GB; 0 for no spilling [default: no limit]
     #[arg(long, value_name = "SIZE", value_parser = parse_size, overrides_with = "spill_limit")]
     spill_limit: Option<u64>,
-    /// What each worker offers, such as GPU=1 or "GPU=2,LICENCE=1"
+    /// What each worker offers, such as GPU=1 or "GPU=2,LICENCE=1" [default: its share of the NVIDIA GPUs]
     #[arg(long, value_name = "NAME=AMOUNT", value_parser = parse_resources)]
     resources: Vec<BTreeMap<String, u64>>,
     /// Seconds to wait for a scheduler that has not started yet, or has been lost
@@ -59,6 +60,11 @@ pub struct Options {
     /// Seconds that a worker may take, after SIGTERM, to finish its tasks and hand over its results and actors
     #[arg(long, value_name = "SECONDS", default_value = "30", value_parser = super::parse_seconds)]
     drain_timeout: Duration,
+    /// Seconds after the start of this process at which it drains, as on SIGTERM [default: never]
+    #[arg(long, value_name = "SECONDS", value_parser = super::parse_seconds)]
+    lifetime: Option<Duration>,
+    #[arg(long, hide = true, default_value = "0/1", conflicts_with = "nworkers")]
+    gpu_share: Share,
     #[command(flatten)]
     cluster: ClusterChoice,
     #[command(flatten)]
@@ -111,7 +117,7 @@ pub fn run(options: &Options) -> Result<()> {
     let all_threads = cores().max(threads * count);
     let resources: BTreeMap<_, _> =
         options.resources.iter().flatten().map(|(name, amount)| (name.clone(), *amount)).collect();
-    let worker = callsheet_worker::Options {
+    let mut worker = callsheet_worker::Options {
         scheduler: options
             .address
             .clone()
@@ -131,11 +137,17 @@ pub fn run(options: &Options) -> Result<()> {
             spill_limit: options.spill_limit.unwrap_or(u64::MAX),
             release_spares: crate::allocator::release_spares,
         },
+        gpus: options.gpu_share.of(&allocation::gpus(), resources.get(GPU_RESOURCE).copied()),
         resources: resources.into_iter().collect(),
     };
+    options.lifetime.map(crate::lifetime::end_at).transpose()?;
     if options.nworkers.is_some() {
         return supervise(count, &worker);
     }
+    if !worker.gpus.is_empty() && !worker.resources.iter().any(|(name, _)| name == GPU_RESOURCE) {
+        worker.resources.push((GPU_RESOURCE.into(), worker.gpus.len() as u64 * RESOURCE_UNIT as u64));
+    }
+    crate::jobs::Host::declare(&worker);
     match callsheet_worker::run(&worker)? {
         Ending::Final => Ok(()),
         Ending::GivenUp => Err(launch::start_afresh()),
@@ -178,6 +190,7 @@ fn supervise(count: u32, worker: &callsheet_worker::Options) -> Result<()> {
         let mut words = vec![
             "worker".to_owned(),
             format!("--nthreads={}", worker.threads),
+            format!("--gpu-share={index}/{count}"),
             format!("--memory-limit={}", worker.memory.limit),
             format!("--spill-limit={}", worker.memory.spill_limit),
             format!("--death-timeout={}", worker.patience.as_secs()),

@@ -21,13 +21,14 @@ pub(super) struct Adapter {
 }
 
 #[derive(Debug, PartialEq)]
-enum Change {
+pub(crate) enum Change {
     Add(usize),
     Retire(String),
 }
 
-#[derive(Default)]
-struct Policy {
+/// Batch jobs are scaled by it too, at a slower pace.
+pub(crate) struct Policy {
+    idle_looks: u32,
     /// How many workers the last look called for. A burst that is over by the next needs no more.
     wanted_before: usize,
     /// How many tasks each worker had run, and for how many looks that has been so.
@@ -37,7 +38,7 @@ struct Policy {
 impl Adapter {
     pub fn start(fleet: Arc<Fleet>, client: Client, range: RangeInclusive<usize>) -> Result<Self> {
         let (stop, stopped) = mpsc::channel();
-        let mut policy = Policy::default();
+        let mut policy = Policy::new(IDLE_LOOKS);
         let mut look = move || {
             let status = client.status().wait()?;
             match policy.decide(&status, &fleet.names(), fleet.threads, &range) {
@@ -56,8 +57,17 @@ impl Adapter {
 }
 
 impl Policy {
+    pub fn new(idle_looks: u32) -> Self {
+        Self { idle_looks, wanted_before: 0, idleness: BTreeMap::new() }
+    }
+
+    /// How many workers the last look called for.
+    pub fn wanted(&self) -> usize {
+        self.wanted_before
+    }
+
     /// `own` are the workers that it may retire, some of which may not have joined yet.
-    fn decide(
+    pub fn decide(
         &mut self,
         status: &Status,
         own: &[String],
@@ -87,7 +97,7 @@ impl Policy {
             let others = status.workers.iter().filter(|other| other.name != worker.name);
             let room = others.fold(0, |room: u64, other| room.saturating_add(other.memory_limit));
             let hosts_an_actor = status.actors.iter().any(|actor| actor.worker.as_ref() == Some(&worker.name));
-            let is_idle = self.idleness.get(&worker.name).is_some_and(|(_, looks)| *looks >= IDLE_LOOKS);
+            let is_idle = self.idleness.get(&worker.name).is_some_and(|(_, looks)| *looks >= self.idle_looks);
             own.contains(&worker.name) && (own.len() > *range.end() || is_idle && !hosts_an_actor && stored <= room / 2)
         };
         let spare = status.workers.iter().rev().filter(is_spare).min_by_key(|worker| worker.stored_bytes);
@@ -125,7 +135,7 @@ mod tests {
             (0, &[1], IDLE_LOOKS + 1, None),
             (0, &[0], IDLE_LOOKS + 1, retire("w0")),
         ] {
-            let (mut policy, (status, own)) = (Policy::default(), status(queued, stored));
+            let (mut policy, (status, own)) = (Policy::new(IDLE_LOOKS), status(queued, stored));
             let decisions = (0..looks).map(|_| policy.decide(&status, &own, 2, &(0..=4)));
             assert_eq!(decisions.collect::<Vec<_>>().pop().flatten(), expected, "{queued} queued, {stored:?} stored");
         }

@@ -1,5 +1,6 @@
 //! The workers of a local cluster, as they come and go.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -17,6 +18,8 @@ pub(super) struct Fleet {
     flags: Vec<OsString>,
     pub threads: u32,
     pub restarts: bool,
+    /// Among how many workers the GPUs are divided.
+    shares: u32,
     members: Mutex<Members>,
 }
 
@@ -24,13 +27,26 @@ pub(super) struct Fleet {
 pub(super) struct Members {
     /// The oldest first.
     pub workers: Vec<(String, Supervised)>,
+    /// Which share of the GPUs each has. A new worker takes over one that is free.
+    shares: BTreeMap<String, usize>,
     named: u64,
     is_disbanded: bool,
 }
 
+impl Members {
+    fn take_share(&mut self, name: &str) -> usize {
+        let present: BTreeSet<_> = self.workers.iter().map(|(name, _)| name).collect();
+        self.shares.retain(|holder, _| present.contains(holder));
+        let taken: BTreeSet<_> = self.shares.values().copied().collect();
+        let share = (0..taken.len()).find(|share| !taken.contains(share)).unwrap_or(taken.len());
+        self.shares.insert(name.to_owned(), share);
+        share
+    }
+}
+
 impl Fleet {
-    pub fn new(command: LaunchCommand, flags: Vec<OsString>, threads: u32, restarts: bool) -> Self {
-        Self { command, flags, threads, restarts, members: Mutex::default() }
+    pub fn new(command: LaunchCommand, flags: Vec<OsString>, threads: u32, restarts: bool, shares: u32) -> Self {
+        Self { command, flags, threads, restarts, shares, members: Mutex::default() }
     }
 
     pub fn members(&self) -> MutexGuard<'_, Members> {
@@ -48,7 +64,13 @@ impl Fleet {
         let mut members = self.members();
         for _ in 0..if members.is_disbanded { 0 } else { count } {
             let name = format!("worker-{}", members.named);
-            let own = ["worker".into(), format!("--name={name}").into(), format!("--nthreads={}", self.threads).into()];
+            let share = members.take_share(&name);
+            let own = [
+                "worker".into(),
+                format!("--name={name}").into(),
+                format!("--nthreads={}", self.threads).into(),
+                format!("--gpu-share={share}/{}", self.shares).into(),
+            ];
             let worker = Supervised::start(&self.command, [&own[..], &self.flags].concat(), name.clone(), restarts)?;
             members.named += 1;
             members.workers.push((name, worker));

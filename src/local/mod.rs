@@ -1,6 +1,6 @@
 //! A scheduler and workers on this machine, owned by the program that starts them.
 
-mod adaptive;
+pub(crate) mod adaptive;
 mod fleet;
 
 use std::ffi::OsString;
@@ -253,7 +253,7 @@ impl LocalClusterBuilder {
         let memory =
             [format!("--memory-limit={}", crate::machine::memory().total / u64::from(self.workers.max(1))).into()];
         let flags = [&memory[..], &self.worker_flags, &named].concat();
-        let workers = Arc::new(Fleet::new(command, flags, threads, self.restarts_workers));
+        let workers = Arc::new(Fleet::new(command, flags, threads, self.restarts_workers, self.workers.max(1)));
         let cluster = LocalCluster { workers, adapter: Mutex::default(), scheduler, file };
         cluster.workers.add(self.workers as usize, false)?;
         let joined = cluster.client()?.workers_joined(self.workers);

@@ -1,6 +1,7 @@
 //! Whole clusters of real processes. Their schedulers and workers are copies of this test program.
 
 mod actors;
+mod allocations;
 mod arrays;
 mod bad_input;
 mod board;
@@ -29,12 +30,14 @@ mod replicas;
 mod restarts;
 mod retiring;
 mod scheduling;
+mod settings;
 mod spill_folder;
+mod submitting;
 mod support;
 mod tables;
 mod tasks;
-mod trainers;
 mod topics;
+mod trainers;
 mod values;
 
 /// Where those copies enter. In the test run itself it must come straight back.

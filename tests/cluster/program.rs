@@ -31,6 +31,7 @@ impl Site {
         let (mut command, folder) = (Command::new(program.into()), self.0.path());
         command.args(arguments).current_dir(folder).env("XDG_STATE_HOME", folder).env("TMPDIR", folder);
         command.env_remove("CALLSHEET_SCHEDULER_FILE").env_remove("CALLSHEET_LOG");
+        command.env("XDG_CONFIG_HOME", folder).env_remove("CALLSHEET_CONFIG");
         command
     }
 
@@ -128,6 +129,13 @@ impl Process {
         let status = self.end();
         assert!(status.success(), "{status}: {}", self.log());
         self.output()
+    }
+
+    /// Waits for it to end with this status, and returns its output and its log.
+    #[track_caller]
+    pub fn exits_with(mut self, code: i32) -> (String, String) {
+        assert_eq!(self.end().code(), Some(code), "{}", self.log());
+        (self.output(), self.log())
     }
 
     #[track_caller]

@@ -30,6 +30,7 @@ use crate::worker::Worker;
 const RETRY_EVERY: Duration = Duration::from_millis(100);
 
 /// How a worker finds its scheduler.
+#[derive(Clone)]
 pub enum Scheduler {
     /// By a connection file.
     File(PathBuf),
@@ -77,6 +78,8 @@ pub struct Options {
     pub memory: MemoryOptions,
     /// What it offers.
     pub resources: Resources,
+    /// The devices behind its `GPU` resource, as CUDA names them.
+    pub gpus: Vec<String>,
 }
 
 /// Why a worker has stopped.
@@ -105,6 +108,7 @@ pub fn run(options: &Options) -> Result<Ending> {
         threads: options.threads,
         memory_limit: options.memory.limit,
         own: options.own_program.clone(),
+        gpus: options.gpus.clone(),
         python: options.python.as_ref().map(|python| python.launch.clone()),
     };
     let worker = Arc::new_cyclic(|worker| Worker {

@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use crate::children::Flavour;
+use crate::children::{Flavour, gpus};
 use crate::intake::Intake;
 use crate::lanes::{Lanes, Seat};
 use crate::machine::{Effect, Event, Machine, Start};
@@ -71,13 +71,14 @@ struct State {
 }
 
 /// The executor that such a task or actor needs, if any.
-pub(crate) fn flavour_for(kind: &Kind) -> Option<Flavour> {
+pub(crate) fn flavour_for(kind: &Kind, has_gpus: bool) -> Option<Flavour> {
     if kind.functions.iter().any(|function| function.runtime == Runtime::Python) {
         return Some(Flavour::Python);
     }
     let is_linked = kind.functions.iter().all(|function| find_task(function).is_ok() || find_actor(function).is_ok());
+    let needs_own_gpus = has_gpus && gpus::need_of(kind) > 0;
     match is_linked {
-        true => (kind.options.isolated || kind.options.time_limit.is_some()).then_some(Flavour::Own),
+        true => (kind.options.isolated || kind.options.time_limit.is_some() || needs_own_gpus).then_some(Flavour::Own),
         false => kind.program.clone().map(Flavour::Sent),
     }
 }
@@ -90,7 +91,8 @@ impl Tasks {
     }
 
     pub fn define(&self, number: u64, spec: Kind) {
-        let (flavour, functions) = (flavour_for(&spec), spec.functions.iter().map(find_task).collect());
+        let has_gpus = self.worker.upgrade().is_some_and(|worker| worker.children.has_gpus());
+        let (flavour, functions) = (flavour_for(&spec, has_gpus), spec.functions.iter().map(find_task).collect());
         self.state.lock().kinds.insert(
             number,
             Arc::new(Code { number, spec, flavour, functions, nanoseconds: u64::MAX.into(), result_bytes: 0.into() }),
@@ -266,11 +268,12 @@ impl Tasks {
     fn hand_over(self: &Arc<Self>, first: Started, flavour: &Flavour) -> Option<Started> {
         let worker = self.worker.upgrade()?;
         let (mut budget, mut room) = (BATCH_TIME.as_nanos() as u64, self.store.limit() / BATCH_INPUTS_DIVISOR);
+        let gpu_need = gpus::need_of(&first.start.kind.spec);
         let mut fits = |code: &Code, inputs: &[Option<Stored>]| {
             budget = budget.saturating_sub(code.nanoseconds.load(Ordering::Relaxed));
             let input_bytes: u64 = inputs.iter().flatten().map(Stored::size).sum();
             room = room.saturating_sub(input_bytes + code.result_bytes.load(Ordering::Relaxed));
-            budget > 0 && room > 0 && code.flavour.as_ref() == Some(flavour)
+            budget > 0 && room > 0 && code.flavour.as_ref() == Some(flavour) && gpus::need_of(&code.spec) == gpu_need
         };
         let is_short = fits(&first.start.kind, &[]);
         let mut batch = vec![first];
@@ -288,7 +291,7 @@ impl Tasks {
             task.lease.is_none()
         });
         unprovided.into_iter().for_each(|index| self.requeue(batch.split_off(index + 1).into()));
-        if let Err((mut batch, error)) = worker.children.run(flavour, batch) {
+        if let Err((mut batch, error)) = worker.children.run(flavour, gpu_need, batch) {
             self.requeue(batch.split_off(1).into());
             self.finish_handed(batch.pop()?, Err(error), Duration::ZERO, Waits::default(), None);
         }

@@ -67,7 +67,7 @@ impl Worker {
     fn start_actor(&self, start: Box<StartActor>) {
         let (actor, epoch) = (start.actor, start.epoch);
         self.epochs.lock().insert(actor, epoch);
-        if let Some(flavour) = flavour_for(&start.spec) {
+        if let Some(flavour) = flavour_for(&start.spec, self.children.has_gpus()) {
             return self.children.start_actor(&flavour, start);
         }
         let (session, control, kind) =

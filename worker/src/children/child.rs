@@ -23,6 +23,7 @@ use callsheet_protocol::{Error, ErrorKind, Result};
 use parking_lot::Mutex;
 use rustc_hash::FxHashSet;
 
+use super::gpus::Claim;
 use super::leaks::Growth;
 use super::output::Capture;
 use super::process::Process;
@@ -36,6 +37,7 @@ pub(super) const GRACE: Duration = Duration::from_millis(500);
 pub(super) struct Child {
     pub pid: u32,
     pub flavour: Flavour,
+    pub gpus: Claim,
     pub link: Arc<Link>,
     pub gauge: Gauge,
     pub stacks: File,
@@ -94,7 +96,13 @@ impl Duty {
 }
 
 impl Child {
-    pub fn start(worker: &Arc<Worker>, flavour: &Flavour, launch: &Launch, setup: &Setup) -> Result<Arc<Self>> {
+    pub fn start(
+        worker: &Arc<Worker>,
+        flavour: &Flavour,
+        gpus: Claim,
+        launch: &Launch,
+        setup: &Setup,
+    ) -> Result<Arc<Self>> {
         let (near, far) = UnixStream::pair()?;
         let (gauge, stacks) = (Gauge::create()?, memory_file("callsheet-stacks")?);
         let briefing = Briefing {
@@ -111,7 +119,8 @@ impl Child {
             (Capture::new(Stream::Stdout)?, Capture::new(Stream::Stderr)?);
         let owner = Arc::new(OnceLock::new());
         let link = Link::new(near, Reports { worker: Arc::clone(worker), child: Arc::clone(&owner) })?;
-        let process = Process::spawn(launch, flavour, far, [stdout_end, stderr_end]).inspect_err(|_| link.close())?;
+        let process = Process::spawn(launch, flavour, gpus.visible(&setup.gpus), far, [stdout_end, stderr_end])
+            .inspect_err(|_| link.close())?;
         let pid = process.id();
         let state = Mutex::new(State {
             process: Some(process),
@@ -127,7 +136,7 @@ impl Child {
             batches: 0,
             kinds: FxHashSet::default(),
         });
-        let child = Arc::new(Self { pid, flavour: flavour.clone(), link, gauge, stacks, state });
+        let child = Arc::new(Self { pid, flavour: flavour.clone(), gpus, link, gauge, stacks, state });
         owner.get_or_init(|| Arc::downgrade(&child));
         child.link.resume();
         Ok(child)
@@ -167,6 +176,7 @@ impl Child {
     }
 
     pub fn stop_actor(&self, stop: Stop) {
+        self.gpus.release();
         let mut state = self.state.lock();
         if let Duty::Actor { is_stopping, .. } = &mut state.duty {
             *is_stopping = true;
@@ -225,6 +235,7 @@ impl Child {
         let next = tasks.front().map(|next| next.start.run);
         (state.since, state.deadline) = (Instant::now(), None);
         let spent = next.is_none().then(|| mem::replace(&mut state.duty, Duty::Idle));
+        spent.as_ref().inspect(|_| self.gpus.release());
         let is_reusable = spent.is_some() && state.fate.is_none();
         drop(guard);
         worker.print(lines);

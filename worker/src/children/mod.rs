@@ -2,6 +2,7 @@
 
 mod child;
 mod chores;
+pub(crate) mod gpus;
 mod handing;
 mod leaks;
 mod loans;
@@ -22,11 +23,13 @@ use callsheet_protocol::ids::ActorId;
 use callsheet_protocol::messages::{FromWorker, Program, StartActor, Stop};
 use callsheet_protocol::net::pool;
 use callsheet_protocol::{Error, ErrorKind, Result};
+pub use gpus::{GPU_RESOURCE, GPU_VARIABLE};
 use parking_lot::Mutex;
 pub(crate) use process::Footprint;
 pub use process::{EXECUTOR_COMMAND, LAUNCH_VARIABLE};
 
 use self::child::Child;
+use self::gpus::Claim;
 use self::loans::Loans;
 use crate::machine::Event;
 use crate::tasks::Started;
@@ -58,6 +61,7 @@ pub(crate) struct Setup {
     pub memory_limit: u64,
     pub own: Result<Launch>,
     pub python: Option<Launch>,
+    pub gpus: Vec<String>,
 }
 
 pub(crate) struct Children {
@@ -82,6 +86,10 @@ struct State {
 impl Children {
     pub fn new(worker: Weak<Worker>, setup: Setup) -> Self {
         Self { worker, loans: Mutex::new(Loans::new(setup.threads)), setup, state: Mutex::default() }
+    }
+
+    pub fn has_gpus(&self) -> bool {
+        !self.setup.gpus.is_empty()
     }
 
     pub fn add_program(&self, program: &Program) {
@@ -111,7 +119,7 @@ impl Children {
             state.all.values().filter(|child| child.flavour == Flavour::Python && child.is_available()).count();
         let wanted = if self.setup.python.is_some() { self.setup.threads as usize } else { 0 };
         for _ in running..wanted {
-            match self.launch(&mut state, &Flavour::Python) {
+            match self.launch(&mut state, &Flavour::Python, Claim::default()) {
                 Ok(child) => state.idle.entry(Flavour::Python).or_default().insert(0, child),
                 Err(error) => return tracing::warn!("{error}"),
             }
@@ -119,13 +127,13 @@ impl Children {
     }
 
     /// Runs tasks of one flavour in order, in one slot. It gives them back if no executor can be started.
-    pub fn run(&self, flavour: &Flavour, mut batch: Vec<Started>) -> Result<(), (Vec<Started>, Error)> {
+    pub fn run(&self, flavour: &Flavour, gpu_need: u64, mut batch: Vec<Started>) -> Result<(), (Vec<Started>, Error)> {
         let (tasks, inputs) = match handing::prepare(&batch) {
             Ok(prepared) => prepared,
             Err(error) => return Err((batch, error)),
         };
         loop {
-            match self.take(flavour) {
+            match self.take(flavour, gpu_need) {
                 Ok(child) if child.begin_batch(&mut batch, &tasks, &inputs) => return Ok(()),
                 // It died while it was idle.
                 Ok(child) if child.was_ever_ready() => {}
@@ -138,7 +146,7 @@ impl Children {
     pub fn start_actor(&self, flavour: &Flavour, start: Box<StartActor>) {
         let (id, epoch) = (start.actor, start.epoch);
         let failure = loop {
-            match self.take(flavour) {
+            match self.take(flavour, gpus::need_of(&start.spec)) {
                 Ok(child) => {
                     self.state.lock().actors.insert(id, Arc::clone(&child));
                     if child.begin_actor(&start) {
@@ -211,9 +219,22 @@ impl Children {
         }
     }
 
-    fn take(&self, flavour: &Flavour) -> Result<Arc<Child>> {
+    fn take(&self, flavour: &Flavour, gpu_need: u64) -> Result<Arc<Child>> {
         let mut state = self.state.lock();
-        state.idle.get_mut(flavour).and_then(Vec::pop).map_or_else(|| self.launch(&mut state, flavour), Ok)
+        let devices = gpus::choose(gpu_need, self.setup.gpus.len(), state.all.values().map(|child| &child.gpus));
+        let fitting = state.idle.get_mut(flavour).and_then(|idle| {
+            idle.iter().rposition(|child| child.gpus.devices == devices).map(|index| idle.remove(index))
+        });
+        let mut rivals = Vec::new();
+        // An idle executor may still have a device's memory, which a new one will want.
+        for idle in state.idle.values_mut().filter(|_| fitting.is_none()) {
+            rivals.extend(idle.extract_if(.., |child| child.gpus.overlaps(&devices)));
+        }
+        let taken = fitting.map_or_else(|| self.launch(&mut state, flavour, Claim::on(devices)), Ok);
+        taken.iter().for_each(|child| child.gpus.hold(gpu_need));
+        drop(state);
+        rivals.iter().for_each(|child| child.kill(None));
+        taken
     }
 
     fn put_back(&self, child: &Arc<Child>) {
@@ -226,7 +247,7 @@ impl Children {
         state.idle.get_mut(&child.flavour).into_iter().for_each(|idle| idle.retain(|other| other.pid != child.pid));
     }
 
-    fn launch(&self, state: &mut State, flavour: &Flavour) -> Result<Arc<Child>> {
+    fn launch(&self, state: &mut State, flavour: &Flavour, gpus: Claim) -> Result<Arc<Child>> {
         let missing = |what: &str| Error::new(ErrorKind::NotFound, format!("this worker does not have {what}"));
         let launch = match flavour {
             Flavour::Python => self.setup.python.clone().ok_or_else(|| missing("Python"))?,
@@ -238,7 +259,7 @@ impl Children {
         };
         let worker =
             self.worker.upgrade().filter(|_| !state.has_ended).ok_or_else(|| Error::other("the worker is stopping"))?;
-        let child = Child::start(&worker, flavour, &launch, &self.setup)
+        let child = Child::start(&worker, flavour, gpus, &launch, &self.setup)
             .map_err(|error| error.context("cannot start an executor"))?;
         if *flavour == Flavour::Python {
             state.chores.replay(&child);

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions};
 
-use super::{Flavour, Launch};
+use super::{Flavour, GPU_VARIABLE, Launch};
 
 /// Holds the JSON list of the `callsheet` arguments that a launched program is to run.
 pub const LAUNCH_VARIABLE: &str = "CALLSHEET_LAUNCH";
@@ -66,12 +66,14 @@ impl Process {
     pub fn spawn(
         launch: &Launch,
         flavour: &Flavour,
+        gpus: Option<String>,
         link: UnixStream,
         [stdout, stderr]: [File; 2],
     ) -> io::Result<Self> {
         let mut command = Command::new(&launch.program);
         // Its own group, so that whatever it starts is killed with it.
         command.args(&launch.arguments).stdin(OwnedFd::from(link)).stdout(stdout).stderr(stderr).process_group(0);
+        command.envs(gpus.map(|devices| (GPU_VARIABLE, devices)));
         match flavour {
             Flavour::Python => {
                 command.envs(PYTHON_DEFAULTS.into_iter().filter(|(name, _)| std::env::var_os(name).is_none()))

@@ -3,6 +3,7 @@
 mod actor;
 mod parent;
 mod rust;
+mod termination;
 
 use std::fs::File;
 use std::io;
@@ -74,6 +75,7 @@ pub struct Surroundings {
 
 /// Serves the worker on the other end of standard input, until that hangs up.
 pub fn serve<L: Language>(language: L) -> Result<std::convert::Infallible> {
+    termination::leave_to_worker();
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     rustix::stdio::dup2_stdin(File::open("/dev/null")?).map_err(io::Error::from)?;
     let unbriefed = |error| {

@@ -1,0 +1,46 @@
+"""What needs no SSH server and no Slurm; `tests/deployment` has the rest."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from callsheet import Client, SLURMCluster, SSHCluster
+
+
+def test_a_submitted_script_runs_with_the_workers_python(cluster, tmp_path):
+    (tmp_path / "helper.py").write_text("NUMBER = -4")
+    (tmp_path / "driver.py").write_text(
+        "import sys, callsheet, helper\n"
+        "with callsheet.Client() as client:\n"
+        "    print(client.submit(abs, helper.NUMBER).result(), client.cluster, sys.argv[1])\n"
+        "sys.exit(3)"
+    )
+
+    def callsheet(command, *words):
+        line = [sys.executable, "-m", "callsheet", command, f"--scheduler-file={cluster.scheduler_file}", *words]
+        return subprocess.run(line, cwd=tmp_path, capture_output=True, text=True)
+
+    for program in (["driver.py"], ["python", "-O", "driver.py"]):
+        done = callsheet("submit", "--file=helper.py", "--", *program, "--flag")
+        assert (done.returncode, done.stdout) == (3, "4 None --flag\n"), done.stderr
+    assert "No jobs" in callsheet("jobs", "--clear").stdout
+
+
+def test_a_task_sees_only_the_gpus_that_it_asks_for():
+    with Client(n_workers=1, threads_per_worker=2, env={"CUDA_VISIBLE_DEVICES": "4,6"}, dashboard_address=":0") as c:
+        asked = [{"GPU": 1}, {"GPU": 2}, None]
+        seen = [c.submit(os.getenv, "CUDA_VISIBLE_DEVICES", resources=need, pure=False).result() for need in asked]
+    assert seen == ["4", "4,6", ""]
+
+
+def test_bad_options_are_refused_before_anything_starts():
+    with pytest.raises(ValueError, match="scheduler's host and then"):
+        SSHCluster(["only"])
+    with pytest.raises(ValueError, match=r"\[USER@\]HOST"):
+        SSHCluster(["a;b", "c;d"])
+    with pytest.raises(ValueError, match="cannot have tunnel"):
+        SSHCluster(["a;b", "c;d"], {"tunnel": "jump"})
+    with pytest.raises(ValueError, match="--walltime"):
+        SLURMCluster(walltime="soon")

@@ -1,0 +1,155 @@
+//! A scheduler on this host, with a worker in each of a number of Slurm jobs.
+//!
+//! The jobs read the connection file from the cluster's folder, which the nodes must see. A keeper process submits and
+//! retires them, and reads how many are wanted from the same folder.
+
+mod commands;
+mod keeper;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use callsheet_protocol::connection_file::ConnectionFile;
+pub use commands::parse_time;
+pub use keeper::keep;
+use serde::{Deserialize, Serialize};
+
+use super::detached::{Folder, SCHEDULER};
+use super::{load, quote, store, text};
+use crate::launch::LaunchCommand;
+use crate::{Error, ErrorKind, Result};
+
+/// It also rules out `--nworkers` from a configuration file: those children would get Slurm's `SIGTERM` twice.
+pub const ONE_WORKER: &str = "--gpu-share=0/1";
+const KEEPER: &str = "keeper";
+const PLAN_FILE: &str = "plan.json";
+/// For a worker to exit after it has drained, and for the time that Slurm takes to start a job's script.
+const MARGIN: Duration = Duration::from_secs(10);
+
+/// What each job asks for and runs.
+pub struct Job {
+    pub cores: u32,
+    pub wall_time: Duration,
+    pub drain_timeout: Duration,
+    pub sbatch_options: Vec<String>,
+    /// Shell commands.
+    pub prologue: Vec<String>,
+    pub worker_flags: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Plan {
+    name: String,
+    sbatch_options: Vec<String>,
+    script: String,
+    threads: u32,
+    /// A job's successor is submitted when it has this many seconds left.
+    succession_s: u64,
+    idle_timeout_s: u32,
+    minimum: u32,
+    maximum: u32,
+}
+
+fn invalid(message: String) -> Error {
+    Error::new(ErrorKind::Invalid, message)
+}
+
+fn job_name(id: &str) -> String {
+    format!("callsheet-{id}")
+}
+
+fn this_host() -> String {
+    sysinfo::System::host_name().unwrap_or_default()
+}
+
+/// The host and the folder that such a cluster will have.
+pub fn site(id: &str) -> Result<(String, PathBuf)> {
+    Ok((this_host(), Folder::of(id)?.0))
+}
+
+impl Plan {
+    pub fn new(id: &str, job: &Job, idle_timeout: Duration) -> Result<Self> {
+        // Slurm counts whole minutes.
+        let (minutes, draining) = (job.wall_time.as_secs().div_ceil(60), (job.drain_timeout + MARGIN).as_secs());
+        let lifetime = (60 * minutes).saturating_sub(draining);
+        if lifetime < draining {
+            return Err(invalid(format!(
+                "a worker needs {draining} s to drain and exit, which is over half of its wall time; \
+                 raise --walltime, or lower --drain-timeout"
+            )));
+        }
+        let folder = Folder::of(id)?;
+        let own = [
+            "worker".to_owned(),
+            ONE_WORKER.to_owned(),
+            format!("--scheduler-file={}", text(folder.connection_file(SCHEDULER))?),
+            format!("--lifetime={lifetime}"),
+            format!("--drain-timeout={}", job.drain_timeout.as_secs_f64()),
+        ];
+        let worker = quote(LaunchCommand::shell_words()?.iter().chain(&own).chain(&job.worker_flags));
+        let prologue: String = job.prologue.iter().map(|line| format!("{line}\n")).collect();
+        let mut sbatch_options = vec![
+            "--nodes=1".to_owned(),
+            "--ntasks=1".to_owned(),
+            format!("--cpus-per-task={}", job.cores),
+            format!("--output={}/slurm-%j.log", text(&folder.0)?.replace('%', "%%")),
+        ];
+        sbatch_options.extend(job.sbatch_options.iter().cloned());
+        // These come last and so stand: the keeper relies on them.
+        sbatch_options.extend([
+            format!("--time={minutes}"),
+            format!("--job-name={}", job_name(id)),
+            "--no-requeue".into(),
+        ]);
+        Ok(Self {
+            name: job_name(id),
+            sbatch_options,
+            script: format!("#!/bin/bash\n{prologue}exec {worker} --name=slurm-\"$SLURM_JOB_ID\"\n"),
+            threads: job.cores,
+            succession_s: draining + (lifetime / 4).min(600),
+            idle_timeout_s: idle_timeout.as_secs_f64().ceil() as u32,
+            minimum: 0,
+            maximum: 0,
+        })
+    }
+
+    pub fn scaled(self, minimum: u32, maximum: u32) -> Result<Self> {
+        if minimum > maximum {
+            return Err(invalid(format!("the minimum of {minimum} jobs is above the maximum of {maximum}; swap them")));
+        }
+        Ok(Self { minimum, maximum, ..self })
+    }
+
+    /// The script, with the options of `sbatch` in a comment.
+    pub fn describe(&self) -> String {
+        let options = quote(&self.sbatch_options).replace('\n', "\n# ");
+        self.script.replacen('\n', &format!("\n# sbatch {options}\n"), 1)
+    }
+
+    /// Returns once Slurm has agreed to such jobs, which it may start much later.
+    pub fn start(&self, id: &str, scheduler_flags: &[String]) -> Result<ConnectionFile> {
+        commands::check(self)?;
+        let folder = Folder::of(id)?;
+        let cluster = folder.start_scheduler(scheduler_flags)?;
+        store(&folder.0.join(PLAN_FILE), self)?;
+        folder.start(KEEPER, &["slurm-keeper".to_owned(), text(&folder.0)?])?;
+        Ok(cluster)
+    }
+}
+
+pub fn scale(folder: &Path, minimum: u32, maximum: u32) -> Result<()> {
+    let path = folder.join(PLAN_FILE);
+    store(&path, &load::<Plan>(&path)?.scaled(minimum, maximum)?)
+}
+
+pub(super) fn stop(id: &str, host: &str, folder: &Path) -> Result<()> {
+    let folder = Folder(folder.to_owned());
+    // Login nodes share their home folders, and a user may get another at each login.
+    if host != this_host() {
+        let shut_down = crate::Client::connect(folder.connection_file(SCHEDULER)).and_then(|it| it.shut_down().wait());
+        shut_down.map_err(|error| error.context(format!("the scheduler is on {host}; run this there")))?;
+    }
+    folder.stop(KEEPER);
+    folder.stop(SCHEDULER);
+    commands::cancel_all(&job_name(id))
+}

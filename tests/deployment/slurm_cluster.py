@@ -1,0 +1,73 @@
+"""The Python part of `tests/deployment/slurm`, which starts the Slurm that it needs."""
+
+import os
+import subprocess
+import time
+from pathlib import Path
+
+from callsheet import Client, SLURMCluster, wait
+
+
+def until(what, condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline, f"gave up waiting until {what}"
+        time.sleep(0.1)
+
+
+def jobs():
+    return subprocess.check_output(["squeue", "--noheader", "--format=%i"], text=True).split()
+
+
+def hold(name, gate):
+    """Notes each of its runs, and lasts until the gate's file is there."""
+    with open(f"ran-{name}", "a") as file:
+        file.write("x")
+    while not os.path.exists(gate):
+        time.sleep(0.05)
+    return os.environ["SLURM_JOB_ID"]
+
+
+class Counter:
+    count = 0
+
+    def add(self):
+        self.count += 1
+        return self.count
+
+
+def leave_mid_task(client, cluster, name, trigger):
+    """The one worker there is leaves with a task, a scattered value and an actor."""
+    (leaving,) = cluster.workers
+    value, counter = client.scatter(b"x" * 2**20), client.submit(Counter, actor=True, pure=False).result()
+    task = client.submit(hold, name, f"open-{name}")
+    assert counter.add().result() == 1
+    until("the task runs", Path(f"ran-{name}").exists)
+    trigger(leaving.removeprefix("slurm-"))
+    until("it drains", lambda: cluster.workers[leaving]["state"] == "retiring")
+    until("its successor has joined", lambda: len(cluster.workers) == 2)
+    Path(f"open-{name}").touch()
+    until("it has left", lambda: leaving not in cluster.workers)
+    assert (f"slurm-{task.result()}", Path(f"ran-{name}").read_text()) == (leaving, "x")
+    assert (client.submit(len, value).result(), counter.add().result()) == (2**20, 2)
+
+
+with SLURMCluster(cores=1, memory="1GB", idle_timeout=2) as cluster, Client(cluster) as client:
+    assert "--mem=953M" in cluster.job_script()
+    cluster.adapt(maximum_jobs=3)
+    tasks = client.map(hold, range(12), gate="open")
+    cluster.wait_for_workers(3, 120)
+    assert len(jobs()) == 3
+    Path("open").touch()
+    wait(tasks)
+    until("no job is left", lambda: not jobs())
+    print("It grew to 3 jobs, and shrank to none.")
+    cluster.scale(1)
+    cluster.wait_for_workers(1, 120)
+    leave_mid_task(client, cluster, "scancel", lambda job: subprocess.check_call(["scancel", job]))
+    print("After scancel, nothing was lost and nothing ran twice.")
+
+with SLURMCluster(1, walltime="00:01:00", drain_timeout=15) as cluster, Client(cluster) as client:
+    cluster.wait_for_workers(1, 120)
+    leave_mid_task(client, cluster, "walltime", lambda job: None)
+    print("At the wall time, nothing was lost and nothing ran twice.")
