@@ -6,8 +6,8 @@ import os
 import zipfile
 
 import pytest
-
 from dashboard import api
+
 from callsheet import CancelledError, Client, LocalCluster, Variable, WorkerPlugin, get_worker
 
 

@@ -6,8 +6,8 @@ import pickle
 import signal
 
 import pytest
-
 from dashboard import api
+
 from callsheet import ActorDied, Client, Event, Lock, Queue, Semaphore, Variable, wait
 from callsheet.coordination._link import ACTOR_NAME
 

@@ -1,8 +1,8 @@
 """Looking at a cluster: from the client, in a notebook, in reports and through the dashboard's API."""
 
 import pytest
-
 from dashboard import api
+
 from callsheet import Client, Event, get_task_stream, performance_report, progress, wait
 from callsheet._progress import _Tally
 
