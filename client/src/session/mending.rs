@@ -113,7 +113,6 @@ impl Session {
         let mut watched: std::collections::BTreeSet<_> = jobs.map(Watched::Job).collect();
         watched.extend(self.watched.lock().iter());
         watched.into_iter().for_each(|watched| self.control.enqueue(&ToScheduler::Watch(watched)));
-        state.uploads.tasks().for_each(|task| self.control.enqueue(&ToScheduler::Relocate(task)));
         for (&token, (activity, on)) in &state.waits {
             self.control.enqueue(&ToScheduler::WaitBegan { token, waiter: activity.identity, on: *on });
         }

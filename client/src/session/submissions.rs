@@ -54,10 +54,6 @@ impl Uploads {
         Some(upload.payload.clone())
     }
 
-    pub fn tasks(&self) -> impl Iterator<Item = TaskId> {
-        self.values.keys().copied()
-    }
-
     pub fn bound_for(&self, host: Host) -> Vec<TaskId> {
         self.values.iter().filter(|(_, upload)| upload.host == Some(host)).map(|(task, _)| *task).collect()
     }

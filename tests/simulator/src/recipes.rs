@@ -76,6 +76,9 @@ pub struct Book {
     pub departed: BTreeSet<PeerId>,
     pub diaries: BTreeMap<ActorId, Diary>,
     finished: BTreeSet<TaskId>,
+    pub freed: BTreeSet<TaskId>,
+    /// Whether a run that was being aborted has asked for a result that had been freed.
+    pub has_revived: bool,
 }
 
 /// What a task makes of the sum of all that it has read.
@@ -121,7 +124,10 @@ impl Book {
 
     pub fn note_success(&mut self, task: TaskId) {
         let has_lost_results = self.deaths > 0 || self.has_damage || self.has_lost_power || self.has_retirements;
-        assert!(self.finished.insert(task) || has_lost_results, "task {task} ran again, though nothing was lost");
+        assert!(
+            self.finished.insert(task) || has_lost_results || self.has_revived,
+            "task {task} ran again, though nothing was lost"
+        );
     }
 
     pub fn open(&self, payload: &Payload) -> Value {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use callsheet_protocol::block_file::write_block;
 use callsheet_protocol::ids::PeerId;
-use callsheet_protocol::messages::{FromScheduler, Terms, ToClient, ToScheduler};
+use callsheet_protocol::messages::{FromScheduler, Terms, ToClient, ToScheduler, ToWorker};
 use callsheet_scheduler::journal::{FORMAT, Image, write_image};
 use callsheet_scheduler::machine::{Effect, Event, Machine};
 
@@ -113,6 +113,10 @@ impl World {
         }
         let has_work_left = machine.has_work_left();
         if !self.write_journal() {
+            // The journal may say that they were given up.
+            let dismissed =
+                effects.iter().filter_map(|it| if let Effect::Disconnect(peer, _) = it { Some(*peer) } else { None });
+            dismissed.for_each(|peer| self.count_as_gone(peer));
             return self.kill_scheduler();
         }
         effects.into_iter().for_each(|effect| self.carry_out(effect));
@@ -152,6 +156,9 @@ impl World {
                 self.net.uplinks.entry(to).and_modify(|uplink| uplink.acknowledged = uplink.acknowledged.max(count));
             }
             Effect::Send(to, message) => {
+                if let FromScheduler::Worker(ToWorker::Free(result)) = message {
+                    self.book.freed.insert(result.task);
+                }
                 if let Some(&link) = self.scheduler.connections.get(&to) {
                     self.net.tell_from_scheduler(to, link, Input::Control(link, message));
                 }

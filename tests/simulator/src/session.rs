@@ -66,7 +66,7 @@ impl Session {
     pub fn catch_up(&mut self, net: &mut Network) {
         let watched = self.kinds.keys().map(|(job, _)| Watched::Job(*job)).chain(self.watched.iter().copied());
         let unsettled = self.slots.iter().filter(|(_, slot)| slot.outcome.is_none()).map(|(reference, _)| *reference);
-        let messages = watched.map(ToScheduler::Watch).chain(self.uploads.keys().copied().map(ToScheduler::Relocate));
+        let messages = watched.map(ToScheduler::Watch);
         messages
             .chain([ToScheduler::Remind(unsettled.collect())])
             .for_each(|message| net.tell_scheduler(self.id, message));

@@ -55,10 +55,9 @@ impl World {
         assert!(self.machine().is_empty(), "the scheduler leaks: {:?}", self.machine().status());
         for (id, worker) in self.workers() {
             assert!(worker.machine.is_empty() && worker.kinds.is_empty(), "{id:?} leaks");
-            assert!(
-                worker.hosting.actors.is_empty() && worker.hosting.vault.contents().is_empty(),
-                "{id:?} leaks an actor"
-            );
+            assert!(worker.hosting.actors.is_empty(), "{id:?} leaks an actor");
+            // A snapshot that arrives just after an inventory stays until the next, if the order to drop it was lost.
+            assert!(worker.hosting.vault.contents().is_empty() || worker.has_returned, "{id:?} leaks a backup");
         }
         for (id, _) in self.book.recipes.iter().enumerate().filter(|(_, recipe)| recipe.detached && !recipe.has_run) {
             let causes = [ErrorKind::Failed, ErrorKind::Cancelled, ErrorKind::Lost];

@@ -24,6 +24,7 @@ pub struct Worker {
     pub kinds: BTreeMap<u64, JobId>,
     pub hosting: Hosting,
     pub is_retiring: bool,
+    pub has_returned: bool,
     pub threads: BTreeMap<Run, Thread>,
     slots: usize,
     unconfirmed: BTreeMap<Run, Ending>,
@@ -50,10 +51,21 @@ struct Ending {
 impl Worker {
     pub fn new(number: u64, slots: u32) -> Self {
         let (machine, (kinds, hosting, is_retiring, threads, unconfirmed)) = (Machine::new(slots), Default::default());
-        Self { number, machine, kinds, hosting, is_retiring, threads, slots: slots as usize, unconfirmed }
+        Self {
+            number,
+            machine,
+            kinds,
+            hosting,
+            is_retiring,
+            has_returned: false,
+            threads,
+            slots: slots as usize,
+            unconfirmed,
+        }
     }
 
     pub fn on_return(&mut self, cx: &mut Context) {
+        self.has_returned = true;
         let mut inventory = Inventory {
             kinds: self.kinds.keys().copied().collect(),
             actors: self.hosting.actors.iter().map(|(id, hosted)| (*id, hosted.epoch)).collect(),

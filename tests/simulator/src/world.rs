@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use callsheet_protocol::ids::{ActorId, PeerId};
+use callsheet_protocol::ids::{ActorId, PeerId, Ref};
 use callsheet_protocol::messages::{FromScheduler, Query, ToClient, ToHost, ToScheduler};
 use callsheet_scheduler::machine::{Event, TICK};
 use callsheet_worker::machine::Event as WorkerEvent;
@@ -104,6 +104,8 @@ impl World {
                 if let ToScheduler::Query { query: Query::Spawn(spawn), .. } = &message {
                     self.named_actors.extend(spawn.name.as_ref().map(|_| spawn.actor));
                 }
+                self.book.has_revived |=
+                    matches!(message, ToScheduler::Want(Ref::Task(task)) if self.book.freed.contains(&task));
                 self.schedule(Event::Received(from, message));
             }
             Delivery::LinkClosed(peer, _) => {

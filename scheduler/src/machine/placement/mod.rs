@@ -240,6 +240,10 @@ impl Machine {
         }
         let task = &mut self.tasks[key];
         task.attempt += 1;
+        // A journal that has lost its end may not know of an attempt that the worker still has.
+        while self.workers[&id].strays.contains(&task.run()) {
+            task.attempt += 1;
+        }
         let (run, kind, priority, rank) = (task.run(), task.kind, task.priority, task.rank);
         let body = task.body.clone().unwrap_or_default();
         self.book(key, id, inputs.iter().any(|input| matches!(input, Location::Stored { host, .. } if host.id != id)));
