@@ -69,7 +69,7 @@ pub fn broadcast(figures: &mut Figures) -> Result<()> {
     let value = on(0).submit(ones, COUNT);
     client.wait([&value])?;
     let (seconds, sums) = timed(|| client.gather((1..=READERS).map(|worker| on(worker).submit(sum, &value))))?;
-    check(sums.iter().all(|sum| *sum == COUNT as f64), "a broadcast")?;
+    check(sums == [COUNT as f64; READERS as usize], "a broadcast")?;
     let sends = loop {
         let workers = client.status().wait()?.workers;
         let sends: Vec<_> = workers.iter().map(|worker| worker.outgoing_bytes / (8 * COUNT as u64)).collect();
