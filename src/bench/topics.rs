@@ -26,6 +26,9 @@ pub struct Options {
     /// The size of the generated corpus
     #[arg(long, value_name = "N", default_value = "1000000", value_parser = clap::value_parser!(u64).range(1000..))]
     documents: u64,
+    /// Langevin's passes over it, when it is timed in memory
+    #[arg(long, value_name = "N", default_value = "2")]
+    passes: u32,
     /// UCI's docword.kos.txt.gz [default: in the corpus folder of $CALLSHEET_DATA]
     #[arg(long, value_name = "FILE")]
     kos: Option<PathBuf>,
@@ -52,7 +55,7 @@ pub fn run(options: &Options, figures: &mut Figures) -> Result<()> {
             Part::Kos => kos(options, figures),
             Part::Planted => planted(figures),
             Part::Streaming => streaming(&generated, figures),
-            Part::Langevin => langevin(&generated, figures),
+            Part::Langevin => langevin(&generated, options.passes, figures),
             Part::Paged => paged(&generated, figures),
         }?;
     }
@@ -164,8 +167,8 @@ impl Generated {
     }
 
     /// Sets the figures of 100 topics on one worker and on two, and returns the second run.
-    fn scale(&self, method: Method, figures: &mut Figures) -> Result<Measured> {
-        let lda = Lda::new(100).with_method(method);
+    fn scale(&self, method: Method, passes: u32, figures: &mut Figures) -> Result<Measured> {
+        let lda = Lda::new(100).with_method(method).with_passes(passes);
         let one = self.fit(lda.clone(), self.documents, LocalCluster::builder().workers(1))?;
         let two = self.fit(lda, self.documents, LocalCluster::builder())?;
         one.set(&format!("{method}_1_worker"), figures);
@@ -189,14 +192,15 @@ impl Measured {
 fn streaming(corpus: &Generated, figures: &mut Figures) -> Result<()> {
     // First, or this process would still hold the memory of the longer runs.
     let quarter = corpus.fit(Lda::new(100), corpus.documents / 4, LocalCluster::builder())?;
-    let whole = corpus.scale(Method::Streaming, figures)?;
+    let whole = corpus.scale(Method::Streaming, 1, figures)?;
     figures.set_against("streaming_bytes", whole.all_bytes as f64, "quarter_corpus_bytes", quarter.all_bytes as f64);
     Ok(())
 }
 
-fn langevin(corpus: &Generated, figures: &mut Figures) -> Result<()> {
-    let few = corpus.scale(Method::Langevin, figures)?;
-    let many = corpus.fit(Lda::new(1000).with_method(Method::Langevin), corpus.documents, LocalCluster::builder())?;
+fn langevin(corpus: &Generated, passes: u32, figures: &mut Figures) -> Result<()> {
+    let few = corpus.scale(Method::Langevin, passes, figures)?;
+    let lda = Lda::new(1000).with_method(Method::Langevin).with_passes(passes);
+    let many = corpus.fit(lda, corpus.documents, LocalCluster::builder())?;
     many.set("langevin_1000_topics", figures);
     figures.set_against("langevin_1000_topics_token_ns", many.token_ns(), "100_topics_token_ns", few.token_ns());
     Ok(())

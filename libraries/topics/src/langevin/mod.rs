@@ -14,6 +14,7 @@ mod spool;
 mod step;
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use callsheet::telemetry::WorkerStatus;
 use callsheet::{Client, ErrorKind, Handle, Result};
@@ -35,6 +36,7 @@ const SAMPLE_TOKENS_PER_TOPIC: u64 = 1000;
 const SAMPLE_TOKENS_MIN: u64 = 65_536;
 /// How often a run starts afresh after losing every chain.
 const STARTS_MAX: usize = 3;
+const REPLACEMENT_SECONDS_MAX: u32 = 60;
 
 struct Run<'a, 'b> {
     lda: &'a Lda,
@@ -68,10 +70,22 @@ pub fn train(lda: &Lda, client: &Client, corpus: &mut Corpus, reporter: &mut Rep
         match run.run_with_recovery() {
             Err(_) if run.chains.is_empty() && starts < STARTS_MAX => {
                 reporter.notes.push("every chain was lost, so the run started afresh".into());
+                await_worker(client, reporter)?;
             }
             outcome => return outcome.map(|counts| counts.scaled_to(&reporter.frequencies)),
         }
     }
+}
+
+/// Gives a cluster that has lost its last worker the time to get another. The observer can end the wait.
+fn await_worker(client: &Client, reporter: &mut Reporter) -> Result<()> {
+    for _ in 0..REPLACEMENT_SECONDS_MAX {
+        if client.workers_joined(1).wait_timeout(Duration::from_secs(1)).is_ok() {
+            break;
+        }
+        reporter.tell()?;
+    }
+    Ok(())
 }
 
 impl Run<'_, '_> {
