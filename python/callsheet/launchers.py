@@ -16,14 +16,12 @@ import tempfile
 import uuid
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from callsheet import _native
 from callsheet._asynchronous import AsynchronousMixin, awaitable, immediate
 from callsheet._units import Duration, seconds
-
-if TYPE_CHECKING:
-    from callsheet.client import Client
+from callsheet.client import Client, _address_in
 
 _COMMAND = (sys.executable, "-m", "callsheet")
 _JOBS_MAX = 10_000
@@ -54,8 +52,7 @@ class _Launched(AsynchronousMixin):
                 raise _failure(launcher.returncode, log.read().decode(errors="replace"))
         #: The folder of the logs, on the scheduler's host.
         self.log_directory: str = json.loads(announcement)["logs"]
-        with open(self.scheduler_file) as file:
-            self.scheduler_address = f"tcp://{json.load(file)['addresses'][0]}"
+        self.scheduler_address = _address_in(self.scheduler_file)
 
     def _connection(self) -> _native.Connection:
         if not self._stop.alive:
@@ -79,7 +76,6 @@ class _Launched(AsynchronousMixin):
 
     @property
     def dashboard_link(self) -> str:
-        """The link as it works on the scheduler's host."""
         link: str = self._status()["dashboard"]
         return link
 
@@ -88,8 +84,6 @@ class _Launched(AsynchronousMixin):
         self._connection().wait_for_workers(n_workers, seconds(timeout))
 
     def get_client(self) -> Client:
-        from callsheet.client import Client
-
         return Client(self, asynchronous=self._is_asynchronous)
 
     @immediate

@@ -151,12 +151,11 @@ fn parse_memory(text: &str) -> Result<u64, &'static str> {
 
 impl Common {
     fn scheduler_flags(&self) -> Vec<String> {
-        let place = match (&self.interface, self.host.as_deref()) {
-            (Some(name), _) => Some(format!("--interface={name}")),
-            (None, Some("127.0.0.1")) => None,
-            (None, host) => Some(format!("--host={}", host.unwrap_or("0.0.0.0"))),
+        let place = match &self.interface {
+            Some(name) => format!("--interface={name}"),
+            None => format!("--host={}", self.host.as_deref().unwrap_or("0.0.0.0")),
         };
-        place.into_iter().chain(self.scheduler_option.iter().cloned()).collect()
+        [place].into_iter().chain(self.scheduler_option.iter().cloned()).collect()
     }
 
     fn worker_flags(&self) -> Vec<String> {
@@ -178,7 +177,7 @@ impl Common {
         let announcement = if self.json {
             serde_json::json!({"scheduler_file": shown, "dashboard": link, "host": host, "logs": logs}).to_string()
         } else {
-            let link = link.map(|link| format!("\nDashboard on {host}: {link}")).unwrap_or_default();
+            let link = link.map(|link| format!("\nDashboard: {link}")).unwrap_or_default();
             format!("{summary} `callsheet down` stops it.\nConnection file: {shown}\nLogs on {host}: {logs}{link}")
         };
         if !self.attached {
