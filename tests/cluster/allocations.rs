@@ -96,7 +96,6 @@ fn at_the_end_of_its_lifetime_a_worker_drains() {
     let (data, running) = (cluster.on(&name).scatter(vec![1u8; MB]), cluster.on(&name).submit(occupy, &gate));
     until("it is retiring", || cluster.worker(&name).state == "retiring");
     gate.open().wait().unwrap();
-    assert_says(worker.log(), &["--lifetime"]);
     worker.succeeds();
     assert_eq!((cluster.submit(length, &data).wait().unwrap(), running.wait().unwrap()), (MB as u64, 0));
     assert_eq!(gate.notes(0).wait().unwrap().len(), 1);

@@ -12,6 +12,8 @@ import yaml
 
 from callsheet import Client
 
+ENTRY_POINT = ["tini", "--", "callsheet"]  # the image's
+
 objects = {item["kind"]: item for item in yaml.safe_load_all(Path(sys.argv[1]).read_text()) if item}
 secret = objects["Secret"]
 
@@ -32,7 +34,9 @@ class Pod:
         os.makedirs(f"volume-{host}", exist_ok=True)
         words = [word.replace(volume["mountPath"], f"volume-{host}") for word in self.container["args"]]
         words = [word.replace("$(POD_NAME)", self.environment.get("POD_NAME", "")) for word in words]
-        self.process = subprocess.Popen(["ip", "netns", "exec", host, "callsheet", *words], env=self.environment)
+        command = ["ip", "netns", "exec", host, *self.container.get("command", ENTRY_POINT), *words]
+        with open("pods.log", "a") as log:
+            self.process = subprocess.Popen(command, env=self.environment, stdout=log, stderr=log)
         for probe in ("startupProbe", "readinessProbe", "livenessProbe"):
             deadline = time.monotonic() + 60
             while probe in self.container and not self.passes(self.container[probe]):
@@ -72,3 +76,5 @@ with Client(f"tls://{scheduler.host}:{service['spec']['ports'][0]['port']}") as 
     scheduler = Pod("StatefulSet", scheduler.host)
     run_main_job(scheduler)
     assert len(value.result()) == 2**20, "the cluster outlasts the scheduler's pod"
+log = Path("pods.log").read_text()
+assert "has joined" in log and "token=" not in log and os.environ["CALLSHEET_TOKEN"] not in log

@@ -36,6 +36,13 @@ class Counter:
         return self.count
 
 
+def cancel_beside_another(job):
+    """Slurm starts nothing on a node where a cancelled job is ending, so the heir must be there before."""
+    cluster.scale(2)
+    cluster.wait_for_workers(2, 120)
+    subprocess.check_call(["scancel", job])
+
+
 def leave_mid_task(client, cluster, name, trigger):
     """The one worker there is leaves with a task, a scattered value and an actor."""
     (leaving,) = cluster.workers
@@ -45,7 +52,7 @@ def leave_mid_task(client, cluster, name, trigger):
     until("the task runs", Path(f"ran-{name}").exists)
     trigger(leaving.removeprefix("slurm-"))
     until("it drains", lambda: cluster.workers[leaving]["state"] == "retiring")
-    until("its successor has joined", lambda: len(cluster.workers) == 2)
+    until("it has an heir", lambda: len(cluster.workers) > 1)
     Path(f"open-{name}").touch()
     until("it has left", lambda: leaving not in cluster.workers)
     assert (f"slurm-{task.result()}", Path(f"ran-{name}").read_text()) == (leaving, "x")
@@ -64,7 +71,7 @@ with SLURMCluster(cores=1, memory="1GB", idle_timeout=2) as cluster, Client(clus
     print("It grew to 3 jobs, and shrank to none.")
     cluster.scale(1)
     cluster.wait_for_workers(1, 120)
-    leave_mid_task(client, cluster, "scancel", lambda job: subprocess.check_call(["scancel", job]))
+    leave_mid_task(client, cluster, "scancel", cancel_beside_another)
     print("After scancel, nothing was lost and nothing ran twice.")
 
 with SLURMCluster(1, walltime="00:01:00", drain_timeout=15) as cluster, Client(cluster) as client:

@@ -33,6 +33,8 @@ spec:
       containers:
         - name: scheduler
           {{- include "callsheet.container" . | nindent 10 }}
+          # Standard output has the dashboard's token, which must stay out of the pod's log.
+          command: [tini, --, sh, -c, 'exec callsheet "$@" >/dev/null', sh]
           args:
             - scheduler
             - --host=0.0.0.0
