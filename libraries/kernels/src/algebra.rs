@@ -26,12 +26,9 @@ fn array(matrix: MatRef<'_, f64>) -> Array2<f64> {
 /// The matrix product, in row order, on this thread. The views may have any strides.
 pub fn multiply(left: ArrayView2<'_, f64>, right: ArrayView2<'_, f64>) -> Array2<f64> {
     let mut product = Array2::zeros((left.nrows(), right.ncols()));
-    multiply_into(product.view_mut(), left, right);
+    let (left, right) = (matrix(left), matrix(right));
+    faer::linalg::matmul::matmul(matrix_mut(product.view_mut()), Accum::Replace, left, right, 1.0, Par::Seq);
     product
-}
-
-pub(crate) fn multiply_into(product: ArrayViewMut2<'_, f64>, left: ArrayView2<'_, f64>, right: ArrayView2<'_, f64>) {
-    faer::linalg::matmul::matmul(matrix_mut(product), Accum::Replace, matrix(left), matrix(right), 1.0, Par::Seq);
 }
 
 /// Adds the products of the columns of `rows` with each other to the upper triangle of `sums`.

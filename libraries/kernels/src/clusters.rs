@@ -1,14 +1,11 @@
 //! Finds each row's nearest centre, and sums rows by group.
 
-use ndarray::{Array1, Array2, ArrayView2, Axis, s};
+use ndarray::{Array2, ArrayView2, Axis};
 use serde::{Deserialize, Serialize};
 
-use crate::algebra::multiply_into;
-use crate::rows::{Row, Rows, add_scaled, dot, sum_pairs};
+use crate::ranking::Ranking;
+use crate::rows::{Row, Rows, dot, sum_pairs};
 use crate::vectorised;
-
-/// The rows that are scored by one matrix product, and then read again from the cache.
-const CHUNK_ROWS: usize = 192;
 
 /// The number and the sum of the rows in each group.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -97,9 +94,7 @@ pub fn nearest(rows: Rows<'_>, centres: ArrayView2<'_, f64>) -> (Vec<f64>, Vec<f
 struct Search {
     centres: Array2<f64>,
     squares: Vec<f64>,
-    /// A column for each centre.
-    slopes: Array2<f64>,
-    constants: Array1<f64>,
+    ranking: Ranking,
 }
 
 impl Search {
@@ -108,60 +103,24 @@ impl Search {
         let shifted = &centres - &centres.row(0);
         let constants = (&shifted * &(&centres + &centres.row(0))).sum_axis(Axis(1));
         let slopes = (shifted * -2.0).t().as_standard_layout().into_owned();
-        Self { squares: centres.pow2().sum_axis(Axis(1)).to_vec(), centres, slopes, constants }
+        Self { squares: centres.pow2().sum_axis(Axis(1)).to_vec(), centres, ranking: Ranking { slopes, constants } }
     }
 
     #[inline(always)]
     fn run(&self, rows: Rows<'_>, mut found: impl FnMut(usize, Row<'_>, usize, f64)) {
-        let constants = self.constants.as_slice().expect("it is contiguous");
-        let (centres, slopes) = (Rows::Dense(self.centres.view()), Rows::Dense(self.slopes.view()));
-        let mut scores = Array2::zeros((CHUNK_ROWS.min(rows.height()), constants.len()));
-        for first in (0..rows.height()).step_by(CHUNK_ROWS) {
-            let span = first..rows.height().min(first + CHUNK_ROWS);
-            if let Rows::Dense(array) = rows {
-                let (chunk, scores) = (array.slice(s![span.clone(), ..]), scores.slice_mut(s![..span.len(), ..]));
-                multiply_into(scores, chunk, self.slopes.view());
-            }
-            let scores = scores.as_slice_mut().expect("it was made in row order").chunks_exact_mut(constants.len());
-            vectorised(
-                #[inline(always)]
-                || {
-                    for (index, scores) in span.zip(scores) {
-                        let row = rows.row(index);
-                        if row.indices.is_some() {
-                            scores.fill(0.0);
-                            row.for_each(|column, value| add_scaled(scores, value, slopes.row(column).values));
-                        }
-                        add_scaled(scores, 1.0, constants);
-                        let best = lowest(scores);
-                        let distance = distance(row, centres.row(best).values, self.squares[best]);
-                        if !distance.is_nan() {
-                            found(index, row, best, distance);
-                        }
-                    }
-                },
-            );
-        }
+        let centres = Rows::Dense(self.centres.view());
+        self.ranking.for_each_lowest(
+            rows,
+            #[inline(always)]
+            |index, best| {
+                let row = rows.row(index);
+                let distance = distance(row, centres.row(best).values, self.squares[best]);
+                if !distance.is_nan() {
+                    found(index, row, best, distance);
+                }
+            },
+        );
     }
-}
-
-/// The first position of the lowest score.
-#[inline(always)]
-fn lowest(scores: &[f64]) -> usize {
-    let lower = |a: f64, b: f64| if a < b { a } else { b };
-    let (fours, rest) = scores.as_chunks::<4>();
-    let mut lows = [f64::INFINITY; 4];
-    for four in fours {
-        for lane in 0..4 {
-            lows[lane] = lower(four[lane], lows[lane]);
-        }
-    }
-    let low = rest.iter().fold(lower(lower(lows[0], lows[2]), lower(lows[1], lows[3])), |low, &next| lower(next, low));
-    let mut position = u32::MAX;
-    for (index, &score) in scores.iter().enumerate() {
-        position = position.min(if score == low { index as u32 } else { u32::MAX });
-    }
-    if position == u32::MAX { 0 } else { position as usize }
 }
 
 #[inline(always)]

@@ -9,6 +9,8 @@ mod householder;
 mod moments;
 mod pairwise;
 mod panel;
+mod products;
+mod ranking;
 mod refinement;
 mod rows;
 mod scatter;
@@ -34,4 +36,16 @@ pub use wide::Wide;
 #[inline(always)]
 fn vectorised<T>(work: impl FnOnce() -> T) -> T {
     pulp::Arch::new().dispatch(work)
+}
+
+/// Starts bringing a cache line from memory, so that the wait overlaps arithmetic. The address need not be valid.
+#[inline(always)]
+fn prefetch(address: *const f64) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 has the instruction, which reads nothing and never faults.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
 }

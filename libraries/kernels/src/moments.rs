@@ -1,15 +1,14 @@
 //! Counts, extremes, sums and spreads of columns.
 
+use pulp::{Arch, Simd, WithSimd};
 use serde::{Deserialize, Serialize};
 
+use crate::prefetch;
 use crate::rows::{Csr, Rows};
-use crate::vectorised;
-use crate::wide::{Wide, link_weight, two_sum};
+use crate::wide::{Wide, link_weight};
 
 /// Rows are read twice, this many at a time, so that the second reading is from the cache.
-const PANEL_ROWS: usize = 128;
-/// The rows whose values pass through a column's totals while those are in registers.
-const ROWS_AT_ONCE: usize = 4;
+const PANEL_ROWS: usize = 192;
 
 /// What is kept of the values of one column.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -65,123 +64,104 @@ impl ColumnMoments {
 
 /// The moments of each column, with missing values skipped.
 pub fn column_moments(rows: Rows<'_>) -> Vec<ColumnMoments> {
-    vectorised(
+    struct Measure<'a>(Rows<'a>);
+    impl WithSimd for Measure<'_> {
+        type Output = Vec<ColumnMoments>;
+
         #[inline(always)]
-        || match rows {
-            Rows::Dense(_) => of_dense(rows),
-            Rows::Sparse(csr) => of_sparse(csr, rows.height() as u64),
-        },
-    )
-}
-
-/// Four columns' totals over a panel.
-#[derive(Clone, Copy)]
-struct Totals {
-    count: [f64; 4],
-    minimum: [f64; 4],
-    maximum: [f64; 4],
-    sum: [f64; 4],
-    lost: [f64; 4],
-    mean: [f64; 4],
-    mean_remainder: [f64; 4],
-    squares: [f64; 4],
-    spread: [f64; 4],
-}
-
-impl Totals {
-    const EMPTY: Self = Self {
-        count: [0.0; 4],
-        minimum: [f64::INFINITY; 4],
-        maximum: [f64::NEG_INFINITY; 4],
-        sum: [0.0; 4],
-        lost: [0.0; 4],
-        mean: [0.0; 4],
-        mean_remainder: [0.0; 4],
-        squares: [0.0; 4],
-        spread: [0.0; 4],
-    };
-
-    #[inline(always)]
-    fn add(&mut self, values: [f64; 4]) {
-        for (lane, value) in values.into_iter().enumerate() {
-            let (weight, present) = if value.is_nan() { (0.0, 0.0) } else { (1.0, value) };
-            let (sum, lost) = two_sum(self.sum[lane], present);
-            self.count[lane] += weight;
-            self.sum[lane] = sum;
-            self.lost[lane] += lost;
-            self.squares[lane] += present * present;
-            self.minimum[lane] = if value < self.minimum[lane] { value } else { self.minimum[lane] };
-            self.maximum[lane] = if value > self.maximum[lane] { value } else { self.maximum[lane] };
+        fn with_simd<S: Simd>(self, simd: S) -> Self::Output {
+            match self.0 {
+                Rows::Dense(_) => of_dense(simd, self.0),
+                Rows::Sparse(csr) => of_sparse(csr, self.0.height() as u64),
+            }
         }
     }
-
-    #[inline(always)]
-    fn find_means(&mut self) {
-        for lane in 0..4 {
-            let mean = self.of(lane).mean();
-            (self.mean[lane], self.mean_remainder[lane]) = (mean.rounded(), mean.remainder());
-        }
-    }
-
-    #[inline(always)]
-    fn add_spread(&mut self, values: [f64; 4]) {
-        for (lane, value) in values.into_iter().enumerate() {
-            let distance = (value - self.mean[lane]) - self.mean_remainder[lane];
-            self.spread[lane] += if value.is_nan() { 0.0 } else { distance * distance };
-        }
-    }
-
-    #[inline(always)]
-    fn of(&self, lane: usize) -> ColumnMoments {
-        ColumnMoments {
-            count: self.count[lane] as u64,
-            minimum: self.minimum[lane],
-            maximum: self.maximum[lane],
-            sum: Wide::new(self.sum[lane], self.lost[lane]),
-            squares: self.squares[lane],
-            spread: self.spread[lane],
-        }
-    }
+    Arch::new().dispatch(Measure(rows))
 }
 
 #[inline(always)]
-fn of_dense(rows: Rows<'_>) -> Vec<ColumnMoments> {
-    let mut columns = vec![ColumnMoments::empty(); rows.width()];
-    let mut totals = vec![Totals::EMPTY; rows.width().div_ceil(4)];
-    let (missing, mut panel) = (vec![f64::NAN; rows.width()], Vec::new());
+fn of_dense<S: Simd>(simd: S, rows: Rows<'_>) -> Vec<ColumnMoments> {
+    let (mut columns, mut panel) = (vec![ColumnMoments::empty(); rows.width()], Vec::new());
     for first in (0..rows.height()).step_by(PANEL_ROWS) {
         panel.clear();
         panel.extend((first..rows.height().min(first + PANEL_ROWS)).map(|index| rows.row(index).values));
-        panel.resize(panel.len().next_multiple_of(ROWS_AT_ONCE), &missing[..]);
-        totals.fill(Totals::EMPTY);
-        sweep(&panel, &mut totals, Totals::add);
-        for totals in &mut totals {
-            totals.find_means();
-        }
-        sweep(&panel, &mut totals, Totals::add_spread);
-        for (index, column) in columns.iter_mut().enumerate() {
-            column.merge(&totals[index / 4].of(index % 4));
+        let mut ahead = panel[panel.len() - 1].as_ptr_range().end;
+        for (own, start) in columns.chunks_mut(S::F64_LANES).zip((0..).step_by(S::F64_LANES)) {
+            if own.len() == S::F64_LANES {
+                add_strip::<S, true>(simd, &panel, start, own, ahead);
+            } else {
+                add_strip::<S, false>(simd, &panel, start, own, ahead);
+            }
+            ahead = ahead.wrapping_add(panel.len() * S::F64_LANES);
         }
     }
     columns
 }
 
 #[inline(always)]
-fn sweep(panel: &[&[f64]], totals: &mut [Totals], add: impl Fn(&mut Totals, [f64; 4])) {
-    for group in panel.as_chunks::<ROWS_AT_ONCE>().0 {
-        let whole = group[0].len() / 4;
-        let [a, b, c, d] = group.map(|row| &row.as_chunks::<4>().0[..whole]);
-        for (index, totals) in totals[..whole].iter_mut().enumerate() {
-            for values in [a[index], b[index], c[index], d[index]] {
-                add(totals, values);
-            }
-        }
-        if let Some(last) = totals.get_mut(whole) {
-            for row in group {
-                let at = |lane: usize| row.get(4 * whole + lane).copied().unwrap_or(f64::NAN);
-                add(last, [at(0), at(1), at(2), at(3)]);
-            }
-        }
+fn load<S: Simd, const IS_WHOLE: bool>(simd: S, row: &[f64], start: usize) -> S::f64s {
+    match IS_WHOLE {
+        true => bytemuck::pod_read_unaligned(bytemuck::cast_slice(&row[start..start + S::F64_LANES])),
+        false => simd.partial_load_f64s(&row[start..]),
+    }
+}
+
+#[inline(always)]
+fn lane<S: Simd>(vector: S::f64s, index: usize) -> f64 {
+    bytemuck::cast_slice(&[vector])[index]
+}
+
+/// Takes in a panel's values of one vector of columns, and meanwhile fetches as many of the next panel from `ahead`.
+#[inline(always)]
+fn add_strip<S: Simd, const IS_WHOLE: bool>(
+    simd: S,
+    panel: &[&[f64]],
+    start: usize,
+    columns: &mut [ColumnMoments],
+    mut ahead: *const f64,
+) {
+    let [zero, one] = [simd.splat_f64s(0.0), simd.splat_f64s(1.0)];
+    let [mut count, mut sum, mut lost, mut squares, mut spread] = [zero; 5];
+    let [mut minimum, mut maximum] = [simd.splat_f64s(f64::INFINITY), simd.splat_f64s(f64::NEG_INFINITY)];
+    for row in panel {
+        prefetch(ahead);
+        ahead = ahead.wrapping_add(S::F64_LANES / 2);
+        let value = load::<S, IS_WHOLE>(simd, row, start);
+        let is_there = simd.equal_f64s(value, value);
+        let present = simd.select_f64s(is_there, value, zero);
+        // As in `Wide`, what each addition rounds away is kept.
+        let next = simd.add_f64s(sum, present);
+        let taken = simd.sub_f64s(next, sum);
+        let error = simd.add_f64s(simd.sub_f64s(sum, simd.sub_f64s(next, taken)), simd.sub_f64s(present, taken));
+        (sum, lost) = (next, simd.add_f64s(lost, error));
+        count = simd.select_f64s(is_there, simd.add_f64s(count, one), count);
+        squares = simd.mul_add_e_f64s(present, present, squares);
+        minimum = simd.select_f64s(simd.less_than_f64s(value, minimum), value, minimum);
+        maximum = simd.select_f64s(simd.less_than_f64s(maximum, value), value, maximum);
+    }
+    let total = |index| Wide::new(lane::<S>(sum, index), lane::<S>(lost, index));
+    let mut means = [zero; 2];
+    for index in 0..S::F64_LANES {
+        let (mean, parts) = (total(index) / lane::<S>(count, index), bytemuck::cast_slice_mut(&mut means));
+        (parts[index], parts[S::F64_LANES + index]) = (mean.rounded(), mean.remainder());
+    }
+    for row in panel {
+        prefetch(ahead);
+        ahead = ahead.wrapping_add(S::F64_LANES / 2);
+        let value = load::<S, IS_WHOLE>(simd, row, start);
+        let distance = simd.sub_f64s(simd.sub_f64s(value, means[0]), means[1]);
+        let distance = simd.select_f64s(simd.equal_f64s(value, value), distance, zero);
+        spread = simd.mul_add_e_f64s(distance, distance, spread);
+    }
+    for (index, column) in columns.iter_mut().enumerate() {
+        column.merge(&ColumnMoments {
+            count: lane::<S>(count, index) as u64,
+            minimum: lane::<S>(minimum, index),
+            maximum: lane::<S>(maximum, index),
+            sum: total(index),
+            squares: lane::<S>(squares, index),
+            spread: lane::<S>(spread, index),
+        });
     }
 }
 

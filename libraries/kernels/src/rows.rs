@@ -2,6 +2,8 @@
 
 use ndarray::{ArrayView2, Axis};
 
+use crate::vectorised;
+
 /// Compressed sparse rows. Within a row, the indices rise strictly.
 #[derive(Clone, Copy)]
 pub struct Csr<'a> {
@@ -69,7 +71,10 @@ impl<'a> Rows<'a> {
 
     /// The number of rows in which no value is missing.
     pub fn complete_count(&self) -> usize {
-        (0..self.height()).filter(|&index| self.row(index).is_complete()).count()
+        vectorised(
+            #[inline(always)]
+            || (0..self.height()).filter(|&index| self.row(index).is_complete()).count(),
+        )
     }
 
     /// The column of the first value that is below `lowest`, or infinite.
@@ -149,7 +154,8 @@ pub(crate) fn sum_pairs(left: &[f64], right: &[f64], term: impl Fn(f64, f64) -> 
     for (&left, &right) in left_rest.iter().zip(right_rest) {
         rest += term(left, right);
     }
-    let [a, b, c, d, e, f, g, h] = strands;
+    // Left to see this last step, the compiler fits the loop above to it, and uses vectors of two.
+    let [a, b, c, d, e, f, g, h] = std::hint::black_box(strands);
     (((a + e) + (c + g)) + ((b + f) + (d + h))) + rest
 }
 

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::algebra::add_products;
 use crate::householder::fold;
 use crate::panel::{Panel, spans};
+use crate::products::add_panel_products;
 use crate::rows::Rows;
 use crate::triangular::{cholesky, norm, triangle_of};
 use crate::wide::{Wide, link_weight};
@@ -48,7 +49,7 @@ impl Scatter {
             panel.centre(count, &mut sums);
             count += complete;
             match form {
-                Form::Products => add_products(matrix.view_mut(), panel.view()),
+                Form::Products => add_panel_products(&mut matrix, &panel),
                 Form::Root if is_short => matrix.append(Axis(0), panel.view()).expect("the widths are the same"),
                 Form::Root => drop(fold(matrix.as_slice_mut().expect("it was made in row order"), &mut panel)),
             }

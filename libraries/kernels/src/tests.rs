@@ -92,6 +92,15 @@ fn both_forms_of_scatter_hold_the_cross_products() {
 }
 
 #[test]
+fn covariances_are_right_on_either_side_of_the_change_of_kernel() {
+    for width in [192, 193] {
+        let sample = Sample::new((5, width), 1.0);
+        let (found, centred) = (Scatter::of(&sample.forms()[..1], Form::Products).pairwise(), sample.centred());
+        assert_close(&found.covariance(), &(centred.t().dot(&centred) / 4.0), 1e-12);
+    }
+}
+
+#[test]
 fn q_is_orthogonal_even_if_columns_are_dependent_or_tiny() {
     for mut sample in samples() {
         let last = sample.dense.ncols() - 1;
@@ -124,8 +133,8 @@ fn the_decomposition_reproduces_its_input() {
 
 #[test]
 fn each_row_goes_to_its_nearest_centre() {
-    for sample in samples() {
-        let centres = sample.dense.slice(s![..sample.dense.nrows().min(7), ..]);
+    for (sample, count) in samples().zip([7, 1, 2, 37, 16].into_iter().cycle()) {
+        let centres = sample.dense.slice(s![..sample.dense.nrows().min(count), ..]);
         for rows in sample.forms() {
             let (labels, distances) = nearest(rows, centres);
             for (index, row) in sample.dense.rows().into_iter().enumerate() {
