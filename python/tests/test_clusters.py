@@ -153,3 +153,17 @@ def test_executors_end_though_their_cluster_ends_before_they_have_joined(eventua
         eventually(executors)
         pids = executors()
     eventually(lambda: all(map(has_ended, pids)))
+
+
+def test_a_client_of_an_encrypted_cluster_needs_only_the_token(tmp_path, monkeypatch):
+    file = tmp_path / "scheduler.json"
+    monkeypatch.setenv("CALLSHEET_TOKEN", "5a" * 32)
+    with (
+        python("-m", "callsheet", "scheduler", "--tls", "--scheduler-file", file, "--dashboard-address=:0"),
+        python("-m", "callsheet", "worker", "--scheduler-file", file, "--nthreads=1"),
+        Client(scheduler_file=file) as first,
+        Client(first.scheduler_info()["address"]) as second,
+    ):
+        assert first.scheduler_info()["address"].startswith("tls://")
+        assert second.submit(len, second.scatter(bytes(5_000_000))).result() == 5_000_000
+        assert second.submit(list, "ab", actor=True).result().pop().result() == "b"

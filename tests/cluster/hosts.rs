@@ -12,7 +12,7 @@ use crate::network::{Capture, Host, hosts, is_in_own_network, shell};
 use crate::program::{Process, Site};
 use crate::support::{assert_says, eventually, signal, until};
 
-const NEEDS: &str = "ip link add a type veth && ip link add b type bridge && nft list ruleset && tc qdisc show";
+const NEEDS: &str = "ip link add one type veth && ip link add two type bridge && nft list ruleset && tc qdisc show";
 const SLOW_LINK: &str = "tc qdisc add dev eth0 root tbf rate 200mbit burst 256kb latency 100ms";
 const SECRET_TEXT: &str = "the salaries of the board";
 
@@ -157,7 +157,8 @@ fn addresses_may_be_several_translated_or_ipv6_and_an_unreachable_worker_is_told
     let ([head, walled, translated, modern], site) = (hosts(), Site::new());
     let _scheduler = scheduler_on(&head, &site, &["--host=::", "--advertise=10.9.0.77", "--port=8786"]);
     walled.drop_packets(Some("tcp dport 9000"));
-    worker_on(&walled, &site, "walled", &["--port=9000"])
+    walled
+        .start(site.callsheet(&["worker", "--port=9000"]))
         .fails(&["cannot reach the worker at 10.9.0.2:9000", "--advertise"]);
     translated.shell(
         "ip address add 10.9.0.33/24 dev eth0; nft 'table ip nat { chain in { type nat hook prerouting priority -100; \
