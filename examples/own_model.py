@@ -9,7 +9,7 @@ import numpy as np
 import callsheet
 from callsheet.tables import ArrayTable, Embedding, KeyValueTable, Normal
 
-TRAINERS, STEPS, BATCH, WIDTH = 2, 400, 64, 8
+TRAINERS, STEPS, BATCH, WIDTH = 2, 250, 64, 8
 
 #: Keys may be any 64 bits, such as the hashes of words. The first half of these are the friendly ones.
 WORDS = np.random.default_rng(0).integers(2**64, size=2000, dtype=np.uint64)

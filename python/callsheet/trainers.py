@@ -192,4 +192,5 @@ def _ratings(X: Any, y: Any, usual: Sequence[str | int]) -> Dataset:
         labels = [_inputs._labels(column[span]) for column in ids]
         block = Block(np.empty((len(ids[0][span]), 0)), None if ratings is None else ratings[span, None], labels)
         blocks.append(link.scatter(block, NO_OPTIONS))
-    return Dataset.of_blocks(link, blocks, ([], [] if y is None else ["rating"], names), False)
+    targets = [] if y is None else [y.name if isinstance(getattr(y, "name", None), str) else "rating"]
+    return Dataset.of_blocks(link, blocks, ([], targets, names), False)

@@ -50,7 +50,7 @@ def test_factors_take_frames_arrays_and_files_and_the_command_line_reads_them(tm
     stars = 3 + np.sin(users) * np.cos(items) + users / 20
     frame = pd.DataFrame({"who": [f"u{user}" for user in users], "film": items, "stars": stars})
     frame.to_csv(tmp_path / "rated.csv", index=False)
-    model = MatrixFactorization(3, epochs=30).fit(frame[["who", "film"]], stars)
+    model = MatrixFactorization(3, epochs=30).fit(frame[["who", "film"]], frame["stars"])
     assert model.score(tmp_path / "rated.csv") > 0.95
     user, item = model.users_.tolist().index("u7"), model.items_.tolist().index(11)
     biases = model.mean_ + model.user_biases_[user] + model.item_biases_[item]
