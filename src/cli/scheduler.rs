@@ -1,5 +1,6 @@
 //! `callsheet scheduler`.
 
+use std::io::{IsTerminal, stdout};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener, ToSocketAddrs};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -88,7 +89,8 @@ pub fn run(options: &Options) -> Result<()> {
     if shown.ip().is_unspecified() {
         shown.set_ip(file.addresses.first().map_or(LOOPBACK, SocketAddr::ip));
     }
-    let link = format!("{}://{shown}/?token={token}", if is_https { "https" } else { "http" });
+    let scheme = if is_https { "https" } else { "http" };
+    let link = format!("{scheme}://{shown}/?token={token}");
     let withdraw = withdrawal(path.clone(), file.clone());
     launch::before_ending_with_parent(withdraw.clone());
     let settings = Settings {
@@ -108,8 +110,9 @@ pub fn run(options: &Options) -> Result<()> {
         }
         tracing::info!(addresses = ?file.addresses, tls = file.tls, file = %path.display(), "the scheduler is listening");
         if !launch::is_child() {
-            // Not through the log, which is often kept where others can read it.
-            super::output::line(format!("Dashboard: {link}"))?;
+            // Output that is not a terminal is often kept where others can read it.
+            let bare = format!("{scheme}://{shown}/ (`callsheet status` prints the link with its token)");
+            super::output::line(format!("Dashboard: {}", if stdout().is_terminal() { &link } else { &bare }))?;
         }
         std::thread::spawn(move || {
             if let Err(error) = Client::connect(path)

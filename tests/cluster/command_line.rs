@@ -24,7 +24,9 @@ fn daemons_start_in_either_order_and_end_together() {
     assert_eq!([&worker("early")["threads"], &worker("early")["memory_limit"]], [3, 4_000_000_000_u64]);
     assert_eq!([&worker("late-0")["resources"], &worker("late-1")["resources"]], [&json!({"GPU": 1.5}); 2]);
     assert_eq!((&status["tasks"]["queued"], &status["actors"]), (&json!(0), &json!([])));
-    assert_says(scheduler.output(), &[status["dashboard"].as_str().unwrap(), "?token="]);
+    let (address, token) = status["dashboard"].as_str().unwrap().split_once("?token=").unwrap();
+    assert_says(scheduler.output(), &[address, "`callsheet status` prints the link"]);
+    assert!(!scheduler.output().contains(token), "the token went to a file");
     assert_says(site.run(&["status"]).succeeds(), &["Dashboard: http://127.0.0.1:", "late-1", "GPU=1.5", "4.0 GB"]);
 
     signal(scheduler.pid(), Signal::TERM);

@@ -192,6 +192,9 @@ fn off_loopback_the_dashboard_has_https_unless_it_is_behind_a_proxy() {
             shell(&format!("curl --noproxy '*' --insecure --silent --include --location --cookie none '{link}'"));
         assert_says(&answer, &["HttpOnly", "<h1>Overview</h1>"]);
         assert_eq!(answer.contains("; Secure"), scheme == "https");
-        assert!(!scheduler.log().contains(link.rsplit('=').next().unwrap()), "the token is in the log");
+        assert!(
+            !(scheduler.log() + &scheduler.output()).contains(link.rsplit('=').next().unwrap()),
+            "the token is in the log"
+        );
     }
 }
