@@ -120,7 +120,10 @@ def measure(program, train, test):
 
 
 def main(program, train, test, count):
-    runs = [measure(program, train, test) for _ in range(int(count))]
+    runs = []
+    for _ in range(int(count)):
+        runs.append(measure(program, train, test))
+        print(json.dumps(runs[-1]), file=sys.stderr, flush=True)
     print("| Figure | Median |\n|---|---|")
     for name in runs[0]:
         median = statistics.median_low(run[name] for run in runs)
