@@ -81,7 +81,7 @@ fn actors(figures: &mut Figures) -> Result<()> {
 
 fn inputs(figures: &mut Figures) -> Result<()> {
     let (Bench { client, .. }, bytes) = (&Bench::warm()?, (0..100_000).map(|index| index as u8));
-    let (seconds, total) = timed(|| client.submit(add_firsts, &client.map(filled, bytes.clone())).wait())?;
+    let (seconds, total) = timed(|| client.submit(add_firsts, client.map(filled, bytes.clone())).wait())?;
     check(total == bytes.map(u64::from).sum::<u64>(), "a task with many inputs")?;
     figures.set("inputs_100k_s", seconds);
     Ok(())

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::net::SocketAddr;
+use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::process::{Command, ExitStatus, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,6 +13,7 @@ use bytesize::ByteSize;
 use callsheet_protocol::messages::RESOURCE_UNIT;
 use callsheet_worker::{Ending, GPU_RESOURCE, Listening, MemoryOptions, Python, Scheduler};
 use clap::value_parser;
+use rustix::process::Signal;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::ClusterChoice;
@@ -224,8 +226,9 @@ fn supervise(count: u32, worker: &callsheet_worker::Options) -> Result<()> {
             signalled.iter().for_each(Supervised::terminate);
         }
     })?;
-    let failures =
-        children.iter().filter(|child| child.ending(Duration::MAX).is_none_or(|status| !status.success())).count();
+    // One that SIGTERM itself ended was still starting, and had nothing to hand over.
+    let is_clean = |status: ExitStatus| status.success() || status.signal() == Some(Signal::TERM.as_raw());
+    let failures = children.iter().filter(|child| !child.ending(Duration::MAX).is_some_and(is_clean)).count();
     match failures {
         0 => Ok(()),
         _ => Err(Error::new(ErrorKind::Failed, format!("{failures} of {count} workers failed or were killed"))),

@@ -5,7 +5,7 @@ use callsheet::prelude::*;
 use rustix::process::Signal;
 
 use crate::fixtures::{Gate, MB, length, occupy};
-use crate::program::{Process, Site};
+use crate::program::{Process, Site, is_running};
 use crate::support::{Cluster, assert_says, builder, signal, until};
 
 const GPUS: &str = "CUDA_VISIBLE_DEVICES";
@@ -96,6 +96,8 @@ fn at_the_end_of_its_lifetime_a_worker_drains() {
     let (data, running) = (cluster.on(&name).scatter(vec![1u8; MB]), cluster.on(&name).submit(occupy, &gate));
     until("it is retiring", || cluster.worker(&name).state == "retiring");
     gate.open().wait().unwrap();
+    // Waiting for its status closes its input, which would end it at once.
+    until("it has left", || !is_running(worker.pid()));
     worker.succeeds();
     assert_eq!((cluster.submit(length, &data).wait().unwrap(), running.wait().unwrap()), (MB as u64, 0));
     assert_eq!(gate.notes(0).wait().unwrap().len(), 1);

@@ -74,7 +74,7 @@ fn a_capture_shows_plain_text_only_when_tls_is_switched_off() {
         let _workers = [worker_on(&one, &site, "one", &[]), worker_on(&two, &site, "two", &[])];
         let (client, text) = (site.client(), SECRET_TEXT.repeat(4000));
         let gate = Gate::spawn(&client.with_isolation(true).with_workers(["two"])).unwrap();
-        let stored = client.with_workers(["one"]).submit(echo, &client.scatter(text.clone()));
+        let stored = client.with_workers(["one"]).submit(echo, client.scatter(text.clone()));
         gate.note(client.with_workers(["two"]).submit(echo, &stored));
         assert_eq!(gate.notes(1).wait().unwrap(), [text]);
         assert_eq!(client.submit(echo, SECRET_TEXT.to_owned()).wait().unwrap(), SECRET_TEXT);
@@ -141,7 +141,7 @@ fn a_client_that_reaches_only_the_scheduler_gathers_and_calls() {
     let _daemons = [scheduler_on(&head, &site, &["--host=10.9.0.1"]), worker_on(&hidden, &site, "hidden", &[])];
     let client = site.client();
     assert_eq!(client.submit(blob, 20 * MB).wait().unwrap().len(), 20 * MB);
-    assert_eq!(client.submit(length, &client.scatter(vec![1u8; 20 * MB])).wait().unwrap(), 20 * MB as u64);
+    assert_eq!(client.submit(length, client.scatter(vec![1u8; 20 * MB])).wait().unwrap(), 20 * MB as u64);
     for client in [client.clone(), client.with_isolation(true)] {
         let diary = Diary::spawn(&client).unwrap();
         (0..1000).for_each(|number| drop(diary.write(0, number)));

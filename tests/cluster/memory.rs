@@ -154,7 +154,9 @@ fn a_reached_quota_loses_nothing_and_names_worker_directory_and_setting() {
     let count = blocks.len() as u8;
     drop(blocks);
     cluster.assert_empties();
-    assert_intact(&cluster, &persist(&cluster, count - 4));
+    until("the warning has gone", || cluster.now().warnings.is_empty());
+    // Fewer, since the rest of the process takes a varying part of the limit.
+    assert_intact(&cluster, &persist(&cluster, count - 7));
 }
 
 #[test]

@@ -57,10 +57,7 @@ impl Machine {
                 self.lose_copy(key, id);
             }
         }
-        for &result in held {
-            self.on_stored(id, result);
-            self.skip_attempt(result);
-        }
+        held.iter().for_each(|&result| self.on_stored(id, result));
     }
 
     fn square_runs(&mut self, id: PeerId, held: &BTreeSet<Run>) {
@@ -78,10 +75,13 @@ impl Machine {
     }
 
     /// A journal that has lost its end does not know every attempt, and none may be numbered twice.
-    fn skip_attempt(&mut self, run: Run) {
-        if let Some(task) = self.task_keys.get(&run.task).map(|&key| &mut self.tasks[key])
-            && !matches!(task.state, State::Assigned(_) | State::Done(_) | State::Promised(_))
-        {
+    pub(super) fn skip_attempt(&mut self, run: Run) {
+        let Some(task) = self.task_keys.get(&run.task).map(|&key| &mut self.tasks[key]) else { return };
+        let is_in_use = match &task.state {
+            State::Promised(Some(upload)) => upload.target.is_some(),
+            state => matches!(state, State::Assigned(_) | State::Done(_)),
+        };
+        if !is_in_use {
             task.attempt = task.attempt.max(run.attempt.min(u32::MAX / 2));
         }
     }

@@ -12,6 +12,7 @@ use super::graph::State;
 use super::history::clipped;
 use super::history::entries::Ending;
 use super::{Machine, TaskKey};
+use crate::journal::record::Record;
 
 const LEAKS_PER_JOB_MAX: usize = 16;
 const TEXT_BYTES_MAX: usize = 4096;
@@ -59,7 +60,11 @@ impl Machine {
             return self.replace_replica(key);
         }
         if !outcome.contains.is_empty() {
-            self.graph.lost_contents.entry(key).or_default().extend(std::mem::take(&mut outcome.contains));
+            let contents = std::mem::take(&mut outcome.contains);
+            // After a restart nobody knows which result held them, so they then last as long as the job.
+            let job = self.kinds[self.tasks[key].kind].spec.job;
+            contents.iter().for_each(|&reference| self.recorder.add(|| Record::Pin(job, reference)));
+            self.graph.lost_contents.entry(key).or_default().extend(contents);
         }
         self.enter(key, Ending::Lost, Some(id), None);
         self.leave_state(key, State::Released);

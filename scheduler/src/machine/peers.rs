@@ -174,9 +174,7 @@ impl Machine {
             self.jobs.remove(&id);
         }
         self.record_job_end(id, is_gone);
-        if !pins.is_empty() {
-            self.recorder.add(|| Record::Unpinned(id));
-        }
+        self.recorder.add(|| Record::Unpinned(id));
         pins.into_iter().for_each(|reference| self.unkeep(reference));
         for member in members.into_iter().filter(|member| self.peers.contains_key(member)) {
             self.out.client(member, ToClient::JobEnded(id));

@@ -331,6 +331,7 @@ impl Machine {
             }
             Some((key, _)) => {
                 if !self.on_uploaded(key, worker, result) {
+                    self.skip_attempt(result);
                     self.out.worker(worker, ToWorker::Free(result));
                 }
             }

@@ -48,6 +48,14 @@ fn every_seed_gives_the_serial_results_and_leaves_nothing_behind() {
 }
 
 #[test]
+fn what_is_rare_after_a_restart_goes_right() {
+    let (an_upload_is_repeated, a_lost_result_held_a_future) = (12_317, 13_154);
+    for seed in [an_upload_is_repeated, a_lost_result_held_a_future] {
+        World::new(seed, false).run();
+    }
+}
+
+#[test]
 fn a_seed_always_gives_the_same_run() {
     for seed in 0..5 {
         assert_eq!(World::new(seed, false).run(), World::new(seed, false).run(), "seed {seed}");

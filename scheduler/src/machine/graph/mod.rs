@@ -73,7 +73,7 @@ pub(super) enum State {
     Failed(Error),
 }
 
-pub(super) struct Upload {
+pub(in crate::machine) struct Upload {
     pub product: Product,
     pub target: Option<PeerId>,
 }
