@@ -107,12 +107,17 @@ def test_a_table_lives_in_tasks_and_their_results_and_ends_with_its_last_handle(
             mine.add_async(KEYS, ONES)
         return seen
 
+    def actors():
+        return {actor["id"] for actor in client._status()["actors"]}
+
+    # Named actors of other tests live on in the shared cluster.
+    others = actors()
     table = client.submit(make).result()
     assert client.gather(client.map(train, range(2), table=table)) == [[0, 2], [0, 2, 4, 5]]
     assert [shard.pushes for shard in table.statistics()] == [6, 6]
-    assert len(client._status()["actors"]) >= 3
+    assert len(actors() - others) >= 3
     del table
-    eventually(lambda: not client._status()["actors"])
+    eventually(lambda: actors() <= others)
 
 
 def test_pushes_count_once_in_a_retried_task_or_under_one_key(client):

@@ -151,12 +151,11 @@ fn a_reached_quota_loses_nothing_and_names_worker_directory_and_setting() {
     assert_fails(cluster.scatter(vec![0u8; 4 * BLOCK]).wait().map(drop), ErrorKind::Io, &phrases);
     assert_says(eventually("the status warns", || cluster.now().warnings.pop()), &phrases);
     assert_intact(&cluster, &blocks);
-    let count = blocks.len() as u8;
     drop(blocks);
     cluster.assert_empties();
     until("the warning has gone", || cluster.now().warnings.is_empty());
-    // Fewer, since the rest of the process takes a varying part of the limit.
-    assert_intact(&cluster, &persist(&cluster, count - 7));
+    assert_intact(&cluster, &fill_up(&cluster).0);
+    until("the freed space is used again", || cluster.worker("worker-0").spill_written_bytes > 30_000_000);
 }
 
 #[test]
