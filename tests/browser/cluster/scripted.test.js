@@ -102,6 +102,7 @@ test("a busy actor with a queue is called out and put first, and one without is 
   const actor = (id, waiting) => ({
     ...{ id, type: id, name: null, job: "job", worker: "a", state: "alive", reason: null, callers: [] },
     ...{ calls: 10, errors: 0, calls_per_second: 95, busy: 0.95, queued: 0, parked: 0, peak_queued: 1, task_wait: 0 },
+    ...{ durability: "plain", backup: null, recoveries: { count: 0, rolled_back_to: null } },
     methods: [{ name: ODD_NAME, calls: 10, errors: 0, waiting: latency(waiting), running: latency(0.01) }],
   });
   const { tab, feed } = await open("actors", { actors: { actors: [actor("Steady", 0)], omitted: 0 } });
