@@ -1,9 +1,11 @@
 //! The layout that the journal and actors' backups share: a header, then blocks that are appended whole or not at all.
 //!
 //! The header is 16 bytes that name the format and its version (`u32`). A block is its length (`u64`), the CRC-32 of
-//! its bytes, the CRC-32 of those first twelve, and then its bytes. Numbers are little-endian.
+//! its bytes, the CRC-32 of those first twelve and of its offset in the file (`u64`), and then its bytes. So a block that
+//! is missing, repeated or out of order is noticed too. Numbers are little-endian.
 
 use std::io::{self, IoSlice, Read, Write};
+use std::ops::Range;
 
 use crate::{Error, ErrorKind, Result};
 
@@ -68,20 +70,32 @@ impl Format {
     }
 }
 
-/// Appends a block, in one write if the sink allows, and says how many bytes that took.
-pub fn write_block(mut sink: impl Write, bytes: &[u8]) -> io::Result<u64> {
+fn header_sum(header: &[u8; BLOCK_HEADER_BYTES], offset: u64) -> u32 {
+    let mut sum = crc32fast::Hasher::new();
+    sum.update(&header[..12]);
+    sum.update(&offset.to_le_bytes());
+    sum.finalize()
+}
+
+/// Appends a block to a file of `offset` bytes, in one write if the sink allows, and gives the file's new length.
+pub fn write_block(mut sink: impl Write, offset: u64, bytes: &[u8]) -> io::Result<u64> {
     let mut header = [0; BLOCK_HEADER_BYTES];
     header[..8].copy_from_slice(&(bytes.len() as u64).to_le_bytes());
     header[8..12].copy_from_slice(&crc32fast::hash(bytes).to_le_bytes());
-    let own_sum = crc32fast::hash(&header[..12]);
+    let own_sum = header_sum(&header, offset);
     header[12..].copy_from_slice(&own_sum.to_le_bytes());
     let written = sink.write_vectored(&[IoSlice::new(&header), IoSlice::new(bytes)])?;
     sink.write_all(&header[written.min(BLOCK_HEADER_BYTES)..])?;
     sink.write_all(&bytes[written.saturating_sub(BLOCK_HEADER_BYTES)..])?;
-    Ok((BLOCK_HEADER_BYTES + bytes.len()) as u64)
+    Ok(offset + (BLOCK_HEADER_BYTES + bytes.len()) as u64)
 }
 
 impl<R: Read> Reader<R> {
+    /// Reads the blocks that fill this range of a file, from a source that is at its start.
+    pub fn within(source: R, range: Range<u64>) -> Self {
+        Self { source, length: range.end, offset: range.start }
+    }
+
     /// Where the last whole block ends.
     pub fn offset(&self) -> u64 {
         self.offset
@@ -97,7 +111,7 @@ impl<R: Read> Reader<R> {
         let mut header = [0; BLOCK_HEADER_BYTES];
         self.source.read_exact(&mut header)?;
         let [length @ .., a, b, c, d, e, f, g, h] = header;
-        if crc32fast::hash(&header[..12]) != u32::from_le_bytes([e, f, g, h]) {
+        if header_sum(&header, self.offset) != u32::from_le_bytes([e, f, g, h]) {
             return self.diagnose(h, room);
         }
         let length = u64::from_le_bytes(length);
@@ -143,9 +157,9 @@ mod tests {
     fn every_cut_and_every_changed_byte_is_noticed_and_the_blocks_before_it_are_kept() {
         let (blocks, mut file) = ([vec![7; 40], vec![], vec![9; 30]], Vec::new());
         let mut ends = vec![FORMAT.write_header(&mut file).unwrap() as usize];
-        blocks
-            .iter()
-            .for_each(|block| ends.push(ends[ends.len() - 1] + write_block(&mut file, block).unwrap() as usize));
+        for block in &blocks {
+            ends.push(write_block(&mut file, ends[ends.len() - 1] as u64, block).unwrap() as usize);
+        }
         assert_eq!(read(&file).unwrap(), (blocks.to_vec(), Next::End));
         for place in FILE_HEADER_BYTES..file.len() {
             let before = blocks[..ends.iter().rposition(|end| *end <= place).unwrap()].to_vec();
@@ -156,6 +170,10 @@ mod tests {
             assert_eq!(read(&changed).unwrap(), (before, Next::Damaged));
         }
         assert_eq!(read(&[&file[..], &[0; 100]].concat()).unwrap(), (blocks.to_vec(), Next::Torn));
+        let (cut_out, repeated) = ([&file[..ends[1]], &file[ends[2]..]], [&file[..ends[1]], &file[ends[0]..]]);
+        for parts in [cut_out, repeated] {
+            assert_eq!(read(&parts.concat()).unwrap(), (blocks[..1].to_vec(), Next::Damaged));
+        }
         file[16] = 4;
         assert!(read(&file).unwrap_err().message().contains("version 4"));
         assert!(read(&file[..10]).unwrap_err().message().contains("does not begin as a test file"));

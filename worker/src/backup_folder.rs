@@ -31,7 +31,8 @@ pub(crate) struct Writer {
     term: u32,
     /// The folder, locked to show that it is in use.
     lock: File,
-    file: Option<File>,
+    /// With its length.
+    file: Option<(File, u64)>,
 }
 
 /// The start of the names of all folders for actors of this name. The checksum tells names that look alike apart.
@@ -160,29 +161,31 @@ pub fn read_backup(source: impl Read, length: u64) -> Result<(Backup, bool)> {
     }
 }
 
-/// Writes the start of a backup file, or with no snapshot, more of one.
-pub fn write_backup(mut sink: impl io::Write, snapshot: Option<&Snapshot>, entries: &[Logged]) -> io::Result<()> {
-    if let Some(snapshot) = snapshot {
-        FORMAT.write_header(&mut sink)?;
-        write_block(&mut sink, &postcard::to_stdvec(snapshot).map_err(io::Error::other)?)?;
+/// Writes the start of a backup file, and gives its length.
+pub fn start_backup(mut sink: impl io::Write, snapshot: &Snapshot) -> io::Result<u64> {
+    let length = FORMAT.write_header(&mut sink)?;
+    write_block(sink, length, &postcard::to_stdvec(snapshot).map_err(io::Error::other)?)
+}
+
+/// Adds to a backup file of this length, and gives its new length.
+pub fn extend_backup(sink: impl io::Write, length: u64, entries: &[Logged]) -> io::Result<u64> {
+    if entries.is_empty() {
+        return Ok(length);
     }
-    if !entries.is_empty() {
-        write_block(&mut sink, &postcard::to_stdvec(entries).map_err(io::Error::other)?)?;
-    }
-    Ok(())
+    write_block(sink, length, &postcard::to_stdvec(entries).map_err(io::Error::other)?)
 }
 
 impl Writer {
     /// Returns once all is on the disk, and says whether it counts: not if a later term has taken over.
     pub fn write(&mut self, snapshot: Option<&Snapshot>, entries: &[Logged]) -> io::Result<bool> {
-        if snapshot.is_some() {
+        if let Some(snapshot) = snapshot {
             let fresh = tempfile::Builder::new().prefix(&format!("{}.", self.term)).tempfile_in(&self.folder.0)?;
-            write_backup(fresh.as_file(), snapshot, entries)?;
+            let length = extend_backup(fresh.as_file(), start_backup(fresh.as_file(), snapshot)?, entries)?;
             fresh.as_file().sync_data()?;
-            self.file = Some(fresh.persist(self.folder.0.join(format!("{}.backup", self.term)))?);
+            self.file = Some((fresh.persist(self.folder.0.join(format!("{}.backup", self.term)))?, length));
             self.lock.sync_all()?;
-        } else if let Some(file) = &self.file {
-            write_backup(file, None, entries)?;
+        } else if let Some((file, length)) = &mut self.file {
+            *length = extend_backup(&*file, *length, entries)?;
             file.sync_data()?;
         }
         let files = self.folder.files()?;

@@ -117,6 +117,8 @@ pub struct StartActor {
     pub name: Option<String>,
     pub spec: Kind,
     pub origin: Origin,
+    /// The last host died while it started the actor from this origin.
+    pub is_retry: bool,
 }
 
 impl StartActor {

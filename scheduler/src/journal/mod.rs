@@ -8,14 +8,14 @@ mod image;
 pub mod record;
 
 use std::fs::{self, File};
-use std::io::{self, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
+use std::io::{self, BufReader, BufWriter, Seek, SeekFrom, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
 use bytesize::ByteSize;
-use callsheet_protocol::block_file::{Format, write_block};
+use callsheet_protocol::block_file::{Format, Next, Reader, write_block};
 use callsheet_protocol::{Error, ErrorKind, Result};
 pub use image::{Extent, Image};
 pub(crate) use image::{Member, StoredActor, StoredTask};
@@ -52,15 +52,15 @@ fn put_in_place(file: &File, draft: &Path, path: &Path) -> io::Result<()> {
 /// Writes an image as a whole journal.
 pub fn write_image(image: Image, sink: impl Write) -> io::Result<()> {
     let (mut sink, mut block) = (BufWriter::new(sink), Vec::new());
-    FORMAT.write_header(&mut sink)?;
+    let mut length = FORMAT.write_header(&mut sink)?;
     image.rewrite(|record| {
         record.encode(&mut block);
         if block.len() >= BLOCK_BYTES {
-            write_block(&mut sink, &std::mem::take(&mut block))?;
+            length = write_block(&mut sink, length, &std::mem::take(&mut block))?;
         }
         Ok(())
     })?;
-    write_block(&mut sink, &block)?;
+    write_block(&mut sink, length, &block)?;
     sink.flush()
 }
 
@@ -113,7 +113,7 @@ impl Journal {
     pub fn append(&mut self, block: &[u8], waits: bool) -> Result<()> {
         let mut append = || {
             if !block.is_empty() {
-                self.length += write_block(&*self.file, block)?;
+                self.length = write_block(&*self.file, self.length, block)?;
             }
             if waits { self.file.sync_data() } else { Ok(()) }
         };
@@ -152,17 +152,18 @@ impl Journal {
         if let Some((taken_in, finished)) = self.compacting.take_if(|(_, thread)| thread.is_finished()) {
             let draft = self.path.with_extension("new");
             match finish(finished).and_then(|file| self.complete(file, taken_in)) {
-                Ok(mut file) => {
+                Ok((mut file, image_length)) => {
                     put_in_place(&file, &draft, &self.path)?;
                     (self.length, self.file) = (file.stream_position()?, Arc::new(file));
-                    self.synced_length = self.length;
+                    // What came meanwhile has not been compacted, and must not put off the next time.
+                    (self.synced_length, self.compacted_length) = (self.length, image_length);
                 }
                 Err(error) => {
                     tracing::warn!("cannot compact {}: {error}", self.path.display());
                     let _ = fs::remove_file(draft);
+                    self.compacted_length = self.length;
                 }
             }
-            self.compacted_length = self.length;
         }
         if self.compacting.is_none() && self.length > COMPACTED_BYTES_MIN.max(GROWTH_MAX * self.compacted_length) {
             let (path, length) = (self.path.clone(), self.length);
@@ -171,10 +172,20 @@ impl Journal {
         Ok(())
     }
 
-    fn complete(&self, mut compacted: File, taken_in: u64) -> io::Result<File> {
+    /// Adds what has come since `taken_in`, and says how long the file was without that.
+    fn complete(&self, mut compacted: File, taken_in: u64) -> io::Result<(File, u64)> {
         let mut old = File::open(&self.path)?;
         old.seek(SeekFrom::Start(taken_in))?;
-        io::copy(&mut old.take(self.length - taken_in), &mut compacted).map(|_| compacted)
+        let image_length = compacted.stream_position()?;
+        let mut blocks = Reader::within(BufReader::with_capacity(BLOCK_BYTES, old), taken_in..self.length);
+        let (mut sink, mut length) = (BufWriter::with_capacity(BLOCK_BYTES, compacted), image_length);
+        loop {
+            match blocks.next_block()? {
+                Next::Block(block) => length = write_block(&mut sink, length, &block)?,
+                Next::End => return Ok((sink.into_inner()?, image_length)),
+                _ => return Err(io::Error::other(format!("it is damaged after byte {}", blocks.offset()))),
+            }
+        }
     }
 }
 
@@ -191,4 +202,34 @@ fn compact(path: &Path, length: u64) -> io::Result<File> {
     let file = create(&path.with_extension("new"))?;
     write_image(image, &file)?;
     file.sync_data().map(|()| file)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::record::Record;
+    use super::*;
+
+    #[test]
+    fn what_arrives_during_a_compaction_is_kept_and_then_compacted_too() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("journal");
+        let (mut journal, ..) = Journal::open(&path).unwrap();
+        let chore = |name: &str, bytes: u64| {
+            let mut block = Vec::new();
+            Record::ChoreGone("x".repeat(bytes as usize)).encode(&mut block);
+            Record::Chore(name.to_owned(), vec![1].into()).encode(&mut block);
+            block
+        };
+        journal.append(&chore("before", COMPACTED_BYTES_MIN), false).unwrap();
+        let held_back = journal.compacting.take();
+        journal.length = write_block(&*journal.file, journal.length, &chore("during", COMPACTED_BYTES_MIN)).unwrap();
+        journal.compacting = held_back;
+        while journal.compacting.is_some() {
+            thread::yield_now();
+            journal.compact_if_due().unwrap();
+        }
+        assert!(journal.length < 1000, "{} bytes", journal.length);
+        let (_, image, loss) = Journal::open(&path).unwrap();
+        assert!(loss.is_none() && image.chores.iter().map(|(name, _)| name).eq(["before", "during"]));
+    }
 }

@@ -89,6 +89,7 @@ impl Machine {
             name: name.clone(),
             spec: self.kinds[*kind].spec.clone(),
             origin,
+            is_retry: life.deaths_while_starting > 0,
         };
         self.deliver_program(*kind, host);
         self.out.worker(host, ToWorker::StartActor(Box::new(start)));

@@ -15,7 +15,7 @@ use callsheet_protocol::frame::{Frame, FrameError, Inbox, Outbox};
 use callsheet_protocol::messages::{Backup, Durability};
 use callsheet_scheduler::journal::{Image, write_image};
 use callsheet_scheduler::machine::{Event, Machine};
-use callsheet_worker::backup_folder::{read_backup, write_backup};
+use callsheet_worker::backup_folder::{extend_backup, read_backup, start_backup};
 use callsheet_worker::mailbox::{Mailbox, Outcome};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -88,7 +88,7 @@ fn forge(dice: &mut Network, sound: &[u8]) -> Vec<u8> {
     let chosen = dice.below(blocks.len() as u64) as usize;
     blocks[chosen] = damage(dice, &blocks[chosen]);
     let mut file = sound[..FILE_HEADER_BYTES].to_vec();
-    blocks.iter().for_each(|block| _ = write_block(&mut file, block).unwrap());
+    blocks.iter().fold(FILE_HEADER_BYTES as u64, |length, block| write_block(&mut file, length, block).unwrap());
     file
 }
 
@@ -110,8 +110,8 @@ fn fuzz_journal(dice: &mut Network, sound: &[u8]) {
 
 fn fuzz_backup(dice: &mut Network, Backup { snapshot, entries }: &Backup) {
     let mut sound = Vec::new();
-    write_backup(&mut sound, Some(snapshot), &[]).unwrap();
-    entries.chunks(2).for_each(|some| write_backup(&mut sound, None, some).unwrap());
+    let length = start_backup(&mut sound, snapshot).unwrap();
+    entries.chunks(2).fold(length, |length, some| extend_backup(&mut sound, length, some).unwrap());
     let damaged = damage(dice, &sound);
     if let Ok((read, _)) = modestly(|| read_backup(&damaged[..], damaged.len() as u64)) {
         assert!(

@@ -135,7 +135,8 @@ impl World {
         };
         let mut is_torn = false;
         let Ok(()) = machine.write_records(|block, waits| {
-            let length = write_block(&mut journal.bytes, block).expect("a vector takes any write");
+            let offset = journal.bytes.len() as u64;
+            let length = write_block(&mut journal.bytes, offset, block).expect("a vector takes any write") - offset;
             is_torn = mem::take(is_doomed);
             if is_torn {
                 // Even a whole block may be followed by none of its messages.

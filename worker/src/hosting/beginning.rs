@@ -6,7 +6,9 @@ use std::time::{Duration, Instant};
 
 use callsheet_protocol::frame::{Frame, FrameError};
 use callsheet_protocol::ids::{Host, Runtime};
-use callsheet_protocol::messages::{Backup, FromBackup, FromHost, Origin, Place, StartActor, ToBackup, ToHost};
+use callsheet_protocol::messages::{
+    Backup, Durability, FromBackup, FromHost, Origin, Place, StartActor, ToBackup, ToHost,
+};
 use callsheet_protocol::net::{Handler, Link};
 use callsheet_protocol::{Error, ErrorKind, Result};
 
@@ -35,7 +37,10 @@ impl Hosted {
             &mut Origin::Backup(Place::Worker(holder), term) => self.reclaim(holder, term)?,
         };
         let (state, time) = (backup.snapshot.state.clone(), backup.snapshot.time);
-        let mailbox = Mailbox::restore(durability, backup, is_saved)?;
+        let mut mailbox = Mailbox::restore(durability, backup, is_saved)?;
+        if start.is_retry && durability == Durability::Checkpointed {
+            mailbox.disown_queued_calls();
+        }
         let mut behaviour =
             build(Birth::Saved(state)).map_err(|error| error.context("its saved state cannot be loaded"))?;
         self.change(|desk| desk.mailbox = mailbox);

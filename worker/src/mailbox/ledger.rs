@@ -90,6 +90,17 @@ impl Ledger {
         self.queue.push_back(entry);
     }
 
+    pub fn disown_queued_calls(&mut self) {
+        self.queue.retain(|entry| {
+            let Logged::Call(call, _) = entry else { return true };
+            if let Some(caller) = self.callers.get_mut(&call.caller) {
+                caller.accepted = caller.accepted.min(call.sequence.saturating_sub(1));
+                caller.forget(call.sequence);
+            }
+            false
+        });
+    }
+
     pub fn forget_replies(&mut self, caller: PeerId, received: &[u64]) {
         if let Some(caller) = self.callers.get_mut(&caller) {
             received.iter().for_each(|&sequence| caller.forget(sequence));
@@ -220,5 +231,24 @@ impl Ledger {
                 call.method = Method::Name(names.get(index as usize).cloned().unwrap_or_default());
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn disowned_calls_do_not_run_and_are_no_repeats_when_they_come_again() {
+        let call = |sequence| {
+            let (method, arguments) = (Method::Index(0), Vec::new());
+            Invocation { caller: PeerId(1), sequence, once: None, method, arguments, arrived: None }
+        };
+        let mut ledger = Ledger::default();
+        (1..=3).for_each(|sequence| ledger.accept(Logged::Call(call(sequence), Vec::new())));
+        assert_eq!(ledger.next_call(), Some(call(1)));
+        ledger.disown_queued_calls();
+        assert_eq!(ledger.next_call(), None);
+        assert_eq!([1, 2, 3].map(|sequence| ledger.is_repeat(&call(sequence))), [true, false, false]);
     }
 }

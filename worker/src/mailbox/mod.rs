@@ -105,6 +105,13 @@ impl Mailbox {
         Ok(Self { ledger, accepted, ..Self::new(durability) })
     }
 
+    /// Rolls back the calls that a checkpoint caught in the queue, for when one of them may kill every host.
+    ///
+    /// Their callers send them again, and can then tell which one to give up.
+    pub fn disown_queued_calls(&mut self) {
+        self.ledger.disown_queued_calls();
+    }
+
     /// For when the restored calls have run, and before any caller attaches.
     pub fn open(&mut self) {
         self.watched = Some(BTreeSet::new());
