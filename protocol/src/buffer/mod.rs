@@ -1,6 +1,7 @@
 //! Encoded values, and the memory they travel in.
 
 mod attachments;
+mod draft;
 mod outline;
 mod portable;
 pub mod segment;
@@ -12,6 +13,7 @@ use std::sync::Arc;
 pub(crate) use attachments::{ATTACHMENTS_MAX, with_attachments};
 use bytemuck::Pod;
 use bytes::Bytes;
+pub(crate) use draft::Draft;
 pub use outline::Outline;
 pub use portable::Portable;
 use segment::{Mapping, Segment};
@@ -102,8 +104,8 @@ impl Buffer {
 
     /// `None` for a small buffer, or when no descriptor is left; it then goes through the socket.
     fn copy_to_segment(bytes: &[u8], width: u8) -> Option<Self> {
-        let segment = (bytes.len() >= MAPPED_BYTES_MIN).then(|| Segment::copy_of(bytes).ok())??;
-        segment.leaves_descriptors().then(|| Self::in_segment(segment, width))
+        let mut draft = (bytes.len() >= MAPPED_BYTES_MIN).then(|| Draft::new(bytes.len()))??;
+        draft.append(bytes).ok().map(|()| Self::in_segment(draft.finish(), width))
     }
 
     pub(crate) fn in_segment(segment: Segment, width: u8) -> Self {

@@ -4,8 +4,7 @@ use std::io;
 
 use bytemuck::Pod;
 
-use super::segment::Segment;
-use super::{Buffer, Words};
+use super::{Buffer, Draft, Words};
 
 /// Small enough to stay in the cache between being read and being checked.
 const CHUNK_BYTES: usize = 256 << 10;
@@ -26,15 +25,14 @@ impl Outline {
 
     /// A buffer like the original, each of whose chunks `read` fills in turn.
     pub fn fill(self, mut read: impl FnMut(&mut [u8]) -> io::Result<()>) -> io::Result<Buffer> {
-        let segment = self.is_shared.then(Segment::empty).and_then(Result::ok).filter(Segment::leaves_descriptors);
-        if let Some(mut segment) = segment {
+        if let Some(mut draft) = self.is_shared.then(|| Draft::new(self.len)).flatten() {
             let mut chunk = vec![0; CHUNK_BYTES];
-            while segment.len() < self.len {
-                chunk.truncate(self.len - segment.len());
+            while draft.missing() > 0 {
+                chunk.truncate(draft.missing());
                 read(&mut chunk)?;
-                segment.append(&chunk)?;
+                draft.append(&chunk)?;
             }
-            return Ok(Buffer::in_segment(segment, self.width));
+            return Ok(Buffer::in_segment(draft.finish(), self.width));
         }
         Ok(Buffer::received(match self.width {
             4 if self.len.is_multiple_of(4) => Words::Four(words(self.len, read)?),

@@ -18,7 +18,7 @@ pub struct Portable {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 enum Piece {
     Sent(Buffer),
-    Named { address: FileAddress, width: u8 },
+    Named { address: FileAddress, len: usize, width: u8 },
 }
 
 impl Payload {
@@ -43,7 +43,9 @@ impl Payload {
     /// Names the buffers that are in segments, and sends the others.
     pub fn portable(&self) -> Portable {
         let piece = |buffer: &Buffer| match &buffer.0 {
-            Memory::Segment { segment, width } => Piece::Named { address: segment.address(), width: *width },
+            Memory::Segment { segment, width } => {
+                Piece::Named { address: segment.address(), len: segment.len(), width: *width }
+            }
             _ => Piece::Sent(buffer.clone()),
         };
         Portable { format: self.format, header: piece(&self.header), buffers: self.buffers.iter().map(piece).collect() }
@@ -72,7 +74,7 @@ impl Portable {
     fn resolve(self, open: impl Fn(Segment, u8) -> io::Result<Buffer>) -> io::Result<Payload> {
         let resolve = |piece| match piece {
             Piece::Sent(buffer) => Ok(buffer),
-            Piece::Named { address, width } => open(Segment::open(address)?, width),
+            Piece::Named { address, len, width } => open(Segment::open(address, len)?, width),
         };
         let buffers = self.buffers.into_iter().map(resolve).collect::<io::Result<_>>()?;
         Ok(Payload { format: self.format, header: resolve(self.header)?, buffers })

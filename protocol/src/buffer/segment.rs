@@ -3,11 +3,12 @@
 //! The kernel counts the descriptors and mappings of a segment, so it lives for exactly as long as anyone uses it,
 //! whoever crashes.
 
+use std::ffi::c_void;
 use std::fs::File;
-use std::io::{self, Write};
+use std::io;
 use std::ops::{Deref, DerefMut};
 use std::os::fd::{AsFd, AsRawFd};
-use std::ptr::NonNull;
+use std::ptr::{self, NonNull};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{LazyLock, OnceLock};
 
@@ -16,6 +17,7 @@ use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 use rustix::process::{Resource, getrlimit};
 use serde::{Deserialize, Serialize};
 
+pub(super) const HUGE_PAGE: usize = 2 << 20;
 /// Up to this size the pages are entered at once, which is cheaper than faults if most are then read.
 const POPULATED_BYTES_MAX: usize = 64 << 20;
 
@@ -46,6 +48,12 @@ pub fn memory_file(label: &str) -> io::Result<File> {
     Ok(rustix::fs::memfd_create(label, MemfdFlags::CLOEXEC)?.into())
 }
 
+/// Segments take at most three quarters of the descriptors, which the kernel numbers from the lowest free one.
+pub(super) fn leaves_descriptors(file: &File) -> bool {
+    static LIMIT: LazyLock<u64> = LazyLock::new(|| getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX));
+    u64::from(file.as_raw_fd().unsigned_abs()) < *LIMIT / 4 * 3
+}
+
 /// Bytes that never change once they are written.
 pub struct Segment {
     file: File,
@@ -55,43 +63,25 @@ pub struct Segment {
 }
 
 impl Segment {
-    /// Copies bytes into a new segment.
-    pub fn copy_of(bytes: &[u8]) -> io::Result<Self> {
-        let mut segment = Self::empty()?;
-        segment.append(bytes).map(|()| segment)
-    }
-
-    pub(crate) fn empty() -> io::Result<Self> {
-        Ok(Self::new(memory_file("callsheet-value")?, 0))
-    }
-
-    /// Writing is quicker than filling a mapping, which faults on every page.
-    pub(crate) fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.file.write_all(bytes)?;
-        self.len += bytes.len();
-        BYTES_OPEN.fetch_add(bytes.len() as u64, Ordering::Relaxed);
-        Ok(())
-    }
-
     /// Sends from the segment's own pages, with neither a mapping nor a copy. The socket must not block.
     pub(crate) fn send_to(&self, socket: impl AsFd, from: usize) -> rustix::io::Result<usize> {
         rustix::fs::sendfile(socket, &self.file, Some(&mut (from as u64)), self.len - from)
     }
 
-    /// Segments take at most three quarters of the descriptors, which the kernel numbers from the lowest free one.
     pub(crate) fn leaves_descriptors(&self) -> bool {
-        static LIMIT: LazyLock<u64> = LazyLock::new(|| getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX));
-        u64::from(self.file.as_raw_fd().unsigned_abs()) < *LIMIT / 4 * 3
+        leaves_descriptors(&self.file)
     }
 
-    /// Opens another process's segment.
-    pub fn open(address: FileAddress) -> io::Result<Self> {
+    /// Opens another process's segment of this length.
+    pub fn open(address: FileAddress, len: usize) -> io::Result<Self> {
         let file = File::open(address.path())?;
-        let len = file.metadata()?.len() as usize;
+        if file.metadata()?.len() < len as u64 {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
         Ok(Self::new(file, len))
     }
 
-    fn new(file: File, len: usize) -> Self {
+    pub(super) fn new(file: File, len: usize) -> Self {
         BYTES_OPEN.fetch_add(len as u64, Ordering::Relaxed);
         Self { file, len, view: OnceLock::new() }
     }
@@ -136,6 +126,8 @@ impl Drop for Segment {
 pub struct Mapping {
     start: NonNull<u8>,
     len: usize,
+    /// The address and length of the range that it lies in.
+    reserved: (NonNull<u8>, usize),
 }
 
 // SAFETY: it owns its range of addresses, as a `Box<[u8]>` does.
@@ -144,11 +136,26 @@ unsafe impl Send for Mapping {}
 unsafe impl Sync for Mapping {}
 
 impl Mapping {
+    /// A long one starts on a huge page and covers its last one whole, or the kernel would map them in small pieces.
     pub(crate) fn new(file: &File, len: usize, sharing: MapFlags) -> io::Result<Self> {
-        let access = ProtFlags::READ | ProtFlags::WRITE;
-        // SAFETY: the kernel chooses unused addresses, and our files never shrink.
-        let start = unsafe { mm::mmap(std::ptr::null_mut(), len, access, sharing | MapFlags::NORESERVE, file, 0) }?;
-        Ok(Self { start: NonNull::new(start.cast()).ok_or(io::ErrorKind::OutOfMemory)?, len })
+        let (access, sharing) = (ProtFlags::READ | ProtFlags::WRITE, sharing | MapFlags::NORESERVE);
+        let owned = |start: *mut c_void, length| {
+            let start = NonNull::new(start.cast()).ok_or(io::ErrorKind::OutOfMemory)?;
+            io::Result::Ok(Self { start, len, reserved: (start, length) })
+        };
+        if len < HUGE_PAGE {
+            // SAFETY: the kernel chooses unused addresses, and our files never shrink.
+            return owned(unsafe { mm::mmap(ptr::null_mut(), len, access, sharing, file, 0) }?, len);
+        }
+        let whole = len.next_multiple_of(HUGE_PAGE);
+        // SAFETY: as above, and the file is then mapped over a part of the range that has just been reserved.
+        unsafe {
+            let range = mm::mmap_anonymous(ptr::null_mut(), whole + HUGE_PAGE, ProtFlags::empty(), MapFlags::PRIVATE)?;
+            let mut mapping = owned(range, whole + HUGE_PAGE)?;
+            mapping.start = mapping.start.add(range.addr().next_multiple_of(HUGE_PAGE) - range.addr());
+            mm::mmap(mapping.start.as_ptr().cast(), whole, access, sharing | MapFlags::FIXED, file, 0)?;
+            Ok(mapping)
+        }
     }
 
     pub(crate) fn start(&self) -> NonNull<u8> {
@@ -167,7 +174,7 @@ impl Deref for Mapping {
 
 impl DerefMut for Mapping {
     fn deref_mut(&mut self) -> &mut [u8] {
-        // SAFETY: as above, and writes go to private copies of the pages.
+        // SAFETY: as above. Writes go to private copies of the pages, or to a draft that nobody else has yet.
         unsafe { std::slice::from_raw_parts_mut(self.start.as_ptr(), self.len) }
     }
 }
@@ -175,6 +182,6 @@ impl DerefMut for Mapping {
 impl Drop for Mapping {
     fn drop(&mut self) {
         // SAFETY: nothing borrows the range any more.
-        let _ = unsafe { mm::munmap(self.start.as_ptr().cast(), self.len) };
+        let _ = unsafe { mm::munmap(self.reserved.0.as_ptr().cast(), self.reserved.1) };
     }
 }

@@ -4,8 +4,7 @@ use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::{ATTACHED_BYTES_MAX, DESCRIPTOR_BYTES, FOR_EXECUTORS, FrameError};
-use crate::buffer::segment::Segment;
-use crate::buffer::{Buffer, Words};
+use crate::buffer::{Buffer, Draft, Words};
 
 static SERVES_EXECUTORS: AtomicBool = AtomicBool::new(false);
 
@@ -28,7 +27,7 @@ enum Memory {
     One(Vec<u8>),
     Four(Vec<u32>),
     Eight(Vec<u64>),
-    Segment(Segment, u8),
+    Segment(Draft, u8),
 }
 
 /// Makes room for the attachments that these descriptors announce. The first is last in the list.
@@ -46,9 +45,9 @@ pub(super) fn allocate(descriptors: &[u8]) -> Result<Vec<Arriving>, FrameError> 
     }
     let prepare = |(flagged, bytes): (u8, u64)| {
         let is_shared = flagged & FOR_EXECUTORS != 0 && bytes > 0 && is_serving_executors();
-        let segment = is_shared.then(Segment::empty).and_then(Result::ok).filter(Segment::leaves_descriptors);
-        let memory = match (segment, flagged & !FOR_EXECUTORS) {
-            (Some(segment), width) => Memory::Segment(segment, width),
+        let draft = is_shared.then(|| Draft::new(bytes as usize)).flatten();
+        let memory = match (draft, flagged & !FOR_EXECUTORS) {
+            (Some(draft), width) => Memory::Segment(draft, width),
             (None, 4) if bytes % 4 == 0 => Memory::Four(reserve(bytes)?),
             (None, 8) if bytes % 8 == 0 => Memory::Eight(reserve(bytes)?),
             (None, _) => Memory::One(reserve(bytes)?),
@@ -63,7 +62,7 @@ impl Arriving {
         self.filled == self.bytes
     }
 
-    /// Has `fill` write to the start of what is vacant and say how much. `None` for a segment, which cannot be.
+    /// Has `fill` write to the start of what is vacant and say how much. `None` for small pages of a segment.
     pub fn fill_in_place<T>(
         &mut self,
         fill: impl FnOnce(&mut [MaybeUninit<u8>]) -> Result<(usize, T), FrameError>,
@@ -72,7 +71,16 @@ impl Arriving {
             Memory::One(words) => words.as_mut_ptr().cast(),
             Memory::Four(words) => words.as_mut_ptr().cast(),
             Memory::Eight(words) => words.as_mut_ptr().cast(),
-            Memory::Segment(..) => return None,
+            Memory::Segment(draft, _) => {
+                let vacant = std::ptr::from_mut(draft.vacant()?) as *mut [MaybeUninit<u8>];
+                // SAFETY: the two types have one layout, and `fill` writes only initialised bytes.
+                let filled = fill(unsafe { &mut *vacant });
+                return Some(filled.map(|(count, rest)| {
+                    draft.advance(count);
+                    self.filled += count;
+                    rest
+                }));
+            }
         };
         // SAFETY: `allocate` reserved `bytes` bytes, and `filled` never passes them.
         let vacant = unsafe { std::slice::from_raw_parts_mut(base.add(self.filled), self.bytes - self.filled) };
@@ -85,11 +93,12 @@ impl Arriving {
     /// Takes what belongs to it from the start of `source`, and says how much that was.
     pub fn copy_from(&mut self, source: &[u8]) -> Result<usize, FrameError> {
         let own = &source[..source.len().min(self.bytes - self.filled)];
-        if let Memory::Segment(segment, _) = &mut self.memory {
-            segment.append(own)?;
+        if let Memory::Segment(draft, _) = &mut self.memory {
+            draft.append(own)?;
             self.filled += own.len();
+        } else {
+            self.fill_in_place(|vacant| Ok((vacant[..own.len()].write_copy_of_slice(own).len(), ())));
         }
-        self.fill_in_place(|vacant| Ok((vacant[..own.len()].write_copy_of_slice(own).len(), ())));
         Ok(own.len())
     }
 
@@ -103,7 +112,7 @@ impl Arriving {
             Memory::One(words) => Words::One(filled(words, self.filled)),
             Memory::Four(words) => Words::Four(filled(words, self.filled)),
             Memory::Eight(words) => Words::Eight(filled(words, self.filled)),
-            Memory::Segment(segment, width) => return Buffer::in_segment(segment, width),
+            Memory::Segment(draft, width) => return Buffer::in_segment(draft.finish(), width),
         })
     }
 }

@@ -28,15 +28,18 @@ pub(super) fn hash(key: u64) -> u64 {
 }
 
 impl Index {
-    /// An empty index with some room beyond `records` of `stride` words each.
-    pub fn sized_for(records: usize, stride: usize) -> Result<Self, TryReserveError> {
+    /// Empties it, with some room beyond `records` of `stride` words each. On an error nothing has changed.
+    ///
+    /// It grows in place, so that the old slots and the new never take memory together.
+    pub fn clear_for(&mut self, records: usize, stride: usize) -> Result<(), TryReserveError> {
         let is_short = stride < SHORT_RECORD;
-        let length = (if is_short { records / 20 * 29 } else { records / 2 * 5 }).max(SLOTS_MIN);
+        let length = (if is_short { records / 20 * 27 } else { records / 2 * 5 }).max(SLOTS_MIN);
         let room = (if is_short { length / 8 * 7 } else { length / 10 * 7 }).min(RECORDS_MAX).max(records);
-        let mut slots = Vec::new();
-        slots.try_reserve_exact(length)?;
-        slots.resize(length, 0);
-        Ok(Self { slots, number_mask: u32::MAX >> (room as u32).leading_zeros(), room })
+        self.slots.try_reserve_exact(length.saturating_sub(self.slots.len()))?;
+        self.slots.clear();
+        self.slots.resize(length, 0);
+        (self.number_mask, self.room) = (u32::MAX >> (room as u32).leading_zeros(), room);
+        Ok(())
     }
 
     pub fn room(&self) -> usize {

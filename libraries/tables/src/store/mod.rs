@@ -201,20 +201,21 @@ impl Store {
             return Err(full());
         }
         if wanted > self.index.room() {
-            self.index = self.indexed(wanted).ok_or_else(full)?;
+            self.reindex(wanted).ok_or_else(full)?;
         }
         Ok(())
     }
 
-    fn indexed(&self, room: usize) -> Option<Index> {
-        let mut index = Index::sized_for(room, self.stride).ok()?;
+    fn reindex(&mut self, room: usize) -> Option<()> {
+        let index = &mut self.index;
+        index.clear_for(room, self.stride).ok()?;
         let hashes = || self.records.chunks_exact(self.stride).map(|record| hash(key_of(record)));
         let mut coming = hashes().skip(AHEAD);
         for (number, hash) in hashes().enumerate() {
             coming.next().into_iter().for_each(|hash| index.prefetch(hash));
             index.insert(hash, number);
         }
-        Some(index)
+        Some(())
     }
 
     /// Calls `change` with each record, less its key, and that key's part of `values`.
