@@ -2,7 +2,7 @@
 
 numerics.py dask           two workers of one thread
 numerics.py single         NumPy, scikit-learn and Polars in this process
-numerics.py table FOLDER   from the figures that `benches/numerics` has put there
+numerics.py table FOLDER   from the figures that `benches/compare` has put there
 """
 
 from __future__ import annotations
@@ -75,7 +75,7 @@ def measure(workloads: Workloads) -> None:
 
 
 def print_table(folder: Path) -> None:
-    dask, single, own = (medians(folder / f"{name}.json") for name in ("dask", "single", "rust"))
+    dask, single, own = (medians(folder / f"numerics-{name}.json") for name in ("dask", "single", "rust"))
     print("| Figure | Dask | One process | callsheet |\n|---|---|---|---|")
     for name, figure in own.items():
         peers = [figures[name] for figures in (dask, single) if name in figures]

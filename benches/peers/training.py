@@ -1,6 +1,6 @@
 """Prints the figures of the parameter tables and of logistic regression beside their peers', as a Markdown table.
 
-python training.py CALLSHEET A9A A9A.T RUNS
+python training.py CALLSHEET RUNS [A9A A9A.T]
 """
 
 import json
@@ -107,23 +107,22 @@ def figures_of(*command):
     return json.loads(subprocess.run([*command, "--json"], check=True, capture_output=True).stdout)
 
 
-def measure(program, train, test):
+def measure(program, train=None, test=None):
     figures = figures_of(program, "bench", "tables")
     figures["ray_keys_per_s"] = ray_keys_per_s()
     figures["keys_per_s_over_ray"] = figures["keys_per_s"] / figures["ray_keys_per_s"]
     figures["python_keys_per_s"] = python_keys_per_s()
     figures["python_keys_per_s_over_ray"] = figures["python_keys_per_s"] / figures["ray_keys_per_s"]
+    if train is None:
+        return figures
     own_s, fitted = timed(figures_of, program, "fit", "logistic", train, "--test", test)
     their_s, accuracy = timed(scikit_learn_accuracy, train, test)
     figures |= {"a9a_s": own_s, "scikit_learn_a9a_s": their_s, "a9a_s_over_scikit_learn": own_s / their_s}
     return figures | {"a9a_accuracy": fitted["accuracy"], "scikit_learn_a9a_accuracy": accuracy}
 
 
-def main(program, train, test, count):
-    runs = []
-    for _ in range(int(count)):
-        runs.append(measure(program, train, test))
-        print(json.dumps(runs[-1]), file=sys.stderr, flush=True)
+def main(program, count, *files):
+    runs = [measure(program, *files) for _ in range(int(count))]
     print("| Figure | Median |\n|---|---|")
     for name in runs[0]:
         median = statistics.median_low(run[name] for run in runs)
