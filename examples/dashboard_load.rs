@@ -185,7 +185,7 @@ impl Shard {
 
 #[callsheet::task]
 fn descend(block: ArrayView1<f64>, trainer: u32, round: u32) {
-    let loss = Board::current().curve("Loss").x_label("step").log_y().line(format!("trainer {trainer}"));
+    let loss = Board::current().curve("Loss").with_x_label("step").with_log_y(true).line(format!("trainer {trainer}"));
     let mut random = SmallRng::seed_from_u64((2 * round + trainer).into());
     for step in (100 * round..100 * (round + 1)).map(f64::from) {
         loss.point(
@@ -199,7 +199,7 @@ fn fill_board(client: &Client, text: &str) -> callsheet::Result<()> {
     let workers: Vec<_> = client.status().wait()?.workers.iter().map(|one| client.with_workers([&one.name])).collect();
     let shards = (0..4).map(|index| Shard::spawn(client, index)).collect::<callsheet::Result<Vec<_>>>()?;
     let (board, began) = (client.board(), Instant::now());
-    let perplexity = board.curve("Perplexity").x_label("training seconds").y_label("held out").line(text);
+    let perplexity = board.curve("Perplexity").with_x_label("training seconds").with_y_label("held out").line(text);
     board.table("Topics").set("topic 10", [("Top words", Cell::text(text)), ("Weight", Cell::share(0.25))]);
     board.table("Topics").set("topic 9", [("Top words", Cell::text("sea whale ship")), ("Weight", Cell::share(0.75))]);
     for round in 0.. {

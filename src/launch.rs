@@ -25,7 +25,7 @@ static LAST_WILL: OnceLock<Box<dyn Fn() + Send + Sync>> = OnceLock::new();
 /// Runs a scheduler or worker and exits, if this process was started to be one. Otherwise it returns at once.
 ///
 /// [`#[callsheet::main]`](crate::main) calls it. Call it yourself, before any other thread starts, where that
-/// attribute does not fit; see [`LocalClusterBuilder::command`](crate::LocalClusterBuilder::command).
+/// attribute does not fit; see [`LocalClusterBuilder::with_command`](crate::LocalClusterBuilder::with_command).
 pub fn serve_if_launched() {
     HAS_ENTRY_POINT.store(true, Ordering::Relaxed);
     if let Ok(command) = env::var(LAUNCH_VARIABLE) {
@@ -158,7 +158,7 @@ fn no_entry_point() -> Error {
     Error::new(
         ErrorKind::Invalid,
         "a local cluster runs copies of this program, so its `main` must be marked `#[callsheet::main]`; \
-         in a test, give `LocalCluster::builder().command(..)` an entry point",
+         in a test, give `LocalCluster::builder().with_command(..)` an entry point",
     )
 }
 

@@ -50,15 +50,15 @@ impl Board {
 
     fn point(&self, line: Line, x: f64, y: f64) {
         let (name, line, x_label, y_label, log_y) = line;
-        let curve = x_label.into_iter().fold(self.0.curve(name), board::Curve::x_label);
-        let curve = y_label.into_iter().fold(curve, board::Curve::y_label);
-        if log_y { curve.log_y() } else { curve }.line(line).point(x, y);
+        let curve = x_label.into_iter().fold(self.0.curve(name), board::Curve::with_x_label);
+        let curve = y_label.into_iter().fold(curve, board::Curve::with_y_label);
+        curve.with_log_y(log_y).line(line).point(x, y);
     }
 
     fn set(&self, table: &str, lasting: bool, key: &str, cells: Vec<(String, Value)>) -> PyResult<()> {
         let cells = cells.into_iter().map(|(column, value)| Ok((column, value.try_into()?)));
         let table = self.0.table(table);
-        if lasting { table.lasting() } else { table }.set(key, cells.collect::<PyResult<Vec<_>>>()?);
+        table.with_lasting(lasting).set(key, cells.collect::<PyResult<Vec<_>>>()?);
         Ok(())
     }
 

@@ -47,16 +47,16 @@ impl Cluster {
     #[new]
     fn start(py: Python<'_>, settings: Settings) -> PyResult<Self> {
         let mut builder = LocalCluster::builder()
-            .command(settings.interpreter, ["-m", "callsheet"])
-            .workers(settings.workers)
-            .threads_per_worker(settings.threads)
-            .dashboard_address(settings.dashboard_address)
-            .restart_workers(settings.restart_workers)
-            .flags(settings.scheduler_flags, settings.worker_flags);
+            .with_command(settings.interpreter, ["-m", "callsheet"])
+            .with_workers(settings.workers)
+            .with_threads_per_worker(settings.threads)
+            .with_dashboard_address(settings.dashboard_address)
+            .with_restart_workers(settings.restart_workers)
+            .with_flags(settings.scheduler_flags, settings.worker_flags);
         if let Some(folder) = settings.state_dir {
-            builder = builder.state_dir(folder);
+            builder = builder.with_state_dir(folder);
         }
-        let builder = settings.environment.into_iter().fold(builder, |builder, (name, value)| builder.env(name, value));
+        let builder = settings.environment.into_iter().fold(builder, |builder, (name, value)| builder.with_env(name, value));
         blocking(py, || builder.start()).map(|cluster| Self(Some(Arc::new(cluster)).into()))
     }
 

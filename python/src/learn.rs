@@ -80,7 +80,7 @@ impl Learn {
     #[staticmethod]
     fn pca(py: Python<'_>, data: &Dataset, components: Option<usize>, standardise: bool) -> PyResult<Fitted> {
         let settings = components.into_iter().fold(Pca::new(), Pca::with_components);
-        compute(py, || settings.with_standardising(standardise).fit(&data.0))
+        compute(py, || settings.with_standardise(standardise).fit(&data.0))
     }
 
     #[staticmethod]

@@ -67,7 +67,7 @@ fn rows_of<'a>(table: &KeyValueTable, values: &'a [f32]) -> Result<ArrayView2<'a
 
 fn solver_options(named: &Bound<'_, PyDict>) -> PyResult<SolverOptions> {
     named.iter().try_fold(SolverOptions::new(), |options, (name, value)| {
-        options.named(&name.extract::<String>()?, value.extract()?).map_err(|error| exception(named.py(), &error))
+        options.with_named(&name.extract::<String>()?, value.extract()?).map_err(|error| exception(named.py(), &error))
     })
 }
 
@@ -87,25 +87,25 @@ fn settings(link: &Connection, given: &Bound<'_, PyDict>) -> PyResult<(Client, C
                     client.with_durability(if value.is_truthy()? { Durability::Logged } else { Durability::Plain });
                 continue;
             }
-            "name" => set(TableOptions::name, value.extract::<String>()?),
-            "solver" => set(TableOptions::solver, value.extract::<String>()?.parse().map_err(raise)?),
-            "consistency" => set(TableOptions::consistency, value.extract::<String>()?.parse().map_err(raise)?),
-            "seed" => set(TableOptions::seed, value.extract()?),
-            "padding" => set(TableOptions::padding, value.extract()?),
-            "shards" => set(TableOptions::shards, value.extract()?),
-            "trainers" => set(TableOptions::trainers, value.extract()?),
-            "patience" => set(TableOptions::patience, duration(value.extract()?)),
-            "constant" => set(TableOptions::initial, Initial::Constant(value.extract()?)),
+            "name" => set(TableOptions::with_name, value.extract::<String>()?),
+            "solver" => set(TableOptions::with_solver, value.extract::<String>()?.parse().map_err(raise)?),
+            "consistency" => set(TableOptions::with_consistency, value.extract::<String>()?.parse().map_err(raise)?),
+            "seed" => set(TableOptions::with_seed, value.extract()?),
+            "padding" => set(TableOptions::with_padding, value.extract()?),
+            "shards" => set(TableOptions::with_shards, value.extract()?),
+            "trainers" => set(TableOptions::with_trainers, value.extract()?),
+            "patience" => set(TableOptions::with_patience, duration(value.extract()?)),
+            "constant" => set(TableOptions::with_initial, Initial::Constant(value.extract()?)),
             "normal" => {
                 let (mean, deviation) = value.extract()?;
-                set(TableOptions::initial, Initial::Normal { mean, deviation })
+                set(TableOptions::with_initial, Initial::Normal { mean, deviation })
             }
             "uniform" => {
                 let (low, high) = value.extract()?;
-                set(TableOptions::initial, Initial::Uniform { low, high })
+                set(TableOptions::with_initial, Initial::Uniform { low, high })
             }
             other => {
-                set(TableOptions::solver_options, SolverOptions::new().named(other, value.extract()?).map_err(raise)?)
+                set(TableOptions::with_solver_options, SolverOptions::new().with_named(other, value.extract()?).map_err(raise)?)
             }
         });
     }
@@ -188,9 +188,9 @@ impl Table {
         let py = options.py();
         let (keys, values, options) = (copied(py, keys)?, values.to_vec(py)?, solver_options(options)?);
         blocking(py, || {
-            let mut tuned = either!(wrap &self.0, table => table.with_options(options))?;
+            let mut tuned = either!(wrap &self.0, table => table.with_solver_options(options))?;
             if let Some(weight) = weight {
-                tuned = either!(wrap &tuned, table => table.weighted(weight))?;
+                tuned = either!(wrap &tuned, table => table.with_weight(weight))?;
             }
             if let Some(key) = once {
                 tuned = either!(wrap &tuned, table => table.once(key))?;

@@ -46,7 +46,7 @@ struct Settings {
     eta: Option<f64>,
     seed: u64,
     passes: Option<u32>,
-    batch: Option<usize>,
+    batch_size: Option<usize>,
     synchronous: bool,
     weights: String,
     checkpoint: Option<PathBuf>,
@@ -71,7 +71,7 @@ impl Settings {
         lda = self.alpha.into_iter().fold(lda, Lda::with_alpha);
         lda = self.eta.into_iter().fold(lda, Lda::with_eta);
         lda = self.passes.into_iter().fold(lda, Lda::with_passes);
-        lda = self.batch.into_iter().fold(lda, Lda::with_batch);
+        lda = self.batch_size.into_iter().fold(lda, Lda::with_batch_size);
         lda = self.checkpoint.into_iter().fold(lda, Lda::with_checkpoint);
         lda = self.checkpoint_every.into_iter().fold(lda, Lda::with_checkpoint_every);
         lda = self.sweeps.into_iter().fold(lda, Lda::with_sweeps);

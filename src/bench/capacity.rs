@@ -56,7 +56,7 @@ pub fn all(figures: &mut Figures) -> Result<()> {
 
 fn queue(figures: &mut Figures) -> Result<()> {
     const TASKS: u64 = 10_000_000;
-    let cluster = LocalCluster::builder().workers(0).start()?;
+    let cluster = LocalCluster::builder().with_workers(0).start()?;
     let client = cluster.client()?;
     let (seconds, (_futures, status)) = timed(|| Ok((client.map(inc, 0..TASKS), client.status().wait()?)))?;
     check(status.tasks.queued == TASKS, "the count of queued tasks")?;
@@ -89,7 +89,7 @@ fn inputs(figures: &mut Figures) -> Result<()> {
 
 fn value(figures: &mut Figures) -> Result<()> {
     const BYTES: usize = 10_000_000_000;
-    let cluster = LocalCluster::builder().threads_per_worker(1).memory_limit(0).start()?;
+    let cluster = LocalCluster::builder().with_threads_per_worker(1).with_memory_limit(0).start()?;
     let client = cluster.client()?;
     let bytes = client.with_workers(["worker-0"]).submit(marked, BYTES);
     let (seconds, found) = timed(|| client.with_workers(["worker-1"]).submit(count_marks, &bytes).wait())?;

@@ -52,7 +52,7 @@ pub fn transfer(figures: &mut Figures) -> Result<()> {
 }
 
 pub fn tls(figures: &mut Figures) -> Result<()> {
-    let cluster = LocalCluster::builder().threads_per_worker(1).flags(vec!["--tls".into()], Vec::new()).start()?;
+    let cluster = LocalCluster::builder().with_threads_per_worker(1).with_flags(vec!["--tls".into()], Vec::new()).start()?;
     let (encrypted, plain) = (cluster.client()?, Bench::warm()?);
     let [with, without] = repeat(|| Ok([transfer_gb_per_s(&encrypted)?, transfer_gb_per_s(&plain.client)?]))?;
     figures.set_against("tls_gb_per_s", with, "plain_gb_per_s", without);
@@ -63,7 +63,7 @@ pub fn tls(figures: &mut Figures) -> Result<()> {
 pub fn broadcast(figures: &mut Figures) -> Result<()> {
     const READERS: u32 = 32;
     const COUNT: usize = 2 << 20;
-    let cluster = LocalCluster::builder().workers(READERS + 1).threads_per_worker(1).start()?;
+    let cluster = LocalCluster::builder().with_workers(READERS + 1).with_threads_per_worker(1).start()?;
     let client = cluster.client()?;
     let on = |worker: u32| client.with_workers([format!("worker-{worker}")]);
     let value = on(0).submit(ones, COUNT);

@@ -23,7 +23,7 @@ pub fn tables(figures: &mut Figures) -> Result<()> {
 }
 
 fn from_zero() -> TableOptions {
-    TableOptions::new().initial(Initial::Constant(0.0))
+    TableOptions::new().with_initial(Initial::Constant(0.0))
 }
 
 /// Keys that differ, since their spacing shares no factor with [`KEYS`].
@@ -71,7 +71,7 @@ fn sparse_steps(figures: &mut Figures) -> Result<()> {
 fn dense_pull(figures: &mut Figures) -> Result<()> {
     const LENGTH: usize = 16_000_000;
     let (Bench { client, .. }, mut peer) = (&Bench::warm()?, BarePeer::start()?);
-    let table = ArrayTable::create(client, LENGTH, &TableOptions::new().initial(Initial::Constant(1.0)))?;
+    let table = ArrayTable::create(client, LENGTH, &TableOptions::new().with_initial(Initial::Constant(1.0)))?;
     let [pull, bare] = repeat(|| {
         let (seconds, values) = timed(|| table.get())?;
         check(values.len() == LENGTH && values.iter().all(|&value| value == 1.0), "a dense pull")?;
@@ -89,7 +89,7 @@ fn memory_over_data(solver: Solver, row_length: usize, words: usize) -> Result<f
     let workers = client.status().wait()?.workers;
     let memory = |field| workers.iter().map(|worker| memory_bytes(worker.pid, field)).sum::<Result<u64>>();
     let before = memory("VmRSS")?;
-    let table = KeyValueTable::create(client, row_length, &from_zero().solver(solver))?;
+    let table = KeyValueTable::create(client, row_length, &from_zero().with_solver(solver))?;
     let ones = Array2::ones((PUSH as usize, row_length));
     for first in (0..COUNT).step_by(PUSH as usize) {
         table.add(&(first..first + PUSH).collect::<Vec<_>>(), &ones)?;

@@ -80,9 +80,9 @@ fn kos(options: &Options, figures: &mut Figures) -> Result<()> {
     let lda = Lda::new(50).with_alpha(0.1).with_eta(0.01).with_test(&mut corpus_of(test, whole.words())?)?;
     let Bench { client, .. } = &Bench::warm()?;
     for (name, lda) in [
-        ("streaming", lda.clone().with_batch(256)),
-        ("streaming_5_passes", lda.clone().with_batch(256).with_passes(5)),
-        ("streaming_geometric", lda.clone().with_batch(256).with_weights(Weights::Geometric)),
+        ("streaming", lda.clone().with_batch_size(256)),
+        ("streaming_5_passes", lda.clone().with_batch_size(256).with_passes(5)),
+        ("streaming_geometric", lda.clone().with_batch_size(256).with_weights(Weights::Geometric)),
         ("langevin", lda.clone().with_method(Method::Langevin)),
         ("langevin_10_passes", lda.with_method(Method::Langevin).with_passes(10)),
     ] {
@@ -151,7 +151,7 @@ impl Generated {
     fn fit(&self, lda: Lda, documents: u64, cluster: LocalClusterBuilder) -> Result<Measured> {
         let lda = lda.with_test(&mut self.file(self.documents..self.documents + TEST_DOCUMENTS)?)?;
         let (mut corpus, cluster, mut own_bytes) =
-            (self.file(0..documents)?, cluster.threads_per_worker(1).start()?, 0);
+            (self.file(0..documents)?, cluster.with_threads_per_worker(1).start()?, 0);
         let client = cluster.client()?;
         let fitted = lda.fit_with(&client, &mut corpus, |_| {
             own_bytes = own_bytes.max(memory_bytes(std::process::id(), "VmRSS")?);
@@ -169,7 +169,7 @@ impl Generated {
     /// Sets the figures of 100 topics on one worker and on two, and returns the second run.
     fn scale(&self, method: Method, passes: u32, figures: &mut Figures) -> Result<Measured> {
         let lda = Lda::new(100).with_method(method).with_passes(passes);
-        let one = self.fit(lda.clone(), self.documents, LocalCluster::builder().workers(1))?;
+        let one = self.fit(lda.clone(), self.documents, LocalCluster::builder().with_workers(1))?;
         let two = self.fit(lda, self.documents, LocalCluster::builder())?;
         one.set(&format!("{method}_1_worker"), figures);
         two.set(&format!("{method}_2_workers"), figures);
@@ -208,7 +208,7 @@ fn langevin(corpus: &Generated, passes: u32, figures: &mut Figures) -> Result<()
 
 fn paged(corpus: &Generated, figures: &mut Figures) -> Result<()> {
     let model_bytes = (1000 * WORDS * size_of::<f32>()) as u64;
-    let cluster = LocalCluster::builder().memory_limit(model_bytes / 4);
+    let cluster = LocalCluster::builder().with_memory_limit(model_bytes / 4);
     let run = corpus.fit(Lda::new(1000).with_method(Method::Langevin).with_passes(1), corpus.documents, cluster)?;
     run.set("paged", figures);
     figures.set("paged_model_bytes", model_bytes);

@@ -27,7 +27,7 @@ const POLL_EVERY: Duration = Duration::from_micros(500);
 ///
 /// ```no_run
 /// # use callsheet::prelude::*;
-/// let cluster = LocalCluster::builder().workers(4).threads_per_worker(2).start()?;
+/// let cluster = LocalCluster::builder().with_workers(4).with_threads_per_worker(2).start()?;
 /// let client = cluster.client()?;
 /// # Ok::<(), callsheet::Error>(())
 /// ```
@@ -129,37 +129,37 @@ impl Drop for LocalCluster {
 
 impl LocalClusterBuilder {
     /// The number of worker processes. They are named `worker-0`, `worker-1` and so on.
-    pub fn workers(mut self, count: u32) -> Self {
+    pub fn with_workers(mut self, count: u32) -> Self {
         self.workers = count;
         self
     }
 
     /// How many tasks each worker runs at once.
-    pub fn threads_per_worker(mut self, count: u32) -> Self {
+    pub fn with_threads_per_worker(mut self, count: u32) -> Self {
         self.threads = Some(count);
         self
     }
 
     /// The bytes of memory that each worker may use, with its executors. Near that, results spill to disk.
-    pub fn memory_limit(mut self, bytes: u64) -> Self {
+    pub fn with_memory_limit(mut self, bytes: u64) -> Self {
         self.worker_flags.push(format!("--memory-limit={bytes}").into());
         self
     }
 
     /// Where results spill to. The default is the system's temporary folder.
-    pub fn local_directory(mut self, path: impl AsRef<Path>) -> Self {
+    pub fn with_local_directory(mut self, path: impl AsRef<Path>) -> Self {
         self.worker_flags.extend(["--local-directory".into(), path.as_ref().into()]);
         self
     }
 
     /// The bytes of disk that each worker may spill to; 0 for no spilling. By default there is no limit.
-    pub fn spill_limit(mut self, bytes: u64) -> Self {
+    pub fn with_spill_limit(mut self, bytes: u64) -> Self {
         self.worker_flags.push(format!("--spill-limit={bytes}").into());
         self
     }
 
     /// Gives each worker this much of a resource.
-    pub fn resource(mut self, name: &str, amount: f64) -> Self {
+    pub fn with_resource(mut self, name: &str, amount: f64) -> Self {
         self.worker_flags.push(format!("--resources={name}={amount}").into());
         self
     }
@@ -167,32 +167,32 @@ impl LocalClusterBuilder {
     /// Where the dashboard listens, such as `127.0.0.1:8787`, or `auto` for that port if it is free.
     ///
     /// The default is any free port on loopback.
-    pub fn dashboard_address(mut self, address: impl Into<String>) -> Self {
+    pub fn with_dashboard_address(mut self, address: impl Into<String>) -> Self {
         self.dashboard_address = address.into();
         self
     }
 
     /// Whether a worker that dies is started again. By default it is.
-    pub fn restart_workers(mut self, restarts: bool) -> Self {
+    pub fn with_restart_workers(mut self, restarts: bool) -> Self {
         self.restarts_workers = restarts;
         self
     }
 
     /// Has the scheduler keep a journal in this folder, and be started again if it dies.
-    pub fn state_dir(mut self, path: impl AsRef<Path>) -> Self {
+    pub fn with_state_dir(mut self, path: impl AsRef<Path>) -> Self {
         self.scheduler_flags.extend(["--state-dir".into(), path.as_ref().into()]);
         self.has_journal = true;
         self
     }
 
     /// How long a worker may be silent before it is given up. The default is 10 s.
-    pub fn worker_timeout(mut self, timeout: Duration) -> Self {
+    pub fn with_worker_timeout(mut self, timeout: Duration) -> Self {
         self.scheduler_flags.push(format!("--worker-timeout={}", timeout.as_secs_f64()).into());
         self
     }
 
     /// How long a client may be silent or cut off before its work is released. The default is 60 s.
-    pub fn client_timeout(mut self, timeout: Duration) -> Self {
+    pub fn with_client_timeout(mut self, timeout: Duration) -> Self {
         self.scheduler_flags.push(format!("--client-timeout={}", timeout.as_secs_f64()).into());
         self
     }
@@ -208,24 +208,24 @@ impl LocalClusterBuilder {
     /// }
     ///
     /// let arguments = ["--exact", "entry_point", "--nocapture"];
-    /// let cluster = callsheet::LocalCluster::builder().command(std::env::current_exe()?, arguments).start()?;
+    /// let cluster = callsheet::LocalCluster::builder().with_command(std::env::current_exe()?, arguments).start()?;
     /// # Ok::<(), callsheet::Error>(())
     /// ```
     #[allow(clippy::test_attr_in_doctest, reason = "the example is about a test")]
-    pub fn command(mut self, program: impl Into<OsString>, arguments: impl IntoIterator<Item: Into<OsString>>) -> Self {
+    pub fn with_command(mut self, program: impl Into<OsString>, arguments: impl IntoIterator<Item: Into<OsString>>) -> Self {
         self.command = Some(LaunchCommand::new(program, arguments.into_iter().map(Into::into).collect()));
         self
     }
 
     /// Sets an environment variable for the scheduler, the workers and their tasks.
-    pub fn env(mut self, name: impl Into<OsString>, value: impl Into<OsString>) -> Self {
+    pub fn with_env(mut self, name: impl Into<OsString>, value: impl Into<OsString>) -> Self {
         self.environment.push((name.into(), value.into()));
         self
     }
 
     /// For other languages, which pass on settings as their users have spelled them.
     #[doc(hidden)]
-    pub fn flags(mut self, scheduler: Vec<OsString>, worker: Vec<OsString>) -> Self {
+    pub fn with_flags(mut self, scheduler: Vec<OsString>, worker: Vec<OsString>) -> Self {
         self.scheduler_flags.extend(scheduler);
         self.worker_flags.extend(worker);
         self

@@ -24,7 +24,7 @@ impl Shard {
 
     fn show(&self, key: String, rows: u64) {
         Board::current().table("Shards").set(&key, [("rows", Cell::count(rows))]);
-        Board::current().table("Kept").lasting().set(key, [("rows", Cell::count(rows))]);
+        Board::current().table("Kept").with_lasting(true).set(key, [("rows", Cell::count(rows))]);
     }
 }
 
@@ -42,7 +42,7 @@ fn tasks_draw_on_their_own_jobs_curve_wherever_they_run() {
     let cluster = Cluster::of(2);
     let other = cluster.processes.client().unwrap();
     other.submit(plot, ("other", 1)).wait().unwrap();
-    cluster.board().curve("Loss").x_label("epoch").log_y().point(0.0, 9.0);
+    cluster.board().curve("Loss").with_x_label("epoch").with_log_y(true).point(0.0, 9.0);
     for (line, isolated) in [("linked", false), ("isolated", true)] {
         cluster.wait(cluster.with_isolation(isolated).map(plot, (0..50).rev().map(|x| (line, x)))).unwrap();
     }

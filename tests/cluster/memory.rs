@@ -17,7 +17,7 @@ const LIMIT: u64 = 48 * MB as u64;
 const BLOCK: usize = 2 * MB;
 
 fn limited(folder: &SpillFolder) -> LocalClusterBuilder {
-    builder().workers(1).memory_limit(LIMIT).local_directory(folder.path())
+    builder().with_workers(1).with_memory_limit(LIMIT).with_local_directory(folder.path())
 }
 
 #[callsheet::task]
@@ -54,7 +54,7 @@ fn persist(cluster: &Cluster, count: u8) -> Vec<Remote<Vec<u8>>> {
 #[test]
 fn results_beyond_the_limit_spill_and_come_back_for_tasks_executors_workers_and_clients() {
     let folder = SpillFolder::new();
-    let cluster = Cluster::from(limited(&folder).workers(2).threads_per_worker(2));
+    let cluster = Cluster::from(limited(&folder).with_workers(2).with_threads_per_worker(2));
     let blocks = persist(&cluster, 40);
     assert_intact(&cluster.on("worker-1"), &blocks);
     assert_intact(&cluster.on("worker-0").with_isolation(true), &blocks);
@@ -144,7 +144,7 @@ fn fill_up(cluster: &Cluster) -> (Vec<Remote<Vec<u8>>>, Result<()>) {
 #[test]
 fn a_reached_quota_loses_nothing_and_names_worker_directory_and_setting() {
     let folder = SpillFolder::new();
-    let cluster = Cluster::from(limited(&folder).spill_limit(20_000_000));
+    let cluster = Cluster::from(limited(&folder).with_spill_limit(20_000_000));
     let phrases = ["worker-0", folder.path().to_str().unwrap(), "--spill-limit of 20.0 MB"];
     let (blocks, refusal) = fill_up(&cluster);
     assert_fails(refusal, ErrorKind::Io, &phrases);
@@ -197,7 +197,7 @@ fn nest(_own: &[u8], depth: u8) -> Result<u8> {
 #[test]
 fn tasks_that_wait_for_each_other_finish_on_a_worker_without_room() {
     let folder = SpillFolder::new();
-    let cluster = Cluster::from(limited(&folder).memory_limit(3 * BLOCK as u64));
+    let cluster = Cluster::from(limited(&folder).with_memory_limit(3 * BLOCK as u64));
     assert_eq!(cluster.submit(nest, (cluster.submit(block, 0), 5)).wait().unwrap(), 5);
 }
 
@@ -209,7 +209,7 @@ fn leaky(index: u64) -> u64 {
 
 #[test]
 fn an_executor_that_leaks_is_replaced_before_any_task_dies() {
-    let cluster = Cluster::from(builder().workers(1).memory_limit(250_000_000));
+    let cluster = Cluster::from(builder().with_workers(1).with_memory_limit(250_000_000));
     let (kept, isolated) = (cluster.scatter(block(3)), cluster.with_isolation(true));
     assert_eq!(cluster.gather(isolated.map(leaky, 0..12)).unwrap(), (0..12).collect::<Vec<_>>());
     assert_eq!(cluster.worker("worker-0").executed, 12);

@@ -65,7 +65,7 @@ fn a_child_without_the_entry_point_refuses_to_multiply() {
         std::process::exit(42);
     }
     let arguments = ["--exact", "processes::a_child_without_the_entry_point_refuses_to_multiply", "--quiet"];
-    let started = builder().command(std::env::current_exe().unwrap(), arguments).start();
+    let started = builder().with_command(std::env::current_exe().unwrap(), arguments).start();
     assert_fails(started, ErrorKind::Connection, &["exit status: 42", "#[callsheet::main]"]);
 }
 

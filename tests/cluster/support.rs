@@ -26,7 +26,7 @@ pub struct Cluster {
 impl Cluster {
     /// Workers of one thread, named `worker-0` and so on.
     pub fn of(workers: u32) -> Self {
-        Self::from(builder().workers(workers))
+        Self::from(builder().with_workers(workers))
     }
 
     /// The status, which reflects all that this client has sent.
@@ -79,9 +79,9 @@ pub fn builder() -> LocalClusterBuilder {
         env!("CARGO_TARGET_TMPDIR"),
     ];
     LocalCluster::builder()
-        .threads_per_worker(1)
-        .restart_workers(false)
-        .command("sh", quietly.into_iter().chain(ENTRY_POINT))
+        .with_threads_per_worker(1)
+        .with_restart_workers(false)
+        .with_command("sh", quietly.into_iter().chain(ENTRY_POINT))
 }
 
 /// Polls until `probe` gives something.

@@ -26,7 +26,7 @@ fn corpus(numbers: Range<u64>) -> Corpus {
 }
 
 fn lda(method: Method) -> Lda {
-    Lda::new(TOPICS).with_alpha(0.1).with_eta(0.01).with_method(method).with_batch(128)
+    Lda::new(TOPICS).with_alpha(0.1).with_eta(0.01).with_method(method).with_batch_size(128)
 }
 
 /// Every word has just the tokens that it has in those documents, so none was lost or merged twice.
@@ -123,7 +123,7 @@ fn a_stopped_stream_resumes_from_its_checkpoint() {
             lda(Method::Streaming).with_passes(passes).with_checkpoint(site.path("kept")).with_checkpoint_every(500);
         let stopper = |progress: &Progress| if progress.documents < stop { Ok(()) } else { Err(Error::other("stop")) };
         assert_fails(lda.fit_with(&cluster, &mut corpus(0..2000), stopper), ErrorKind::Failed, &["stop"]);
-        let resuming = lda.with_resume(true).with_batch(100);
+        let resuming = lda.with_resume(true).with_batch_size(100);
         for other in [1..2000, 0..300] {
             assert_fails(resuming.fit(&cluster, &mut corpus(other)), ErrorKind::Invalid, &["does not start with"]);
         }
@@ -141,7 +141,7 @@ fn a_stopped_stream_resumes_from_its_checkpoint() {
 
 #[test]
 fn a_model_too_large_for_memory_is_paged_or_refused() {
-    let cluster = Cluster::from(builder().workers(2).memory_limit(200_000_000));
+    let cluster = Cluster::from(builder().with_workers(2).with_memory_limit(200_000_000));
     let wide = |words| Corpus::from_counts(corpus(0..1000), Some(words), &CorpusOptions::new()).unwrap();
     // The unused words must not outweigh the corpus.
     let fitted = lda(Method::Langevin).with_eta(1e-5).with_passes(4).fit(&cluster, &mut wide(1_000_000)).unwrap();
@@ -233,7 +233,7 @@ fn kos_is_learned_as_well_as_by_the_peers() {
     };
     let (cluster, lda) = (Cluster::of(2), Lda::new(50).with_alpha(0.1).with_eta(0.01));
     let langevin = lda.clone().with_method(Method::Langevin).with_passes(15);
-    for (lda, bound) in [(lda.with_batch(256), 1793.0), (langevin, 1662.0)] {
+    for (lda, bound) in [(lda.with_batch_size(256), 1793.0), (langevin, 1662.0)] {
         let perplexity = lda.fit(&cluster, &mut part(false)).unwrap().model.perplexity(&mut part(true)).unwrap();
         assert!((1400.0..bound).contains(&perplexity), "{perplexity}");
     }

@@ -3,7 +3,7 @@
 //! ```no_run
 //! # use callsheet_client::board::{Board, Cell};
 //! let board = Board::current(); // in a task or actor; elsewhere, `client.board()`
-//! let loss = board.curve("Loss").x_label("epoch").log_y().line("train");
+//! let loss = board.curve("Loss").with_x_label("epoch").with_log_y(true).line("train");
 //! for epoch in 0..10 {
 //!     let _round = board.round(format!("epoch {epoch}"));
 //!     loss.point(f64::from(epoch), 0.5f64.powi(epoch));
@@ -148,20 +148,20 @@ impl fmt::Debug for Board {
 
 impl Curve {
     /// Says what x measures.
-    pub fn x_label(mut self, text: impl Display) -> Self {
+    pub fn with_x_label(mut self, text: impl Display) -> Self {
         Arc::make_mut(&mut self.axes).x_label = Some(label(text));
         self
     }
 
     /// Says what y measures.
-    pub fn y_label(mut self, text: impl Display) -> Self {
+    pub fn with_y_label(mut self, text: impl Display) -> Self {
         Arc::make_mut(&mut self.axes).y_label = Some(label(text));
         self
     }
 
-    /// Draws y on a logarithmic scale at first.
-    pub fn log_y(mut self) -> Self {
-        Arc::make_mut(&mut self.axes).log_y = true;
+    /// Whether y is drawn on a logarithmic scale at first.
+    pub fn with_log_y(mut self, is_logarithmic: bool) -> Self {
+        Arc::make_mut(&mut self.axes).log_y = is_logarithmic;
         self
     }
 
@@ -179,9 +179,10 @@ impl Curve {
 }
 
 impl Table {
-    /// Keeps the rows that an actor sets after that actor has ended.
-    pub fn lasting(self) -> Self {
-        Self { owner: None, ..self }
+    /// Whether the rows that an actor sets stay after that actor has ended.
+    pub fn with_lasting(self, is_lasting: bool) -> Self {
+        let actor = self.board.0.as_ref().and_then(|writer| writer.actor);
+        Self { owner: actor.filter(|_| !is_lasting), ..self }
     }
 
     /// Makes or replaces the row with this key. Each cell comes with the name of its column.

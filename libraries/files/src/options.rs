@@ -83,6 +83,7 @@ named! {
 
 /// How to [read](crate::Dataset::read) a table. What is not set is detected.
 #[derive(Clone, Debug, Default)]
+#[must_use]
 #[non_exhaustive]
 pub struct ReadOptions {
     /// The columns of the values, in this order. By default, all that hold numbers and are not targets or labels.
@@ -122,35 +123,70 @@ impl ReadOptions {
     }
 
     /// Sets [`columns`](Self#structfield.columns).
-    #[must_use]
     pub fn with_columns(self, columns: impl IntoIterator<Item: Into<Column>>) -> Self {
         Self { columns: Some(columns.into_iter().map(Into::into).collect()), ..self }
     }
 
     /// Adds to [`targets`](Self#structfield.targets).
-    #[must_use]
     pub fn with_target(mut self, column: impl Into<Column>) -> Self {
         self.targets.push(column.into());
         self
     }
 
     /// Adds to [`labels`](Self#structfield.labels).
-    #[must_use]
     pub fn with_label(mut self, column: impl Into<Column>) -> Self {
         self.labels.push(column.into());
         self
     }
 
     /// Adds to [`na`](Self#structfield.na).
-    #[must_use]
     pub fn with_na(mut self, spelling: impl Into<String>) -> Self {
         self.na.push(spelling.into());
         self
     }
 
     /// Sets [`block_rows`](Self#structfield.block_rows).
-    #[must_use]
     pub fn with_block_rows(self, rows: usize) -> Self {
         Self { block_rows: Some(rows), ..self }
+    }
+
+    /// Sets [`exclude`](Self#structfield.exclude).
+    pub fn with_exclude(self, columns: impl IntoIterator<Item: Into<Column>>) -> Self {
+        Self { exclude: columns.into_iter().map(Into::into).collect(), ..self }
+    }
+
+    /// Sets [`format`](Self#structfield.format).
+    pub fn with_format(self, format: Format) -> Self {
+        Self { format: Some(format), ..self }
+    }
+
+    /// Sets [`encoding`](Self#structfield.encoding).
+    pub fn with_encoding(self, encoding: Encoding) -> Self {
+        Self { encoding: Some(encoding), ..self }
+    }
+
+    /// Sets [`separator`](Self#structfield.separator).
+    pub fn with_separator(self, separator: char) -> Self {
+        Self { separator: Some(separator), ..self }
+    }
+
+    /// Sets [`decimal`](Self#structfield.decimal).
+    pub fn with_decimal(self, mark: char) -> Self {
+        Self { decimal: Some(mark), ..self }
+    }
+
+    /// Sets [`header`](Self#structfield.header).
+    pub fn with_header(self, has_header: bool) -> Self {
+        Self { header: Some(has_header), ..self }
+    }
+
+    /// Sets [`skip_lines`](Self#structfield.skip_lines).
+    pub fn with_skip_lines(self, count: usize) -> Self {
+        Self { skip_lines: Some(count), ..self }
+    }
+
+    /// Sets [`stream`](Self#structfield.stream).
+    pub fn with_stream(self, stream: bool) -> Self {
+        Self { stream, ..self }
     }
 }

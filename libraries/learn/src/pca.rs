@@ -42,7 +42,7 @@ impl Pca {
     }
 
     /// Divides each column by its standard deviation, so that the components are those of the correlations.
-    pub fn with_standardising(self, is_standardised: bool) -> Self {
+    pub fn with_standardise(self, is_standardised: bool) -> Self {
         Self { is_standardised, ..self }
     }
 

@@ -53,7 +53,7 @@ impl Embedding {
         gradients: impl AsArray<'a, f32, Ix2>,
     ) -> Result<()> {
         self.pushed.take().map_or(Ok(()), Pending::wait)?;
-        self.pushed = Some(self.table.with_options(options)?.add_async(keys, gradients)?);
+        self.pushed = Some(self.table.with_solver_options(options)?.add_async(keys, gradients)?);
         Ok(())
     }
 

@@ -21,7 +21,7 @@ impl LocalTable {
         if options.trainers > 1 {
             return Err(invalid(format!("a local table has one trainer, not {}", options.trainers)));
         }
-        let store = Store::new(Layout::new(row_length, &options.clone().trainers(1))?);
+        let store = Store::new(Layout::new(row_length, &options.clone().with_trainers(1))?);
         let settings = options.solver_options.over(options.solver.defaults());
         Ok(Self { store, step: Step { settings, trainer: 0, quorum: 1 } })
     }

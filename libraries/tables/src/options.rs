@@ -12,7 +12,7 @@ pub(crate) const SHARDS_MAX: usize = 1024;
 const TRAINERS_MAX: usize = 1024;
 const PATIENCE_MIN: Duration = Duration::from_millis(100);
 
-/// How far the [trainers](TableOptions::trainers) of a table may drift apart. Each push is one step of its trainer.
+/// How far the [trainers](TableOptions::with_trainers) of a table may drift apart. Each push is one step of its trainer.
 ///
 /// A trainer that has left, has died or waits at the barrier holds nobody up.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -27,7 +27,7 @@ pub enum Consistency {
     /// A step's pushes are applied once all are there, in the order of the trainers, and a `get` waits for that. So
     /// all trainers read the same values at each step, and a run can be repeated exactly.
     Synchronous,
-    /// Synchronous, with one step of the solver on the mean of the pushes, by their [weights](crate::Table::weighted).
+    /// Synchronous, with one step of the solver on the mean of the pushes, by their [weights](crate::Table::with_weight).
     Averaged,
 }
 
@@ -94,59 +94,59 @@ impl TableOptions {
     }
 
     /// What the dashboard calls the table.
-    pub fn name(self, name: impl Into<String>) -> Self {
+    pub fn with_name(self, name: impl Into<String>) -> Self {
         Self { name: Some(name.into()), ..self }
     }
 
     /// What shards do with a push.
-    pub fn solver(self, solver: Solver) -> Self {
+    pub fn with_solver(self, solver: Solver) -> Self {
         Self { solver, ..self }
     }
 
     /// Sets these of the solver's options, and keeps the others.
-    pub fn solver_options(self, options: SolverOptions) -> Self {
+    pub fn with_solver_options(self, options: SolverOptions) -> Self {
         Self { solver_options: options.or(&self.solver_options), ..self }
     }
 
     /// Sets the solver's learning rate.
-    pub fn learning_rate(self, rate: f32) -> Self {
-        self.solver_options(SolverOptions::new().learning_rate(rate))
+    pub fn with_learning_rate(self, rate: f32) -> Self {
+        self.with_solver_options(SolverOptions::new().with_learning_rate(rate))
     }
 
     /// How rows start.
-    pub fn initial(self, initial: Initial) -> Self {
+    pub fn with_initial(self, initial: Initial) -> Self {
         Self { initial, ..self }
     }
 
     /// The seed of the rows' first values. The default is 0.
-    pub fn seed(self, seed: u64) -> Self {
+    pub fn with_seed(self, seed: u64) -> Self {
         Self { seed, ..self }
     }
 
     /// A key that always reads as zeros, and ignores what is pushed to it.
-    pub fn padding(self, key: u64) -> Self {
+    pub fn with_padding(self, key: u64) -> Self {
         Self { padding: Some(key), ..self }
     }
 
     /// How many actors share the rows. The default is the number of workers.
-    pub fn shards(self, count: usize) -> Self {
+    pub fn with_shards(self, count: usize) -> Self {
         Self { shards: Some(count), ..self }
     }
 
     /// How many [trainers](crate::Table::trainer) will join. The barrier, every consistency but the asynchronous one,
     /// and the averaging and delay-compensated solvers need to know.
-    pub fn trainers(self, count: usize) -> Self {
+    pub fn with_trainers(self, count: usize) -> Self {
         Self { trainers: count, ..self }
     }
 
     /// How far the trainers may drift apart.
-    pub fn consistency(self, consistency: Consistency) -> Self {
+    pub fn with_consistency(self, consistency: Consistency) -> Self {
         Self { consistency, ..self }
     }
 
     /// How long the others wait for a trainer whose process has fallen silent. The default is 10 s. One that has yet to
     /// join gets six times as long. A trainer that is merely slow is waited for without limit.
-    pub fn patience(self, patience: Duration) -> Self {
+    pub fn with_patience(self, patience: Duration) -> Self {
         Self { patience, ..self }
     }
 

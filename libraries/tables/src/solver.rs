@@ -100,7 +100,7 @@ const POSITIVE: Range = Range(|value| value > 0.0 && value.is_finite(), "finite 
 const FRACTION: Range = Range(|value| (0.0..1.0).contains(&value), "at least 0 and below 1");
 
 macro_rules! options {
-    ($($(#[$doc:meta])* $name:ident: $range:ident,)*) => {
+    ($($(#[$doc:meta])* $name:ident $setter:ident: $range:ident,)*) => {
         /// A solver's options, for a table or for some pushes. One that the solver does not have is refused.
         #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
         #[must_use]
@@ -116,14 +116,14 @@ macro_rules! options {
 
         impl SolverOptions {
             $($(#[$doc])*
-            pub fn $name(self, value: f32) -> Self {
+            pub fn $setter(self, value: f32) -> Self {
                 Self { $name: Some(value), ..self }
             })*
 
             /// Sets an option by its name.
-            pub fn named(self, name: &str, value: f32) -> Result<Self> {
+            pub fn with_named(self, name: &str, value: f32) -> Result<Self> {
                 match name {
-                    $(stringify!($name) => Ok(self.$name(value)),)*
+                    $(stringify!($name) => Ok(self.$setter(value)),)*
                     _ => {
                         let known = [$(stringify!($name)),*].join(", ");
                         Err(invalid(format!("there is no solver option {name:?}; use {known}")))
@@ -150,17 +150,17 @@ macro_rules! options {
 
 options! {
     /// The size of a step. The default is 0.001.
-    learning_rate: NOT_NEGATIVE,
+    learning_rate with_learning_rate: NOT_NEGATIVE,
     /// How much of a running mean is kept at each step. The default is 0.9.
-    momentum: FRACTION,
+    momentum with_momentum: FRACTION,
     /// The decay of Adam's mean. The default is 0.9.
-    beta1: FRACTION,
+    beta1 with_beta1: FRACTION,
     /// The decay of Adam's mean square. The default is 0.999.
-    beta2: FRACTION,
+    beta2 with_beta2: FRACTION,
     /// Keeps a divisor from zero. The default is 1e-8 for Adam, 1e-6 for AdaGrad and 1e-7 for `DcAsgdA`.
-    epsilon: POSITIVE,
+    epsilon with_epsilon: POSITIVE,
     /// The strength of delay compensation. The default is 0.1.
-    compensation: NOT_NEGATIVE,
+    compensation with_compensation: NOT_NEGATIVE,
 }
 
 impl SolverOptions {

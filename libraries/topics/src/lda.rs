@@ -115,7 +115,7 @@ impl Lda {
     }
 
     /// The documents in one task or step, unless memory allows fewer. By default it suits the corpus.
-    pub fn with_batch(self, documents: usize) -> Self {
+    pub fn with_batch_size(self, documents: usize) -> Self {
         Self { batch: Some(documents), ..self }
     }
 

@@ -162,7 +162,7 @@ impl<'a> Reporter<'a> {
     fn add_point(&mut self) -> Result<()> {
         self.now.seconds = self.seconds();
         self.costs = [0.0, self.costs[0]];
-        let curve = self.board.curve("Topic model perplexity").x_label("training seconds").y_label("perplexity");
+        let curve = self.board.curve("Topic model perplexity").with_x_label("training seconds").with_y_label("perplexity");
         let line = if self.lda.test.is_some() { "held out" } else { "first training documents" };
         let merges =
             self.now.merges.into_iter().flat_map(|of| [("plain merge", of.plain), ("matched merge", of.matched)]);
@@ -176,7 +176,7 @@ impl<'a> Reporter<'a> {
     }
 
     fn show_topics(&mut self, topics: Frozen) {
-        let (table, all) = (self.board.table("Topics").lasting(), topics.totals.iter().sum::<f64>());
+        let (table, all) = (self.board.table("Topics").with_lasting(true), topics.totals.iter().sum::<f64>());
         let mut largest: Vec<usize> = (0..topics.totals.len()).collect();
         largest.sort_by(|&a, &b| topics.totals[b].total_cmp(&topics.totals[a]));
         largest.truncate(SHOWN_TOPICS);

@@ -46,7 +46,7 @@ class LDA(Estimator):
         eta: float | None = None,
         seed: int = 0,
         passes: int | None = None,
-        batch: int | None = None,
+        batch_size: int | None = None,
         synchronous: bool = False,
         weights: Literal["mean", "geometric"] = "mean",
         checkpoint: Path | None = None,
@@ -58,7 +58,7 @@ class LDA(Estimator):
         scratch: Path | None = None,
     ) -> None:
         self.topics, self.method, self.alpha, self.eta = topics, method, alpha, eta
-        self.seed, self.passes, self.batch = seed, passes, batch
+        self.seed, self.passes, self.batch_size = seed, passes, batch_size
         self.synchronous, self.weights = synchronous, weights
         self.checkpoint, self.checkpoint_every, self.resume = checkpoint, checkpoint_every, resume
         self.sweeps, self.matching, self.compare_merges, self.scratch = sweeps, matching, compare_merges, scratch
@@ -73,7 +73,7 @@ class LDA(Estimator):
 
     def fit(self, X: Any, y: Any = None, *, test: Any = None) -> Self:
         """Learns the topics. The corpus is read once, so it may be a generator. `test` is scored as they form."""
-        for name in ("topics", "seed", "passes", "batch", "checkpoint_every", "sweeps"):
+        for name in ("topics", "seed", "passes", "batch_size", "checkpoint_every", "sweeps"):
             value = getattr(self, name)
             if value is not None and not (isinstance(value, int | np.integer) and value >= 0):
                 raise ValueError(f"{name} must be a whole number that is not negative, not {value!r}")

@@ -43,8 +43,8 @@ pub struct Options {
     #[arg(long, value_name = "N")]
     passes: Option<u32>,
     /// The documents in one task or step [default: suited to the corpus]
-    #[arg(long, value_name = "N")]
-    batch: Option<usize>,
+    #[arg(long, value_name = "N", alias = "batch")]
+    batch_size: Option<usize>,
     /// Score the topics on another corpus
     #[arg(long, value_name = "FILE")]
     test: Option<PathBuf>,
@@ -135,7 +135,7 @@ impl Options {
         lda = self.alpha.into_iter().fold(lda, Lda::with_alpha);
         lda = self.eta.into_iter().fold(lda, Lda::with_eta);
         lda = self.passes.into_iter().fold(lda, Lda::with_passes);
-        lda = self.batch.into_iter().fold(lda, Lda::with_batch);
+        lda = self.batch_size.into_iter().fold(lda, Lda::with_batch_size);
         lda = self.checkpoint().into_iter().fold(lda, Lda::with_checkpoint);
         lda = self.checkpoint_every.into_iter().fold(lda, Lda::with_checkpoint_every);
         lda = self.sweeps.into_iter().fold(lda, Lda::with_sweeps);

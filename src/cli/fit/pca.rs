@@ -35,7 +35,7 @@ pub fn run(options: &Options) -> Result<()> {
     reading.exclude.extend(options.target.iter().map(Column::from));
     let tables = options.common.open(&reading)?;
     let settings = options.components.into_iter().fold(Pca::new(), Pca::with_components);
-    let own = settings.with_standardising(options.standardise).fit(&tables.train)?;
+    let own = settings.with_standardise(options.standardise).fit(&tables.train)?;
     let model = if let Some(earlier) = earlier { earlier.merge(&own)? } else { own };
 
     let mut figures = describe(&model);

@@ -18,7 +18,7 @@ fn mergeable(data: &Dataset) -> Vec<Saved> {
     let mut all: Vec<Saved> = regressions.iter().map(|settings| settings.fit(data).unwrap().into()).collect();
     all.push(Moments::with_covariance(data).unwrap().into());
     all.push(Svd::of(data).unwrap().into());
-    all.push(Pca::new().with_standardising(true).fit(data).unwrap().into());
+    all.push(Pca::new().with_standardise(true).fit(data).unwrap().into());
     all.push(NaiveBayes::new().fit(data).unwrap().into());
     all
 }

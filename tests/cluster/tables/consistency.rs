@@ -8,7 +8,7 @@ use super::{KEYS, all, counters};
 use crate::support::Cluster;
 
 fn table_of(cluster: &Cluster, trainers: usize, consistency: Consistency) -> KeyValueTable {
-    KeyValueTable::create(cluster, 1, &counters().trainers(trainers).consistency(consistency)).unwrap()
+    KeyValueTable::create(cluster, 1, &counters().with_trainers(trainers).with_consistency(consistency)).unwrap()
 }
 
 /// Shards take this process's calls in order, so they have seen the read by the time they give their figures.
@@ -86,20 +86,20 @@ fn a_bounded_trainer_runs_exactly_that_far_ahead() {
 #[test]
 fn an_averaged_step_weighs_each_push() {
     let cluster = Cluster::of(1);
-    let options = counters().solver(Solver::Sgd).learning_rate(1.0).trainers(2).consistency(Consistency::Averaged);
+    let options = counters().with_solver(Solver::Sgd).with_learning_rate(1.0).with_trainers(2).with_consistency(Consistency::Averaged);
     let table = KeyValueTable::create(&cluster, 1, &options).unwrap();
     let (small, large) = (table.trainer(0).unwrap(), table.trainer(1).unwrap());
-    small.weighted(10.0).unwrap().add(&[1, 2], &[[4.0], [4.0]]).unwrap();
+    small.with_weight(10.0).unwrap().add(&[1, 2], &[[4.0], [4.0]]).unwrap();
     let read = held_read(&small);
     assert_eq!(large.get(&KEYS).unwrap(), all(0.0));
-    large.weighted(30.0).unwrap().add(&[2, 3], &[[8.0], [8.0]]).unwrap();
+    large.with_weight(30.0).unwrap().add(&[2, 3], &[[8.0], [8.0]]).unwrap();
     assert_eq!(read.wait().unwrap().column(0), array![0.0, -1.0, -7.0, -6.0, 0.0, 0.0, 0.0, 0.0]);
 }
 
 #[test]
 fn the_averaging_solver_does_not_wait_for_a_trainer_that_has_left() {
     let cluster = Cluster::of(1);
-    let table = ArrayTable::create(&cluster, 1, &counters().solver(Solver::Average).trainers(3)).unwrap();
+    let table = ArrayTable::create(&cluster, 1, &counters().with_solver(Solver::Average).with_trainers(3)).unwrap();
     let [first, second, third] = [0, 1, 2].map(|index| table.trainer(index).unwrap());
     drop(third);
     first.add(&[1.0]).and_then(|()| second.add(&[2.0])).unwrap();

@@ -11,8 +11,8 @@ use super::{KEYS, all, counters};
 use crate::support::{Cluster, assert_fails, signal, until};
 
 fn impatient(client: &Client, trainers: usize) -> KeyValueTable {
-    let options = counters().trainers(trainers).consistency(Consistency::Synchronous);
-    KeyValueTable::create(client, 1, &options.patience(Duration::from_millis(100))).unwrap()
+    let options = counters().with_trainers(trainers).with_consistency(Consistency::Synchronous);
+    KeyValueTable::create(client, 1, &options.with_patience(Duration::from_millis(100))).unwrap()
 }
 
 fn total(table: &KeyValueTable) -> f32 {
@@ -99,7 +99,7 @@ fn a_slow_trainer_is_waited_for_while_a_missing_one_is_given_up() {
 #[test]
 fn a_trainer_whose_worker_is_killed_goes_on_elsewhere() {
     let cluster = Cluster::of(3);
-    let options = counters().trainers(2).consistency(Consistency::Synchronous);
+    let options = counters().with_trainers(2).with_consistency(Consistency::Synchronous);
     let table = KeyValueTable::create(&cluster.on("worker-0"), 1, &options).unwrap();
     let here = table.trainer(0).unwrap();
     let there = cluster.with_workers(["worker-1", "worker-2"]).submit(persevere, (&table, 1, 4));
@@ -134,7 +134,7 @@ fn pushes_under_one_key_count_once_whichever_shards_their_rows_are_on() {
 #[test]
 fn a_durable_table_counts_every_push_once_through_the_deaths_of_two_workers() {
     let cluster = Cluster::of(3);
-    let options = counters().shards(3).trainers(3).consistency(Consistency::Synchronous);
+    let options = counters().with_shards(3).with_trainers(3).with_consistency(Consistency::Synchronous);
     let table = KeyValueTable::create(&cluster.with_durability(Durability::Logged), 1, &options).unwrap();
     let here = table.trainer(0).unwrap();
     let there = cluster.map(persevere, [(&table, 1, 4), (&table, 2, 4)]);

@@ -11,7 +11,7 @@ use callsheet::tables::{Initial, Solver, TableOptions};
 
 /// Rows that start at zero and add up what is pushed, on two shards.
 fn counters() -> TableOptions {
-    TableOptions::new().solver(Solver::Add).initial(Initial::Constant(0.0)).shards(2)
+    TableOptions::new().with_solver(Solver::Add).with_initial(Initial::Constant(0.0)).with_shards(2)
 }
 
 /// Enough keys to reach every shard.

@@ -18,7 +18,7 @@ fn count_to(table: KeyValueTable, steps: u32) -> callsheet::Result<()> {
 #[test]
 fn tasks_share_a_table_whose_shards_are_spread_and_shown() {
     let cluster = Cluster::of(2);
-    let options = TableOptions::new().solver(Solver::Add).initial(Initial::Constant(0.0)).name("counts");
+    let options = TableOptions::new().with_solver(Solver::Add).with_initial(Initial::Constant(0.0)).with_name("counts");
     let table = KeyValueTable::create(&cluster, 1, &options).unwrap();
     cluster.wait(cluster.map(count_to, (0..6).map(|_| (&table, 50)))).unwrap();
     assert_eq!(table.rows().unwrap(), (KEYS.to_vec(), all(300.0)));
@@ -46,7 +46,7 @@ fn tasks_share_a_table_whose_shards_are_spread_and_shown() {
 #[test]
 fn staleness_counts_the_pushes_of_others_between_a_read_and_a_push() {
     let cluster = Cluster::of(1);
-    let table = KeyValueTable::create(&cluster, 1, &counters().shards(1).trainers(2)).unwrap();
+    let table = KeyValueTable::create(&cluster, 1, &counters().with_shards(1).with_trainers(2)).unwrap();
     let (slow, fast) = (table.trainer(0).unwrap(), table.trainer(1).unwrap());
     slow.get(&KEYS).unwrap();
     for trainer in [&fast, &fast, &fast] {
@@ -60,26 +60,26 @@ fn staleness_counts_the_pushes_of_others_between_a_read_and_a_push() {
 #[test]
 fn a_first_value_depends_on_the_seed_and_the_key_alone() {
     let cluster = Cluster::of(2);
-    let options = TableOptions::new().solver(Solver::Add).seed(5);
+    let options = TableOptions::new().with_solver(Solver::Add).with_seed(5);
     let expected = LocalTable::new(5, &options).unwrap().get(&KEYS);
     assert!(expected.iter().all(|&value| value != 0.0));
-    assert_ne!(LocalTable::new(5, &options.clone().seed(6)).unwrap().get(&KEYS), expected);
+    assert_ne!(LocalTable::new(5, &options.clone().with_seed(6)).unwrap().get(&KEYS), expected);
     let backwards: Vec<u64> = KEYS.into_iter().rev().collect();
     for shards in [1, 3] {
-        let table = KeyValueTable::create(&cluster, 5, &options.clone().shards(shards)).unwrap();
+        let table = KeyValueTable::create(&cluster, 5, &options.clone().with_shards(shards)).unwrap();
         assert_eq!(table.get(&backwards).unwrap(), expected.slice(s![..;-1, ..]));
         table.add(&backwards, &Array2::zeros((8, 5))).unwrap();
         assert_eq!(table.get(&KEYS).unwrap(), expected);
         assert_eq!(table.get(&[]).unwrap().dim(), (0, 5));
     }
-    let [one, three] = [1, 3].map(|shards| ArrayTable::create(&cluster, 5_000, &options.clone().shards(shards)));
+    let [one, three] = [1, 3].map(|shards| ArrayTable::create(&cluster, 5_000, &options.clone().with_shards(shards)));
     assert_eq!(one.unwrap().get().unwrap(), three.unwrap().get().unwrap());
 }
 
 #[test]
 fn first_values_have_the_distribution_asked_for() {
     let keys: Vec<u64> = (0..4_000).collect();
-    let draw = |initial| LocalTable::new(5, &TableOptions::new().initial(initial)).unwrap().get(&keys);
+    let draw = |initial| LocalTable::new(5, &TableOptions::new().with_initial(initial)).unwrap().get(&keys);
     let normal = draw(Initial::Normal { mean: 2.0, deviation: 3.0 });
     assert!((normal.mean().unwrap() - 2.0).abs() < 0.1 && (normal.std(0.0) - 3.0).abs() < 0.1);
     let within_one_deviation = normal.iter().filter(|value| (-1.0..5.0).contains(*value)).count();
@@ -92,7 +92,7 @@ fn first_values_have_the_distribution_asked_for() {
 #[test]
 fn only_a_declared_padding_key_is_special() {
     let cluster = Cluster::of(1);
-    let table = KeyValueTable::create(&cluster, 1, &counters().initial(Initial::Constant(5.0)).padding(3)).unwrap();
+    let table = KeyValueTable::create(&cluster, 1, &counters().with_initial(Initial::Constant(5.0)).with_padding(3)).unwrap();
     table.add(&[0, 3, 0], &[[1.0], [1.0], [1.0]]).unwrap();
     table.set(&[3, 9], &[[2.0], [2.0]]).unwrap();
     assert_eq!(table.get(&[3, 0, 9, 1]).unwrap(), array![[0.0], [7.0], [2.0], [5.0]]);
@@ -130,8 +130,8 @@ fn an_embedding_fetches_ahead_and_stays_right_when_the_keys_change() {
 #[test]
 fn a_bad_push_is_refused_whole() {
     let cluster = Cluster::of(1);
-    let table = KeyValueTable::create(&cluster, 2, &TableOptions::new().shards(2)).unwrap();
-    let dense = ArrayTable::create(&cluster, 3_000, &TableOptions::new().shards(2)).unwrap();
+    let table = KeyValueTable::create(&cluster, 2, &TableOptions::new().with_shards(2)).unwrap();
+    let dense = ArrayTable::create(&cluster, 3_000, &TableOptions::new().with_shards(2)).unwrap();
     let before = (table.get(&KEYS).unwrap(), dense.get().unwrap());
     assert_fails(table.add(&KEYS, &all(1.0)), Invalid, &["8 rows of 1 values", "need 8 rows of 2"]);
     assert_fails(table.add(&KEYS, &varied((7, 2), 0)), Invalid, &["7 rows"]);
@@ -151,17 +151,17 @@ fn a_bad_push_is_refused_whole() {
 fn bad_options_name_the_remedy() {
     let cluster = Cluster::of(1);
     assert_fails("adamw".parse::<Solver>(), Invalid, &["no solver \"adamw\"", "adam, adagrad"]);
-    assert_fails(SolverOptions::new().named("lr", 0.1), Invalid, &["\"lr\"", "learning_rate"]);
+    assert_fails(SolverOptions::new().with_named("lr", 0.1), Invalid, &["\"lr\"", "learning_rate"]);
     let new = TableOptions::new;
     for (options, phrase) in [
-        (new().solver(Solver::Sgd).solver_options(SolverOptions::new().beta1(0.5)), "`sgd` has no option `beta1`"),
-        (new().solver_options(SolverOptions::new().beta2(1.0)), "below 1"),
-        (new().learning_rate(f32::NAN), "`learning_rate` must be finite"),
-        (new().initial(Initial::Uniform { low: 1.0, high: 1.0 }), "low below high"),
-        (new().shards(0), "from 1 to 1024 shards"),
-        (new().trainers(5_000), "at most 1024 trainers"),
-        (new().consistency(Consistency::Bounded(2)), "needs `trainers`"),
-        (new().solver(Solver::Average), "needs `trainers`"),
+        (new().with_solver(Solver::Sgd).with_solver_options(SolverOptions::new().with_beta1(0.5)), "`sgd` has no option `beta1`"),
+        (new().with_solver_options(SolverOptions::new().with_beta2(1.0)), "below 1"),
+        (new().with_learning_rate(f32::NAN), "`learning_rate` must be finite"),
+        (new().with_initial(Initial::Uniform { low: 1.0, high: 1.0 }), "low below high"),
+        (new().with_shards(0), "from 1 to 1024 shards"),
+        (new().with_trainers(5_000), "at most 1024 trainers"),
+        (new().with_consistency(Consistency::Bounded(2)), "needs `trainers`"),
+        (new().with_solver(Solver::Average), "needs `trainers`"),
     ] {
         assert_fails(KeyValueTable::create(&cluster, 2, &options), Invalid, &[phrase]);
     }
@@ -171,9 +171,9 @@ fn bad_options_name_the_remedy() {
     assert_fails(ArrayTable::create(&cluster, 0, &new()), Invalid, &["from 1 to"]);
 
     let table =
-        KeyValueTable::create(&cluster, 1, &counters().trainers(1).consistency(Consistency::Synchronous)).unwrap();
-    assert_fails(table.with_options(SolverOptions::new().learning_rate(1.0)), Invalid, &["it has none"]);
-    assert_fails(table.weighted(2.0), Invalid, &["`averaged`"]);
+        KeyValueTable::create(&cluster, 1, &counters().with_trainers(1).with_consistency(Consistency::Synchronous)).unwrap();
+    assert_fails(table.with_solver_options(SolverOptions::new().with_learning_rate(1.0)), Invalid, &["it has none"]);
+    assert_fails(table.with_weight(2.0), Invalid, &["`averaged`"]);
     assert_fails(table.add(&KEYS, &all(1.0)), Invalid, &["call `trainer` first"]);
     assert_fails(table.barrier(), Invalid, &["call `trainer` first"]);
     assert_fails(table.trainer(1), Invalid, &["no trainer 1"]);

@@ -85,12 +85,12 @@ impl Textbook {
 }
 
 fn named(options: &[(&str, f32)]) -> SolverOptions {
-    options.iter().fold(SolverOptions::new(), |set, &(name, value)| set.named(name, value).unwrap())
+    options.iter().fold(SolverOptions::new(), |set, &(name, value)| set.with_named(name, value).unwrap())
 }
 
 fn options(solver: &str, own: &[(&str, f32)]) -> TableOptions {
     let initial = Initial::Uniform { low: -1.0, high: 1.0 };
-    TableOptions::new().solver(solver.parse().unwrap()).solver_options(named(own)).initial(initial).shards(2)
+    TableOptions::new().with_solver(solver.parse().unwrap()).with_solver_options(named(own)).with_initial(initial).with_shards(2)
 }
 
 #[test]
@@ -98,7 +98,7 @@ fn key_value_tables_follow_the_textbook_with_state_for_each_key() {
     let cluster = Cluster::of(2);
     let every_key: Vec<u64> = (0..6).collect();
     for (solver, own) in CASES.into_iter().flat_map(|(solver, own)| [(solver, own), (solver, &[][..])]) {
-        let table = KeyValueTable::create(&cluster, 11, &options(solver, own).trainers(TRAINERS)).unwrap();
+        let table = KeyValueTable::create(&cluster, 11, &options(solver, own).with_trainers(TRAINERS)).unwrap();
         let trainers: Vec<_> = (0..TRAINERS).map(|index| table.trainer(index).unwrap()).collect();
         let first = table.get(&every_key).unwrap();
         let mut expected: BTreeMap<_, _> = first.indexed_iter().map(|(at, &w)| (at, Textbook::new(w))).collect();
@@ -107,7 +107,7 @@ fn key_value_tables_follow_the_textbook_with_state_for_each_key() {
             let keys = [step % 2, step % 5, 5].map(|key| key as u64);
             let extra: &[_] = if step % 5 == 4 && !own.is_empty() { &[("learning_rate", 0.03)] } else { &[] };
             let (trainer, gradients) = (step * step / 2 % TRAINERS, varied((keys.len(), 11), step));
-            trainers[trainer].with_options(named(extra)).unwrap().add(&keys, &gradients).unwrap();
+            trainers[trainer].with_solver_options(named(extra)).unwrap().add(&keys, &gradients).unwrap();
             for ((row, column), &g) in gradients.indexed_iter() {
                 let value = expected.get_mut(&(keys[row] as usize, column)).unwrap();
                 value.step(solver, &[own, extra].concat(), trainer, g);
@@ -124,7 +124,7 @@ fn array_tables_follow_the_textbook() {
     const LENGTH: usize = 2_051;
     let cluster = Cluster::of(2);
     for (solver, own) in CASES {
-        let table = ArrayTable::create(&cluster, LENGTH, &options(solver, own).trainers(TRAINERS)).unwrap();
+        let table = ArrayTable::create(&cluster, LENGTH, &options(solver, own).with_trainers(TRAINERS)).unwrap();
         let trainers: Vec<_> = (0..TRAINERS).map(|index| table.trainer(index).unwrap()).collect();
         let mut expected: Vec<_> = table.get().unwrap().into_iter().map(Textbook::new).collect();
         assert_eq!(expected.len(), LENGTH);
@@ -141,7 +141,7 @@ fn array_tables_follow_the_textbook() {
 
 #[test]
 fn adam_stays_right_over_many_steps() {
-    let mut table = LocalTable::new(1, &TableOptions::new().initial(Initial::Constant(0.0))).unwrap();
+    let mut table = LocalTable::new(1, &TableOptions::new().with_initial(Initial::Constant(0.0))).unwrap();
     let mut expected = Textbook::new(0.0);
     for step in 0..3_000 {
         let gradient = varied((1, 1), step);
@@ -154,7 +154,7 @@ fn adam_stays_right_over_many_steps() {
 #[test]
 fn a_huge_gradient_moves_an_adaptive_solver_by_one_step() {
     for solver in ["adam", "adagrad"] {
-        let mut table = LocalTable::new(1, &options(solver, &[]).initial(Initial::Constant(0.0))).unwrap();
+        let mut table = LocalTable::new(1, &options(solver, &[]).with_initial(Initial::Constant(0.0))).unwrap();
         table.add(&[7], &[[f32::MAX]]).unwrap();
         Textbook::new(-0.001).assert_is(table.get(&[7])[(0, 0)], solver);
     }

@@ -14,7 +14,7 @@ fn a_loaded_table_goes_on_exactly_as_the_saved_one_on_any_number_of_shards() {
     let (cluster, folder) = (Cluster::of(2), tempfile::tempdir().unwrap());
     let path = folder.path().join("saved.table");
     for (solver, row_length) in [(Solver::Adam, 70_000), (Solver::Average, 3), (Solver::DcAsgdA, 3)] {
-        let options = TableOptions::new().solver(solver).trainers(2).seed(9).shards(1);
+        let options = TableOptions::new().with_solver(solver).with_trainers(2).with_seed(9).with_shards(1);
         let step = |table: &KeyValueTable, salt: usize| {
             let [first, second] = [0, 1].map(|index| table.trainer(index).unwrap());
             [first, second][salt % 2].add(&KEYS[1..], &varied((7, row_length), salt)).unwrap();
@@ -22,14 +22,14 @@ fn a_loaded_table_goes_on_exactly_as_the_saved_one_on_any_number_of_shards() {
         let table = KeyValueTable::create(&cluster, row_length, &options).unwrap();
         (0..3).for_each(|salt| step(&table, salt));
         table.save(&path).unwrap();
-        let loaded = KeyValueTable::load_with(&cluster, &path, |saved| saved.shards(3)).unwrap();
+        let loaded = KeyValueTable::load_with(&cluster, &path, |saved| saved.with_shards(3)).unwrap();
         [&table, &loaded].into_iter().for_each(|table| step(table, 3));
         assert_eq!((loaded.shards(), loaded.get(&KEYS).unwrap()), (3, table.get(&KEYS).unwrap()), "{solver}");
     }
-    assert_fails(KeyValueTable::load_with(&cluster, &path, |saved| saved.trainers(3)), Invalid, &["for 2 trainers"]);
-    assert_fails(KeyValueTable::load_with(&cluster, &path, |saved| saved.solver(Solver::Sgd)), Invalid, &["`dcasgda`"]);
+    assert_fails(KeyValueTable::load_with(&cluster, &path, |saved| saved.with_trainers(3)), Invalid, &["for 2 trainers"]);
+    assert_fails(KeyValueTable::load_with(&cluster, &path, |saved| saved.with_solver(Solver::Sgd)), Invalid, &["`dcasgda`"]);
 
-    let table = ArrayTable::create(&cluster, 5_001, &TableOptions::new().shards(3)).unwrap();
+    let table = ArrayTable::create(&cluster, 5_001, &TableOptions::new().with_shards(3)).unwrap();
     let gradients = varied((2, 5_001), 0);
     table.add(gradients.row(0)).and_then(|()| table.save(&path)).unwrap();
     let loaded = ArrayTable::load(&cluster, &path).unwrap();

@@ -240,7 +240,7 @@ mod tests {
     use crate::{Initial, Solver, TableOptions};
 
     fn counters() -> (Store, Step) {
-        let options = TableOptions::new().solver(Solver::Add).initial(Initial::Constant(0.0));
+        let options = TableOptions::new().with_solver(Solver::Add).with_initial(Initial::Constant(0.0));
         (
             Store::new(Layout::new(1, &options).unwrap()),
             Step { settings: Solver::Add.defaults(), trainer: 0, quorum: 1 },

@@ -29,7 +29,7 @@ impl KeyValueTable {
         Self::load_with(client, path, |saved| saved)
     }
 
-    /// The same, with options that `change` makes from the saved ones: `|saved| saved.shards(8)`.
+    /// The same, with options that `change` makes from the saved ones: `|saved| saved.with_shards(8)`.
     pub fn load_with(
         client: &Client,
         path: impl AsRef<Path>,

@@ -78,14 +78,14 @@ impl<Kind: Clone> Table<Kind> {
     }
 
     /// A handle whose pushes use these options, and the table's for the rest.
-    pub fn with_options(&self, options: SolverOptions) -> Result<Self> {
+    pub fn with_solver_options(&self, options: SolverOptions) -> Result<Self> {
         options.check(self.shared.layout.solver)?;
         Ok(Self { push_options: options.or(&self.push_options), ..self.clone() })
     }
 
     /// A handle whose pushes have this weight, such as their batch's size, in an
     /// [averaged](Consistency::Averaged) step. The default is 1.
-    pub fn weighted(&self, weight: f32) -> Result<Self> {
+    pub fn with_weight(&self, weight: f32) -> Result<Self> {
         if self.shared.options.consistency != Consistency::Averaged {
             return Err(invalid("only the pushes of a table whose consistency is `averaged` have a weight"));
         }

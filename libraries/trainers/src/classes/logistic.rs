@@ -64,7 +64,7 @@ impl Logistic {
         let run = Run::new(data, &encoding.census, &self.training, &DEFAULTS, encoding.baseline())?;
         let (inputs, outputs) = (encoding.counts.len() + 1, encoding.outputs());
         check_size(inputs.saturating_mul(outputs), "use fewer columns")?;
-        let options = run.table_options(inputs * outputs).initial(Initial::Constant(0.0));
+        let options = run.table_options(inputs * outputs).with_initial(Initial::Constant(0.0));
         let table = KeyValueTable::create(&run.host, outputs, &options)?;
         let summary = run.train(
             &table,

@@ -104,8 +104,8 @@ impl<'a> Run<'a> {
     pub fn table_options(&self, parameters: usize) -> TableOptions {
         const SHARDED_PARAMETERS_MIN: usize = 1 << 14;
         let Plan { name, trainers, consistency, seed, .. } = &self.plan;
-        let options = TableOptions::new().name(name).trainers(*trainers).consistency(*consistency).seed(*seed);
-        if parameters < SHARDED_PARAMETERS_MIN { options.shards(1) } else { options }
+        let options = TableOptions::new().with_name(name).with_trainers(*trainers).with_consistency(*consistency).with_seed(*seed);
+        if parameters < SHARDED_PARAMETERS_MIN { options.with_shards(1) } else { options }
     }
 
     /// `prepare` makes a trainer's share of a block ready, and `train` describes a trainer's task.

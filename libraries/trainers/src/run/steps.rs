@@ -38,13 +38,13 @@ impl Step<'_> {
     }
 
     pub fn options(&self) -> SolverOptions {
-        SolverOptions::new().learning_rate((self.plan.learning_rate * (1.0 - self.progress())) as f32)
+        SolverOptions::new().with_learning_rate((self.plan.learning_rate * (1.0 - self.progress())) as f32)
     }
 
     /// The handle for this step's push.
     pub fn tuned<Kind: Clone>(&self, table: &Table<Kind>) -> Result<Table<Kind>> {
-        let table = table.with_options(self.options())?;
-        if self.plan.consistency == Consistency::Averaged { table.weighted(self.rows as f32) } else { Ok(table) }
+        let table = table.with_solver_options(self.options())?;
+        if self.plan.consistency == Consistency::Averaged { table.with_weight(self.rows as f32) } else { Ok(table) }
     }
 
     /// Says that the run has diverged before the table would refuse the push.
@@ -64,7 +64,7 @@ pub(crate) fn take_steps<P: Data>(
     mut learn: impl FnMut(&Step<'_>, &Batch<P>, &Batch<P>) -> Result<f64>,
 ) -> Result<Losses> {
     let plan = &feed.plan;
-    let curve = Board::current().curve(format_args!("Loss of {}", plan.name)).x_label("epoch").y_label(&plan.loss_name);
+    let curve = Board::current().curve(format_args!("Loss of {}", plan.name)).with_x_label("epoch").with_y_label(&plan.loss_name);
     let line = curve.line(format_args!("trainer {}", feed.trainer));
     let (mut epochs, mut recent, mut bad_batches) = (vec![(0.0, 0.0); plan.epochs as usize], (0.0, 0.0), 0);
     let mut take = |number, batch: &Batch<P>, next: &Batch<P>| {
