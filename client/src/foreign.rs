@@ -15,7 +15,7 @@ use callsheet_protocol::{Error, ErrorKind, Result};
 use crate::activity::Activity;
 use crate::actors::Attachment;
 use crate::code::BODY_BYTES_MAX;
-use crate::futures::{Blocked, Gathering, Retrieval, Source, Wait, block};
+use crate::futures::{Blocked, Gathering, Retrieval, Wait, block};
 use crate::session::Session;
 use crate::values::{Encoded, Held};
 use crate::{Client, Data, Remote};
@@ -299,10 +299,5 @@ impl Future {
     /// The same future, for a Rust task that knows the type of its value.
     pub fn typed<T>(self) -> Remote<T> {
         Remote::new(self.slot)
-    }
-
-    /// Whether it is the reply to an actor call.
-    pub fn is_reply(&self) -> bool {
-        matches!(self.slot.source, Source::Call(_))
     }
 }

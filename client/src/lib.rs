@@ -1,4 +1,4 @@
-//! Tasks, futures and actors. Programs use these through the `callsheet` crate; libraries may depend on this alone.
+//! Tasks, futures and actors. This crate is an implementation detail: use them through `callsheet`.
 
 mod activity;
 mod actors;

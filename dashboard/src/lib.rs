@@ -2,6 +2,8 @@
 //!
 //! It is an ordinary client of the cluster. It keeps its own copy of what it shows, and refreshes that only when a
 //! viewer asks, so any number of viewers cost the scheduler the same and none cost it nothing.
+//!
+//! This crate is an implementation detail: depend on `callsheet`.
 
 mod access;
 mod api;

@@ -187,15 +187,6 @@ impl Connection {
         blocking(py, || to_json(&self.client().status().wait()?))
     }
 
-    fn explain(&self, py: Python<'_>, id: &str) -> PyResult<String> {
-        let task = parse(id.into())?;
-        blocking(py, || to_json(&self.client().explain(task).wait()?))
-    }
-
-    fn transfers(&self, py: Python<'_>, cursor: u64) -> PyResult<String> {
-        blocking(py, || to_json(&self.client().transfers(cursor).wait()?))
-    }
-
     fn holdings(&self, py: Python<'_>, ids: Option<Vec<String>>) -> PyResult<Vec<(String, u64, Vec<String>)>> {
         let tasks = ids.map(|ids| parse::<Vec<TaskId>>(ids.into())).transpose()?;
         let holdings = blocking(py, || self.client().holdings(tasks).wait())?;

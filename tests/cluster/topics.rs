@@ -4,6 +4,7 @@ use std::io::Write;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use callsheet::files::Save;
 use callsheet::prelude::*;
 use callsheet::topics::{Corpus, CorpusOptions, Lda, Matching, Method, Planted, Progress, TopicModel, Weights};
 use callsheet::{Error, ErrorKind};

@@ -16,9 +16,7 @@ impl Client {
     /// from a backup on another worker or, if there is none, on disk. A logged actor's calls are replayed for that,
     /// so its `&mut self` methods must depend only on its state and their arguments, and call nothing outside.
     ///
-    /// ```ignore
-    /// let counter = Counter::spawn(&client.with_durability(Durability::Logged))?;
-    /// ```
+    /// For example, `Counter::spawn(&client.with_durability(Durability::Logged))`.
     #[must_use]
     pub fn with_durability(&self, durability: Durability) -> Self {
         self.with_options(|options| options.durability = durability)

@@ -17,7 +17,7 @@ use crate::session::Session;
 use crate::values::{Held, decoding_session, hold};
 use crate::{Client, Remote};
 
-/// A type whose `impl` block is marked [`#[actor]`](crate::actor).
+/// A type whose `impl` block is marked [`#[actor]`](crate::actor). Only that attribute implements it.
 #[diagnostic::on_unimplemented(message = "`{Self}` is not an actor", label = "mark its `impl` `#[callsheet::actor]`")]
 pub trait Actor: Send + 'static {
     /// The generated type that has the actor's methods in their remote form.
@@ -33,6 +33,7 @@ pub trait Actor: Send + 'static {
 
 /// What a method returns if it may have to wait for other calls, as a lock, a queue or a barrier does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Answer<T> {
     /// The reply.
     Ready(T),

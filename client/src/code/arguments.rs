@@ -138,8 +138,10 @@ impl<P> Clone for Arguments<P> {
     }
 }
 
+pub trait Sealed {}
+
 /// A list of parameters with at least one. It lets a library supply the first argument, and its user the others.
-pub trait SplitFirst: Sized {
+pub trait SplitFirst: Sized + Sealed {
     /// The type of the first parameter.
     type First;
     /// The tuple of the others.
@@ -163,6 +165,8 @@ impl<T, A: Arg<T>> Args<(T,)> for A {
     }
 }
 
+impl<T> Sealed for (T,) {}
+
 impl<T> SplitFirst for (T,) {
     type First = T;
     type Rest = ();
@@ -180,6 +184,8 @@ macro_rules! tuples {
                 Arguments::new(vec![$first_argument.into_argument(), $($argument.into_argument()),+])
             }
         }
+
+        impl<$first, $($parameter),+> Sealed for ($first, $($parameter),+) {}
 
         impl<$first, $($parameter),+> SplitFirst for ($first, $($parameter),+) {
             type First = $first;

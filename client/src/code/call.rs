@@ -11,7 +11,7 @@ use crate::values::Data;
 /// Calls are walked and dropped by recursion, which this keeps well within a 2 MiB stack.
 const DEPTH_MAX: usize = 512;
 
-/// A function marked [`#[task]`](crate::task).
+/// A function marked [`#[task]`](crate::task). Only that attribute implements it.
 #[diagnostic::on_unimplemented(message = "`{Self}` is not a task", label = "mark the function `#[callsheet::task]`")]
 pub trait Task: Copy + Send + Sync + 'static {
     /// The tuple of its parameters' owned types.

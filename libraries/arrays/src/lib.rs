@@ -1,6 +1,17 @@
 //! Block arrays for callsheet: two-dimensional `f32` and `f64` arrays whose blocks live on the workers.
 //!
 //! Start from [`CreateArrays`], which adds methods to the client, and go on with [`BlockArray`].
+//!
+//! ```no_run
+//! # use callsheet_client::{Client, Result};
+//! # use callsheet_arrays::CreateArrays;
+//! # use ndarray::Axis;
+//! # fn run(client: &Client) -> Result<()> {
+//! let x = client.random((100_000, 100), (10_000, 100));
+//! let centred = &x - x.mean_axis(Axis(0));
+//! println!("{}", centred.max().wait()?);
+//! # Ok(()) }
+//! ```
 
 // The `task` attribute expands to paths under `::callsheet`.
 extern crate callsheet_client as callsheet;

@@ -36,6 +36,13 @@ pub enum Compression {
 ///
 /// The value is MessagePack with named fields, so a type can gain a field that has a `#[serde(default)]`. For any other
 /// change, give it a new tag.
+///
+/// ```
+/// # use callsheet_files::{Compression, Envelope};
+/// let bytes = Envelope::new("primes/1", &[2, 3, 5])?.to_bytes(Compression::Deflate);
+/// assert_eq!(Envelope::from_bytes(&bytes)?.value::<Vec<u32>>("primes/1")?, [2, 3, 5]);
+/// # Ok::<(), callsheet_client::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Envelope {
     tag: String,

@@ -14,14 +14,17 @@ mod options;
 pub mod raw;
 mod read;
 pub mod records;
+mod save;
 mod write;
 
 pub use block::{Block, Csr, Labels, Values};
 pub use dataset::{Dataset, Schema};
+#[doc(hidden)]
 pub use disk::{AtomicFile, open};
 pub use envelope::{Compression, Envelope};
 pub use options::{Column, Encoding, Format, ReadOptions};
 pub use read::TableReader;
+pub use save::Save;
 pub use write::TableWriter;
 
 fn invalid(message: impl Into<String>) -> callsheet::Error {

@@ -9,6 +9,18 @@
 //! | Statistics | [`Moments`], [`Covariance`] |
 //! | Factorisations | [`Qr`], [`Svd`], [`Pca`] |
 //! | Models | [`Regression`], [`NaiveBayes`], [`KMeans`], and then [`Model`] |
+//!
+//! ```no_run
+//! # use callsheet_client::{Client, Result};
+//! # use callsheet_files::{Compression, Dataset, ReadOptions, Save};
+//! # use callsheet_learn::Regression;
+//! # fn run(client: &Client) -> Result<()> {
+//! let rentals = Dataset::read(client, "rentals/*.csv", &ReadOptions::new().with_target("price"))?;
+//! let model = Regression::linear().fit(&rentals)?;
+//! println!("{:?}", model.responses()[0].coefficients);
+//! model.save("price.model", Compression::None)?;
+//! # Ok(()) }
+//! ```
 
 // The `task` attribute expands to paths under `::callsheet`.
 extern crate callsheet_client as callsheet;
@@ -26,6 +38,8 @@ mod reduce;
 mod regression;
 mod saved;
 
+#[doc(no_inline)]
+pub use callsheet_files::Save;
 pub use covariance::Covariance;
 pub use factor::{Qr, Svd};
 pub use kmeans::{KMeans, KMeansModel, Start};
@@ -34,8 +48,10 @@ pub use moments::{ColumnStatistics, Moments};
 pub use naive_bayes::{NaiveBayes, NaiveBayesModel, Prior};
 pub use pca::{Pca, PcaModel};
 pub use progress::{Progress, watch};
+#[doc(hidden)]
+pub use reduce::rows_of;
 pub use regression::{LinearModel, Method, Regression, Response};
-pub use saved::{Save, Saved, Table, load};
+pub use saved::{Saved, Table, load};
 
 fn invalid(message: impl Into<String>) -> callsheet::Error {
     callsheet::Error::new(callsheet::ErrorKind::Invalid, message)

@@ -13,6 +13,8 @@ use crate::reduce::{reduce, rows_of, share};
 use crate::{checks, invalid};
 
 /// A fitted model. An incomplete row's prediction is missing.
+///
+/// Your own models may implement it, to be scored in the same way.
 pub trait Model {
     /// The columns that it takes, in order.
     fn columns(&self) -> &[String];

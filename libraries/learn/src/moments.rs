@@ -132,6 +132,7 @@ impl Moments {
 
 impl ColumnStatistics {
     /// The names of the figures in [`Self::to_array`].
+    #[doc(hidden)]
     pub const NAMES: [&str; 12] = [
         "count",
         "missing",
@@ -148,6 +149,7 @@ impl ColumnStatistics {
     ];
 
     /// All the figures, as a row of a table.
+    #[doc(hidden)]
     pub fn to_array(&self) -> [f64; 12] {
         [
             self.count as f64,

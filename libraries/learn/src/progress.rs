@@ -35,6 +35,7 @@ pub fn watch<T>(watcher: impl Fn(Progress<'_>) + 'static, work: impl FnOnce() ->
 
 impl Progress<'_> {
     /// Tells whoever [watches](watch) this thread.
+    #[doc(hidden)]
     pub fn report(step: &str, done: usize, total: usize) {
         if let Some(watcher) = WATCHER.with_borrow(Clone::clone) {
             watcher(Progress { step, done, total });

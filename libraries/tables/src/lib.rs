@@ -2,6 +2,17 @@
 //!
 //! A [`KeyValueTable`] has a row for every 64-bit key, and an [`ArrayTable`] is one dense vector. Both are made from
 //! [`TableOptions`], and can be passed to tasks. An [`Embedding`] hides a table's latency behind a trainer's own work.
+//!
+//! ```no_run
+//! # use callsheet_client::{Client, Result};
+//! # use callsheet_tables::{KeyValueTable, TableOptions};
+//! # fn run(client: &Client) -> Result<()> {
+//! let table = KeyValueTable::create(client, 16, &TableOptions::new().with_learning_rate(0.01))?;
+//! let keys = [3, 1 << 40];
+//! let gradients = table.get(&keys)? - 1.0;
+//! table.add(&keys, &gradients)?;
+//! # Ok(()) }
+//! ```
 
 // The `actor` attribute expands to paths under `::callsheet`.
 extern crate callsheet_client as callsheet;

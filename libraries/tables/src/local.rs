@@ -10,6 +10,15 @@ use crate::table::{checked_rows, matrix};
 use crate::{TableOptions, invalid};
 
 /// A key-value table in this process, for one trainer. It computes what a [`KeyValueTable`](crate::KeyValueTable) does.
+///
+/// ```
+/// # use callsheet_tables::{Initial, LocalTable, Solver, TableOptions};
+/// let options = TableOptions::new().with_solver(Solver::Sgd).with_learning_rate(0.5);
+/// let mut table = LocalTable::new(2, &options.with_initial(Initial::Constant(1.0)))?;
+/// table.add(&[7], &[[1.0, 4.0]])?;
+/// assert_eq!(table.get(&[7, 8]), ndarray::array![[0.5, -1.0], [1.0, 1.0]]);
+/// # Ok::<(), callsheet_client::Error>(())
+/// ```
 pub struct LocalTable {
     store: Store,
     step: Step,

@@ -121,6 +121,7 @@ macro_rules! options {
             })*
 
             /// Sets an option by its name.
+            #[doc(hidden)]
             pub fn with_named(self, name: &str, value: f32) -> Result<Self> {
                 match name {
                     $(stringify!($name) => Ok(self.$setter(value)),)*

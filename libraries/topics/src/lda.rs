@@ -221,6 +221,7 @@ impl Lda {
     }
 
     /// Refuses settings that cannot work, as fitting would.
+    #[doc(hidden)]
     pub fn check(&self) -> Result<()> {
         check_model(self.topics, self.alpha(), self.eta())?;
         let keeps = self.checkpoint.is_some();

@@ -6,7 +6,7 @@ use std::fmt;
 use std::path::Path;
 
 use callsheet::Result;
-use callsheet_files::{Compression, Envelope, TableWriter};
+use callsheet_files::{Envelope, Save, TableWriter};
 use ndarray::{Array2, ArrayView2, Axis};
 use serde::{Deserialize, Serialize};
 
@@ -63,6 +63,7 @@ impl TryFrom<Stored> for TopicModel {
 
 impl TopicModel {
     /// The tag of a saved model's [`Envelope`].
+    #[doc(hidden)]
     pub const TAG: &str = "topic-model/1";
 
     /// A model from tokens by topic and word, such as another library's. `eta` is added to each.
@@ -75,16 +76,6 @@ impl TopicModel {
             sparse.push_above(word, &column.iter().map(|&count| count as f32).collect::<Vec<_>>(), 0.0);
         }
         Stored { topics, words, alpha, eta, counts: sparse, vocabulary: None }.try_into()
-    }
-
-    /// Reads a file that [`Self::save`] wrote.
-    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        Envelope::load(&path)?.value(Self::TAG).map_err(|error| error.context(path.as_ref().display()))
-    }
-
-    /// Writes it to a file, which is replaced whole or not at all.
-    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        Envelope::new(Self::TAG, self)?.save(path, Compression::None)
     }
 
     /// The number of topics.
@@ -206,6 +197,7 @@ impl TopicModel {
     }
 
     /// The names of the mixtures' columns: `topic_0` and so on.
+    #[doc(hidden)]
     pub fn topic_names(&self) -> Vec<String> {
         (0..self.topics).map(|topic| format!("topic_{topic}")).collect()
     }
@@ -239,6 +231,16 @@ impl TopicModel {
             }
         }
         signatures
+    }
+}
+
+impl Save for TopicModel {
+    fn to_envelope(&self) -> Result<Envelope> {
+        Envelope::new(Self::TAG, self)
+    }
+
+    fn from_envelope(envelope: &Envelope) -> Result<Self> {
+        envelope.value(Self::TAG)
     }
 }
 

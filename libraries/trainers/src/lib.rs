@@ -2,6 +2,18 @@
 //!
 //! Each takes a [`Dataset`](callsheet_files::Dataset), and gives a [`Model`](callsheet_learn::Model) that can be
 //! [saved](callsheet_learn::Save). [`Training`] has the settings that they share. The loss is live on the dashboard.
+//!
+//! ```no_run
+//! # use callsheet_client::{Client, Result};
+//! # use callsheet_files::{Dataset, ReadOptions};
+//! # use callsheet_learn::Model;
+//! # use callsheet_trainers::{Logistic, Training};
+//! # fn run(client: &Client) -> Result<()> {
+//! let read = |path| Dataset::read(client, path, &ReadOptions::new().with_label("class"));
+//! let model = Logistic::new().with_training(Training::new().with_epochs(10)).fit(&read("train.csv")?)?;
+//! println!("{}", model.accuracy(&read("test.csv")?)?.accuracy);
+//! # Ok(()) }
+//! ```
 
 // The `task` attribute expands to paths under `::callsheet`.
 extern crate callsheet_client as callsheet;

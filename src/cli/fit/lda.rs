@@ -10,7 +10,7 @@ use serde_json::json;
 use crate::cli::figures::Figures;
 use crate::cli::job::{self, check_output, check_spares, invalid, note};
 use crate::cli::{ClusterChoice, output, predict};
-use crate::files::{Compression, Envelope, TableWriter};
+use crate::files::{Compression, Envelope, Save, TableWriter};
 use crate::topics::{
     Corpus, CorpusOptions, Fitted, Format, Lda, Matching, Method, Progress, StopWords, TopicModel, Vocabulary, Weights,
 };
@@ -201,7 +201,7 @@ pub fn run(options: &Options) -> Result<()> {
     fitted.notes.iter().for_each(note);
     note_skipped(&corpus, "skipped");
     let compression = if options.compress { Compression::Deflate } else { Compression::None };
-    options.out.iter().try_for_each(|path| Envelope::new(TAG, &fitted.model)?.save(path, compression))?;
+    options.out.iter().try_for_each(|path| fitted.model.save(path, compression))?;
     options.out_topics.iter().try_for_each(|path| fitted.model.write_topic_words(path))?;
     if options.out_topics.as_deref() == Some(Path::new("-")) {
         return Ok(());

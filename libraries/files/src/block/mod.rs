@@ -15,6 +15,8 @@ use serde::{Deserialize, Serialize};
 use crate::{invalid, raw};
 
 /// The numbers of a [`Block`]. A missing one is NaN.
+///
+/// It will not gain variants: code that computes on a block has to handle each.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Values {
     /// Every value. In a block they lie in row order.

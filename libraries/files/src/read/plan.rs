@@ -147,6 +147,17 @@ impl Plan {
 }
 
 /// Reads a table block by block in this process, with no cluster. The blocks are those of [`Dataset::read`].
+///
+/// ```
+/// # use callsheet_files::{ReadOptions, TableReader};
+/// # let folder = tempfile::tempdir()?;
+/// # let path = folder.path().join("fruit.csv");
+/// std::fs::write(&path, "fruit;grams;price\napple;180;0,5\npear;150;0,75\n")?;
+/// let mut reader = TableReader::open(&path, &ReadOptions::new().with_target("price"))?;
+/// assert_eq!(reader.schema().columns, ["grams"]);
+/// assert_eq!(reader.next().unwrap()?.targets(), ndarray::array![[0.5], [0.75]]);
+/// # Ok::<(), callsheet_client::Error>(())
+/// ```
 pub struct TableReader {
     plan: Plan,
     unread: Range<usize>,

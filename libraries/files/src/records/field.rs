@@ -144,6 +144,7 @@ impl Field {
     }
 
     /// Its shape for people, such as `[3, *]`.
+    #[doc(hidden)]
     pub fn shape_text(&self) -> String {
         let axes: Vec<_> =
             self.axes().iter().map(|axis| axis.map_or("*".to_owned(), |length| length.to_string())).collect();

@@ -44,6 +44,7 @@ impl<T> Pending<T> {
     }
 
     /// Blocks until [`wait`](Self::wait) no longer would, or gives up with [`TimedOut`](callsheet::ErrorKind::TimedOut).
+    #[doc(hidden)]
     pub fn settle_within(&self, timeout: Duration) -> Result<()> {
         let began = Instant::now();
         let left = || timeout.saturating_sub(began.elapsed());

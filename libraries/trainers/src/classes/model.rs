@@ -3,9 +3,9 @@
 use std::str::FromStr;
 
 use callsheet::{Client, Error, Result, Task};
-use callsheet_files::{Block, Envelope, Labels, Schema, Values, raw};
-use callsheet_kernels::{Csr, Rows, affine};
-use callsheet_learn::{Model, Predictor, Save};
+use callsheet_files::{Block, Envelope, Labels, Schema, raw};
+use callsheet_kernels::{Rows, affine};
+use callsheet_learn::{Model, Predictor, Save, rows_of};
 use ndarray::{Array2, ArrayView1, ArrayView2, Axis, concatenate, s};
 use serde::{Deserialize, Serialize};
 
@@ -181,15 +181,7 @@ fn share_classifier(function: Function) -> Function {
 
 #[callsheet::task(version = "1")]
 fn classify(block: &Block, function: &Function) -> Result<Block> {
-    let mut scores = function.layers[0].apply(match block.values() {
-        Values::Dense(dense) => Rows::Dense(dense.view()),
-        Values::Sparse(csr) => Rows::Sparse(Csr {
-            offsets: csr.offsets(),
-            indices: csr.indices(),
-            values: csr.values(),
-            width: csr.columns(),
-        }),
-    });
+    let mut scores = function.layers[0].apply(rows_of(block));
     for layer in &function.layers[1..] {
         function.activation.apply(&mut scores);
         scores = layer.apply(Rows::Dense(scores.view()));
