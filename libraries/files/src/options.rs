@@ -18,6 +18,9 @@ pub enum Column {
     Position(usize),
     /// The last one, which in a LIBSVM file is the label.
     Last,
+    /// As a label or target, the one with the first of these names that is there, or else the first that is free.
+    #[doc(hidden)]
+    Usual(&'static [&'static str]),
 }
 
 impl<S: AsRef<str>> From<S> for Column {

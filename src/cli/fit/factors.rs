@@ -4,7 +4,7 @@ use super::training::{TrainingFlags, set_summary};
 use super::{Common, set_test_rows};
 use crate::Result;
 use crate::cli::figures::Figures;
-use crate::cli::job::{Job, invalid};
+use crate::cli::job::{Job, invalid, note};
 use crate::cli::predict;
 use crate::files::{Column, Envelope, ReadOptions};
 use crate::learn::{Model, Save};
@@ -12,10 +12,16 @@ use crate::trainers::{Factors, FactorsModel};
 
 pub const TAG: &str = "factors/1";
 
+const USER: Column = Column::Usual(&["user", "user_id", "userid", "customer", "customer_id"]);
+const ITEM: Column =
+    Column::Usual(&["item", "item_id", "itemid", "movie", "movie_id", "movieid", "product", "product_id"]);
+const RATING: Column = Column::Usual(&["rating", "stars", "score"]);
+
 #[derive(clap::Args)]
-#[command(after_help = "Users and items are the first two columns, or the two that --columns names. Ids may be text.")]
+#[command(after_help = "--columns USER,ITEM names the columns of ids, which may be text. Otherwise they are those with \
+                        names such as user and item, or else the first two.")]
 pub struct Options {
-    /// The column of ratings [default: the third]
+    /// The column of ratings [default: rating, stars or score, or else the first that is left]
     #[arg(long, value_name = "COLUMN")]
     target: Option<String>,
     /// The most factors; those that the ratings do not support shrink to zero
@@ -41,9 +47,14 @@ fn pair_options(job: &Job, usual: [Column; 2]) -> Result<(ReadOptions, Option<Co
 
 pub fn run(options: &Options) -> Result<()> {
     let Options { target, rank, training, common } = options;
-    let (reading, third) = pair_options(&common.job, [0, 1].map(Column::Position))?;
-    let target = target.as_ref().map(Column::from).or(third).unwrap_or(Column::Position(2));
+    let (reading, third) = pair_options(&common.job, [USER, ITEM])?;
+    let target = target.as_ref().map(Column::from).or(third).unwrap_or(RATING);
     let tables = common.open(&reading.with_target(target))?;
+    let schema = tables.train.schema();
+    note(format!(
+        "users are in `{}`, items in `{}` and ratings in `{}`; --columns USER,ITEM and --target choose others",
+        schema.labels[0], schema.labels[1], schema.targets[0]
+    ));
     let model = Factors::new().with_rank(*rank).with_training(training.training()).fit(&tables.train)?;
     common.save(&model)?;
 

@@ -86,16 +86,37 @@ impl<'a> Names<'a> {
             }
             Column::Position(position) => (Some(*position), format!("number {}", position.saturating_add(1))),
             Column::Last => (self.names.len().checked_sub(1), "at all".to_owned()),
+            Column::Usual(names) => (names.iter().find_map(|name| self.by_name(name)), format!("{names:?}")),
         };
         position.filter(|&position| position < self.names.len()).ok_or_else(|| self.lacks(what))
+    }
+
+    /// Finds the columns, and gives each [usual](Column::Usual) one a column that nothing else has.
+    fn assign(&self, columns: &[&Column], excluded: &FxHashSet<usize>) -> Result<Vec<usize>> {
+        let exact = |column: &&Column| (!matches!(column, Column::Usual(_))).then(|| self.find(column)).transpose();
+        let mut found: Vec<Option<usize>> = columns.iter().map(exact).collect::<Result<_>>()?;
+        let is_free = |found: &[Option<usize>], at: usize| !excluded.contains(&at) && !found.contains(&Some(at));
+        for (place, column) in columns.iter().enumerate() {
+            if let Column::Usual(names) = column {
+                found[place] = names.iter().filter_map(|name| self.by_name(name)).find(|&at| is_free(&found, at));
+            }
+        }
+        for (place, column) in columns.iter().enumerate() {
+            if let (Column::Usual([name, ..]), None) = (column, found[place]) {
+                let free = (0..self.names.len()).find(|&at| is_free(&found, at));
+                found[place] = Some(free.ok_or_else(|| self.lacks(format!("left for the {name}")))?);
+            }
+        }
+        Ok(found.into_iter().flatten().collect())
     }
 
     /// Follows the options. `unfit` has the columns that are not read by default, each with the reason.
     pub fn select(&self, unfit: &[(usize, String)], options: &ReadOptions) -> Result<(Selection, Schema)> {
         let find_all = |columns: &[Column]| columns.iter().map(|column| self.find(column)).collect::<Result<Vec<_>>>();
-        let (targets, labels) = (find_all(&options.targets)?, find_all(&options.labels)?);
-        self.refuse_repeats(targets.iter().chain(&labels))?;
         let mut taken: FxHashSet<usize> = find_all(&options.exclude)?.into_iter().collect();
+        let mut labels = self.assign(&Vec::from_iter(options.labels.iter().chain(&options.targets)), &taken)?;
+        let targets = labels.split_off(options.labels.len());
+        self.refuse_repeats(targets.iter().chain(&labels))?;
         taken.extend(targets.iter().chain(&labels));
         let mut left_out = Vec::new();
         let mut columns = if let Some(chosen) = &options.columns {

@@ -186,3 +186,28 @@ fn what_is_written_reads_back_exactly() {
     writer.finish().unwrap();
     assert_eq!(std::fs::read_to_string(folder.path().join("l.csv")).unwrap(), "class,p\n'=1+1,1\n-1,2\n\"a,b\",3.5\n");
 }
+
+#[test]
+fn usual_columns_are_found_by_name_and_else_in_order() {
+    let [user, item, rating] = [&["user"], &["item"], &["rating"]].map(|names| Column::Usual(names));
+    let ids = ReadOptions::new().with_label(user).with_label(item);
+    let usual = ids.clone().with_target(rating);
+    for (header, options, expected) in [
+        ("a,b,c,d", &usual, "a b c"),
+        ("time,Rating,item,user", &usual, "user item Rating"),
+        ("item,b,c,d", &usual, "b item c"),
+        ("a,b,c,d", &ids.with_target("a"), "b c a"),
+        ("a,b,c,d", &usual.clone().with_exclude(["a"]), "b c d"),
+    ] {
+        let schema = Table::of(format!("{header}\n1,2,3,4\n5,6,7,8\n"), options).unwrap().schema;
+        assert_eq!([schema.labels, schema.targets].concat().join(" "), expected, "{header}");
+    }
+    assert_refused(Table::of("a,b\n1,2\n3,4\n", &usual), "no column left for the rating");
+}
+
+#[test]
+fn text_in_a_column_that_began_empty_names_the_way_to_leave_it_out() {
+    let text = format!("x,y,remark\n{}1,2,late\n1,2,\n", "1,2,\n".repeat(2_500));
+    assert_refused(Table::of(&text, &ReadOptions::new()), "leave the column out with --exclude");
+    assert_eq!(Table::of(&text, &ReadOptions::new().with_exclude(["remark"])).unwrap().rows().len(), 2_502);
+}
