@@ -94,7 +94,8 @@ fn main() {
     if arguments.iter().any(|flag| flag == "--list") {
         return;
     }
-    let stock = LocalCluster::builder().with_threads_per_worker(1).with_command(env!("CARGO_BIN_EXE_callsheet"), [""; 0]);
+    let stock =
+        LocalCluster::builder().with_threads_per_worker(1).with_command(env!("CARGO_BIN_EXE_callsheet"), [""; 0]);
     let cluster = stock.start().unwrap();
     let tests = [
         own_tasks_and_actors_run_beside_library_ones,

@@ -170,3 +170,16 @@ pub fn state_folder() -> Result<PathBuf> {
     let homeless = || Error::new(ErrorKind::NotFound, "there is no home folder, and XDG_STATE_HOME is not set");
     Ok(state.ok_or_else(homeless)?.join("callsheet"))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FIXTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/connection-v1.json");
+
+    #[test]
+    fn a_file_of_version_1_is_read_and_written_the_same() {
+        let file = ConnectionFile::read(Path::new(FIXTURE)).unwrap();
+        assert_eq!(serde_json::to_string_pretty(&file).unwrap(), fs::read_to_string(FIXTURE).unwrap().trim_end());
+    }
+}

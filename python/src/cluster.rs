@@ -56,7 +56,8 @@ impl Cluster {
         if let Some(folder) = settings.state_dir {
             builder = builder.with_state_dir(folder);
         }
-        let builder = settings.environment.into_iter().fold(builder, |builder, (name, value)| builder.with_env(name, value));
+        let builder =
+            settings.environment.into_iter().fold(builder, |builder, (name, value)| builder.with_env(name, value));
         blocking(py, || builder.start()).map(|cluster| Self(Some(Arc::new(cluster)).into()))
     }
 

@@ -104,9 +104,10 @@ fn settings(link: &Connection, given: &Bound<'_, PyDict>) -> PyResult<(Client, C
                 let (low, high) = value.extract()?;
                 set(TableOptions::with_initial, Initial::Uniform { low, high })
             }
-            other => {
-                set(TableOptions::with_solver_options, SolverOptions::new().with_named(other, value.extract()?).map_err(raise)?)
-            }
+            other => set(
+                TableOptions::with_solver_options,
+                SolverOptions::new().with_named(other, value.extract()?).map_err(raise)?,
+            ),
         });
     }
     Ok((client, Box::new(|options| changes.into_iter().fold(options, |options, change| change(options)))))

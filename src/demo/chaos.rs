@@ -42,7 +42,10 @@ pub struct Arena {
 impl Arena {
     pub fn start() -> Result<Self> {
         let state = tempfile::Builder::new().prefix("callsheet-chaos-").tempdir()?;
-        Ok(Self { cluster: LocalCluster::builder().with_workers(WORKERS).with_state_dir(state.path()).start()?, _state: state })
+        Ok(Self {
+            cluster: LocalCluster::builder().with_workers(WORKERS).with_state_dir(state.path()).start()?,
+            _state: state,
+        })
     }
 }
 

@@ -77,6 +77,7 @@ pub struct Book {
     opened: u64,
 }
 
+// Journals and backups hold its path and the names of its fields and methods. A new field needs a default.
 #[callsheet::actor(version = "1")]
 impl Book {
     pub fn new() -> Self {
@@ -149,6 +150,22 @@ impl Book {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::Actor;
+
+    #[test]
+    fn a_book_of_version_1_opens() {
+        let entry = Book::entry();
+        assert_eq!((entry.identity.name, entry.identity.version), ("callsheet::jobs::book::Book", Some("1")));
+        for name in ["open", "begin", "append", "end", "clear"] {
+            assert!(entry.methods.iter().any(|method| method.name == name), "{name}");
+        }
+        let mut book: Book = rmp_serde::from_slice(include_bytes!("../../tests/fixtures/jobs-v1.state")).unwrap();
+        let Page { entry, offset, bytes } = book.read(1, 0).unwrap();
+        assert_eq!((entry.state, entry.exit_status, offset), (State::Failed, Some(3), 4));
+        assert_eq!(bytes, b"loss 0.5\n");
+        assert_eq!(book.clear()[0].command, ["python", "score.py"]);
+        assert_eq!(book.open(String::new(), Vec::new(), 0.0).unwrap(), 3);
+    }
 
     #[test]
     fn floods_push_out_their_own_output_and_not_that_of_quiet_jobs() {

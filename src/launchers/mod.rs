@@ -188,11 +188,13 @@ mod tests {
 
     #[test]
     fn records_of_version_1_are_read_and_later_ones_refused() {
-        let ssh = r#"{"version":1,"id":"0a","site":{"ssh":{"ssh_options":["-F","f"],"remote_command":"c","scheduler":"a","workers":["b"]}}}"#;
-        let slurm = r#"{"version":1,"id":"0a","site":{"slurm":{"host":"login","folder":"/f"}}}"#;
+        let ssh = include_str!("../../tests/fixtures/ssh-v1.launch");
+        let slurm = include_str!("../../tests/fixtures/slurm-v1.launch");
         for record in [ssh, slurm] {
-            assert_eq!(encode(&decode::<Launch>(record.as_bytes()).unwrap()).unwrap(), record);
+            assert_eq!(encode(&decode::<Launch>(record.as_bytes()).unwrap()).unwrap(), record.trim_end());
         }
+        let plan = include_str!("../../tests/fixtures/slurm-plan-v1.json");
+        assert_eq!(encode(&decode::<slurm::Plan>(plan.as_bytes()).unwrap()).unwrap(), plan.trim_end());
         assert!(decode::<Launch>(br#"{"version":2}"#).unwrap_err().message().contains("format version 2"));
     }
 }

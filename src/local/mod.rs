@@ -212,7 +212,11 @@ impl LocalClusterBuilder {
     /// # Ok::<(), callsheet::Error>(())
     /// ```
     #[allow(clippy::test_attr_in_doctest, reason = "the example is about a test")]
-    pub fn with_command(mut self, program: impl Into<OsString>, arguments: impl IntoIterator<Item: Into<OsString>>) -> Self {
+    pub fn with_command(
+        mut self,
+        program: impl Into<OsString>,
+        arguments: impl IntoIterator<Item: Into<OsString>>,
+    ) -> Self {
         self.command = Some(LaunchCommand::new(program, arguments.into_iter().map(Into::into).collect()));
         self
     }

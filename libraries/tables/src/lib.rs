@@ -19,6 +19,8 @@ extern crate callsheet_client as callsheet;
 
 mod embedding;
 mod file;
+#[cfg(test)]
+mod formats;
 mod initial;
 mod local;
 mod numbering;

@@ -162,7 +162,8 @@ impl<'a> Reporter<'a> {
     fn add_point(&mut self) -> Result<()> {
         self.now.seconds = self.seconds();
         self.costs = [0.0, self.costs[0]];
-        let curve = self.board.curve("Topic model perplexity").with_x_label("training seconds").with_y_label("perplexity");
+        let curve =
+            self.board.curve("Topic model perplexity").with_x_label("training seconds").with_y_label("perplexity");
         let line = if self.lda.test.is_some() { "held out" } else { "first training documents" };
         let merges =
             self.now.merges.into_iter().flat_map(|of| [("plain merge", of.plain), ("matched merge", of.matched)]);

@@ -18,8 +18,10 @@ const ITEM: Column =
 const RATING: Column = Column::Usual(&["rating", "stars", "score"]);
 
 #[derive(clap::Args)]
-#[command(after_help = "--columns USER,ITEM names the columns of ids, which may be text. Otherwise they are those with \
-                        names such as user and item, or else the first two.")]
+#[command(
+    after_help = "--columns USER,ITEM names the columns of ids, which may be text. Otherwise they are those with \
+                        names such as user and item, or else the first two."
+)]
 pub struct Options {
     /// The column of ratings [default: rating, stars or score, or else the first that is left]
     #[arg(long, value_name = "COLUMN")]

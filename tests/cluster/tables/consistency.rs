@@ -86,7 +86,11 @@ fn a_bounded_trainer_runs_exactly_that_far_ahead() {
 #[test]
 fn an_averaged_step_weighs_each_push() {
     let cluster = Cluster::of(1);
-    let options = counters().with_solver(Solver::Sgd).with_learning_rate(1.0).with_trainers(2).with_consistency(Consistency::Averaged);
+    let options = counters()
+        .with_solver(Solver::Sgd)
+        .with_learning_rate(1.0)
+        .with_trainers(2)
+        .with_consistency(Consistency::Averaged);
     let table = KeyValueTable::create(&cluster, 1, &options).unwrap();
     let (small, large) = (table.trainer(0).unwrap(), table.trainer(1).unwrap());
     small.with_weight(10.0).unwrap().add(&[1, 2], &[[4.0], [4.0]]).unwrap();

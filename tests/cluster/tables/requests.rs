@@ -92,7 +92,8 @@ fn first_values_have_the_distribution_asked_for() {
 #[test]
 fn only_a_declared_padding_key_is_special() {
     let cluster = Cluster::of(1);
-    let table = KeyValueTable::create(&cluster, 1, &counters().with_initial(Initial::Constant(5.0)).with_padding(3)).unwrap();
+    let table =
+        KeyValueTable::create(&cluster, 1, &counters().with_initial(Initial::Constant(5.0)).with_padding(3)).unwrap();
     table.add(&[0, 3, 0], &[[1.0], [1.0], [1.0]]).unwrap();
     table.set(&[3, 9], &[[2.0], [2.0]]).unwrap();
     assert_eq!(table.get(&[3, 0, 9, 1]).unwrap(), array![[0.0], [7.0], [2.0], [5.0]]);
@@ -154,7 +155,10 @@ fn bad_options_name_the_remedy() {
     assert_fails(SolverOptions::new().with_named("lr", 0.1), Invalid, &["\"lr\"", "learning_rate"]);
     let new = TableOptions::new;
     for (options, phrase) in [
-        (new().with_solver(Solver::Sgd).with_solver_options(SolverOptions::new().with_beta1(0.5)), "`sgd` has no option `beta1`"),
+        (
+            new().with_solver(Solver::Sgd).with_solver_options(SolverOptions::new().with_beta1(0.5)),
+            "`sgd` has no option `beta1`",
+        ),
         (new().with_solver_options(SolverOptions::new().with_beta2(1.0)), "below 1"),
         (new().with_learning_rate(f32::NAN), "`learning_rate` must be finite"),
         (new().with_initial(Initial::Uniform { low: 1.0, high: 1.0 }), "low below high"),
@@ -171,7 +175,8 @@ fn bad_options_name_the_remedy() {
     assert_fails(ArrayTable::create(&cluster, 0, &new()), Invalid, &["from 1 to"]);
 
     let table =
-        KeyValueTable::create(&cluster, 1, &counters().with_trainers(1).with_consistency(Consistency::Synchronous)).unwrap();
+        KeyValueTable::create(&cluster, 1, &counters().with_trainers(1).with_consistency(Consistency::Synchronous))
+            .unwrap();
     assert_fails(table.with_solver_options(SolverOptions::new().with_learning_rate(1.0)), Invalid, &["it has none"]);
     assert_fails(table.with_weight(2.0), Invalid, &["`averaged`"]);
     assert_fails(table.add(&KEYS, &all(1.0)), Invalid, &["call `trainer` first"]);

@@ -90,7 +90,11 @@ fn named(options: &[(&str, f32)]) -> SolverOptions {
 
 fn options(solver: &str, own: &[(&str, f32)]) -> TableOptions {
     let initial = Initial::Uniform { low: -1.0, high: 1.0 };
-    TableOptions::new().with_solver(solver.parse().unwrap()).with_solver_options(named(own)).with_initial(initial).with_shards(2)
+    TableOptions::new()
+        .with_solver(solver.parse().unwrap())
+        .with_solver_options(named(own))
+        .with_initial(initial)
+        .with_shards(2)
 }
 
 #[test]

@@ -26,8 +26,16 @@ fn a_loaded_table_goes_on_exactly_as_the_saved_one_on_any_number_of_shards() {
         [&table, &loaded].into_iter().for_each(|table| step(table, 3));
         assert_eq!((loaded.shards(), loaded.get(&KEYS).unwrap()), (3, table.get(&KEYS).unwrap()), "{solver}");
     }
-    assert_fails(KeyValueTable::load_with(&cluster, &path, |saved| saved.with_trainers(3)), Invalid, &["for 2 trainers"]);
-    assert_fails(KeyValueTable::load_with(&cluster, &path, |saved| saved.with_solver(Solver::Sgd)), Invalid, &["`dcasgda`"]);
+    assert_fails(
+        KeyValueTable::load_with(&cluster, &path, |saved| saved.with_trainers(3)),
+        Invalid,
+        &["for 2 trainers"],
+    );
+    assert_fails(
+        KeyValueTable::load_with(&cluster, &path, |saved| saved.with_solver(Solver::Sgd)),
+        Invalid,
+        &["`dcasgda`"],
+    );
 
     let table = ArrayTable::create(&cluster, 5_001, &TableOptions::new().with_shards(3)).unwrap();
     let gradients = varied((2, 5_001), 0);

@@ -58,6 +58,7 @@ pub(crate) struct PushHeader {
     pub weight: f32,
 }
 
+// Journals and backups hold its path and the names of its fields and methods. A new field needs a default.
 #[callsheet::actor(version = "1")]
 impl Shard {
     pub fn new(place: Place, layout: Layout, options: TableOptions) -> Self {

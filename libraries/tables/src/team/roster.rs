@@ -62,6 +62,7 @@ pub(crate) struct Roster {
     beats: RefCell<Vec<u64>>,
 }
 
+// Journals and backups hold its path and the names of its fields and methods. A new field needs a default.
 #[callsheet::actor(version = "1")]
 impl Roster {
     pub fn new(trainers: usize) -> Self {

@@ -74,7 +74,8 @@ impl Factors {
         let parameters = vocabulary.counts.len() * (1 + self.rank);
         check_size(parameters, "lower the rank")?;
         // Most rows are pushed to only a few times in an epoch, so Adam's memory must be short.
-        let options = run.table_options(parameters).with_solver_options(SolverOptions::new().with_beta1(0.5).with_beta2(0.99));
+        let options =
+            run.table_options(parameters).with_solver_options(SolverOptions::new().with_beta1(0.5).with_beta2(0.99));
         let options = options.with_initial(Initial::Normal { mean: 0.0, deviation: 0.05 });
         let table = KeyValueTable::create(&run.host, 1 + self.rank, &options)?;
         let summary = run.train(

@@ -104,7 +104,11 @@ impl<'a> Run<'a> {
     pub fn table_options(&self, parameters: usize) -> TableOptions {
         const SHARDED_PARAMETERS_MIN: usize = 1 << 14;
         let Plan { name, trainers, consistency, seed, .. } = &self.plan;
-        let options = TableOptions::new().with_name(name).with_trainers(*trainers).with_consistency(*consistency).with_seed(*seed);
+        let options = TableOptions::new()
+            .with_name(name)
+            .with_trainers(*trainers)
+            .with_consistency(*consistency)
+            .with_seed(*seed);
         if parameters < SHARDED_PARAMETERS_MIN { options.with_shards(1) } else { options }
     }
 

@@ -64,7 +64,10 @@ pub(crate) fn take_steps<P: Data>(
     mut learn: impl FnMut(&Step<'_>, &Batch<P>, &Batch<P>) -> Result<f64>,
 ) -> Result<Losses> {
     let plan = &feed.plan;
-    let curve = Board::current().curve(format_args!("Loss of {}", plan.name)).with_x_label("epoch").with_y_label(&plan.loss_name);
+    let curve = Board::current()
+        .curve(format_args!("Loss of {}", plan.name))
+        .with_x_label("epoch")
+        .with_y_label(&plan.loss_name);
     let line = curve.line(format_args!("trainer {}", feed.trainer));
     let (mut epochs, mut recent, mut bad_batches) = (vec![(0.0, 0.0); plan.epochs as usize], (0.0, 0.0), 0);
     let mut take = |number, batch: &Batch<P>, next: &Batch<P>| {
