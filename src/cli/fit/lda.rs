@@ -10,7 +10,7 @@ use serde_json::json;
 use crate::cli::figures::Figures;
 use crate::cli::job::{self, check_output, check_spares, invalid, note};
 use crate::cli::{ClusterChoice, output, predict};
-use crate::files::{Compression, Envelope, TableWriter};
+use crate::files::{Compression, Envelope, Save, TableWriter};
 use crate::topics::{
     Corpus, CorpusOptions, Fitted, Format, Lda, Matching, Method, Progress, StopWords, TopicModel, Vocabulary, Weights,
 };
@@ -43,8 +43,8 @@ pub struct Options {
     #[arg(long, value_name = "N")]
     passes: Option<u32>,
     /// The documents in one task or step [default: suited to the corpus]
-    #[arg(long, value_name = "N")]
-    batch: Option<usize>,
+    #[arg(long, value_name = "N", alias = "batch")]
+    batch_size: Option<usize>,
     /// Score the topics on another corpus
     #[arg(long, value_name = "FILE")]
     test: Option<PathBuf>,
@@ -135,7 +135,7 @@ impl Options {
         lda = self.alpha.into_iter().fold(lda, Lda::with_alpha);
         lda = self.eta.into_iter().fold(lda, Lda::with_eta);
         lda = self.passes.into_iter().fold(lda, Lda::with_passes);
-        lda = self.batch.into_iter().fold(lda, Lda::with_batch);
+        lda = self.batch_size.into_iter().fold(lda, Lda::with_batch_size);
         lda = self.checkpoint().into_iter().fold(lda, Lda::with_checkpoint);
         lda = self.checkpoint_every.into_iter().fold(lda, Lda::with_checkpoint_every);
         lda = self.sweeps.into_iter().fold(lda, Lda::with_sweeps);
@@ -201,7 +201,7 @@ pub fn run(options: &Options) -> Result<()> {
     fitted.notes.iter().for_each(note);
     note_skipped(&corpus, "skipped");
     let compression = if options.compress { Compression::Deflate } else { Compression::None };
-    options.out.iter().try_for_each(|path| Envelope::new(TAG, &fitted.model)?.save(path, compression))?;
+    options.out.iter().try_for_each(|path| fitted.model.save(path, compression))?;
     options.out_topics.iter().try_for_each(|path| fitted.model.write_topic_words(path))?;
     if options.out_topics.as_deref() == Some(Path::new("-")) {
         return Ok(());
