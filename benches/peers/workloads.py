@@ -157,6 +157,11 @@ def timed(work):
     return time.perf_counter() - start, result
 
 
+def wake_memory(size):
+    """A virtual machine may give idle memory back to its host, and the first touch then costs ten times as much."""
+    np.ones(size, np.uint8)
+
+
 def round_trip(engine):
     times = []
     for i in range(300):
@@ -223,6 +228,7 @@ def param_server(engine, n=500):
         engine.wait(blocks)
         return blocks
 
+    wake_memory(n * 9_000_000)
     generating, blocks = timed(generate)
     ps = engine.actor(ParameterServer, 1000)
     assert engine.get(engine.call(ps, "count")) == 0

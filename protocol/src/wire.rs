@@ -3,7 +3,7 @@
 use std::io::{self, BufRead, IoSlice, Read, Write};
 use std::mem::MaybeUninit;
 use std::net::TcpStream;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 
 use parking_lot::Mutex;
@@ -11,7 +11,10 @@ use rustix::net::{RecvFlags, SendAncillaryBuffer, SendFlags};
 
 use crate::frame::{Filled, FrameError};
 
-/// This much is encrypted or decrypted at a time, so that it stays in the cache.
+/// This much is encrypted at a time. The system's allocator would give more than 128 KiB of records back to the kernel
+/// after each write, and fault them in again for the next.
+const ENCRYPTED_BYTES_MAX: usize = 112 << 10;
+/// This much is decrypted at a time, so that it stays in the cache.
 const BATCH_BYTES_MAX: usize = 256 << 10;
 /// What a link reads at a time until it has proved busy.
 const BATCH_BYTES_MIN: usize = 4 << 10;
@@ -41,7 +44,7 @@ struct Tls {
 impl<S> Stream<S> {
     pub(crate) fn new(socket: S, session: Option<rustls::Connection>) -> Self {
         let start = |mut session: rustls::Connection| {
-            session.set_buffer_limit(Some(BATCH_BYTES_MAX));
+            session.set_buffer_limit(Some(ENCRYPTED_BYTES_MAX));
             Box::new(Mutex::new(Tls { session, arrived: Vec::new(), taken: 0 }))
         };
         Self { socket, tls: session.map(start) }
@@ -88,6 +91,14 @@ impl<'a> Wire<'a> {
     /// Whether bytes that have left the socket are yet to be [received](Self::receive). Epoll does not know of them.
     pub(crate) fn has_unread(self) -> bool {
         self.tls.is_some_and(|tls| tls.lock().has_unread())
+    }
+
+    /// Has epoll keep quiet until this much has arrived, or the socket has closed.
+    pub(crate) fn wake_at(self, bytes: usize) {
+        let (socket, bytes) = (self.socket.as_raw_fd(), bytes as libc::c_int);
+        let (value, length) = ((&raw const bytes).cast(), size_of_val(&bytes) as libc::socklen_t);
+        // SAFETY: the socket is open, and the option takes one `int`, which is only read.
+        unsafe { libc::setsockopt(socket, libc::SOL_SOCKET, libc::SO_RCVLOWAT, value, length) };
     }
 
     /// Fills the start of `into`, and says how far. It reads the socket only if there is nothing unread.

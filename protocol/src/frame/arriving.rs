@@ -62,6 +62,11 @@ impl Arriving {
         self.filled == self.bytes
     }
 
+    /// The bytes that have arrived, and those that have not.
+    pub fn progress(&self) -> (usize, usize) {
+        (self.filled, self.bytes - self.filled)
+    }
+
     /// Has `fill` write to the start of what is vacant and say how much. `None` for small pages of a segment.
     pub fn fill_in_place<T>(
         &mut self,

@@ -11,6 +11,10 @@ use crate::wire::Wire;
 const READ_BYTES: usize = 64 << 10;
 /// An attachment on its way to a segment passes through this much, which stays in the cache.
 const BULK_READ_BYTES: usize = 256 << 10;
+/// Each wake-up costs the sender too, so a large attachment wakes its reader only when this much has gathered.
+const GATHERED_BYTES: usize = 512 << 10;
+/// Not on a slower link, which would then seem silent.
+const GATHERING_RATE_MIN: f64 = 50e6;
 
 /// What one read found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,6 +33,7 @@ pub struct Inbox {
     bytes: Vec<u8>,
     start: usize,
     attached: Option<Attached>,
+    is_gathering: bool,
 }
 
 /// A frame whose body is here and whose attachments are on their way.
@@ -38,6 +43,14 @@ struct Attached {
     whole: Vec<Buffer>,
     /// The next one is last.
     expected: Vec<Arriving>,
+}
+
+impl Attached {
+    fn is_worth_gathering(&self) -> bool {
+        let (arrived, missing) = self.expected.last().map_or((0, 0), Arriving::progress);
+        // Twice, since TLS may hold a part of what is missing.
+        missing >= 2 * GATHERED_BYTES && arrived as f64 > GATHERING_RATE_MIN * self.began.elapsed().as_secs_f64()
+    }
 }
 
 impl Inbox {
@@ -51,6 +64,10 @@ impl Inbox {
         let filled = self.take_in(wire, &mut deliver)?;
         while wire.has_unread() {
             self.take_in(wire, &mut deliver)?;
+        }
+        let gathers = self.attached.as_ref().is_some_and(Attached::is_worth_gathering);
+        if std::mem::replace(&mut self.is_gathering, gathers) != gathers {
+            wire.wake_at(if gathers { GATHERED_BYTES } else { 1 });
         }
         Ok(filled)
     }

@@ -43,7 +43,7 @@ pub struct Options {
     #[arg(long, value_name = "N")]
     passes: Option<u32>,
     /// The documents in one task or step [default: suited to the corpus]
-    #[arg(long, value_name = "N", alias = "batch")]
+    #[arg(long, value_name = "N")]
     batch_size: Option<usize>,
     /// Score the topics on another corpus
     #[arg(long, value_name = "FILE")]

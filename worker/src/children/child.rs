@@ -163,6 +163,10 @@ impl Child {
         true
     }
 
+    pub fn is_unused(&self) -> bool {
+        self.state.lock().batches == 0
+    }
+
     pub fn begin_actor(&self, start: &StartActor) -> bool {
         let (id, epoch, job, time_limit) = (start.actor, start.epoch, start.spec.job, start.spec.options.time_limit);
         let mut state = self.state.lock();

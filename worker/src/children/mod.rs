@@ -133,7 +133,7 @@ impl Children {
             Err(error) => return Err((batch, error)),
         };
         loop {
-            match self.take(flavour, gpu_need) {
+            match self.take(flavour, gpu_need, |_| true) {
                 Ok(child) if child.begin_batch(&mut batch, &tasks, &inputs) => return Ok(()),
                 // It died while it was idle.
                 Ok(child) if child.was_ever_ready() => {}
@@ -146,7 +146,8 @@ impl Children {
     pub fn start_actor(&self, flavour: &Flavour, start: Box<StartActor>) {
         let (id, epoch) = (start.actor, start.epoch);
         let failure = loop {
-            match self.take(flavour, gpus::need_of(&start.spec)) {
+            // One that has run tasks has their imports and caches, which the next tasks would have to load again.
+            match self.take(flavour, gpus::need_of(&start.spec), Child::is_unused) {
                 Ok(child) => {
                     self.state.lock().actors.insert(id, Arc::clone(&child));
                     if child.begin_actor(&start) {
@@ -219,11 +220,11 @@ impl Children {
         }
     }
 
-    fn take(&self, flavour: &Flavour, gpu_need: u64) -> Result<Arc<Child>> {
+    fn take(&self, flavour: &Flavour, gpu_need: u64, suits: fn(&Child) -> bool) -> Result<Arc<Child>> {
         let mut state = self.state.lock();
         let devices = gpus::choose(gpu_need, self.setup.gpus.len(), state.all.values().map(|child| &child.gpus));
         let fitting = state.idle.get_mut(flavour).and_then(|idle| {
-            idle.iter().rposition(|child| child.gpus.devices == devices).map(|index| idle.remove(index))
+            idle.iter().rposition(|child| child.gpus.devices == devices && suits(child)).map(|index| idle.remove(index))
         });
         let mut rivals = Vec::new();
         // An idle executor may still have a device's memory, which a new one will want.

@@ -24,7 +24,7 @@ const BATCH_TOKENS_MAX: f64 = (1 << 24) as f64;
 /// A step costs a row for each distinct word. Batches grow until that is at most this many numbers for each token.
 const NUMBERS_PER_TOKEN: f64 = 100.0;
 /// What a worker takes before it has any work.
-const IDLE_BYTES: u64 = 16 << 20;
+const IDLE_BYTES: u64 = 22 << 20;
 const PART_BYTES_MAX: u64 = 2 << 20;
 
 /// Where a chain keeps its model and its shard.

@@ -22,16 +22,16 @@ pub struct Topics<'a> {
 struct Token<'a> {
     weights: &'a [f32],
     table: &'a [Bucket],
-    /// The word's weight in the token's topic.
-    weight: f32,
     offer: Offer,
 }
 
-/// All of a visit that does not depend on the visits before it. Working these out first lets their reads overlap.
+/// All of a visit that does not depend on the visits before it. Working these out first lets the memory that the visits
+/// will read be asked for all at once.
 #[derive(Clone, Copy, Default)]
 struct Offer {
     topic: u16,
-    weight: f32,
+    /// What the topic is drawn with.
+    bits: u32,
     /// The place among the assignments from which the document's proposal is copied.
     source: u32,
     /// The uniform numbers of the two acceptance tests.
@@ -62,7 +62,7 @@ impl<'a> Sampler<'a> {
         self.tokens.extend(words.iter().map(|&word| {
             let (weights, table) = (&weights[word as usize * stride..][..*count], proposals.table(word as usize));
             prefetch(&table[0]);
-            Token { weights, table, weight: 0.0, offer: Offer::default() }
+            Token { weights, table, offer: Offer::default() }
         }));
         match earlier {
             Some(earlier) => self.assignments.extend(earlier),
@@ -71,10 +71,10 @@ impl<'a> Sampler<'a> {
                 draw(token.table, bits as u32, scaled(bits >> 32, 32, *count) as u16)
             })),
         }
-        for (token, &topic) in self.tokens.iter_mut().zip(&self.assignments[*count..]) {
-            token.weight = token.weights[usize::from(topic)];
+        for (token, &topic) in self.tokens.iter().zip(&self.assignments[*count..]) {
+            prefetch(&token.weights[usize::from(topic)]);
+            self.counts[usize::from(topic)] += 1.0;
         }
-        self.assignments[*count..].iter().for_each(|&topic| self.counts[usize::from(topic)] += 1.0);
     }
 
     pub fn assignments(&self) -> &[u16] {
@@ -86,21 +86,22 @@ impl<'a> Sampler<'a> {
         self.make_offers(random);
         let (alpha, first) = (self.topics.alpha, self.topics.count);
         let (assignments, counts) = (&mut self.assignments[..], &mut self.counts[..]);
-        for (place, token) in (first..).zip(&mut self.tokens) {
+        for (place, token) in (first..).zip(&self.tokens) {
             let (old, offer) = (usize::from(assignments[place]), token.offer);
             let offered = usize::from(offer.topic);
+            let (old_weight, offered_weight) = (token.weights[old], token.weights[offered]);
             counts[old] -= 1.0;
             // The word proposes in proportion to max(weight, 1), which leaves min(weight, 1) in the ratio.
-            let accepts = offer.tests[0] * at_most_one(token.weight) * (counts[old] + alpha)
-                < at_most_one(offer.weight) * (counts[offered] + alpha);
+            let accepts = offer.tests[0] * at_most_one(old_weight) * (counts[old] + alpha)
+                < at_most_one(offered_weight) * (counts[offered] + alpha);
             let (topic, weight) =
-                select_unpredictable(accepts, (offered, offer.weight.to_bits()), (old, token.weight.to_bits()));
+                select_unpredictable(accepts, (offered, offered_weight.to_bits()), (old, old_weight.to_bits()));
             // The document proposes in proportion to n_dk + α, which leaves the weights alone in the ratio.
             let copied = usize::from(assignments[offer.source as usize]);
             let copied_weight = token.weights[copied].to_bits();
             let accepts = weight < (f32::from_bits(copied_weight) / offer.tests[1]).to_bits();
-            let (topic, weight) = select_unpredictable(accepts, (copied, copied_weight), (topic, weight));
-            (assignments[place], token.weight) = (topic as u16, f32::from_bits(weight));
+            let topic = select_unpredictable(accepts, copied, topic);
+            assignments[place] = topic as u16;
             counts[topic] += 1.0;
         }
     }
@@ -112,7 +113,7 @@ impl<'a> Sampler<'a> {
         let (from_others, mut own_random) = ((from_others * 65_536.0) as u32, random.clone());
         for (place, token) in self.tokens.iter_mut().enumerate() {
             let (a, b) = (own_random.bits(), own_random.bits());
-            let topic = draw(token.table, a as u32, scaled(a >> 32, 32, topics) as u16);
+            prefetch(&token.table[scaled(a & 0xffff_ffff, 32, token.table.len())]);
             let other = scaled(b & 0xffff_ffff, 32, others);
             let source = select_unpredictable(
                 u32::from((b >> 32) as u16) < from_others,
@@ -121,7 +122,12 @@ impl<'a> Sampler<'a> {
             );
             prefetch(&token.weights[usize::from(self.assignments[source])]);
             let tests = [(a >> 32) as u16, (b >> 48) as u16].map(|bits| (f32::from(bits) + 0.5) / 65_536.0);
-            token.offer = Offer { topic, weight: token.weights[usize::from(topic)], source: source as u32, tests };
+            let topic = scaled(a >> 32, 32, topics) as u16;
+            token.offer = Offer { topic, bits: a as u32, source: source as u32, tests };
+        }
+        for Token { weights, table, offer } in &mut self.tokens {
+            offer.topic = draw(table, offer.bits, offer.topic);
+            prefetch(&weights[usize::from(offer.topic)]);
         }
         *random = own_random;
     }
