@@ -122,11 +122,17 @@ impl Client {
         })
     }
 
-    /// Uses only the workers with these names. An empty list allows all.
+    /// Uses only the workers with these names. An empty list allows all. Work waits for them if they have left.
     #[must_use]
     pub fn with_workers(&self, names: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
         let names = names.into_iter().map(|name| name.as_ref().to_owned()).collect();
         self.with_options(|options| options.workers = names)
+    }
+
+    /// Makes [`Self::with_workers`] a preference: work goes anywhere once none of those workers is present.
+    #[must_use]
+    pub fn with_other_workers(&self, allowed: bool) -> Self {
+        self.with_options(|options| options.allows_other_workers = allowed)
     }
 
     /// Runs tasks and actors in child processes of the workers, even where their code is linked into those.

@@ -90,14 +90,6 @@ impl Client {
         self.job
     }
 
-    /// Lets tasks run anywhere once none of the workers that they name is present.
-    #[must_use]
-    pub fn with_other_workers(&self, allowed: bool) -> Self {
-        let mut client = self.clone();
-        Arc::make_mut(&mut client.options).allows_other_workers = allowed;
-        client
-    }
-
     /// Replaces the printing of tasks' output. It can be set once.
     pub fn set_output_sink(&self, sink: OutputSink) {
         self.session().output_sink.get_or_init(|| sink);

@@ -28,8 +28,8 @@ fn checksum(block: ArrayView2<f64>) -> (f64, usize) {
 /// Returns the bytes that the workers' incoming logs show for these blocks.
 pub fn run(client: &Client, blocks: &[Remote<Array2<f64>>], progress: &ProgressBar) -> Result<u64> {
     let workers: Vec<_> = client.status().wait()?.workers.into_iter().map(|worker| worker.name).collect();
-    let pair =
-        |turn: usize| [turn, turn + 1].map(|index| client.with_workers(workers.get(index % workers.len().max(1))));
+    let prefer = |index: usize| client.with_other_workers(true).with_workers(workers.get(index % workers.len().max(1)));
+    let pair = |turn: usize| [turn, turn + 1].map(prefer);
     let mut log = Log { cursor: 0, keys: HashSet::new(), bytes: 0 };
     log.catch_up(client)?;
     let (mut sum, mut elements) = (0.0, 0);

@@ -106,3 +106,17 @@ fn a_rechunk_is_right_though_workers_are_killed_frozen_and_retired() {
     drop((x, columns, futures));
     cluster.assert_empties();
 }
+
+#[test]
+fn the_demo_does_not_wait_for_a_worker_that_is_leaving() {
+    let site = Site::new();
+    let _scheduler = site.run(&["scheduler", "--dashboard-address", ":0"]);
+    let (client, file) = (site.client(), site.default_file());
+    let workers = ["--name=leaving", "--name=staying"].map(|name| site.linked_worker(&file, name));
+    let gate = Gate::spawn(&client.with_workers(["staying"])).unwrap();
+    let _running = client.with_workers(["leaving"]).submit(occupy, &gate);
+    gate.notes(1).wait().unwrap();
+    signal(workers[0].pid(), Signal::TERM);
+    until("it is retiring", || client.status().wait().unwrap().workers.iter().any(|worker| worker.state == "retiring"));
+    assert_says(site.run(&["demo", "--once", "--rows", "2000"]).succeeds(), &["checks passed"]);
+}

@@ -117,6 +117,19 @@ fn a_killed_worker_changes_no_total() {
 }
 
 #[test]
+fn a_run_that_loses_its_only_worker_starts_afresh_on_the_next() {
+    let cluster = Cluster::from(crate::support::builder().with_workers(1).with_restart_workers(true));
+    let mut victim = Some(cluster.worker("worker-0").pid);
+    let kill = |progress: &Progress| {
+        victim.take_if(|_| progress.documents > 1500).into_iter().for_each(|pid| signal(pid, Signal::KILL));
+        Ok(())
+    };
+    let fitted = lda(Method::Langevin).with_passes(6).fit_with(&cluster, &mut corpus(0..3000), kill).unwrap();
+    assert_counts(&fitted.model, 0..3000);
+    assert!(fitted.notes.concat().contains("started afresh"));
+}
+
+#[test]
 fn a_stopped_stream_resumes_from_its_checkpoint() {
     let (cluster, site) = (Cluster::of(2), Site::new());
     for (passes, stop) in [(1, 1200), (3, 1200), (3, 3300)] {

@@ -25,7 +25,7 @@ from callsheet import Client
 CALLSHEET = [sys.executable, "-m", "callsheet"]
 WORKER = [*CALLSHEET, "worker", "--nthreads", "1", "--memory-limit", "400MB", "--name"]
 PAGES = ("", "transfers")
-JOB_SECONDS_MAX = 300
+JOB_SECONDS_MAX = 120
 BUMPS = 20
 
 
@@ -79,7 +79,7 @@ class Soak:
             yield stats, True, lambda text: abs(json.loads(text)["columns"]["y"]["mean"] - 100_000) < 1e-6
 
     def round(self, number, command, may_kill, is_right):
-        job = subprocess.Popen(command, cwd=self.folder, stdout=subprocess.PIPE)
+        job = subprocess.Popen(command, cwd=self.folder, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
         try:
             bumps = self.client.map(bump_once, range(number * BUMPS, (number + 1) * BUMPS), tally=self.tally)
             if number % 3 == 0:
@@ -88,10 +88,10 @@ class Soak:
                 self.guest.send_signal(signal.SIGKILL if may_kill and number % 2 else signal.SIGTERM)
                 self.guest.wait(JOB_SECONDS_MAX)
                 self.guest = self.start(*WORKER, f"guest-{number + 1}")
-            printed = job.communicate(timeout=JOB_SECONDS_MAX)[0]
+            printed, said = job.communicate(timeout=JOB_SECONDS_MAX)
         finally:
             job.kill()
-        assert job.returncode == 0 and is_right(printed), f"round {number} failed: {command}"
+        assert job.returncode == 0 and is_right(printed), f"round {number} failed: {command}\n{said}"
         self.client.gather(bumps)
         assert self.tally.read().result() == (number + 1) * BUMPS, f"round {number} lost or repeated a call"
 

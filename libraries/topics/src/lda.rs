@@ -274,6 +274,7 @@ pub(crate) fn check_model(topics: usize, alpha: f64, eta: f64) -> Result<()> {
 /// The workers, of which there is at least one, each with a memory limit above zero.
 pub(crate) fn workers(client: &Client) -> Result<Vec<WorkerStatus>> {
     let mut workers = client.status().wait()?.workers;
+    workers.retain(|worker| worker.state != "retiring");
     if workers.is_empty() {
         return Err(invalid("the cluster has no workers; start one with `callsheet worker`"));
     }

@@ -21,7 +21,8 @@ impl Site {
         let files: Vec<Arc<FileId>> = sources.iter().map(|source| Arc::clone(&source.file)).collect();
         let workers = client.status().wait()?.workers;
         let ask = |client: &Client| client.with_priority(i32::MAX).submit(sees_files, &files);
-        let questions: Vec<_> = workers.iter().map(|worker| ask(&client.with_workers([&worker.name]))).collect();
+        let questions: Vec<_> =
+            workers.iter().map(|worker| ask(&client.with_other_workers(true).with_workers([&worker.name]))).collect();
         let deadline = Instant::now() + ANSWER_PATIENCE;
         let mut answers = Vec::new();
         for question in questions {

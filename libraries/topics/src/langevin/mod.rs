@@ -92,7 +92,8 @@ impl Run<'_, '_> {
     fn spawn(&mut self, frequencies: &[f32], workers: &[WorkerStatus]) -> Result<()> {
         let (first, Plan { setup, paging, .. }) = (self.first_topics()?, &self.plan);
         for (index, worker) in (0_u64..).zip(&workers[..self.plan.chains]) {
-            let (client, threads) = (self.client.with_workers([&worker.name]), worker.threads as usize);
+            let (client, threads) =
+                (self.client.with_other_workers(true).with_workers([&worker.name]), worker.threads as usize);
             self.chains.push(Chain::spawn(&client, setup, frequencies, &first, index, threads, paging)?);
         }
         Ok(())
