@@ -5,29 +5,45 @@ from callsheet import Client
 with Client() as client:
     squares = client.map(lambda x: x * x, range(100))
     print(client.submit(sum, squares).result())
+
+The libraries `files`, `learn`, `records`, `tables`, `topics` and `trainers` need NumPy. A name is public only if it is
+in the `__all__` of this package or of one of those.
 """
 
 # Schedulers, workers and executors start through this module too, so it imports nothing until a name is used.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from callsheet._actor import Actor as Actor
+    from callsheet._actor import ActorFuture as ActorFuture
     from callsheet._board import Board as Board
     from callsheet._board import Cell as Cell
     from callsheet._board import board as board
+    from callsheet._client.client import Client as Client
+    from callsheet._client.client import default_client as default_client
+    from callsheet._client.durability import read_only as read_only
+    from callsheet._clusters.launchers import SLURMCluster as SLURMCluster
+    from callsheet._clusters.launchers import SSHCluster as SSHCluster
+    from callsheet._clusters.local import LocalCluster as LocalCluster
     from callsheet._context import get_client as get_client
     from callsheet._context import get_worker as get_worker
+    from callsheet._coordination import Event as Event
+    from callsheet._coordination import Lock as Lock
+    from callsheet._coordination import Queue as Queue
+    from callsheet._coordination import Semaphore as Semaphore
+    from callsheet._coordination import Variable as Variable
+    from callsheet._future import Future as Future
     from callsheet._native import __version__ as __version__
+    from callsheet._plugins import WorkerPlugin as WorkerPlugin
     from callsheet._progress import progress as progress
-    from callsheet.actor import Actor as Actor
-    from callsheet.actor import ActorFuture as ActorFuture
-    from callsheet.client import Client as Client
-    from callsheet.client import default_client as default_client
-    from callsheet.cluster import LocalCluster as LocalCluster
-    from callsheet.coordination import Event as Event
-    from callsheet.coordination import Lock as Lock
-    from callsheet.coordination import Queue as Queue
-    from callsheet.coordination import Semaphore as Semaphore
-    from callsheet.coordination import Variable as Variable
-    from callsheet.durability import read_only as read_only
+    from callsheet._reports import get_task_stream as get_task_stream
+    from callsheet._reports import performance_report as performance_report
+    from callsheet._slots import rejoin as rejoin
+    from callsheet._slots import secede as secede
+    from callsheet._slots import worker_client as worker_client
+    from callsheet._waiting import as_completed as as_completed
+    from callsheet._waiting import fire_and_forget as fire_and_forget
+    from callsheet._waiting import futures_of as futures_of
+    from callsheet._waiting import wait as wait
     from callsheet.errors import ActorDied as ActorDied
     from callsheet.errors import CancelledError as CancelledError
     from callsheet.errors import Deadlock as Deadlock
@@ -35,44 +51,34 @@ if TYPE_CHECKING:
     from callsheet.errors import RemoteError as RemoteError
     from callsheet.errors import SerializationError as SerializationError
     from callsheet.errors import TimeoutError as TimeoutError
-    from callsheet.future import Future as Future
-    from callsheet.launchers import SLURMCluster as SLURMCluster
-    from callsheet.launchers import SSHCluster as SSHCluster
-    from callsheet.plugins import WorkerPlugin as WorkerPlugin
-    from callsheet.reports import get_task_stream as get_task_stream
-    from callsheet.reports import performance_report as performance_report
-    from callsheet.slots import rejoin as rejoin
-    from callsheet.slots import secede as secede
-    from callsheet.slots import worker_client as worker_client
-    from callsheet.waiting import as_completed as as_completed
-    from callsheet.waiting import fire_and_forget as fire_and_forget
-    from callsheet.waiting import futures_of as futures_of
-    from callsheet.waiting import wait as wait
 
 _EXPORTS = {
+    "_actor": "Actor ActorFuture",
     "_board": "Board Cell board",
+    "_client.client": "Client default_client",
+    "_client.durability": "read_only",
+    "_clusters.launchers": "SLURMCluster SSHCluster",
+    "_clusters.local": "LocalCluster",
     "_context": "get_client get_worker",
+    "_coordination": "Event Lock Queue Semaphore Variable",
+    "_future": "Future",
     "_native": "__version__",
+    "_plugins": "WorkerPlugin",
     "_progress": "progress",
-    "actor": "Actor ActorFuture",
-    "client": "Client default_client",
-    "cluster": "LocalCluster",
-    "coordination": "Event Lock Queue Semaphore Variable",
-    "durability": "read_only",
+    "_reports": "get_task_stream performance_report",
+    "_slots": "rejoin secede worker_client",
+    "_waiting": "as_completed fire_and_forget futures_of wait",
     "errors": "ActorDied CancelledError Deadlock KilledWorker RemoteError SerializationError TimeoutError",
-    "future": "Future",
-    "launchers": "SLURMCluster SSHCluster",
-    "plugins": "WorkerPlugin",
-    "reports": "get_task_stream performance_report",
-    "slots": "rejoin secede worker_client",
-    "waiting": "as_completed fire_and_forget futures_of wait",
 }
+_LIBRARIES = ("files", "learn", "records", "tables", "topics", "trainers")
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 
 if not TYPE_CHECKING:
     __all__ = sorted(_MODULES)
 
     def __getattr__(name: str) -> object:
+        if name in _LIBRARIES:
+            return __import__(f"callsheet.{name}", fromlist=["__all__"])
         if name not in _MODULES:
             from callsheet._left_out import PACKAGE, explanation
 

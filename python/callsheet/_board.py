@@ -99,6 +99,7 @@ class Round:
         self._begun = begun
 
     def end(self) -> None:
+        """Ends the span, unless it has ended."""
         if self._begun is not None:
             self._begun.end()
 
@@ -118,22 +119,27 @@ class Cell:
 
     @classmethod
     def count(cls, count: SupportsFloat) -> Self:
+        """A number of things."""
         return cls(count, "count")
 
     @classmethod
     def bytes(cls, size: SupportsFloat) -> Self:
+        """A size in bytes."""
         return cls(size, "bytes")
 
     @classmethod
     def bytes_per_second(cls, rate: SupportsFloat) -> Self:
+        """A bandwidth."""
         return cls(rate, "bytes_per_second")
 
     @classmethod
     def per_second(cls, rate: SupportsFloat) -> Self:
+        """A rate of things."""
         return cls(rate, "per_second")
 
     @classmethod
     def seconds(cls, seconds: SupportsFloat) -> Self:
+        """A duration."""
         return cls(seconds, "seconds")
 
     @classmethod

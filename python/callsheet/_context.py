@@ -7,8 +7,8 @@ import weakref
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from callsheet._client.client import Client
     from callsheet._native import Connection
-    from callsheet.client import Client
 
 
 class Worker:
@@ -28,7 +28,7 @@ class Worker:
     def client(self) -> Client:
         """The client of whichever task or actor is running."""
         if self._client is None:
-            from callsheet.client import Client
+            from callsheet._client.client import Client
 
             with self._lock:
                 self._client = self._client or Client._of_executor(self._connection)
@@ -36,6 +36,7 @@ class Worker:
 
     @property
     def address(self) -> str:
+        """Where it serves results and actor calls, as `tcp://host:port`."""
         if self._address is None:
             self._address = next(worker["address"] for worker in self.client._workers() if worker["name"] == self.name)
         return self._address
@@ -82,7 +83,7 @@ def get_client(address: str | None = None, timeout: Any = None, resolve_address:
         if worker is None:
             raise ValueError("No global client found and no address provided; create one with callsheet.Client()")
         return worker.client
-    from callsheet.client import Client
+    from callsheet._client.client import Client
 
     known = (client for client in list(clients.values()) if client._address == address)
     return next(known, None) or Client(address, timeout=timeout)

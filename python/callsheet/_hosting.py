@@ -8,10 +8,10 @@ import threading
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
+from callsheet._actor import DESCRIBE, Interface
+from callsheet._client.durability import is_read_only
 from callsheet._serialization import dump_for_keeping, pack, unpack, unreadable
 from callsheet._structures import with_values
-from callsheet.actor import DESCRIBE, Interface
-from callsheet.durability import is_read_only
 
 if TYPE_CHECKING:
     from callsheet._native import PendingCall, _Incoming, _Outgoing

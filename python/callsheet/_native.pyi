@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal, TypeAlias, final
 
+from callsheet._clusters.local import _Settings
 from callsheet._submission import Options
-from callsheet.cluster import _Settings
 from callsheet.learn import File
 from callsheet.records import Plan
 

@@ -10,10 +10,10 @@ import time
 from typing import Any
 
 from callsheet import _html
+from callsheet._future import Future
 from callsheet._native import Remote, Watcher
 from callsheet._units import Duration, seconds
-from callsheet.future import Future
-from callsheet.waiting import futures_of
+from callsheet._waiting import futures_of
 
 _BAR_WIDTH = 40
 #: Futures of further names share one last bar.

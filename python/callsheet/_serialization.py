@@ -17,8 +17,8 @@ from callsheet._functions import ATOMS, Snapshot, is_importable
 from callsheet._native import Block
 
 if TYPE_CHECKING:
+    from callsheet._client.client import Client
     from callsheet._native import ActorRef, Remote, _Incoming, _Outgoing
-    from callsheet.client import Client
 
 #: A smaller buffer is cheaper inside its pickle than beside it.
 _OUT_OF_BAND_BYTES_MIN = 32 << 10

@@ -8,7 +8,7 @@ from operator import is_
 from typing import Any
 
 from callsheet._functions import ATOMS
-from callsheet.future import Future
+from callsheet._future import Future
 
 _COLLECTIONS = (list, tuple, set, frozenset)
 

@@ -15,18 +15,18 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from callsheet import _bodies
+from callsheet._actor import Actor, ActorStart, Interface
 from callsheet._functions import ATOMS
+from callsheet._future import Future
 from callsheet._interpreter import VERSION
 from callsheet._native import ActorRef, Connection, Definition, Remote
 from callsheet._reference import Key
 from callsheet._serialization import SMALL_FUNCTION_BYTES_MAX, Input, Pickled, dump, dump_function
 from callsheet._structures import find_futures, replace_futures
 from callsheet._units import Duration, seconds
-from callsheet.actor import Actor, ActorStart, Interface
-from callsheet.future import Future
 
 if TYPE_CHECKING:
-    from callsheet.client import Client
+    from callsheet._client.client import Client
 
 #: Larger arguments go straight to a worker. Smaller ones stay with the scheduler, and so survive that worker's death.
 BODY_BYTES_MAX = 16 << 20

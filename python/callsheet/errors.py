@@ -13,6 +13,16 @@ import cloudpickle
 
 from callsheet import _scattered
 
+__all__ = [
+    "ActorDied",
+    "CancelledError",
+    "Deadlock",
+    "KilledWorker",
+    "RemoteError",
+    "SerializationError",
+    "TimeoutError",
+]
+
 TimeoutError = builtins.TimeoutError
 
 #: One error may be sent to a million dependents, so a larger exception keeps only its type and text.

@@ -16,7 +16,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from callsheet import _native
-from callsheet.client import Client
+from callsheet._client.client import Client
 from callsheet.learn._inputs import Array, Column, File, Path, numbered, opening
 
 __all__ = ["Block", "File", "blocks", "read", "write"]
@@ -26,7 +26,7 @@ _Columns: TypeAlias = Column | Sequence[Column] | None
 _WRITTEN_VALUES = 1 << 20
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Block:
     """Consecutive rows of a table. Targets and labels have one axis if one column was named, and two for a list."""
 
@@ -59,7 +59,13 @@ def blocks(
             labels[:, column] = np.array([*names, None], object)[np.frombuffer(codes, np.uint32).clip(0, len(names))]
         if schema["sparse"]:
             values = _sparse(values, (len(targets), len(schema["columns"])))
-        return Block(values, _as_asked(targets, target), _as_asked(labels, label), schema["columns"], schema["notes"])
+        return Block(
+            values=values,
+            targets=_as_asked(targets, target),
+            labels=_as_asked(labels, label),
+            columns=schema["columns"],
+            notes=schema["notes"],
+        )
 
     return (block(parts) for parts in iter(reader.next, None))
 

@@ -133,7 +133,7 @@ def _cast(name: str, array: Array, dtype: np.dtype[Any]) -> Array:
     raise ValueError(f"{name!r} has {array.dtype} values that its field's {dtype} cannot hold")
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class Ragged:
     """Rows that differ in shape. Indexing gives one as an array."""
 
@@ -222,11 +222,13 @@ class Feeder(Iterator[Batch]):
                 batch[field.name] = np.ndarray(shape, field.dtype, memory)
             else:
                 offsets, shapes = np.frombuffer(ragged[0], np.intp), np.frombuffer(ragged[1], np.uint32)
-                batch[field.name] = Ragged(np.frombuffer(memory, field.dtype), offsets, shapes.reshape(rows, -1))
+                batch[field.name] = Ragged(
+                    values=np.frombuffer(memory, field.dtype), offsets=offsets, shapes=shapes.reshape(rows, -1)
+                )
         return batch
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class RecordFile:
     """What a record file holds."""
 
@@ -240,7 +242,7 @@ def inspect(path: Path, *, verify: bool = True) -> RecordFile:
     """Describes a record file. With `verify` it reads all of it, and names the first place that is damaged."""
     with opening():
         samples, size, fields = _native.inspect_records(path, verify)
-    return RecordFile(path, samples, size, _from_json(fields))
+    return RecordFile(path=path, samples=samples, bytes=size, fields=_from_json(fields))
 
 
 def convert(

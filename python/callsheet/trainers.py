@@ -11,7 +11,6 @@ Settings that are left at `None` are chosen from the model and the size of the d
 from __future__ import annotations
 
 import dataclasses
-import numbers
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -22,7 +21,7 @@ from callsheet._submission import NO_OPTIONS
 from callsheet.learn import _inputs
 from callsheet.learn._base import Classifier, Estimator, warn_of_dropped
 from callsheet.learn._inputs import Array, File
-from callsheet.learn._models import _count, seed_of
+from callsheet.learn._parameters import count_of, real_of, seed_of
 
 __all__ = ["LogisticRegression", "MLPClassifier", "MatrixFactorization"]
 
@@ -54,18 +53,12 @@ class _Trained(Estimator):
 
     def _settings(self) -> dict[str, Any]:
         counts = {name: getattr(self, name) for name in ("epochs", "batch_size", "trainers")}
-        return {name: None if value is None else _count(name, value) for name, value in counts.items()} | {
-            "learning_rate": None if self.learning_rate is None else _real("learning_rate", self.learning_rate),
+        return {name: None if value is None else count_of(name, value) for name, value in counts.items()} | {
+            "learning_rate": None if self.learning_rate is None else real_of("learning_rate", self.learning_rate),
             "consistency": None if self.consistency is None else str(self.consistency),
             "durable": bool(self.durable),
             "seed": seed_of(self.random_state),
         }
-
-
-def _real(name: str, value: Any) -> float:
-    if not isinstance(value, numbers.Real):
-        raise ValueError(f"{name} must be a number, not {value!r}")
-    return float(value)
 
 
 @dataclasses.dataclass(kw_only=True, eq=False, repr=False)
@@ -79,7 +72,7 @@ class LogisticRegression(_Trained, Classifier):
     intercept_: Array = dataclasses.field(init=False)
 
     def _fit(self, data: Dataset) -> Fitted:
-        return Trainers.logistic(data, _real("l2", self.l2), self._settings())
+        return Trainers.logistic(data, real_of("l2", self.l2), self._settings())
 
     def _describe(self, attributes: dict[str, Any]) -> None:
         [(weights, biases)] = attributes["layers"]
@@ -99,8 +92,8 @@ class MLPClassifier(_Trained, Classifier):
     intercepts_: list[Array] = dataclasses.field(init=False)
 
     def _fit(self, data: Dataset) -> Fitted:
-        hidden = [_count("a layer's size", units) for units in np.ravel(self.hidden_layer_sizes).tolist()]
-        return Trainers.network(data, hidden, str(self.activation), _real("l2", self.l2), self._settings())
+        hidden = [count_of("a layer's size", units) for units in np.ravel(self.hidden_layer_sizes).tolist()]
+        return Trainers.network(data, hidden, str(self.activation), real_of("l2", self.l2), self._settings())
 
     @classmethod
     def _parameters_of(cls, attributes: dict[str, Any]) -> dict[str, Any]:
@@ -145,7 +138,7 @@ class MatrixFactorization(_Trained):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fits the complete rows."""
         data = _ratings(X, _required(X, y, 2), (0, 1))
-        self._adopt(Trainers.factors(data, _count("rank", self.rank), self._settings()))
+        self._adopt(Trainers.factors(data, count_of("rank", self.rank), self._settings()))
         warn_of_dropped(self.n_samples_, self.n_dropped_, 2)
         return self
 

@@ -9,7 +9,7 @@ import pytest
 from dashboard import api
 
 from callsheet import ActorDied, Client, Event, Lock, Queue, Semaphore, Variable, wait
-from callsheet.coordination._link import ACTOR_NAME
+from callsheet._coordination.link import ACTOR_NAME
 
 
 def waiters(client):

@@ -66,7 +66,7 @@ def test_a_logged_actor_outlives_its_executor_and_its_worker_with_every_call_onc
     assert len(own.gather(replies)) == 300
     assert [entry for entry in diary.entries if entry != "not replayed"] == list(range(300))
     assert (diary.weights == 300).all()
-    assert own.recoveries(diary) == (2, None)
+    assert vars(own.recoveries(diary)) == {"count": 2, "rolled_back_to": None}
 
 
 def test_a_method_that_is_marked_is_not_replayed(own):
@@ -170,7 +170,7 @@ def test_a_cluster_adapts_to_its_backlog(eventually):
         assert client.submit(abs, -1).result() == 1
         eventually(lambda: not cluster.workers)
         with pytest.raises(ValueError, match="above the maximum"):
-            cluster.adapt(3, 2)
+            cluster.adapt(minimum=3, maximum=2)
 
 
 def test_bad_options_are_refused(client):

@@ -7,12 +7,11 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, cast
 
 from callsheet._asynchronous import awaitable
-from callsheet._dask import default
+from callsheet._future import Future
 from callsheet._reference import Key
-from callsheet.future import Future
 
 if TYPE_CHECKING:
-    from callsheet.client import Client
+    from callsheet._client.client import Client
 
 #: These ask for what always happens: tasks start in order, data comes from its worker, and xarray flushes its file.
 _ALWAYS_MET = ("fifo_timeout", "direct", "flush")
@@ -20,12 +19,6 @@ _ALWAYS_MET = ("fifo_timeout", "direct", "flush")
 
 class CollectionsMixin:
     """Each method takes `workers`, `allow_other_workers`, `resources`, `retries` and `priority`, as `submit` does."""
-
-    def _collections_start(self, set_as_default: bool) -> None:
-        default.follow_clients()
-
-    def _collections_stop(self) -> None:
-        default.follow_clients()
 
     def get(self, dsk: Any, keys: Any, *, sync: bool = True, **options: Any) -> Any:
         """Runs a Dask graph, and returns the values of a key or of nested lists of keys in the same shape.

@@ -18,13 +18,13 @@ from callsheet._dask.call import run_node
 from callsheet._dask.compat import Graph
 from callsheet._dask.plan import MissingKey, Plan, make_plan
 from callsheet._functions import ATOMS
+from callsheet._future import Future
 from callsheet._reference import Key
 from callsheet._submission import NO_OPTIONS, Options
 from callsheet.errors import CancelledError
-from callsheet.future import Future
 
 if TYPE_CHECKING:
-    from callsheet.client import Client
+    from callsheet._client.client import Client
 
 OPTIONS = ("workers", "allow_other_workers", "resources", "retries", "priority")
 

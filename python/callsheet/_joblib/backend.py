@@ -13,9 +13,9 @@ from joblib import register_parallel_backend
 from joblib.parallel import AutoBatchingMixin, ParallelBackendBase
 
 from callsheet import _context
+from callsheet._client.client import Client
+from callsheet._future import Future
 from callsheet._joblib.batch import Batch, Shared, joblib_batch
-from callsheet.client import Client
-from callsheet.future import Future
 
 #: An argument of this size is uploaded once, and not with every batch that uses it.
 SHARED_BYTES_MIN = 100_000

@@ -9,7 +9,7 @@ A table is a NumPy array, a data frame, a SciPy sparse matrix, a Dask array, a p
 default client's cluster, or else on a local one that starts at first use.
 """
 
-from callsheet.learn._base import Estimator, NotFittedError, from_bytes, load
+from callsheet.learn._base import NotFittedError, from_bytes, load
 from callsheet.learn._inputs import File
 from callsheet.learn._linear import LinearRegression, Ridge
 from callsheet.learn._models import PCA, KMeans, MultinomialNB
@@ -20,7 +20,6 @@ __all__ = [
     "QR",
     "SVD",
     "Covariance",
-    "Estimator",
     "File",
     "KMeans",
     "LinearRegression",

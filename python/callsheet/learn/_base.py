@@ -162,9 +162,11 @@ class Estimator(Saved):
         self._predictions(X).write(path)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The constructor's arguments, by name."""
         return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
 
     def set_params(self, **parameters: Any) -> Self:
+        """Changes parameters for the next `fit`."""
         known = self.get_params()
         for name in parameters.keys() - known.keys():
             raise ValueError(f"{type(self).__name__} has no parameter {name!r}; it has {', '.join(known)}")
@@ -232,6 +234,7 @@ class Classifier(Estimator):
         return _inputs.labels_of(self._predictions(X), self.classes_)
 
     def predict_proba(self, X: Any) -> Array:
+        """Each row's probability of each of `classes_`. An incomplete row gives NaN."""
         return _inputs.values_of(self._predictions(X))
 
     def score(self, X: Any, y: Any = None) -> float:

@@ -14,9 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from callsheet import _context
+from callsheet._client.client import Client
 from callsheet._native import Block, Dataset, Remote
 from callsheet._submission import NO_OPTIONS
-from callsheet.client import Client
 
 Array: TypeAlias = NDArray[Any]
 #: A name, or a position from 0. The last column is -1.

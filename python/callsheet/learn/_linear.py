@@ -103,6 +103,7 @@ class LinearRegression(_Linear):
         self.method = method
 
     def fit(self, X: Any, y: Any = None) -> Self:
+        """Fits the complete rows. With a file for `X`, `y` names its column, by default the last."""
         self._fit_to(X, y)
         if self.dependent_columns_:
             names = ", ".join(self.dependent_columns_)

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import json
-import numbers
-import secrets
 from typing import Any, Self
 
 import numpy as np
@@ -13,19 +11,7 @@ from callsheet._native import Dataset, Fitted, Learn
 from callsheet.learn import _inputs
 from callsheet.learn._base import Classifier, Estimator, Incremental
 from callsheet.learn._inputs import Array
-
-
-def _count(name: str, value: Any) -> int:
-    if not isinstance(value, numbers.Integral) or int(value) < 0:
-        raise ValueError(f"{name} must be a whole number that is not negative, not {value!r}")
-    return int(value)
-
-
-def seed_of(state: Any) -> int:
-    """The seed for a `random_state`: a number, one of NumPy's generators, or `None` for any."""
-    if state is None:
-        return secrets.randbits(64)
-    return int.from_bytes(state.bytes(8)) if hasattr(state, "bytes") else _count("random_state", state)
+from callsheet.learn._parameters import count_of, seed_of
 
 
 class MultinomialNB(Classifier, Incremental):
@@ -99,8 +85,8 @@ class KMeans(Estimator):
     def _fit(self, data: Dataset) -> Fitted:
         start = self.init if isinstance(self.init, str) else np.ascontiguousarray(self.init, np.float64)
         runs = (10 if isinstance(start, str) and start == "random" else 1) if self.n_init == "auto" else self.n_init
-        limits = (_count("n_init", runs), _count("max_iter", self.max_iter), self.tol)
-        return Learn.kmeans(data, _count("n_clusters", self.n_clusters), start, seed_of(self.random_state), limits)
+        limits = (count_of("n_init", runs), count_of("max_iter", self.max_iter), self.tol)
+        return Learn.kmeans(data, count_of("n_clusters", self.n_clusters), start, seed_of(self.random_state), limits)
 
     @classmethod
     def _parameters_of(cls, attributes: dict[str, Any]) -> dict[str, Any]:
@@ -114,12 +100,14 @@ class KMeans(Estimator):
         return np.nan_to_num(_inputs.values_of(self._native().predict(data))[:, 0], nan=-1).astype(np.int32)
 
     def fit(self, X: Any, y: Any = None) -> Self:
+        """Clusters the complete rows."""
         data = self._fit_to(X, None)
         if self.compute_labels:
             self.labels_ = self._labels(data)
         return self
 
     def fit_predict(self, X: Any, y: Any = None) -> Array:
+        """Clusters the rows, and returns `labels_`."""
         self.labels_ = self._labels(self._fit_to(X, None))
         return self.labels_
 
@@ -155,7 +143,7 @@ class PCA(Incremental):
         if isinstance(wanted, float) and 0 < wanted < 1:
             shares = Learn.pca(data, None, standardise).attributes()["explained_variance_ratio_"]
             wanted = 1 + int((np.cumsum(shares)[:-1] <= wanted).sum())
-        return Learn.pca(data, None if wanted is None else _count("n_components", wanted), standardise)
+        return Learn.pca(data, None if wanted is None else count_of("n_components", wanted), standardise)
 
     def _fit_more(self, data: Dataset) -> Fitted:
         # A batch may have fewer rows than there are components.
@@ -174,9 +162,11 @@ class PCA(Incremental):
         return _inputs.values_of(self._predictions(X))
 
     def fit_transform(self, X: Any, y: Any = None) -> Array:
+        """Fits the rows, and returns their coordinates."""
         data = self._fit_to(X, None)
         return _inputs.values_of(self._fitted.predict(data))
 
     def inverse_transform(self, X: Any) -> Array:
+        """The rows that have these coordinates."""
         self._native()
         return np.asarray(np.asarray(X) @ self.components_ * self.scale_ + self.mean_)

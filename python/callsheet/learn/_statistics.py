@@ -6,8 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from callsheet._client.client import Client
 from callsheet._native import Dataset, Fitted, Learn
-from callsheet.client import Client
 from callsheet.learn import _inputs
 from callsheet.learn._base import Saved, warn_of_dropped
 from callsheet.learn._inputs import Array, Path
@@ -91,6 +91,7 @@ class _Factors(_Summary):
 
     @property
     def rank(self) -> int:
+        """The number of columns that are not dependent."""
         return len(self.columns) - len(self.dependent_columns)
 
     def _adopt(self, fitted: Fitted) -> Self:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import logging
+import types
 from collections.abc import Iterator
 from typing import Any, Literal, Self
 
@@ -14,13 +15,17 @@ from callsheet._native import Fitted, Topics
 from callsheet.learn import _inputs
 from callsheet.learn._base import Estimator, Saved
 from callsheet.learn._inputs import Array, Path
+from callsheet.learn._parameters import count_of, seed_of
 from callsheet.topics._corpus import Corpus, Feed
 
 _log = logging.getLogger("callsheet.topics")
 
 
 class LDA(Estimator):
-    """Latent Dirichlet allocation. The parameters are the flags of `callsheet fit lda`."""
+    """Latent Dirichlet allocation. The parameters are the flags of `callsheet fit lda`.
+
+    As in scikit-learn, the seed is `random_state`, and the documents in a task are `batch_size`.
+    """
 
     alpha_: float
     eta_: float
@@ -44,9 +49,9 @@ class LDA(Estimator):
         method: Literal["streaming", "langevin"] = "streaming",
         alpha: float | None = None,
         eta: float | None = None,
-        seed: int = 0,
+        random_state: Any = 0,
         passes: int | None = None,
-        batch: int | None = None,
+        batch_size: int | None = None,
         synchronous: bool = False,
         weights: Literal["mean", "geometric"] = "mean",
         checkpoint: Path | None = None,
@@ -58,7 +63,7 @@ class LDA(Estimator):
         scratch: Path | None = None,
     ) -> None:
         self.topics, self.method, self.alpha, self.eta = topics, method, alpha, eta
-        self.seed, self.passes, self.batch = seed, passes, batch
+        self.random_state, self.passes, self.batch_size = random_state, passes, batch_size
         self.synchronous, self.weights = synchronous, weights
         self.checkpoint, self.checkpoint_every, self.resume = checkpoint, checkpoint_every, resume
         self.sweeps, self.matching, self.compare_merges, self.scratch = sweeps, matching, compare_merges, scratch
@@ -73,12 +78,12 @@ class LDA(Estimator):
 
     def fit(self, X: Any, y: Any = None, *, test: Any = None) -> Self:
         """Learns the topics. The corpus is read once, so it may be a generator. `test` is scored as they form."""
-        for name in ("topics", "seed", "passes", "batch", "checkpoint_every", "sweeps"):
-            value = getattr(self, name)
-            if value is not None and not (isinstance(value, int | np.integer) and value >= 0):
-                raise ValueError(f"{name} must be a whole number that is not negative, not {value!r}")
+        for name in ("topics", "passes", "batch_size", "checkpoint_every", "sweeps"):
+            if getattr(self, name) is not None:
+                count_of(name, getattr(self, name))
+        settings = types.SimpleNamespace(**self.get_params(), seed=seed_of(self.random_state), batch=self.batch_size)
         with Feed(X) as corpus, contextlib.nullcontext() if test is None else Feed(test) as held_out:
-            fitted, told = Topics.fit(_inputs.client()._connection, self, corpus, held_out)
+            fitted, told = Topics.fit(_inputs.client()._connection, settings, corpus, held_out)
         story = json.loads(told)
         for note in story.pop("notes"):
             _log.info("%s", note)
@@ -99,6 +104,7 @@ class LDA(Estimator):
             Topics.predict_to(self._native(), corpus, path)
 
     def fit_transform(self, X: Any, y: Any = None) -> Array:
+        """Learns the topics, and returns each document's share of each."""
         if isinstance(X.source if isinstance(X, Corpus) else X, Iterator):
             raise TypeError("fit_transform reads the corpus twice, so it cannot take an iterator; pass a list")
         return self.fit(X).transform(X)
@@ -122,6 +128,6 @@ class LDA(Estimator):
         """Each topic's likeliest words with their probabilities. A word without a name is given as its id."""
         return Topics.top_words(self._native(), count)
 
-    def match_topics(self, reference: LDA, matching: Literal["greedy", "optimal"] = "optimal") -> list[int]:
+    def match_topics(self, reference: LDA, *, matching: Literal["greedy", "optimal"] = "optimal") -> list[int]:
         """For each topic, the number of the same topic in another model of the same words."""
         return Topics.match_topics(self._native(), reference._native(), matching)

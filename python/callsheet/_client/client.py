@@ -15,12 +15,14 @@ from typing import Any, Self
 from callsheet import _context
 from callsheet._asynchronous import awaitable, immediate
 from callsheet._board import Board
+from callsheet._client.administration import AdministrationMixin
+from callsheet._client.tasks import TasksMixin
+from callsheet._clusters.base import address_in
+from callsheet._clusters.local import LocalCluster
+from callsheet._dask.default import follow_clients
 from callsheet._dask.mixin import CollectionsMixin
 from callsheet._native import Connection, Output
-from callsheet._tasks import TasksMixin
 from callsheet._units import Duration, seconds
-from callsheet.administration import AdministrationMixin
-from callsheet.cluster import LocalCluster
 
 _CONNECT_SECONDS = 30.0
 _RETRY_SECONDS = 0.05
@@ -73,14 +75,14 @@ class Client(CollectionsMixin, AdministrationMixin, TasksMixin):
         patience = _CONNECT_SECONDS if timeout is None else seconds(timeout)
         self._start(_connect(address, scheduler_file, 0 if self.cluster else patience or 0), name)
         self.scheduler_file = scheduler_file
-        self._address = address or _address_in(scheduler_file)
+        self._address = address or address_in(scheduler_file)
         self._output: Output | None = self._connection.capture_output()
         self._printer = threading.Thread(target=_print, args=(self._output,), name="callsheet-output", daemon=True)
         self._printer.start()
         _context.clients[self.id] = self
         if set_as_default:
             _context.defaults.append(self)
-        self._collections_start(set_as_default)
+        follow_clients()
 
     @classmethod
     def _of_executor(cls, connection: Connection) -> Self:
@@ -182,7 +184,7 @@ class Client(CollectionsMixin, AdministrationMixin, TasksMixin):
         _context.clients.pop(self.id, None)
         _context.defaults[:] = [client for client in _context.defaults if client is not self]
         try:
-            self._collections_stop()
+            follow_clients()
             self._administration_stop()
             # A scheduler that has gone needs nothing more.
             with contextlib.suppress(ConnectionError):
@@ -247,12 +249,6 @@ def _connect(address: str | None, file: str | os.PathLike[str] | None, patience:
             if time.monotonic() >= deadline:
                 raise ConnectionError(*error.args) from None
         time.sleep(_RETRY_SECONDS)
-
-
-def _address_in(scheduler_file: Any) -> str | None:
-    with open(scheduler_file, encoding="utf-8-sig") as file:
-        contents = json.load(file)
-    return f"{'tls' if contents.get('tls') else 'tcp'}://{contents['addresses'][0]}"
 
 
 def _aliases(worker: dict[str, Any]) -> set[str]:

@@ -8,12 +8,12 @@ import warnings
 from typing import TYPE_CHECKING, Any, Self
 
 from callsheet._asynchronous import in_thread
+from callsheet._client.inspection import refuse_plot
 from callsheet._context import get_client
-from callsheet._inspection import refuse_plot
 from callsheet._native import job_report
 
 if TYPE_CHECKING:
-    from callsheet.client import Client
+    from callsheet._client.client import Client
 
 
 class get_task_stream:

@@ -8,10 +8,10 @@ import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from callsheet.future import Future
+from callsheet._future import Future
 
 if TYPE_CHECKING:
-    from callsheet.client import Client
+    from callsheet._client.client import Client
 
 T = TypeVar("T")
 
@@ -31,6 +31,7 @@ class ClientExecutor(concurrent.futures.Executor):
         self._is_shut_down = False
 
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> concurrent.futures.Future[T]:
+        """Runs `fn(*args, **kwargs)` on the cluster."""
         outer: concurrent.futures.Future[T] = concurrent.futures.Future()
         with self._lock:
             if self._is_shut_down:
@@ -51,6 +52,7 @@ class ClientExecutor(concurrent.futures.Executor):
             self._pending.discard(outer)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        """Takes no more calls. The client stays open."""
         with self._lock:
             self._is_shut_down = True
             pending = list(self._pending)

@@ -8,16 +8,16 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any, cast
 
+from callsheet._actor import ActorStart
 from callsheet._asynchronous import AsynchronousMixin, awaitable
+from callsheet._future import Future
 from callsheet._native import Connection, Remote, search_tasks, workers_view
 from callsheet._reference import Key
 from callsheet._units import Duration, seconds
-from callsheet.actor import ActorStart
-from callsheet.future import Future
-from callsheet.waiting import futures_of
+from callsheet._waiting import futures_of
 
 if TYPE_CHECKING:
-    from callsheet.client import Client
+    from callsheet._client.client import Client
 
 _ANSWER_SECONDS = 30.0
 _STATUSES = {"done": "OK", "failed": "error"}

@@ -15,7 +15,7 @@ from callsheet._reference import Key, Reference
 from callsheet._units import Duration, seconds
 
 if TYPE_CHECKING:
-    from callsheet.client import Client
+    from callsheet._client.client import Client
 
 T = TypeVar("T")
 
@@ -59,6 +59,7 @@ class Future(Reference, Generic[T]):
         return self._remote.status() != "pending"
 
     def cancelled(self) -> bool:
+        """Whether it has been cancelled or released."""
         return self._remote.status() == "cancelled"
 
     def result(self, timeout: Duration | None = None) -> T:

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import dataclasses
 import inspect
 import os
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, TypeVar, cast, get_args
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar, cast, get_args
 
+from callsheet._actor import Actor
 from callsheet._asynchronous import awaitable
 from callsheet._interpreter import VERSION
 from callsheet._submission import Options, Submitter
 from callsheet._units import Duration, seconds
-from callsheet.actor import Actor
 
 if TYPE_CHECKING:
-    from callsheet.client import Client
+    from callsheet._client.client import Client
 
 F = TypeVar("F", bound=Callable[..., Any])
 Durability: TypeAlias = Literal["plain", "checkpointed", "logged"]
@@ -22,11 +23,12 @@ Durability: TypeAlias = Literal["plain", "checkpointed", "logged"]
 _MARK = "__callsheet_read_only__"
 
 
-class Recoveries(NamedTuple):
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Recoveries:
     """What an actor has come back from."""
 
     #: How many deaths of its host.
-    count: int  # type: ignore[assignment]
+    count: int
     #: For a checkpointed actor: the time of the checkpoint that it last went back to, in seconds since 1970.
     rolled_back_to: float | None
 
@@ -83,7 +85,7 @@ class DurabilityMixin(Submitter):
         return Actor(f"{name}-{ref.id()}", cast("Client", self), ref, None)
 
     @awaitable
-    def checkpoint(self, actor: Actor, timeout: Duration | None = None) -> None:
+    def checkpoint(self, actor: Actor, *, timeout: Duration | None = None) -> None:
         """Waits until a durable actor's backup takes in all of this process's earlier calls."""
         done = _checked(actor)._actor_ref.checkpoint()
         self._connection.wait((done,), seconds(timeout))
@@ -92,7 +94,8 @@ class DurabilityMixin(Submitter):
 
     def recoveries(self, actor: Actor) -> Recoveries:
         """How often the actor has come back, and whether it was rolled back, as of its latest reply or later."""
-        return Recoveries(*_checked(actor)._actor_ref.recoveries())
+        count, rolled_back_to = _checked(actor)._actor_ref.recoveries()
+        return Recoveries(count=count, rolled_back_to=rolled_back_to)
 
 
 def _checked(actor: Actor) -> Actor:

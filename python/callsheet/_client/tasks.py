@@ -8,20 +8,20 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
 from callsheet import _scattered
+from callsheet._actor import Actor, ActorStart
 from callsheet._asynchronous import awaitable, immediate
+from callsheet._client.durability import Durability, DurabilityMixin, with_durability
+from callsheet._future import Future
 from callsheet._interpreter import VERSION
 from callsheet._reference import Key, check_key
 from callsheet._serialization import dump, unpack_for
 from callsheet._structures import find_futures, replace_futures
 from callsheet._submission import NO_OPTIONS, Options, name_of, token_of
 from callsheet._units import Duration, seconds
-from callsheet.actor import Actor, ActorStart
-from callsheet.durability import Durability, DurabilityMixin, with_durability
-from callsheet.future import Future
-from callsheet.waiting import futures_of
+from callsheet._waiting import futures_of
 
 if TYPE_CHECKING:
-    from callsheet.client import Client
+    from callsheet._client.client import Client
 
 #: A `map` of this many tasks or more shows in the status while it is taken in.
 _ANNOUNCED_TASKS_MIN = 10_000

@@ -11,24 +11,26 @@ from collections.abc import Iterable, Iterator, ValuesView
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, cast
 
 from callsheet import _callbacks, _context
+from callsheet._actor import Actor, ActorStart
 from callsheet._asynchronous import in_thread
 from callsheet._dask.mixin import futures_of_collection
+from callsheet._future import Future
 from callsheet._native import Remote, Watcher
 from callsheet._units import Duration, seconds
-from callsheet.actor import Actor, ActorStart
 from callsheet.errors import CancelledError
-from callsheet.future import Future
 
 if TYPE_CHECKING:
     import asyncio
 
-    from callsheet.client import Client
+    from callsheet._client.client import Client
 
 ALL_COMPLETED = "ALL_COMPLETED"
 FIRST_COMPLETED = "FIRST_COMPLETED"
 
 
 class DoneAndNotDoneFutures(NamedTuple):
+    """What `wait` returns."""
+
     done: set[Future[Any]]
     not_done: set[Future[Any]]
 
@@ -146,6 +148,7 @@ class as_completed:
             return len(self._pending) + len(self._ready)
 
     def is_empty(self) -> bool:
+        """Whether no future is left to yield."""
         return not self.count()
 
     def has_ready(self) -> bool:

@@ -14,14 +14,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from callsheet import _serialization
 from callsheet._functions import ATOMS
+from callsheet._future import Future
 from callsheet._native import ActorRef, Remote
 from callsheet._reference import Key, Reference, check_key
 from callsheet._structures import with_values
 from callsheet._units import Duration, seconds
-from callsheet.future import Future
 
 if TYPE_CHECKING:
-    from callsheet.client import Client
+    from callsheet._client.client import Client
 
 T = TypeVar("T")
 

@@ -10,7 +10,7 @@ from callsheet import _context, _native
 from callsheet._units import Duration
 
 if TYPE_CHECKING:
-    from callsheet.client import Client
+    from callsheet._client.client import Client
 
 
 def secede() -> None:

@@ -2,27 +2,24 @@
 
 from __future__ import annotations
 
-import contextlib
-import json
+import dataclasses
 import os
 import sys
-import weakref
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 from callsheet import _native
-from callsheet._asynchronous import AsynchronousMixin, awaitable, immediate
+from callsheet._asynchronous import immediate
+from callsheet._clusters.base import Cluster, address_in
 from callsheet._left_out import CLUSTER, refuses
 from callsheet._units import Duration, seconds
-
-if TYPE_CHECKING:
-    from callsheet.client import Client
 
 _LOOPBACK = (None, "localhost", "127.0.0.1")
 _LOG_LEVELS = ((40, "error"), (30, "warn"), (20, "info"), (0, "debug"))
 
 
-class WorkerProcess(NamedTuple):
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class WorkerProcess:
     """A worker of a `LocalCluster`. One that is started again keeps its name."""
 
     name: str
@@ -42,7 +39,7 @@ class _Settings(NamedTuple):
 
 
 @refuses("LocalCluster", CLUSTER)
-class LocalCluster(AsynchronousMixin):
+class LocalCluster(Cluster):
     """Starts a scheduler and workers, which end when it is closed or when this process ends, however it does.
 
     By default the workers share all cores. Every task runs in a process of its own worker's, whatever `processes`
@@ -109,34 +106,14 @@ class LocalCluster(AsynchronousMixin):
             self._daemons = _native.Cluster(settings)
         except ConnectionError as error:
             raise RuntimeError(str(error)) from None
-        self._connections: list[_native.Connection] = []
-        self._stop = weakref.finalize(self, _stop, os.getpid(), self._connections, self._daemons)
-        # At exit the clients must deliver their last calls first, and the processes then end by themselves.
-        self._stop.atexit = False
+        self._own(self._daemons.close)
         self.scheduler_file = self._daemons.scheduler_file()
-        with open(self.scheduler_file) as file:
-            self.scheduler_address = f"tcp://{json.load(file)['addresses'][0]}"
+        self.scheduler_address = address_in(self.scheduler_file)
 
     @property
     def workers(self) -> dict[str, WorkerProcess]:
         """The workers that are running, by name."""
-        return {name: WorkerProcess(name, pid) for name, pid in self._daemons.workers()}
-
-    @property
-    def status(self) -> str:
-        return "running" if self._stop.alive else "closed"
-
-    @property
-    def dashboard_link(self) -> str:
-        link: str = json.loads(self._connection().status())["dashboard"]
-        return link
-
-    def _connection(self) -> _native.Connection:
-        if not self._stop.alive:
-            raise RuntimeError("this cluster has been closed")
-        if not self._connections:
-            self._connections.append(_native.Connection.to_file(self.scheduler_file))
-        return self._connections[0]
+        return {name: WorkerProcess(name=name, pid=pid) for name, pid in self._daemons.workers()}
 
     @immediate
     def scale(self, n: int) -> None:
@@ -147,7 +124,7 @@ class LocalCluster(AsynchronousMixin):
         self._daemons.scale(_count(n, "the number of workers"))
 
     @immediate
-    def adapt(self, minimum: int = 0, maximum: float | None = None) -> None:
+    def adapt(self, *, minimum: int = 0, maximum: float | None = None) -> None:
         """From now on, adds workers while tasks wait for threads, and retires those that have idled for three seconds.
 
         By default there are at most as many as fill the cores.
@@ -157,37 +134,9 @@ class LocalCluster(AsynchronousMixin):
             maximum = max(minimum, len(os.sched_getaffinity(0)) // self._threads, 1)
         self._daemons.adapt(minimum, _count(maximum, "maximum"))
 
-    @awaitable
-    def wait_for_workers(self, n_workers: int, timeout: float | None = None) -> None:
-        self._connection().wait_for_workers(n_workers, timeout)
-
-    def get_client(self) -> Client:
-        from callsheet.client import Client
-
-        return Client(self, asynchronous=self._is_asynchronous)
-
-    @immediate
-    def close(self) -> None:
-        """Ends the processes."""
-        self._stop()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
-
     def __repr__(self) -> str:
         workers = len(self.workers)
         return f"LocalCluster({self.scheduler_address!r}, workers={workers}, threads={workers * self._threads})"
-
-    def _repr_html_(self) -> str:
-        from callsheet import _html
-
-        status = None
-        with contextlib.suppress(ConnectionError, RuntimeError):
-            status = json.loads(self._connection().status())
-        return _html.cluster(self.name, self.scheduler_address, status)
 
 
 def _shape(workers: int | None, threads: int | None) -> tuple[int, int]:
@@ -226,12 +175,3 @@ def _environment(silence_logs: int | bool | None, extra: Mapping[str, str]) -> d
         threshold = {True: 40, False: 20}.get(silence_logs, silence_logs)  # type: ignore[call-overload]
         environment["CALLSHEET_LOG"] = next(name for level, name in _LOG_LEVELS if threshold >= level)
     return environment | {name: str(value) for name, value in extra.items()}
-
-
-def _stop(owner: int, connections: list[_native.Connection], daemons: _native.Cluster) -> None:
-    if os.getpid() != owner:
-        return
-    for connection in connections:
-        with contextlib.suppress(ConnectionError):
-            connection.close()
-    daemons.close()

@@ -10,16 +10,16 @@ from collections.abc import Generator
 from typing import Any, TypeVar
 
 from callsheet import _context
+from callsheet._actor import Actor, Interface
 from callsheet._asynchronous import Done
+from callsheet._client.client import Client
+from callsheet._coordination.coordinator import Coordinator, Ticket
+from callsheet._future import Future
 from callsheet._interpreter import VERSION
 from callsheet._processes import Process
 from callsheet._submission import actor_key
 from callsheet._units import Duration, seconds
-from callsheet.actor import Actor, Interface
-from callsheet.client import Client
-from callsheet.coordination._coordinator import Coordinator, Ticket
 from callsheet.errors import ActorDied, CancelledError
-from callsheet.future import Future
 
 T = TypeVar("T")
 #: An operation, which yields the futures that it waits for and is sent their results.
@@ -46,6 +46,7 @@ class Shared:
 
     @property
     def client(self) -> Client:
+        """The client that it was given, or else the default one."""
         if self._client is None or self._client.status == "closed":
             self._client, self._known = _context.get_client(), None
         return self._client

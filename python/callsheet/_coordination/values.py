@@ -5,12 +5,12 @@ from __future__ import annotations
 import contextlib
 from typing import Any
 
+from callsheet._client.client import Client
+from callsheet._coordination.coordinator import Parcel
+from callsheet._coordination.link import Shared, Steps, patience, run_blocking
 from callsheet._native import ActorRef, Remote
 from callsheet._serialization import dump, unpack_for
 from callsheet._units import Duration
-from callsheet.client import Client
-from callsheet.coordination._coordinator import Parcel
-from callsheet.coordination._link import Shared, Steps, patience, run_blocking
 
 
 class _Container(Shared):

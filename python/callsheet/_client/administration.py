@@ -12,16 +12,16 @@ from typing import TYPE_CHECKING, Any, cast
 
 from callsheet import _chores
 from callsheet._asynchronous import awaitable
-from callsheet._inspection import InspectionMixin
+from callsheet._client.inspection import InspectionMixin
 from callsheet._left_out import CLIENT, refuses
 from callsheet._serialization import dump, unpack_for
 from callsheet._submission import token_of
 from callsheet._units import Duration, seconds
 
 if TYPE_CHECKING:
-    from callsheet._pool import ClientExecutor
-    from callsheet.actor import Actor
-    from callsheet.client import Client
+    from callsheet._actor import Actor
+    from callsheet._client.client import Client
+    from callsheet._client.pool import ClientExecutor
 
 _RESTART_SECONDS = 120.0
 
@@ -34,7 +34,7 @@ class AdministrationMixin(InspectionMixin):
     def _administration_stop(self) -> None:
         """Called when the client closes."""
         if self._coordinator is not None:
-            from callsheet.coordination._link import leave
+            from callsheet._coordination.link import leave
 
             leave(cast("Client", self))
 
@@ -91,7 +91,7 @@ class AdministrationMixin(InspectionMixin):
     @awaitable
     def register_plugin(self, plugin: Any, name: str | None = None) -> Any:
         """Sets up a `WorkerPlugin` in every executor, now and later. One whose `setup` raises is not kept."""
-        from callsheet.plugins import WorkerPlugin
+        from callsheet._plugins import WorkerPlugin
 
         if not isinstance(plugin, WorkerPlugin):
             raise TypeError(
@@ -176,7 +176,7 @@ class AdministrationMixin(InspectionMixin):
 
     def get_executor(self, **options: Any) -> ClientExecutor:
         """A `concurrent.futures.Executor` that passes these options to `submit`."""
-        from callsheet._pool import ClientExecutor
+        from callsheet._client.pool import ClientExecutor
 
         return ClientExecutor(cast("Client", self), **options)
 

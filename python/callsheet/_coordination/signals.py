@@ -5,10 +5,10 @@ from __future__ import annotations
 import sys
 from typing import Any, Self
 
+from callsheet._client.client import Client
+from callsheet._coordination.coordinator import Parcel, Ticket
+from callsheet._coordination.link import Shared, Steps, patience, run_async, run_blocking
 from callsheet._units import Duration
-from callsheet.client import Client
-from callsheet.coordination._coordinator import Parcel, Ticket
-from callsheet.coordination._link import Shared, Steps, patience, run_async, run_blocking
 
 
 class _Leased(Shared):
@@ -133,12 +133,16 @@ class Event(Shared):
         return self._run(steps())
 
     def set(self) -> Any:
+        """Sets it, and lets all who wait go on."""
         return self._run(self._ask("assign", Parcel(b"", [], [])))
 
     def clear(self) -> Any:
+        """Unsets it."""
         return self._run(self._ask("assign", None))
 
     def is_set(self) -> Any:
+        """Whether it is set."""
+
         def steps() -> Steps[bool]:
             return bool((yield from self._ask("size")))
 

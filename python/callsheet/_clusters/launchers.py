@@ -5,7 +5,6 @@ Each runs `callsheet up` as a child, which stops the cluster when this process c
 
 from __future__ import annotations
 
-import contextlib
 import json
 import math
 import os
@@ -14,14 +13,12 @@ import subprocess
 import sys
 import tempfile
 import uuid
-import weakref
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Self
+from typing import Any
 
-from callsheet import _native
-from callsheet._asynchronous import AsynchronousMixin, awaitable, immediate
+from callsheet._asynchronous import immediate
+from callsheet._clusters.base import Cluster, address_in
 from callsheet._units import Duration, seconds
-from callsheet.client import Client, _address_in
 
 _COMMAND = (sys.executable, "-m", "callsheet")
 _JOBS_MAX = 10_000
@@ -29,7 +26,7 @@ _JOBS_MAX = 10_000
 _SSH_NAMES = {"username": "User", "port": "Port", "client_keys": "IdentityFile", "known_hosts": "UserKnownHostsFile"}
 
 
-class _Launched(AsynchronousMixin):
+class _Launched(Cluster):
     def _up(self, arguments: list[str], asynchronous: bool) -> None:
         self._is_asynchronous = asynchronous
         self.scheduler_file = os.path.join(tempfile.gettempdir(), f"callsheet-{uuid.uuid4().hex}.json")
@@ -40,10 +37,8 @@ class _Launched(AsynchronousMixin):
             launcher = subprocess.Popen(
                 command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log, process_group=0
             )
-            self._connections: list[_native.Connection] = []
-            self._stop = weakref.finalize(self, _stop, os.getpid(), self._connections, launcher)
-            # At exit the clients must deliver their last calls first. The launcher then sees its input end.
-            self._stop.atexit = False
+            # A byte, since forked children may be keeping the pipe open.
+            self._own(lambda: launcher.communicate(b"\n"))
             assert launcher.stdout
             announcement = launcher.stdout.readline()
             if not announcement:
@@ -52,61 +47,15 @@ class _Launched(AsynchronousMixin):
                 raise _failure(launcher.returncode, log.read().decode(errors="replace"))
         #: The folder of the logs, on the scheduler's host.
         self.log_directory: str = json.loads(announcement)["logs"]
-        self.scheduler_address = _address_in(self.scheduler_file)
-
-    def _connection(self) -> _native.Connection:
-        if not self._stop.alive:
-            raise RuntimeError("this cluster has been closed")
-        if not self._connections:
-            self._connections.append(_native.Connection.to_file(self.scheduler_file))
-        return self._connections[0]
-
-    def _status(self) -> dict[str, Any]:
-        status: dict[str, Any] = json.loads(self._connection().status())
-        return status
-
-    @property
-    def status(self) -> str:
-        return "running" if self._stop.alive else "closed"
+        self.scheduler_address = address_in(self.scheduler_file)
 
     @property
     def workers(self) -> dict[str, dict[str, Any]]:
         """The workers that have joined, by name, as `callsheet status --json` describes them."""
         return {worker["name"]: worker for worker in self._status()["workers"]}
 
-    @property
-    def dashboard_link(self) -> str:
-        link: str = self._status()["dashboard"]
-        return link
-
-    @awaitable
-    def wait_for_workers(self, n_workers: int, timeout: Duration | None = None) -> None:
-        self._connection().wait_for_workers(n_workers, seconds(timeout))
-
-    def get_client(self) -> Client:
-        return Client(self, asynchronous=self._is_asynchronous)
-
-    @immediate
-    def close(self) -> None:
-        """Stops the scheduler and the workers."""
-        self._stop()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
-
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.scheduler_address!r}, {self.status})"
-
-    def _repr_html_(self) -> str:
-        from callsheet import _html
-
-        status = None
-        with contextlib.suppress(ConnectionError, RuntimeError):
-            status = self._status()
-        return _html.cluster(type(self).__name__, self.scheduler_address, status)
 
 
 class SSHCluster(_Launched):
@@ -204,9 +153,9 @@ class SLURMCluster(_Launched):
     @immediate
     def adapt(
         self,
+        *,
         minimum: int = 0,
         maximum: float = _JOBS_MAX,
-        *,
         minimum_jobs: int | None = None,
         maximum_jobs: int | None = None,
     ) -> None:
@@ -215,8 +164,7 @@ class SLURMCluster(_Launched):
         self._keep(minimum if minimum_jobs is None else minimum_jobs, most)
 
     def _keep(self, minimum: int, maximum: float) -> None:
-        if not self._stop.alive:
-            raise RuntimeError("this cluster has been closed")
+        self._check_open()
         _run("scale", f"--scheduler-file={self.scheduler_file}", f"--max-jobs={maximum}", "--", str(minimum))
 
 
@@ -274,13 +222,3 @@ def _failure(status: int, log: str) -> Exception:
     """Status 2 means that an option was not acceptable."""
     message = log.removeprefix("error: ").partition("\n\nFor more information")[0].strip()
     return ValueError(message) if status == 2 else RuntimeError(message or f"the launcher ended with status {status}")
-
-
-def _stop(owner: int, connections: list[_native.Connection], launcher: subprocess.Popen[bytes]) -> None:
-    if os.getpid() != owner:
-        return
-    for connection in connections:
-        with contextlib.suppress(ConnectionError):
-            connection.close()
-    # A byte, since forked children may be keeping the pipe open.
-    launcher.communicate(b"\n")

@@ -4,7 +4,7 @@ Objects of one kind and one name are the same, and all can be pickled. Their sta
 when it is first needed. A task lends out its slot while it waits for one of them.
 """
 
-from callsheet.coordination._signals import Event, Lock, Semaphore
-from callsheet.coordination._values import Queue, Variable
+from callsheet._coordination.signals import Event, Lock, Semaphore
+from callsheet._coordination.values import Queue, Variable
 
 __all__ = ["Event", "Lock", "Queue", "Semaphore", "Variable"]

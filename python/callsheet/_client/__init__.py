@@ -1,0 +1,1 @@
+"""`Client`, whose methods are kept in a mixin for each subject."""
