@@ -1,13 +1,15 @@
 """A fast cluster task scheduler with stateful actors, and the interface of Dask's client.
 
-from callsheet import Client
+For example::
 
-with Client() as client:
-    squares = client.map(lambda x: x * x, range(100))
-    print(client.submit(sum, squares).result())
+    from callsheet import Client
+
+    with Client() as client:
+        squares = client.map(lambda x: x * x, range(100))
+        print(client.submit(sum, squares).result())
 
 The libraries `files`, `learn`, `records`, `tables`, `topics` and `trainers` need NumPy. A name is public only if it is
-in the `__all__` of this package or of one of those.
+in the `__all__` of this package, of `errors` or of a library.
 """
 
 # Schedulers, workers and executors start through this module too, so it imports nothing until a name is used.
@@ -70,14 +72,14 @@ _EXPORTS = {
     "_waiting": "as_completed fire_and_forget futures_of wait",
     "errors": "ActorDied CancelledError Deadlock KilledWorker RemoteError SerializationError TimeoutError",
 }
-_LIBRARIES = ("files", "learn", "records", "tables", "topics", "trainers")
+_PUBLIC_MODULES = ("errors", "files", "learn", "records", "tables", "topics", "trainers")
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 
 if not TYPE_CHECKING:
     __all__ = sorted(_MODULES)
 
     def __getattr__(name: str) -> object:
-        if name in _LIBRARIES:
+        if name in _PUBLIC_MODULES:
             return __import__(f"callsheet.{name}", fromlist=["__all__"])
         if name not in _MODULES:
             from callsheet._left_out import PACKAGE, explanation

@@ -195,7 +195,7 @@ class ActorStart(Future[Actor]):
     def __getattr__(self, name: str) -> Any:
         # Asking opens a link to the actor, which a future that is only passed on does not need.
         if name != "_remote":
-            raise AttributeError(f"'Future' object has no attribute {name!r}")
+            raise AttributeError(f"'Future' object has no attribute {name!r}; the actor is this future's result()")
         self._remote = self._handle()._actor_ref.ready()
         return self._remote
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import threading
+import time
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +16,9 @@ from callsheet._structures import with_values
 
 if TYPE_CHECKING:
     from callsheet._native import PendingCall, _Incoming, _Outgoing
+
+#: How long past its time limit a call has to end by itself.
+_WATCH_SECONDS = 0.5
 
 
 class Host:
@@ -115,6 +119,23 @@ class _Loop:
         self._loop = asyncio.new_event_loop()
         self._running: dict[PendingCall, object] = {}
         threading.Thread(target=self._loop.run_forever, name="callsheet-actor", daemon=True).start()
+        #: When each unanswered call began, if there is a time limit.
+        self._began: dict[PendingCall, float] = {}
+        if time_limit is not None:
+            threading.Thread(target=self._watch, args=(time_limit,), name="callsheet-limit", daemon=True).start()
+
+    def _watch(self, limit: float) -> None:
+        """A coroutine that blocks the loop cannot be cancelled, but its caller must not wait for ever."""
+        while True:
+            time.sleep(_WATCH_SECONDS)
+            for call, began in self._began.copy().items():
+                if time.monotonic() > began + limit + _WATCH_SECONDS and self._began.pop(call, None) is not None:
+                    call.fail(
+                        TimeoutError(
+                            f"the call ran past its time limit of {limit} s, and the actor's event loop is blocked; "
+                            "in an `async def` method, pass slow work to asyncio.to_thread"
+                        )
+                    )
 
     def is_busy(self) -> bool:
         return bool(self._running)
@@ -145,7 +166,10 @@ class _Loop:
                 call.fail(late if limit.expired() else error)
             finally:
                 del self._running[call]
+                self._began.pop(call, None)
 
+        if self._time_limit is not None:
+            self._began[call] = time.monotonic()
         self._asyncio.run_coroutine_threadsafe(answer(), self._loop)
 
     def abandon(self, reason: str) -> None:

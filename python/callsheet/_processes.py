@@ -17,9 +17,15 @@ class Process(NamedTuple):
     def of(cls, pid: int) -> Process:
         return cls(_space(), pid, _start_of(pid))
 
+    def is_visible(self) -> bool:
+        return self.space == _space()
+
     def has_ended(self) -> bool:
         """One that cannot be seen from here is taken to be alive."""
-        return self.space == _space() and _start_of(self.pid) != self.started
+        return self.is_visible() and not self.is_running_here()
+
+    def is_running_here(self) -> bool:
+        return self.is_visible() and _start_of(self.pid) == self.started
 
 
 @functools.cache

@@ -206,7 +206,10 @@ def load_function(pickled: bytes) -> Any:
 def _unpicklable(what: str, error: Exception) -> Exception:
     from callsheet.errors import SerializationError
 
-    return SerializationError(f"Could not serialize {what} {_context.place()}: {error}")
+    message = f"Could not serialize {what} {_context.place()}: {error}"
+    if str(error).startswith("cannot pickle"):
+        message += "; make such an object where it is used, or keep it in an actor"
+    return SerializationError(message)
 
 
 def unreadable(what: str, error: Exception) -> Exception:

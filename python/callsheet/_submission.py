@@ -7,6 +7,7 @@ import functools
 import hashlib
 import itertools
 import math
+import numbers
 import operator
 import os
 import pickle
@@ -243,6 +244,8 @@ class Submitter:
 
     def _send(self, function: Prepared, arguments: Pickled, inputs: list[Remote], priority: float) -> Remote:
         if type(priority) is not int or abs(priority) > _PRIORITY_MAX:
+            if not isinstance(priority, numbers.Real):
+                raise TypeError(f"priority= must be a number, and higher starts first; it is {priority!r}")
             # Rounded away from zero, so that a fraction still counts.
             bounded = max(-_PRIORITY_MAX, min(_PRIORITY_MAX, priority))
             priority = math.ceil(bounded) if bounded > 0 else math.floor(bounded)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 import contextlib
 import pickle
+import re
 import traceback
 from concurrent.futures import CancelledError as CancelledError
 from typing import Any, NamedTuple
@@ -30,6 +31,7 @@ _PICKLE_BYTES_MAX = 1 << 20
 _TEXT_MAX = 16 << 10
 _CHAIN_MAX = 16
 _FRAMES_MAX = 200
+_READING_FLAG = re.compile(r"(?<= --)(na|columns|exclude|encoding|separator|decimal|header|no-header|skip-lines)\b")
 
 
 class KilledWorker(Exception):
@@ -90,7 +92,7 @@ def to_native(error: BaseException) -> tuple[str, bytes]:
 def from_native(kind: str, message: str, pickled: bytes | None) -> BaseException:
     """The exception for one of the engine's errors."""
     if pickled is None:
-        return _KINDS.get(kind, RuntimeError)(_scattered.with_key(message))
+        return _KINDS.get(kind, RuntimeError)(_in_python(_scattered.with_key(message)))
     inner = None
     for link in reversed(pickle.loads(pickled)):
         error = _unpickle(link)
@@ -101,6 +103,15 @@ def from_native(kind: str, message: str, pickled: bytes | None) -> BaseException
         inner = error
     assert inner is not None
     return inner
+
+
+def _in_python(message: str) -> str:
+    """The engine's remedies are for Rust and the command line."""
+    message = message.replace("`spawn_named`", "`submit(Class, actor=True, actor_name=...)`")
+    if flag := _READING_FLAG.search(message):
+        option = "header=False" if flag[1] == "no-header" else f"{flag[1].replace('-', '_')}=..."
+        return f"{message} (in Python, pass File(path, {option}) in place of the path)"
+    return message
 
 
 def _summary(error: BaseException) -> str:

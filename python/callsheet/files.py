@@ -1,9 +1,11 @@
 """Reads tables into NumPy arrays and SciPy matrices, and writes arrays as CSV or .npy.
 
-from callsheet import files
+For example::
 
-wine = files.read("wine.csv", target="quality")
-print(wine.columns, wine.values.shape, wine.targets.mean())
+    from callsheet import files
+
+    wine = files.read("wine.csv", target="quality")
+    print(wine.columns, wine.values.shape, wine.targets.mean())
 """
 
 from __future__ import annotations

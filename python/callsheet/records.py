@@ -1,11 +1,13 @@
 """Record files of named, typed tensors, and the feeder that turns them into batches for trainers.
 
-from callsheet.records import Plan, RecordWriter
+For example::
 
-with RecordWriter("train.records") as writer:
-    writer.write_sample(x=np.zeros(300, np.float32), y=1)
-for batch in Plan("train.records", epochs=3, shuffle=7).feed():
-    step(batch["x"], batch["y"])
+    from callsheet.records import Plan, RecordWriter
+
+    with RecordWriter("train.records") as writer:
+        writer.write_sample(x=[0.5, 2.0], y=1)
+    for batch in Plan("train.records", epochs=3, shuffle=7).feed():
+        print(batch["x"], batch["y"])
 """
 
 from __future__ import annotations
@@ -21,7 +23,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from callsheet import _native
 from callsheet.files import File, _Columns, _request
-from callsheet.learn._inputs import Array, Path, _log, opening
+from callsheet.learn._inputs import Array, Path, log_notes, opening
 
 __all__ = ["Batch", "Feeder", "Field", "Plan", "Ragged", "RecordFile", "RecordWriter", "convert", "distinct", "inspect"]
 
@@ -251,6 +253,5 @@ def convert(
     """Makes a record file from a table, with a sample for each row, as `callsheet records convert` does."""
     with opening():
         notes = _native.convert_to_records(*_request(file, target, label), out, _type_name(dtype))
-    for note in notes:
-        _log.info("%s", note)
+    log_notes(notes)
     return inspect(out, verify=False)

@@ -1,9 +1,11 @@
 """Models that are trained by gradient steps against parameter tables, with the habits of `callsheet.learn`.
 
-from callsheet.trainers import LogisticRegression
+For example::
 
-model = LogisticRegression().fit("a9a.gz")
-print(model.score("a9a.t.gz"))
+    from callsheet.trainers import LogisticRegression
+
+    model = LogisticRegression(epochs=10).fit("wine.csv", "quality")
+    print(model.score("wine.csv"))
 
 Settings that are left at `None` are chosen from the model and the size of the data. The loss is live on the dashboard.
 """
@@ -21,7 +23,7 @@ from callsheet._submission import NO_OPTIONS
 from callsheet.learn import _inputs
 from callsheet.learn._base import Classifier, Estimator, warn_of_dropped
 from callsheet.learn._inputs import Array, File
-from callsheet.learn._parameters import count_of, real_of, seed_of
+from callsheet.learn._parameters import count_of, real_of, refuse_options, seed_of
 
 __all__ = ["LogisticRegression", "MLPClassifier", "MatrixFactorization"]
 
@@ -135,8 +137,9 @@ class MatrixFactorization(_Trained):
         ids = {name: _inputs.label_values(attributes[name]) for name in ("users_", "items_")}
         super()._describe({**attributes, **ids, "n_features_in_": 2})
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, **options: None) -> Self:
         """Fits the complete rows."""
+        refuse_options(options)
         data = _ratings(X, _required(X, y, 2), (0, 1))
         self._adopt(Trainers.factors(data, count_of("rank", self.rank), self._settings()))
         warn_of_dropped(self.n_samples_, self.n_dropped_, 2)

@@ -4,6 +4,7 @@ import asyncio
 import os
 import subprocess
 import sys
+import threading
 
 import numpy as np
 import pytest
@@ -106,6 +107,17 @@ def test_an_async_call_keeps_its_time_limit(client):
         gate.enter(1).result()
 
 
+def test_an_async_call_that_blocks_its_loop_keeps_its_time_limit(client):
+    class Stuck:
+        async def block(self):
+            threading.Event().wait()
+
+    stuck = client.submit(Stuck, actor=True, time_limit=2).result()
+    for call in [stuck.block(), stuck.block()]:
+        with pytest.raises(TimeoutError, match="event loop is blocked"):
+            call.result()
+
+
 def test_a_named_actor_outlives_its_client_until_it_is_cancelled(cluster, client):
     with Client(cluster) as other:
         other.submit(Log, actor=True, actor_name="shared").result().add("left")
@@ -116,7 +128,7 @@ def test_a_named_actor_outlives_its_client_until_it_is_cancelled(cluster, client
     client.cancel(log)
     with pytest.raises(ActorDied):
         log.add(1).result()
-    with pytest.raises(LookupError, match="shared"):
+    with pytest.raises(LookupError, match="shared.*actor_name="):
         client.get_actor("shared")
 
 

@@ -124,6 +124,33 @@ def test_a_lock_is_freed_when_its_holder_dies_or_closes(cluster, client):
     lock.release()
 
 
+@pytest.mark.parametrize("victim", ["executor", "worker"])
+def test_a_lock_is_freed_when_its_holder_dies_on_another_machine(victim):
+    class Holder:
+        def hold(self, lock):
+            self.lock = lock
+            lock.acquire()
+            return os.getpid()
+
+    def move_away():
+        from callsheet import _processes
+
+        _processes._space = lambda: "another machine"
+
+    with Client(n_workers=1, threads_per_worker=1, restart_workers=False, dashboard_address=None) as client:
+        doomed, kept = Lock(), Lock()
+        assert not doomed.locked()
+        client.cluster.scale(2)
+        client.wait_for_workers(2)
+        client.run(move_away, workers="worker-1")
+        holders = [client.submit(Holder, actor=True, workers="worker-1").result() for _ in range(2)]
+        holders[0].hold(kept).result()
+        pid = holders[1].hold(doomed).result()
+        os.kill(pid if victim == "executor" else client.cluster.workers["worker-1"].pid, signal.SIGKILL)
+        assert doomed.acquire(timeout=30)
+        assert kept.acquire(timeout=30) if victim == "worker" else kept.locked()
+
+
 def test_a_cancelled_task_takes_no_item(client, eventually):
     queue = Queue()
     getter = client.submit(queue.get)

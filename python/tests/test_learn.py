@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import dask.array as da
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
@@ -13,6 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn import cluster as sklearn_cluster
 from sklearn import decomposition, linear_model, model_selection, naive_bayes, pipeline
+from sklearn.utils import validation
 
 from callsheet import learn
 
@@ -52,10 +54,12 @@ def test_models_match_scikit_learn(form):
     own, peer = learn.MultinomialNB(alpha=0.5).fit(rows, CLASSES), naive_bayes.MultinomialNB(alpha=0.5).fit(X, CLASSES)
     assert_alike(own, peer, "classes_", "class_count_", "class_log_prior_", "feature_log_prob_")
     assert_allclose(own.predict_proba(rows), peer.predict_proba(X))
+    assert_allclose(own.predict_log_proba(rows * 1000), peer.predict_log_proba(X * 1000), atol=1e-9)
     assert own.score(rows, CLASSES) == peer.score(X, CLASSES)
 
     own, peer = learn.KMeans(4, init=X[:4]).fit(rows), sklearn_cluster.KMeans(4, init=X[:4]).fit(X)
     assert_alike(own, peer, "cluster_centers_", "inertia_", "labels_", "n_iter_")
+    assert_allclose(own.transform(rows), peer.transform(X))
     own, peer = learn.PCA(3), decomposition.PCA(3)
     assert_allclose(own.fit_transform(rows), peer.fit_transform(X), atol=1e-11)
     assert_alike(own, peer, "components_", "explained_variance_", "explained_variance_ratio_", "singular_values_")
@@ -97,6 +101,8 @@ def test_incomplete_rows_are_counted_and_get_no_prediction():
     rows[1, 2] = np.nan
     with pytest.warns(UserWarning, match="dropped 1 of 300 rows"):
         models = [model.fit(rows, CLASSES) for model in (learn.Ridge(), learn.MultinomialNB(), learn.KMeans(2))]
+    for figures in (models[1].predict_log_proba(rows), models[2].transform(rows)):
+        assert np.isnan(figures).any(axis=1).nonzero()[0].tolist() == [1]
     value, label, group = (model.predict(rows)[1] for model in models)
     assert np.isnan(value) and label is None and group == -1
     with pytest.warns(UserWarning, match="coefficient of 0: 6"):
@@ -128,6 +134,11 @@ def test_files_and_models_pass_between_python_and_the_command_line(client, tmp_p
     assert model.score(path) == pytest.approx(model.r_squared_)
     assert learn.MultinomialNB().fit(learn.File(path, exclude="y")).classes_.tolist() == ["x", "y", "z"]
 
+    clusters = learn.KMeans(2).fit(frame[["b", "a"]])
+    assert_allclose(clusters.transform(path), clusters.transform(X[:, [1, 0]]))
+    with pytest.raises(ValueError, match="in the same order"):
+        clusters.transform(frame[["a", "b"]])
+
     model.save(tmp_path / "saved")
     command = [sys.executable, "-m", "callsheet", "predict", tmp_path / "saved", path, "--json"]
     printed = subprocess.run(command, capture_output=True, check=True).stdout
@@ -144,6 +155,23 @@ def test_estimators_work_in_pipelines_and_searches():
     assert_array_equal(*scores)
 
 
+def test_a_messy_file_says_what_is_left_out_and_names_its_remedy_in_python(tmp_path, caplog):
+    rows = [f"Ulm\t{'k.A.' if row == 20 else row}\t{2 * row}\n" for row in range(40)]
+    (path := tmp_path / "flats.txt").write_text("town\tarea\tprice\n" + "".join(rows))
+    with pytest.raises(ValueError, match=r"`k.A.` is not a number.*File\(path, na=...\)"):
+        learn.Ridge().fit(path, "price")
+    assert "left out `town`" in caplog.text
+    assert learn.moments(learn.File(path, na="k.A.", separator="tab"))["area"]["missing"] == 1
+    with pytest.raises(TypeError, match="names a column only of a file"):
+        learn.Ridge().fit(pd.read_csv(path, sep="\t"), "price")
+
+
+def test_weights_are_refused_and_not_announced():
+    assert not validation.has_fit_parameter(learn.Ridge(), "sample_weight")
+    with pytest.raises(TypeError, match="no sample_weight; repeat"):
+        learn.Ridge().fit(X, Y, sample_weight=np.ones(300))
+
+
 @pytest.mark.parametrize(
     ("mistake", "message"),
     [
@@ -153,6 +181,8 @@ def test_estimators_work_in_pipelines_and_searches():
         (lambda: learn.moments(X[:, 0]), "2 dimensions"),
         (lambda: learn.moments([["a"]]), "only numbers"),
         (lambda: learn.moments(pd.DataFrame({"a": [1], "town": ["Ulm"]})), "column 'town' must hold only numbers"),
+        (lambda: learn.moments(dd.from_dict({"town": ["Ulm"]}, 1)), "column 'town' must hold only numbers"),
+        (lambda: learn.File("rows.csv", separator=";;"), "one character"),
         (lambda: learn.PCA().fit(X[:0]), "no rows"),
         (lambda: learn.KMeans(-1).fit(X), "n_clusters"),
         (lambda: learn.KMeans(2, init=X[:3]).fit(X), "2 rows of 5"),

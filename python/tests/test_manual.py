@@ -54,8 +54,10 @@ def run(script, directory):
 @pytest.mark.parametrize(
     "page",
     [
+        "../README.md",
         "python.md",
         "coming-from-dask.md",
+        "dask-collections.md",
         "board.md",
         "files.md",
         "records.md",

@@ -76,7 +76,7 @@ def test_a_model_is_saved_pickled_cloned_and_matched(tmp_path):
     for copy in (learn.load(tmp_path / "model"), pickle.loads(pickle.dumps(model))):
         assert copy.vocabulary_ == model.vocabulary_
         np.testing.assert_array_equal(copy.transform(TEXTS[:5]), np.load(tmp_path / "mixtures.npy"))
-    other = clone(model).set_params(seed=5).fit(TEXTS)
+    other = clone(model).set_params(random_state=5).fit(TEXTS)
     np.testing.assert_allclose(other.components_, model.components_[other.match_topics(model)], atol=0.01)
     assert make_pipeline(CountVectorizer(), LDA(3)).fit_transform(TEXTS).shape == (600, 3)
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import fnmatch
 import importlib
+import inspect
 import json
 import math
 import random
@@ -39,6 +40,15 @@ def pytest_configure(config: pytest.Config) -> None:
     for marker in MARKERS:
         config.addinivalue_line("markers", f"{marker}: one of Dask's own")
     config.pluginmanager.register(OnCluster(config))
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pycollect_makeitem(obj: object) -> None:
+    """Dask 2026.1 gives plain values for a parameter named `"compression,"`, which newer pytests take for a tuple."""
+    marks = getattr(obj, "pytestmark", []) if inspect.isfunction(obj) else []
+    for position, mark in enumerate(marks):
+        if mark.name == "parametrize" and mark.args[:1] == ("compression,",):
+            marks[position] = pytest.mark.parametrize("compression", *mark.args[1:], **mark.kwargs).mark
 
 
 def known_failures() -> list[str]:

@@ -69,7 +69,10 @@ class Client(CollectionsMixin, AdministrationMixin, TasksMixin):
         self.cluster: Any = None
         if address is not None and not isinstance(address, str):
             if not hasattr(address, "scheduler_address"):
-                raise TypeError(f"Scheduler address must be a string or a cluster, not {type(address).__name__}")
+                raise TypeError(
+                    f"Scheduler address must be a string or a cluster, not {type(address).__name__}; "
+                    "give a connection file as scheduler_file="
+                )
             self.cluster, address = address, address.scheduler_address
             scheduler_file = getattr(self.cluster, "scheduler_file", None)
         patience = _CONNECT_SECONDS if timeout is None else seconds(timeout)

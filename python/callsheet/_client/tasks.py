@@ -68,7 +68,9 @@ class TasksMixin(DurabilityMixin):
           in `backup_folder`, which every worker must see.
         """
         if not callable(func):
-            raise TypeError("First input to submit must be a callable function")
+            raise TypeError(
+                f"First input to submit must be a callable function, not {type(func).__name__}; write submit(f, x)"
+            )
         if key is not None:
             check_key(key)
         if workers is None and resources is None and retries is None and time_limit is None and not allow_other_workers:
@@ -115,7 +117,9 @@ class TasksMixin(DurabilityMixin):
         `batch_size` changes nothing.
         """
         if not callable(func):
-            raise TypeError("First input to map must be a callable function")
+            raise TypeError(
+                f"First input to map must be a callable function, not {type(func).__name__}; write map(f, xs)"
+            )
         if not iterables:
             raise TypeError("map needs at least one iterable")
         if all(isinstance(iterable, Iterator) for iterable in iterables):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import inspect
 import os
 import sys
 from collections.abc import Mapping
@@ -76,9 +77,16 @@ class LocalCluster(Cluster):
         **unknown: Any,
     ) -> None:
         if unknown:
-            raise TypeError(f"callsheet's LocalCluster does not have the option {', '.join(map(repr, unknown))}")
+            known = [name for name in inspect.signature(LocalCluster).parameters if name != "unknown"]
+            raise TypeError(
+                f"callsheet's LocalCluster does not have the option {', '.join(map(repr, unknown))}; "
+                f"it has {', '.join(known)}"
+            )
         if host not in _LOOPBACK or ip not in _LOOPBACK:
-            raise ValueError(f"a LocalCluster listens only on loopback, not on {host or ip!r}")
+            raise ValueError(
+                f"a LocalCluster listens only on loopback, not on {host or ip!r}; "
+                "for other machines, run `callsheet scheduler --host` or use SSHCluster"
+            )
         if processes is False:
             import warnings
 
@@ -105,7 +113,7 @@ class LocalCluster(Cluster):
         try:
             self._daemons = _native.Cluster(settings)
         except ConnectionError as error:
-            raise RuntimeError(str(error)) from None
+            raise RuntimeError(str(error).partition("; a Rust program")[0]) from None
         self._own(self._daemons.close)
         self.scheduler_file = self._daemons.scheduler_file()
         self.scheduler_address = address_in(self.scheduler_file)

@@ -13,6 +13,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from callsheet._context import get_worker
+from callsheet._coordination.deaths import ended_executors
 from callsheet._processes import Process
 
 #: All queues and variables together. Beyond it, a new value is refused.
@@ -20,6 +21,8 @@ BYTES_MAX = 1 << 30
 #: What each name and value counts for beside its bytes, so that their number is bounded too.
 _ENTRY_BYTES = 512
 _PATROL_SECONDS = 0.1
+#: A claim from another machine that has lasted so long has its worker asked about it.
+_INQUIRY_SECONDS = 1.0
 #: How long a lease outlasts the object that could have released it.
 _ORPHAN_SECONDS = 30.0
 
@@ -29,6 +32,8 @@ Name = tuple[str, Any]
 
 class Ticket(NamedTuple):
     process: Process
+    #: The name of its worker, if that process is an executor.
+    worker: str | None
     client: str
     number: int
 
@@ -71,6 +76,7 @@ class Coordinator:
         self._tickets: dict[Ticket, Name] = {}
         self._bytes = 0
         self._patrol: asyncio.TimerHandle | None = None
+        self._inquiry: asyncio.Task[None] | None = None
 
     async def acquire(self, name: Name, ticket: Ticket, limit: int, timeout: float | None) -> bool:
         state = self._state(name)
@@ -225,10 +231,25 @@ class Coordinator:
         return True
 
     def _remove_the_dead(self) -> None:
-        dead = {process for process in {ticket.process for ticket in self._tickets} if process.has_ended()}
+        processes = {ticket.process for ticket in self._tickets}
+        dead = {process for process in processes if process.has_ended()}
         self._withdraw_all([ticket for ticket in self._tickets if ticket.process in dead])
+        if (self._inquiry is None or self._inquiry.done()) and not all(map(Process.is_visible, processes)):
+            self._inquiry = asyncio.create_task(self._remove_the_distant_dead())
         later = asyncio.get_running_loop().call_later
         self._patrol = later(_PATROL_SECONDS, self._remove_the_dead) if self._tickets else None
+
+    async def _remove_the_distant_dead(self) -> None:
+        """Waiters may be thousands, so only holders are asked about. A dead waiter is found once it is served."""
+        holders = [ticket for ticket, name in self._tickets.items() if ticket in self._states[name].claims]
+        await asyncio.sleep(_INQUIRY_SECONDS)
+        by_worker: dict[str, set[Process]] = {}
+        for ticket in holders:
+            if ticket in self._tickets and ticket.worker is not None and not ticket.process.is_visible():
+                by_worker.setdefault(ticket.worker, set()).add(ticket.process)
+        if by_worker:
+            dead = await asyncio.to_thread(ended_executors, get_worker()._connection, by_worker)
+            self._withdraw_all([ticket for ticket in self._tickets if ticket.process in dead])
 
     def _state(self, name: Name) -> _State:
         if name not in self._states:

@@ -52,7 +52,8 @@ class Shared:
         return self._client
 
     def _ticket(self) -> Ticket:
-        return Ticket(_process(os.getpid()), self.client.id, next(_numbers))
+        worker = None if _context.worker is None else _context.worker.name
+        return Ticket(_process(os.getpid()), worker, self.client.id, next(_numbers))
 
     def _ask(self, method: str, *args: Any) -> Steps[Any]:
         """Calls a method of the coordinator that takes this object's name first."""

@@ -1,9 +1,11 @@
 """Statistics, factorisations and models of tables of any height, with scikit-learn's habits.
 
-from callsheet.learn import LinearRegression
+For example::
 
-model = LinearRegression().fit("wine.csv", "quality")
-print(model.coef_)
+    from callsheet.learn import LinearRegression
+
+    model = LinearRegression().fit("wine.csv", "quality")
+    print(model.coef_)
 
 A table is a NumPy array, a data frame, a SciPy sparse matrix, a Dask array, a path or a `File`. The work is done on the
 default client's cluster, or else on a local one that starts at first use.

@@ -13,6 +13,7 @@ import numpy as np
 from callsheet._native import Dataset, Fitted
 from callsheet.learn import _inputs
 from callsheet.learn._inputs import Array, Path, Role
+from callsheet.learn._parameters import refuse_options
 
 #: The class for each tag. A file chooses among these, and can name no other.
 _CLASSES = {
@@ -142,8 +143,9 @@ class Estimator(Saved):
         warn_of_dropped(self.n_samples_, self.n_dropped_, 3)
         return data
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, **options: None) -> Self:
         """Fits the complete rows. With a file for `X`, `y` names its column, by default the last."""
+        refuse_options(options)
         self._fit_to(X, y)
         return self
 
@@ -202,8 +204,9 @@ class Incremental(Estimator):
         """What is merged into the model, whose own settings then hold."""
         return self._fit(data)
 
-    def partial_fit(self, X: Any, y: Any = None, classes: Any = None) -> Self:
+    def partial_fit(self, X: Any, y: Any = None, classes: Any = None, **options: None) -> Self:
         """Adds rows to those fitted so far, also after `load`. New classes need not be announced."""
+        refuse_options(options)
         if not self.__sklearn_is_fitted__():
             return self.fit(X, y)
         rows, dropped = self.n_samples_, self.n_dropped_
@@ -236,6 +239,11 @@ class Classifier(Estimator):
     def predict_proba(self, X: Any) -> Array:
         """Each row's probability of each of `classes_`. An incomplete row gives NaN."""
         return _inputs.values_of(self._predictions(X))
+
+    def predict_log_proba(self, X: Any) -> Array:
+        """The logarithms of `predict_proba`."""
+        with np.errstate(divide="ignore"):
+            return np.asarray(np.log(self.predict_proba(X)))
 
     def score(self, X: Any, y: Any = None) -> float:
         """The accuracy on the complete rows."""

@@ -27,6 +27,7 @@ Path: TypeAlias = str | os.PathLike[str]
 
 #: An array is cut into blocks of about this many values.
 _BLOCK_VALUES = 1 << 20
+_SEPARATORS: dict[str | None, str] = {"tab": "\t", "space": " "}
 _NO_LABEL = 2**32 - 1
 
 _log = logging.getLogger("callsheet.learn")
@@ -56,6 +57,12 @@ class File:
             if isinstance(getattr(self, name), str | int | float):
                 object.__setattr__(self, name, (getattr(self, name),))
         object.__setattr__(self, "na", tuple(map(str, self.na)))
+        object.__setattr__(self, "separator", _SEPARATORS.get(self.separator, self.separator))
+        for name in ("separator", "decimal"):
+            if (mark := getattr(self, name)) is not None and not (isinstance(mark, str) and len(mark) == 1):
+                raise ValueError(f"{name} must be one character, not {mark!r}")
+        if not isinstance(self.header, bool | None):
+            raise TypeError(f"header is True or False, not {self.header!r}; skip_lines counts the lines above it")
 
 
 def client() -> Client:
@@ -73,6 +80,12 @@ def opening() -> Iterator[None]:
         if str(error).startswith(("cannot read ", "there are no files ")):
             raise FileNotFoundError(str(error)) from None
         raise
+
+
+def log_notes(notes: Sequence[str]) -> None:
+    """What was left out changes the result, so it shows even if logging has not been set up."""
+    for note in notes:
+        _log.log(logging.WARNING if note.startswith("left out") else logging.INFO, "%s", note)
 
 
 def is_file(X: Any) -> bool:
@@ -96,18 +109,12 @@ def dataset(X: Any, y: Any = None, role: Role | None = None, columns: Sequence[s
             return table
         X = X.values
     if is_file(X):
-        return _read(owner, X if isinstance(X, File) else File(X), y, role, columns)
+        return _read(owner, _with_columns(X, columns), y, role)
     if role is not None and y is None:
         raise ValueError("this estimator requires y to be passed, but the target y is None")
-    names = [str(name) for name in X.columns] if hasattr(X, "columns") else None
-    if names is not None and not all(isinstance(name, str) for name in X.columns):
-        names = None
-    if hasattr(X, "select_dtypes") and not _is_dask(X):
-        for name, column in X.select_dtypes(exclude=["number", "bool"]).items():
-            _numbers(np.asarray(column, object), f"the column {name!r}")
-    X = _rows(X, "X")
-    if X.ndim != 2:
-        raise ValueError(f"X must have 2 dimensions, not {X.ndim}; reshape one column with X.reshape(-1, 1)")
+    if role is not None and isinstance(y, str):
+        raise TypeError(f"y names a column only of a file; of a data frame, pass X.drop(columns={y!r}) and X[{y!r}]")
+    names, X = _named_rows(X)
     y = None if role is None else _rows(y, "y")
     if y is not None and (y.ndim not in (1, 2) or _is_sparse(y)):
         raise ValueError("y must be a dense array of 1 or 2 dimensions")
@@ -121,16 +128,50 @@ def dataset(X: Any, y: Any = None, role: Role | None = None, columns: Sequence[s
     return Dataset.of_blocks(owner._connection, blocks, schema, _is_sparse(getattr(X, "_meta", X)))
 
 
-def _read(owner: Client, file: File, y: Any, role: Role | None, columns: Sequence[str] | None) -> Dataset:
+def local_blocks(X: Any, columns: list[str]) -> Iterator[Any]:
+    """The rows of `X` in this process, as at least one dense or sparse block with a fitted model's columns."""
+    if is_file(X):
+        from callsheet.files import blocks
+
+        yield from (block.values for block in blocks(_with_columns(X, columns)))
+        return
+    names, X = _named_rows(X.values if hasattr(X, "_scatter_table") else X)
+    if X.shape[1] != len(columns) or (names not in (None, columns) and columns != numbered(len(columns))):
+        raise ValueError(f"X must have the {len(columns)} columns that the model was fitted to, in the same order")
+    for part in (chunk.compute() for chunk in X.rechunk({1: -1}).partitions) if _is_dask(X) else [X]:
+        part = _rows(part, "X")
+        for span in _spans(part):
+            yield part[span].astype(np.float64) if _is_sparse(part) else _numbers(part[span], "X")
+
+
+def _named_rows(X: Any) -> tuple[list[str] | None, Any]:
+    """The names of the columns if they have any, and the rows."""
+    names = [str(name) for name in X.columns] if hasattr(X, "columns") else None
+    if names is not None and not all(isinstance(name, str) for name in X.columns):
+        names = None
+    if hasattr(X, "select_dtypes"):
+        others = X.select_dtypes(exclude=["number", "bool"])
+        for name, column in others.items() if len(others.columns) else ():
+            # Of a Dask frame, the first rows are enough to name a column of text.
+            _numbers(np.asarray(column.head() if _is_dask(X) else column, object), f"the column {name!r}")
+    X = _rows(X, "X")
+    if X.ndim != 2:
+        raise ValueError(f"X must have 2 dimensions, not {X.ndim}; reshape one column with X.reshape(-1, 1)")
+    return names, X
+
+
+def _with_columns(X: Path | File, columns: Sequence[str] | None) -> File:
+    file = X if isinstance(X, File) else File(X)
+    return dataclasses.replace(file, columns=columns) if file.columns is None else file
+
+
+def _read(owner: Client, file: File, y: Any, role: Role | None) -> Dataset:
     chosen = [] if role is None else [-1] if y is None else [y] if isinstance(y, str | int) else y
     if not isinstance(chosen, list | tuple):
         raise TypeError("with a file, y is the name or position of a column, or a list of them")
-    if file.columns is None and columns is not None:
-        file = dataclasses.replace(file, columns=columns)
     with opening():
         table = Dataset.read(owner._connection, file, *((chosen, []) if role == "targets" else ([], chosen)))
-    for note in table.notes:
-        _log.info("%s", note)
+    log_notes(table.notes)
     return table
 
 
@@ -155,12 +196,15 @@ def _rows(value: Any, name: str) -> Any:
 def _scattered(owner: Client, X: Any, y: Any, role: Role | None) -> list[Remote]:
     if _is_dask(y):
         y = owner.compute(y, sync=True)
+    blocks = (make_block(X[span], None if y is None else y[span], role) for span in _spans(X))
+    return [owner._connection.scatter(block, NO_OPTIONS) for block in blocks]
+
+
+def _spans(X: Any) -> list[slice]:
     rows, width = X.shape
     per_row = X.nnz / max(rows, 1) if _is_sparse(X) else width
     height = max(int(_BLOCK_VALUES / max(per_row, 1)), 1)
-    spans = [slice(start, start + height) for start in range(0, max(rows, 1), height)]
-    blocks = (make_block(X[span], None if y is None else y[span], role) for span in spans)
-    return [owner._connection.scatter(block, NO_OPTIONS) for block in blocks]
+    return [slice(start, start + height) for start in range(0, max(rows, 1), height)]
 
 
 def _computed(owner: Client, X: Any, y: Any, role: Role | None) -> list[Remote]:

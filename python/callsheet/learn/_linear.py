@@ -12,6 +12,7 @@ from callsheet._native import Dataset, Fitted, Learn
 from callsheet.learn import _inputs
 from callsheet.learn._base import Incremental
 from callsheet.learn._inputs import Array
+from callsheet.learn._parameters import refuse_options
 
 Method = Literal["qr", "normal-equations"]
 
@@ -102,8 +103,9 @@ class LinearRegression(_Linear):
         self.fit_intercept = fit_intercept
         self.method = method
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, **options: None) -> Self:
         """Fits the complete rows. With a file for `X`, `y` names its column, by default the last."""
+        refuse_options(options)
         self._fit_to(X, y)
         if self.dependent_columns_:
             names = ", ".join(self.dependent_columns_)

@@ -10,8 +10,8 @@ import numpy as np
 from callsheet._native import Dataset, Fitted, Learn
 from callsheet.learn import _inputs
 from callsheet.learn._base import Classifier, Estimator, Incremental
-from callsheet.learn._inputs import Array
-from callsheet.learn._parameters import count_of, seed_of
+from callsheet.learn._inputs import Array, local_blocks
+from callsheet.learn._parameters import count_of, refuse_options, seed_of
 
 
 class MultinomialNB(Classifier, Incremental):
@@ -48,6 +48,13 @@ class MultinomialNB(Classifier, Incremental):
 
     def _describe(self, attributes: dict[str, Any]) -> None:
         super()._describe({**attributes, "class_count_": np.array(attributes["class_count_"], np.float64)})
+
+    def predict_log_proba(self, X: Any) -> Array:
+        """The logarithms of the probabilities, also of those that round to 0. This process computes them."""
+        blocks = local_blocks(X, self._native().columns)
+        joint = np.concatenate([rows @ self.feature_log_prob_.T + self.class_log_prior_ for rows in blocks])
+        with np.errstate(invalid="ignore"):
+            return np.asarray(joint - np.logaddexp.reduce(joint, axis=1, keepdims=True))
 
 
 class KMeans(Estimator):
@@ -99,8 +106,9 @@ class KMeans(Estimator):
     def _labels(self, data: Dataset) -> Array:
         return np.nan_to_num(_inputs.values_of(self._native().predict(data))[:, 0], nan=-1).astype(np.int32)
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, **options: None) -> Self:
         """Clusters the complete rows."""
+        refuse_options(options)
         data = self._fit_to(X, None)
         if self.compute_labels:
             self.labels_ = self._labels(data)
@@ -114,6 +122,22 @@ class KMeans(Estimator):
     def predict(self, X: Any) -> Array:
         """Each row's nearest centre, or -1 if the row is incomplete."""
         return self._labels(self._rows(X))
+
+    def transform(self, X: Any) -> Array:
+        """Each row's distance from each centre, or NaN if the row is incomplete. This process computes them."""
+        return np.concatenate([self._distances(rows) for rows in local_blocks(X, self._native().columns)])
+
+    def fit_transform(self, X: Any, y: Any = None) -> Array:
+        """Clusters the rows, and returns their distances from the centres."""
+        return self.fit(X).transform(X)
+
+    def _distances(self, rows: Any) -> Array:
+        centres = self.cluster_centers_
+        if isinstance(rows, np.ndarray):
+            return np.column_stack([np.linalg.norm(rows - centre, axis=1) for centre in centres])
+        # Subtracting would make sparse rows dense.
+        own = np.asarray(rows.multiply(rows).sum(axis=1)).reshape(-1, 1)
+        return np.asarray(np.sqrt(np.maximum(own - 2 * (rows @ centres.T) + (centres**2).sum(axis=1), 0)))
 
     def score(self, X: Any, y: Any = None) -> float:
         """Minus the sum of the squared distances to the nearest centres."""

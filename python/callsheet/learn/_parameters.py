@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numbers
 import secrets
+from collections.abc import Mapping
 from typing import Any
 
 
@@ -24,3 +25,12 @@ def real_of(name: str, value: Any) -> float:
     if not isinstance(value, numbers.Real):
         raise ValueError(f"{name} must be a number, not {value!r}")
     return float(value)
+
+
+def refuse_options(options: Mapping[str, object]) -> None:
+    """`sample_weight` is in no signature, since scikit-learn would take that for support."""
+    for name, value in options.items():
+        if name != "sample_weight":
+            raise TypeError(f"fit has no option {name!r}; settings go to the constructor, and reading options to File")
+        if value is not None:
+            raise TypeError("callsheet's estimators take no sample_weight; repeat or resample the rows instead")

@@ -1,10 +1,14 @@
 """Parameter tables: `float32` values, sharded over actors that apply a solver to what is pushed.
 
-from callsheet.tables import KeyValueTable
+For example::
 
-table = KeyValueTable(16, solver="adam", learning_rate=0.01)
-rows = table.get([3, 7])
-table.add([3, 7], rows - 1)
+    from callsheet import Client
+    from callsheet.tables import KeyValueTable
+
+    with Client():
+        table = KeyValueTable(16, solver="adam", learning_rate=0.01)
+        rows = table.get([3, 7])
+        table.add([3, 7], rows - 1)
 """
 
 from callsheet.tables._arguments import Normal, Uniform

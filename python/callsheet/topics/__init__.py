@@ -1,9 +1,11 @@
 """Topic models of corpora of any length, with scikit-learn's habits.
 
-from callsheet.topics import LDA
+For example::
 
-model = LDA(50).fit("posts.txt")
-print(model.top_words())
+    from callsheet.topics import LDA
+
+    model = LDA(2).fit("posts.txt")
+    print(model.top_words())
 
 A corpus is a path, a matrix of counts with a row per document, or any iterable of texts or of `(id, count)` lists.
 """

@@ -15,7 +15,7 @@ from callsheet._native import Fitted, Topics
 from callsheet.learn import _inputs
 from callsheet.learn._base import Estimator, Saved
 from callsheet.learn._inputs import Array, Path
-from callsheet.learn._parameters import count_of, seed_of
+from callsheet.learn._parameters import count_of, refuse_options, seed_of
 from callsheet.topics._corpus import Corpus, Feed
 
 _log = logging.getLogger("callsheet.topics")
@@ -76,8 +76,9 @@ class LDA(Estimator):
         # A corpus has no columns for the estimators' base to name.
         return Saved._adopt(self, fitted)
 
-    def fit(self, X: Any, y: Any = None, *, test: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, *, test: Any = None, **options: None) -> Self:
         """Learns the topics. The corpus is read once, so it may be a generator. `test` is scored as they form."""
+        refuse_options(options)
         for name in ("topics", "passes", "batch_size", "checkpoint_every", "sweeps"):
             if getattr(self, name) is not None:
                 count_of(name, getattr(self, name))
