@@ -101,19 +101,24 @@ def test_a_function_can_make_the_actor(client):
     assert entered.result() == 0.25
 
 
-def test_an_async_call_keeps_its_time_limit(client):
-    gate = client.submit(Gate, actor=True, time_limit=0.5).result()
-    with pytest.raises(TimeoutError, match="time limit"):
-        gate.enter(1).result()
-
-
-def test_an_async_call_that_blocks_its_loop_keeps_its_time_limit(client):
+def test_an_async_call_keeps_its_time_limit_whether_it_awaits_or_blocks(client):
+    # A local class spares its constructor, which has the limit too, the import of this module.
     class Stuck:
+        async def wait(self):
+            await asyncio.Event().wait()
+
         async def block(self):
             threading.Event().wait()
 
-    stuck = client.submit(Stuck, actor=True, time_limit=2).result()
-    for call in [stuck.block(), stuck.block()]:
+        def answer(self):
+            return 42
+
+    waiting, blocked = (client.submit(Stuck, actor=True, time_limit=2).result() for _ in range(2))
+    cancelled, late = waiting.wait(), [blocked.block(), blocked.block()]
+    with pytest.raises(TimeoutError, match="time limit"):
+        cancelled.result()
+    assert waiting.answer().result() == 42
+    for call in late:
         with pytest.raises(TimeoutError, match="event loop is blocked"):
             call.result()
 
