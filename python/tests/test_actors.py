@@ -102,7 +102,6 @@ def test_a_function_can_make_the_actor(client):
 
 
 def test_an_async_call_keeps_its_time_limit_whether_it_awaits_or_blocks(client):
-    # A local class spares its constructor, which has the limit too, the import of this module.
     class Stuck:
         async def wait(self):
             await asyncio.Event().wait()
@@ -113,7 +112,7 @@ def test_an_async_call_keeps_its_time_limit_whether_it_awaits_or_blocks(client):
         def answer(self):
             return 42
 
-    waiting, blocked = (client.submit(Stuck, actor=True, time_limit=2).result() for _ in range(2))
+    waiting, blocked = (client.submit(Stuck, actor=True, time_limit=1).result() for _ in range(2))
     cancelled, late = waiting.wait(), [blocked.block(), blocked.block()]
     with pytest.raises(TimeoutError, match="time limit"):
         cancelled.result()
@@ -148,10 +147,13 @@ def test_errors_of_constructors_methods_and_processes(client):
         log.crash().result()
 
 
-def test_the_error_of_a_call_that_nobody_waits_for_is_logged(client, capfd, eventually):
-    log = client.submit(Log, actor=True).result()
-    log.divide(0)
-    eventually(lambda: "ZeroDivisionError" in capfd.readouterr().err)
+def test_the_error_of_a_call_that_nobody_waits_for_is_logged(client, capfd):
+    gate = client.submit(Gate, actor=True).result()
+    # The gate keeps the call from failing before its future has been dropped.
+    gate.enter(0)
+    gate.open().result()
+    gate.enter(1).result()
+    assert "ZeroDivisionError" in capfd.readouterr().err
 
 
 @pytest.mark.parametrize("first", ["import dask", "pass"])
