@@ -17,8 +17,8 @@ from callsheet._functions import ATOMS, Snapshot, is_importable
 from callsheet._native import Block
 
 if TYPE_CHECKING:
+    from callsheet._client.client import Client
     from callsheet._native import ActorRef, Remote, _Incoming, _Outgoing
-    from callsheet.client import Client
 
 #: A smaller buffer is cheaper inside its pickle than beside it.
 _OUT_OF_BAND_BYTES_MIN = 32 << 10
@@ -206,7 +206,10 @@ def load_function(pickled: bytes) -> Any:
 def _unpicklable(what: str, error: Exception) -> Exception:
     from callsheet.errors import SerializationError
 
-    return SerializationError(f"Could not serialize {what} {_context.place()}: {error}")
+    message = f"Could not serialize {what} {_context.place()}: {error}"
+    if str(error).startswith("cannot pickle"):
+        message += "; make such an object where it is used, or keep it in an actor"
+    return SerializationError(message)
 
 
 def unreadable(what: str, error: Exception) -> Exception:

@@ -7,6 +7,7 @@ import functools
 import hashlib
 import itertools
 import math
+import numbers
 import operator
 import os
 import pickle
@@ -15,18 +16,18 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from callsheet import _bodies
+from callsheet._actor import Actor, ActorStart, Interface
 from callsheet._functions import ATOMS
+from callsheet._future import Future
 from callsheet._interpreter import VERSION
 from callsheet._native import ActorRef, Connection, Definition, Remote
 from callsheet._reference import Key
 from callsheet._serialization import SMALL_FUNCTION_BYTES_MAX, Input, Pickled, dump, dump_function
 from callsheet._structures import find_futures, replace_futures
 from callsheet._units import Duration, seconds
-from callsheet.actor import Actor, ActorStart, Interface
-from callsheet.future import Future
 
 if TYPE_CHECKING:
-    from callsheet.client import Client
+    from callsheet._client.client import Client
 
 #: Larger arguments go straight to a worker. Smaller ones stay with the scheduler, and so survive that worker's death.
 BODY_BYTES_MAX = 16 << 20
@@ -243,6 +244,8 @@ class Submitter:
 
     def _send(self, function: Prepared, arguments: Pickled, inputs: list[Remote], priority: float) -> Remote:
         if type(priority) is not int or abs(priority) > _PRIORITY_MAX:
+            if not isinstance(priority, numbers.Real):
+                raise TypeError(f"priority= must be a number, and higher starts first; it is {priority!r}")
             # Rounded away from zero, so that a fraction still counts.
             bounded = max(-_PRIORITY_MAX, min(_PRIORITY_MAX, priority))
             priority = math.ceil(bounded) if bounded > 0 else math.floor(bounded)

@@ -1,11 +1,13 @@
 """Record files of named, typed tensors, and the feeder that turns them into batches for trainers.
 
-from callsheet.records import Plan, RecordWriter
+For example::
 
-with RecordWriter("train.records") as writer:
-    writer.write_sample(x=np.zeros(300, np.float32), y=1)
-for batch in Plan("train.records", epochs=3, shuffle=7).feed():
-    step(batch["x"], batch["y"])
+    from callsheet.records import Plan, RecordWriter
+
+    with RecordWriter("train.records") as writer:
+        writer.write_sample(x=[0.5, 2.0], y=1)
+    for batch in Plan("train.records", epochs=3, shuffle=7).feed():
+        print(batch["x"], batch["y"])
 """
 
 from __future__ import annotations
@@ -21,7 +23,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from callsheet import _native
 from callsheet.files import File, _Columns, _request
-from callsheet.learn._inputs import Array, Path, _log, opening
+from callsheet.learn._inputs import Array, Path, log_notes, opening
 
 __all__ = ["Batch", "Feeder", "Field", "Plan", "Ragged", "RecordFile", "RecordWriter", "convert", "distinct", "inspect"]
 
@@ -133,7 +135,7 @@ def _cast(name: str, array: Array, dtype: np.dtype[Any]) -> Array:
     raise ValueError(f"{name!r} has {array.dtype} values that its field's {dtype} cannot hold")
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class Ragged:
     """Rows that differ in shape. Indexing gives one as an array."""
 
@@ -222,11 +224,13 @@ class Feeder(Iterator[Batch]):
                 batch[field.name] = np.ndarray(shape, field.dtype, memory)
             else:
                 offsets, shapes = np.frombuffer(ragged[0], np.intp), np.frombuffer(ragged[1], np.uint32)
-                batch[field.name] = Ragged(np.frombuffer(memory, field.dtype), offsets, shapes.reshape(rows, -1))
+                batch[field.name] = Ragged(
+                    values=np.frombuffer(memory, field.dtype), offsets=offsets, shapes=shapes.reshape(rows, -1)
+                )
         return batch
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class RecordFile:
     """What a record file holds."""
 
@@ -240,7 +244,7 @@ def inspect(path: Path, *, verify: bool = True) -> RecordFile:
     """Describes a record file. With `verify` it reads all of it, and names the first place that is damaged."""
     with opening():
         samples, size, fields = _native.inspect_records(path, verify)
-    return RecordFile(path, samples, size, _from_json(fields))
+    return RecordFile(path=path, samples=samples, bytes=size, fields=_from_json(fields))
 
 
 def convert(
@@ -249,6 +253,5 @@ def convert(
     """Makes a record file from a table, with a sample for each row, as `callsheet records convert` does."""
     with opening():
         notes = _native.convert_to_records(*_request(file, target, label), out, _type_name(dtype))
-    for note in notes:
-        _log.info("%s", note)
+    log_notes(notes)
     return inspect(out, verify=False)

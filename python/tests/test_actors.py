@@ -4,6 +4,7 @@ import asyncio
 import os
 import subprocess
 import sys
+import threading
 
 import numpy as np
 import pytest
@@ -100,10 +101,25 @@ def test_a_function_can_make_the_actor(client):
     assert entered.result() == 0.25
 
 
-def test_an_async_call_keeps_its_time_limit(client):
-    gate = client.submit(Gate, actor=True, time_limit=0.5).result()
+def test_an_async_call_keeps_its_time_limit_whether_it_awaits_or_blocks(client):
+    class Stuck:
+        async def wait(self):
+            await asyncio.Event().wait()
+
+        async def block(self):
+            threading.Event().wait()
+
+        def answer(self):
+            return 42
+
+    waiting, blocked = (client.submit(Stuck, actor=True, time_limit=1).result() for _ in range(2))
+    cancelled, late = waiting.wait(), [blocked.block(), blocked.block()]
     with pytest.raises(TimeoutError, match="time limit"):
-        gate.enter(1).result()
+        cancelled.result()
+    assert waiting.answer().result() == 42
+    for call in late:
+        with pytest.raises(TimeoutError, match="event loop is blocked"):
+            call.result()
 
 
 def test_a_named_actor_outlives_its_client_until_it_is_cancelled(cluster, client):
@@ -116,7 +132,7 @@ def test_a_named_actor_outlives_its_client_until_it_is_cancelled(cluster, client
     client.cancel(log)
     with pytest.raises(ActorDied):
         log.add(1).result()
-    with pytest.raises(LookupError, match="shared"):
+    with pytest.raises(LookupError, match="shared.*actor_name="):
         client.get_actor("shared")
 
 
@@ -131,10 +147,13 @@ def test_errors_of_constructors_methods_and_processes(client):
         log.crash().result()
 
 
-def test_the_error_of_a_call_that_nobody_waits_for_is_logged(client, capfd, eventually):
-    log = client.submit(Log, actor=True).result()
-    log.divide(0)
-    eventually(lambda: "ZeroDivisionError" in capfd.readouterr().err)
+def test_the_error_of_a_call_that_nobody_waits_for_is_logged(client, capfd):
+    gate = client.submit(Gate, actor=True).result()
+    # The gate keeps the call from failing before its future has been dropped.
+    gate.enter(0)
+    gate.open().result()
+    gate.enter(1).result()
+    assert "ZeroDivisionError" in capfd.readouterr().err
 
 
 @pytest.mark.parametrize("first", ["import dask", "pass"])

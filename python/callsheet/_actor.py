@@ -14,14 +14,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from callsheet import _serialization
 from callsheet._functions import ATOMS
+from callsheet._future import Future
 from callsheet._native import ActorRef, Remote
 from callsheet._reference import Key, Reference, check_key
 from callsheet._structures import with_values
 from callsheet._units import Duration, seconds
-from callsheet.future import Future
 
 if TYPE_CHECKING:
-    from callsheet.client import Client
+    from callsheet._client.client import Client
 
 T = TypeVar("T")
 
@@ -195,7 +195,7 @@ class ActorStart(Future[Actor]):
     def __getattr__(self, name: str) -> Any:
         # Asking opens a link to the actor, which a future that is only passed on does not need.
         if name != "_remote":
-            raise AttributeError(f"'Future' object has no attribute {name!r}")
+            raise AttributeError(f"'Future' object has no attribute {name!r}; the actor is this future's result()")
         self._remote = self._handle()._actor_ref.ready()
         return self._remote
 
