@@ -84,7 +84,10 @@ def with_callsheet(program, flags, split, seed):
 
 
 def main(program, docword, runs):
-    split, ours = Split(docword), ["--batch-size 256", "--batch-size 256 --passes 5", "--batch-size 256 --weights geometric"]
+    split, ours = (
+        Split(docword),
+        ["--batch-size 256", "--batch-size 256 --passes 5", "--batch-size 256 --weights geometric"],
+    )
     ours += ["--method langevin --passes 10", "--method langevin"]
     trainers = {f"gensim, passes: {count}": partial(with_gensim, count) for count in (1, 20)}
     trainers |= {f"tomotopy, sweeps: {count}": partial(with_tomotopy, count) for count in (100, 500)}

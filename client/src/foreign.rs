@@ -47,11 +47,6 @@ pub fn set_interrupt_check(check: fn() -> bool) {
     INTERRUPTED.get_or_init(|| check);
 }
 
-/// The task or actor that this thread is running, and its job.
-pub fn current_activity() -> Option<(Ref, JobId)> {
-    Activity::current().map(|activity| (activity.identity, activity.job))
-}
-
 /// Lends out the running task's slot, or takes it back.
 pub fn lend_slot(lent: bool) {
     Activity::current().inspect(|activity| activity.lend(lent));

@@ -12,7 +12,7 @@ use pyo3::prelude::*;
 
 use crate::errors::blocking;
 
-/// Read from the attributes of `callsheet.cluster._Settings`.
+/// Read from the attributes of `callsheet._clusters.local._Settings`.
 #[derive(FromPyObject)]
 struct Settings {
     interpreter: OsString,

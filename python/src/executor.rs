@@ -5,7 +5,6 @@ use std::sync::{Arc, OnceLock};
 use callsheet_client::host::{Encoded, Session};
 use callsheet_client::{Client, TaskId, foreign};
 use callsheet_protocol::buffer::{Buffer, Payload};
-use callsheet_protocol::ids::Ref;
 use callsheet_protocol::messages::{Durability, Kind, Method, Passed};
 use callsheet_protocol::{Error, ErrorKind, Result};
 use callsheet_worker::executor::{Language, Surroundings};
@@ -30,20 +29,6 @@ struct Interpreter {
 pub fn serve(py: Python<'_>, runtime: Py<PyAny>) -> PyResult<()> {
     let interpreter = Interpreter { runtime, connection: OnceLock::new() };
     blocking(py, || callsheet_worker::executor::serve(interpreter)).map(drop)
-}
-
-/// `task` or `actor`, its id and its job, if this thread is running one.
-#[pyfunction]
-pub fn current_activity() -> Option<(&'static str, String, String)> {
-    foreign::current_activity().map(|(identity, job)| match identity {
-        Ref::Task(task) => ("task", task.to_string(), job.to_string()),
-        Ref::Actor(actor) => ("actor", actor.to_string(), job.to_string()),
-    })
-}
-
-#[pyfunction]
-pub fn is_cancelled() -> bool {
-    callsheet_client::is_cancelled()
 }
 
 #[pyfunction]

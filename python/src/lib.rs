@@ -64,8 +64,6 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<trainers::Trainers>()?;
     module.add_class::<topics::Topics>()?;
     module.add_class::<values::Memory>()?;
-    module.add_function(wrap_pyfunction!(executor::current_activity, module)?)?;
-    module.add_function(wrap_pyfunction!(executor::is_cancelled, module)?)?;
     module.add_function(wrap_pyfunction!(executor::lend_slot, module)?)?;
     module.add_function(wrap_pyfunction!(executor::serve, module)?)?;
     module.add_function(wrap_pyfunction!(views::job_report, module)?)?;

@@ -3,9 +3,13 @@
 import asyncio
 import contextlib
 import ctypes
+import inspect
 import os
+import pkgutil
+import shutil
 import signal
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -116,6 +120,29 @@ def test_a_named_actor_is_restored_into_a_new_cluster(tmp_path):
         assert second.get_actor("diary").entries == ["yesterday", "today"]
         with pytest.raises(LookupError, match=str(tmp_path)):
             second.restore("other", backup_folder=tmp_path)
+
+
+def test_a_backup_of_version_1_is_restored(client, tmp_path):
+    """It has a snapshot of `deque([1])`, and a log that appends 2 and 3."""
+    shutil.copytree(Path(__file__).parent / "fixtures/backups-v1", tmp_path / "backups")
+    numbers = client.restore("numbers", backup_folder=tmp_path / "backups")
+    assert list(numbers.copy().result()) == [1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        ("_actor:_restore", 4),
+        ("_actor:ActorStart", 1),
+        ("_board:Board", 0),
+        ("_bodies:ScatteredArguments", 2),
+        ("_future:_restore", 3),
+        ("_serialization:input_value", 1),
+        ("tables._handles:_restore", 3),
+    ],
+)
+def test_what_the_pickles_in_backups_and_journals_call_is_still_there(name, arguments):
+    assert len(inspect.signature(pkgutil.resolve_name(f"callsheet.{name}")).bind(*range(arguments)).args) == arguments
 
 
 def test_a_retiring_worker_hands_over_data_and_plain_actors_and_names_what_it_cannot(own):

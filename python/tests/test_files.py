@@ -105,3 +105,12 @@ def test_a_record_file_is_whole_or_says_where_it_is_not(tmp_path):
     path.write_bytes(path.read_bytes()[:30])
     with pytest.raises(ValueError, match="byte 30"):
         records.inspect(path)
+
+
+def test_what_dask_adds_to_parquet_is_not_taken_for_data(client, tmp_path, caplog):
+    import dask.dataframe as dd
+
+    frame = pd.DataFrame({"shop": [1, 1, 2], "sales": [1.0, 2.0, 6.0]})
+    dd.from_pandas(frame, npartitions=1).to_parquet(tmp_path, partition_on=["shop"])
+    assert learn.moments(tmp_path).mean.tolist() == [3]
+    assert "__null_dask_index__" in caplog.text and "folders' names" in caplog.text

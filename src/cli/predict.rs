@@ -30,7 +30,7 @@ pub struct Options {
 pub fn run(options: &Options) -> Result<()> {
     options.job.check_outputs([&options.out])?;
     options.out.iter().try_for_each(|out| check_spares(out, &options.model))?;
-    let envelope = Envelope::load(&options.model)?;
+    let envelope = Envelope::load(&options.model).map_err(|error| error.context("the first argument is the model"))?;
     let predict = fit::predictor_for(envelope.tag()).ok_or_else(|| {
         invalid(format!("{} holds a `{}`, which cannot predict", options.model.display(), envelope.tag()))
     })?;

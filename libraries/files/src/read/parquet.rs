@@ -36,12 +36,17 @@ fn unreadable(why: impl std::fmt::Display) -> Error {
     invalid(format!("it is cut short, damaged, encrypted or compressed by Brotli or LZO ({why}); save it again"))
 }
 
+/// Whether pandas or Dask has made the name up, for an index that had none.
+fn is_index(name: &str) -> bool {
+    name.starts_with("__index_level_") || name == "__null_dask_index__"
+}
+
 /// Why a column is not read by default.
 fn unfit(column: &ColumnDescriptor) -> Option<&'static str> {
     use ConvertedType::{DATE, DECIMAL, TIME_MICROS, TIME_MILLIS, TIMESTAMP_MICROS, TIMESTAMP_MILLIS};
     match (column.physical_type(), column.converted_type(), column.logical_type_ref()) {
         _ if column.max_rep_level() > 0 => Some("lists"),
-        _ if column.name().starts_with("__index_level_") => Some("the index of a data frame"),
+        _ if is_index(column.name()) => Some("the index of a data frame"),
         (Type::INT96, ..)
         | (_, DATE | TIME_MICROS | TIME_MILLIS | TIMESTAMP_MICROS | TIMESTAMP_MILLIS, _)
         | (.., Some(LogicalType::Date | LogicalType::Time(_) | LogicalType::Timestamp(_))) => Some("dates or times"),
@@ -65,6 +70,9 @@ pub(super) fn plan(opening: &Opening) -> Result<Plan> {
                 let unfit = columns.iter().enumerate().filter_map(|(at, column)| Some((at, unfit(column)?.to_owned())));
                 let (_, mut schema) = names.select(&unfit.collect::<Vec<_>>(), opening.options)?;
                 schema.notes.insert(0, "read as Parquet".to_owned());
+                if std::path::Path::new(source.name()).parent().is_some_and(|up| up.to_string_lossy().contains('=')) {
+                    schema.notes.push("left out the columns that are only in folders' names, as in `year=2024`".into());
+                }
                 plan.insert(Plan::new(schema))
             }
         };

@@ -146,6 +146,10 @@ impl<'a> Reading<'a> {
         let remedy = match ['.', ','].into_iter().find(|&mark| numbers::number(text, Some(mark)).is_some()) {
             _ if text == name => "the header is repeated here, so remove this line",
             Some(_) => "correct it, or say with --decimal whether `.` or `,` is the decimal mark",
+            None if matches!(self.decoder.selection.role(column), Role::Target(_)) => {
+                "correct it, or name it with --na if it means a missing value; to predict text, fit a classifier such \
+                 as logistic"
+            }
             None => "correct it, name it with --na if it means a missing value, or leave the column out with --exclude",
         };
         let (place, name, text) = (self.line_at(at), shown(name), shown(text));
