@@ -110,7 +110,7 @@ fn a_rechunk_is_right_though_workers_are_killed_frozen_and_retired() {
 #[test]
 fn the_demo_does_not_wait_for_a_worker_that_is_leaving() {
     let site = Site::new();
-    let _scheduler = site.run(&["scheduler", "--dashboard-address", ":0"]);
+    let _scheduler = site.scheduler();
     let (client, file) = (site.client(), site.default_file());
     let workers = ["--name=leaving", "--name=staying"].map(|name| site.linked_worker(&file, name));
     let gate = Gate::spawn(&client.with_workers(["staying"])).unwrap();
