@@ -111,8 +111,8 @@ class MLPClassifier(_Trained, Classifier):
 class MatrixFactorization(_Trained):
     """Predicts a rating as a mean, plus a user's bias and an item's, plus the product of up to `rank` factors.
 
-    `X` has two columns of ids, which may be text: the user and the item. Of a file those are the first two, or the
-    `columns` of a `File`, and `y` names the column of ratings, by default the third.
+    `X` has two columns of ids, which may be text: the user and the item. Of a file those are the `columns` of a `File`,
+    and `y` names the column of ratings. By default they are found as by `callsheet fit factors`.
     """
 
     _role = "targets"
@@ -140,7 +140,7 @@ class MatrixFactorization(_Trained):
     def fit(self, X: Any, y: Any = None, **options: None) -> Self:
         """Fits the complete rows."""
         refuse_options(options)
-        data = _ratings(X, _required(X, y, 2), (0, 1))
+        data = _ratings(X, _required(X, y, _Usual("rating")), (_Usual("user"), _Usual("item")))
         self._adopt(Trainers.factors(data, count_of("rank", self.rank), self._settings()))
         warn_of_dropped(self.n_samples_, self.n_dropped_, 2)
         return self
@@ -159,19 +159,26 @@ class MatrixFactorization(_Trained):
         return share if np.isfinite(share) else float(rmse == 0)
 
 
-def _required(X: Any, y: Any, usual: str | int) -> Any:
+@dataclasses.dataclass(frozen=True)
+class _Usual:
+    """The column that `callsheet fit factors` would take for the user, the item or the rating."""
+
+    usual: str
+
+
+def _required(X: Any, y: Any, usual: str | _Usual) -> Any:
     if y is None and not _inputs.is_file(X):
         raise ValueError("this estimator requires y to be passed, but the target y is None")
     return usual if y is None else y
 
 
-def _ratings(X: Any, y: Any, usual: Sequence[str | int]) -> Dataset:
+def _ratings(X: Any, y: Any, usual: Sequence[str | _Usual]) -> Dataset:
     """Users and items as labels, and any ratings as the target. `usual` are the columns of a file that names none."""
     link = _inputs.client()._connection
     if _inputs.is_file(X):
         file = X if isinstance(X, File) else File(X)
         pair = usual if file.columns is None else file.columns
-        if len(pair) != 2 or not isinstance(y, str | int | None):
+        if len(pair) != 2 or not isinstance(y, str | int | _Usual | None):
             raise ValueError("a file's `columns` are the user's and the item's, and y names the column of ratings")
         return Dataset.read(link, dataclasses.replace(file, columns=()), [] if y is None else [y], pair)
     if len(np.shape(X)) != 2 or np.shape(X)[1] != 2:

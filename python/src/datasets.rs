@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use callsheet::files::{self, Column, Csr, Labels, ReadOptions, Schema, TableWriter};
 use callsheet::ndarray::{Array2, ArrayView, Dimension};
+use callsheet::trainers::Factors;
 use callsheet::{Error, Result};
 use parking_lot::Mutex;
 use pyo3::buffer::PyBuffer;
@@ -39,6 +40,10 @@ enum Values {
 pub enum Choice {
     Name(String),
     Position(isize),
+    /// A part of a rating, in the column that usually has it.
+    Usual {
+        usual: String,
+    },
 }
 
 /// Read from the attributes of `callsheet.learn.File`.
@@ -82,6 +87,9 @@ impl File {
 fn columns(choices: Vec<Choice>) -> PyResult<Vec<Column>> {
     let column = |choice| match choice {
         Choice::Name(name) => Ok(Column::Name(name)),
+        Choice::Usual { usual } if usual == "user" => Ok(Factors::USER),
+        Choice::Usual { usual } if usual == "item" => Ok(Factors::ITEM),
+        Choice::Usual { .. } => Ok(Factors::RATING),
         Choice::Position(-1) => Ok(Column::Last),
         Choice::Position(position @ 0..) => Ok(Column::Position(position as usize)),
         Choice::Position(_) => Err(PyValueError::new_err("a column's position counts from 0, or is -1 for the last")),

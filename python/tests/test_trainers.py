@@ -57,6 +57,9 @@ def test_factors_take_frames_arrays_and_files_and_the_command_line_reads_them(tm
     expected = [biases + model.user_factors_[user] @ model.item_factors_[item], model.mean_, np.nan]
     assert_allclose(model.predict([["u7", 11], ["nobody", 99], [None, 11]]), expected)
 
+    frame.rename(columns={"who": "User ID"}).iloc[:, ::-1].to_csv(tmp_path / "reversed.csv", index=False)
+    assert "u7" in MatrixFactorization(0, epochs=2).fit(tmp_path / "reversed.csv").users_
+
     MatrixFactorization(0, epochs=2).fit(learn.File(tmp_path / "rated.csv", columns=["film", "who"]), "stars").save(
         tmp_path / "model"
     )

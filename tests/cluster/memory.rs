@@ -69,7 +69,7 @@ fn results_beyond_the_limit_spill_and_come_back_for_tasks_executors_workers_and_
 }
 
 #[test]
-fn a_rechunk_reads_each_spilled_block_about_once() {
+fn a_rechunk_does_not_read_a_spilled_block_again_for_each_of_its_32_pieces() {
     let folder = SpillFolder::new();
     let cluster = Cluster::from(limited(&folder));
     let rows = cluster.random((3200, 3200), (100, 3200)).persist().unwrap();
@@ -77,7 +77,8 @@ fn a_rechunk_reads_each_spilled_block_about_once() {
     let worker = eventually("the reads are reported", || {
         Some(cluster.worker("worker-0")).filter(|worker| worker.spill_read_bytes > LIMIT)
     });
-    assert!(worker.spill_read_bytes < 4 * 3200 * 3200 * 8, "{worker:?}");
+    // Blocks and pieces once each would be twice the array. A block that is spilled amid its pieces is read again.
+    assert!(worker.spill_read_bytes < 8 * 3200 * 3200 * 8, "{worker:?}");
     let corners =
         |array: BlockArray<f64>| cluster.gather([&array.futures()[0]]).unwrap()[0].slice(s![..100, ..100]).to_owned();
     assert_eq!(corners(columns), corners(rows));

@@ -12,11 +12,6 @@ use crate::trainers::{Factors, FactorsModel};
 
 pub const TAG: &str = "factors/1";
 
-const USER: Column = Column::Usual(&["user", "user_id", "userid", "customer", "customer_id"]);
-const ITEM: Column =
-    Column::Usual(&["item", "item_id", "itemid", "movie", "movie_id", "movieid", "product", "product_id"]);
-const RATING: Column = Column::Usual(&["rating", "stars", "score"]);
-
 #[derive(clap::Args)]
 #[command(
     after_help = "--columns USER,ITEM names the columns of ids, which may be text. Otherwise they are those with \
@@ -49,12 +44,12 @@ fn pair_options(job: &Job, usual: [Column; 2]) -> Result<(ReadOptions, Option<Co
 
 pub fn run(options: &Options) -> Result<()> {
     let Options { target, rank, training, common } = options;
-    let (reading, third) = pair_options(&common.job, [USER, ITEM])?;
-    let target = target.as_ref().map(Column::from).or(third).unwrap_or(RATING);
+    let (reading, third) = pair_options(&common.job, [Factors::USER, Factors::ITEM])?;
+    let target = target.as_ref().map(Column::from).or(third).unwrap_or(Factors::RATING);
     let tables = common.open(&reading.with_target(target))?;
     let schema = tables.train.schema();
     note(format!(
-        "users are in `{}`, items in `{}` and ratings in `{}`; --columns USER,ITEM and --target choose others",
+        "users are in `{}`, items in `{}` and ratings in `{}`; --columns Factors::USER,Factors::ITEM and --target choose others",
         schema.labels[0], schema.labels[1], schema.targets[0]
     ));
     let model = Factors::new().with_rank(*rank).with_training(training.training()).fit(&tables.train)?;
