@@ -147,7 +147,7 @@ impl Machine {
     fn check_workers(&self) -> Result<(), String> {
         let queued = self.placement.shared.len() + self.workers.values().map(|worker| worker.queue.len()).sum::<u64>();
         ensure!(queued == self.graph.counts.queued, "the queues hold {queued} tasks, and not all are queued");
-        for (id, worker) in &self.workers {
+        for (id, worker) in self.workers.iter() {
             let size_here = |key: &TaskKey| match self.tasks.get(*key).map(|task| &task.state) {
                 Some(State::Done(outcome)) if outcome.holders.contains(id) => Some(outcome.size),
                 _ => None,

@@ -1,10 +1,10 @@
 //! Kinds of task: what their tasks share, what has been learned about them, and which workers can run them.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use callsheet_protocol::ids::PeerId;
 use callsheet_protocol::messages::{Kind, ToWorker};
+use rustc_hash::FxHashMap;
 
 use super::history::jobs::GroupKey;
 use super::{Breach, Machine};
@@ -28,7 +28,7 @@ pub(super) struct KindRecord {
     pub users: u64,
     /// The mean duration and result size.
     learned: Option<(Duration, u64)>,
-    workers: BTreeMap<PeerId, Fitness>,
+    workers: FxHashMap<PeerId, Fitness>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -105,7 +105,7 @@ impl Machine {
     pub(super) fn add_kind(&mut self, serial: u64, spec: Kind) -> KindKey {
         self.jobs.entry(spec.job).or_default().kinds += 1;
         let group = self.group_for(&spec);
-        self.kinds.insert(KindRecord { spec, serial, group, users: 1, learned: None, workers: BTreeMap::new() })
+        self.kinds.insert(KindRecord { spec, serial, group, users: 1, learned: None, workers: FxHashMap::default() })
     }
 
     /// Has a worker that has come back forget its kinds that have gone, and be told afresh of those that it lacks.

@@ -14,6 +14,7 @@ mod invariants;
 mod inventory;
 mod kinds;
 mod memory;
+mod peer_map;
 mod peers;
 mod placement;
 mod presence;
@@ -38,6 +39,7 @@ use slotmap::SlotMap;
 
 use self::graph::{Task, TaskKey};
 use self::kinds::{KindKey, KindRecord};
+use self::peer_map::PeerMap;
 use self::peers::{Job, Peer};
 pub use self::presence::Unheard;
 use self::workers::Worker;
@@ -111,8 +113,8 @@ pub struct Machine {
     /// Peers that have no link now, and may come back.
     unlinked: BTreeSet<PeerId>,
     kinds_defined: u64,
-    peers: BTreeMap<PeerId, Peer>,
-    workers: BTreeMap<PeerId, Worker>,
+    peers: PeerMap<Peer>,
+    workers: PeerMap<Worker>,
     jobs: BTreeMap<JobId, Job>,
     kinds: SlotMap<KindKey, KindRecord>,
     tasks: SlotMap<TaskKey, Task>,

@@ -107,7 +107,7 @@ impl Machine {
     pub(super) fn on_beat(&mut self, is_synced: bool) {
         let patience = [self.terms.client_timeout, self.terms.worker_timeout];
         let mut given_up = Vec::new();
-        for (&id, peer) in &mut self.peers {
+        for (&id, peer) in self.peers.iter_mut() {
             let presence = &mut peer.presence;
             if is_synced {
                 let synced = mem::replace(&mut presence.syncing, presence.heard);
@@ -200,7 +200,7 @@ impl Machine {
         };
         match all {
             true => self.peers.iter().filter(|(_, peer)| peer.presence.silent_beats > 1).map(describe).collect(),
-            false => self.unlinked.iter().filter_map(|id| self.peers.get_key_value(id)).map(describe).collect(),
+            false => self.unlinked.iter().filter_map(|id| Some((id, self.peers.get(id)?))).map(describe).collect(),
         }
     }
 }

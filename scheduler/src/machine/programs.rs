@@ -103,7 +103,7 @@ impl Machine {
         {
             self.programs.records.remove(&oldest);
             self.recorder.add(|| record::Record::ProgramGone(oldest.clone()));
-            for (id, worker) in &mut self.workers {
+            for (id, worker) in self.workers.iter_mut() {
                 if worker.programs.remove(&oldest) == Some(true) {
                     self.out.worker(*id, ToWorker::ForgetProgram(oldest.clone()));
                 }

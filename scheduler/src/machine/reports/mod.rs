@@ -169,7 +169,7 @@ impl Machine {
             Inspection::Explain(task) => self.answer(peer, request, self.explain(task)),
             Inspection::Transfers { cursor } => self.answer(peer, request, Ok(self.reports.transfer_page(cursor))),
             Inspection::Spans { cursor } => {
-                self.workers.values_mut().for_each(|worker| worker.watch.lanes.close(&mut self.history.spans));
+                self.workers.iter_mut().for_each(|(_, worker)| worker.watch.lanes.close(&mut self.history.spans));
                 self.answer(peer, request, Ok(page(&self.history.spans, cursor)));
             }
             Inspection::Usage { cursor } => self.answer(peer, request, Ok(page(&self.history.samples, cursor))),
