@@ -20,7 +20,7 @@ use tokio::net::TcpStream;
 use crate::relay::Relays;
 use crate::server::{Batch, Closed, Joining, Scheduler};
 
-/// A peer that leaves this much unread is disconnected. Workers never get near it, thanks to their windows.
+/// A client or executor that leaves this much unread is disconnected.
 const UNREAD_BYTES_MAX: usize = 1 << 30;
 /// Shorter than a worker's wait for its admission.
 const PROBE_PATIENCE: Duration = Duration::from_secs(4);
@@ -35,6 +35,15 @@ struct Writer {
     outbox: Outbox,
     /// Why the scheduler has hung up, or nothing if it has said so already.
     closed: Option<String>,
+    is_worker: bool,
+}
+
+impl Writer {
+    /// One turn may send a healthy worker more: a large program, or large arguments for each of many threads. Its
+    /// window bounds that, and its heartbeats tell whether it has stopped.
+    fn is_overrun(&self) -> bool {
+        self.outbox.bytes() > UNREAD_BYTES_MAX && !self.is_worker
+    }
 }
 
 impl Connection {
@@ -42,7 +51,7 @@ impl Connection {
     pub fn push(&self, message: &impl Serialize) -> bool {
         let mut writer = self.writer.lock();
         let waiting = writer.outbox.bytes();
-        if waiting > UNREAD_BYTES_MAX {
+        if writer.is_overrun() {
             drop(writer);
             self.close(format!("it has left {} MiB of messages unread", UNREAD_BYTES_MAX >> 20));
             return false;
@@ -96,7 +105,8 @@ pub(crate) async fn serve(
     let mut inbox = Inbox::default();
     let (reason, ended) = match read_opening(&stream, &mut inbox).await {
         Ok(Opening::Join(join)) => {
-            let connection = Arc::new(Connection { stream, writer: Mutex::default() });
+            let writer = Writer { is_worker: matches!(join.role, Role::Worker(_)), ..Writer::default() };
+            let connection = Arc::new(Connection { stream, writer: Mutex::new(writer) });
             let ended = serve_member(&connection, inbox, join, from, &scheduler).await;
             let reason = connection.writer.lock().closed.take();
             connection.close(String::new());
@@ -198,6 +208,23 @@ async fn pass_on(
         if read? == Filled::More {
             // Lets the other sockets be polled between the slices of a large submission.
             tokio::task::yield_now().await;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use callsheet_protocol::buffer::Buffer;
+
+    use super::*;
+
+    #[test]
+    fn only_a_worker_may_be_a_gibibyte_behind() {
+        let argument = Buffer::from(vec![0; 16 << 20]);
+        for (is_worker, tasks, is_overrun) in [(false, 63, false), (false, 65, true), (true, 128, false)] {
+            let mut writer = Writer { is_worker, ..Writer::default() };
+            (0..tasks).for_each(|_| writer.outbox.push(&argument));
+            assert_eq!(writer.is_overrun(), is_overrun, "{tasks} tasks");
         }
     }
 }
