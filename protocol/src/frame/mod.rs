@@ -24,8 +24,8 @@ const HEADER_BYTES: usize = 6;
 const DESCRIPTOR_BYTES: usize = 9;
 /// Set in the width of an attachment that executors have made or used, and so will probably use again.
 const FOR_EXECUTORS: u8 = 0x80;
-/// The longest body of a frame.
-pub const BODY_BYTES_MAX: usize = 256 << 20;
+/// The longest body of a frame. That of a task holds all its inputs that are small results.
+pub const BODY_BYTES_MAX: usize = 2 << 30;
 /// The most that the attachments of one frame hold together, and so the size of the largest value.
 pub const ATTACHED_BYTES_MAX: u64 = 256 << 30;
 

@@ -72,3 +72,9 @@ fn oversized_frames_are_refused_from_their_lengths_alone() {
         assert!(matches!(refusal(bytes), FrameError::Oversized { part, .. } if part == expected));
     }
 }
+
+#[test]
+fn a_body_may_hold_a_gibibyte_of_small_inputs() {
+    let header = [&(1u32 << 30).to_le_bytes()[..], &[0, 0]].concat();
+    assert!(matches!(refusal(&header), FrameError::Closed));
+}

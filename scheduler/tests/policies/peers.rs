@@ -78,3 +78,22 @@ fn a_future_inside_a_lost_result_can_still_be_claimed_by_its_reader() {
     rig.remove(client);
     assert!(rig.machine.is_empty());
 }
+
+#[test]
+fn a_task_whose_small_inputs_would_break_its_workers_link_fails_instead() {
+    for (size, fails) in [(8, false), (4096, true)] {
+        let mut rig = Rig::default();
+        let (client, _) = (rig.client(), rig.worker());
+        let kind = rig.kind(client);
+        let input = rig.submit(kind, &[]);
+        rig.dispatch();
+        rig.finish(input, millis(1), size);
+        let task = rig.submit(kind, &vec![input; (1 << 18) + 1]);
+        rig.dispatch();
+        let says_why = |told: &ToClient| match told {
+            ToClient::Settled { outcome: Err(error), .. } => error.message().contains("over 1 GiB together"),
+            _ => false,
+        };
+        assert_eq!((rig.told.iter().any(says_why), rig.worker_of(task).is_none()), (fails, fails), "{size} bytes");
+    }
+}

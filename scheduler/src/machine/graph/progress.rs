@@ -2,6 +2,8 @@
 
 use std::mem;
 
+use callsheet_protocol::buffer::INLINE_BYTES_MAX;
+use callsheet_protocol::frame::BODY_BYTES_MAX;
 use callsheet_protocol::ids::{Host, PeerId, TaskId};
 use callsheet_protocol::messages::{Location, Product, ToClient};
 use callsheet_protocol::{Error, ErrorKind};
@@ -17,6 +19,8 @@ const DEATHS_MAX: u8 = 4;
 /// The first few tries are a tick apart, and the others a heartbeat, by when a dead worker has been given up.
 const QUICK_TRIES: u8 = 5;
 pub(super) const FAILED_TRANSFERS_MAX: u8 = 35;
+/// Small inputs travel in their task's frame, and a worker hangs up on one that is oversized.
+const INLINE_INPUTS_BYTES_MAX: usize = BODY_BYTES_MAX / 2;
 
 impl Machine {
     /// Sets a released task on its way.
@@ -55,11 +59,31 @@ impl Machine {
                 }
             }
         }
-        if missing == 0 {
+        if missing > 0 {
+            self.set_state(key, State::Waiting { missing });
+        } else if self.inputs_fit_a_frame(key) {
             self.enqueue(key);
         } else {
-            self.set_state(key, State::Waiting { missing });
+            let message = format!(
+                "{} cannot start: its inputs of up to {} KiB each take over {} GiB together; combine them in \
+                 several steps",
+                self.describe_task(key),
+                INLINE_BYTES_MAX >> 10,
+                INLINE_INPUTS_BYTES_MAX >> 30,
+            );
+            self.set_state(key, State::Deferred);
+            self.fail(key, &Error::new(ErrorKind::Invalid, message));
         }
+    }
+
+    fn inputs_fit_a_frame(&self, key: TaskKey) -> bool {
+        let inputs = &self.tasks[key].inputs;
+        let inline_size = |&input: &TaskKey| match &self.tasks[input].state {
+            State::Done(outcome) if outcome.inline.is_some() => outcome.size,
+            _ => 0,
+        };
+        inputs.len() <= INLINE_INPUTS_BYTES_MAX / INLINE_BYTES_MAX
+            || inputs.iter().map(inline_size).fold(0, u64::saturating_add) <= INLINE_INPUTS_BYTES_MAX as u64
     }
 
     /// Records a result. `holder` has it, unless it is inline.
