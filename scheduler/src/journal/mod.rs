@@ -43,6 +43,10 @@ fn create(path: &Path) -> io::Result<File> {
     File::options().read(true).write(true).create(true).truncate(true).mode(0o600).open(path)
 }
 
+fn draft_of(path: &Path) -> PathBuf {
+    path.with_extension("new")
+}
+
 fn put_in_place(file: &File, draft: &Path, path: &Path) -> io::Result<()> {
     file.sync_data()?;
     fs::rename(draft, path)?;
@@ -67,18 +71,20 @@ pub fn write_image(image: Image, sink: impl Write) -> io::Result<()> {
 impl Journal {
     /// Opens or makes the file. It also returns what it holds, and what had to be dropped of it.
     pub fn open(path: &Path) -> Result<(Self, Image, Option<String>)> {
-        let remedy = "move it away to start an empty cluster";
+        let remedy = "to start an empty cluster instead, move it away";
         Self::try_open(path).map_err(|error| match error.kind() {
             ErrorKind::Invalid => {
-                Error::new(ErrorKind::Invalid, format!("cannot use {}: {error}, or {remedy}", path.display()))
+                Error::new(ErrorKind::Invalid, format!("cannot use {}: {error}; {remedy}", path.display()))
             }
             _ => error.context(format!("cannot use {}", path.display())),
         })
     }
 
     fn try_open(path: &Path) -> Result<(Self, Image, Option<String>)> {
+        let draft = draft_of(path);
+        // A crash in mid-compaction leaves one.
+        let _ = fs::remove_file(&draft);
         if !path.try_exists()? || path.metadata()?.len() == 0 {
-            let draft = path.with_extension("new");
             let file = create(&draft)?;
             FORMAT.write_header(&file)?;
             put_in_place(&file, &draft, path)?;
@@ -136,7 +142,9 @@ impl Journal {
 
     /// For a cluster that has been shut down.
     pub fn erase(&self) -> Result<()> {
-        Ok(fs::remove_file(&self.path)?)
+        let _ = fs::remove_file(draft_of(&self.path));
+        fs::remove_file(&self.path)
+            .map_err(|error| Error::from(error).context(format!("cannot delete {}", self.path.display())))
     }
 
     fn failure(&self, error: &io::Error) -> Error {
@@ -150,7 +158,7 @@ impl Journal {
     /// Another thread adds up the file as it stands, so scheduling pauses only to copy what has come since.
     fn compact_if_due(&mut self) -> io::Result<()> {
         if let Some((taken_in, finished)) = self.compacting.take_if(|(_, thread)| thread.is_finished()) {
-            let draft = self.path.with_extension("new");
+            let draft = draft_of(&self.path);
             match finish(finished).and_then(|file| self.complete(file, taken_in)) {
                 Ok((mut file, image_length)) => {
                     put_in_place(&file, &draft, &self.path)?;
@@ -167,7 +175,9 @@ impl Journal {
         }
         if self.compacting.is_none() && self.length > COMPACTED_BYTES_MIN.max(GROWTH_MAX * self.compacted_length) {
             let (path, length) = (self.path.clone(), self.length);
-            self.compacting = Some((length, thread::Builder::new().spawn(move || compact(&path, length))?));
+            // Made here, so that the thread cannot make it after the journal has been erased.
+            let draft = create(&draft_of(&path));
+            self.compacting = Some((length, thread::Builder::new().spawn(move || compact(&path, length, draft?))?));
         }
         Ok(())
     }
@@ -193,15 +203,14 @@ fn finish<T>(thread: JoinHandle<io::Result<T>>) -> io::Result<T> {
     thread.join().unwrap_or_else(|_| Err(io::Error::other("its thread panicked")))
 }
 
-fn compact(path: &Path, length: u64) -> io::Result<File> {
+fn compact(path: &Path, length: u64, draft: File) -> io::Result<File> {
     let (image, extent) =
         Image::read(BufReader::with_capacity(BLOCK_BYTES, File::open(path)?), length).map_err(io::Error::other)?;
     if extent.bytes != length {
         return Err(io::Error::other(format!("it is damaged after byte {}", extent.bytes)));
     }
-    let file = create(&path.with_extension("new"))?;
-    write_image(image, &file)?;
-    file.sync_data().map(|()| file)
+    write_image(image, &draft)?;
+    draft.sync_data().map(|()| draft)
 }
 
 #[cfg(test)]
@@ -231,5 +240,24 @@ mod tests {
         assert!(journal.length < 1000, "{} bytes", journal.length);
         let (_, image, loss) = Journal::open(&path).unwrap();
         assert!(loss.is_none() && image.chores.iter().map(|(name, _)| name).eq(["before", "during"]));
+    }
+
+    #[test]
+    fn neither_a_crash_nor_a_shutdown_leaves_a_draft_behind() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("journal");
+        let files = || fs::read_dir(folder.path()).unwrap().count();
+        drop(Journal::open(&path).unwrap());
+        fs::write(draft_of(&path), "half a compaction").unwrap();
+        let (mut journal, ..) = Journal::open(&path).unwrap();
+        assert_eq!(files(), 1);
+
+        let mut block = Vec::new();
+        Record::ChoreGone("x".repeat(COMPACTED_BYTES_MIN as usize)).encode(&mut block);
+        journal.append(&block, false).unwrap();
+        assert_eq!(files(), 2);
+        journal.erase().unwrap();
+        let _ = finish(journal.compacting.take().unwrap().1);
+        assert_eq!(files(), 0);
     }
 }
