@@ -95,6 +95,7 @@ pub struct Errors {
 pub struct Cause {
     pub job: JobId,
     pub name: Arc<str>,
+    #[serde(with = "KindInJson")]
     pub kind: ErrorKind,
     pub cause: String,
     pub message: String,
@@ -104,6 +105,24 @@ pub struct Cause {
     pub last: f64,
     pub tasks: Vec<TaskId>,
     pub workers: Vec<Arc<str>>,
+}
+
+/// Spells a kind like every other word of the API. Its own spelling is part of the journal's format.
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "ErrorKind", rename_all = "snake_case")]
+enum KindInJson {
+    Failed,
+    Panicked,
+    Cancelled,
+    Lost,
+    Crashed,
+    ActorDied,
+    Deadlock,
+    NotFound,
+    Invalid,
+    Connection,
+    TimedOut,
+    Io,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -119,4 +138,20 @@ pub struct Totals {
     pub compute: f64,
     pub transfer: f64,
     pub actor_wait: f64,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_kind_of_a_cause_is_in_snake_case() {
+        let json = serde_json::json!({
+            "job": uuid::Uuid::nil(), "name": "f", "kind": "actor_died", "cause": "", "message": "", "count": 1,
+            "dependents": 0, "first": 0.5, "last": 0.5, "tasks": [], "workers": [],
+        });
+        let cause: Cause = serde_json::from_value(json.clone()).unwrap();
+        assert_eq!(cause.kind, ErrorKind::ActorDied);
+        assert_eq!(serde_json::to_value(cause).unwrap(), json);
+    }
 }
