@@ -149,8 +149,8 @@ pub fn secret_from_environment() -> Result<Option<Secret>> {
         );
         Error::new(ErrorKind::Invalid, message)
     };
-    let token = env::var(TOKEN_VARIABLE).ok().filter(|token| !token.is_empty());
-    token.map(|token| Secret::parse(token.trim()).ok_or_else(malformed)).transpose()
+    let token = env::var_os(TOKEN_VARIABLE).filter(|token| !token.is_empty());
+    token.map(|token| Secret::parse(token.to_string_lossy().trim()).ok_or_else(malformed)).transpose()
 }
 
 /// The file that the environment names, if it names one.

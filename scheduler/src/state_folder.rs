@@ -70,18 +70,37 @@ impl StateFolder {
     /// The scheduler's own certificate and key, which `generate` makes the first time.
     pub fn certificate(&self, generate: impl FnOnce() -> Result<String>) -> Result<Identity> {
         let path = self.path.join("tls.pem");
-        if !path.try_exists()? {
-            let draft = path.with_extension("new");
-            let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
-            file.write_all(generate()?.as_bytes())?;
-            file.sync_all()?;
-            fs::rename(draft, &path)?;
-        }
-        let pem = fs::read(&path)?;
-        Identity::from_pem(&pem, &pem).map_err(|error| error.context(format!("delete {}", path.display())))
+        let load = || {
+            if !path.try_exists()? {
+                let draft = path.with_extension("new");
+                let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
+                file.write_all(generate()?.as_bytes())?;
+                file.sync_all()?;
+                fs::rename(draft, &path)?;
+            }
+            let pem = fs::read(&path)?;
+            Identity::from_pem(&pem, &pem).map_err(|error| {
+                let remedy = "delete it to have a new one made, and give workers and clients the new connection file";
+                Error::new(error.kind(), format!("{error}; {remedy}"))
+            })
+        };
+        load().map_err(|error: Error| error.context(format!("cannot use {}", path.display())))
     }
 
     pub(crate) fn journal(&self) -> PathBuf {
         self.path.join("journal")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_damaged_certificate_is_named_with_its_remedy() {
+        let folder = tempfile::tempdir().unwrap();
+        let state = StateFolder::open(folder.path()).unwrap();
+        let error = state.certificate(|| Ok("damaged".to_owned())).err().unwrap();
+        assert!(error.message().contains("tls.pem: there is no PEM certificate; delete it"), "{error}");
     }
 }
