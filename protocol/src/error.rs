@@ -53,7 +53,7 @@ struct Details {
 }
 
 impl Error {
-    /// Makes an error from its kind and text.
+    /// Makes an error from its kind and text, of which 16 KiB are kept.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         let mut message = message.into();
         if message.len() > MESSAGE_BYTES_MAX {
@@ -75,7 +75,8 @@ impl Error {
         self.0.exception.as_deref()
     }
 
-    /// Wraps a text or any other error, keeping the text of all its sources.
+    /// Wraps a text or any other error as [`ErrorKind::Failed`], keeping the text of all its sources. An [`Error`]
+    /// stays as it is.
     pub fn other(error: impl Into<Box<dyn std::error::Error>>) -> Self {
         let error = error.into();
         if let Some(own) = error.downcast_ref::<Self>() {

@@ -55,7 +55,7 @@ pub struct WorkerStatus {
     pub threads: u32,
     /// Tasks running or lined up on it.
     pub assigned: u64,
-    /// Tasks it has run to their end.
+    /// Runs that have ended on it, failed ones included.
     pub executed: u64,
     /// Bytes of results that it holds.
     pub stored_bytes: u64,

@@ -27,7 +27,7 @@ const FOR_EXECUTORS: u8 = 0x80;
 /// The longest body of a frame. That of a task holds all its inputs that are small results.
 pub const BODY_BYTES_MAX: usize = 2 << 30;
 /// The most that the attachments of one frame hold together, and so the size of the largest value.
-pub const ATTACHED_BYTES_MAX: u64 = 256 << 30;
+const ATTACHED_BYTES_MAX: u64 = 256 << 30;
 
 /// Why a link cannot go on.
 #[derive(Debug, thiserror::Error)]

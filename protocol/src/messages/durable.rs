@@ -31,7 +31,7 @@ pub enum Durability {
 
 impl std::fmt::Display for Durability {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(match self {
+        f.pad(match self {
             Self::Plain => "plain",
             Self::Checkpointed => "checkpointed",
             Self::Logged => "logged",
