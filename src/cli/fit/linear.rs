@@ -76,7 +76,7 @@ fn describe(model: &LinearModel) -> Figures {
     figures.set_json("coefficients", each(|own| own.coefficients.clone().into()));
     figures.set_json("intercept_standard_error", each(|own| own.intercept_standard_error.into()));
     figures.set_json("standard_errors", each(|own| own.standard_errors.clone().into()));
-    figures.set_json("z_scores", each(|own| own.z_scores().into()));
+    figures.set_json("t_statistics", each(|own| own.t_statistics().into()));
     figures.set_json("confidence_intervals", each(|own| own.confidence_intervals(CONFIDENCE).into()));
     figures.set_rows(model.rows(), model.dropped_rows());
     figures.set_rank(model.rank(), model.dependent_columns());
@@ -103,7 +103,7 @@ fn describe(model: &LinearModel) -> Figures {
         let columns = model.columns().iter().zip(own.confidence_intervals(CONFIDENCE)).enumerate();
         let columns =
             columns.map(|(at, (name, bounds))| term(name, own.coefficients[at], own.standard_errors[at], bounds));
-        let header = [&own.target, "COEFFICIENT", "STD ERROR", "Z", "95% FROM", "TO"];
+        let header = [&own.target, "COEFFICIENT", "STD ERROR", "T", "95% FROM", "TO"];
         figures.table(&header, model.has_intercept().then_some(intercept).into_iter().chain(columns));
     }
     figures

@@ -68,6 +68,15 @@ fn a_regression_is_tested_saved_updated_and_applied() {
 }
 
 #[test]
+fn a_t_statistic_is_a_coefficient_over_its_standard_error() {
+    let desk = Desk::new();
+    fs::write(desk.site.path("line.csv"), "x,y\n0,0\n1,2\n2,1\n3,3\n").unwrap();
+    // The slope is 0.8, and its variance is 1.8 / 2 / 5.
+    let found = desk.run("fit linear line.csv --json").json();
+    assert_near(&numbers(&found["t_statistics"]), &[0.8 / 0.18_f64.sqrt()], 1e-13);
+}
+
+#[test]
 fn classes_clusters_and_components_are_predicted() {
     let desk = Desk::new();
     let line = "fit naive-bayes rows.csv --target kind --columns a,b --test new.csv --out m --compress --json";

@@ -42,7 +42,7 @@ pub struct Response {
 
 impl Response {
     /// Each coefficient over its standard error.
-    pub fn z_scores(&self) -> Vec<f64> {
+    pub fn t_statistics(&self) -> Vec<f64> {
         self.coefficients.iter().zip(&self.standard_errors).map(|(estimate, error)| estimate / error).collect()
     }
 
