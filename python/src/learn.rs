@@ -179,8 +179,8 @@ impl Attributes<'_, '_> {
     fn covariance(&self, pairs: &Covariance) -> PyResult<()> {
         self.0.set_item("columns", pairs.columns())?;
         self.0.set_item("rows", pairs.rows())?;
-        self.array("count", pairs.counts().mapv(|count| count as f64).view())?;
-        self.array("mean", pairs.means().view())?;
+        self.array("counts", pairs.counts().mapv(|count| count as f64).view())?;
+        self.array("means", pairs.means().view())?;
         self.array("covariance", pairs.covariance().view())?;
         self.array("correlation", pairs.correlation().view())
     }

@@ -77,6 +77,9 @@ def test_statistics_and_factors_match_pandas_and_numpy(tmp_path):
     assert moments["b"]["missing"] == frame["b"].isna().sum() > 0
     assert_allclose(pairs.covariance, frame.cov())
     assert_allclose(pairs.correlation, frame.corr())
+    assert_allclose(pairs.means, frame.mean())
+    present = frame.notna().to_numpy(np.int64)
+    assert_array_equal(pairs.counts, present.T @ present, strict=True)
 
     qr, svd = learn.qr(X, q=True), learn.svd(X, u=tmp_path / "u.npy")
     assert_allclose(qr.q @ qr.r, X, atol=1e-13)

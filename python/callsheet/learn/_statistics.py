@@ -38,7 +38,7 @@ class _Summary(Saved):
     rows: int
 
     def _describe(self, attributes: dict[str, Any]) -> None:
-        for name in attributes.keys() & {"count", "missing"}:
+        for name in attributes.keys() & {"count", "counts", "missing"}:
             attributes[name] = attributes[name].astype(np.int64)
         super()._describe(attributes)
 
@@ -74,9 +74,9 @@ class Moments(_Summary):
 class Covariance(_Summary):
     """Each pair of columns uses the rows in which both have a value, as in pandas."""
 
-    mean: Array
+    means: Array
     #: The rows that each pair shares.
-    count: Array
+    counts: Array
     covariance: Array
     correlation: Array
 
