@@ -49,7 +49,7 @@ pub fn run(options: &Options) -> Result<()> {
     let tables = common.open(&reading.with_target(target))?;
     let schema = tables.train.schema();
     note(format!(
-        "users are in `{}`, items in `{}` and ratings in `{}`; --columns Factors::USER,Factors::ITEM and --target choose others",
+        "users are in `{}`, items in `{}` and ratings in `{}`; --columns USER,ITEM and --target choose others",
         schema.labels[0], schema.labels[1], schema.targets[0]
     ));
     let model = Factors::new().with_rank(*rank).with_training(training.training()).fit(&tables.train)?;
