@@ -148,6 +148,7 @@ def test_files_and_models_pass_between_python_and_the_command_line(client, tmp_p
     assert_allclose(json.loads(printed)["predictions"], model.predict(frame[["b", "a"]]))
     with pytest.raises(ValueError, match="expected the column `b`"):
         model.predict(frame[["a", "b"]])
+    assert model.partial_fit(X[:, [1, 0]], Y[:, 0]).n_samples_ == 600
 
 
 def test_estimators_work_in_pipelines_and_searches():

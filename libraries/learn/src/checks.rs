@@ -42,6 +42,22 @@ pub fn same_columns(own: &[String], other: &[String]) -> Result<()> {
     }
 }
 
+/// Targets or labels that both sides name must be the same, in the same order. Those of arrays and of files without a
+/// header have made-up names, which match any.
+pub fn same_targets(own: &[impl AsRef<str>], other: &[impl AsRef<str>]) -> Result<()> {
+    let is_made_up = |name: &str| {
+        let stem = name.trim_end_matches(|letter: char| letter.is_ascii_digit());
+        matches!(stem, "" | "target" | "target_" | "label" | "label_")
+    };
+    let mut pairs = own.iter().zip(other).map(|(own, other)| (own.as_ref(), other.as_ref()));
+    match pairs.find(|&(own, other)| own != other && !is_made_up(own) && !is_made_up(other)) {
+        Some((own, other)) => Err(invalid(format!(
+            "expected the target `{own}`, but found `{other}`; give the same targets in the same order"
+        ))),
+        None => Ok(()),
+    }
+}
+
 pub fn is_usable(scatter: &Scatter) -> bool {
     scatter.count() > 0 && scatter.lengths(false).iter().all(|length| length.is_finite())
 }

@@ -183,6 +183,7 @@ impl NaiveBayesModel {
     /// The model of these rows and the other's together, with this one's settings. Either may have new classes.
     pub fn merge(&self, other: &Self) -> Result<Self> {
         checks::same_columns(&self.columns, &other.columns)?;
+        checks::same_targets(&[&self.label], &[&other.label])?;
         let counts = merge_classes(vec![&self.counts, &other.counts])?;
         self.settings.check_prior(counts.classes.len())?;
         Ok(Self { columns: self.columns.clone(), label: self.label.clone(), settings: self.settings.clone(), counts })

@@ -77,6 +77,15 @@ fn a_t_statistic_is_a_coefficient_over_its_standard_error() {
 }
 
 #[test]
+fn a_model_is_not_updated_with_other_targets() {
+    let desk = Desk::new();
+    desk.run("fit linear rows.csv --columns a --target y,b --out m").succeeds();
+    desk.run("fit linear new.csv --update m --target b,y").fails(&["expected the target `y`, but found `b`"]);
+    desk.run("fit naive-bayes rows.csv --columns a --target kind --out m").succeeds();
+    desk.run("fit naive-bayes new.csv --update m --target b").fails(&["expected the target `kind`, but found `b`"]);
+}
+
+#[test]
 fn classes_clusters_and_components_are_predicted() {
     let desk = Desk::new();
     let line = "fit naive-bayes rows.csv --target kind --columns a,b --test new.csv --out m --compress --json";

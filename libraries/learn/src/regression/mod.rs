@@ -165,6 +165,7 @@ impl LinearModel {
         if self.responses.len() != other.responses.len() || self.settings.method != other.settings.method {
             return Err(invalid("regressions merge only if they have the same targets and the same method"));
         }
+        checks::same_targets(&self.targets(), &other.targets())?;
         let mut scatter = self.scatter.clone();
         scatter.merge(&other.scatter);
         let problem = Problem::new(&scatter, self.columns.len(), self.has_intercept());
