@@ -96,6 +96,8 @@ impl Common {
         let train = self.job.open(options)?;
         let schema = train.schema();
         let mut same = options.clone().with_columns(&schema.columns);
+        // What was left out need not be there.
+        same.exclude.clear();
         same.targets = schema.targets.iter().map(Column::from).collect();
         same.labels = schema.labels.iter().map(Column::from).collect();
         let test = self.test.as_ref().map(|path| reading::read(train.client(), path, &same)).transpose()?;

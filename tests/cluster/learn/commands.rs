@@ -103,6 +103,15 @@ fn classes_clusters_and_components_are_predicted() {
 }
 
 #[test]
+fn a_test_table_may_lack_the_columns_that_are_left_out() {
+    let desk = Desk::new();
+    fs::write(desk.site.path("bare.csv"), "b\n2\n5\n").unwrap();
+    // The centres are 1 and 5.5.
+    let found = desk.run("fit kmeans rows.csv -k 2 --exclude a,twice,y --target kind --test bare.csv --json").json();
+    assert_eq!(found["test_inertia"], 1.25);
+}
+
+#[test]
 fn factors_are_printed_and_written() {
     let desk = Desk::new();
     let found = desk.run("factor svd rows.csv --columns a,twice --out-u u.npy --json").json();
