@@ -70,6 +70,9 @@ pub fn run(options: &Options) -> Result<()> {
         (None, StartName::PlusPlus) => (options.clusters, Start::PlusPlus),
         (None, StartName::Parallel) => (options.clusters, Start::Parallel),
     };
+    if matches!(start, Start::First | Start::Given(_)) && (options.runs > 1 || options.seed != 0) {
+        note("this start is not random, so --runs and --seed change nothing; --start plus-plus is a random one");
+    }
     let settings = KMeans::new(clusters).with_start(start).with_seed(options.seed).with_runs(options.runs);
     let model = settings.with_iterations(options.iterations).with_tolerance(options.tolerance).fit(&tables.train)?;
 

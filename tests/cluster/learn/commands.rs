@@ -112,6 +112,14 @@ fn a_test_table_may_lack_the_columns_that_are_left_out() {
 }
 
 #[test]
+fn runs_from_a_start_that_is_not_random_get_a_note() {
+    let desk = Desk::new();
+    let fit = desk.run("fit kmeans rows.csv -k 2 --columns b --runs 5 --json");
+    fit.logs(&["--runs and --seed change nothing"]);
+    assert_eq!(fit.json()["sizes"], json!([3, 2]));
+}
+
+#[test]
 fn factors_are_printed_and_written() {
     let desk = Desk::new();
     let found = desk.run("factor svd rows.csv --columns a,twice --out-u u.npy --json").json();

@@ -56,7 +56,7 @@ impl KMeans {
         Self { seed, ..self }
     }
 
-    /// Runs from this many random starts, and keeps the best.
+    /// Runs from this many random starts, and keeps the best. A start that is not random runs once.
     pub fn with_runs(self, runs: usize) -> Self {
         Self { runs, ..self }
     }
