@@ -81,6 +81,8 @@ def read(file: Path | File, *, target: _Columns = None, label: _Columns = None, 
 
 def write(path: Path, values: Any, columns: Sequence[str] | None = None) -> None:
     """Writes an array as .npy, .tsv or else CSV, by its name. The file is replaced whole or not at all."""
+    if np.ma.isMaskedArray(values) and values.dtype.kind in "biuf":
+        values = np.ma.filled(values.astype(np.float64), np.nan)
     rows = values.tocsr() if hasattr(values, "tocsr") else np.asarray(values)
     rows = rows.reshape((-1, 1)) if rows.ndim == 1 else rows
     if rows.ndim != 2 or rows.dtype.kind not in "biuf":

@@ -61,6 +61,11 @@ def test_what_is_written_is_read_by_other_libraries(tmp_path):
     assert np.array_equal(pd.read_csv(tmp_path / "t.csv", dtype=str)[list("abcd")].map(float), NUMBERS)
 
 
+def test_a_masked_value_is_written_as_missing(tmp_path):
+    files.write(tmp_path / "t.csv", np.ma.masked_equal([[1, -999], [3, 4]], -999), ["a", "b"])
+    assert (tmp_path / "t.csv").read_text() == "a,b\n1,\n3,4\n"
+
+
 def test_trainers_get_every_sample_once_in_each_epoch(client, tmp_path):
     with RecordWriter(tmp_path / "t.records") as writer:
         for id in range(101):
