@@ -91,7 +91,7 @@ named! {
 pub struct ReadOptions {
     /// The columns of the values, in this order. By default, all that hold numbers and are not targets or labels.
     pub columns: Option<Vec<Column>>,
-    /// Columns to leave out of that default.
+    /// Columns to leave out of the values.
     pub exclude: Vec<Column>,
     /// Numeric columns that go to [`Block::targets`](crate::Block::targets).
     pub targets: Vec<Column>,

@@ -154,7 +154,6 @@ impl Piece {
 }
 
 /// The spans, one after another.
-#[callsheet::task(version = "1")]
 pub(super) fn fetch(piece: &Piece) -> Result<Vec<u8>> {
     let (mut reader, mut bytes) = (piece.open()?, Vec::with_capacity(piece.length() as usize));
     piece.spans.iter().try_for_each(|span| reader.read(span.clone(), &mut bytes))?;

@@ -12,8 +12,9 @@ use crate::{Block, Labels, ReadOptions, Schema, TableReader, Values, invalid};
 
 /// Writes a sample for each row of a table, with its numbers as `F32` or `F64`, and returns what was read.
 ///
-/// The fields are `values`; `indices` if the table is sparse; `target`, by default a LIBSVM file's label; and one named after each column of
-/// labels, with each label's position among the field's sorted [`names`](Field::names), or [`Labels::MISSING`].
+/// The fields are `values`; `indices` if the table is sparse; `target`, by default a LIBSVM file's label; and one
+/// named after each column of labels, with each label's position among the field's sorted [`names`](Field::names), or
+/// [`Labels::MISSING`].
 pub fn convert(
     table: impl AsRef<Path>,
     options: &ReadOptions,
