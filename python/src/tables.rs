@@ -170,10 +170,12 @@ impl Table {
         either!(&self.0, table => table.shards())
     }
 
-    fn get(&self, py: Python<'_>, keys: Option<PyBuffer<u64>>) -> PyResult<Request> {
+    fn get(&self, py: Python<'_>, keys: Option<PyBuffer<u64>>, is_odd_turn: bool) -> PyResult<Request> {
         let keys = copied(py, keys)?;
         blocking(py, || match &self.0 {
-            Kind::Keyed(table) => Ok(request(table.get_async(&keys)?, |rows| rows.into_raw_vec_and_offset().0)),
+            Kind::Keyed(table) => {
+                Ok(request(table.in_turn(is_odd_turn).get_async(&keys)?, |rows| rows.into_raw_vec_and_offset().0))
+            }
             Kind::Dense(table) => Ok(request(table.get_async()?, |values| values.into_raw_vec_and_offset().0)),
         })
     }
@@ -185,6 +187,7 @@ impl Table {
         options: &Bound<'_, PyDict>,
         weight: Option<f32>,
         once: Option<&str>,
+        is_odd_turn: bool,
     ) -> PyResult<Request> {
         let py = options.py();
         let (keys, values, options) = (copied(py, keys)?, values.to_vec(py)?, solver_options(options)?);
@@ -197,7 +200,7 @@ impl Table {
                 tuned = either!(wrap &tuned, table => table.once(key))?;
             }
             let pushed = match &tuned {
-                Kind::Keyed(table) => table.add_async(&keys, rows_of(table, &values)?),
+                Kind::Keyed(table) => table.in_turn(is_odd_turn).add_async(&keys, rows_of(table, &values)?),
                 Kind::Dense(table) => table.add_async(&values),
             };
             Ok(request(pushed?, |()| Vec::new()))

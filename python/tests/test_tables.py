@@ -149,6 +149,15 @@ def test_an_embedding_fetches_ahead_and_stays_right_when_the_keys_change():
     assert embedding.get([3]).tolist() == [[31]]
 
 
+@pytest.mark.parametrize(("next_keys", "expected"), [(KEYS, (0.75, 1)), (None, (0, 0)), ([9], (0, 0))])
+def test_an_embeddings_staleness_counts_from_when_its_rows_were_fetched(next_keys, expected):
+    with Embedding(KeyValueTable(1, shards=1, **COUNTERS)) as embedding:
+        for _ in range(4):
+            embedding.add(KEYS, embedding.get(KEYS, next_keys))
+    [shard] = embedding.table.statistics()
+    assert (shard.staleness, shard.staleness_max) == expected
+
+
 def test_a_loaded_table_goes_on_as_the_saved_one(tmp_path):
     table, gradient = ArrayTable(5000, learning_rate=0.1, seed=3), np.linspace(-1, 1, 5000)
     table.add(gradient)

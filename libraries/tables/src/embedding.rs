@@ -7,18 +7,21 @@ use crate::{KeyValueTable, Pending, SolverOptions};
 
 /// A key-value table that fetches the next batch's rows, and sends the last batch's gradients, while a trainer computes.
 ///
-/// Rows that were fetched ahead lack the pushes made since, the caller's own latest one included.
+/// Rows that were fetched ahead lack the pushes made since, the caller's own latest one included. So they can be a step
+/// staler than the table's [`Consistency`](crate::Consistency) allows, and no run with them is repeated exactly.
 #[derive(Debug)]
 pub struct Embedding {
     table: KeyValueTable,
     ahead: Option<(Vec<u64>, Pending<Array2<f32>>)>,
     pushed: Option<Pending<()>>,
+    /// The turn of the rows that were last returned.
+    is_odd_turn: bool,
 }
 
 impl Embedding {
     /// Wraps a table, or a [trainer](crate::Table::trainer) of one.
     pub fn new(table: KeyValueTable) -> Self {
-        Self { table, ahead: None, pushed: None }
+        Self { table, ahead: None, pushed: None, is_odd_turn: false }
     }
 
     /// The handle that it uses.
@@ -30,12 +33,13 @@ impl Embedding {
     ///
     /// Keys other than those announced are fetched now.
     pub fn get(&mut self, keys: &[u64], next_keys: &[u64]) -> Result<Array2<f32>> {
+        self.is_odd_turn = !self.is_odd_turn;
         let rows = match self.ahead.take() {
             Some((announced, rows)) if announced == keys => rows,
-            _ => self.table.get_async(keys)?,
+            _ => self.table.in_turn(self.is_odd_turn).get_async(keys)?,
         };
         if !next_keys.is_empty() {
-            self.ahead = Some((next_keys.to_vec(), self.table.get_async(next_keys)?));
+            self.ahead = Some((next_keys.to_vec(), self.table.in_turn(!self.is_odd_turn).get_async(next_keys)?));
         }
         rows.wait()
     }
@@ -53,7 +57,8 @@ impl Embedding {
         gradients: impl AsArray<'a, f32, Ix2>,
     ) -> Result<()> {
         self.pushed.take().map_or(Ok(()), Pending::wait)?;
-        self.pushed = Some(self.table.with_solver_options(options)?.add_async(keys, gradients)?);
+        self.pushed =
+            Some(self.table.with_solver_options(options)?.in_turn(self.is_odd_turn).add_async(keys, gradients)?);
         Ok(())
     }
 

@@ -43,7 +43,7 @@ class ShardStatistics:
     keys_read: int
     keys_pushed: int
     traffic_bytes: int
-    #: The mean number of steps between a caller's last read and its push, and the most.
+    #: The mean number of steps between a caller's read of a batch and its push for it, and the most.
     staleness: float
     staleness_max: int
     #: The keys that it was sent, over those that an even split would have sent it.
@@ -56,6 +56,8 @@ class _Table:
     _has_keys: ClassVar[bool]
     _client: Client
     _table: _native.Table
+    #: Shards measure a push's staleness from the last read of the same turn.
+    _is_odd_turn = False
 
     def _create(self, length: int, client: Client | None, options: Options) -> None:
         self._client = client or _context.get_client()
@@ -66,6 +68,11 @@ class _Table:
     def _of(cls, client: Client, table: _native.Table) -> Self:
         handle = cls.__new__(cls)
         handle._client, handle._table = client, table
+        return handle
+
+    def _in_turn(self, is_odd: bool) -> Self:
+        handle = self._of(self._client, self._table)
+        handle._is_odd_turn = is_odd
         return handle
 
     @classmethod
@@ -111,7 +118,8 @@ class _Table:
     ) -> Pending[None]:
         named = {name: real(name, value) for name, value in options.items()}
         weight = None if weight is None else real("weight", weight)
-        return Pending(self._table.add(keys, values, named, weight, None if once is None else str(once)), None)
+        once = None if once is None else str(once)
+        return Pending(self._table.add(keys, values, named, weight, once, self._is_odd_turn), None)
 
     def __enter__(self) -> Self:
         return self
@@ -165,7 +173,7 @@ class KeyValueTable(_Table):
     def get_async(self, keys: ArrayLike) -> Pending[Values]:
         """Asks for the rows, and does not wait."""
         keys = as_keys(keys)
-        return Pending(self._table.get(keys.reshape(-1)), (*keys.shape, self.row_length))
+        return Pending(self._table.get(keys.reshape(-1), self._is_odd_turn), (*keys.shape, self.row_length))
 
     def add(
         self,
@@ -227,7 +235,7 @@ class ArrayTable(_Table):
 
     def get_async(self) -> Pending[Values]:
         """Asks for the values, and does not wait."""
-        return Pending(self._table.get(None), (self.length,))
+        return Pending(self._table.get(None, self._is_odd_turn), (self.length,))
 
     def add(
         self,

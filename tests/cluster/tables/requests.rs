@@ -129,6 +129,19 @@ fn an_embedding_fetches_ahead_and_stays_right_when_the_keys_change() {
 }
 
 #[test]
+fn an_embeddings_staleness_counts_from_when_its_rows_were_fetched() {
+    let cluster = Cluster::of(1);
+    for (next_keys, expected) in [(&KEYS[..], (0.75, 1)), (&[], (0.0, 0)), (&[9], (0.0, 0))] {
+        let mut embedding = Embedding::new(KeyValueTable::create(&cluster, 1, &counters().with_shards(1)).unwrap());
+        for _ in 0..4 {
+            embedding.get(&KEYS, next_keys).and_then(|rows| embedding.add(&KEYS, &rows)).unwrap();
+        }
+        let shard = &embedding.table().statistics().unwrap()[0];
+        assert_eq!((shard.staleness, shard.staleness_max), expected, "{next_keys:?}");
+    }
+}
+
+#[test]
 fn a_bad_push_is_refused_whole() {
     let cluster = Cluster::of(1);
     let table = KeyValueTable::create(&cluster, 2, &TableOptions::new().with_shards(2)).unwrap();

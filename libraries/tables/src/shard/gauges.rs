@@ -25,7 +25,7 @@ pub struct ShardStatistics {
     pub keys_pushed: u64,
     /// Bytes of keys and values, in and out.
     pub traffic_bytes: u64,
-    /// The mean number of pushes that were applied between a caller's last read and its push.
+    /// The mean number of pushes that were applied between a caller's read of a batch and its push for it.
     pub staleness: f64,
     /// The most that there were.
     pub staleness_max: u64,

@@ -43,7 +43,7 @@ pub(crate) struct Place {
 /// Who calls, for the gauges.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Origin {
-    /// Tells callers apart, most of the time.
+    /// Tells callers apart, and a caller's even and odd turns, most of the time.
     pub tag: u8,
     /// The keys that this shard would get of the request if all shards got as many.
     pub even_share: f32,

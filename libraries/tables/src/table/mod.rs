@@ -39,6 +39,8 @@ pub struct Table<Kind> {
     weight: f32,
     once: Option<String>,
     #[serde(skip)]
+    is_odd_turn: bool,
+    #[serde(skip)]
     seat: Option<Arc<Seat>>,
     #[serde(skip)]
     kind: PhantomData<Kind>,
@@ -69,7 +71,8 @@ impl<Kind: Clone> Table<Kind> {
         let shards = (0..count).map(spawn).collect::<Result<_>>()?;
         let roster = (options.trainers > 0).then(|| Roster::spawn(client, options.trainers)).transpose()?;
         let shared = Arc::new(Shared { options: options.clone(), layout, length, shards, roster });
-        Ok(Self { shared, push_options: SolverOptions::new(), weight: 1.0, once: None, seat: None, kind: PhantomData })
+        let push_options = SolverOptions::new();
+        Ok(Self { shared, push_options, weight: 1.0, once: None, is_odd_turn: false, seat: None, kind: PhantomData })
     }
 
     /// How many actors share the rows.
@@ -105,6 +108,13 @@ impl<Kind: Clone> Table<Kind> {
             ));
         }
         Ok(Self { once: Some(key.to_string()), ..self.clone() })
+    }
+
+    /// Shards measure a push's staleness from the last read of the same turn. A caller that reads one batch ahead
+    /// gives its batches even and odd turns.
+    #[doc(hidden)]
+    pub fn in_turn(&self, is_odd: bool) -> Self {
+        Self { is_odd_turn: is_odd, ..self.clone() }
     }
 
     /// Joins as the trainer with this index, from 0, and returns the handle to train through.

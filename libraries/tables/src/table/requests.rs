@@ -74,7 +74,7 @@ impl<Kind: Clone> Table<Kind> {
     fn origin(&self, stamp: Stamp, keys: &[u64]) -> Origin {
         let by_task = || stamp.map_or(0, |(task, _)| mix(FxBuildHasher.hash_one(task)) as u8);
         let tag = self.seat.as_ref().map_or_else(by_task, |seat| seat.trainer() as u8);
-        Origin { tag, even_share: keys.len() as f32 / self.shards() as f32 }
+        Origin { tag: tag ^ (u8::from(self.is_odd_turn) << 7), even_share: keys.len() as f32 / self.shards() as f32 }
     }
 
     /// `shape` gets the rows one after another.
