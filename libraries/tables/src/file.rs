@@ -3,14 +3,13 @@
 //! After the magic and a version come frames, each a length in bytes, a CRC-32 and that many bytes. The first is the
 //! header as JSON, the last is empty, and those between hold whole records. All numbers are little-endian.
 
-use std::fs::{File, Permissions};
+use std::fs::File;
 use std::io::{self, BufReader, Read, Write};
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use callsheet::{Error, Result};
+use callsheet::{Error, ErrorKind, Result};
+use callsheet_files::AtomicFile;
 use serde::{Deserialize, Serialize};
-use tempfile::NamedTempFile;
 
 use crate::{TableOptions, invalid};
 
@@ -26,8 +25,7 @@ pub(crate) struct Header {
 }
 
 pub(crate) struct Writer {
-    file: NamedTempFile,
-    path: PathBuf,
+    file: AtomicFile,
     frames: u32,
 }
 
@@ -40,10 +38,10 @@ fn checksum(frame: u32, bytes: &[u8]) -> u32 {
 
 impl Writer {
     pub fn create(path: &Path, header: &Header) -> Result<Self> {
-        let folder = path.parent().unwrap_or(Path::new("."));
-        let mut file = tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder)?;
+        // A missing folder is `Io` too, as a missing file is to `load`.
+        let mut file = AtomicFile::create(path).map_err(|error| Error::new(ErrorKind::Io, error.message()))?;
         file.write_all(&[&MAGIC[..], &VERSION.to_le_bytes()].concat())?;
-        let mut writer = Self { file, path: path.to_owned(), frames: 0 };
+        let mut writer = Self { file, frames: 0 };
         writer.write_frame(&serde_json::to_vec(header).map_err(Error::other)?)?;
         Ok(writer)
     }
@@ -57,9 +55,7 @@ impl Writer {
 
     pub fn finish(mut self) -> Result<()> {
         self.write_frame(&[])?;
-        self.file.as_file().sync_all()?;
-        self.file.persist(&self.path).map_err(|refusal| refusal.error)?;
-        Ok(())
+        self.file.commit()
     }
 
     fn write_frame(&mut self, bytes: &[u8]) -> Result<()> {

@@ -1,5 +1,7 @@
 //! Saving and loading.
 
+use std::os::unix::fs::{PermissionsExt, symlink};
+
 use callsheet::ErrorKind::{Invalid, Io};
 use callsheet::ndarray::array;
 use callsheet::tables::{ArrayTable, KeyValueTable, Solver, TableOptions};
@@ -45,6 +47,19 @@ fn a_loaded_table_goes_on_exactly_as_the_saved_one_on_any_number_of_shards() {
     assert_eq!((loaded.shards(), loaded.get().unwrap()), (2, table.get().unwrap()));
     assert_fails(KeyValueTable::load(&cluster, &path), Invalid, &["saved.table", "`ArrayTable`"]);
     assert_fails(table.save(folder.path().join("no/such")), Io, &["cannot save", "no/such"]);
+}
+
+#[test]
+fn saving_again_keeps_a_link_and_a_private_file_private() {
+    let (cluster, folder) = (Cluster::of(1), tempfile::tempdir().unwrap());
+    let (file, link) = (folder.path().join("file"), folder.path().join("link"));
+    std::fs::write(&file, "older").unwrap();
+    std::fs::set_permissions(&file, PermissionsExt::from_mode(0o600)).unwrap();
+    symlink(&file, &link).unwrap();
+    ArrayTable::create(&cluster, 3, &TableOptions::new()).unwrap().save(&link).unwrap();
+    assert!(link.is_symlink());
+    assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    assert_eq!(ArrayTable::load(&cluster, &file).unwrap().length(), 3);
 }
 
 /// The fixture has Adam at a rate of 0.5 and the seed 3. Keys 1 and 2 were set to 0, and pushed [1, -1] once.

@@ -25,7 +25,7 @@ impl<Kind: Clone> Table<Kind> {
             self.for_each_page(shared.layout.stride(), |page| writer.write_page(page))?;
             writer.finish()
         };
-        write().map_err(|error| error.context(format!("cannot save the table as {}", path.display())))
+        write().map_err(|error| error.context("cannot save the table"))
     }
 
     /// Calls `take` with the first `words` of every record. The next page is on its way meanwhile.
