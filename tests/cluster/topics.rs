@@ -6,7 +6,9 @@ use std::path::{Path, PathBuf};
 
 use callsheet::files::Save;
 use callsheet::prelude::*;
-use callsheet::topics::{Corpus, CorpusOptions, Lda, Matching, Method, Planted, Progress, TopicModel, Weights};
+use callsheet::topics::{
+    Corpus, CorpusOptions, Lda, Matching, Method, Planted, Progress, TopicModel, Vocabulary, Weights,
+};
 use callsheet::{Error, ErrorKind};
 use rustix::process::Signal;
 
@@ -96,6 +98,17 @@ fn tiny_priors_and_odd_shapes_give_numbers() {
         let mut one = corpus(0..1);
         let model = Lda::new(topics).with_method(method).fit(&cluster, &mut one).unwrap().model;
         assert!((model.topic_tokens().iter().sum::<f64>() - one.tally().tokens as f64).abs() < 0.01);
+    }
+}
+
+#[test]
+fn counts_are_fitted_in_the_words_of_another_model() {
+    let cluster = Cluster::of(1);
+    let options = CorpusOptions::like(Some(&Vocabulary::from_iter(["ant", "bee", "cat"])));
+    for (method, last) in METHODS.into_iter().flat_map(|method| [(method, (1, 0)), (method, (7, 2))]) {
+        let mut corpus = Corpus::from_counts([Ok(vec![(0, 3), (1, 2), last])], None, &options).unwrap();
+        let model = Lda::new(2).with_method(method).fit(&cluster, &mut corpus).unwrap().model;
+        assert_eq!((model.words(), corpus.tally().tokens, corpus.tally().unknown_words), (3, 5, u64::from(last.1)));
     }
 }
 

@@ -203,6 +203,7 @@ impl Lda {
         observe: &mut dyn FnMut(&Progress) -> Result<()>,
     ) -> Result<Fitted> {
         self.check()?;
+        corpus.keep_to_vocabulary();
         let mut reporter = Reporter::new(self, client, corpus.vocabulary().cloned(), observe);
         let counts = match self.method {
             Method::Streaming => streaming::train(self, client, corpus, &mut reporter)?,

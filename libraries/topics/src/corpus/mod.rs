@@ -178,6 +178,14 @@ impl Corpus {
         self.known_words = words;
     }
 
+    /// Takes the size of its vocabulary, if it has one, even where that is a model's and the file has other ids.
+    pub(crate) fn keep_to_vocabulary(&mut self) {
+        if let Some(words) = self.vocabulary.as_ref().map(|vocabulary| vocabulary.words().len()) {
+            self.declared_words = Some(words);
+            self.know_only(words);
+        }
+    }
+
     /// The next document, which may be empty, by ascending id.
     pub(crate) fn next_document(&mut self) -> Result<Option<&[Entry]>> {
         self.entries.clear();
