@@ -32,19 +32,20 @@ crate::names!(Method, "method", Streaming "streaming", Langevin "langevin");
 
 /// What a word weighs in a topic while the streaming method divides a document's tokens.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Weights {
     /// The posterior's mean.
     #[default]
     Mean,
-    /// Its geometric mean, `exp ψ(λ)`, as published. With a small `eta` a word never leaves its first topic.
+    /// Its geometric mean, `exp ψ(λ)`, as published. With a small `eta` a word hardly leaves its first topic.
     Geometric,
 }
 
 crate::names!(Weights, "weights", Mean "mean", Geometric "geometric");
 
 /// Latent Dirichlet allocation, ready to be fitted.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 #[must_use]
 pub struct Lda {
     pub(crate) topics: usize,
@@ -86,7 +87,26 @@ pub struct Fitted {
 impl Lda {
     /// This many topics, by the streaming method.
     pub fn new(topics: usize) -> Self {
-        Self { topics, ..Self::default() }
+        Self {
+            topics,
+            method: Method::default(),
+            alpha: None,
+            eta: None,
+            seed: 0,
+            passes: None,
+            batch: None,
+            test: None,
+            wants_curve: false,
+            is_synchronous: false,
+            weights: Weights::default(),
+            checkpoint: None,
+            checkpoint_every: None,
+            resumes: false,
+            sweeps: None,
+            matching: Matching::default(),
+            compares_merges: false,
+            scratch: None,
+        }
     }
 
     /// Chooses the trainer.

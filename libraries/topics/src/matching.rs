@@ -11,6 +11,7 @@ pub const TOPICS_MAX: usize = 8192;
 
 /// How one set of topics is paired with another.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Matching {
     /// Each keeps its number.
