@@ -263,10 +263,12 @@ impl Lda {
         let own_settings = [
             (Method::Streaming, "synchronous", self.is_synchronous),
             (Method::Streaming, "weights", self.weights != Weights::default()),
-            (Method::Streaming, "checkpoint", keeps || self.checkpoint_every.is_some()),
+            (Method::Streaming, "checkpoint", keeps),
+            (Method::Streaming, "checkpoint_every", self.checkpoint_every.is_some()),
             (Method::Streaming, "resume", self.resumes),
             (Method::Langevin, "sweeps", self.sweeps.is_some()),
-            (Method::Langevin, "matching", matches),
+            (Method::Langevin, "matching", self.matching != Matching::None),
+            (Method::Langevin, "compare_merges", self.compares_merges),
             (Method::Langevin, "scratch", self.scratch.is_some()),
         ];
         let misplaced = own_settings.map(|(method, name, is_set)| {

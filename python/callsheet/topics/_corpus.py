@@ -5,12 +5,13 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from callsheet.learn._inputs import Array, Path
+from callsheet.learn._parameters import count_of
 
 #: Each document's number of entries, and all their ids and counts.
 Counts: TypeAlias = tuple[Array, Array, Array]
@@ -40,7 +41,9 @@ class Feed:
 
     def __init__(self, X: Any) -> None:
         corpus = X if isinstance(X, Corpus) else Corpus(X)
-        self.format, self.min_documents, self.max_words = corpus.format, corpus.min_documents, corpus.max_words
+        self.format = corpus.format
+        self.min_documents = count_of("min_documents", corpus.min_documents)
+        self.max_words = count_of("max_words", corpus.max_words)
         self.vocabulary, self.stop_words = _words(corpus.vocabulary), _words(corpus.stop_words)
         self.path: Path | None = None
         self.texts: Iterator[list[str]] | None = None
@@ -60,7 +63,7 @@ class Feed:
     def _take(self, documents: Iterator[Any]) -> None:
         start, first = [], None
         for document in documents:
-            start.append(document if isinstance(document, str) or _is_missing(document) else list(document))
+            start.append(document if isinstance(document, str) or _is_missing(document) else _items(document))
             if not _is_missing(document) and len(start[-1]):
                 first = start[-1][0]
                 break
@@ -99,14 +102,21 @@ def _is_missing(document: Any) -> bool:
     )
 
 
+def _items(document: Any) -> list[Any]:
+    # Its keys would be taken for the words, and its counts lost.
+    if isinstance(document, Mapping):
+        raise TypeError("a dict is no document; give its words, each as often as it occurs, or a list of (id, count)")
+    return list(document)
+
+
 def _text(document: Any) -> str:
-    text = "" if _is_missing(document) else document if isinstance(document, str) else " ".join(document)
+    text = "" if _is_missing(document) else document if isinstance(document, str) else " ".join(_items(document))
     # Lone surrogates cannot be passed on.
     return text if text.isascii() else text.encode(errors="replace").decode()
 
 
 def _bags(documents: list[Any]) -> Counts:
-    bags = [[] if _is_missing(document) else list(document) for document in documents]
+    bags = [[] if _is_missing(document) else _items(document) for document in documents]
     entries = np.array([entry for bag in bags for entry in bag] or np.empty((0, 2)))
     if entries.ndim != 2 or entries.shape[1] != 2 or entries.dtype.kind not in "iuf":
         raise TypeError("a document is a text, a list of words or a list of (id, count); counts by word need a matrix")

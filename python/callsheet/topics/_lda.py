@@ -15,7 +15,7 @@ from callsheet._native import Fitted, Topics
 from callsheet.learn import _inputs
 from callsheet.learn._base import Estimator, Saved
 from callsheet.learn._inputs import Array, Path
-from callsheet.learn._parameters import count_of, refuse_options, seed_of
+from callsheet.learn._parameters import count_of, real_of, refuse_options, seed_of
 from callsheet.topics._corpus import Corpus, Feed
 
 _log = logging.getLogger("callsheet.topics")
@@ -82,6 +82,9 @@ class LDA(Estimator):
         for name in ("topics", "passes", "batch_size", "checkpoint_every", "sweeps"):
             if getattr(self, name) is not None:
                 count_of(name, getattr(self, name))
+        for name in ("alpha", "eta"):
+            if getattr(self, name) is not None:
+                real_of(name, getattr(self, name))
         settings = types.SimpleNamespace(**self.get_params(), seed=seed_of(self.random_state))
         with Feed(X) as corpus, contextlib.nullcontext() if test is None else Feed(test) as held_out:
             fitted, told = Topics.fit(_inputs.client()._connection, settings, corpus, held_out)
@@ -127,7 +130,7 @@ class LDA(Estimator):
 
     def top_words(self, count: int = 10) -> list[list[tuple[str, float]]]:
         """Each topic's likeliest words with their probabilities. A word without a name is given as its id."""
-        return Topics.top_words(self._native(), count)
+        return Topics.top_words(self._native(), count_of("count", count))
 
     def match_topics(self, reference: LDA, *, matching: Literal["greedy", "optimal"] = "optimal") -> list[int]:
         """For each topic, the number of the same topic in another model of the same words."""

@@ -46,7 +46,8 @@ impl StopWords {
             Some(code) if code.len() == 2 => return Ok(Self::Language(code.to_owned())),
             _ => {}
         }
-        let (mut lines, mut words) = (Lines::open(name.as_ref())?, Vec::new());
+        let choices = "stop words are `none`, a language's code such as `en`, or a file";
+        let (mut lines, mut words) = (Lines::open(name.as_ref()).map_err(|error| error.context(choices))?, Vec::new());
         while lines.advance_to_data()? {
             words.extend(
                 decode(lines.line()).split(|letter: char| letter == ',' || letter.is_whitespace()).map(String::from),

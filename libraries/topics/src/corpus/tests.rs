@@ -88,6 +88,12 @@ fn text_loses_its_stop_words_and_its_rare_words() {
 }
 
 #[test]
+fn stop_words_that_are_no_file_are_told_the_choices() {
+    let error = StopWords::named("english").unwrap_err();
+    assert!(error.message().contains("such as `en`") && error.message().contains("english"), "{error}");
+}
+
+#[test]
 fn a_folder_has_a_document_in_each_file() {
     let folder = tempfile::tempdir().unwrap();
     std::fs::create_dir(folder.path().join("more")).unwrap();
