@@ -96,6 +96,7 @@ def test_bad_input_says_what_is_wrong():
         (LDA(3), Corpus(TEXTS, min_documents=0.1), ValueError, "min_documents must be a whole number"),
         (LDA(3, alpha="auto"), COUNTS, ValueError, "alpha must be a number"),
         (LDA(3, compare_merges=True), COUNTS, ValueError, "`compare_merges` is for the langevin method"),
+        (LDA(3), "no/such.txt", FileNotFoundError, "cannot read no/such.txt"),
         (LDA(3), [], ValueError, "no word to learn from"),
         (LDA(3), failing(), KeyError, "the source broke"),
         (LDA(-1), COUNTS, ValueError, "topics must be a whole number"),

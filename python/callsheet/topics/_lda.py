@@ -86,7 +86,7 @@ class LDA(Estimator):
             if getattr(self, name) is not None:
                 real_of(name, getattr(self, name))
         settings = types.SimpleNamespace(**self.get_params(), seed=seed_of(self.random_state))
-        with Feed(X) as corpus, contextlib.nullcontext() if test is None else Feed(test) as held_out:
+        with _inputs.opening(), Feed(X) as corpus, contextlib.nullcontext() if test is None else Feed(test) as held_out:
             fitted, told = Topics.fit(_inputs.client()._connection, settings, corpus, held_out)
         story = json.loads(told)
         for note in story.pop("notes"):
@@ -96,7 +96,7 @@ class LDA(Estimator):
 
     def transform(self, X: Any) -> Array:
         """Each document's share of each topic. One without a known word has equal shares."""
-        with Feed(X) as corpus:
+        with _inputs.opening(), Feed(X) as corpus:
             mixtures: Array = Topics.transform(self._native(), corpus)
         return mixtures
 
@@ -104,7 +104,7 @@ class LDA(Estimator):
 
     def predict_to(self, X: Any, path: Path) -> None:
         """Writes the mixtures as CSV or `.npy`, without holding them all."""
-        with Feed(X) as corpus:
+        with _inputs.opening(), Feed(X) as corpus:
             Topics.predict_to(self._native(), corpus, path)
 
     def fit_transform(self, X: Any, y: Any = None) -> Array:
@@ -115,7 +115,7 @@ class LDA(Estimator):
 
     def perplexity(self, X: Any) -> float:
         """A fifth of each document's tokens is predicted from the rest. Lower is better."""
-        with Feed(X) as corpus:
+        with _inputs.opening(), Feed(X) as corpus:
             return Topics.perplexity(self._native(), corpus)
 
     def score(self, X: Any, y: Any = None) -> float:

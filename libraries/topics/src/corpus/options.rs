@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use callsheet::Result;
+use callsheet::{Error, Result};
 
 use super::Vocabulary;
 use super::lines::{Lines, decode};
@@ -47,7 +47,8 @@ impl StopWords {
             _ => {}
         }
         let choices = "stop words are `none`, a language's code such as `en`, or a file";
-        let (mut lines, mut words) = (Lines::open(name.as_ref()).map_err(|error| error.context(choices))?, Vec::new());
+        let explain = |error: Error| Error::new(error.kind(), format!("{error}; {choices}"));
+        let (mut lines, mut words) = (Lines::open(name.as_ref()).map_err(explain)?, Vec::new());
         while lines.advance_to_data()? {
             words.extend(
                 decode(lines.line()).split(|letter: char| letter == ',' || letter.is_whitespace()).map(String::from),
