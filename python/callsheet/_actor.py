@@ -179,6 +179,10 @@ class ActorFuture(Future[T]):
         self.client._live[self.key] = self._remote
         return self.key
 
+    def _subject(self) -> None:
+        # Calls do not pass through the scheduler.
+        return None
+
 
 class ActorStart(Future[Actor]):
     """The future of an actor's handle, which is done once the constructor has run."""
@@ -203,6 +207,9 @@ class ActorStart(Future[Actor]):
         if self._actor is None:
             raise self._remote.error() or AssertionError("only a cancelled or released future has no actor")
         return self._actor
+
+    def _subject(self) -> str:
+        return self._handle()._actor_ref.id()
 
     def _value(self, timeout: Duration | None) -> Actor:
         self.client._connection.wait((self._remote,), seconds(timeout))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterable
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, cast
 
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _RELEASED = Remote.cancelled()
+#: How long the scheduler has to say why a wait has timed out.
+_EXPLAIN_SECONDS = 0.5
 
 
 @refuses("Future", FUTURE)
@@ -66,7 +68,15 @@ class Future(Reference, Generic[T]):
         """Waits for the value, or raises the task's exception. After a `TimeoutError` the work goes on."""
         if self.client._is_asynchronous and self.client.asynchronous:
             return cast(T, self._result(seconds(timeout)))
-        return self._value(timeout)
+        try:
+            return self._value(timeout)
+        except TimeoutError as error:
+            explain_timeout(error, (self,), timeout)
+            raise
+
+    def _subject(self) -> str | None:
+        """The id under which the scheduler knows what this waits for."""
+        return self._remote.id()
 
     def _value(self, timeout: Duration | None) -> T:
         value: T = _serialization.unpack_for(self.client, (self._remote.value(seconds(timeout)),))[0]
@@ -76,7 +86,11 @@ class Future(Reference, Generic[T]):
         """Waits, and returns what the task raised, if anything. It raises `CancelledError` if it was cancelled."""
         if self.client.asynchronous:
             return cast(BaseException, once_settled(self, self.exception, seconds(timeout)))
-        self.client._connection.wait((self._remote,), seconds(timeout))
+        try:
+            self.client._connection.wait((self._remote,), seconds(timeout))
+        except TimeoutError as late:
+            explain_timeout(late, (self,), timeout)
+            raise
         error = self._remote.error()
         if error is not None and self.cancelled():
             raise error
@@ -121,8 +135,13 @@ class Future(Reference, Generic[T]):
         import asyncio
 
         if not self.done():
-            async with asyncio.timeout(timeout):
-                await self._settled()
+            try:
+                async with asyncio.timeout(timeout):
+                    await self._settled()
+            except TimeoutError as error:
+                error.args = ("the wait timed out; the work goes on, and can be waited for again",)
+                await in_thread(explain_timeout, error, (self,), timeout)
+                raise
         try:
             return self._value(0)
         except TimeoutError:
@@ -147,6 +166,18 @@ class Future(Reference, Generic[T]):
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {self.status}, key: {self.key}>"
+
+
+def explain_timeout(error: TimeoutError, futures: Iterable[Future[Any]], timeout: Duration | None) -> None:
+    """Adds what the first unfinished future is waiting for. A timeout of zero is a poll, and asks nothing."""
+    future = next((future for future in futures if not future.done()), None)
+    if future is None or not seconds(timeout):
+        return
+    from callsheet.errors import CancelledError
+
+    with contextlib.suppress(CancelledError, ConnectionError, LookupError, TimeoutError):
+        if (subject := future._subject()) is not None:
+            error.args = ("\n".join([str(error), *future.client._connection.explain(subject, _EXPLAIN_SECONDS)]),)
 
 
 def _restore(origin: str, task: str, key: Key) -> Future[Any]:

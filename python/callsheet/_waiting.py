@@ -14,7 +14,7 @@ from callsheet import _callbacks, _context
 from callsheet._actor import Actor, ActorStart
 from callsheet._asynchronous import in_thread
 from callsheet._dask.mixin import futures_of_collection
-from callsheet._future import Future
+from callsheet._future import Future, explain_timeout
 from callsheet._native import Remote, Watcher
 from callsheet._units import Duration, seconds
 from callsheet.errors import CancelledError
@@ -78,13 +78,17 @@ def wait(fs: Any, timeout: Duration | None = None, return_when: str = ALL_COMPLE
     futures = futures_of(fs)
     if any(client.asynchronous for client in ([futures[0].client] if futures else _context.defaults[-1:])):
         return cast(DoneAndNotDoneFutures, in_thread(wait, futures, timeout, return_when))
-    if futures and return_when == ALL_COMPLETED:
-        futures[0].client._connection.wait([future._remote for future in futures], seconds(timeout))
-    elif futures and not any(future.done() for future in futures):
-        watcher = Watcher()
-        for future in futures:
-            watcher.add(future._remote, id(future))
-        watcher.take(futures[0].client._connection, seconds(timeout))
+    try:
+        if futures and return_when == ALL_COMPLETED:
+            futures[0].client._connection.wait([future._remote for future in futures], seconds(timeout))
+        elif futures and not any(future.done() for future in futures):
+            watcher = Watcher()
+            for future in futures:
+                watcher.add(future._remote, id(future))
+            watcher.take(futures[0].client._connection, seconds(timeout))
+    except TimeoutError as error:
+        explain_timeout(error, futures, timeout)
+        raise
     done = set(futures) if return_when == ALL_COMPLETED else {future for future in futures if future.done()}
     _refuse_cancelled(done)
     return DoneAndNotDoneFutures(done, set(futures) - done)

@@ -7,6 +7,7 @@ use callsheet_client::{Client, Data, TaskId, foreign};
 use callsheet_protocol::buffer::Payload;
 use callsheet_protocol::ids::Ref;
 use callsheet_protocol::messages::Question;
+use callsheet_protocol::views::{ActorView, Inspection};
 use callsheet_protocol::{Error, Result};
 use parking_lot::Mutex;
 use pyo3::exceptions::PyValueError;
@@ -29,7 +30,6 @@ struct Options {
     workers: Vec<String>,
     /// In seconds.
     time_limit: Option<f64>,
-    #[pyo3(default)]
     allow_other_workers: bool,
     replicas: u32,
     durability: String,
@@ -98,6 +98,11 @@ fn to_json(value: &impl Serialize) -> Result<String> {
 
 fn parse<T: DeserializeOwned>(value: serde_json::Value) -> PyResult<T> {
     T::deserialize(&value).map_err(|error| PyValueError::new_err(format!("cannot use {value}: {error}")))
+}
+
+/// The task or actor that has this id.
+fn subject(id: &str) -> PyResult<Ref> {
+    parse(id.into()).map(Ref::Actor).or_else(|_| parse(id.into()).map(Ref::Task))
 }
 
 fn futures(remotes: &[Bound<'_, Remote>]) -> Vec<Result<foreign::Future>> {
@@ -187,6 +192,19 @@ impl Connection {
         blocking(py, || to_json(&self.client().status().wait()?))
     }
 
+    /// What a task or actor is doing or waiting for, a line per step down to the root cause.
+    fn explain(&self, py: Python<'_>, id: &str, timeout: Option<f64>) -> PyResult<Vec<String>> {
+        let subject = subject(id)?;
+        blocking(py, || match subject {
+            Ref::Task(task) => Ok(wait(&self.client().explain(task), timeout)?.reasons),
+            Ref::Actor(actor) => {
+                let actor: ActorView = wait(&self.client().inspect(Inspection::Actor(actor)), timeout)?;
+                let reason = actor.reason.map(|reason| format!(": {reason}")).unwrap_or_default();
+                Ok(vec![format!("actor `{}` is {}{reason}", actor.type_name, actor.state)])
+            }
+        })
+    }
+
     fn holdings(&self, py: Python<'_>, ids: Option<Vec<String>>) -> PyResult<Vec<(String, u64, Vec<String>)>> {
         let tasks = ids.map(|ids| parse::<Vec<TaskId>>(ids.into())).transpose()?;
         let holdings = blocking(py, || self.client().holdings(tasks).wait())?;
@@ -209,8 +227,7 @@ impl Connection {
     }
 
     fn stack(&self, py: Python<'_>, id: &str, timeout: Option<f64>) -> PyResult<Vec<(String, Py<PyAny>)>> {
-        let subject = parse(id.into()).map(Ref::Actor).or_else(|_| parse(id.into()).map(Ref::Task))?;
-        self.ask(py, Vec::new(), Question::Stack(subject), timeout, |answer| {
+        self.ask(py, Vec::new(), Question::Stack(subject(id)?), timeout, |answer| {
             let text = rmp_serde::from_slice::<String>(&answer.header).map_err(std::io::Error::other)?;
             Ok(PyString::new(py, &text).into_any())
         })

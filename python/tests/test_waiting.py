@@ -2,7 +2,9 @@
 
 import asyncio
 import queue
+import re
 import time
+from functools import partial
 
 import numpy as np
 import pytest
@@ -37,6 +39,22 @@ def test_a_wait_that_times_out_leaves_the_task_running(gated):
         None,
         None,
     )
+
+
+def test_a_timeout_says_why_the_work_cannot_start(client, eventually):
+    stuck = client.submit(int, resources={"TPU": 1})
+    dependent = client.submit(abs, stuck)
+    actor = client.submit(list, actor=True, resources={"TPU": 1})
+
+    def says(waiting, pattern):
+        with pytest.raises(TimeoutError) as raised:
+            waiting(0.01)
+        return re.fullmatch(f"the wait timed out.*\n{pattern}.*TPU.*", str(raised.value))
+
+    for waiting in (stuck.result, stuck.exception, partial(wait, [stuck]), lambda t: asyncio.run(stuck._result(t))):
+        eventually(partial(says, waiting, ".*cannot start: "))
+    eventually(partial(says, dependent.result, ".*is waiting for 1 of its 1 inputs\n.*cannot start: "))
+    eventually(partial(says, actor.result, "actor `list` is waiting: "))
 
 
 def test_wait_for_the_first_or_for_all_whether_they_fail_or_not(client, gated):
