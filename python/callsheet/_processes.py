@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 
 class Process(NamedTuple):
-    #: The boot and the namespace in which `pid` has its meaning.
+    #: The boot and the namespace in which `pid` has its meaning, and the user, since `/proc` may hide others.
     space: str
     pid: int
     started: str | None
@@ -31,7 +31,7 @@ class Process(NamedTuple):
 @functools.cache
 def _space() -> str:
     with open("/proc/sys/kernel/random/boot_id") as file:
-        return f"{file.read(8)}{os.stat('/proc/self/ns/pid').st_ino:x}"
+        return f"{file.read(8)}{os.stat('/proc/self/ns/pid').st_ino:x}u{os.getuid()}"
 
 
 def _start_of(pid: int) -> str | None:

@@ -4,6 +4,10 @@ import asyncio
 import os
 import pickle
 import signal
+import subprocess
+import sys
+from contextlib import ExitStack
+from subprocess import PIPE
 
 import pytest
 from dashboard import api
@@ -149,6 +153,27 @@ def test_a_lock_is_freed_when_its_holder_dies_on_another_machine(victim):
         os.kill(pid if victim == "executor" else client.cluster.workers["worker-1"].pid, signal.SIGKILL)
         assert doomed.acquire(timeout=30)
         assert kept.acquire(timeout=30) if victim == "worker" else kept.locked()
+
+
+def test_a_lock_is_freed_when_a_client_is_killed_on_another_machine():
+    program = """
+import sys
+from callsheet import Client, Lock, _processes
+
+_processes._space = lambda: "another machine"
+client, lock = Client(scheduler_file=sys.argv[1]), Lock(sys.argv[2])
+print(lock.acquire(), flush=True)
+sys.stdin.read()
+"""
+    with Client(n_workers=1, threads_per_worker=1, dashboard_address=None) as client, ExitStack() as stack:
+        holders = {}
+        for name in ("kept", "doomed"):
+            command = [sys.executable, "-c", program, client.scheduler_file, name]
+            holders[name] = stack.enter_context(subprocess.Popen(command, stdin=PIPE, stdout=PIPE))
+            assert holders[name].stdout.readline() == b"True\n"
+        holders["doomed"].kill()
+        assert Lock("doomed").acquire(timeout=30)
+        assert Lock("kept").locked()
 
 
 def test_a_cancelled_task_takes_no_item(client, eventually):

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from callsheet._context import get_worker
-from callsheet._coordination.deaths import ended_executors
+from callsheet._coordination.deaths import departed_clients, ended_executors
 from callsheet._processes import Process
 
 #: All queues and variables together. Beyond it, a new value is refused.
@@ -21,7 +21,7 @@ BYTES_MAX = 1 << 30
 #: What each name and value counts for beside its bytes, so that their number is bounded too.
 _ENTRY_BYTES = 512
 _PATROL_SECONDS = 0.1
-#: A claim from another machine that has lasted so long has its worker asked about it.
+#: A claim from another machine that has lasted so long is asked about.
 _INQUIRY_SECONDS = 1.0
 #: How long a lease outlasts the object that could have released it.
 _ORPHAN_SECONDS = 30.0
@@ -35,6 +35,8 @@ class Ticket(NamedTuple):
     #: The name of its worker, if that process is an executor.
     worker: str | None
     client: str
+    #: The id of a value that only its client refers to, if that process may be on another machine and is no executor.
+    witness: str | None
     number: int
 
 
@@ -244,9 +246,17 @@ class Coordinator:
         holders = [ticket for ticket, name in self._tickets.items() if ticket in self._states[name].claims]
         await asyncio.sleep(_INQUIRY_SECONDS)
         by_worker: dict[str, set[Process]] = {}
+        witnesses: set[str] = set()
         for ticket in holders:
-            if ticket in self._tickets and ticket.worker is not None and not ticket.process.is_visible():
+            if ticket not in self._tickets or ticket.process.is_visible():
+                continue
+            if ticket.worker is not None:
                 by_worker.setdefault(ticket.worker, set()).add(ticket.process)
+            elif ticket.witness is not None:
+                witnesses.add(ticket.witness)
+        if witnesses:
+            gone = await asyncio.to_thread(departed_clients, get_worker()._connection, witnesses)
+            self._withdraw_all([ticket for ticket in self._tickets if ticket.witness in gone])
         if by_worker:
             dead = await asyncio.to_thread(ended_executors, get_worker()._connection, by_worker)
             self._withdraw_all([ticket for ticket in self._tickets if ticket.process in dead])

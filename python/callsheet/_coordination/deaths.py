@@ -1,4 +1,4 @@
-"""Finds out which executors have ended on machines whose processes the coordinator cannot see."""
+"""Finds out which executors and clients have ended on machines whose processes the coordinator cannot see."""
 
 from __future__ import annotations
 
@@ -23,6 +23,18 @@ def ended_executors(connection: Connection, by_worker: Mapping[str, set[Process]
         for worker, processes in by_worker.items():
             ended |= _ask(connection, worker, processes) if worker in present else processes
     return ended
+
+
+def departed_clients(connection: Connection, witnesses: set[str]) -> set[str]:
+    """The witnesses that the scheduler has forgotten, as it does once it has given up their clients."""
+    forgotten = set()
+    with contextlib.suppress(ConnectionError, TimeoutError):
+        for witness in witnesses:
+            try:
+                connection.explain(witness, _ANSWER_SECONDS)
+            except LookupError:
+                forgotten.add(witness)
+    return forgotten
 
 
 def _ask(connection: Connection, worker: str, processes: set[Process]) -> set[Process]:

@@ -6,6 +6,8 @@ import contextlib
 import functools
 import itertools
 import os
+import pickle
+import weakref
 from collections.abc import Generator
 from typing import Any, TypeVar
 
@@ -13,11 +15,13 @@ from callsheet import _context
 from callsheet._actor import Actor, Interface
 from callsheet._asynchronous import Done
 from callsheet._client.client import Client
+from callsheet._clusters.local import LocalCluster
 from callsheet._coordination.coordinator import Coordinator, Ticket
 from callsheet._future import Future
 from callsheet._interpreter import VERSION
+from callsheet._native import Remote
 from callsheet._processes import Process
-from callsheet._submission import actor_key
+from callsheet._submission import NO_OPTIONS, actor_key
 from callsheet._units import Duration, seconds
 from callsheet.errors import ActorDied, CancelledError
 
@@ -30,6 +34,7 @@ _LEAVE_SECONDS = 5.0
 
 _numbers = itertools.count()
 _process = functools.cache(Process.of)
+_witnesses: weakref.WeakKeyDictionary[Client, Remote] = weakref.WeakKeyDictionary()
 
 
 class Shared:
@@ -53,7 +58,7 @@ class Shared:
 
     def _ticket(self) -> Ticket:
         worker = None if _context.worker is None else _context.worker.name
-        return Ticket(_process(os.getpid()), worker, self.client.id, next(_numbers))
+        return Ticket(_process(os.getpid()), worker, self.client.id, _witness(self.client), next(_numbers))
 
     def _ask(self, method: str, *args: Any) -> Steps[Any]:
         """Calls a method of the coordinator that takes this object's name first."""
@@ -158,6 +163,18 @@ def leave(client: Client) -> None:
         with contextlib.suppress(ActorDied, CancelledError, ConnectionError, TimeoutError):
             # Waited for, or a coordinator that has died would cause a warning.
             actor.leave(client.id)._value(_LEAVE_SECONDS)
+
+
+def _witness(client: Client) -> str | None:
+    """The id of a value that the scheduler knows for as long as it knows this client, if its death may go unseen."""
+    if _context.worker is not None or isinstance(client.cluster, LocalCluster):
+        return None
+    if client not in _witnesses:
+        value = client._connection.scatter(pickle.dumps(None), NO_OPTIONS)
+        # The scheduler must hear of it before the coordinator asks.
+        client._connection.wait((value,), None)
+        _witnesses.setdefault(client, value)
+    return _witnesses[client].id()
 
 
 def _coordinator(client: Client) -> Actor:
