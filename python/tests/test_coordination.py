@@ -220,3 +220,13 @@ def test_lost_state_is_an_error_once(client):
         variable.get()
     variable.set(2)
     assert variable.get() == 2
+
+
+def test_a_queue_that_starts_afresh_keeps_its_maxsize(client):
+    queue = Queue(maxsize=1)
+    client.cancel(client.get_actor(ACTOR_NAME))
+    with pytest.raises(ActorDied, match="lost its state"):
+        queue.get()
+    queue.put(1)
+    with pytest.raises(TimeoutError, match="full"):
+        queue.put(2, timeout=0)

@@ -39,8 +39,9 @@ class ClientExecutor(concurrent.futures.Executor):
             # Bound here, so that a keyword such as `key` reaches the function and not `Client.submit`.
             inner = [self._client.submit(functools.partial(fn, **kwargs) if kwargs else fn, *args, **self._options)]
             self._pending.add(outer)
-        outer.add_done_callback(functools.partial(self._on_done, inner))
+        # In this order, since a `shutdown` on another thread may have `_on_done` empty the list at once.
         inner[0].add_done_callback(functools.partial(_pass_on, outer))
+        outer.add_done_callback(functools.partial(self._on_done, inner))
         return outer
 
     def _on_done(self, inner: list[Future[Any]], outer: concurrent.futures.Future[Any]) -> None:

@@ -11,6 +11,7 @@ from callsheet._coordination.link import Shared, Steps, patience, run_blocking
 from callsheet._native import ActorRef, Remote
 from callsheet._serialization import dump, unpack_for
 from callsheet._units import Duration
+from callsheet.errors import ActorDied
 
 
 class _Container(Shared):
@@ -51,6 +52,14 @@ class Queue(_Container):
             self._client = self.client
         if self._client is not None:
             run_blocking(self._open())
+
+    def _call(self, method: str, *args: Any) -> Steps[Any]:
+        try:
+            return (yield from super()._call(method, *args))
+        except ActorDied:
+            # The next coordinator must be told `maxsize`.
+            self._is_open = False
+            raise
 
     def _open(self) -> Steps[None]:
         if not self._is_open:
