@@ -14,6 +14,12 @@ def test_scheduler_info_describes_the_workers(cluster, client):
     assert len(client.scheduler_info(n_workers=1)["workers"]) == 1
 
 
+def test_scheduler_info_gives_zero_for_no_memory_limit():
+    with Client(n_workers=1, memory_limit=None, dashboard_address=None) as client:
+        info = client.scheduler_info()
+    assert (info["total_memory"], [worker["memory_limit"] for worker in info["workers"].values()]) == (0, [0])
+
+
 def test_who_has_and_has_what_agree(client):
     first, second = client.nthreads()
     large, small = client.submit(bytes, 1 << 20, workers=second), client.submit(int)

@@ -94,7 +94,8 @@ function showSlotTime({ slot_time: time, elapsed }) {
 }
 
 function allClear() {
-  const advice = "No hot actor, slow link, straggler, flood of tiny tasks or missing resource was found.";
+  const advice =
+    "No hot actor, slow link, straggler, flood of tiny tasks, leak, or lack of memory or resources was found.";
   return element(
     "article",
     { className: "card finding clear" },

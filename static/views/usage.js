@@ -8,6 +8,8 @@ import { UsageHistory } from "./usage-history.js";
 
 /** The share of its limit from which a worker's memory is marked. */
 const MEMORY_TIGHT = 0.9;
+/** A worker without a limit reports the largest 64-bit number. */
+const UNLIMITED = 2 ** 63;
 
 /**
  * @import { Worker } from "../lib/answers.js"
@@ -16,6 +18,9 @@ const MEMORY_TIGHT = 0.9;
 
 /** @param {import("../lib/answers.js").Usage} usage */
 const inMemory = (usage) => Math.max(0, usage.stored_bytes - usage.spilled_bytes);
+
+/** @param {number} limit */
+const ofLimit = (limit) => (limit < UNLIMITED ? `of ${bytes(limit)}` : "with no limit");
 
 /** @type {Record<string, import("../lib/history-chart.js").Look<Moment>>} */
 const LOOKS = {
@@ -99,7 +104,7 @@ export const WORKER_COLUMNS = {
       ];
       const made = meter(parts, paused ? "Paused" : bytes(worker.memory_bytes));
       made.classList.toggle("bad", paused || memoryShare(worker) >= MEMORY_TIGHT);
-      made.title = `${bytes(inMemory(worker))} of results and ${bytes(other_bytes)} other, of ${bytes(memory_limit)}`;
+      made.title = `${bytes(inMemory(worker))} of results and ${bytes(other_bytes)} other, ${ofLimit(memory_limit)}`;
       return made;
     },
     order: memoryShare,
@@ -127,7 +132,7 @@ export function usageFigures(workers) {
     memory: [
       "Memory",
       bytes(all("memory_bytes")),
-      `of ${bytes(all("memory_limit"))} · ${results}${paused > 0 ? ` · ${count(paused)} paused` : ""}`,
+      `${ofLimit(all("memory_limit"))} · ${results}${paused > 0 ? ` · ${count(paused)} paused` : ""}`,
     ],
     // What goes between workers is in both sums.
     network: ["Network", rate(Math.max(incoming, outgoing)), `${rate(incoming)} in · ${rate(outgoing)} out`],

@@ -39,7 +39,7 @@ class InspectionMixin(AsynchronousMixin):
             "services": _services(cast("Client", self).dashboard_link),
             "n_workers": len(workers),
             "total_threads": sum(worker["threads"] for worker in workers),
-            "total_memory": sum(worker["memory_limit"] for worker in workers),
+            "total_memory": sum(map(_memory_limit, workers)),
             "workers": {
                 worker["address"]: _describe(worker, usage.get(worker["name"], {}))
                 for worker in (workers if n_workers < 0 else workers[:n_workers])
@@ -170,6 +170,12 @@ def _services(dashboard_link: str | None) -> dict[str, int | None]:
     return {"dashboard": urlsplit(dashboard_link).port} if dashboard_link else {}
 
 
+def _memory_limit(worker: dict[str, Any]) -> int:
+    """Without a limit it is 0, as in Dask."""
+    limit: int = worker["memory_limit"]
+    return limit if limit < 2**63 else 0
+
+
 def _describe(worker: dict[str, Any], usage: dict[str, Any]) -> dict[str, Any]:
     return {
         "type": "Worker",
@@ -178,7 +184,7 @@ def _describe(worker: dict[str, Any], usage: dict[str, Any]) -> dict[str, Any]:
         "host": worker["address"].removeprefix("tcp://").rpartition(":")[0],
         "pid": worker["pid"],
         "nthreads": worker["threads"],
-        "memory_limit": worker["memory_limit"],
+        "memory_limit": _memory_limit(worker),
         "resources": worker["resources"],
         "status": "running",
         "metrics": {

@@ -7,6 +7,7 @@ import { colourOf } from "../../../static/views/colours.js";
 import { SPANS_MAX, StreamModel } from "../../../static/views/stream-model.js";
 import { threadsInUse } from "../../../static/views/stream-plot.js";
 import { UsageHistory } from "../../../static/views/usage-history.js";
+import { usageFigures } from "../../../static/views/usage.js";
 import { taskSpan, worker } from "../support/records.js";
 
 /** @param {string} text Such as "ab bc", with a letter for each node. */
@@ -93,4 +94,9 @@ test("each worker counts once in each second, however its samples drift, until i
     history.moments().map(({ cores }) => cores),
     [11, 11, 11, 1, 1, 1],
   );
+});
+
+test("a worker without a memory limit is not shown as having a huge one", () => {
+  assert.match(usageFigures([worker()]).memory[2], /^of 1.00 GB/);
+  assert.match(usageFigures([worker(), worker({ memory_limit: 2 ** 64 })]).memory[2], /^with no limit/);
 });
