@@ -48,7 +48,7 @@ impl Cluster {
     fn start(py: Python<'_>, settings: Settings) -> PyResult<Self> {
         let mut builder = LocalCluster::builder()
             .with_command(settings.interpreter, ["-m", "callsheet"])
-            .with_workers(settings.workers)
+            .with_n_workers(settings.workers)
             .with_threads_per_worker(settings.threads)
             .with_dashboard_address(settings.dashboard_address)
             .with_restart_workers(settings.restart_workers)

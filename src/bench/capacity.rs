@@ -56,7 +56,7 @@ pub fn all(figures: &mut Figures) -> Result<()> {
 
 fn queue(figures: &mut Figures) -> Result<()> {
     const TASKS: u64 = 10_000_000;
-    let cluster = LocalCluster::builder().with_workers(0).start()?;
+    let cluster = LocalCluster::builder().with_n_workers(0).start()?;
     let client = cluster.client()?;
     let (seconds, (_futures, status)) = timed(|| Ok((client.map(inc, 0..TASKS), client.status().wait()?)))?;
     check(status.tasks.queued == TASKS, "the count of queued tasks")?;

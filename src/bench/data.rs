@@ -64,7 +64,7 @@ pub fn tls(figures: &mut Figures) -> Result<()> {
 pub fn broadcast(figures: &mut Figures) -> Result<()> {
     const READERS: u32 = 32;
     const COUNT: usize = 2 << 20;
-    let cluster = LocalCluster::builder().with_workers(READERS + 1).with_threads_per_worker(1).start()?;
+    let cluster = LocalCluster::builder().with_n_workers(READERS + 1).with_threads_per_worker(1).start()?;
     let client = cluster.client()?;
     let on = |worker: u32| client.with_workers([format!("worker-{worker}")]);
     let value = on(0).submit(ones, COUNT);

@@ -78,7 +78,7 @@ pub fn recovery(figures: &mut Figures) -> Result<()> {
 fn journalled() -> Result<(Bench, tempfile::TempDir)> {
     let state = tempfile::Builder::new().prefix("callsheet-bench-").tempdir()?;
     let cluster =
-        LocalCluster::builder().with_workers(2).with_threads_per_worker(1).with_state_dir(state.path()).start()?;
+        LocalCluster::builder().with_n_workers(2).with_threads_per_worker(1).with_state_dir(state.path()).start()?;
     Ok((Bench { client: cluster.client()?, cluster }, state))
 }
 

@@ -95,7 +95,7 @@ fn bystander_worst_ms(bench: &Bench) -> Result<f64> {
 
 /// With no worker, every task stays queued.
 fn queued_task_bytes() -> Result<f64> {
-    let cluster = LocalCluster::builder().with_workers(0).start()?;
+    let cluster = LocalCluster::builder().with_n_workers(0).start()?;
     let client = cluster.client()?;
     let scheduler = client.status().wait()?.scheduler_pid;
     let before = memory_bytes(scheduler, "VmRSS")?;

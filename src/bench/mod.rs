@@ -198,7 +198,7 @@ struct Bench {
 
 impl Bench {
     fn start() -> Result<Self> {
-        let cluster = LocalCluster::builder().with_workers(2).with_threads_per_worker(1).start()?;
+        let cluster = LocalCluster::builder().with_n_workers(2).with_threads_per_worker(1).start()?;
         Ok(Self { client: cluster.client()?, cluster })
     }
 

@@ -14,7 +14,7 @@ const SEED: u64 = 1;
 
 pub fn rechunk(figures: &mut Figures) -> Result<()> {
     let cluster =
-        LocalCluster::builder().with_workers(2).with_threads_per_worker(1).with_memory_limit(MEMORY_LIMIT).start()?;
+        LocalCluster::builder().with_n_workers(2).with_threads_per_worker(1).with_memory_limit(MEMORY_LIMIT).start()?;
     let client = cluster.client()?;
     let random = |block_shape| client.random_seeded::<f64>(SHAPE, block_shape, SEED);
     let (band_of_rows, band_of_columns) = ((SHAPE.0 / BLOCKS, SHAPE.1), (SHAPE.0, SHAPE.1 / BLOCKS));

@@ -169,7 +169,7 @@ impl Generated {
     /// Sets the figures of 100 topics on one worker and on two, and returns the second run.
     fn scale(&self, method: Method, passes: u32, figures: &mut Figures) -> Result<Measured> {
         let lda = Lda::new(100).with_method(method).with_passes(passes);
-        let one = self.fit(lda.clone(), self.documents, LocalCluster::builder().with_workers(1))?;
+        let one = self.fit(lda.clone(), self.documents, LocalCluster::builder().with_n_workers(1))?;
         let two = self.fit(lda, self.documents, LocalCluster::builder())?;
         one.set(&format!("{method}_1_worker"), figures);
         two.set(&format!("{method}_2_workers"), figures);

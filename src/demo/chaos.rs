@@ -43,7 +43,7 @@ impl Arena {
     pub fn start() -> Result<Self> {
         let state = tempfile::Builder::new().prefix("callsheet-chaos-").tempdir()?;
         Ok(Self {
-            cluster: LocalCluster::builder().with_workers(WORKERS).with_state_dir(state.path()).start()?,
+            cluster: LocalCluster::builder().with_n_workers(WORKERS).with_state_dir(state.path()).start()?,
             _state: state,
         })
     }

@@ -27,7 +27,7 @@ const POLL_EVERY: Duration = Duration::from_micros(500);
 ///
 /// ```no_run
 /// # use callsheet::prelude::*;
-/// let cluster = LocalCluster::builder().with_workers(4).with_threads_per_worker(2).start()?;
+/// let cluster = LocalCluster::builder().with_n_workers(4).with_threads_per_worker(2).start()?;
 /// let client = cluster.client()?;
 /// # Ok::<(), callsheet::Error>(())
 /// ```
@@ -129,7 +129,7 @@ impl Drop for LocalCluster {
 
 impl LocalClusterBuilder {
     /// The number of worker processes. They are named `worker-0`, `worker-1` and so on.
-    pub fn with_workers(mut self, count: u32) -> Self {
+    pub fn with_n_workers(mut self, count: u32) -> Self {
         self.workers = count;
         self
     }
@@ -141,6 +141,8 @@ impl LocalClusterBuilder {
     }
 
     /// The bytes of memory that each worker may use, with its executors. Near that, results spill to disk.
+    ///
+    /// By default the workers share the machine's memory equally. 0 is no limit.
     pub fn with_memory_limit(mut self, bytes: u64) -> Self {
         self.worker_flags.push(format!("--memory-limit={bytes}").into());
         self

@@ -37,7 +37,7 @@ impl Trainer {
 
 #[test]
 fn each_executor_sees_only_its_own_gpus() {
-    let cluster = Cluster::from(builder().with_workers(1).with_threads_per_worker(4).with_env(GPUS, "3,5,7"));
+    let cluster = Cluster::from(builder().with_n_workers(1).with_threads_per_worker(4).with_env(GPUS, "3,5,7"));
     assert_eq!(cluster.worker("worker-0").resources["GPU"], 3.0);
     let together = |amount, count: usize| {
         let (client, gate) =
@@ -59,7 +59,7 @@ fn each_executor_sees_only_its_own_gpus() {
 
 #[test]
 fn workers_of_one_machine_divide_its_gpus() {
-    let cluster = Cluster::from(builder().with_workers(2).with_env(GPUS, "3,5,7"));
+    let cluster = Cluster::from(builder().with_n_workers(2).with_env(GPUS, "3,5,7"));
     let trainer = Trainer::spawn(&cluster.on("worker-1").with_resource("GPU", 1.0)).unwrap();
     assert_eq!(trainer.gpus().wait().unwrap(), "5");
     let (site, file) = (Site::new(), cluster.processes.scheduler_file());
@@ -105,7 +105,7 @@ fn at_the_end_of_its_lifetime_a_worker_drains() {
 
 #[test]
 fn in_a_slurm_job_executors_leave_sigterm_to_their_worker() {
-    let cluster = Cluster::from(builder().with_workers(1).with_env("SLURM_JOB_ID", "1"));
+    let cluster = Cluster::from(builder().with_n_workers(1).with_env("SLURM_JOB_ID", "1"));
     let trainer = Trainer::spawn(&cluster.with_isolation(true)).unwrap();
     let executor = trainer.pid().wait().unwrap();
     signal(executor, Signal::TERM);

@@ -56,7 +56,7 @@ fn a_healthy_job_gets_no_finding() {
 
 #[test]
 fn a_hot_actor_is_named() {
-    let cluster = Cluster::from(builder().with_workers(2).with_threads_per_worker(2));
+    let cluster = Cluster::from(builder().with_n_workers(2).with_threads_per_worker(2));
     let server = SlowServer::spawn(&cluster).unwrap();
     cluster.wait(cluster.map(train, [&server; 24])).unwrap();
     let (_, finding) = named(&cluster, "hot_actor");

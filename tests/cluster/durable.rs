@@ -20,7 +20,7 @@ fn logged(client: &Client) -> Client {
 #[test]
 fn a_logged_actor_loses_and_repeats_nothing_however_often_its_host_or_backup_is_killed() {
     for is_isolated in [false, true] {
-        let cluster = Cluster::from(builder().with_workers(3).with_restart_workers(true));
+        let cluster = Cluster::from(builder().with_n_workers(3).with_restart_workers(true));
         let diary = Diary::spawn(&logged(&cluster).with_isolation(is_isolated)).unwrap();
         let mut replies = Vec::new();
         for round in 0..4 {
@@ -129,7 +129,7 @@ fn a_task_that_runs_again_pushes_once_and_keys_belong_to_their_job() {
 
 #[test]
 fn a_lone_worker_backs_up_to_disk_until_another_joins() {
-    let cluster = Cluster::from(builder().with_workers(1).with_restart_workers(true));
+    let cluster = Cluster::from(builder().with_n_workers(1).with_restart_workers(true));
     let diary = Diary::spawn(&logged(&cluster)).unwrap();
     cluster.wait((0..100).map(|number| diary.write(0, number)).collect::<Vec<_>>()).unwrap();
     assert_eq!(cluster.diary().backup.unwrap(), "disk");

@@ -148,7 +148,7 @@ fn cancelling_kills_a_task_that_never_checks() {
 
 #[test]
 fn limits_of_time_and_memory_kill_the_attempt() {
-    let cluster = Cluster::from(builder().with_workers(1).with_memory_limit(50 * MB as u64));
+    let cluster = Cluster::from(builder().with_n_workers(1).with_memory_limit(50 * MB as u64));
     let gate = Gate::spawn(&cluster).unwrap();
     let limited = cluster.with_time_limit(Duration::from_millis(100));
     assert_fails(limited.submit(spin, &gate).wait(), ErrorKind::TimedOut, &["time limit of 100ms"]);

@@ -30,7 +30,7 @@ fn scribble_and_cut(diary: Handle<Diary>, author: u32, count: u32, address: Stri
 #[test]
 fn four_callers_keep_their_order_across_cut_links() {
     for durability in [Durability::Plain, Durability::Logged] {
-        let cluster = Cluster::from(builder().with_workers(2).with_threads_per_worker(2));
+        let cluster = Cluster::from(builder().with_n_workers(2).with_threads_per_worker(2));
         let diary = Diary::spawn(&cluster.with_durability(durability)).unwrap();
         let status = cluster.diary();
         let host = cluster.worker(&status.worker.unwrap());
@@ -57,7 +57,7 @@ fn a_parked_call_takes_its_item_once_across_a_cut_link() {
 
 #[test]
 fn a_frozen_worker_is_given_up_and_comes_back_harmless_as_a_new_one() {
-    let cluster = Cluster::from(builder().with_workers(3).with_worker_timeout(TIMEOUT));
+    let cluster = Cluster::from(builder().with_n_workers(3).with_worker_timeout(TIMEOUT));
     let diary = Diary::spawn(&cluster.with_durability(Durability::Logged)).unwrap();
     diary.write(0, 0).wait().unwrap();
     let frozen = cluster.worker(&cluster.diary().worker.unwrap());
@@ -94,9 +94,9 @@ fn freeze_once(gate: Handle<Gate>) -> Result<usize> {
 
 #[test]
 fn a_frozen_executor_is_killed_and_a_frozen_scheduler_blames_nobody() {
-    let cluster = Cluster::from(builder().with_workers(1).with_worker_timeout(TIMEOUT));
+    let cluster = Cluster::from(builder().with_n_workers(1).with_worker_timeout(TIMEOUT));
     let gate = Gate::spawn(&cluster).unwrap();
-    let other = Cluster::from(builder().with_workers(1).with_worker_timeout(TIMEOUT / 2));
+    let other = Cluster::from(builder().with_n_workers(1).with_worker_timeout(TIMEOUT / 2));
     let (diary, scheduler) = (Diary::spawn(&other).unwrap(), other.now().scheduler_pid);
     diary.write(0, 0).wait().unwrap();
     signal(scheduler, Signal::STOP);
@@ -129,7 +129,7 @@ fn a_clients_futures_resolve_after_its_link_is_mended() {
 
 #[test]
 fn a_client_that_is_cut_off_for_too_long_has_its_work_released_and_is_told() {
-    let cluster = Cluster::from(builder().with_workers(1).with_client_timeout(TIMEOUT));
+    let cluster = Cluster::from(builder().with_n_workers(1).with_client_timeout(TIMEOUT));
     let tunnel = Tunnel::to(cluster.processes.scheduler_file());
     let client = Client::connect(&tunnel.file).unwrap();
     let data = client.submit(blob, MB);

@@ -17,7 +17,7 @@ const LIMIT: u64 = 48 * MB as u64;
 const BLOCK: usize = 2 * MB;
 
 fn limited(folder: &SpillFolder) -> LocalClusterBuilder {
-    builder().with_workers(1).with_memory_limit(LIMIT).with_local_directory(folder.path())
+    builder().with_n_workers(1).with_memory_limit(LIMIT).with_local_directory(folder.path())
 }
 
 #[callsheet::task]
@@ -54,7 +54,7 @@ fn persist(cluster: &Cluster, count: u8) -> Vec<Remote<Vec<u8>>> {
 #[test]
 fn results_beyond_the_limit_spill_and_come_back_for_tasks_executors_workers_and_clients() {
     let folder = SpillFolder::new();
-    let cluster = Cluster::from(limited(&folder).with_workers(2).with_threads_per_worker(2));
+    let cluster = Cluster::from(limited(&folder).with_n_workers(2).with_threads_per_worker(2));
     let blocks = persist(&cluster, 40);
     assert_intact(&cluster.on("worker-1"), &blocks);
     assert_intact(&cluster.on("worker-0").with_isolation(true), &blocks);
@@ -210,7 +210,7 @@ fn leaky(index: u64) -> u64 {
 
 #[test]
 fn an_executor_that_leaks_is_replaced_before_any_task_dies() {
-    let cluster = Cluster::from(builder().with_workers(1).with_memory_limit(250_000_000));
+    let cluster = Cluster::from(builder().with_n_workers(1).with_memory_limit(250_000_000));
     let (kept, isolated) = (cluster.scatter(block(3)), cluster.with_isolation(true));
     assert_eq!(cluster.gather(isolated.map(leaky, 0..12)).unwrap(), (0..12).collect::<Vec<_>>());
     assert_eq!(cluster.worker("worker-0").executed, 12);

@@ -92,7 +92,7 @@ fn nworkers_starts_a_killed_worker_again_and_passes_sigterm_on() {
 
 #[test]
 fn a_rechunk_is_right_though_workers_are_killed_frozen_and_retired() {
-    let cluster = Cluster::from(builder().with_workers(4).with_worker_timeout(TIMEOUT));
+    let cluster = Cluster::from(builder().with_n_workers(4).with_worker_timeout(TIMEOUT));
     let x = cluster.random((2000, 2000), (100, 2000));
     let expected = x.to_local().unwrap();
     let columns = x.persist().unwrap().rechunk((2000, 100)).submit();

@@ -29,7 +29,7 @@ fn tasks_and_actors_keep_to_the_named_workers() {
 
 #[test]
 fn a_resource_limits_how_many_run_at_once() {
-    let cluster = Cluster::from(builder().with_workers(1).with_threads_per_worker(4).with_resource("GPU", 1.0));
+    let cluster = Cluster::from(builder().with_n_workers(1).with_threads_per_worker(4).with_resource("GPU", 1.0));
     let gate = Gate::spawn(&cluster).unwrap();
     let held = cluster.with_resource("GPU", 0.5).map(occupy, [&gate; 4]);
     gate.notes(2).wait().unwrap();
@@ -41,7 +41,7 @@ fn a_resource_limits_how_many_run_at_once() {
 
 #[test]
 fn an_actor_holds_its_resource_while_it_lives() {
-    let cluster = Cluster::from(builder().with_workers(1).with_resource("GPU", 1.0));
+    let cluster = Cluster::from(builder().with_n_workers(1).with_resource("GPU", 1.0));
     let gpu = cluster.with_resource("GPU", 1.0);
     let gate = Gate::spawn(&gpu).unwrap();
     let waiting = gpu.submit(inc, 1);
@@ -133,7 +133,7 @@ fn a_large_submission_shows_in_the_status_and_others_are_served_meanwhile() {
 
 #[test]
 fn a_reduction_of_twenty_times_the_memory_limit_streams() {
-    let cluster = Cluster::from(builder().with_workers(2).with_memory_limit(16 * MB as u64));
+    let cluster = Cluster::from(builder().with_n_workers(2).with_memory_limit(16 * MB as u64));
     let gate = Gate::spawn(&cluster).unwrap();
     let _held = ["worker-0", "worker-1"].map(|worker| cluster.on(worker).submit(occupy, &gate));
     gate.notes(2).wait().unwrap();

@@ -26,7 +26,7 @@ pub struct Cluster {
 impl Cluster {
     /// Workers of one thread, named `worker-0` and so on.
     pub fn of(workers: u32) -> Self {
-        Self::from(builder().with_workers(workers))
+        Self::from(builder().with_n_workers(workers))
     }
 
     /// The status, which reflects all that this client has sent.

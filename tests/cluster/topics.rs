@@ -131,7 +131,7 @@ fn a_killed_worker_changes_no_total() {
 
 #[test]
 fn a_run_that_loses_its_only_worker_starts_afresh_on_the_next() {
-    let cluster = Cluster::from(crate::support::builder().with_workers(1).with_restart_workers(true));
+    let cluster = Cluster::from(crate::support::builder().with_n_workers(1).with_restart_workers(true));
     let mut victim = Some(cluster.worker("worker-0").pid);
     let kill = |progress: &Progress| {
         victim.take_if(|_| progress.documents > 1500).into_iter().for_each(|pid| signal(pid, Signal::KILL));
@@ -168,7 +168,7 @@ fn a_stopped_stream_resumes_from_its_checkpoint() {
 
 #[test]
 fn a_model_too_large_for_memory_is_paged_or_refused() {
-    let cluster = Cluster::from(builder().with_workers(2).with_memory_limit(200_000_000));
+    let cluster = Cluster::from(builder().with_n_workers(2).with_memory_limit(200_000_000));
     let wide = |words| Corpus::from_counts(corpus(0..1000), Some(words), &CorpusOptions::new()).unwrap();
     // The unused words must not outweigh the corpus.
     let fitted = lda(Method::Langevin).with_eta(1e-5).with_passes(4).fit(&cluster, &mut wide(1_000_000)).unwrap();
