@@ -86,6 +86,17 @@ fn a_wait_that_times_out_can_be_repeated() {
 }
 
 #[test]
+fn a_long_wait_that_times_out_gives_the_root_cause() {
+    let cluster = Cluster::of(1);
+    let dependent = cluster.submit(inc, cluster.with_resource("LICENCE", 1.0).submit(inc, 0));
+    // A scheduler that is slow to answer is not waited for.
+    let error = crate::support::eventually("the error has the reason", || {
+        dependent.wait_timeout(Duration::from_secs(1)).err().filter(|error| error.message().contains("cannot start"))
+    });
+    assert_fails::<u64>(Err(error), ErrorKind::TimedOut, &["goes on", "1 of its 1 inputs", "it needs LICENCE=1"]);
+}
+
+#[test]
 fn cancelling_fails_dependents_and_frees_the_slot() {
     let cluster = Cluster::of(1);
     let gate = Gate::spawn(&cluster).unwrap();

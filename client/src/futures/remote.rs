@@ -70,6 +70,9 @@ impl<T: Data> Remote<T> {
     }
 
     /// Like [`Self::wait`], but gives up with [`ErrorKind::TimedOut`]. The work goes on.
+    ///
+    /// After a wait of over half a second, the error [says what the task is waiting for](crate::Client::explain).
+    /// Asking the scheduler for that takes up to 200 ms more.
     pub fn wait_timeout(&self, timeout: Duration) -> Result<T> {
         self.clone().retrieve(Instant::now().checked_add(timeout))
     }

@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use callsheet_protocol::buffer::Payload;
-use callsheet_protocol::messages::Location;
+use callsheet_protocol::messages::{Location, Query};
 use callsheet_protocol::net::Link;
+use callsheet_protocol::status::Explanation;
+use callsheet_protocol::views::Inspection;
 use callsheet_protocol::{Error, ErrorKind, Result};
 
 use super::{Blocked, Slot, Source, block};
@@ -15,6 +17,9 @@ use crate::values::{Data, Value, decode};
 
 /// The scheduler spaces the tries. They also go on for long enough that it would have given up a dead worker.
 const FETCH_TRIES_MIN: u32 = 20;
+/// A shorter wait is taken for polling, and does not ask why it has timed out.
+const EXPLAINED_WAIT_MIN: Duration = Duration::from_millis(500);
+const EXPLANATION_PATIENCE: Duration = Duration::from_millis(200);
 
 /// Something that can be waited for by blocking or by polling.
 pub(crate) trait Wait: Sized {
@@ -31,7 +36,14 @@ pub(crate) trait Wait: Sized {
             return Ok(output);
         }
         let link = self.link();
-        block(link.as_ref(), deadline, |waker| self.advance(waker))
+        let is_long = deadline.is_some_and(|end| end.saturating_duration_since(Instant::now()) >= EXPLAINED_WAIT_MIN);
+        block(link.as_ref(), deadline, |waker| self.advance(waker)).map_err(|error| {
+            let awaited = self.current().filter(|_| is_long && error.kind() == ErrorKind::TimedOut);
+            match awaited.and_then(|slot| explain(slot)) {
+                Some(explanation) => Error::new(error.kind(), format!("{error}\n{explanation}")),
+                None => error,
+            }
+        })
     }
 
     fn poll(&mut self, context: &Context<'_>) -> Poll<Self::Output> {
@@ -50,6 +62,12 @@ pub(crate) trait Wait: Sized {
     fn link(&self) -> Option<Arc<Link>> {
         self.current()?.link()
     }
+}
+
+/// Why a task has not finished, if the scheduler says so at once.
+fn explain(slot: &Slot) -> Option<Explanation> {
+    let Source::Task(task) = slot.source else { return None };
+    slot.session.query(Query::Inspect(Inspection::Explain(task))).wait_timeout(EXPLANATION_PATIENCE).ok()
 }
 
 /// The way to one value.
