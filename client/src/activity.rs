@@ -101,14 +101,18 @@ impl Activity {
         self.state.lock().cancelled.is_some()
     }
 
-    /// Where its blocked time has gone. It also takes back a slot that is still lent.
+    /// Where its blocked time has gone. It also takes back a slot that is still lent and, if it was cancelled, its
+    /// parked calls.
     pub fn finish_waiting(&self) -> Waits {
         let mut state = self.state.lock();
-        let (waits, is_lent) = (state.waits, state.lendings > 0);
+        let (waits, is_lent, is_cancelled) = (state.waits, state.lendings > 0, state.cancelled.is_some());
         state.lendings = state.lendings.min(1);
         drop(state);
         if is_lent {
             self.lend(false);
+        }
+        if is_cancelled {
+            self.session.busy_actors().iter().for_each(|actor| actor.route.disown(self));
         }
         waits
     }

@@ -211,6 +211,28 @@ fn parked_calls_do_not_use_up_the_credit_of_the_caller_that_would_release_them()
     });
 }
 
+#[callsheet::task]
+fn note_and_pass(gate: Handle<Gate>) -> Result<()> {
+    let passed = gate.pass();
+    gate.note("").wait()?;
+    gate.note("");
+    passed.wait()
+}
+
+#[test]
+fn the_parked_call_of_a_cancelled_task_no_longer_keeps_its_actor() {
+    let cluster = Cluster::of(1);
+    for is_isolated in [false, true] {
+        let gate = Gate::spawn(&cluster).unwrap();
+        let waiting = cluster.with_isolation(is_isolated).submit(note_and_pass, &gate);
+        gate.notes(2).wait().unwrap();
+        waiting.cancel();
+        assert_fails(waiting.wait(), ErrorKind::Cancelled, &[]);
+        drop((waiting, gate));
+        cluster.assert_empties();
+    }
+}
+
 struct Relay(Option<Handle<Relay>>);
 
 #[callsheet::actor]

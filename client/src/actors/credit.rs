@@ -36,6 +36,10 @@ impl Debt {
             .map_or_else(|| Debtor::Thread(thread::current().id()), |activity| Debtor::Activity(activity.caller));
         Self { debtor, bytes: argument_bytes + CALL_OVERHEAD_BYTES, is_parked: false }
     }
+
+    pub fn is_owed_by(&self, activity: &Activity) -> bool {
+        self.debtor == Debtor::Activity(activity.caller)
+    }
 }
 
 /// One process's credit with one actor.

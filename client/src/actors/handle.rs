@@ -38,6 +38,9 @@ pub enum Answer<T> {
     /// The reply.
     Ready(T),
     /// Parks the call. It is tried again, with the same arguments, after each `&mut self` call that gives a reply.
+    ///
+    /// A cancelled task withdraws its parked calls when it returns, unless the actor is logged or the call has a
+    /// [key](Handle::once).
     NotYet,
 }
 

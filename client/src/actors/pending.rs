@@ -34,6 +34,8 @@ struct Unanswered<T> {
     waiter: T,
     was_sent: bool,
     is_parked: bool,
+    /// Its caller was cancelled, so it is withdrawn if it is parked.
+    is_disowned: bool,
     hosts_outlived: u32,
 }
 
@@ -72,6 +74,7 @@ impl<T> Pending<T> {
             waiter,
             was_sent: has_link,
             is_parked: false,
+            is_disowned: false,
             hosts_outlived: 0,
         });
         &self.calls[self.calls.len() - 1].message
@@ -119,6 +122,30 @@ impl<T> Pending<T> {
         let call = self.find(epoch, sequence).map(|index| &mut self.calls[index])?;
         call.is_parked = true;
         Some(&mut call.waiter)
+    }
+
+    /// Marks the calls of Rust methods that `is_meant` picks for [`Self::withdraw`], and gives their numbers.
+    ///
+    /// A call with a key is left alone, since the task's next attempt may ask for its reply.
+    pub(super) fn disown(&mut self, is_meant: impl Fn(&T) -> bool) -> Vec<u64> {
+        let mut disowned = Vec::new();
+        for call in &mut self.calls {
+            if let ToHost::Actor(_, ToActor::Call(Invocation { once: None, method: Method::Index(_), .. }, _)) =
+                call.message
+                && is_meant(&call.waiter)
+            {
+                call.is_disowned = true;
+                disowned.push(call.sequence);
+            }
+        }
+        disowned
+    }
+
+    /// Gives up a call if it is disowned and parked. The message tells the actor that no reply is awaited.
+    pub(super) fn withdraw(&mut self, sequence: u64) -> Option<(T, ToHost)> {
+        let is_due = |index: &usize| self.calls[*index].is_disowned && self.calls[*index].is_parked;
+        let index = self.find(self.epoch, sequence).filter(is_due)?;
+        Some((self.calls.remove(index)?.waiter, ToHost::Actor(self.actor, ToActor::Received(vec![sequence]))))
     }
 
     /// Word of replies that should not wait for another call.

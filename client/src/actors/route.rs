@@ -15,6 +15,7 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use super::CallLink;
 use super::credit::{Credit, Debt};
 use super::pending::Pending;
+use crate::activity::Activity;
 use crate::futures::{Blocked, Slot};
 use crate::session::{Session, warn};
 
@@ -99,7 +100,7 @@ impl Route {
             let Some(awaited) = state.pending.park(epoch, sequence) else { return };
             awaited.debt.iter_mut().for_each(|debt| state.credit.park(debt));
             let slot = Arc::clone(&awaited.slot);
-            self.settle(guard, []);
+            self.withdraw(guard, &[sequence]);
             return slot.park();
         };
         let awaited = state.pending.answer(epoch, sequence, outcome.as_ref().map_or(0, Payload::size));
@@ -107,6 +108,26 @@ impl Route {
             link.link.send_lazily(&receipt);
         }
         self.settle(guard, awaited.map(|awaited| (awaited, outcome)));
+    }
+
+    /// Withdraws the calls of a cancelled task that nothing else waits for, now or when they are parked.
+    pub fn disown(&self, task: &Activity) {
+        let mut state = self.state.lock();
+        let disowned = state.pending.disown(|Awaited { slot, debt }| {
+            debt.is_some_and(|debt| debt.is_owed_by(task)) && Arc::strong_count(slot) == 1 && slot.task().is_none()
+        });
+        self.withdraw(state, &disowned);
+    }
+
+    fn withdraw(&self, mut guard: MutexGuard<'_, State>, sequences: &[u64]) {
+        let (state, mut withdrawn) = (&mut *guard, Vec::new());
+        for (mut awaited, message) in sequences.iter().filter_map(|&sequence| state.pending.withdraw(sequence)) {
+            state.link.as_ref().inspect(|(link, _)| link.send(&message));
+            // Without its debt, it causes no warning of a failed call.
+            awaited.debt.take().inspect(|debt| state.credit.refund(*debt));
+            withdrawn.push((awaited, Err(Error::new(ErrorKind::Cancelled, "the calling task was cancelled"))));
+        }
+        self.settle(guard, withdrawn);
     }
 
     /// Takes the scheduler's word on where the actor is.

@@ -68,7 +68,7 @@ pub enum ToActor {
     },
     /// A call, and the earlier ones whose replies have arrived.
     Call(Invocation, Vec<u64>),
-    /// The replies to these calls have arrived.
+    /// The replies to these calls have arrived, or are no longer awaited.
     Received(Vec<u64>),
     /// Gets an empty reply once every earlier call is accepted, or with `checkpoint`, once it is backed up.
     Confirm { sequence: u64, checkpoint: bool },

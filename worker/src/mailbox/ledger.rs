@@ -122,6 +122,15 @@ impl Ledger {
         self.callers.get(&caller).is_some_and(|caller| caller.find(sequence).is_some())
     }
 
+    /// Whether its caller is still there, but has stopped waiting for it. A keyed call's reply is always wanted.
+    fn is_withdrawn(&self, call: &Invocation) -> bool {
+        call.once.is_none() && self.callers.get(&call.caller).is_some_and(|caller| caller.find(call.sequence).is_none())
+    }
+
+    pub fn has_withdrawn_calls(&self) -> bool {
+        self.parked.iter().any(|call| self.is_withdrawn(call))
+    }
+
     /// Keeps what a caller is about to be told. False if it no longer waits for that, or knows it already.
     pub fn note(&mut self, caller: PeerId, sequence: u64, notice: &Notice, is_attached: bool) -> bool {
         let Some((index, caller)) =
@@ -156,12 +165,13 @@ impl Ledger {
     }
 
     /// After a change every parked call is tried again, before any that has come since.
-    pub fn next_call(&mut self) -> Option<Invocation> {
+    pub fn next_call(&mut self, drops_withdrawn: bool) -> Option<Invocation> {
         loop {
             if self.retrying.is_empty() && mem::take(&mut self.may_unpark) {
                 self.retrying.extend(self.parked.drain(..));
             }
             match self.retrying.pop_front() {
+                Some(call) if drops_withdrawn && self.is_withdrawn(&call) => {}
                 // It would take an item, or a lock, that nobody may ever receive.
                 Some(call) if self.away.contains(&call.caller) => self.parked.push(call),
                 Some(call) => return Some(call),
@@ -246,9 +256,9 @@ mod tests {
         };
         let mut ledger = Ledger::default();
         (1..=3).for_each(|sequence| ledger.accept(Logged::Call(call(sequence), Vec::new())));
-        assert_eq!(ledger.next_call(), Some(call(1)));
+        assert_eq!(ledger.next_call(false), Some(call(1)));
         ledger.disown_queued_calls();
-        assert_eq!(ledger.next_call(), None);
+        assert_eq!(ledger.next_call(false), None);
         assert_eq!([1, 2, 3].map(|sequence| ledger.is_repeat(&call(sequence))), [true, false, false]);
     }
 }

@@ -131,7 +131,12 @@ impl Mailbox {
             ToActor::Attach { number, awaited, .. } => return self.attach(caller, number, &awaited),
             ToActor::Call(call, _) if self.ledger.is_repeat(&call) => {}
             ToActor::Call(call, received) => self.accept(Logged::Call(call, received)),
-            ToActor::Received(received) => self.ledger.forget_replies(caller, &received),
+            ToActor::Received(received) => {
+                self.ledger.forget_replies(caller, &received);
+                if self.heeds_withdrawals() && self.ledger.has_withdrawn_calls() {
+                    self.ledger.note_change();
+                }
+            }
             ToActor::Confirm { sequence, checkpoint } => self.confirm(caller, sequence, checkpoint),
         }
         true
@@ -167,7 +172,7 @@ impl Mailbox {
     /// The next call to run. It must be [finished](Self::finish) or [put in the background](Self::background).
     pub fn next_call(&mut self) -> Option<Invocation> {
         while !self.is_frozen {
-            let call = self.ledger.next_call()?;
+            let call = self.ledger.next_call(self.heeds_withdrawals())?;
             let Some(key) = call.once.as_deref() else { return Some(call) };
             if let Some(repeats) = self.background.get_mut(key) {
                 repeats.push((call.caller, call.sequence));
@@ -290,6 +295,11 @@ impl Mailbox {
         self.protection.iter_mut().for_each(|protection| protection.is_connected = false);
     }
 
+    /// A withdrawal is not logged, so neither a logged actor nor a replay may depend on one.
+    fn heeds_withdrawals(&self) -> bool {
+        self.durability != Durability::Logged && self.watched.is_some()
+    }
+
     fn attach(&mut self, caller: PeerId, number: u64, awaited: &[u64]) -> bool {
         if self.attachments.get(&caller).is_some_and(|(latest, _)| *latest >= number) {
             return false;
@@ -354,6 +364,39 @@ impl Mailbox {
     fn watch(&mut self, subject: Watched) {
         if self.watched.as_mut().is_some_and(|watched| watched.insert(subject)) {
             self.effects.push(Effect::Watch(subject));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use callsheet_protocol::messages::Method;
+
+    use super::*;
+
+    #[test]
+    fn a_withdrawn_call_is_not_tried_again_unless_the_actor_is_logged() {
+        let caller = PeerId(1);
+        for (durability, expected) in
+            [(Durability::Plain, &[2][..]), (Durability::Checkpointed, &[2]), (Durability::Logged, &[1, 2])]
+        {
+            let mut mailbox = Mailbox::new(durability);
+            mailbox.open();
+            mailbox.on_message(caller, ToActor::Attach { caller, epoch: 1, number: 1, awaited: Vec::new() });
+            for sequence in 1..=3 {
+                let (method, arguments) = (Method::Index(0), Vec::new());
+                let call = Invocation { caller, sequence, once: None, method, arguments, arrived: None };
+                mailbox.on_message(caller, ToActor::Call(call, Vec::new()));
+            }
+            for _ in 0..2 {
+                let call = mailbox.next_call().unwrap();
+                mailbox.finish(call, Outcome::NotYet);
+            }
+            let change = mailbox.next_call().unwrap();
+            mailbox.on_message(caller, ToActor::Received(vec![1]));
+            mailbox.finish(change, Outcome::Replied(Ok(Payload::message_pack(UNIT)), true));
+            let retried: Vec<_> = std::iter::from_fn(|| mailbox.next_call()).map(|call| call.sequence).collect();
+            assert_eq!(retried, expected, "{durability}");
         }
     }
 }
