@@ -10,7 +10,7 @@ use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use crate::Result;
 use crate::launch::{Daemon, LaunchCommand};
 
-/// One that dies sooner than this after its start is started again only after a pause, which doubles each time.
+/// One that keeps dying sooner than this after its start is started again after a pause, which doubles each time.
 const SOUND_LIFE: Duration = Duration::from_secs(1);
 const PAUSE_MIN: Duration = Duration::from_millis(20);
 const PAUSE_MAX: Duration = Duration::from_secs(10);
@@ -33,13 +33,18 @@ struct State {
     ending: Option<ExitStatus>,
 }
 
+fn pause_after(short_lives: u32) -> Duration {
+    let doubled = |times| PAUSE_MIN.saturating_mul(2_u32.saturating_pow(times)).min(PAUSE_MAX);
+    short_lives.checked_sub(2).map_or(Duration::ZERO, doubled)
+}
+
 impl Shared {
     fn lock(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn watch(&self, command: &LaunchCommand, words: &[OsString], role: &str) {
-        let (mut state, mut pause) = (self.lock(), Duration::ZERO);
+        let (mut state, mut short_lives) = (self.lock(), 0);
         while let Some(pid) = state.daemon.as_ref().map(|daemon| Pid::from_child(&daemon.0)) {
             drop(state);
             let began = Instant::now();
@@ -52,13 +57,12 @@ impl Shared {
             // With 0 it has finished, and with 1 it has said why it cannot run.
             if state.restarts && !matches!(status.code(), Some(0 | 1)) {
                 tracing::warn!("{role} has died ({status}), and is being started again");
+                short_lives = if began.elapsed() < SOUND_LIFE { short_lives + 1 } else { 0 };
                 state = self
                     .has_changed
-                    .wait_timeout_while(state, pause, |state| state.restarts)
+                    .wait_timeout_while(state, pause_after(short_lives), |state| state.restarts)
                     .unwrap_or_else(PoisonError::into_inner)
                     .0;
-                pause =
-                    if began.elapsed() < SOUND_LIFE { (2 * pause).clamp(PAUSE_MIN, PAUSE_MAX) } else { Duration::ZERO };
                 let started =
                     state.restarts.then(|| command.start(words).inspect_err(|error| tracing::warn!("{error}")));
                 state.daemon = started.and_then(Result::ok);
@@ -114,5 +118,16 @@ impl Drop for Supervised {
     fn drop(&mut self) {
         self.set_restarts(false);
         self.0.lock().daemon = None;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_pause_doubles_up_to_its_limit() {
+        let pauses = [0, 1, 2, 3, 9, 11, u32::MAX].map(|short_lives| pause_after(short_lives).as_millis());
+        assert_eq!(pauses, [0, 0, 20, 40, 2560, 10_000, 10_000]);
     }
 }
