@@ -100,6 +100,7 @@ fn check_free(scheduler_file: &Path) -> Result<()> {
     let why = match ConnectionFile::read(scheduler_file) {
         _ if Launch::path(scheduler_file).exists() => format!("a cluster is up for {shown}; run `callsheet down`"),
         Ok(_) if Client::connect(scheduler_file).is_ok() => format!("{shown} belongs to a running scheduler; stop it"),
+        Err(error) if error.kind() == ErrorKind::Io => return Err(error),
         Err(error) if error.kind() != ErrorKind::NotFound => format!("{shown} is not a connection file; delete it"),
         _ => return Ok(()),
     };
