@@ -48,7 +48,7 @@ pub fn run(kind: &Kind) -> Result<()> {
             let mut figures = describe(&qr);
             figures.set_json("r", nested(qr.r()));
             figures.matrix("R", &numbered("", qr.r().nrows()), qr.columns(), qr.r());
-            figures.print(job.json)
+            print(&figures, job, &[out_r, out_q])
         }
         Kind::Svd { out_values, out_v, out_u, job } => {
             job.check_outputs([out_values, out_v, out_u])?;
@@ -61,9 +61,15 @@ pub fn run(kind: &Kind) -> Result<()> {
             figures.set_json("v", nested(svd.v()));
             let rows = numbered("", values.len()).into_iter().zip(values).map(|(name, &value)| row(&name, [value]));
             figures.table(&["", "SINGULAR VALUE"], rows);
-            figures.print(job.json)
+            print(&figures, job, &[out_values, out_v, out_u])
         }
     }
+}
+
+/// A factor that is written to standard output has that to itself.
+fn print(figures: &Figures, job: &Job, outputs: &[&Option<PathBuf>]) -> Result<()> {
+    let is_taken = outputs.iter().copied().flatten().any(|path| path.as_os_str() == "-");
+    if is_taken { Ok(()) } else { figures.print(job.json) }
 }
 
 /// Writes the tall factor, if a file is named for it.

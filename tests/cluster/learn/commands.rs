@@ -128,6 +128,7 @@ fn factors_are_printed_and_written() {
     let length = &desk.run("stats u.npy --json").json()["columns"]["2"]["sum_of_squares"];
     assert_near(&[length.as_f64().unwrap()], &[1.0], 1e-14);
     assert_says(desk.run("factor qr rows.csv --columns a").succeeds(), &["7.4161985"]);
+    assert_eq!(desk.run("factor qr rows.csv --columns a --out-r -").succeeds().lines().count(), 2);
 }
 
 #[test]
