@@ -1,6 +1,6 @@
 //! A cluster task scheduler with stateful actors, block arrays and a live dashboard.
 //!
-//! ```no_run
+//! ```standalone_crate
 //! use callsheet::prelude::*;
 //!
 //! #[callsheet::task]
@@ -15,13 +15,14 @@
 //!
 //! #[callsheet::main]
 //! fn main() -> callsheet::Result<()> {
-//!     let client = Client::from_env()?;
+//!     let client = Client::local()?;
 //!     let squares = client.map(square, 1..=100);
 //!     assert_eq!(client.submit(total, squares).wait()?, 338_350);
 //!     Ok(())
 //! }
 //! ```
 //!
+//! [`Client::from_env`] joins a cluster that is already up, if there is one.
 //! Start with [`Client`], then see [`task`], [`actor`] and [`arrays`].
 
 // The attributes expand to paths that start with `::callsheet`.

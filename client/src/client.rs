@@ -37,8 +37,23 @@ inventory::collect!(Launcher);
 
 /// A connection to a cluster. Clones share it, and can be used from any thread.
 ///
-/// The `with_` methods return a clone whose tasks, actors and scattered values have other options:
-/// `client.with_retries(2).submit(task, 1)`.
+/// The `with_` methods return a clone whose tasks, actors and scattered values have other options.
+///
+/// ```standalone_crate
+/// # use callsheet::prelude::*;
+/// #[callsheet::task]
+/// fn square(x: u64) -> u64 {
+///     x * x
+/// }
+///
+/// #[callsheet::main]
+/// fn main() -> callsheet::Result<()> {
+///     let client = Client::local()?;
+///     let squares = client.with_retries(2).map(square, 1..=3);
+///     assert_eq!(client.gather(squares)?, [1, 4, 9]);
+///     Ok(())
+/// }
+/// ```
 #[derive(Clone)]
 pub struct Client {
     session: Arc<Session>,

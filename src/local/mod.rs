@@ -25,11 +25,15 @@ const POLL_EVERY: Duration = Duration::from_micros(500);
 ///
 /// A worker that dies is started again. [`Client::local`] starts one with the default settings.
 ///
-/// ```no_run
+/// ```standalone_crate
 /// # use callsheet::prelude::*;
-/// let cluster = LocalCluster::builder().with_n_workers(4).with_threads_per_worker(2).start()?;
-/// let client = cluster.client()?;
-/// # Ok::<(), callsheet::Error>(())
+/// #[callsheet::main]
+/// fn main() -> callsheet::Result<()> {
+///     let cluster = LocalCluster::builder().with_n_workers(3).with_threads_per_worker(2).start()?;
+///     let client = cluster.client()?;
+///     assert_eq!(client.status().wait()?.workers.len(), 3);
+///     Ok(())
+/// }
 /// ```
 #[derive(Debug)]
 pub struct LocalCluster {

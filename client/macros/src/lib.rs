@@ -20,6 +20,23 @@ use syn::parse_macro_input;
 ///
 /// A task runs only on workers of the very same build. A library can write `#[task(version = "1")]` instead, so that
 /// any program which links that version can run it.
+///
+/// ```standalone_crate
+/// # use callsheet::prelude::*;
+/// #[callsheet::task]
+/// fn parse(text: &str, radix: u32) -> Result<u64, std::num::ParseIntError> {
+///     u64::from_str_radix(text, radix)
+/// }
+///
+/// # #[callsheet::main]
+/// # fn main() -> callsheet::Result<()> {
+/// # let client = Client::local()?;
+/// assert_eq!(client.submit(parse, ("ff", 16)).wait()?, 255);
+/// assert_eq!(client.submit(parse, ("ff", 10)).wait().unwrap_err().kind(), callsheet::ErrorKind::Failed);
+/// assert_eq!(parse("11", 2), Ok(3)); // runs here
+/// # Ok(())
+/// # }
+/// ```
 #[proc_macro_attribute]
 pub fn task(options: TokenStream, item: TokenStream) -> TokenStream {
     let expanded = task::expand(&parse_macro_input!(options), parse_macro_input!(item));
@@ -32,6 +49,36 @@ pub fn task(options: TokenStream, item: TokenStream) -> TokenStream {
 /// `spawn_named(&client, name, ..)`, which take `new`'s arguments and return a `Handle`. Every method in the block
 /// that takes `&self` or `&mut self` can be called on the handle; put helpers in another block. Parameters, results
 /// and `version` are as for a task, and a method may also return an `Answer`.
+///
+/// ```standalone_crate
+/// # use callsheet::prelude::*;
+/// struct Stack(Vec<String>);
+///
+/// #[callsheet::actor]
+/// impl Stack {
+///     fn new() -> Self {
+///         Self(Vec::new())
+///     }
+///
+///     fn push(&mut self, item: String) {
+///         self.0.push(item);
+///     }
+///
+///     fn pop(&mut self) -> Answer<String> {
+///         self.0.pop().map_or(Answer::NotYet, Answer::Ready)
+///     }
+/// }
+///
+/// # #[callsheet::main]
+/// # fn main() -> callsheet::Result<()> {
+/// # let client = Client::local()?;
+/// let stack = Stack::spawn(&client)?;
+/// let popped = stack.pop(); // parked until there is an item
+/// stack.push("action");
+/// assert_eq!(popped.wait()?, "action");
+/// # Ok(())
+/// # }
+/// ```
 #[proc_macro_attribute]
 pub fn actor(options: TokenStream, item: TokenStream) -> TokenStream {
     let expanded = actor::expand(&parse_macro_input!(options), parse_macro_input!(item));
@@ -44,6 +91,8 @@ pub fn actor(options: TokenStream, item: TokenStream) -> TokenStream {
 /// `PROGRAM --callsheet worker` does the same. Put this above `#[tokio::main]` and the like.
 ///
 /// It also installs `callsheet::Allocator`; write `#[callsheet::main(allocator = false)]` to keep your own.
+///
+/// The documentation of `Client` has an example.
 #[proc_macro_attribute]
 pub fn main(options: TokenStream, item: TokenStream) -> TokenStream {
     entry_point::expand(options.into(), parse_macro_input!(item)).unwrap_or_else(syn::Error::into_compile_error).into()

@@ -47,6 +47,37 @@ pub enum Answer<T> {
 /// A reference to an actor. It has the actor's methods, each of which returns a [`Remote`].
 ///
 /// Handles can be cloned, and passed to tasks and other actors. An actor without a name lives while a handle does.
+///
+/// ```standalone_crate
+/// # use callsheet::prelude::*;
+/// struct Counter(u64);
+///
+/// #[callsheet::actor]
+/// impl Counter {
+///     fn new() -> Self {
+///         Self(0)
+///     }
+///
+///     fn add(&mut self, amount: u64) -> u64 {
+///         self.0 += amount;
+///         self.0
+///     }
+/// }
+///
+/// #[callsheet::task]
+/// fn report(counter: Handle<Counter>, amount: u64) {
+///     counter.add(amount); // sent, although nobody waits for it
+/// }
+///
+/// # #[callsheet::main]
+/// # fn main() -> callsheet::Result<()> {
+/// # let client = Client::local()?;
+/// let counter = Counter::spawn(&client)?;
+/// client.wait(client.map(report, [(&counter, 1), (&counter, 2)]))?;
+/// assert_eq!(counter.add(10).wait()?, 13);
+/// # Ok(())
+/// # }
+/// ```
 pub struct Handle<A: Actor>(A::Methods);
 
 /// The untyped inside of a [`Handle`].

@@ -21,6 +21,24 @@ use crate::values::{Data, decoding_session, hold};
 /// [Wait](Self::wait) for it, `.await` it, or pass it to a task in place of the value. It can also travel inside
 /// arguments and results. A task is cancelled, and its result freed, once no future, task or stored value refers to
 /// it; an actor call is made even if its future is dropped.
+///
+/// ```standalone_crate
+/// # use callsheet::prelude::*;
+/// #[callsheet::task]
+/// fn square(x: u64) -> u64 {
+///     x * x
+/// }
+///
+/// # #[callsheet::main]
+/// # fn main() -> callsheet::Result<()> {
+/// # let client = Client::local()?;
+/// let nine = client.submit(square, 3);
+/// let fourth_power = client.submit(square, &nine); // starts when `nine` is done
+/// assert_eq!(fourth_power.wait()?, 81);
+/// assert_eq!(nine.wait()?, 9);
+/// # Ok(())
+/// # }
+/// ```
 pub struct Remote<T> {
     pub(crate) slot: Arc<Slot>,
     value: PhantomData<fn() -> T>,
