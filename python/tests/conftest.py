@@ -1,11 +1,17 @@
 """Clusters for the tests."""
 
+import signal
 import time
 from collections.abc import Callable, Iterator
 
 import pytest
 
 from callsheet import Client, LocalCluster
+
+
+def pytest_configure() -> None:
+    # A shell's background job ignores SIGINT, and so would the processes that tests interrupt.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
