@@ -18,6 +18,7 @@ import time
 from pathlib import Path
 
 import jobs
+import logs
 from usage import family, judge, usage
 
 from callsheet import Client
@@ -54,6 +55,7 @@ class Soak:
         self.client.wait_for_workers(3)
         self.tally = self.client.submit(Tally, actor=True, durability="logged").result()
         self.browsers = [self.open(page) for page in PAGES]
+        logs.fill(self.client)
         (folder / "rows.csv").write_text("x,y\n" + "".join(f"{row},{2 * row}\n" for row in range(100_001)))
 
     def start(self, *command, **options):
@@ -111,7 +113,8 @@ def main(minutes=60.0, pause=1.0):
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
         os.environ.update(CALLSHEET_SCHEDULER_FILE=str(folder / "scheduler.json"), XDG_STATE_HOME=str(folder))
         os.environ.setdefault("CALLSHEET_LOG", "error")
-        soak, samples, end = Soak(folder, stack), [], time.monotonic() + 60 * minutes
+        soak = Soak(folder, stack)
+        samples, end = [], time.monotonic() + 60 * minutes
         for number, job in enumerate(soak.commands()):
             soak.round(number, *job)
             time.sleep(pause)
