@@ -97,7 +97,8 @@ pub struct Log<T> {
 struct Line {
     worker: String,
     job: Option<JobId>,
-    json: String,
+    /// Boxed, since a `String` would keep up to twice the room that `BYTES_MAX` counts.
+    json: Box<str>,
 }
 
 /// What one reader is given.
@@ -128,7 +129,7 @@ impl<T: Record> Log<T> {
         for record in page.records {
             let (json, (worker, job)) = (serde_json::to_string(&record)?, record.labels());
             self.bytes += json.len();
-            self.lines.push_back(Line { worker: worker.to_owned(), job, json });
+            self.lines.push_back(Line { worker: worker.to_owned(), job, json: json.as_str().into() });
             self.end += 1;
             while self.lines.len() > T::KEPT || self.bytes > BYTES_MAX {
                 self.bytes -= self.lines.pop_front().map_or(0, |oldest| oldest.json.len());
