@@ -97,7 +97,6 @@ pub struct Log<T> {
 struct Line {
     worker: String,
     job: Option<JobId>,
-    /// Boxed, since a `String` would keep up to twice the room that `BYTES_MAX` counts.
     json: Box<str>,
 }
 
@@ -129,6 +128,8 @@ impl<T: Record> Log<T> {
         for record in page.records {
             let (json, (worker, job)) = (serde_json::to_string(&record)?, record.labels());
             self.bytes += json.len();
+            // Copied: a grown string has up to twice the room, and glibc grows it in whichever thread's arena it began,
+            // so the log would wander between arenas and leave each one large.
             self.lines.push_back(Line { worker: worker.to_owned(), job, json: json.as_str().into() });
             self.end += 1;
             while self.lines.len() > T::KEPT || self.bytes > BYTES_MAX {
