@@ -1,21 +1,15 @@
 """Curves, tables and rounds, as the dashboard's API gives them."""
 
-import json
-import urllib.request
-
 import numpy
 import pytest
+from dashboard import api
 
 import callsheet
 from callsheet import Cell, Client
 
 
 def shown(client):
-    root, token = client.dashboard_link.split("?token=")
-    address = f"{root}api/v1/board?job={client._connection.job()}"
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with opener.open(urllib.request.Request(address, headers={"Authorization": f"Bearer {token}"})) as answer:
-        return json.load(answer)
+    return api(client, f"board?job={client._connection.job()}")
 
 
 def lines(client):

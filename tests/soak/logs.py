@@ -1,8 +1,11 @@
 """Fills the scheduler's logs, which would otherwise grow towards their limits for hours and look like a leak."""
 
-import json
+import sys
 import time
-import urllib.request
+from pathlib import Path
+
+sys.path.append(str(Path(__file__).resolve().parents[2] / "python" / "tests"))
+from dashboard import api
 
 LOGS = ("spans", "transfers")
 HOPS = 100
@@ -13,10 +16,7 @@ FILL_SECONDS_MAX = 900
 
 
 def has_rolled_over(client, log):
-    root, token = client.dashboard_link.split("?token=")
-    request = urllib.request.Request(f"{root}api/v1/{log}?limit=1", headers={"Authorization": f"Bearer {token}"})
-    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as answer:
-        return json.load(answer)["missed"] > 0
+    return api(client, f"{log}?limit=1")["missed"] > 0
 
 
 def fill(client):
