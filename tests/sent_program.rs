@@ -78,8 +78,10 @@ fn two_builds_share_a_cluster_and_each_sees_its_own_output(cluster: &LocalCluste
 
 fn a_flood_of_output_is_cut_with_a_count(cluster: &LocalCluster) {
     let (output, _) = visit(&std::env::current_exe().unwrap(), cluster, 200_000);
-    assert!(output.contains("bytes of output were cut]") && output.ends_with("A\n"));
-    assert!(output.lines().count() < 150_000);
+    let lines: Vec<_> = output.lines().collect();
+    assert_eq!(lines.last(), Some(&"A"), "no output comes after the result");
+    assert!(output.contains("bytes of output were cut]"), "no count in {} lines", lines.len());
+    assert!(lines.len() < 150_000, "{} lines", lines.len());
 }
 
 #[callsheet::main]

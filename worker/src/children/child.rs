@@ -14,7 +14,7 @@ use callsheet_protocol::frame::{self, Frame, FrameError};
 use callsheet_protocol::gauge::{Gauge, Reading};
 use callsheet_protocol::handshake::PROTOCOL_VERSION;
 use callsheet_protocol::ids::{ActorId, JobId, Ref};
-use callsheet_protocol::measurements::{Line, Stream, Waits};
+use callsheet_protocol::measurements::{Stream, Waits};
 use callsheet_protocol::messages::{
     Briefing, FromExecutor, FromWorker, HandedTask, Product, StartActor, Stop, ToExecutor,
 };
@@ -232,7 +232,7 @@ impl Child {
     ) -> Option<()> {
         let mut guard = self.state.lock();
         let state = &mut *guard;
-        let lines = state.drain_output(state.duty.source(), printed, true);
+        state.pass_on_output(worker, state.duty.source(), printed, true);
         let Duty::Batch { tasks, finished, .. } = &mut state.duty else { return None };
         let task = tasks.pop_front()?;
         *finished += 1;
@@ -242,7 +242,6 @@ impl Child {
         spent.as_ref().inspect(|_| self.gpus.release());
         let is_reusable = spent.is_some() && state.fate.is_none();
         drop(guard);
-        worker.print(lines);
         let (is_named, has_refs) =
             outcome.as_ref().map_or((false, false), |(value, holds)| (value.is_named(), !holds.is_empty()));
         let outcome = outcome.and_then(|(value, holds)| {
@@ -299,17 +298,16 @@ impl Child {
         }
         let source =
             culprit.as_ref().map(|task| (Ref::Task(task.start.run.task), task.start.kind.spec.job)).or(duty.source());
-        let mut lines = Vec::new();
-        state.output.iter_mut().for_each(|capture| capture.drain(capture.len(), source, false, &mut lines));
+        let printed = state.printed();
+        state.pass_on_output(worker, source, printed, false);
         let last_lines = state.output[1].last_lines();
-        state.output.iter_mut().for_each(|capture| capture.drain(0, source, true, &mut lines));
+        state.pass_on_output(worker, source, printed, true);
         let (is_ready, was_killed) = (state.is_ready, state.fate.is_some());
         let peak = peak.unwrap_or(state.peak_bytes);
         let fate = state.fate.get_or_insert_with(|| obituary(is_ready, status, peak, &last_lines)).clone();
         let was_lending = mem::take(&mut state.is_lending);
         drop(state);
         worker.children.remove(self);
-        worker.print(lines);
         if was_lending {
             worker.children.note_waiting(worker, false);
         }
@@ -337,13 +335,26 @@ impl Child {
 }
 
 impl State {
-    pub fn drain_output(&mut self, source: Option<(Ref, JobId)>, ends: [u64; 2], has_finished: bool) -> Vec<Line> {
+    /// How many bytes it has written to each stream.
+    pub fn printed(&self) -> [u64; 2] {
+        self.output.each_ref().map(Capture::len)
+    }
+
+    /// The lines are sent while the state is locked, or another thread could overtake them with later lines, or with
+    /// the result, after which the client may no longer listen.
+    pub fn pass_on_output(
+        &mut self,
+        worker: &Worker,
+        source: Option<(Ref, JobId)>,
+        ends: [u64; 2],
+        has_finished: bool,
+    ) {
         let mut lines = Vec::new();
         self.output
             .iter_mut()
             .zip(ends)
             .for_each(|(capture, end)| capture.drain(end, source, has_finished, &mut lines));
-        lines
+        worker.print(lines);
     }
 }
 
@@ -380,7 +391,7 @@ impl Handler for Reports {
                 let footprint = super::Footprint::of(child.pid).unwrap_or_default();
                 let mut state = child.state.lock();
                 (state.is_ready, state.since, state.peak_bytes) = (true, Instant::now(), footprint.private_bytes);
-                worker.print(state.drain_output(None, printed, true));
+                state.pass_on_output(worker, None, printed, true);
             }
             FromExecutor::Finished { outcome, duration, waits, printed } => {
                 let expected = child.on_finished(worker, outcome, (duration, waits), printed);

@@ -46,7 +46,7 @@ impl Children {
     fn look_in(&self, worker: &Worker, child: &Child) -> bool {
         let mut state = child.state.lock();
         // The lengths are read first: if the gauge then shows no later task, all of it is this one's.
-        let printed = [0, 1].map(|stream| state.output[stream].len());
+        let printed = state.printed();
         let reading = child.gauge.read();
         let (is_in_step, is_running, time_limit) = match &mut *state {
             State { duty: Duty::Batch { tasks, finished, .. }, is_ready, .. } => {
@@ -62,7 +62,9 @@ impl Children {
             _ => (true, false, None),
         };
         let source = state.duty.source();
-        let lines = if is_in_step && state.is_ready { state.drain_output(source, printed, false) } else { Vec::new() };
+        if is_in_step && state.is_ready {
+            state.pass_on_output(worker, source, printed, false);
+        }
         let is_on_duty = source.is_some();
         let is_cancelled = matches!(&state.duty, Duty::Batch { tasks, .. } if tasks[0].activity.is_cancelled());
         if let (true, None, Duty::Batch { tasks, .. }) = (is_cancelled, state.deadline, &state.duty) {
@@ -76,7 +78,6 @@ impl Children {
         let has_ended = is_on_duty && state.process.as_ref().is_some_and(|process| process.has_ended());
         let needs_watching = is_running || state.deadline.is_some() || matches!(state.duty, Duty::Batch { .. });
         drop(state);
-        worker.print(lines);
         worker.tasks.requeue(unstarted);
         match verdict {
             Err(reason) => child.kill(Some(reason)),
