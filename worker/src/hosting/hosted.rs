@@ -183,6 +183,9 @@ impl Hosted {
             let awaits_checkpoint = desk.backing.tick(&mut desk.mailbox);
             let is_busy = desk.idle.is_none() || awaits_checkpoint || desk.mailbox.wants_snapshot();
             desk.is_listed_as_active = is_busy && desk.stop.is_none();
+            if !is_busy {
+                desk.mailbox.shrink();
+            }
             (desk.tally.report(self.id, desk.mailbox.depth()), desk.is_listed_as_active)
         });
         if stays_active {

@@ -159,6 +159,13 @@ impl Ledger {
         (self.queue.len(), self.parked.len() + self.retrying.len())
     }
 
+    pub fn shrink(&mut self) {
+        self.queue.shrink_to_fit();
+        self.parked.shrink_to_fit();
+        self.retrying.shrink_to_fit();
+        self.callers.values_mut().for_each(|caller| caller.awaited.shrink_to_fit());
+    }
+
     pub fn next_caller(&self) -> Option<PeerId> {
         let next = self.queue.front().filter(|_| self.parked.is_empty() && self.retrying.is_empty());
         if let Some(Logged::Call(call, _)) = next { Some(call.caller) } else { None }

@@ -226,6 +226,13 @@ impl Mailbox {
         self.ledger.depth()
     }
 
+    /// Gives back the room that its queues needed at their longest.
+    pub(crate) fn shrink(&mut self) {
+        self.ledger.shrink();
+        self.withheld.shrink_to_fit();
+        self.effects.shrink_to_fit();
+    }
+
     /// Takes the scheduler's word on where the backup is to be.
     pub fn on_order(&mut self, order: BackupOrder) {
         match &mut self.protection {
