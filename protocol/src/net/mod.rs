@@ -3,6 +3,7 @@
 //! Latency is mostly the waking of threads, so nothing here hands a message from one thread to another. A sender
 //! writes its own frame, a blocked caller reads its own reply, and the thread that reads a request also runs it.
 
+mod backlog;
 mod link;
 mod listen;
 mod park;

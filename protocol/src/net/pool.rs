@@ -4,7 +4,6 @@
 //! frames gave rise to. Another is always left asleep, so a job may take as long as it likes.
 
 use std::cell::{Cell, RefCell};
-use std::collections::VecDeque;
 use std::io;
 use std::mem::{self, MaybeUninit};
 use std::os::fd::{AsFd, OwnedFd};
@@ -19,9 +18,9 @@ use rustix::event::{EventfdFlags, eventfd};
 use rustix::time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec};
 
 use super::Link;
+pub use super::backlog::JOBS_MAX;
+use super::backlog::{Backlog, Help, REVIEW_DELAY};
 
-/// Jobs that run at once; others wait their turn. It bounds tasks, lent slots and busy actors together.
-pub const JOBS_MAX: usize = 4096;
 const IDLE_THREADS_MAX: usize = 16;
 const THREAD_NAME: &str = "callsheet-pool";
 /// Tasks get the stack that a program's main thread has.
@@ -34,6 +33,7 @@ const RESUME_DELAY: Duration = Duration::from_millis(2);
 const JOB_TOKEN: u64 = 0;
 const FLUSH_TOKEN: u64 = 1;
 const RESUME_TOKEN: u64 = 2;
+const REVIEW_TOKEN: u64 = 3;
 /// A link's even token stands for reading, and the next one for writing.
 const FIRST_LINK_TOKEN: u64 = 4;
 
@@ -47,23 +47,23 @@ thread_local! {
 pub(super) struct Pool {
     epoll: OwnedFd,
     job_signal: OwnedFd,
-    jobs: Mutex<Jobs>,
+    jobs: Mutex<Backlog<Job>>,
+    review_timer: Timer,
     idle: AtomicUsize,
     links: Mutex<(u64, FxHashMap<u64, Arc<Link>>)>,
     pub(super) flush_later: Delay,
     pub(super) resume_later: Delay,
 }
 
-#[derive(Default)]
-struct Jobs {
-    queue: VecDeque<Job>,
-    running: usize,
+/// Wakes a thread a fixed time after it is set.
+struct Timer {
+    descriptor: OwnedFd,
+    after: Timespec,
 }
 
 /// Links that are due for attention after a fixed time.
 pub(super) struct Delay {
-    timer: OwnedFd,
-    after: Timespec,
+    timer: Timer,
     links: Mutex<Vec<Arc<Link>>>,
 }
 
@@ -79,8 +79,11 @@ pub fn spawn(job: impl FnOnce() + Send + 'static) {
         return NEXT_JOB.set(Some(job));
     }
     let pool = POOL.get().expect("jobs come from links");
-    pool.jobs.lock().queue.push_back(job);
-    pool.signal_job();
+    let mut jobs = pool.jobs.lock();
+    jobs.push(job);
+    let help = jobs.wanted_help();
+    drop(jobs);
+    pool.call_for(help);
 }
 
 /// Whether this thread belongs to the pool.
@@ -105,7 +108,8 @@ impl Pool {
         let pool = Self {
             epoll: epoll::create(epoll::CreateFlags::CLOEXEC)?,
             job_signal: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
-            jobs: Mutex::default(),
+            jobs: Mutex::new(Backlog::new(std::thread::available_parallelism().map_or(1, usize::from))),
+            review_timer: Timer::new(REVIEW_DELAY)?,
             idle: AtomicUsize::new(0),
             links: Mutex::new((FIRST_LINK_TOKEN, FxHashMap::default())),
             flush_later: Delay::new(FLUSH_DELAY)?,
@@ -113,10 +117,11 @@ impl Pool {
         };
         for (source, token) in [
             (&pool.job_signal, JOB_TOKEN),
-            (&pool.flush_later.timer, FLUSH_TOKEN),
-            (&pool.resume_later.timer, RESUME_TOKEN),
+            (&pool.flush_later.timer.descriptor, FLUSH_TOKEN),
+            (&pool.resume_later.timer.descriptor, RESUME_TOKEN),
+            (&pool.review_timer.descriptor, REVIEW_TOKEN),
         ] {
-            // Each write or expiry is an edge, so none of the three is ever read.
+            // Each write or expiry is an edge, so none of these is ever read.
             epoll::add(&pool.epoll, source, EventData::new_u64(token), EventFlags::IN | EventFlags::ET)?;
         }
         Ok(pool)
@@ -144,9 +149,13 @@ impl Pool {
         }
     }
 
-    fn signal_job(&self) {
-        // It fails only when the counter is full, after 2^64 signals.
-        let _ = rustix::io::write(&self.job_signal, &1u64.to_ne_bytes());
+    fn call_for(&self, help: Help) {
+        match help {
+            // It fails only when the counter is full, after 2^64 signals.
+            Help::Now => _ = rustix::io::write(&self.job_signal, &1u64.to_ne_bytes()),
+            Help::AfterReview => self.review_timer.set(),
+            Help::No => {}
+        }
     }
 
     fn add_thread(&'static self) -> io::Result<()> {
@@ -178,6 +187,10 @@ impl Pool {
     fn attend(&self, token: u64) {
         match token {
             JOB_TOKEN => self.run_jobs(None),
+            REVIEW_TOKEN => {
+                self.jobs.lock().review();
+                self.run_jobs(None);
+            }
             FLUSH_TOKEN => self.flush_later.take().iter().for_each(|link| link.flush_due()),
             RESUME_TOKEN => self.resume_later.take().iter().for_each(|link| link.resume_due()),
             _ => {
@@ -198,36 +211,43 @@ impl Pool {
 
     fn run_jobs(&self, first: Option<Job>) {
         let mut jobs = self.jobs.lock();
-        jobs.queue.extend(first);
-        while jobs.running < JOBS_MAX
-            && let Some(job) = jobs.queue.pop_front()
-        {
-            jobs.running += 1;
-            let others_wait = !jobs.queue.is_empty();
-            parking_lot::MutexGuard::unlocked(&mut jobs, || {
-                if others_wait {
-                    self.signal_job();
-                }
-                job();
-            });
-            jobs.running -= 1;
+        first.into_iter().for_each(|job| jobs.push(job));
+        let mut next = jobs.join();
+        loop {
+            let help = jobs.wanted_help();
+            drop(jobs);
+            self.call_for(help);
+            let Some(job) = next else { return };
+            job();
+            jobs = self.jobs.lock();
+            next = jobs.finish();
         }
+    }
+}
+
+impl Timer {
+    fn new(after: Duration) -> io::Result<Self> {
+        let descriptor = rustix::time::timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?;
+        Ok(Self { descriptor, after: after.try_into().map_err(io::Error::other)? })
+    }
+
+    fn set(&self) {
+        let once = Itimerspec { it_interval: Timespec::default(), it_value: self.after };
+        rustix::time::timerfd_settime(&self.descriptor, TimerfdTimerFlags::empty(), &once)
+            .expect("the timer is open and the delay is valid");
     }
 }
 
 impl Delay {
     fn new(after: Duration) -> io::Result<Self> {
-        let timer = rustix::time::timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?;
-        Ok(Self { timer, after: after.try_into().map_err(io::Error::other)?, links: Mutex::default() })
+        Ok(Self { timer: Timer::new(after)?, links: Mutex::default() })
     }
 
     pub(super) fn add(&self, link: &Arc<Link>) {
         let mut links = self.links.lock();
         links.push(Arc::clone(link));
         if links.len() == 1 {
-            let once = Itimerspec { it_interval: Timespec::default(), it_value: self.after };
-            rustix::time::timerfd_settime(&self.timer, TimerfdTimerFlags::empty(), &once)
-                .expect("the timer is open and the delay is valid");
+            self.timer.set();
         }
     }
 
