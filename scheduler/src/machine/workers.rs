@@ -304,8 +304,8 @@ impl Machine {
         let worker = self.worker(id);
         worker.executed += 1;
         worker.window.note_progress(now);
-        if let Some(&Booking { kind, .. }) = worker.runs.get(&run) {
-            self.record_slot_time(id, run, kind, timing, outcome.is_err());
+        if let Some(&booking) = worker.runs.get(&run) {
+            self.record_slot_time(id, run, booking, timing, outcome.is_err());
         }
         match (self.unbook(id, run, duration), outcome) {
             (Some(key), Ok(product)) => {

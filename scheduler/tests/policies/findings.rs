@@ -8,7 +8,7 @@ use callsheet_protocol::messages::{FromWorker, ToScheduler};
 use callsheet_protocol::transfers::{Direction, LoggedTransfer};
 use callsheet_protocol::views::{Diagnosis, Fault, Inspection, SlotTime};
 
-use crate::rig::{MB, Rig, Source, gpu, job_of, millis};
+use crate::rig::{MB, Rig, Source, function, gpu, job_of, millis};
 
 /// Four workers of one thread, and a client.
 struct Scene {
@@ -197,12 +197,29 @@ fn a_straggler_is_named_while_it_runs() {
 
 #[test]
 fn tasks_are_too_small_if_the_pauses_between_them_are_longer() {
-    for (microseconds, expected) in [(20, &[Fault::SmallTasks][..]), (2_000, &[])] {
+    let named = &[Fault::SmallTasks][..];
+    for (microseconds, pause, expected) in [(20, 200e-6, named), (20, 20e-3, named), (2_000, 200e-6, &[])] {
         let mut scene = Scene::new();
         scene.submit(5_000);
-        scene.rig.play(|_| Timing { start: 200e-6, ..lasting(Duration::from_micros(microseconds)) });
+        scene.rig.play(|_| Timing { start: pause, ..lasting(Duration::from_micros(microseconds)) });
         scene.finds(expected);
     }
+}
+
+#[test]
+fn small_tasks_are_not_blamed_for_waiting_for_their_inputs() {
+    let mut scene = Scene::new();
+    let [slow, small] = ["slow", "small"].map(|name| {
+        scene.rig.worker_with(|spec| spec.functions = vec![function(name)]);
+        scene.rig.kind_with(scene.source.0, |kind| kind.functions = vec![function(name)])
+    });
+    let mut chain = Vec::new();
+    for _ in 0..2_000 {
+        chain.push(scene.rig.submit(slow, &chain[chain.len().saturating_sub(1)..]));
+        scene.rig.submit(small, &chain[chain.len() - 1..]);
+    }
+    scene.rig.play(|task| lasting(if chain.contains(&task) { millis(20) } else { Duration::from_micros(20) }));
+    scene.finds(&[]);
 }
 
 #[test]

@@ -21,7 +21,8 @@ use callsheet_protocol::views::{LogLine, Sample, Span, Stage};
 
 use self::entries::{Chain, Ending, Ran};
 use super::graph::State;
-use super::{KindKey, Machine, TaskKey};
+use super::placement::Booking;
+use super::{Machine, TaskKey};
 
 const SPANS_KEPT: usize = 50_000;
 /// Ten minutes of a hundred workers.
@@ -135,13 +136,16 @@ impl Machine {
     }
 
     /// Counts the slot time of a run, even if nobody is waiting for it any more.
-    pub(super) fn record_slot_time(&mut self, id: PeerId, run: Run, kind: KindKey, timing: &Timing, failed: bool) {
-        let (spent, key) = (Spent::of(timing), self.kinds[kind].group);
+    pub(super) fn record_slot_time(&mut self, id: PeerId, run: Run, booking: Booking, timing: &Timing, failed: bool) {
+        let (spent, key) = (Spent::of(timing), self.kinds[booking.kind].group);
+        // A pause in which the task still lacked an input is not its own cost.
+        let task = self.tasks.get(booking.task).filter(|task| task.run() == run);
+        let since_ready = task.map_or(0.0, |task| self.seconds() - task.trail.submitted - f64::from(task.trail.ready));
         let Some(worker) = self.workers.get_mut(&id) else { return };
         let group = &self.history.jobs.groups[key];
         let piece = stream::Piece { group, task: run.task, timing, spent, failed };
         let gap = worker.watch.lanes.add(&worker.watch.name, &piece, &mut self.history.spans);
-        self.history.jobs.add_run(key, run.task, id, &spent, gap);
+        self.history.jobs.add_run(key, run.task, id, &spent, gap.min(since_ready).max(0.0));
         if let Some(actor) = timing.waits.actor.filter(|_| spent.actor_wait > 0.0) {
             self.history.jobs.add_actor_wait(key, actor, spent.actor_wait);
             self.history.actors.add_task_wait(actor, spent.actor_wait);

@@ -30,7 +30,7 @@ pub(super) struct Piece<'a> {
 pub(in crate::machine) struct OpenSpans(Vec<Option<Span>>);
 
 impl OpenSpans {
-    /// Returns how long the lane stood empty, if the run joins a span.
+    /// Returns how long the lane stood empty, if the run is short and follows a short one of its job.
     pub(super) fn add(&mut self, worker: &Arc<str>, piece: &Piece, log: &mut Ring<Span>) -> f64 {
         let (lane, start, spent) = (piece.timing.lane as usize, piece.timing.start, &piece.spent);
         if lane >= LANES_MAX {
@@ -41,13 +41,12 @@ impl OpenSpans {
             self.0.resize(lane + 1, None);
         }
         let is_short = spent.duration() + spent.transfer < SHORT;
-        if let Some(span) = &mut self.0[lane]
-            && is_short
-            && span.job == piece.group.job
+        let before = self.0[lane].as_mut().filter(|span| is_short && span.job == piece.group.job);
+        let gap = before.as_ref().map_or(0.0, |span| (start - span.stop - spent.transfer).max(0.0));
+        if let Some(span) = before
             && (start - span.stop).abs() < SHORT
             && start - span.start < MERGED_SECONDS_MAX
         {
-            let gap = (start - span.stop - spent.transfer).max(0.0);
             span.stop = span.stop.max(start + spent.duration());
             span.tasks += 1;
             span.failed += u32::from(piece.failed);
@@ -64,7 +63,7 @@ impl OpenSpans {
         } else {
             log.push(piece.span(worker));
         }
-        0.0
+        gap
     }
 
     pub fn close(&mut self, log: &mut Ring<Span>) {
