@@ -41,6 +41,7 @@ mod lifetime;
 mod local;
 mod machine;
 mod supervised;
+mod temporary_folder;
 
 pub use allocator::Allocator;
 pub use callsheet_arrays as arrays;

@@ -14,6 +14,8 @@ use crate::launch::{Daemon, LaunchCommand};
 const SOUND_LIFE: Duration = Duration::from_secs(1);
 const PAUSE_MIN: Duration = Duration::from_millis(20);
 const PAUSE_MAX: Duration = Duration::from_secs(10);
+/// Deaths count as being in a row unless a life this long has come between them.
+const LONG_LIFE: Duration = Duration::from_secs(60);
 
 /// The child is killed when this is dropped.
 #[derive(Debug)]
@@ -43,8 +45,8 @@ impl Shared {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn watch(&self, command: &LaunchCommand, words: &[OsString], role: &str) {
-        let (mut state, mut short_lives) = (self.lock(), 0);
+    fn watch(&self, command: &LaunchCommand, words: impl Fn(u32) -> Vec<OsString>, role: &str) {
+        let (mut state, mut short_lives, mut deaths) = (self.lock(), 0, 0);
         while let Some(pid) = state.daemon.as_ref().map(|daemon| Pid::from_child(&daemon.0)) {
             drop(state);
             let began = Instant::now();
@@ -58,13 +60,15 @@ impl Shared {
             if state.restarts && !matches!(status.code(), Some(0 | 1)) {
                 tracing::warn!("{role} has died ({status}), and is being started again");
                 short_lives = if began.elapsed() < SOUND_LIFE { short_lives + 1 } else { 0 };
+                deaths = if began.elapsed() < LONG_LIFE { deaths + 1 } else { 1 };
                 state = self
                     .has_changed
                     .wait_timeout_while(state, pause_after(short_lives), |state| state.restarts)
                     .unwrap_or_else(PoisonError::into_inner)
                     .0;
-                let started =
-                    state.restarts.then(|| command.start(words).inspect_err(|error| tracing::warn!("{error}")));
+                let started = state
+                    .restarts
+                    .then(|| command.start(&words(deaths)).inspect_err(|error| tracing::warn!("{error}")));
                 state.daemon = started.and_then(Result::ok);
             }
             state.ending = state.daemon.is_none().then_some(status);
@@ -76,10 +80,26 @@ impl Shared {
 impl Supervised {
     /// Starts a child with these arguments of the `callsheet` command. The log calls it `role`.
     pub fn start(command: &LaunchCommand, words: Vec<OsString>, role: String, restarts: bool) -> Result<Self> {
-        let state = Mutex::new(State { daemon: Some(command.start(&words)?), restarts, ending: None });
+        Self::start_with(command, move |_| words.clone(), role, restarts)
+    }
+
+    /// Starts a scheduler, which is told when it has been started again.
+    pub fn start_scheduler(command: &LaunchCommand, words: Vec<OsString>, restarts: bool) -> Result<Self> {
+        let words = move |deaths| [&words[..], &[format!("--deaths={deaths}").into()]].concat();
+        Self::start_with(command, words, "the scheduler".into(), restarts)
+    }
+
+    /// `words` is given the number of the child's deaths in a row.
+    fn start_with(
+        command: &LaunchCommand,
+        words: impl Fn(u32) -> Vec<OsString> + Send + 'static,
+        role: String,
+        restarts: bool,
+    ) -> Result<Self> {
+        let state = Mutex::new(State { daemon: Some(command.start(&words(0))?), restarts, ending: None });
         let supervised = Self(Arc::new(Shared { state, has_changed: Condvar::new() }));
         let (shared, command) = (Arc::clone(&supervised.0), command.clone());
-        std::thread::Builder::new().spawn(move || shared.watch(&command, &words, &role))?;
+        std::thread::Builder::new().spawn(move || shared.watch(&command, words, &role))?;
         Ok(supervised)
     }
 
@@ -90,17 +110,11 @@ impl Supervised {
 
     /// Sends it `SIGTERM`, and lets it stay ended.
     pub fn terminate(&self) {
-        self.end_with(Signal::TERM);
-    }
-
-    /// Stops it where it is, until it is dropped.
-    pub fn freeze(&self) {
-        self.end_with(Signal::STOP);
-    }
-
-    fn end_with(&self, signal: Signal) {
         self.set_restarts(false);
-        self.0.lock().daemon.as_ref().map(|daemon| kill_process(Pid::from_child(&daemon.0), signal));
+        if let Some(daemon) = &self.0.lock().daemon {
+            // One that has been stopped must wake to hear it.
+            let _ = [Signal::TERM, Signal::CONT].map(|signal| kill_process(Pid::from_child(&daemon.0), signal));
+        }
     }
 
     pub fn process_id(&self) -> Option<u32> {

@@ -53,6 +53,19 @@ impl Process {
         read_stat(pid).map_or(Self { pid, ..Self::default() }, |(_, started)| Self { place: *PLACE, pid, started })
     }
 
+    /// A text for it that fits in a file's name.
+    pub fn label(self) -> String {
+        format!("{}-{:x}-{:x}", self.pid, self.started, self.place)
+    }
+
+    /// The reverse of [`Self::label`].
+    pub fn from_label(label: &str) -> Option<Self> {
+        let (pid, rest) = label.split_once('-')?;
+        let (started, place) = rest.split_once('-')?;
+        let number = |digits| u64::from_str_radix(digits, 16).ok();
+        Some(Self { place: number(place)?, pid: pid.parse().ok()?, started: number(started)? })
+    }
+
     /// Asks the kernel.
     pub fn vitals(self) -> Vitals {
         let pid = Pid::from_raw(self.pid.try_into().unwrap_or(0)).filter(|_| self.place != 0 && self.place == *PLACE);

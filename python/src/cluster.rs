@@ -20,6 +20,7 @@ struct Settings {
     threads: u32,
     dashboard_address: String,
     restart_workers: bool,
+    restart_scheduler: bool,
     state_dir: Option<PathBuf>,
     scheduler_flags: Vec<OsString>,
     worker_flags: Vec<OsString>,
@@ -52,6 +53,7 @@ impl Cluster {
             .with_threads_per_worker(settings.threads)
             .with_dashboard_address(settings.dashboard_address)
             .with_restart_workers(settings.restart_workers)
+            .with_restart_scheduler(settings.restart_scheduler)
             .with_flags(settings.scheduler_flags, settings.worker_flags);
         if let Some(folder) = settings.state_dir {
             builder = builder.with_state_dir(folder);

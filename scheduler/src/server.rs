@@ -1,5 +1,6 @@
 //! The actor that owns the machine, on the thread that owns the sockets.
 
+use std::mem::ManuallyDrop;
 use std::net::TcpListener;
 use std::pin::pin;
 use std::sync::Arc;
@@ -36,6 +37,10 @@ pub struct Settings<'a> {
     pub client_timeout: Duration,
     /// Where its journal is, if it keeps one.
     pub state: Option<&'a StateFolder>,
+    /// The process that starts it again when it dies, and with which a cluster without a durable journal ends.
+    pub supervisor: Option<Process>,
+    /// Whether that process has done so.
+    pub is_restarted: bool,
 }
 
 /// Why a scheduler has stopped.
@@ -45,24 +50,46 @@ pub enum Ending {
     Final,
     /// Its cluster waits for another to be started on the same journal.
     Interim,
+    /// It has panicked.
+    Crashed,
 }
+
+const WITHOUT_JOURNAL: &str = "the scheduler goes on without a journal, so its death would end every job";
+const JOURNAL_LOST: &str = "the scheduler has died and could not be restored from its journal, so all work is lost";
 
 /// Serves a cluster on this thread until `stop` is ready, or a client shuts the cluster down.
 pub fn run(listener: TcpListener, settings: Settings, stop: impl Future<Output = Result<()>>) -> Result<Ending> {
-    let Settings { cluster, identity, dashboard, worker_timeout, client_timeout, state } = settings;
-    let terms = Terms { worker_timeout, client_timeout, has_journal: false, scheduler: Process::current() };
+    let Settings { cluster, identity, dashboard, worker_timeout, client_timeout, state, supervisor, is_restarted } =
+        settings;
+    let (is_durable, this) = (state.is_some_and(StateFolder::is_durable), Process::current());
+    let terms =
+        Terms { worker_timeout, client_timeout, is_durable, scheduler: this, owner: supervisor.unwrap_or(this) };
     let started = (Instant::now(), SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default());
-    let mut machine = Machine::new(dashboard, terms);
-    let journal = state.map(|state| Journal::open(&state.journal())).transpose()?.map(|(journal, image, loss)| {
-        machine.restore(started.1, image, loss);
-        journal
-    });
-    System::new().block_on(async {
+    let (mut machine, mut has_lost_journal) = (Machine::new(dashboard, terms), is_restarted);
+    let journal = match state.map(|state| Journal::open(&state.journal(), is_durable)).transpose() {
+        Ok(opened) => opened.map(|(journal, image, loss)| {
+            has_lost_journal &= image.lives == 0;
+            machine.restore(started.1, image, loss);
+            journal
+        }),
+        Err(error) if is_durable => return Err(error),
+        Err(error) => {
+            state.inspect(|state| state.drop_journal());
+            tracing::warn!("{error}; {WITHOUT_JOURNAL}");
+            None
+        }
+    };
+    if has_lost_journal {
+        tracing::warn!("{JOURNAL_LOST}");
+    }
+    // The process is about to end, and need not first free a graph of millions of tasks.
+    ManuallyDrop::new(System::new()).block_on(async {
         let (ended, end) = oneshot::channel();
         let (connections, effects, written, resume_pending, tick_pending) = Default::default();
         let scheduler = Scheduler {
             machine,
             journal,
+            has_lost_journal,
             terms,
             connections,
             effects,
@@ -86,13 +113,15 @@ pub fn run(listener: TcpListener, settings: Settings, stop: impl Future<Output =
             }
             Either::Right((ending, _)) => ending,
         };
-        ending.map_err(Error::other)?
+        ending.unwrap_or(Ok(Ending::Crashed))
     })
 }
 
 pub(crate) struct Scheduler {
     machine: Machine,
     journal: Option<Journal>,
+    /// It has been started again, and knows nothing of the peers that come back.
+    has_lost_journal: bool,
     terms: Terms,
     connections: FxHashMap<PeerId, Arc<Connection>>,
     effects: Vec<Effect>,
@@ -160,7 +189,18 @@ impl Scheduler {
         let written = self
             .machine
             .write_records(|block, waits| journal.as_mut().map_or(Ok(()), |journal| journal.append(block, waits)));
-        written.map_err(|error| self.end(Err(error))).is_ok()
+        written.map_or_else(|error| self.on_journal_failure(error), |()| true)
+    }
+
+    /// Says whether the scheduler goes on. If so, no later one may start from what has been written so far.
+    fn on_journal_failure(&mut self, error: Error) -> bool {
+        if self.terms.is_durable {
+            self.end(Err(error));
+            return false;
+        }
+        self.journal.take().map(|journal| journal.erase());
+        self.machine.stop_recording(format!("{error}; {WITHOUT_JOURNAL}"));
+        true
     }
 
     fn act(&mut self, context: &mut Context<Self>) {
@@ -181,7 +221,8 @@ impl Scheduler {
             }
         }
         if is_shut_down {
-            let erased = self.journal.take().map_or(Ok(()), |journal| journal.erase());
+            let erased =
+                self.journal.take().filter(|_| self.terms.is_durable).map_or(Ok(()), |journal| journal.erase());
             self.end(erased.map(|()| Ending::Final));
         }
         self.written.drain(..).for_each(|connection| connection.flush());
@@ -207,7 +248,7 @@ impl Scheduler {
             Ok(is_synced) => {
                 self.turn(self.look_at_processes(true).into_iter().chain([Event::Beat { is_synced }]), context)
             }
-            Err(error) => self.end(Err(error)),
+            Err(error) => drop(self.on_journal_failure(error)),
         }
         context.run_later(self.terms.beat(), Self::beat);
     }
@@ -242,7 +283,13 @@ impl Handler<Joining> for Scheduler {
     type Result = MessageResult<Joining>;
 
     fn handle(&mut self, Joining(join, connection): Joining, context: &mut Context<Self>) -> Self::Result {
+        // Until then, this scheduler cannot itself have given a client up.
+        let is_forgotten = self.has_lost_journal
+            && join.returning_as.is_some()
+            && self.started.0.elapsed() < self.terms.client_timeout;
         let admission = self.machine.join(self.now(), join);
+        let admission =
+            admission.map_err(|refusal| if is_forgotten { Error::new(ErrorKind::Lost, JOURNAL_LOST) } else { refusal });
         if !self.decide([]) {
             return MessageResult(None);
         }
@@ -297,6 +344,7 @@ impl Handler<Stop> for Scheduler {
         let ending = self
             .journal
             .as_mut()
+            .filter(|_| self.terms.is_durable)
             .map_or(Ok(Ending::Final), |journal| journal.append(&[], true).map(|()| Ending::Interim));
         self.end(ending);
     }

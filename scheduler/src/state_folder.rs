@@ -1,8 +1,8 @@
-//! The folder of `--state-dir`: the journal, and the secret and ports by which peers find a restarted scheduler.
+//! A scheduler's folder: the journal, and the secret and ports by which peers find a restarted scheduler.
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::Write;
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -16,11 +16,29 @@ const LOCK_PATIENCE: Duration = Duration::from_secs(2);
 /// It is locked for as long as this lives.
 pub struct StateFolder {
     path: PathBuf,
+    is_durable: bool,
     _lock: File,
 }
 
 impl StateFolder {
-    /// Makes the folder if need be, and locks it.
+    /// Makes a temporary one if need be. Nothing in it waits for the disk.
+    pub fn open_temporary(path: &Path) -> Result<Self> {
+        let open = || {
+            DirBuilder::new().recursive(true).mode(0o700).create(path)?;
+            // Its name is no secret, and a cleaner of old files may have made room for another user's.
+            let found = path.symlink_metadata()?;
+            if !found.is_dir() || found.uid() != rustix::process::geteuid().as_raw() {
+                return Err(Error::new(ErrorKind::Invalid, "it is not this user's own folder"));
+            }
+            let lock = File::open(path)?;
+            // systemd-tmpfiles leaves a locked folder alone.
+            let _ = lock.try_lock();
+            Ok(Self { path: path.to_owned(), is_durable: false, _lock: lock })
+        };
+        open().map_err(|error| error.context(format!("cannot use {}", path.display())))
+    }
+
+    /// Makes the folder of `--state-dir` if need be, and locks it.
     pub fn open(path: &Path) -> Result<Self> {
         let unusable = |error: std::io::Error| {
             Error::new(ErrorKind::Io, format!("cannot use {} ({error}); choose another --state-dir", path.display()))
@@ -46,12 +64,22 @@ impl StateFolder {
         }
         // It only serves that message, so a full disk does not matter.
         let _ = fs::write(&lock_path, format!("{}\n", std::process::id()));
-        Ok(Self { path: path.to_owned(), _lock: lock })
+        Ok(Self { path: path.to_owned(), is_durable: true, _lock: lock })
+    }
+
+    /// Whether it outlasts the machine's processes.
+    pub fn is_durable(&self) -> bool {
+        self.is_durable
     }
 
     /// The connection file of the last scheduler that ran here, with its dashboard's address.
     pub fn identity(&self) -> Result<Option<ConnectionFile>> {
-        match ConnectionFile::read(&self.path.join("scheduler.json")) {
+        Self::identity_in(&self.path)
+    }
+
+    /// The same, for a folder that is not open.
+    pub fn identity_in(folder: &Path) -> Result<Option<ConnectionFile>> {
+        match ConnectionFile::read(&folder.join("scheduler.json")) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
             read => read.map(Some),
         }
@@ -64,7 +92,7 @@ impl StateFolder {
         }
         let path = self.path.join("scheduler.json");
         file.write(&path)?;
-        Ok(File::open(path)?.sync_all()?)
+        Ok(self.sync(&File::open(path)?)?)
     }
 
     /// The scheduler's own certificate and key, which `generate` makes the first time.
@@ -75,7 +103,7 @@ impl StateFolder {
                 let draft = path.with_extension("new");
                 let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
                 file.write_all(generate()?.as_bytes())?;
-                file.sync_all()?;
+                self.sync(&file)?;
                 fs::rename(draft, &path)?;
             }
             let pem = fs::read(&path)?;
@@ -85,6 +113,15 @@ impl StateFolder {
             })
         };
         load().map_err(|error: Error| error.context(format!("cannot use {}", path.display())))
+    }
+
+    /// Has the next scheduler start an empty cluster.
+    pub fn drop_journal(&self) {
+        let _ = fs::remove_file(self.journal());
+    }
+
+    fn sync(&self, file: &File) -> std::io::Result<()> {
+        if self.is_durable { file.sync_all() } else { Ok(()) }
     }
 
     pub(crate) fn journal(&self) -> PathBuf {

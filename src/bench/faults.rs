@@ -84,13 +84,17 @@ fn journalled() -> Result<(Bench, tempfile::TempDir)> {
 
 pub fn journal(figures: &mut Figures) -> Result<()> {
     const TASKS: u64 = 100_000;
-    let (with, without) = (journalled()?, Bench::warm()?);
+    let bare = LocalCluster::builder().with_n_workers(2).with_threads_per_worker(1).with_restart_scheduler(false);
+    let bare = bare.start()?;
+    let (durable, temporary, without) = (journalled()?, Bench::warm()?, bare.client()?);
     // The releases of one round are not left to slow the next.
     let measure = |client: &Client| {
         rate(client, TASKS, || client.map(inc, 0..TASKS)).and_then(|rate| client.status().wait().map(|_| rate))
     };
-    let [with, without] = repeat(|| Ok([measure(&with.0.client)?, measure(&without.client)?]))?;
-    figures.set_against("journal_tasks_per_s", with, "no_journal_tasks_per_s", without);
+    let [durable, temporary, without] =
+        repeat(|| Ok([measure(&durable.0.client)?, measure(&temporary.client)?, measure(&without)?]))?;
+    figures.set_against("journal_tasks_per_s", durable, "no_journal_tasks_per_s", without);
+    figures.set_against("temporary_journal_tasks_per_s", temporary, "no_journal_tasks_per_s", without);
     Ok(())
 }
 

@@ -48,9 +48,9 @@ impl Encryption {
             return Identity::from_pem(&read(certificate)?, &read(key)?).map_err(|error| error.context(named));
         }
         let generate = || Identity::generate_pem(addresses.iter().map(|address| address.ip().to_string()).collect());
-        match state {
-            Some(state) => state.certificate(generate),
-            None => generate().and_then(|pem| Identity::from_pem(pem.as_bytes(), pem.as_bytes())),
+        match state.map(|state| state.certificate(generate)) {
+            Some(kept) if kept.is_ok() || state.is_some_and(StateFolder::is_durable) => kept,
+            _ => generate().and_then(|pem| Identity::from_pem(pem.as_bytes(), pem.as_bytes())),
         }
     }
 }

@@ -123,15 +123,15 @@ fn parse_seconds(text: &str) -> Result<std::time::Duration, &'static str> {
 
 /// Runs the `callsheet` command with these arguments, and returns its exit status.
 pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
-    let command = match parse(["callsheet".into()].into_iter().chain(arguments).collect()) {
-        Ok(command) => command,
+    let (command, words) = match parse(["callsheet".into()].into_iter().chain(arguments).collect()) {
+        Ok(parsed) => parsed,
         Err(status) => return status,
     };
     let is_daemon = matches!(command, Command::Scheduler(_) | Command::Worker(_) | Command::SlurmKeeper { .. });
     start_logging(is_daemon && !crate::launch::is_child());
     raise_open_file_limit();
     let outcome = match command {
-        Command::Scheduler(options) => scheduler::run(&options),
+        Command::Scheduler(options) => return scheduler::run(&options, words[1..].to_vec()),
         Command::Worker(options) => worker::run(&options),
         Command::Up(place) => up::run(&place),
         Command::Scale(options) => up::scale(&options),
@@ -160,13 +160,14 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     outcome.map_or_else(|error| output::fail(&error), |()| 0)
 }
 
-/// The error is the exit status, after the reason has been printed. A child has been told all by its parent.
-fn parse(words: Vec<OsString>) -> Result<Command, u8> {
+/// Also gives the words with their settings. The error is the exit status, after the reason has been printed.
+fn parse(words: Vec<OsString>) -> Result<(Command, Vec<OsString>), u8> {
+    // A child has been told all by its parent.
     let settings::Completed { words, origins } = match crate::launch::is_child() {
         true => settings::Completed { words, origins: Vec::new() },
         false => settings::complete(Command::command(), words).map_err(|error| output::fail(&error))?,
     };
-    Command::try_parse_from(words).map_err(|usage| {
+    Command::try_parse_from(&words).map(|command| (command, words)).map_err(|usage| {
         let _ = usage.print();
         let complaint = usage.to_string().lines().next().unwrap_or_default().to_owned();
         for (flag, origin) in origins.iter().filter(|(flag, _)| usage.use_stderr() && complaint.contains(flag)) {

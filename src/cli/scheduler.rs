@@ -1,34 +1,60 @@
 //! `callsheet scheduler`.
 
+use std::ffi::OsString;
 use std::io::{IsTerminal, stdout};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener, ToSocketAddrs};
+use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use callsheet_protocol::connection_file::{ConnectionFile, secret_from_environment};
 use callsheet_protocol::{handshake, net};
 use callsheet_scheduler::{Ending, Settings, StateFolder};
 use futures_util::future::select;
+use rustix::process::{Signal, getpid, kill_process};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::ClusterChoice;
 use super::encryption::Encryption;
 use super::network::{self, Binding};
-use crate::{Client, Error, ErrorKind, Result, launch};
+use crate::launch::{self, LaunchCommand};
+use crate::supervised::Supervised;
+use crate::temporary_folder::{self, TemporaryFolder};
+use crate::{Client, Error, ErrorKind, Result};
 
 const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 const DASHBOARD_PORT: u16 = 8787;
 const TIMEOUT_MIN: Duration = Duration::from_millis(100);
 const REBIND_PATIENCE: Duration = Duration::from_secs(2);
+/// How long a scheduler whose parent has gone may take to tell its peers.
+const FAREWELL_PATIENCE: Duration = Duration::from_secs(2);
+/// After this many deaths in a row, what a temporary journal holds is taken for the cause.
+const DEATHS_MAX: u32 = 20;
+/// The exit status that has a supervisor try again: `EX_TEMPFAIL`.
+const TRY_AGAIN: u8 = 75;
 
 #[derive(clap::Args)]
 pub struct Options {
     /// Where the dashboard listens: HOST:PORT, or :PORT for the scheduler's host [default: port 8787 if it is free]
     #[arg(long, value_name = "ADDRESS", value_parser = parse_address)]
     dashboard_address: Option<(Option<IpAddr>, u16)>,
-    /// Keep a journal, the secret and the ports here, so that the cluster goes on when this scheduler is started again
+    /// Keep a journal, the secret and the ports here, so that the cluster goes on when this command is run again
+    /// [default: a temporary folder, and a scheduler that dies is started again at once]
     #[arg(long, value_name = "DIR")]
     state_dir: Option<PathBuf>,
+    /// Keep no temporary journal, and let the scheduler's death end the cluster
+    #[arg(long)]
+    no_restart: bool,
+    /// A supervisor's folder for the journal
+    #[arg(long, hide = true)]
+    temporary_dir: Option<PathBuf>,
+    /// How often in a row the supervised scheduler has died
+    #[arg(long, hide = true)]
+    deaths: Option<u32>,
+    /// The supervisor is this command, and leaves the printing of the link to its child
+    #[arg(long, hide = true)]
+    announce: bool,
     /// Seconds of silence after which a worker is given up
     #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = parse_timeout)]
     worker_timeout: Duration,
@@ -57,10 +83,94 @@ fn parse_timeout(text: &str) -> Result<Duration, &'static str> {
     timeout.ok_or("expected a number of seconds from 0.1 to 10000000")
 }
 
-pub fn run(options: &Options) -> Result<()> {
-    let path = options.cluster.path()?;
-    let state = options.state_dir.as_deref().map(StateFolder::open).transpose()?;
-    let before = state.as_ref().map(StateFolder::identity).transpose()?.flatten();
+/// `words` are the command's arguments, with its settings. It returns the exit status.
+pub fn run(options: &Options, words: Vec<OsString>) -> u8 {
+    // SAFETY: no handler is installed. A write past a limit on file sizes is then an error that can be explained.
+    unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
+    if options.state_dir.is_none() && options.deaths.is_none() && !options.no_restart {
+        return supervise(options, words).unwrap_or_else(|error| super::output::fail(&error));
+    }
+    let mut has_served = options.deaths > Some(0);
+    match serve(options, &mut has_served) {
+        Ok(Ending::Crashed) => TRY_AGAIN,
+        Ok(Ending::Final | Ending::Interim) => 0,
+        Err(error) => match super::output::fail(&error) {
+            // A full disk, or a port that is taken, may pass.
+            _ if has_served && options.deaths.is_some() => TRY_AGAIN,
+            status => status,
+        },
+    }
+}
+
+/// Runs the scheduler as a child, until that has ended for good.
+fn supervise(options: &Options, mut words: Vec<OsString>) -> Result<u8> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let stop = runtime.block_on(async { stop_signal() })?;
+    let (mut command, folder) = (LaunchCommand::this_program()?, TemporaryFolder::new());
+    let is_level_chosen = std::env::var_os("CALLSHEET_LOG").is_some_and(|level| !level.is_empty());
+    command.environment.extend((!is_level_chosen).then(|| ("CALLSHEET_LOG".into(), "info".into())));
+    words.extend(["--announce".into(), "--temporary-dir".into(), folder.path().into()]);
+    let scheduler = Arc::new(Supervised::start_scheduler(&command, words, true)?);
+    let signalled = Arc::clone(&scheduler);
+    std::thread::Builder::new().spawn(move || {
+        runtime.block_on(stop);
+        signalled.terminate();
+    })?;
+    let status = scheduler.ending(Duration::MAX).unwrap_or_default();
+    // One that was stopped between two lives has left its file.
+    if let (Ok(path), Ok(Some(file))) = (options.cluster.path(), StateFolder::identity_in(folder.path())) {
+        withdraw(&path, &file);
+    }
+    Ok(u8::from(!status.success() && status.signal().is_none()))
+}
+
+/// Ready after `SIGTERM` or Ctrl-C.
+fn stop_signal() -> Result<impl Future<Output = ()> + use<>> {
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    Ok(async move { _ = select(std::pin::pin!(interrupt.recv()), std::pin::pin!(terminate.recv())).await })
+}
+
+/// Without a `--state-dir`, a folder that cannot be written is no reason to stop.
+fn unless_temporary<T>(options: &Options, outcome: Result<T>) -> Result<Option<T>> {
+    match outcome {
+        Err(error) if options.state_dir.is_none() => {
+            tracing::warn!("the scheduler's death would end every job: {error}; set TMPDIR to a folder with room");
+            Ok(None)
+        }
+        outcome => outcome.map(Some),
+    }
+}
+
+fn serve(options: &Options, has_served: &mut bool) -> Result<Ending> {
+    let (path, is_restarted) = (options.cluster.path()?, options.deaths > Some(0));
+    let (is_durable, temporary) = (options.state_dir.is_some(), options.temporary_dir.clone());
+    let own_file = Arc::new(OnceLock::new());
+    let clear_up = {
+        let (path, own_file) = (path.clone(), Arc::clone(&own_file));
+        move || {
+            own_file.get().inspect(|file| withdraw(&path, file));
+            temporary.as_ref().map(std::fs::remove_dir_all);
+        }
+    };
+    let will = clear_up.clone();
+    launch::before_ending_with_parent(move || {
+        will();
+        if !is_durable && kill_process(getpid(), Signal::TERM).is_ok() {
+            std::thread::sleep(FAREWELL_PATIENCE);
+            will();
+        }
+    });
+    let state = match (&options.state_dir, &options.temporary_dir) {
+        (Some(folder), _) => Some(StateFolder::open(folder)?),
+        (None, Some(folder)) => unless_temporary(options, StateFolder::open_temporary(folder))?,
+        (None, None) => None,
+    };
+    if !is_durable && options.deaths >= Some(DEATHS_MAX) {
+        state.iter().for_each(StateFolder::drop_journal);
+    }
+    let before = unless_temporary(options, state.as_ref().map_or(Ok(None), StateFolder::identity))?.flatten();
+    // Even without its folder it must be found, to tell its peers so.
+    let before = before.or_else(|| ConnectionFile::read(&path).ok().filter(|_| is_restarted));
     let (host, ports) = (options.binding.host()?.unwrap_or(LOOPBACK), options.binding.port.clone().unwrap_or(0..=0));
     // Its own addresses come after the advertised ones.
     let port_before = before.as_ref().and_then(|before| before.addresses.last()).map(SocketAddr::port);
@@ -83,7 +193,7 @@ pub fn run(options: &Options) -> Result<()> {
     let (for_links, for_dashboard) = (identity.clone().filter(|_| file.tls), identity.filter(|_| is_https));
     file.certificate_sha256 = for_links.as_ref().map(|identity| identity.fingerprint());
     check_replaceable(&path, &file)?;
-    state.as_ref().map(|state| state.keep_identity(&file)).transpose()?;
+    unless_temporary(options, state.as_ref().map_or(Ok(()), |state| state.keep_identity(&file)))?;
     let token = file.secret.dashboard_token();
     let mut shown = dashboard_address;
     if shown.ip().is_unspecified() {
@@ -91,8 +201,7 @@ pub fn run(options: &Options) -> Result<()> {
     }
     let scheme = if is_https { "https" } else { "http" };
     let link = format!("{scheme}://{shown}/?token={token}");
-    let withdraw = withdrawal(path.clone(), file.clone());
-    launch::before_ending_with_parent(withdraw.clone());
+    own_file.get_or_init(|| file.clone());
     let settings = Settings {
         cluster: file.clone(),
         identity: for_links,
@@ -100,16 +209,17 @@ pub fn run(options: &Options) -> Result<()> {
         worker_timeout: options.worker_timeout,
         client_timeout: options.client_timeout,
         state: state.as_ref(),
+        supervisor: options.temporary_dir.as_deref().and_then(temporary_folder::owner_of),
+        is_restarted,
     };
     let served = callsheet_scheduler::run(listener, settings, async {
-        // A write past a limit on file sizes is then an error that can be explained.
-        let _handled = signal(SignalKind::from_raw(libc::SIGXFSZ))?;
-        let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        let stop = stop_signal()?;
         if ConnectionFile::read(&path).as_ref() != Ok(&file) {
             file.write(&path)?;
         }
+        *has_served = true;
         tracing::info!(addresses = ?file.addresses, tls = file.tls, file = %path.display(), "the scheduler is listening");
-        if !launch::is_child() {
+        if !launch::is_child() || options.announce && !is_restarted {
             // Output that is not a terminal is often kept where others can read it.
             let bare = format!("{scheme}://{shown}/ (`callsheet status` prints the link with its token)");
             super::output::line(format!("Dashboard: {}", if stdout().is_terminal() { &link } else { &bare }))?;
@@ -121,15 +231,15 @@ pub fn run(options: &Options) -> Result<()> {
                 tracing::error!("the dashboard could not start: {error}");
             }
         });
-        select(std::pin::pin!(interrupt.recv()), std::pin::pin!(terminate.recv())).await;
+        stop.await;
         tracing::info!("stopping");
         Ok(())
     });
     // While the cluster waits for the next scheduler, its file stays.
-    if state.is_none() || served == Ok(Ending::Final) {
-        withdraw();
+    if state.is_none() && options.temporary_dir.is_none() || served == Ok(Ending::Final) {
+        clear_up();
     }
-    served.map(drop)
+    served
 }
 
 /// The kernel frees a killed scheduler's port a moment after its lock.
@@ -179,10 +289,8 @@ fn check_replaceable(path: &Path, new: &ConnectionFile) -> Result<()> {
 }
 
 /// Deletes the connection file, unless another scheduler has replaced it.
-fn withdrawal(path: PathBuf, file: ConnectionFile) -> impl Fn() + Clone + Send + Sync + 'static {
-    move || {
-        if ConnectionFile::read(&path).is_ok_and(|current| current == file) {
-            let _ = std::fs::remove_file(&path);
-        }
+fn withdraw(path: &Path, file: &ConnectionFile) {
+    if ConnectionFile::read(path).is_ok_and(|current| current == *file) {
+        let _ = std::fs::remove_file(path);
     }
 }

@@ -16,14 +16,17 @@ use self::adaptive::Adapter;
 use self::fleet::Fleet;
 use crate::launch::LaunchCommand;
 use crate::supervised::Supervised;
+use crate::temporary_folder::TemporaryFolder;
 use crate::{Client, Error, ErrorKind, Result};
 
 const START_PATIENCE: Duration = Duration::from_secs(60);
 const POLL_EVERY: Duration = Duration::from_micros(500);
+const STOP_PATIENCE: Duration = Duration::from_secs(30);
+const RECONNECT_EVERY: Duration = Duration::from_millis(20);
 
 /// A scheduler and workers, each a process of its own. They end when this is dropped, or when this process ends.
 ///
-/// A worker that dies is started again. [`Client::local`] starts one with the default settings.
+/// A worker or scheduler that dies is started again. [`Client::local`] starts one with the default settings.
 ///
 /// ```standalone_crate
 /// # use callsheet::prelude::*;
@@ -41,6 +44,7 @@ pub struct LocalCluster {
     adapter: Mutex<Option<Adapter>>,
     scheduler: Supervised,
     file: TempPath,
+    _journal: Option<TemporaryFolder>,
 }
 
 /// The settings of a [`LocalCluster`].
@@ -52,7 +56,8 @@ pub struct LocalClusterBuilder {
     worker_flags: Vec<OsString>,
     scheduler_flags: Vec<OsString>,
     restarts_workers: bool,
-    has_journal: bool,
+    restarts_scheduler: bool,
+    has_state_dir: bool,
     dashboard_address: String,
     command: Option<LaunchCommand>,
     environment: Vec<(OsString, OsString)>,
@@ -67,16 +72,24 @@ impl LocalCluster {
             worker_flags: Vec::new(),
             scheduler_flags: Vec::new(),
             restarts_workers: true,
-            has_journal: false,
+            restarts_scheduler: true,
+            has_state_dir: false,
             dashboard_address: ":0".into(),
             command: None,
             environment: Vec::new(),
         }
     }
 
-    /// Connects a new client.
+    /// Connects a new client. It waits for a scheduler that is being started again.
     pub fn client(&self) -> Result<Client> {
-        Client::connect(&self.file)
+        let began = Instant::now();
+        let may_come = || began.elapsed() < START_PATIENCE && self.scheduler.ending(RECONNECT_EVERY).is_none();
+        loop {
+            match Client::connect(&self.file) {
+                Err(error) if error.kind() == ErrorKind::Connection && may_come() => {}
+                connected => return connected,
+            }
+        }
     }
 
     /// The cluster's own connection file, for `--scheduler-file`. The default file is left alone.
@@ -124,9 +137,10 @@ impl LocalCluster {
 }
 
 impl Drop for LocalCluster {
-    /// Neither the scheduler nor a worker sees the other go, so none reports it.
+    /// The scheduler goes first, so that it tells the clients that are left, and reports no worker's death.
     fn drop(&mut self) {
-        self.scheduler.freeze();
+        self.scheduler.terminate();
+        self.scheduler.ending(STOP_PATIENCE);
         self.workers.disband();
     }
 }
@@ -184,10 +198,16 @@ impl LocalClusterBuilder {
         self
     }
 
-    /// Has the scheduler keep a journal in this folder, and be started again if it dies.
+    /// Whether a scheduler that dies is started again. By default it is, from a journal in a temporary folder.
+    pub fn with_restart_scheduler(mut self, restarts: bool) -> Self {
+        self.restarts_scheduler = restarts;
+        self
+    }
+
+    /// Has the scheduler keep its journal in this folder, from which a later cluster can go on.
     pub fn with_state_dir(mut self, path: impl AsRef<Path>) -> Self {
         self.scheduler_flags.extend(["--state-dir".into(), path.as_ref().into()]);
-        self.has_journal = true;
+        self.has_state_dir = true;
         self
     }
 
@@ -252,19 +272,21 @@ impl LocalClusterBuilder {
             (self.dashboard_address != "auto")
                 .then(|| format!("--dashboard-address={}", self.dashboard_address).into()),
         );
+        let journal = (self.restarts_scheduler && !self.has_state_dir).then(TemporaryFolder::new);
+        own.extend(journal.iter().flat_map(|folder| ["--temporary-dir".into(), folder.path().into()]));
         let words = [&own[..], &self.scheduler_flags, &named].concat();
-        let scheduler = Supervised::start(&command, words, "the scheduler".into(), false)?;
+        let scheduler = Supervised::start_scheduler(&command, words, false)?;
         wait_for_start("scheduler", &[&scheduler], || {
             std::thread::sleep(POLL_EVERY);
             Ok(ConnectionFile::read(&file).is_ok())
         })?;
-        scheduler.set_restarts(self.has_journal);
+        scheduler.set_restarts(self.restarts_scheduler);
         let threads = self.threads.unwrap_or_else(|| crate::machine::threads_for_each_of(self.workers.max(1)));
         let memory =
             [format!("--memory-limit={}", crate::machine::memory().total / u64::from(self.workers.max(1))).into()];
         let flags = [&memory[..], &self.worker_flags, &named].concat();
         let workers = Arc::new(Fleet::new(command, flags, threads, self.restarts_workers, self.workers.max(1)));
-        let cluster = LocalCluster { workers, adapter: Mutex::default(), scheduler, file };
+        let cluster = LocalCluster { workers, adapter: Mutex::default(), scheduler, file, _journal: journal };
         cluster.workers.add(self.workers as usize, false)?;
         let joined = cluster.client()?.workers_joined(self.workers);
         let members = cluster.workers.members();

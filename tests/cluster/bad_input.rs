@@ -78,12 +78,18 @@ fn a_port_in_use_is_named_with_its_flag() {
 fn a_missing_or_stale_file_is_named_and_a_new_scheduler_replaces_it() {
     let site = Site::new();
     site.run(&["status"]).fails(&["no connection file", "callsheet scheduler"]);
-    drop(site.scheduler());
+    drop(site.scheduler_with(&["--no-restart"], |_| ()));
     for command in [&["status"][..], &["transfers"], &["demo", "--rows=1"], &["worker", "--death-timeout=0"]] {
         site.run(command).fails(&["scheduler.json", "stale"]);
     }
-    let scheduler = site.scheduler();
-    assert_eq!(site.run(&["status", "--json"]).json()["scheduler_pid"], scheduler.pid());
+    let _scheduler = site.scheduler();
+    site.run(&["status"]).succeeds();
+}
+
+#[test]
+fn a_connection_file_that_cannot_be_written_is_named() {
+    let (_, log) = Site::new().run(&["scheduler", "--scheduler-file=/proc/no/file.json"]).exits_with(1);
+    assert!(log.contains("/proc/no/file.json") && !log.contains("panicked"), "{log}");
 }
 
 #[test]

@@ -39,7 +39,7 @@ fn daemons_start_in_either_order_and_end_together() {
 #[test]
 fn the_flag_beats_the_variable_which_beats_the_default_file() {
     let (site, flagged, named) = (Site::new(), Cluster::of(0), Cluster::of(0));
-    let default = site.scheduler();
+    let default = site.scheduler_with(&["--no-restart"], |_| ());
     let mut status = site.callsheet(&["status", "--json"]);
     assert_eq!(Process::start(&mut status).json()["scheduler_pid"], default.pid());
     status.env("CALLSHEET_SCHEDULER_FILE", named.processes.scheduler_file());

@@ -33,6 +33,7 @@ mod scheduling;
 mod settings;
 mod spill_folder;
 mod submitting;
+mod supervision;
 mod support;
 mod tables;
 mod tasks;

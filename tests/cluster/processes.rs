@@ -83,13 +83,12 @@ fn listening_hosts(pid: u32) -> Vec<String> {
 #[test]
 fn a_default_start_listens_only_on_loopback() {
     let site = Site::new();
-    let (scheduler, worker) = (site.run(&["scheduler"]), site.run(&["worker"]));
+    let (_command, worker) = (site.run(&["scheduler"]), site.run(&["worker"]));
     worker.logs(&["joined the cluster"]);
     let loopback = format!("{:08X}", u32::from_ne_bytes([127, 0, 0, 1]));
-    for (daemon, ports) in [(&scheduler, 2), (&worker, 1)] {
+    for (pid, ports) in [(site.client().status().wait().unwrap().scheduler_pid, 2), (worker.pid(), 1)] {
         // The kernel's table may skip or repeat a row while other sockets come and go.
-        let hosts =
-            eventually("its ports are listed", || Some(listening_hosts(daemon.pid())).filter(|it| it.len() >= ports));
+        let hosts = eventually("its ports are listed", || Some(listening_hosts(pid)).filter(|it| it.len() >= ports));
         assert!(hosts.iter().all(|host| *host == loopback), "{hosts:?}");
     }
 }

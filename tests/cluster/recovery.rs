@@ -5,7 +5,7 @@ use callsheet::{ErrorKind, Result};
 use rustix::process::Signal;
 
 use crate::fixtures::*;
-use crate::support::{Cluster, assert_fails, signal, until};
+use crate::support::{Cluster, assert_fails, builder, signal, until};
 
 fn kill_worker(cluster: &Cluster, name: &str) {
     signal(cluster.worker(name).pid, Signal::KILL);
@@ -82,7 +82,7 @@ fn a_task_that_kills_its_workers_is_given_up() {
 
 #[test]
 fn without_the_scheduler_futures_fail_and_workers_end() {
-    let cluster = Cluster::of(1);
+    let cluster = Cluster::from(builder().with_n_workers(1).with_restart_scheduler(false));
     let (gate, status) = (Gate::spawn(&cluster).unwrap(), cluster.now());
     let held = cluster.submit(occupy, &gate);
     gate.notes(1).wait().unwrap();

@@ -102,7 +102,7 @@ pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
     eventually(what, || holds().then_some(()));
 }
 
-/// Kills a process that outlasts [`PATIENCE`], which fails whatever hangs on it.
+/// Ends a process that outlasts [`PATIENCE`], which fails whatever hangs on it.
 pub struct Watchdog {
     _called_off_when_dropped: Sender<()>,
 }
@@ -112,8 +112,12 @@ impl Watchdog {
         let (sender, receiver) = mpsc::channel();
         std::thread::spawn(move || {
             if receiver.recv_timeout(PATIENCE) == Err(RecvTimeoutError::Timeout) {
-                eprintln!("the test hangs, so process {pid} is killed");
-                signal(pid, Signal::KILL);
+                eprintln!("the test hangs, so process {pid} is ended");
+                // A scheduler that was killed would be started again.
+                signal(pid, Signal::TERM);
+                if receiver.recv_timeout(PATIENCE / 20) == Err(RecvTimeoutError::Timeout) {
+                    signal(pid, Signal::KILL);
+                }
             }
         });
         Self { _called_off_when_dropped: sender }

@@ -16,7 +16,7 @@ use super::joining::Ticket;
 use super::uplink::{Uplink, say_goodbye};
 use super::{Session, warn};
 
-/// How long a client waits for a scheduler that has a journal, and so may be started again.
+/// How long a client waits for a scheduler that has a state folder, and so may be started again by hand.
 const RESTART_PATIENCE: Duration = Duration::from_secs(600);
 const RETRY_PAUSE_MAX: Duration = Duration::from_millis(200);
 /// A shorter break is not worth a warning.
@@ -53,13 +53,13 @@ impl Mender {
     /// A silent link is left open meanwhile, since the scheduler takes a worker's closed link for its death.
     fn mend(&mut self, old: &Link) -> Result<()> {
         let (began, terms, reads) = (Instant::now(), self.uplink.terms(), old.reads());
-        let patience = self.patience.unwrap_or(if terms.has_journal { RESTART_PATIENCE } else { terms.client_timeout });
+        let patience = self.patience.unwrap_or(if terms.is_durable { RESTART_PATIENCE } else { terms.client_timeout });
         let lost = |why: &str| Error::new(ErrorKind::Connection, format!("lost the scheduler: {why}"));
         let mut has_warned = false;
         self.uplink.set_in_doubt(true);
         loop {
-            if !terms.has_journal && terms.scheduler.vitals() == Vitals::Ended {
-                return Err(lost("its process has ended; with --state-dir it could be started again and go on"));
+            if !terms.is_durable && terms.owner.vitals() == Vitals::Ended {
+                return Err(lost("its process has ended, and nothing is left to start it again"));
             }
             let error = match self.ticket.present() {
                 Ok((socket, admitted)) => break self.come_back(socket, &admitted)?,

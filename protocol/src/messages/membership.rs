@@ -69,9 +69,11 @@ pub struct Terms {
     pub worker_timeout: Duration,
     /// The work of a client that is silent or cut off for this long is released.
     pub client_timeout: Duration,
-    /// Whether the scheduler can come back from its death.
-    pub has_journal: bool,
+    /// Whether the scheduler's journal is on the disk, and outlasts every process.
+    pub is_durable: bool,
     pub scheduler: Process,
+    /// Unless it is durable, the cluster ends with this: the process that restarts the scheduler, or else that itself.
+    pub owner: Process,
 }
 
 impl Default for Terms {
@@ -79,8 +81,9 @@ impl Default for Terms {
         Self {
             worker_timeout: Duration::from_secs(10),
             client_timeout: Duration::from_secs(60),
-            has_journal: false,
+            is_durable: false,
             scheduler: Process::default(),
+            owner: Process::default(),
         }
     }
 }

@@ -33,6 +33,7 @@ class _Settings(NamedTuple):
     threads: int
     dashboard_address: str
     restart_workers: bool
+    restart_scheduler: bool
     state_dir: str | None
     scheduler_flags: list[str]
     worker_flags: list[str]
@@ -48,8 +49,9 @@ class LocalCluster(Cluster):
     such as `"4GB"`, a fraction of the machine's memory, or `None` for no limit. Near it, results spill to
     `local_directory`, up to `spill_limit` for each worker. `env` adds to their environment.
 
-    A worker that dies is started again, unless `restart_workers` is false. With `state_dir` the scheduler keeps a
-    journal there, and is started again too. `worker_timeout` and `client_timeout` are how long each may be silent.
+    A worker or scheduler that dies is started again, unless `restart_workers` or `restart_scheduler` is false. The
+    scheduler's journal is in a temporary folder, or in `state_dir`, from which a later cluster can go on.
+    `worker_timeout` and `client_timeout` are how long each may be silent.
     """
 
     def __init__(
@@ -70,6 +72,7 @@ class LocalCluster(Cluster):
         resources: Mapping[str, float] | None = None,
         env: Mapping[str, str] | None = None,
         restart_workers: bool = True,
+        restart_scheduler: bool = True,
         state_dir: str | os.PathLike[str] | None = None,
         worker_timeout: Duration | None = None,
         client_timeout: Duration | None = None,
@@ -102,6 +105,7 @@ class LocalCluster(Cluster):
             threads=self._threads,
             dashboard_address="auto" if dashboard_address == ":8787" else str(dashboard_address or ":0"),
             restart_workers=bool(restart_workers),
+            restart_scheduler=bool(restart_scheduler),
             state_dir=None if state_dir is None else os.path.abspath(state_dir),
             scheduler_flags=[f"--port={scheduler_port}"]
             + [f"--{role}-timeout={limit}" for role, limit in timeouts.items() if limit is not None],

@@ -2,7 +2,8 @@
 //!
 //! It is a [block file](callsheet_protocol::block_file) with one block of [records](record) for each turn, written
 //! before any of that turn's messages leave. So the death of the process loses nothing. The disk is waited for on
-//! another thread, and peers keep what they have sent until then, so the death of the machine loses little.
+//! another thread, and peers keep what they have sent until then, so the death of the machine loses little. A
+//! temporary journal need not outlast the machine, and never waits for the disk.
 
 mod image;
 pub mod record;
@@ -24,11 +25,14 @@ pub(crate) use image::{Member, StoredActor, StoredTask};
 pub const FORMAT: Format = Format { name: "scheduler's journal", magic: b"callsheet jrnl\r\n", version: 1 };
 /// It is compacted when it is longer than this, and three times as long as it was after the last time.
 const COMPACTED_BYTES_MIN: u64 = 16 << 20;
+/// Every cluster has a temporary one, so that trades some space, and time at a restart, for fewer compactions.
+const TEMPORARY_COMPACTED_BYTES_MIN: u64 = 64 << 20;
 const GROWTH_MAX: u64 = 3;
 const BLOCK_BYTES: usize = 256 << 10;
 
 pub(crate) struct Journal {
     path: PathBuf,
+    is_durable: bool,
     file: Arc<File>,
     length: u64,
     compacted_length: u64,
@@ -47,7 +51,10 @@ fn draft_of(path: &Path) -> PathBuf {
     path.with_extension("new")
 }
 
-fn put_in_place(file: &File, draft: &Path, path: &Path) -> io::Result<()> {
+fn put_in_place(file: &File, draft: &Path, path: &Path, is_durable: bool) -> io::Result<()> {
+    if !is_durable {
+        return fs::rename(draft, path);
+    }
     file.sync_data()?;
     fs::rename(draft, path)?;
     path.parent().map_or(Ok(()), |folder| File::open(folder)?.sync_all())
@@ -70,24 +77,24 @@ pub fn write_image(image: Image, sink: impl Write) -> io::Result<()> {
 
 impl Journal {
     /// Opens or makes the file. It also returns what it holds, and what had to be dropped of it.
-    pub fn open(path: &Path) -> Result<(Self, Image, Option<String>)> {
+    pub fn open(path: &Path, is_durable: bool) -> Result<(Self, Image, Option<String>)> {
         let remedy = "to start an empty cluster instead, move it away";
-        Self::try_open(path).map_err(|error| match error.kind() {
-            ErrorKind::Invalid => {
+        Self::try_open(path, is_durable).map_err(|error| match error.kind() {
+            ErrorKind::Invalid if is_durable => {
                 Error::new(ErrorKind::Invalid, format!("cannot use {}: {error}; {remedy}", path.display()))
             }
             _ => error.context(format!("cannot use {}", path.display())),
         })
     }
 
-    fn try_open(path: &Path) -> Result<(Self, Image, Option<String>)> {
+    fn try_open(path: &Path, is_durable: bool) -> Result<(Self, Image, Option<String>)> {
         let draft = draft_of(path);
         // A crash in mid-compaction leaves one.
         let _ = fs::remove_file(&draft);
         if !path.try_exists()? || path.metadata()?.len() == 0 {
             let file = create(&draft)?;
             FORMAT.write_header(&file)?;
-            put_in_place(&file, &draft, path)?;
+            put_in_place(&file, &draft, path, is_durable)?;
         }
         let mut file = File::options().read(true).write(true).open(path)?;
         let whole = file.metadata()?.len();
@@ -109,19 +116,28 @@ impl Journal {
         file.seek(SeekFrom::End(0))?;
         let (path, file) = (path.to_owned(), Arc::new(file));
         Ok((
-            Self { path, file, length, compacted_length: 0, synced_length: 0, syncing: None, compacting: None },
+            Self {
+                path,
+                is_durable,
+                file,
+                length,
+                compacted_length: 0,
+                synced_length: 0,
+                syncing: None,
+                compacting: None,
+            },
             image,
             loss,
         ))
     }
 
-    /// Adds a turn's records. With `waits`, it returns only when the whole file is on the disk.
+    /// Adds a turn's records. With `waits`, it returns only when the whole of a durable file is on the disk.
     pub fn append(&mut self, block: &[u8], waits: bool) -> Result<()> {
         let mut append = || {
             if !block.is_empty() {
                 self.length = write_block(&*self.file, self.length, block)?;
             }
-            if waits { self.file.sync_data() } else { Ok(()) }
+            if waits && self.is_durable { self.file.sync_data() } else { Ok(()) }
         };
         append().and_then(|()| self.compact_if_due()).map_err(|error| self.failure(&error))
     }
@@ -133,26 +149,26 @@ impl Journal {
             finish(finished).map_err(|error| self.failure(&error))?;
         }
         let is_idle = self.syncing.is_none();
-        if is_idle && std::mem::replace(&mut self.synced_length, self.length) != self.length {
+        if is_idle && self.is_durable && std::mem::replace(&mut self.synced_length, self.length) != self.length {
             let file = Arc::clone(&self.file);
             self.syncing = Some(thread::Builder::new().spawn(move || file.sync_data())?);
         }
         Ok(is_idle)
     }
 
-    /// For a cluster that has been shut down.
+    /// For a cluster that has been shut down, and for a temporary journal that has fallen behind.
     pub fn erase(&self) -> Result<()> {
+        // This works even where the folder has become unwritable.
+        let _ = self.file.set_len(0);
         let _ = fs::remove_file(draft_of(&self.path));
         fs::remove_file(&self.path)
             .map_err(|error| Error::from(error).context(format!("cannot delete {}", self.path.display())))
     }
 
     fn failure(&self, error: &io::Error) -> Error {
-        let message = format!(
-            "cannot write to {}: {error}; nothing acknowledged is lost, so free some space and start the scheduler again",
-            self.path.display()
-        );
-        Error::new(ErrorKind::Io, message)
+        let remedy = "; nothing acknowledged is lost, so free some space and start the scheduler again";
+        let remedy = if self.is_durable { remedy } else { "" };
+        Error::new(ErrorKind::Io, format!("cannot write to {}: {error}{remedy}", self.path.display()))
     }
 
     /// Another thread adds up the file as it stands, so scheduling pauses only to copy what has come since.
@@ -161,7 +177,7 @@ impl Journal {
             let draft = draft_of(&self.path);
             match finish(finished).and_then(|file| self.complete(file, taken_in)) {
                 Ok((mut file, image_length)) => {
-                    put_in_place(&file, &draft, &self.path)?;
+                    put_in_place(&file, &draft, &self.path, self.is_durable)?;
                     (self.length, self.file) = (file.stream_position()?, Arc::new(file));
                     // What came meanwhile has not been compacted, and must not put off the next time.
                     (self.synced_length, self.compacted_length) = (self.length, image_length);
@@ -173,11 +189,13 @@ impl Journal {
                 }
             }
         }
-        if self.compacting.is_none() && self.length > COMPACTED_BYTES_MIN.max(GROWTH_MAX * self.compacted_length) {
-            let (path, length) = (self.path.clone(), self.length);
+        let least = if self.is_durable { COMPACTED_BYTES_MIN } else { TEMPORARY_COMPACTED_BYTES_MIN };
+        if self.compacting.is_none() && self.length > least.max(GROWTH_MAX * self.compacted_length) {
+            let (path, length, is_durable) = (self.path.clone(), self.length, self.is_durable);
             // Made here, so that the thread cannot make it after the journal has been erased.
             let draft = create(&draft_of(&path));
-            self.compacting = Some((length, thread::Builder::new().spawn(move || compact(&path, length, draft?))?));
+            let thread = thread::Builder::new().spawn(move || compact(&path, length, draft?, is_durable))?;
+            self.compacting = Some((length, thread));
         }
         Ok(())
     }
@@ -203,14 +221,14 @@ fn finish<T>(thread: JoinHandle<io::Result<T>>) -> io::Result<T> {
     thread.join().unwrap_or_else(|_| Err(io::Error::other("its thread panicked")))
 }
 
-fn compact(path: &Path, length: u64, draft: File) -> io::Result<File> {
+fn compact(path: &Path, length: u64, draft: File, is_durable: bool) -> io::Result<File> {
     let (image, extent) =
         Image::read(BufReader::with_capacity(BLOCK_BYTES, File::open(path)?), length).map_err(io::Error::other)?;
     if extent.bytes != length {
         return Err(io::Error::other(format!("it is damaged after byte {}", extent.bytes)));
     }
     write_image(image, &draft)?;
-    draft.sync_data().map(|()| draft)
+    if is_durable { draft.sync_data().map(|()| draft) } else { Ok(draft) }
 }
 
 #[cfg(test)]
@@ -222,7 +240,7 @@ mod tests {
     fn what_arrives_during_a_compaction_is_kept_and_then_compacted_too() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("journal");
-        let (mut journal, ..) = Journal::open(&path).unwrap();
+        let (mut journal, ..) = Journal::open(&path, true).unwrap();
         let chore = |name: &str, bytes: u64| {
             let mut block = Vec::new();
             Record::ChoreGone("x".repeat(bytes as usize)).encode(&mut block);
@@ -238,7 +256,7 @@ mod tests {
             journal.compact_if_due().unwrap();
         }
         assert!(journal.length < 1000, "{} bytes", journal.length);
-        let (_, image, loss) = Journal::open(&path).unwrap();
+        let (_, image, loss) = Journal::open(&path, true).unwrap();
         assert!(loss.is_none() && image.chores.iter().map(|(name, _)| name).eq(["before", "during"]));
     }
 
@@ -247,9 +265,9 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("journal");
         let files = || fs::read_dir(folder.path()).unwrap().count();
-        drop(Journal::open(&path).unwrap());
+        drop(Journal::open(&path, true).unwrap());
         fs::write(draft_of(&path), "half a compaction").unwrap();
-        let (mut journal, ..) = Journal::open(&path).unwrap();
+        let (mut journal, ..) = Journal::open(&path, true).unwrap();
         assert_eq!(files(), 1);
 
         let mut block = Vec::new();

@@ -111,7 +111,7 @@ impl Machine {
             let presence = &mut peer.presence;
             if is_synced {
                 let synced = mem::replace(&mut presence.syncing, presence.heard);
-                presence.safe = if self.terms.has_journal { presence.safe.max(synced) } else { presence.heard };
+                presence.safe = if self.terms.is_durable { presence.safe.max(synced) } else { presence.heard };
             }
             self.out.client(id, ToClient::Heard(presence.safe));
             presence.silent_beats += 1;

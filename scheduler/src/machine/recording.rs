@@ -67,6 +67,12 @@ impl Machine {
         Ok(())
     }
 
+    /// For when the journal has been given up.
+    pub fn stop_recording(&mut self, why: String) {
+        self.recorder.block = None;
+        self.warn_of_incident(why);
+    }
+
     pub(super) fn journal_task(&mut self, key: TaskKey) {
         let task = &self.tasks[key];
         self.recorder.add(|| {

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use callsheet_protocol::ids::{PeerId, Ref, TaskId};
-use callsheet_protocol::messages::{Product, Terms};
+use callsheet_protocol::messages::Product;
 
 use super::graph::{Outcome, State, Upload, forgotten};
 use super::history::entries::Chain;
@@ -30,7 +30,6 @@ impl Machine {
     pub fn restore(&mut self, now: Duration, image: Image, loss: Option<String>) {
         let Image { peers_reserved, lives, members, kinds, tasks, actors, pins, programs, chores } = image;
         self.now = now;
-        self.terms = Terms { has_journal: true, ..self.terms };
         (self.recorder.peers_reserved, self.recorder.lives) = (peers_reserved, lives.saturating_add(1));
         self.peers_admitted = members.keys().fold(peers_reserved, |highest, id| highest.max(id.0));
         // Workers may still hold numbers that the last scheduler gave out and did not record.

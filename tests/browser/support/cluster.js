@@ -57,7 +57,7 @@ export class Cluster {
   static async start(workers, { address = "127.0.0.1:0", worker = [PROGRAM], threads = 1 } = {}) {
     const cluster = new Cluster();
     try {
-      cluster.#spawn([PROGRAM, "scheduler", "--port", "0", "--dashboard-address", address]);
+      cluster.#spawn([PROGRAM, "scheduler", "--no-restart", "--port", "0", "--dashboard-address", address]);
       for (const name of workers) cluster.#spawn([...worker, "worker", `--name=${name}`, `--nthreads=${threads}`]);
       await eventually(async () => {
         const status = JSON.parse(await cluster.run("status", "--json"));

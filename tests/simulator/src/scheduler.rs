@@ -71,7 +71,8 @@ impl World {
     }
 
     pub fn start_scheduler(&mut self) {
-        let machine = self.scheduler.machine.insert(Machine::new(None, terms()));
+        let terms = Terms { is_durable: self.scheduler.journal.is_some(), ..terms() };
+        let machine = self.scheduler.machine.insert(Machine::new(None, terms));
         if let Some(journal) = &mut self.scheduler.journal {
             machine.restore(self.net.now, journal.read(), None);
         }

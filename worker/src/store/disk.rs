@@ -60,13 +60,18 @@ pub(crate) fn prepare_directory(chosen: Option<&Path>) -> Result<PathBuf> {
         let usable = usual.find(|path| !is_in_memory(path) && tempfile::tempfile_in(path).is_ok());
         return Ok(usable.unwrap_or_else(std::env::temp_dir));
     };
-    let made = std::fs::create_dir_all(chosen).and_then(|()| tempfile::tempfile_in(chosen));
+    let made = new_file(chosen);
     let unusable = |error| Error::from(error).context(format!("--local-directory {} cannot be used", chosen.display()));
     let directory = made.and_then(|_| std::path::absolute(chosen)).map_err(unusable)?;
     if is_in_memory(&directory) {
         tracing::warn!("--local-directory {} is a tmpfs, so spilling to it frees no memory", directory.display());
     }
     Ok(directory)
+}
+
+/// The directory always looks empty, so a cleaner of old files may have deleted it.
+fn new_file(directory: &Path) -> io::Result<File> {
+    std::fs::create_dir_all(directory).and_then(|()| tempfile::tempfile_in(directory))
 }
 
 impl Disk {
@@ -105,7 +110,7 @@ impl Disk {
         let file_bytes = FILE_BYTES_MIN.max(self.live_bytes / FILE_SHARE);
         let (file_number, file, start) = match self.files.last_key_value() {
             Some((number, last)) if last.end < file_bytes => (*number, Arc::clone(&last.file), last.end),
-            last => (last.map_or(0, |(number, _)| number + 1), Arc::new(tempfile::tempfile_in(&self.directory)?), 0),
+            last => (last.map_or(0, |(number, _)| number + 1), Arc::new(new_file(&self.directory)?), 0),
         };
         let buffers = || [&payload.header].into_iter().chain(&payload.buffers);
         let (mut position, mut checksum) = (start, crc32fast::Hasher::new());
