@@ -22,8 +22,12 @@ pub struct Activity {
     pub(crate) job: JobId,
     pub(crate) identity: Ref,
     pub(crate) caller: u64,
+    pub(crate) endings: Mutex<Vec<Ending>>,
     state: Mutex<State>,
 }
+
+/// What is called as an attempt ends, with whether it has succeeded.
+type Ending = Box<dyn FnOnce(bool) + Send>;
 
 #[derive(Default)]
 struct State {
@@ -68,7 +72,14 @@ impl Activity {
     pub fn new(session: &Arc<Session>, job: JobId, identity: Ref) -> Arc<Self> {
         static CALLERS: AtomicU64 = AtomicU64::new(1);
         let caller = CALLERS.fetch_add(1, Ordering::Relaxed);
-        Arc::new(Self { session: Arc::clone(session), job, identity, caller, state: Mutex::default() })
+        Arc::new(Self {
+            session: Arc::clone(session),
+            job,
+            identity,
+            caller,
+            endings: Mutex::default(),
+            state: Mutex::default(),
+        })
     }
 
     pub(crate) fn current() -> Option<Arc<Self>> {
@@ -79,6 +90,8 @@ impl Activity {
     pub fn run<T>(self: &Arc<Self>, work: impl FnOnce() -> Result<T>) -> Result<T> {
         let outer = CURRENT.replace(Some(Arc::clone(self)));
         let outcome = panic::catch_unwind(AssertUnwindSafe(work));
+        let endings = std::mem::take(&mut *self.endings.lock());
+        endings.into_iter().for_each(|then| then(matches!(outcome, Ok(Ok(_)))));
         CURRENT.set(outer);
         if let Ref::Task(_) = self.identity {
             // What a task wrote to its board must not be overtaken by what its dependents write.

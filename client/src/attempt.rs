@@ -24,6 +24,14 @@ impl Attempt {
         Some(Self { task, activity: Arc::downgrade(&activity) })
     }
 
+    /// Has this thread's attempt, if there is one, call `then` as it ends, with whether it has succeeded.
+    #[doc(hidden)]
+    pub fn at_end(then: impl FnOnce(bool) + Send + 'static) {
+        if let Some(activity) = Activity::current().filter(|activity| matches!(activity.identity, Ref::Task(_))) {
+            activity.endings.lock().push(Box::new(then));
+        }
+    }
+
     /// The id of its task.
     pub fn task(&self) -> TaskId {
         self.task

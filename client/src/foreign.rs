@@ -18,7 +18,7 @@ use crate::code::BODY_BYTES_MAX;
 use crate::futures::{Blocked, Gathering, Retrieval, Wait, block};
 use crate::session::Session;
 use crate::values::{Encoded, Held};
-use crate::{Client, Data, Remote};
+use crate::{Actor, Client, Data, Handle, Remote};
 
 /// A future whose value is a payload. It is a [`Remote`] for every purpose but reading that value.
 pub type Future = Remote<Payload>;
@@ -79,6 +79,11 @@ impl Client {
     /// The client of an executor's session, for the job of the running task if there is one.
     pub fn of_session(session: &Arc<Session>) -> Self {
         Self::within(session)
+    }
+
+    /// The same for the session that a handle calls through.
+    pub fn of_handle<A: Actor>(handle: &Handle<A>) -> Self {
+        Self::within(&Handle::attachment(handle).session)
     }
 
     pub fn job(&self) -> JobId {

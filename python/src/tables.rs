@@ -48,7 +48,7 @@ impl Drop for Table {
     /// A trainer waits for the shards as it leaves, which must not stop Python's other threads.
     fn drop(&mut self) {
         if either!(&self.0, table => table.trainer_index().is_some()) {
-            Python::try_attach(|py| py.detach(|| either!(&self.0, table => table.leave())));
+            Python::try_attach(|py| py.detach(|| either!(&self.0, table => table.release())));
         }
     }
 }
@@ -95,6 +95,7 @@ fn settings(link: &Connection, given: &Bound<'_, PyDict>) -> PyResult<(Client, C
             "shards" => set(TableOptions::with_shards, value.extract()?),
             "trainers" => set(TableOptions::with_trainers, value.extract()?),
             "patience" => set(TableOptions::with_patience, duration(value.extract()?)),
+            "skip_lost_trainers" => set(TableOptions::with_skip_lost_trainers, value.is_truthy()?),
             "constant" => set(TableOptions::with_initial, Initial::Constant(value.extract()?)),
             "normal" => {
                 let (mean, deviation) = value.extract()?;
@@ -233,6 +234,10 @@ impl Table {
 
     fn leave(&self, py: Python<'_>) -> PyResult<()> {
         blocking(py, || either!(&self.0, table => table.leave()))
+    }
+
+    fn release(&self, py: Python<'_>) {
+        py.detach(|| either!(&self.0, table => table.release()));
     }
 
     fn resume(&self, py: Python<'_>) -> PyResult<u64> {

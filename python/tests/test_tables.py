@@ -171,6 +171,26 @@ def test_a_loaded_table_goes_on_as_the_saved_one(tmp_path):
         KeyValueTable.load(tmp_path / "saved")
 
 
+def test_a_trainer_that_raises_is_waited_for_if_it_is_retried_and_otherwise_fails_the_others(client):
+    def train(index, table):
+        with table.trainer(index) as mine:
+            for step in range(first := mine.resume(), 3):
+                if (index, first, step) == (1, 0, 1):
+                    raise ValueError("stumbled")
+                mine.add(KEYS, ONES)
+                total = mine.get(KEYS).max()
+            return total
+
+    def first_total(retries, **options):
+        table = KeyValueTable(1, trainers=2, consistency="synchronous", patience=0.3, **COUNTERS, **options)
+        return (trainers := client.map(train, range(2), table=table, retries=retries))[0].result(), trainers
+
+    assert first_total(1)[0] == 6
+    assert first_total(0, skip_lost_trainers=True)[0] == 4
+    with pytest.raises(RuntimeError, match="trainer 1 is gone"):
+        first_total(0)
+
+
 def test_a_durable_table_loses_and_repeats_nothing_when_a_worker_is_killed(eventually):
     def train(index, table):
         with table.trainer(index) as mine:

@@ -35,12 +35,15 @@ fn a_shard_of_version_1_finishes_its_step() {
 
 #[test]
 fn a_roster_of_version_1_keeps_its_barrier() {
-    assert_stored_as::<Roster>("callsheet_tables::team::roster::Roster", "join come_back leave arrive pass beat");
+    assert_stored_as::<Roster>(
+        "callsheet_tables::team::roster::Roster",
+        "join come_back suspend lose leave arrive pass beat",
+    );
     let mut roster: Roster = open(include_bytes!("../tests/fixtures/roster-v1.state"));
     let repeated = Some(("3-17".parse().unwrap(), Position { pushes: 4, meetings: 1 }));
     assert_eq!(roster.arrive(0, repeated, 4).version, 3);
     roster.leave(2, 0);
-    assert!(matches!(roster.pass(0), Answer::NotYet));
+    assert!(matches!(roster.pass(0), Ok(Answer::NotYet)));
     assert_eq!(roster.arrive(1, None, 3).clocks, [4, 4, 0, 2]);
-    assert!(matches!(roster.pass(0), Answer::Ready(_)));
+    assert!(matches!(roster.pass(0), Ok(Answer::Ready(_))));
 }

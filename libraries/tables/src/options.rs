@@ -14,7 +14,7 @@ const PATIENCE_MIN: Duration = Duration::from_millis(100);
 
 /// How far the [trainers](TableOptions::with_trainers) of a table may drift apart. Each push is one step of its trainer.
 ///
-/// A trainer that has left, has died or waits at the barrier holds nobody up.
+/// A trainer that has left or waits at the barrier holds nobody up. One whose task is run again is waited for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
@@ -68,6 +68,8 @@ pub struct TableOptions {
     pub(crate) trainers: usize,
     pub(crate) consistency: Consistency,
     pub(crate) patience: Duration,
+    #[serde(default)]
+    pub(crate) skip_lost_trainers: bool,
 }
 
 impl Default for TableOptions {
@@ -83,6 +85,7 @@ impl Default for TableOptions {
             trainers: 0,
             consistency: Consistency::default(),
             patience: Duration::from_secs(10),
+            skip_lost_trainers: false,
         }
     }
 }
@@ -144,10 +147,16 @@ impl TableOptions {
         Self { consistency, ..self }
     }
 
-    /// How long the others wait for a trainer whose process has fallen silent. The default is 10 s. One that has yet to
-    /// join gets six times as long. A trainer that is merely slow is waited for without limit.
+    /// How long a trainer may be silent before it is lost. The default is 10 s. One that has yet to join gets six times
+    /// as long. One that is merely slow, or whose task is being run again, is waited for without limit.
     pub fn with_patience(self, patience: Duration) -> Self {
         Self { patience, ..self }
+    }
+
+    /// Whether the trainers of a synchronous or averaged table go on without one that is lost, as those of any other
+    /// table do. By default they fail, since they would end with other weights.
+    pub fn with_skip_lost_trainers(self, skip_lost_trainers: bool) -> Self {
+        Self { skip_lost_trainers, ..self }
     }
 
     /// Why a push has to come from a trainer, if it has to.

@@ -50,6 +50,7 @@ class Options(SolverOptions, total=False):
     trainers: int
     consistency: str
     patience: Duration
+    skip_lost_trainers: bool
     durable: bool
     name: str | None
 
@@ -112,8 +113,10 @@ def checked_options(options: Options) -> dict[str, Any]:
             checked[name] = whole(f"`{name}`", value)
         elif name in ("solver", "consistency", "name"):
             checked[name] = str(value)
+        elif name in ("durable", "skip_lost_trainers"):
+            checked[name] = bool(value)
         else:
-            special: dict[str, Any] = {"padding": _key, "patience": seconds, "durable": bool}
+            special: dict[str, Any] = {"padding": _key, "patience": seconds}
             checked[name] = special[name](value) if name in special else real(name, value)
     return checked
 

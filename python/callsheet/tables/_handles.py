@@ -93,12 +93,13 @@ class _Table:
     def trainer(self, index: int) -> Self:
         """Joins as the trainer with this index, from 0, and returns the handle to train through.
 
-        It leaves at the end of a `with` block, at `leave`, when it is garbage, or when its task ends.
+        It leaves at the end of a `with` block, at `leave`, when it is garbage, or when its task succeeds. If its task
+        fails, the others wait for that to be run again.
         """
         return self._of(self._client, self._table.trainer(whole("a trainer's index", index)))
 
     def barrier(self) -> None:
-        """Waits until every trainer is here, has left or has died. All that they pushed has then been applied."""
+        """Waits until every trainer is here or has left. All that they pushed has then been applied."""
         self._table.barrier()
 
     def leave(self) -> None:
@@ -124,8 +125,11 @@ class _Table:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        self.leave()
+    def __exit__(self, kind: object, *exception: object) -> None:
+        if kind is None:
+            self.leave()
+        else:
+            self._table.release()
 
     def __reduce__(self) -> tuple[Any, ...]:
         document, actors = self._table.pack(self._client._connection)
@@ -150,7 +154,9 @@ class KeyValueTable(_Table):
     - `initial`: `Normal`, `Uniform` or a number. A row's first value depends on `seed` and its key alone.
     - `padding`: a key that reads as zeros and ignores pushes.
     - `shards`: by default, one for each worker.
-    - `trainers`: how many will call `trainer`. `patience` is how long one that has fallen silent is waited for.
+    - `trainers`: how many will call `trainer`. `patience` is how long one may be silent before it is lost, unless its
+      task is being run again.
+    - `skip_lost_trainers`: synchronous and averaged trainers go on without a lost one, where they would fail.
     - `consistency`: `asynchronous`, `bounded:STEPS`, `synchronous` or `averaged`.
     - `durable`: it survives the death of a worker.
     - `name`: what the dashboard calls it.

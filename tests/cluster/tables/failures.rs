@@ -3,16 +3,26 @@
 use std::time::Duration;
 
 use callsheet::prelude::*;
-use callsheet::tables::{Consistency, KeyValueTable};
+use callsheet::tables::{Consistency, KeyValueTable, TableOptions};
 use callsheet::{Error, ErrorKind, Result};
 use rustix::process::Signal;
 
 use super::{KEYS, all, counters};
 use crate::support::{Cluster, assert_fails, signal, until};
 
+fn in_step(trainers: usize) -> TableOptions {
+    counters()
+        .with_trainers(trainers)
+        .with_consistency(Consistency::Synchronous)
+        .with_patience(Duration::from_millis(100))
+}
+
 fn impatient(client: &Client, trainers: usize) -> KeyValueTable {
-    let options = counters().with_trainers(trainers).with_consistency(Consistency::Synchronous);
-    KeyValueTable::create(client, 1, &options.with_patience(Duration::from_millis(100))).unwrap()
+    KeyValueTable::create(client, 1, &in_step(trainers)).unwrap()
+}
+
+fn lenient(client: &Client, trainers: usize) -> KeyValueTable {
+    KeyValueTable::create(client, 1, &in_step(trainers).with_skip_lost_trainers(true)).unwrap()
 }
 
 fn total(table: &KeyValueTable) -> f32 {
@@ -75,7 +85,7 @@ fn persevere(table: KeyValueTable, index: usize, steps: u32) -> Result<()> {
 #[test]
 fn nobody_hangs_on_a_trainer_that_crashes_is_forgotten_or_never_comes() {
     let cluster = Cluster::of(2);
-    let table = impatient(&cluster, 4);
+    let table = lenient(&cluster, 4);
     let crashing = cluster.with_isolation(true).submit(vanish, (&table, 1, true));
     let forgetting = cluster.submit(vanish, (&table, 2, false));
     cluster.submit(persevere, (&table, 0, 6)).wait().unwrap();
@@ -88,12 +98,69 @@ fn nobody_hangs_on_a_trainer_that_crashes_is_forgotten_or_never_comes() {
 #[test]
 fn a_slow_trainer_is_waited_for_while_a_missing_one_is_given_up() {
     let cluster = Cluster::of(1);
-    let table = impatient(&cluster, 3);
+    let table = lenient(&cluster, 3);
     let (fast, slow) = (table.trainer(0).unwrap(), table.trainer(1).unwrap());
     fast.add(&KEYS, &all(1.0)).and_then(|()| slow.add(&KEYS, &all(1.0))).unwrap();
     assert_eq!(fast.get(&KEYS).unwrap(), all(2.0), "this takes six times the patience, in which `slow` does nothing");
     fast.add(&KEYS, &all(1.0)).unwrap();
     assert_eq!(table.get(&KEYS).unwrap(), all(2.0));
+}
+
+/// Lets the time pass in which a table gives up a trainer that never joins. On a thread, so that a task counts as busy.
+fn outlast_the_patience(client: &Client) {
+    let table = lenient(client, 2);
+    std::thread::spawn(move || table.trainer(0)?.barrier()).join().unwrap().unwrap();
+}
+
+/// Is slow to join, and takes two steps. Its first attempt ends between them.
+#[callsheet::task]
+fn return_late(table: KeyValueTable, crashes: bool) -> Result<()> {
+    outlast_the_patience(&Client::from_env()?);
+    let trainer = table.trainer(1)?;
+    let first = trainer.resume()?;
+    trainer.add(&KEYS, &all(1.0))?;
+    match first {
+        0 if crashes => signal(std::process::id(), Signal::KILL),
+        0 => return Err(Error::other("stumbled")),
+        _ => {}
+    }
+    Ok(())
+}
+
+#[test]
+fn a_trainer_whose_task_is_run_again_is_waited_for_beyond_the_patience() {
+    let cluster = Cluster::of(2);
+    for crashes in [false, true] {
+        let table = impatient(&cluster, 2);
+        let there = cluster.with_isolation(crashes).with_retries(1).submit(return_late, (&table, crashes));
+        let here = table.trainer(0).unwrap();
+        for step in [1.0, 2.0] {
+            here.add(&KEYS, &all(1.0)).unwrap();
+            assert_eq!(here.get(&KEYS).unwrap(), all(2.0 * step));
+        }
+        there.wait().unwrap();
+    }
+}
+
+#[test]
+fn a_lost_trainer_fails_those_that_wait_for_it_and_the_table_serves_another_run() {
+    let cluster = Cluster::of(2);
+    let table = impatient(&cluster, 2);
+    let (lost, left_behind) = (cluster.submit(return_late, (&table, false)), cluster.submit(persevere, (&table, 0, 4)));
+    let error = left_behind.wait().unwrap_err().to_string();
+    assert!(
+        ["trainer 1 is gone", "has failed", "skip_lost_trainers"].iter().all(|part| error.contains(part)),
+        "{error}"
+    );
+    assert!(lost.wait().is_err() && total(&table) == 2.0);
+
+    let [first, second] = [0, 1].map(|index| table.trainer(index).unwrap());
+    let before = total(&table);
+    first.add(&KEYS, &all(1.0)).and_then(|()| second.add(&KEYS, &all(1.0))).unwrap();
+    assert_eq!((first.get(&KEYS).unwrap(), second.get(&KEYS).unwrap()), (all(before + 2.0), all(before + 2.0)));
+
+    let alone = impatient(&cluster, 2).trainer(0).unwrap();
+    assert_fails(alone.barrier(), ErrorKind::Failed, &["trainer 1 has not joined"]);
 }
 
 #[test]

@@ -83,8 +83,12 @@ impl Shard {
     }
 
     /// Reads once the slowest trainer is near enough.
-    pub fn get_in_step(&self, origin: Origin, trainer: usize, keys: &[u64]) -> Answer<Vec<f32>> {
-        if self.rounds.may_read(trainer) { Answer::Ready(self.get(origin, keys)) } else { Answer::NotYet }
+    pub fn get_in_step(&self, origin: Origin, trainer: usize, keys: &[u64]) -> Result<Answer<Vec<f32>>> {
+        if self.rounds.may_read(trainer) {
+            Ok(Answer::Ready(self.get(origin, keys)))
+        } else {
+            self.rounds.lineup.not_yet()
+        }
     }
 
     pub fn add(&mut self, header: PushHeader, keys: Vec<u64>, values: Vec<f32>) -> Result<()> {

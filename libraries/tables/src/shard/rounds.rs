@@ -13,7 +13,7 @@ use crate::{Consistency, SolverOptions};
 #[derive(Serialize, Deserialize)]
 pub(super) struct Rounds {
     consistency: Consistency,
-    lineup: Lineup,
+    pub lineup: Lineup,
     /// Each trainer's steps.
     clocks: Vec<u64>,
     /// By step, then by trainer. Trainers bound it, by waiting before they get far ahead.

@@ -119,8 +119,10 @@ impl<Kind: Clone> Table<Kind> {
 
     /// Joins as the trainer with this index, from 0, and returns the handle to train through.
     ///
-    /// The trainer leaves when that handle and its clones are dropped, or when its task ends. Once all have left, the
-    /// next to join begins a new run, in which all are expected again. A handle that is sent elsewhere is no trainer.
+    /// The trainer leaves at [`leave`](Self::leave), when its task succeeds, or when that handle and its clones are
+    /// dropped; in a task the last takes the [patience](TableOptions::with_patience). If its task fails, the others wait
+    /// for that to be run again. Once all have left or failed, the next to join begins a new run, in which all are
+    /// expected again. A handle that is sent elsewhere is no trainer.
     pub fn trainer(&self, index: usize) -> Result<Self> {
         let Shared { options, shards, roster, .. } = &*self.shared;
         let Some(roster) = roster.as_ref().filter(|_| index < options.trainers) else {
@@ -129,7 +131,7 @@ impl<Kind: Clone> Table<Kind> {
                 "there is no trainer {index}: the table was made with `trainers` set to {count}"
             )));
         };
-        Ok(Self { seat: Some(Arc::new(Seat::take(index, roster, shards, options.patience)?)), ..self.clone() })
+        Ok(Self { seat: Some(Arc::new(Seat::take(index, roster, shards, options)?)), ..self.clone() })
     }
 
     /// The trainer that this handle is, if it is one.
@@ -137,7 +139,7 @@ impl<Kind: Clone> Table<Kind> {
         self.seat.as_ref().map(|seat| seat.trainer())
     }
 
-    /// Waits until every trainer is here, has left or has died. All that they pushed before has then been applied.
+    /// Waits until every trainer is here or has left. All that they pushed before has then been applied.
     pub fn barrier(&self) -> Result<()> {
         self.seat()?.ok_or_else(|| invalid("only a trainer can wait at the barrier; call `trainer` first"))?.barrier()
     }
@@ -145,6 +147,12 @@ impl<Kind: Clone> Table<Kind> {
     /// Leaves now, for this handle and its clones, so that the other trainers no longer wait for this one.
     pub fn leave(&self) -> Result<()> {
         self.seat.as_ref().map_or(Ok(()), |seat| seat.leave())
+    }
+
+    /// Does what dropping this handle and all its clones would.
+    #[doc(hidden)]
+    pub fn release(&self) {
+        self.seat.iter().for_each(|seat| seat.release());
     }
 
     /// In a task that is run again, skips the pushes that all shards have had from it, and says how many they are.

@@ -1,17 +1,22 @@
 //! A trainer's own side: joining, the barrier and leaving.
 
-use std::sync::Arc;
+use std::cell::RefCell;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
-use std::time::Duration;
+use std::sync::{Arc, Weak};
 
 use callsheet::{Attempt, Handle, Remote, Result};
 use parking_lot::{Condvar, Mutex};
 
 use super::{Lineup, Roster, watch};
-use crate::numbering;
 use crate::shard::Shard;
+use crate::{TableOptions, numbering};
 
-/// A trainer's place at a table. Dropping it leaves.
+thread_local! {
+    /// The seats that this thread's task has taken.
+    static TAKEN: RefCell<Vec<Weak<Member>>> = const { RefCell::new(Vec::new()) };
+}
+
+/// A trainer's place at a table. Dropping it [releases](Self::release) it.
 pub(crate) struct Seat {
     member: Arc<Member>,
     /// The last push that an earlier attempt at this task has got through to any shard.
@@ -26,27 +31,59 @@ pub(super) struct Member {
     pub roster: Handle<Roster>,
     shards: Vec<Handle<Shard>>,
     relayed_version: AtomicU64,
-    pub has_left: Mutex<bool>,
-    pub leaving: Condvar,
+    is_in_task: bool,
+    pub standing: Mutex<Standing>,
+    pub has_changed: Condvar,
+}
+
+/// The numbers are the trainer's clock.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Standing {
+    Seated,
+    /// Its task has let go of it, and may be about to fail.
+    Dropped(u64),
+    /// Its task has failed, and may be run again.
+    Failed(u64),
+    Left,
 }
 
 impl Seat {
-    pub fn take(trainer: usize, roster: &Handle<Roster>, shards: &[Handle<Shard>], patience: Duration) -> Result<Self> {
+    pub fn take(
+        trainer: usize,
+        roster: &Handle<Roster>,
+        shards: &[Handle<Shard>],
+        options: &TableOptions,
+    ) -> Result<Self> {
+        // A task that goes on to another seat has dropped its earlier ones on purpose.
+        let mut earlier: Vec<_> = TAKEN.take().iter().filter_map(Weak::upgrade).collect();
+        for member in earlier.extract_if(.., |member| *member.standing.lock() != Standing::Seated) {
+            let _ = member.leave();
+        }
         let member = Arc::new(Member {
             trainer,
             roster: roster.clone(),
             shards: shards.to_vec(),
             relayed_version: AtomicU64::new(0),
-            has_left: Mutex::new(false),
-            leaving: Condvar::new(),
+            is_in_task: Attempt::current().is_some(),
+            standing: Mutex::new(Standing::Seated),
+            has_changed: Condvar::new(),
         });
+        TAKEN.set(earlier.iter().chain([&member]).map(Arc::downgrade).collect());
         let stamp = numbering::next_meeting(Handle::id(&shards[0]));
         let repeats_until = stamp.map_or(Ok(0), |(task, _)| member.highest(|shard| shard.pushes_of(task)))?;
         let lineup = roster.join(trainer, stamp, member.clock()?).take()?;
         let seat = Self { member, repeats_until, lead: AtomicU32::new(0) };
-        if lineup.presences.len() > 1 {
-            watch::start(Arc::clone(&seat.member), Attempt::current(), patience)?;
-        }
+        let watch = (options.trainers > 1).then(|| watch::start(Arc::clone(&seat.member), options)).transpose()?;
+        let member = Arc::clone(&seat.member);
+        Attempt::at_end(move |has_succeeded| {
+            if has_succeeded {
+                // If this fails, the others find out by the silence.
+                let _ = member.leave();
+            } else if member.step_back(Standing::Failed) {
+                // The watch tells the roster, since a cancelled task can wait for nothing.
+                watch.map(|watch| watch.join());
+            }
+        });
         seat.member.relay(&lineup).into_iter().try_for_each(Remote::take)?;
         Ok(seat)
     }
@@ -56,7 +93,7 @@ impl Seat {
     }
 
     pub fn has_left(&self) -> bool {
-        *self.member.has_left.lock()
+        *self.member.standing.lock() != Standing::Seated
     }
 
     pub fn barrier(&self) -> Result<()> {
@@ -70,12 +107,21 @@ impl Seat {
     pub fn leave(&self) -> Result<()> {
         self.member.leave()
     }
+
+    /// Leaves, but not before it is known that no error is ending its task, which may then be run again.
+    pub fn release(&self) {
+        if self.member.is_in_task {
+            self.member.step_back(Standing::Dropped);
+        } else {
+            // If this fails, the others find out by the silence.
+            let _ = self.member.leave();
+        }
+    }
 }
 
 impl Drop for Seat {
     fn drop(&mut self) {
-        // If this fails, the others find out by the silence.
-        let _ = self.member.leave();
+        self.release();
     }
 }
 
@@ -102,13 +148,32 @@ impl Member {
         }
     }
 
+    /// Stops its work without leaving, and says whether it was still there.
+    fn step_back(&self, to: fn(u64) -> Standing) -> bool {
+        let is_seated = *self.standing.lock() == Standing::Seated;
+        let clock = if is_seated { self.clock().unwrap_or(0) } else { 0 };
+        let mut standing = self.standing.lock();
+        *standing = match *standing {
+            Standing::Seated => to(clock),
+            Standing::Dropped(clock) => to(clock),
+            Standing::Failed(_) | Standing::Left => return false,
+        };
+        self.has_changed.notify_all();
+        true
+    }
+
     pub fn leave(&self) -> Result<()> {
-        if std::mem::replace(&mut *self.has_left.lock(), true) {
-            return Ok(());
-        }
-        self.leaving.notify_all();
+        let mut standing = self.standing.lock();
+        let known_clock = match *standing {
+            Standing::Seated => None,
+            Standing::Dropped(clock) => Some(clock),
+            Standing::Failed(_) | Standing::Left => return Ok(()),
+        };
+        *standing = Standing::Left;
+        drop(standing);
+        self.has_changed.notify_all();
         // A cancelled task can wait for nothing, but its word still gets to the roster.
-        let clock = self.clock();
+        let clock = known_clock.map_or_else(|| self.clock(), Ok);
         let left = self.roster.leave(self.trainer, *clock.as_ref().unwrap_or(&0));
         clock?;
         self.relay(&left.take()?).into_iter().try_for_each(Remote::take)
