@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use callsheet::files::Envelope;
 use callsheet::learn::Model;
 use callsheet::ndarray::ArrayView1;
-use callsheet::topics::{Corpus, CorpusOptions, Lda, StopWords, TopicModel, Vocabulary};
+use callsheet::topics::{Corpus, CorpusOptions, Document, Lda, StopWords, TopicModel, Vocabulary};
 use callsheet::{Error, ErrorKind, Result};
 use pyo3::buffer::PyBuffer;
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyIterator};
+use pyo3::types::{PyDict, PyIterator, PyString};
 
 use crate::connection::Connection;
 use crate::datasets::array;
@@ -101,7 +101,7 @@ impl Feed {
             options = options.with_format(format.parse()?);
         }
         match (self.texts, self.counts) {
-            (Some(texts), _) => Corpus::from_texts(documents(texts, |chunk| chunk.extract()), &options),
+            (Some(texts), _) => Corpus::from_documents(documents(texts, texts_or_tokens), &options),
             (_, Some(counts)) => Corpus::from_counts(documents(counts, rows), self.words, &options),
             _ => Corpus::open(self.path.unwrap_or_default(), &options),
         }
@@ -118,6 +118,14 @@ fn documents<T: Send + 'static>(
         Ok(documents) => documents.into_iter().map(Ok).collect(),
         Err(raised) => vec![Err(Error::new(ErrorKind::Invalid, raised.to_string()))],
     })
+}
+
+fn texts_or_tokens(chunk: &Bound<'_, PyAny>) -> PyResult<Vec<Document>> {
+    let read = |document: Bound<'_, PyAny>| match document.is_instance_of::<PyString>() {
+        true => document.extract().map(Document::Text),
+        false => document.extract().map(Document::Tokens),
+    };
+    chunk.try_iter()?.map(|document| read(document?)).collect()
 }
 
 /// From each document's number of entries, and all their ids and counts.

@@ -57,6 +57,20 @@ def test_every_kind_of_corpus_gives_the_same_model(tmp_path):
         )
 
 
+@pytest.mark.parametrize("is_named", [False, True])
+def test_tokens_stay_as_they_are(is_named):
+    tokens = ["covid-19", "c++", "C++", "new york", "the", "x", "2020", "机器学习"]
+    documents = [tokens[:4], None, tuple(tokens[4:]), []] * 20
+    model = LDA(2, alpha=0.1).fit(Corpus(documents, vocabulary=tokens if is_named else None))
+    assert sorted(model.vocabulary_) == sorted(tokens)
+    assert (model.tally_["tokens"], model.tally_["unknown_words"]) == (160, 0)
+    counts = np.array([[word == token for word in model.vocabulary_] for token in [*tokens, "covid", "X"]])
+    np.testing.assert_array_equal(
+        model.transform([token] for token in [*tokens, "covid", "X"]), model.transform(counts)
+    )
+    assert set(tokens) - set(LDA(2).fit(Corpus(documents, stop_words=["C++"])).vocabulary_) == {"C++"}
+
+
 def test_the_score_is_the_documented_one():
     model = LDA(2, alpha=0.2).fit(COUNTS)
     topics, random, chances = model.components_, np.random.default_rng(0), []
@@ -91,6 +105,7 @@ def test_bad_input_says_what_is_wrong():
         (LDA(3), COUNTS / 7, ValueError, "need raw counts"),
         (LDA(3), [[1, 2, 3]], TypeError, "counts by word need a matrix"),
         (LDA(3), Corpus([[(0, 1)], [(12, 1)]], vocabulary=WORDS), ValueError, "index 1: the id 12 is past"),
+        (LDA(3), [["oak", 5]], TypeError, "a token must be a str, not 5"),
         (LDA(3), [{"oak": 5, "elm": 1}] * 2, TypeError, "a dict is no document"),
         (LDA(3), [["oak"], {"oak": 5}], TypeError, "a dict is no document"),
         (LDA(3), Corpus(TEXTS, min_documents=0.1), ValueError, "min_documents must be a whole number"),

@@ -30,7 +30,7 @@ mod sparse;
 mod store;
 mod streaming;
 
-pub use corpus::{Corpus, CorpusOptions, Format, StopWords, Tally, Vocabulary};
+pub use corpus::{Corpus, CorpusOptions, Document, Format, StopWords, Tally, Vocabulary};
 pub use lda::{Fitted, Lda, Method, Weights};
 pub use matching::Matching;
 pub use model::TopicModel;

@@ -24,13 +24,15 @@ _DENSE_CHUNK_VALUES = 1 << 22
 class Corpus:
     """Documents, with the reading options of the command line."""
 
-    #: A path, a matrix of counts, or an iterable of texts, of lists of words or of lists of `(id, count)`.
+    #: A path, a matrix of counts, or an iterable of texts, of lists of tokens or of lists of `(id, count)`.
+    #: Tokens are taken exactly as they are.
     source: Any
     _: dataclasses.KW_ONLY
     format: str | None = None
     #: A file, or the words in the order of their ids.
     vocabulary: Path | Iterable[str] | None = None
-    #: A language such as "de", a file, or the words. By default those of English and of the text's own language.
+    #: A language such as "de", a file, or the words. By default those of English and of the text's own language,
+    #: and none for lists of tokens.
     stop_words: Path | Iterable[str] | None = None
     min_documents: int = 2
     max_words: int = 100_000
@@ -46,7 +48,7 @@ class Feed:
         self.max_words = count_of("max_words", corpus.max_words)
         self.vocabulary, self.stop_words = _words(corpus.vocabulary), _words(corpus.stop_words)
         self.path: Path | None = None
-        self.texts: Iterator[list[str]] | None = None
+        self.texts: Iterator[list[str | list[str]]] | None = None
         self.counts: Iterator[Counts] | None = None
         self.words: int | None = None
         self._raised: BaseException | None = None
@@ -109,8 +111,16 @@ def _items(document: Any) -> list[Any]:
     return list(document)
 
 
-def _text(document: Any) -> str:
-    text = "" if _is_missing(document) else document if isinstance(document, str) else " ".join(_items(document))
+def _text(document: Any) -> str | list[str]:
+    """A text, or a list of tokens."""
+    if isinstance(document, str):
+        return _encodable(document)
+    return [] if _is_missing(document) else list(map(_encodable, _items(document)))
+
+
+def _encodable(text: Any) -> str:
+    if not isinstance(text, str):
+        raise TypeError(f"a token must be a str, not {text!r}")
     # Lone surrogates cannot be passed on.
     return text if text.isascii() else text.encode(errors="replace").decode()
 

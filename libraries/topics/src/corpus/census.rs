@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use callsheet::Result;
 
 use super::options::{CorpusOptions, StopWords};
-use super::tokens::{for_each_word, normalise};
+use super::tokens::{Document, normalise};
 use super::vocabulary::Vocabulary;
 use crate::invalid;
 
@@ -27,12 +27,15 @@ pub struct Census {
     words: HashMap<Box<str>, Uses>,
     pub documents: u64,
     tokens: u64,
+    /// Whether any document was a text, and not a list of tokens.
+    has_text: bool,
 }
 
 impl Census {
-    pub fn add(&mut self, text: &str) {
+    pub fn add(&mut self, document: &Document) {
         self.documents += 1;
-        for_each_word(text, |word| {
+        self.has_text |= matches!(document, Document::Text(_));
+        document.for_each_word(|word| {
             let uses = match self.words.get_mut(word) {
                 Some(uses) => uses,
                 None => self.words.entry(word.into()).or_default(),
@@ -54,7 +57,8 @@ impl Census {
             return Ok((Vocabulary::from_iter([""; 0]), "empty".into()));
         }
         let (stop_words, kind) = self.stop_words(&options.stop_words)?;
-        let stopped = stop_words.iter().filter(|word| self.words.remove(normalise(word).as_str()).is_some()).count();
+        let form = |word: &&str| if self.has_text { normalise(word) } else { (*word).to_owned() };
+        let stopped = stop_words.iter().map(form).filter(|word| self.words.remove(word.as_str()).is_some()).count();
         let others = self.words.len();
         let common = self.words.into_iter().filter(|(_, uses)| uses.documents >= options.min_documents);
         let mut kept: Vec<_> = common.map(|(word, uses)| (Reverse(uses.documents), word)).collect();
@@ -77,6 +81,7 @@ impl Census {
         let languages = stop_words::available_languages();
         let mut codes = match choice {
             StopWords::None => return Ok(Default::default()),
+            StopWords::Detected if !self.has_text => return Ok(Default::default()),
             StopWords::List(words) => return Ok((words.iter().map(String::as_str).collect(), String::new())),
             StopWords::Language(code) => vec![code.as_str()],
             StopWords::Detected => {

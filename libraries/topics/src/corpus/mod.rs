@@ -19,6 +19,7 @@ use serde::Serialize;
 
 use self::lines::{Lines, fields, is_data};
 pub use self::options::{CorpusOptions, Format, StopWords};
+pub use self::tokens::Document;
 pub use self::vocabulary::Vocabulary;
 use crate::documents::{Documents, Entry};
 use crate::invalid;
@@ -128,6 +129,14 @@ impl Corpus {
         I: IntoIterator<Item = Result<String>, IntoIter: Send + 'static>,
     {
         text::corpus("the corpus", Box::new(texts.into_iter()), None, options)
+    }
+
+    /// The same for documents that may have been cut into [tokens](Document::Tokens) already.
+    pub fn from_documents<I>(documents: I, options: &CorpusOptions) -> Result<Self>
+    where
+        I: IntoIterator<Item = Result<Document>, IntoIter: Send + 'static>,
+    {
+        text::corpus("the corpus", Box::new(documents.into_iter()), None, options)
     }
 
     fn new(

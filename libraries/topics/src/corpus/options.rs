@@ -27,7 +27,7 @@ crate::names!(Format, "format", Ldac "ldac", Docword "docword", MatrixMarket "ma
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum StopWords {
-    /// Those of English, and those of the language that the text seems to be in.
+    /// Those of English, and those of the language that the text seems to be in. Lists of tokens have none.
     #[default]
     Detected,
     /// None.

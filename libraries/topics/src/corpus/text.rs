@@ -7,7 +7,7 @@ use callsheet::{Error, ErrorKind, Result};
 
 use super::census::Census;
 use super::lines::{LINE_BYTES_MAX, Lines, decode};
-use super::tokens::{for_each_word, normalise};
+use super::tokens::{Document, normalise};
 use super::{Corpus, CorpusOptions, Source, Tally, Vocabulary};
 use crate::documents::Entry;
 use crate::invalid;
@@ -16,7 +16,7 @@ use crate::invalid;
 const START_DOCUMENTS: u64 = 100_000;
 const START_BYTES: usize = 256 << 20;
 
-pub type Texts = Box<dyn Iterator<Item = Result<String>> + Send>;
+pub type Texts<T = String> = Box<dyn Iterator<Item = Result<T>> + Send>;
 
 pub fn of_lines(mut lines: Lines) -> Texts {
     Box::new(std::iter::from_fn(move || {
@@ -60,7 +60,11 @@ pub fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
 }
 
 /// `again` gives the same texts once more, if they can be read twice.
-pub fn corpus(name: &str, mut texts: Texts, again: Option<Texts>, options: &CorpusOptions) -> Result<Corpus> {
+pub fn corpus<T>(name: &str, texts: Texts<T>, again: Option<Texts>, options: &CorpusOptions) -> Result<Corpus>
+where
+    T: Into<Document> + 'static,
+{
+    let mut texts: Texts<Document> = Box::new(texts.map(|text| text.map(T::into)));
     let (vocabulary, note) = match &options.vocabulary {
         Some(vocabulary) => (vocabulary.clone(), "text".to_owned()),
         None if options.is_for_model => {
@@ -68,17 +72,19 @@ pub fn corpus(name: &str, mut texts: Texts, again: Option<Texts>, options: &Corp
         }
         None => choose_vocabulary(&mut texts, again, options)?,
     };
-    // In reverse, so that the first of two words that differ only in case is the one that is found.
-    let numbered = vocabulary.words().iter().enumerate().rev();
-    let ids = numbered.map(|(id, word)| (normalise(word), id as u32)).collect();
-    let source = Text { texts, ids, name: name.to_owned(), document: 0 };
+    let (ids, name) = (Default::default(), name.to_owned());
+    let source = Text { texts, vocabulary: vocabulary.clone(), ids, name: name.clone(), document: 0 };
     Ok(Corpus::new(source, Some(vocabulary.words().len()), Some(vocabulary), format!("{name}: {note}")))
 }
 
-fn choose_vocabulary(texts: &mut Texts, again: Option<Texts>, options: &CorpusOptions) -> Result<(Vocabulary, String)> {
+fn choose_vocabulary(
+    texts: &mut Texts<Document>,
+    again: Option<Texts>,
+    options: &CorpusOptions,
+) -> Result<(Vocabulary, String)> {
     let mut census = Census::default();
     if let Some(mut again) = again {
-        again.try_for_each(|text| text.map(|text| census.add(&text)))?;
+        again.try_for_each(|text| text.map(|text| census.add(&text.into())))?;
         return census.finish(options);
     }
     let (mut start, mut bytes, mut is_whole) = (Vec::new(), 0, false);
@@ -86,7 +92,7 @@ fn choose_vocabulary(texts: &mut Texts, again: Option<Texts>, options: &CorpusOp
         match texts.next().transpose()? {
             Some(text) => {
                 census.add(&text);
-                bytes += text.len();
+                bytes += text.bytes();
                 start.push(Ok(text));
             }
             None => is_whole = true,
@@ -99,8 +105,10 @@ fn choose_vocabulary(texts: &mut Texts, again: Option<Texts>, options: &CorpusOp
 }
 
 struct Text {
-    texts: Texts,
-    ids: HashMap<String, u32>,
+    texts: Texts<Document>,
+    vocabulary: Vocabulary,
+    /// By the words as they are, for tokens, and by their normal forms, for texts. Each is made when it is first needed.
+    ids: [Option<HashMap<String, u32>>; 2],
     name: String,
     document: u64,
 }
@@ -109,7 +117,13 @@ impl Source for Text {
     fn next(&mut self, entries: &mut Vec<Entry>, tally: &mut Tally) -> Result<bool> {
         let Some(text) = self.texts.next().transpose()? else { return Ok(false) };
         self.document += 1;
-        for_each_word(&text, |word| match self.ids.get(word) {
+        let is_text = matches!(text, Document::Text(_));
+        let ids = self.ids[usize::from(is_text)].get_or_insert_with(|| {
+            // In reverse, so that the first of two words with one form is the one that is found.
+            let numbered = self.vocabulary.words().iter().enumerate().rev();
+            numbered.map(|(id, word)| (if is_text { normalise(word) } else { word.clone() }, id as u32)).collect()
+        });
+        text.for_each_word(|word| match ids.get(word) {
             Some(&id) => entries.push((id, 1)),
             None => tally.unknown_words += 1,
         });

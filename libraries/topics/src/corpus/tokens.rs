@@ -6,6 +6,39 @@ use unicode_segmentation::UnicodeSegmentation;
 /// Anything longer is no word, but encoded data or the like.
 const WORD_BYTES_MAX: usize = 128;
 
+/// A document in words.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Document {
+    /// A text, which is normalised and cut into words.
+    Text(String),
+    /// Words that are taken exactly as they are.
+    Tokens(Vec<String>),
+}
+
+impl From<String> for Document {
+    fn from(text: String) -> Self {
+        Self::Text(text)
+    }
+}
+
+impl Document {
+    pub(super) fn for_each_word(&self, take: impl FnMut(&str)) {
+        match self {
+            Self::Text(text) => for_each_word(text, take),
+            Self::Tokens(tokens) => tokens.iter().map(String::as_str).for_each(take),
+        }
+    }
+
+    /// The memory that it takes.
+    pub(super) fn bytes(&self) -> usize {
+        match self {
+            Self::Text(text) => text.len(),
+            Self::Tokens(tokens) => tokens.iter().map(|token| size_of::<String>() + token.len()).sum(),
+        }
+    }
+}
+
 /// One form for all ways of writing the same word.
 pub fn normalise(text: &str) -> String {
     if text.is_ascii() {
@@ -23,7 +56,7 @@ fn is_unspaced(letter: char) -> bool {
 
 /// Hands over each word of a text. Numbers and lone ASCII letters are none. Where a script has no spaces, each two
 /// neighbouring characters count as a word.
-pub fn for_each_word(text: &str, mut take: impl FnMut(&str)) {
+fn for_each_word(text: &str, mut take: impl FnMut(&str)) {
     let text = normalise(text);
     let mut segments = text.unicode_word_indices().peekable();
     let mut paired_until = 0;
