@@ -1,6 +1,7 @@
 //! Decides who is served: a known host name, our own origin, and the token.
 
 use std::net::IpAddr;
+use std::time::UNIX_EPOCH;
 use std::{env, fs};
 
 use actix_web::body::{BoxBody, MessageBody};
@@ -14,6 +15,7 @@ use subtle::ConstantTimeEq;
 use crate::pages;
 use crate::parameters::Parameters;
 use crate::refusal::Refusal;
+use crate::tickets::Tickets;
 
 /// Lists, with commas between, further names under which the dashboard is reached.
 const HOSTS_VARIABLE: &str = "CALLSHEET_DASHBOARD_HOSTS";
@@ -25,11 +27,12 @@ pub struct Gate {
     port: u16,
     machine: String,
     listed_hosts: Vec<String>,
+    tickets: Tickets,
 }
 
 enum Admission {
     Serve,
-    /// The token came in a link: trade it for a cookie, so that it leaves the address bar.
+    /// The token or a ticket came in a link: trade it for a cookie, so that it leaves the address bar.
     Redirect,
 }
 
@@ -55,7 +58,7 @@ impl Gate {
         let machine = fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default().trim().to_owned();
         let listed = env::var(HOSTS_VARIABLE).unwrap_or_default();
         let listed_hosts = listed.split(',').map(|host| split_port(host.trim()).0.to_owned()).collect();
-        Self { token, port, machine, listed_hosts }
+        Self { token, port, machine, listed_hosts, tickets: Tickets::default() }
     }
 
     fn admit(&self, request: &HttpRequest) -> Result<Admission, Refusal> {
@@ -64,8 +67,17 @@ impl Gate {
         if request.path() == "/health" {
             return Ok(Admission::Serve);
         }
-        let linked = Parameters::of(request).ok().and_then(|mut parameters| parameters.text("token"));
-        let reason = match linked.filter(|_| pages::exists(request.path())) {
+        let linked = |name| Parameters::of(request).ok().filter(|_| pages::exists(request.path()))?.text(name);
+        if let Some(ticket) = linked("ticket") {
+            let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+            if self.tickets.redeem(&ticket, &self.token, now) || self.carries_token(request) {
+                return Ok(Admission::Redirect);
+            }
+            let reason = "a notebook's link lets in one browser, within ten minutes; run its cell again, \
+                          or open the link that `callsheet status` prints";
+            return Err(Refusal::new(StatusCode::UNAUTHORIZED, reason));
+        }
+        let reason = match linked("token") {
             Some(token) if self.is_token(&token) => return Ok(Admission::Redirect),
             Some(_) => "the token in this link is not this cluster's; `callsheet status` prints the current link",
             None if self.carries_token(request) => return Ok(Admission::Serve),
@@ -135,7 +147,8 @@ impl Gate {
             .same_site(SameSite::Lax)
             .secure(request.app_config().secure() || text(request, "x-forwarded-proto") == Some("https"))
             .finish();
-        let others: Vec<&str> = request.query_string().split('&').filter(|pair| !pair.starts_with("token=")).collect();
+        let is_other = |pair: &&str| !pair.starts_with("token=") && !pair.starts_with("ticket=");
+        let others: Vec<&str> = request.query_string().split('&').filter(is_other).collect();
         let query = if others.is_empty() { String::new() } else { format!("?{}", others.join("&")) };
         HttpResponse::SeeOther()
             .insert_header((header::LOCATION, format!(".{}{query}", request.path())))
@@ -168,7 +181,13 @@ mod tests {
     const BEARER: (&str, &str) = ("authorization", "Bearer secret");
 
     fn gate() -> Gate {
-        Gate { token: "secret".into(), port: 8787, machine: "node7".into(), listed_hosts: vec!["hub.example".into()] }
+        Gate {
+            token: "secret".into(),
+            port: 8787,
+            machine: "node7".into(),
+            listed_hosts: vec!["hub.example".into()],
+            tickets: Tickets::default(),
+        }
     }
 
     fn request(uri: &str, headers: &[(&str, &str)]) -> HttpRequest {
@@ -192,6 +211,8 @@ mod tests {
             ("/static/css/base.css", &[], 401),
             ("/?token=secret", &[], 303),
             ("/?token=", &[], 401),
+            ("/?ticket=1.a.00", &[], 401),
+            ("/?ticket=1.a.00", &[BEARER], 303),
             ("/?token=stale", &[BEARER], 401),
             ("/api/v1/status?token=secret", &[], 401),
             ("/api/v1/status", &[BEARER], 200),

@@ -18,6 +18,7 @@ mod refusal;
 mod report;
 mod stream;
 mod tasks;
+mod tickets;
 mod topics;
 
 use std::net::TcpListener;
