@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use callsheet_protocol::connection_file::{self, ConnectionFile};
 use callsheet_protocol::ids::{ActorId, JobId, TaskId};
-use callsheet_protocol::messages::{Query, RESOURCE_UNIT, Role, TaskOptions, ToScheduler};
+use callsheet_protocol::messages::{Query, RESOURCE_UNIT, Role, TaskOptions, ToScheduler, priority_of};
 use callsheet_protocol::status::{Explanation, Status};
 use callsheet_protocol::transfers::TransferPage;
 use callsheet_protocol::views::Inspection;
@@ -61,7 +61,7 @@ pub struct Client {
     connection: Option<Arc<Connection>>,
     pub(crate) job: JobId,
     pub(crate) options: Arc<TaskOptions>,
-    priority: i32,
+    priority: i64,
 }
 
 /// Flushes the session when the last clone of its client goes.
@@ -116,7 +116,7 @@ impl Client {
     /// Of a job's ready tasks, those with a higher priority start first. The default is 0.
     #[must_use]
     pub fn with_priority(&self, priority: i32) -> Self {
-        Self { priority, ..self.clone() }
+        Self { priority: priority_of(priority.into()), ..self.clone() }
     }
 
     /// Runs a task again, up to this many times, if it returns an error or panics. The default is 0.

@@ -8,7 +8,9 @@ use callsheet_protocol::buffer::{Buffer, Payload};
 use callsheet_protocol::connection_file::ConnectionFile;
 use callsheet_protocol::ids::{ActorId, Function, JobId, Ref, Runtime, TaskId};
 use callsheet_protocol::measurements::Stream;
-use callsheet_protocol::messages::{Answers, Kind, Method, Origin, Passed, Query, Question, Recoveries, ToScheduler};
+use callsheet_protocol::messages::{
+    Answers, Kind, Method, Origin, Passed, Query, Question, Recoveries, ToScheduler, priority_of,
+};
 use callsheet_protocol::views::Inspection;
 use callsheet_protocol::{Error, ErrorKind, Result};
 
@@ -142,9 +144,10 @@ impl Client {
         Ok(self.actor_of(self.session().query::<ActorId>(Query::FindActor(name.to_owned(), any)).wait()?))
     }
 
-    /// Like `gather`, or without `fetch` like `wait`, which then returns nothing.
+    /// Like `gather`, or without `fetch` like `wait`, which then returns nothing. It ends soon after any has failed.
     pub fn gather_payloads(&self, futures: &[Future], fetch: bool, deadline: Option<Instant>) -> Result<Vec<Payload>> {
-        let mut gathering = Gathering::new(futures.iter().map(|future| Arc::clone(&future.slot)), fetch);
+        let mut gathering =
+            Gathering::new(futures.iter().map(|future| Arc::clone(&future.slot)), fetch).failing_early();
         gathering.block(deadline)??;
         gathering.into_payloads()
     }
@@ -188,7 +191,7 @@ fn read_answers(payload: &Payload) -> Result<Answers> {
 
 impl Definition {
     /// Submits a task. Its executor gets `body` and the values of `inputs`, which must all differ, in this order.
-    pub fn submit(&self, priority: i32, body: Buffer, inputs: &[&Future], holds: &[Hold]) -> Result<Future> {
+    pub fn submit(&self, priority: f64, body: Buffer, inputs: &[&Future], holds: &[Hold]) -> Result<Future> {
         if body.len() > BODY_BYTES_MAX {
             let message = format!(
                 "a task's function and arguments take over {} MiB; scatter the large ones",
@@ -205,7 +208,7 @@ impl Definition {
             .try_for_each(|held| session.check_owns(held))?;
         let (ids, holds) =
             (inputs.iter().map(|(task, _)| *task).collect(), holds.iter().map(|hold| hold.0.reference).collect());
-        session.submit_defined(self.number, priority, ids, holds, body).map(Remote::new)
+        session.submit_defined(self.number, priority_of(priority), ids, holds, body).map(Remote::new)
     }
 
     /// Starts an actor, whose executor gets the one argument. With a name, it waits to hear that the name is free.

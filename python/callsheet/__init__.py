@@ -52,6 +52,7 @@ if TYPE_CHECKING:
     from callsheet.errors import KilledWorker as KilledWorker
     from callsheet.errors import RemoteError as RemoteError
     from callsheet.errors import SerializationError as SerializationError
+    from callsheet.errors import TimeLimitExceeded as TimeLimitExceeded
     from callsheet.errors import TimeoutError as TimeoutError
 
 _EXPORTS = {
@@ -70,7 +71,8 @@ _EXPORTS = {
     "_reports": "get_task_stream performance_report",
     "_slots": "rejoin secede worker_client",
     "_waiting": "as_completed fire_and_forget futures_of wait",
-    "errors": "ActorDied CancelledError Deadlock KilledWorker RemoteError SerializationError TimeoutError",
+    "errors": """
+        ActorDied CancelledError Deadlock KilledWorker RemoteError SerializationError TimeLimitExceeded TimeoutError""",
 }
 _PUBLIC_MODULES = ("errors", "files", "learn", "records", "tables", "topics", "trainers")
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names.split()}

@@ -143,7 +143,6 @@ def _read(actor: Actor, name: str) -> Any:
 
 
 def _call(actor: Actor, once: str | None, method: str, /, *args: Any, **kwargs: Any) -> ActorFuture[Any]:
-    kwargs.pop("separate_thread", None)
     if not kwargs and ATOMS.issuperset(map(type, args)):
         packed: Any = pickle.dumps((args, kwargs), 5)
     else:
@@ -207,6 +206,9 @@ class ActorStart(Future[Actor]):
         if self._actor is None:
             raise self._remote.error() or AssertionError("only a cancelled or released future has no actor")
         return self._actor
+
+    def _token(self) -> Any:
+        return self.key
 
     def _subject(self) -> str:
         return self._handle()._actor_ref.id()

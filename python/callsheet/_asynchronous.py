@@ -32,17 +32,37 @@ async def in_thread(function: Callable[..., Any], /, *args: Any, **kwargs: Any) 
     import asyncio
     from concurrent.futures import Future
 
-    outcome: Future[Any] = Future()
+    # An exception goes as a value, since `wrap_future` takes some types for its own.
+    outcome: Future[tuple[Any, BaseException | None]] = Future()
 
     def call() -> None:
         if outcome.set_running_or_notify_cancel():
             try:
-                outcome.set_result(function(*args, **kwargs))
+                outcome.set_result((function(*args, **kwargs), None))
             except BaseException as error:
-                outcome.set_exception(error)
+                outcome.set_result((None, error))
 
     threading.Thread(target=call, name="callsheet-awaited", daemon=True).start()
-    return await asyncio.wrap_future(outcome)
+    value, error = await asyncio.wrap_future(outcome)
+    if error is not None:
+        raise for_coroutine(error)
+    return value
+
+
+def for_coroutine(error: BaseException) -> BaseException:
+    """What a coroutine raises for a task's exception."""
+    import asyncio
+
+    return contained(error, (asyncio.CancelledError, StopIteration))
+
+
+def contained(error: BaseException, signals: tuple[type[BaseException], ...]) -> BaseException:
+    """Wraps a task's exception if it would end the caller's loop or coroutine without a word, as generators do."""
+    if not isinstance(error, signals):
+        return error
+    wrapper = RuntimeError(f"a task raised {type(error).__name__}")
+    wrapper.__cause__ = error
+    return wrapper
 
 
 def awaitable(method: F) -> F:

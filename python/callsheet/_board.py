@@ -43,9 +43,9 @@ class Board:
 
     def _writer(self) -> _native.Board | None:
         """Found for each write, since an executor goes from job to job, and a module's globals stay."""
-        worker = _context.worker
+        worker, client = _context.worker, _context.default()
         executors = worker and worker._connection
-        connection = self._connection or executors or next((each._connection for each in _context.defaults[-1:]), None)
+        connection = self._connection or executors or (client._connection if client else None)
         return connection and _native.Board(connection, connection is executors)
 
     def __reduce__(self) -> Any:

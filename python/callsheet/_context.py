@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 import weakref
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -56,8 +57,16 @@ class Worker:
 worker: Worker | None = None
 #: The open clients that asked to be the default. The last one is.
 defaults: list[Client] = []
+#: The client of the `as_current` block that this thread or coroutine is in.
+current: ContextVar[Client | None] = ContextVar("current", default=None)
 #: Every open client, by its id.
 clients: weakref.WeakValueDictionary[str, Client] = weakref.WeakValueDictionary()
+
+
+def default() -> Client | None:
+    """The client for calls that name none, apart from a task's own."""
+    chosen = current.get()
+    return chosen if chosen is not None and chosen.status != "closed" else next(reversed(defaults), None)
 
 
 def place() -> str:
@@ -78,8 +87,8 @@ def get_client(address: str | None = None, timeout: Any = None, resolve_address:
     With an address, a client of that scheduler, which is connected if there is none yet.
     """
     if address is None:
-        if defaults:
-            return defaults[-1]
+        if (client := default()) is not None:
+            return client
         if worker is None:
             raise ValueError("No global client found and no address provided; create one with callsheet.Client()")
         return worker.client

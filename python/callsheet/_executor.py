@@ -7,12 +7,13 @@ import faulthandler
 import pickle
 import signal
 import sys
+from types import CoroutineType
 from typing import TYPE_CHECKING, Any
 
 from callsheet import _bodies, _context, _native
 from callsheet._dask.default import follow_clients
 from callsheet._interpreter import VERSION
-from callsheet._serialization import load_function, pack, state, unpack, unreadable
+from callsheet._serialization import current_classes, load_function, pack, state, unpack, unreadable
 
 if TYPE_CHECKING:
     from callsheet._hosting import Host
@@ -33,14 +34,18 @@ class Kind:
 
     def __init__(self, name: str, code: bytes) -> None:
         self._name = name
-        self._code = code
-        self._function: Any = None
+        self._defined = _bodies.DefinedFunction(code)
         self._result = f"the result of {name!r}"
 
     def __call__(self, body: bytes, inputs: list[_Incoming]) -> _Outgoing:
         try:
             function, args, kwargs = self._read(body, inputs)
-            return pack(function(*args, **kwargs), self._result)
+            result = function(*args, **kwargs)
+            if type(result) is CoroutineType:
+                import asyncio
+
+                result = asyncio.run(result)
+            return pack(result, self._result)
         finally:
             flush_output()
             # Definitions would keep their job alive for as long as this process.
@@ -49,6 +54,7 @@ class Kind:
 
     def _read(self, body: bytes, inputs: list[_Incoming]) -> tuple[Any, Any, Any]:
         end = _bodies.HEAD_BYTES + int.from_bytes(body[1 : _bodies.HEAD_BYTES], "little")
+        current_classes.clear()
         try:
             state.inputs = values = list(map(unpack, inputs))
             if body[0] == _bodies.SHARED:
@@ -56,9 +62,7 @@ class Kind:
             elif body[0] == _bodies.PRIVATE:
                 function = pickle.loads(body[_bodies.HEAD_BYTES : end])
             else:
-                if self._function is None:
-                    self._function = pickle.loads(self._code)
-                function = self._function
+                function = self._defined.load(body[_bodies.HEAD_BYTES : end])
             args, kwargs = pickle.loads(body[end:]) if end < len(body) else values[-1].load()
         except Exception as error:
             raise unreadable(f"the task {self._name!r}", error) from error

@@ -1,7 +1,7 @@
 """Decides when a function's pickle can be used again.
 
 Pickling a function by value takes longer than all the rest of a task. Its pickle stays true for as long as it
-refers to the same objects and none of them can change.
+refers to the same objects and none of them can change. For as long, an executor can use one copy for many tasks.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ import sys
 from collections.abc import Iterator
 from operator import is_
 from types import CodeType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import cloudpickle
 
@@ -22,26 +22,35 @@ ATOMS = frozenset({int, float, str, bytes, bool, complex, type(None)})
 _ABSENT = object()
 _LOADS = {dis.opmap["LOAD_GLOBAL"], dis.opmap["LOAD_NAME"]}
 _GLOBAL_STORES = {dis.opmap["STORE_GLOBAL"], dis.opmap["DELETE_GLOBAL"]}
+_WAYS_TO_GLOBALS = {"globals", "exec", "eval", "__globals__"}
 _CELL_STORES = {dis.opmap["STORE_DEREF"], dis.opmap["DELETE_DEREF"]}
+
+
+class _Reached(NamedTuple):
+    #: Those that are pickled by value, each with the globals that it reads.
+    functions: dict[FunctionType, tuple[str, ...]]
+    #: The module and name of what is pickled by name. A reload gives it another value.
+    imports: set[tuple[str, str]]
 
 
 class Snapshot:
     """Everything that the pickle of a callable depends on, if all of it is immutable."""
 
-    __slots__ = ("_functions", "_modules", "_parts")
+    __slots__ = ("_functions", "_imports", "_modules", "_parts")
 
-    def __init__(self, functions: list[tuple[FunctionType, tuple[str, ...]]]) -> None:
-        self._functions = functions
+    def __init__(self, reached: _Reached) -> None:
+        self._functions = list(reached.functions.items())
+        self._imports = list(reached.imports)
         self._parts = self._read()
         # The pickle also imports those submodules that are loaded and that the code names.
         self._modules = len(sys.modules)
 
     @classmethod
     def of(cls, function: object) -> Snapshot | None:
-        reached: dict[FunctionType, tuple[str, ...]] = {}
+        reached = _Reached({}, set())
         if cloudpickle.list_registry_pickle_by_value() or not _is_frozen(function, reached):
             return None
-        return cls(list(reached.items()))
+        return cls(reached)
 
     def holds(self) -> bool:
         parts = self._read()
@@ -57,7 +66,16 @@ class Snapshot:
         for function, names in self._functions:
             parts += (function.__code__, function.__name__)
             parts += _references(function, names)
+        for module, name in self._imports:
+            parts.append(getattr(sys.modules.get(module), name, None))
         return parts
+
+
+def name_of(function: Any) -> str:
+    while isinstance(function, functools.partial):
+        function = function.func
+    name = getattr(function, "__name__", None)
+    return (name if isinstance(name, str) else type(function).__name__).strip("<>")[:50]
 
 
 def is_importable(value: Any) -> bool:
@@ -86,34 +104,40 @@ def _references(function: FunctionType, names: tuple[str, ...]) -> list[Any]:
     return references
 
 
-def _is_frozen(value: Any, reached: dict[FunctionType, tuple[str, ...]]) -> bool:
+def _is_frozen(value: Any, reached: _Reached) -> bool:
     kind = type(value)
     if kind in ATOMS or value is _ABSENT:
         return True
     if kind is tuple or kind is frozenset:
         return all(_is_frozen(item, reached) for item in value)
     if kind is ModuleType:
+        reached.imports.add((value.__name__, "__spec__"))
         return sys.modules.get(value.__name__) is value
     if not callable(value):
         return False
+    if is_importable(value):
+        reached.imports.add((value.__module__, value.__qualname__.partition(".")[0]))
+        return True
     if kind is not FunctionType:
-        return is_importable(value)
-    if value in reached or is_importable(value):
+        return False
+    if value in reached.functions:
         return True
     names = _globals_read(value.__code__)
     if names is None:
         return False
-    reached[value] = names
+    reached.functions[value] = names
     return all(_is_frozen(reference, reached) for reference in _references(value, names))
 
 
 @functools.lru_cache(maxsize=1024)
 def _globals_read(code: CodeType) -> tuple[str, ...] | None:
-    """`None` for code that assigns to its globals or its closure."""
+    """`None` for code that may assign to its globals or its closure."""
     names: dict[str, None] = {}
     for instruction in _instructions(code):
         opcode, name = instruction.opcode, instruction.argval
         if opcode in _GLOBAL_STORES or (opcode in _CELL_STORES and name in code.co_freevars):
+            return None
+        if opcode in dis.hasname and name in _WAYS_TO_GLOBALS:
             return None
         if opcode in _LOADS:
             names[name] = None

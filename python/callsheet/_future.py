@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import weakref
 from collections.abc import Callable, Generator, Iterable
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, cast
 
-from callsheet import _callbacks, _serialization
-from callsheet._asynchronous import Done, in_thread, once_settled
+from callsheet import _callbacks, _failures, _serialization
+from callsheet._asynchronous import Done, for_coroutine, in_thread, once_settled
 from callsheet._left_out import FUTURE, refuses
 from callsheet._native import Remote
 from callsheet._reference import Key, Reference
+from callsheet._slots import lending
 from callsheet._units import Duration, seconds
 
 if TYPE_CHECKING:
@@ -22,6 +24,8 @@ T = TypeVar("T")
 _RELEASED = Remote.cancelled()
 #: How long the scheduler has to say why a wait has timed out.
 _EXPLAIN_SECONDS = 0.5
+#: The results whose keys were chosen, and do not follow from their calls or contents.
+named: weakref.WeakSet[Remote] = weakref.WeakSet()
 
 
 @refuses("Future", FUTURE)
@@ -70,16 +74,30 @@ class Future(Reference, Generic[T]):
             return cast(T, self._result(seconds(timeout)))
         try:
             return self._value(timeout)
-        except TimeoutError as error:
-            explain_timeout(error, (self,), timeout)
+        except BaseException as error:
+            if isinstance(error, TimeoutError):
+                explain_timeout(error, (self,), timeout)
+            del self
+            _failures.clear_frames(error)
             raise
+
+    def _token(self) -> Any:
+        """What tells its value from any other, in the key of a call that takes it."""
+        return (self.key, self._remote.id()) if self._remote in named and not self.cancelled() else self.key
 
     def _subject(self) -> str | None:
         """The id under which the scheduler knows what this waits for."""
         return self._remote.id()
 
     def _value(self, timeout: Duration | None) -> T:
-        value: T = _serialization.unpack_for(self.client, (self._remote.value(seconds(timeout)),))[0]
+        try:
+            packed = self._remote.value(seconds(timeout))
+        except BaseException as error:
+            # Only in a graph may the caller not know which task it was.
+            if self.status == "error" and self._remote in _failures.graph_keys:
+                _failures.note_key(error, self)
+            raise
+        value: T = _serialization.unpack_for(self.client, (packed,))[0]
         return value
 
     def exception(self, timeout: Duration | None = None) -> BaseException | None:
@@ -129,7 +147,8 @@ class Future(Reference, Generic[T]):
                 loop.call_soon_threadsafe(event.set)
 
         _callbacks.wakeups.when_done(self._remote, wake)
-        await event.wait()
+        with lending():
+            await event.wait()
 
     async def _result(self, timeout: float | None = None) -> T:
         import asyncio
@@ -144,15 +163,17 @@ class Future(Reference, Generic[T]):
                 raise
         try:
             return self._value(0)
-        except TimeoutError:
-            # The value is large, and still on its worker.
-            return cast(T, await in_thread(self._value, None))
+        except BaseException as error:
+            if self.status == "error" or not isinstance(error, TimeoutError):
+                raise for_coroutine(error)  # noqa: B904
+        # The value is large, and still on its worker.
+        return cast(T, await in_thread(self._value, None))
 
     def __await__(self) -> Generator[Any, None, T]:
         return self._result().__await__()
 
     def __dask_tokenize__(self) -> Any:
-        return "callsheet.Future", self.key
+        return "callsheet.Future", self._token()
 
     def __copy__(self) -> Future[T]:
         return Future(self.key, self.client, self._remote)
@@ -186,5 +207,7 @@ def _restore(origin: str, task: str, key: Key) -> Future[Any]:
     if isinstance(known, Remote) and known.status() != "cancelled" and known.id() == task:
         return Future(key, client, known)
     remote = client._connection.future_of(task)
-    client._live.setdefault(key, remote)
+    if client._live.setdefault(key, remote) is not remote:
+        client._replaced[remote] = key
+    named.add(remote)
     return Future(key, client, remote)

@@ -11,8 +11,10 @@ from typing import TYPE_CHECKING, Any
 
 from callsheet._actor import DESCRIBE, Interface
 from callsheet._client.durability import is_read_only
+from callsheet._options import has_parameter
 from callsheet._serialization import dump_for_keeping, pack, unpack, unreadable
 from callsheet._structures import with_values
+from callsheet.errors import ActorDied, TimeLimitExceeded
 
 if TYPE_CHECKING:
     from callsheet._native import PendingCall, _Incoming, _Outgoing
@@ -68,6 +70,13 @@ class Host:
             call = unpack(argument)
         except Exception as error:
             raise unreadable(f"the arguments of {self._name}.{name}", error) from error
+        # Dask's option means nothing here, but a method may have a parameter of that name.
+        if (
+            call
+            and "separate_thread" in call[1]
+            and not has_parameter(getattr(self._instance, name), "separate_thread")
+        ):
+            del call[1]["separate_thread"]
         if self._loop is None:
             return self._reply(name, call)
         if call is not None and name in self.interface.coroutines:
@@ -131,7 +140,7 @@ class _Loop:
             for call, began in self._began.copy().items():
                 if time.monotonic() > began + limit + _WATCH_SECONDS and self._began.pop(call, None) is not None:
                     call.fail(
-                        TimeoutError(
+                        TimeLimitExceeded(
                             f"the call ran past its time limit of {limit} s, and the actor's event loop is blocked; "
                             "in an `async def` method, pass slow work to asyncio.to_thread"
                         )
@@ -162,7 +171,7 @@ class _Loop:
                 async with limit:
                     call.answer(await method())
             except BaseException as error:
-                late = TimeoutError(f"the call ran past its time limit of {self._time_limit} s")
+                late = TimeLimitExceeded(f"the call ran past its time limit of {self._time_limit} s")
                 call.fail(late if limit.expired() else error)
             finally:
                 del self._running[call]
@@ -173,7 +182,5 @@ class _Loop:
         self._asyncio.run_coroutine_threadsafe(answer(), self._loop)
 
     def abandon(self, reason: str) -> None:
-        from callsheet.errors import ActorDied
-
         for call in list(self._running):
             call.fail(ActorDied(reason))

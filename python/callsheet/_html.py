@@ -6,6 +6,8 @@ from collections.abc import Iterable, Mapping
 from html import escape
 from typing import Any
 
+from callsheet._notebook import with_ticket
+
 _WORKERS_MAX = 50
 _LEFT = ' style="text-align: left"'
 
@@ -15,10 +17,10 @@ def cluster(title: str, address: str | None, status: Mapping[str, Any] | None) -
     heading = f"<strong>{escape(title)}</strong>"
     if status is None:
         return f"<div>{heading}: closed</div>"
-    workers, link = status["workers"], escape(status["dashboard"] or "")
+    workers, link = status["workers"], status["dashboard"] and escape(with_ticket(status["dashboard"]))
     facts = [
         ("Scheduler", escape(address or "")),
-        ("Dashboard", link and f'<a href="{link}" target="_blank" rel="noopener">{link.partition("?")[0]}</a>'),
+        ("Dashboard", f'<a href="{link}" target="_blank" rel="noopener">{link.partition("?")[0]}</a>' if link else ""),
         ("Workers", str(len(workers))),
         ("Threads", str(sum(worker["threads"] for worker in workers))),
         ("Memory", _limit([worker["memory_limit"] for worker in workers])),

@@ -10,8 +10,10 @@ import time
 from typing import Any
 
 from callsheet import _html
+from callsheet._failures import releases_on_error
 from callsheet._future import Future
 from callsheet._native import Remote, Watcher
+from callsheet._notebook import in_notebook
 from callsheet._units import Duration, seconds
 from callsheet._waiting import futures_of
 
@@ -21,6 +23,7 @@ _BARS_MAX = 20
 _SUFFIX = re.compile(r"([-_]([0-9a-f]{8,}|\d+))+$|-[0-9a-f]{8}-[0-9a-f-]{27}$")
 
 
+@releases_on_error
 def progress(
     *futures: Any,
     notebook: bool | None = None,
@@ -37,7 +40,7 @@ def progress(
     if group_by != "prefix":
         raise NotImplementedError(f"progress groups tasks only by 'prefix', not by {group_by!r}")
     if notebook is None:
-        notebook = _in_notebook()
+        notebook = in_notebook()
     chosen = [future for future in futures_of(futures) if complete or not future.done()]
     tally, pause = _Tally(chosen, multi and notebook), seconds(interval) or 0.0
     if notebook:
@@ -117,8 +120,3 @@ def _prefix(key: Any) -> str:
     while isinstance(key, tuple) and key:
         key = key[0]
     return _SUFFIX.sub("", str(key)[:200])
-
-
-def _in_notebook() -> bool:
-    ipython = sys.modules.get("IPython")
-    return ipython is not None and hasattr(ipython.get_ipython(), "kernel")

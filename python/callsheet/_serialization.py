@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import functools
 import io
+import operator
 import pickle
+import sys
 import threading
+import weakref
 from collections.abc import Callable, Sequence
 from types import CodeType, FunctionType
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -14,11 +17,11 @@ import cloudpickle
 
 from callsheet import _context
 from callsheet._functions import ATOMS, Snapshot, is_importable
-from callsheet._native import Block
+from callsheet._native import Block, Remote
 
 if TYPE_CHECKING:
     from callsheet._client.client import Client
-    from callsheet._native import ActorRef, Remote, _Incoming, _Outgoing
+    from callsheet._native import ActorRef, _Incoming, _Outgoing
 
 #: A smaller buffer is cheaper inside its pickle than beside it.
 _OUT_OF_BAND_BYTES_MIN = 32 << 10
@@ -26,11 +29,16 @@ _OUT_OF_BAND_BYTES_MIN = 32 << 10
 SMALL_FUNCTION_BYTES_MAX = 16 << 10
 _FUNCTIONS_MAX = 1024
 _NO_FILE = "<dynamic-code>"
+#: The modules that have a global random generator, by the name of its type.
+_GENERATORS = {"Random": "random", "RandomState": "numpy.random"}
+_CACHED_FUNCTION = type(functools.cache(abs))
 
 
 class _State(threading.local):
     #: Collects what the value being pickled refers to.
     holds: list[Remote | ActorRef] | None = None
+    #: Counts the handles of shared state that have been pickled.
+    handles = 0
     #: Owns the futures in the value being unpickled.
     client: Client | None = None
     #: What the placeholders in the arguments being unpickled stand for.
@@ -38,6 +46,10 @@ class _State(threading.local):
 
 
 state = _State()
+#: The futures whose values may have a handle inside.
+with_handles: weakref.WeakSet[Remote] = weakref.WeakSet()
+#: Importable functions, and what tasks run in their places.
+substitutes: dict[object, object] = {}
 
 
 class Pickled(NamedTuple):
@@ -52,6 +64,7 @@ class Pickled(NamedTuple):
 
 class Function(NamedTuple):
     pickle: bytes
+    buffers: list[memoryview]
     holds: list[Remote | ActorRef]
     #: Only for a function that has no state, so that tasks can share one copy of it.
     snapshot: Snapshot | None
@@ -59,29 +72,80 @@ class Function(NamedTuple):
 
 class _PlainPickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
-        if type(value) is not CodeType:
-            return super().reducer_override(value)
-        # Newer cloudpickles drop the file's name, without which a traceback shows no source.
-        make, parts = self.dispatch_table[CodeType](value)
-        return make, tuple(value.co_filename if type(part) is str and part == _NO_FILE else part for part in parts)
+        kind = type(value)
+        if kind is CodeType:
+            # Newer cloudpickles drop the file's name, without which a traceback shows no source.
+            make, parts = self.dispatch_table[CodeType](value)
+            return make, tuple(value.co_filename if type(part) is str and part == _NO_FILE else part for part in parts)
+        if kind is _CACHED_FUNCTION and not is_importable(value):
+            return operator.call, (_Cache(value), value.__wrapped__)
+        if kind is functools.cached_property:
+            return kind, (value.func,), {"attrname": value.attrname}
+        if kind.__name__ in _GENERATORS:
+            # `random.random` is a method of the global generator. With a copy of that, all tasks would draw alike.
+            module = sys.modules.get(_GENERATORS[kind.__name__])
+            if module is not None and value is _generator_of(module):
+                return _generator_of, (module,)
+        return super().reducer_override(value)
 
 
-class _Pickler(_PlainPickler):
-    """Reuses the pickles of the functions inside a value."""
+_generator_of = operator.attrgetter("random.__self__")
+
+
+class _Cache:
+    """Is unpickled as the decorator of a cached function."""
+
+    def __init__(self, function: Any) -> None:
+        self._settings = function.cache_parameters()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return functools.lru_cache, (self._settings["maxsize"], self._settings["typed"])
+
+
+class Pickler(_PlainPickler):
+    """Reuses the pickles of the functions inside a value, and keeps tasks' changes to a class from spreading."""
 
     reuses = True
 
     def reducer_override(self, value: Any) -> Any:
-        if type(value) is FunctionType and self.reuses and not is_importable(value):
-            function = _frozen_function(value)
-            if function is not None:
-                return load_function, (function.pickle,)
-            # This one may assign to globals, which it must then share with the functions that it calls.
-            self.reuses = False
-        return super().reducer_override(value)
+        if type(value) is FunctionType:
+            if value in substitutes:
+                return operator.getitem, ((substitutes[value],), 0)
+            if self.reuses and not is_importable(value):
+                function = _frozen_function(value)
+                if function is not None:
+                    return load_function, (function.pickle,)
+                # This one may assign to globals, which it must then share with the functions that it calls.
+                self.reuses = False
+        reduced = super().reducer_override(value)
+        if type(reduced) is tuple and len(reduced) == 6 and isinstance(value, type):
+            current_classes.add(value)
+            make, arguments, attributes, _, _, fill = reduced
+            return make, arguments, (fill, attributes), None, None, _fill_class
+        return reduced
 
 
-def _dump(value: Any, pickler: type[pickle.Pickler], out_of_band_bytes_min: int | None) -> Pickled:
+#: The classes without a module that this process, or in an executor the running task, has sent or received.
+current_classes: weakref.WeakSet[type] = weakref.WeakSet()
+#: The attributes that each had before it was first filled.
+_bare_classes: weakref.WeakKeyDictionary[type, set[str]] = weakref.WeakKeyDictionary()
+
+
+def _fill_class(cls: type, contents: tuple[Callable[..., Any], tuple[dict[str, Any], Any]]) -> None:
+    """A process has one copy of a class that is sent by value, which cloudpickle overwrites with each that arrives."""
+    fill, attributes = contents
+    if cls not in current_classes:
+        current_classes.add(cls)
+        # These are an earlier task's.
+        for name in vars(cls).keys() - _bare_classes.setdefault(cls, set(vars(cls))) - attributes[0].keys():
+            delattr(cls, name)
+    elif state.client is not None or _context.worker is None:
+        # A result would bring back older attributes, and methods that see older globals.
+        return
+    fill(cls, attributes)
+
+
+def _dump(value: Any, pickler: Callable[..., Any], out_of_band_bytes_min: int | None) -> Pickled:
     file = io.BytesIO()
     buffers: list[memoryview] = []
 
@@ -101,10 +165,15 @@ def _dump(value: Any, pickler: type[pickle.Pickler], out_of_band_bytes_min: int 
     return Pickled(file.getvalue(), buffers, holds)
 
 
-def dump(value: Any, what: str, out_of_band_bytes_min: int | None = _OUT_OF_BAND_BYTES_MIN) -> Pickled:
+def dump(
+    value: Any,
+    what: str,
+    out_of_band_bytes_min: int | None = _OUT_OF_BAND_BYTES_MIN,
+    pickler: Callable[..., Pickler] = Pickler,
+) -> Pickled:
     """`what` names the value in an error. With a minimum of `None`, everything is in the pickle itself."""
     try:
-        return _dump(value, _Pickler, out_of_band_bytes_min)
+        return _dump(value, pickler, out_of_band_bytes_min)
     except Exception as error:
         raise _unpicklable(what, error) from error
 
@@ -143,6 +212,13 @@ def hold(reference: Remote | ActorRef) -> None:
     """Records that the value being pickled contains a future or a handle."""
     if state.holds is not None:
         state.holds.append(reference)
+    if type(reference) is not Remote or reference in with_handles:
+        note_handle()
+
+
+def note_handle() -> None:
+    """Records that the value being pickled leads to shared state, so that equal calls with it may differ."""
+    state.handles += 1
 
 
 def owner(origin: str) -> Client:
@@ -182,7 +258,7 @@ def _frozen_function(function: object) -> Function | None:
         return None
     if len(_functions) >= _FUNCTIONS_MAX:
         _functions.clear()
-    frozen = Function(pickled.pickle, pickled.holds, snapshot)
+    frozen = Function(*pickled, snapshot)
     _functions[id(function)] = (function, frozen)
     return frozen
 
@@ -192,15 +268,26 @@ def dump_function(function: Callable[..., Any], name: str) -> Function:
         frozen = _frozen_function(function)
         if frozen is not None:
             return frozen
-        pickled = _dump(function, _Pickler, None)
+        pickled = _dump(function, Pickler, _OUT_OF_BAND_BYTES_MIN)
     except Exception as error:
         raise _unpicklable(f"the function {name!r} or something that it refers to", error) from error
-    return Function(pickled.pickle, pickled.holds, None)
+    return Function(*pickled, None)
 
 
-@functools.lru_cache(maxsize=_FUNCTIONS_MAX)
+_loaded: dict[bytes, tuple[Any, Snapshot]] = {}
+
+
 def load_function(pickled: bytes) -> Any:
-    return pickle.loads(pickled)
+    """The same copy each time, until something changes it or reloads what it has imported."""
+    known = _loaded.get(pickled)
+    if known is not None and known[1].holds():
+        return known[0]
+    function = pickle.loads(pickled)
+    if (snapshot := Snapshot.of(function)) is not None:
+        if len(_loaded) >= _FUNCTIONS_MAX:
+            _loaded.clear()
+        _loaded[pickled] = function, snapshot
+    return function
 
 
 def _unpicklable(what: str, error: Exception) -> Exception:

@@ -26,6 +26,16 @@ def rejoin() -> None:
 
 
 @contextlib.contextmanager
+def lending() -> Iterator[None]:
+    """Lends out the running task's slot, if there is one, for a wait that the engine does not see."""
+    _native.lend_slot(True)
+    try:
+        yield
+    finally:
+        _native.lend_slot(False)
+
+
+@contextlib.contextmanager
 def worker_client(timeout: Duration | None = None, separate_thread: bool = True) -> Iterator[Client]:
     """The running task's client. With `separate_thread`, the task secedes for the length of the block.
 

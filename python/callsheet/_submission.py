@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import collections
-import functools
 import hashlib
 import itertools
 import math
@@ -15,15 +13,24 @@ import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
-from callsheet import _bodies
+from callsheet import _bodies, _sharing
 from callsheet._actor import Actor, ActorStart, Interface
-from callsheet._functions import ATOMS
-from callsheet._future import Future
+from callsheet._functions import ATOMS, name_of
+from callsheet._future import Future, named
 from callsheet._interpreter import VERSION
 from callsheet._native import ActorRef, Connection, Definition, Remote
 from callsheet._reference import Key
-from callsheet._serialization import SMALL_FUNCTION_BYTES_MAX, Input, Pickled, dump, dump_function
-from callsheet._structures import find_futures, replace_futures
+from callsheet._serialization import (
+    SMALL_FUNCTION_BYTES_MAX,
+    Input,
+    Pickled,
+    dump,
+    dump_function,
+    note_handle,
+    state,
+    with_handles,
+)
+from callsheet._structures import replace_futures
 from callsheet._units import Duration, seconds
 
 if TYPE_CHECKING:
@@ -31,11 +38,8 @@ if TYPE_CHECKING:
 
 #: Larger arguments go straight to a worker. Smaller ones stay with the scheduler, and so survive that worker's death.
 BODY_BYTES_MAX = 16 << 20
-_SHARED_BYTES_MIN = 32 << 10
-_NUMBERS = ATOMS - {str, bytes}
 _DEFINITIONS_MAX = 1024
 _LARGE_DEFINITIONS_MAX = 8
-_PRIORITY_MAX = 2**31 - 1
 
 
 class Options(NamedTuple):
@@ -65,13 +69,11 @@ class Prepared(NamedTuple):
     #: Tells it from any other function.
     identity: bytes
     holds: list[Remote | ActorRef]
+    has_handle: bool
 
 
-def name_of(function: Any) -> str:
-    while isinstance(function, functools.partial):
-        function = function.func
-    name = getattr(function, "__name__", None)
-    return (name if isinstance(name, str) else type(function).__name__).strip("<>")[:50]
+#: A bundle of arguments, and the future of its pickle.
+Shared = tuple[_sharing.Bundle, Future[Any]]
 
 
 def token_of(*parts: Any) -> str:
@@ -89,6 +91,10 @@ class Submitter:
     def _start_submitting(self) -> None:
         #: What the keys of live futures and handles stand for.
         self._live: weakref.WeakValueDictionary[Key, Remote | Actor] = weakref.WeakValueDictionary()
+        #: The keys of live futures that no longer have them to themselves.
+        self._replaced: weakref.WeakKeyDictionary[Remote, Key] = weakref.WeakKeyDictionary()
+        #: After an upload, an equal call may run other code.
+        self._uploads = 0
         self._definitions: dict[tuple[str, Options], Definition] = {}
         self._large_definitions: dict[tuple[str, Options, bytes], Definition] = {}
         self._key_stem = os.urandom(10).hex()
@@ -106,6 +112,13 @@ class Submitter:
         if known is None or known.status() == "cancelled":
             return None
         return Future(key, cast("Client", self), known)
+
+    def _give_key(self, key: Key, remote: Remote) -> None:
+        """Registers a key that was chosen, and so may stand for other values at other times."""
+        if isinstance(older := self._live.get(key), Remote) and older.status() != "cancelled":
+            self._replaced[older] = key
+        self._live[key] = remote
+        named.add(remote)
 
     def _options(
         self,
@@ -151,18 +164,21 @@ class Submitter:
         first. With `register`, `_future_for(key)` finds the task from now on, in place of any older one.
         """
         inputs: dict[Remote, Input] = {}
+        handles = state.handles
         args = [self._as_input(dependency, inputs) for dependency in dependencies]
         arguments = dump(((function, *args), {}), f"the task {key!r}", BODY_BYTES_MAX)
         remote = self._send(self._prepare(operator.call, name, options), arguments, list(inputs), priority)
+        if state.handles != handles:
+            with_handles.add(remote)
         if register:
-            self._live[key] = remote
+            self._give_key(key, remote)
         return Future(key, cast("Client", self), remote)
 
     def _scatter_value(self, value: Any, key: Key, *, register: bool = True) -> Future[Any]:
         """Starts to put one value on the cluster, without hashing it or waiting. It cannot be computed again."""
         remote = self._connection.scatter(dump(value, f"the data {key!r}"), NO_OPTIONS)
         if register:
-            self._live[key] = remote
+            self._give_key(key, remote)
         return Future(key, cast("Client", self), remote)
 
     def _unique_key(self, name: str) -> str:
@@ -177,10 +193,15 @@ class Submitter:
         return definition
 
     def _prepare(self, function: Callable[..., Any], name: str, options: Options) -> Prepared:
-        code, holds, snapshot = dump_function(function, name)
-        if len(code) <= SMALL_FUNCTION_BYTES_MAX:
+        handles = state.handles
+        code, buffers, holds, snapshot = dump_function(function, name)
+        has_handle = state.handles != handles
+        # Under another limit, an equal call may end in another way.
+        limit = b"" if options.time_limit is None else repr(options.time_limit).encode()
+        if not buffers and len(code) <= SMALL_FUNCTION_BYTES_MAX:
             head = _bodies.head(_bodies.PRIVATE if snapshot is None else _bodies.SHARED, code)
-            return Prepared(name, self._definition(name, options), head, code, holds)
+            return Prepared(name, self._definition(name, options), head, code + limit, holds, has_handle)
+        code, head = _bodies.as_code(code, buffers)
         identity = hashlib.sha256(code).digest()
         definition = self._large_definitions.get((name, options, identity))
         if definition is None:
@@ -188,7 +209,7 @@ class Submitter:
                 self._large_definitions.clear()
             definition = self._connection.define(name, VERSION, code, options)
             self._large_definitions[name, options, identity] = definition
-        return Prepared(name, definition, _bodies.head(_bodies.DEFINED, b""), identity, holds)
+        return Prepared(name, definition, head, identity + limit, holds, has_handle)
 
     def _as_input(self, future: Future[Any], inputs: dict[Remote, Input]) -> Input | Actor:
         if isinstance(future, ActorStart):
@@ -196,59 +217,79 @@ class Submitter:
         known = inputs.get(future._remote)
         if known is None:
             known = inputs[future._remote] = Input(len(inputs))
+            if future._remote in with_handles:
+                note_handle()
         return known
 
     def _submit_call(
-        self, function: Prepared, args: tuple[Any, ...], kwargs: dict[str, Any], key: Key, pure: bool, priority: float
+        self,
+        function: Prepared,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        key: Key,
+        pure: bool | None,
+        priority: float,
+        shared: Sequence[Shared] = (),
     ) -> Future[Any]:
         """Submits a call whose arguments may have futures in them, unless its key is already known."""
         inputs: dict[Remote, Input] = {}
-        keys: list[Key] = []
-        if ATOMS.issuperset(map(type, args)) and (not kwargs or ATOMS.issuperset(map(type, kwargs.values()))):
+        tokens: list[Any] = []
+        has_handle = function.has_handle
+        if not shared and ATOMS.issuperset(map(type, (*args, *kwargs.values()) if kwargs else args)):
             arguments = Pickled(pickle.dumps((args, kwargs), 5), [], [])
         else:
 
             def replace(future: Future[Any]) -> Input | Actor:
-                if pure:
-                    keys.append(future.key)
+                if key is None and pure is not False:
+                    tokens.append(future._token())
                 return self._as_input(future, inputs)
 
-            call = replace_futures((args, kwargs), replace)
-            arguments = dump(call, f"the arguments of {function.name!r}", BODY_BYTES_MAX)
-        if key is None and not pure:
+            handles, what = state.handles, f"the arguments of {function.name!r}"
+            if shared:
+                bundles, sources = zip(*((bundle, replace(future)) for bundle, future in shared), strict=True)
+                skipped = tuple(id(value) for bundle in bundles for value in bundle.values)
+                call = _sharing.Referring(replace_futures((args, kwargs), replace, skipped), bundles, sources, what)
+            else:
+                call = replace_futures((args, kwargs), replace)
+            arguments = dump(call, what, BODY_BYTES_MAX)
+            has_handle = has_handle or state.handles != handles
+        is_named = key is not None
+        if not is_named and not (pure or (pure is None and not has_handle)):
             key = self._unique_key(function.name)
         else:
-            if key is None:
-                token = token_of(function.identity, arguments.pickle, *arguments.buffers, repr(keys).encode())
-                key = f"{function.name}-{token}"
+            if not is_named:
+                context = f"{tokens}{self._uploads}".encode()
+                key = f"{function.name}-{token_of(function.identity, arguments.pickle, *arguments.buffers, context)}"
             known = self._future_for(key)
             if known is not None:
                 return known
         remote = self._live[key] = self._send(function, arguments, list(inputs), priority)
+        if is_named:
+            named.add(remote)
+        if has_handle:
+            with_handles.add(remote)
         return Future(key, cast("Client", self), remote)
 
-    def _shared(self, value: Any, pure: bool, priority: float) -> Any:
-        """An argument that many tasks have, or if it is large a future for it, so that it is sent once."""
-        if find_futures(value) or dump(value, "an argument").size < _SHARED_BYTES_MIN:
-            return value
-        # Unlike scattered data, the result of a task can be made again.
-        return self._submit_call(self._prepare(_identity, "argument", NO_OPTIONS), (value,), {}, None, pure, priority)
-
-    def _share_repeats(self, column: list[Any], pure: bool, priority: float) -> list[Any]:
-        if _NUMBERS.issuperset(map(type, column)):
-            return column
-        counts = collections.Counter(map(id, column))
-        repeated = {id(value): value for value in column if counts[id(value)] > 1}
-        shared = {number: self._shared(value, pure, priority) for number, value in repeated.items()}
-        return [shared.get(id(value), value) for value in column] if shared else column
+    def _share(
+        self, name: str, rows: Sequence[tuple[Any, ...]], kwargs: dict[str, Any], pure: bool | None, priority: float
+    ) -> dict[int, list[Shared]]:
+        """Sends the large arguments that several rows have. Returns what each row is to refer to, by its number."""
+        shared: dict[int, list[Shared]] = {}
+        for group, (row_numbers, values) in enumerate(_sharing.repeated(rows, list(kwargs.values()))):
+            handles = state.handles
+            if (bundle := _sharing.bundle(values, f"the arguments of {name!r}")) is None:
+                continue
+            # Unlike scattered data, the result of a task can be made again. The group keeps equal bundles apart.
+            function = self._prepare(_first, "argument", NO_OPTIONS)._replace(has_handle=state.handles != handles)
+            opaque = _sharing.Opaque(bundle.pickled.pickle, bundle.pickled.buffers)
+            future = self._submit_call(function, (opaque, group), {}, None, pure, priority)
+            for number in row_numbers:
+                shared.setdefault(number, []).append((bundle, future))
+        return shared
 
     def _send(self, function: Prepared, arguments: Pickled, inputs: list[Remote], priority: float) -> Remote:
-        if type(priority) is not int or abs(priority) > _PRIORITY_MAX:
-            if not isinstance(priority, numbers.Real):
-                raise TypeError(f"priority= must be a number, and higher starts first; it is {priority!r}")
-            # Rounded away from zero, so that a fraction still counts.
-            bounded = max(-_PRIORITY_MAX, min(_PRIORITY_MAX, priority))
-            priority = math.ceil(bounded) if bounded > 0 else math.floor(bounded)
+        if type(priority) is not int and not (isinstance(priority, numbers.Real) and not math.isnan(priority)):
+            raise TypeError(f"priority= must be a number, and higher starts first; it is {priority!r}")
         holds = function.holds + arguments.holds
         if not arguments.buffers and len(arguments.pickle) <= BODY_BYTES_MAX:
             return function.definition.submit(priority, function.head + arguments.pickle, inputs, holds)
@@ -283,5 +324,5 @@ def actor_key(interface: Interface, ref: ActorRef) -> str:
     return f"{interface.name}-{ref.id()}"
 
 
-def _identity(value: Any) -> Any:
-    return value
+def _first(*values: Any) -> Any:
+    return values[0]

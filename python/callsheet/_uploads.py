@@ -18,7 +18,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from callsheet._processes import Process
-from callsheet._serialization import load_function
 
 #: The scheduler keeps every upload, and sends it to each executor.
 _BYTES_MAX = 100 << 20
@@ -53,10 +52,9 @@ class Upload(NamedTuple):
         else:
             modules = [self.name.removesuffix(".py")] if target.is_dir() or target.suffix == ".py" else []
         modules = [name for name in modules if name.isidentifier() and name not in ("__main__", "callsheet")]
-        # Neither the older modules nor the functions that were found in them may be used again.
+        # The older modules may not be used again.
         for name in [name for name in list(sys.modules) if name.partition(".")[0] in modules]:
             del sys.modules[name]
-        load_function.cache_clear()
         for name in modules if load else ():
             importlib.import_module(name)
 

@@ -12,10 +12,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self, cast
 
 from callsheet import _callbacks, _context
 from callsheet._actor import Actor, ActorStart
-from callsheet._asynchronous import in_thread
+from callsheet._asynchronous import contained, in_thread
 from callsheet._dask.mixin import futures_of_collection
+from callsheet._failures import releases_on_error
 from callsheet._future import Future, explain_timeout
 from callsheet._native import Remote, Watcher
+from callsheet._slots import lending
 from callsheet._units import Duration, seconds
 from callsheet.errors import CancelledError
 
@@ -68,6 +70,7 @@ def _refuse_cancelled(futures: Iterable[Future[Any]]) -> None:
         raise CancelledError(f"{len(cancelled)} of the futures were cancelled, the first being {cancelled[0]!r}")
 
 
+@releases_on_error
 def wait(fs: Any, timeout: Duration | None = None, return_when: str = ALL_COMPLETED) -> DoneAndNotDoneFutures:
     """Waits until all of the futures, or the first, have finished or failed. It also takes Dask collections.
 
@@ -76,7 +79,8 @@ def wait(fs: Any, timeout: Duration | None = None, return_when: str = ALL_COMPLE
     if return_when not in (ALL_COMPLETED, FIRST_COMPLETED):
         raise NotImplementedError("return_when must be 'ALL_COMPLETED' or 'FIRST_COMPLETED'")
     futures = futures_of(fs)
-    if any(client.asynchronous for client in ([futures[0].client] if futures else _context.defaults[-1:])):
+    client = futures[0].client if futures else _context.default()
+    if client is not None and client.asynchronous:
         return cast(DoneAndNotDoneFutures, in_thread(wait, futures, timeout, return_when))
     try:
         if futures and return_when == ALL_COMPLETED:
@@ -192,6 +196,7 @@ class as_completed:
     def __iter__(self) -> Self:
         return self
 
+    @releases_on_error
     def __next__(self) -> Any:
         with self._taking:
             while not self._ready:
@@ -217,10 +222,11 @@ class as_completed:
         while not self.has_ready():
             if self.is_empty():
                 raise StopAsyncIteration
-            await asyncio.wait_for(self._news[1].wait(), self._time_left())
+            with lending():
+                await asyncio.wait_for(self._news[1].wait(), self._time_left())
             self._news[1].clear()
         future = self._ready.popleft()
-        return await asyncio.to_thread(self._present, future) if self.with_results else future
+        return await in_thread(self._present, future) if self.with_results else future
 
     def _wake(self) -> None:
         if self._news is not None:
@@ -244,7 +250,7 @@ class as_completed:
         if future.cancelled():
             return future, error
         if self.raise_errors:
-            raise error
+            raise contained(error, (StopIteration, StopAsyncIteration))
         return future, (type(error), error, error.__traceback__)
 
     def __repr__(self) -> str:

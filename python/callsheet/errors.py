@@ -10,9 +10,7 @@ import traceback
 from concurrent.futures import CancelledError as CancelledError
 from typing import Any, NamedTuple
 
-import cloudpickle
-
-from callsheet import _scattered
+from callsheet import _scattered, _serialization
 
 __all__ = [
     "ActorDied",
@@ -21,6 +19,7 @@ __all__ = [
     "KilledWorker",
     "RemoteError",
     "SerializationError",
+    "TimeLimitExceeded",
     "TimeoutError",
 ]
 
@@ -30,6 +29,9 @@ TimeoutError = builtins.TimeoutError
 _PICKLE_BYTES_MAX = 1 << 20
 _TEXT_MAX = 16 << 10
 _CHAIN_MAX = 16
+#: The members of an exception group are kept up to this size in all, and this depth.
+_GROUP_BYTES_MAX = 4 << 20
+_GROUP_DEPTH_MAX = 16
 _FRAMES_MAX = 200
 _READING_FLAG = re.compile(r"(?<= --)(na|columns|exclude|encoding|separator|decimal|header|no-header|skip-lines)\b")
 
@@ -54,6 +56,10 @@ class SerializationError(TypeError, pickle.PicklingError):
     """A function, argument or result cannot be pickled or unpickled."""
 
 
+class TimeLimitExceeded(TimeoutError):
+    """A task or a call has run past its `time_limit`. Unlike after a wait that times out, no result will come."""
+
+
 _KINDS: dict[str, type[BaseException]] = {
     "ActorDied": ActorDied,
     "Cancelled": CancelledError,
@@ -76,30 +82,59 @@ class _Link(NamedTuple):
     frames: dict[str, Any] | None
     #: Whether the next one is its cause, and not just its context.
     is_caused: bool
+    #: For a group, the pickled chain of each member. `pickled` then has only the group's type, message and attributes.
+    members: tuple[bytes, ...] = ()
 
 
 def to_native(error: BaseException) -> tuple[str, bytes]:
     """The text for the dashboard, and what `from_native` makes the exception from."""
+    text = f"{_summary(error)}\n{''.join(traceback.format_tb(error.__traceback__, -20))}".rstrip()
+    return text, _pickle_chain(error, (), _GROUP_BYTES_MAX)
+
+
+def _pickle_chain(error: BaseException, groups: tuple[BaseException, ...], room: int) -> bytes:
+    """`groups` are those that it is in, and `room` is how many bytes are left for members."""
     chain: list[BaseException] = []
     link: BaseException | None = error
-    while link is not None and len(chain) < _CHAIN_MAX and not any(link is known for known in chain):
+    while link is not None and len(chain) < _CHAIN_MAX and not any(link is known for known in (*chain, *groups)):
         chain.append(link)
         link = link.__cause__ if link.__suppress_context__ else link.__context__
-    links = [_Link(_pickle(link), _summary(link), _frames(link), link.__cause__ is not None) for link in chain]
-    return f"{links[0].summary}\n{''.join(traceback.format_tb(error.__traceback__, -20))}".rstrip(), pickle.dumps(links)
+    links = []
+    for link in chain:
+        members = _pickle_members(link, groups, room) if isinstance(link, BaseExceptionGroup) else ()
+        room -= sum(map(len, members))
+        pickled = _pickle_group(link) if members else _pickle(link)
+        links.append(_Link(pickled, _summary(link), _frames(link), link.__cause__ is not None, members))
+    return pickle.dumps(links)
+
+
+def _pickle_members(group: BaseExceptionGroup[Any], outer: tuple[BaseException, ...], room: int) -> tuple[bytes, ...]:
+    members: list[bytes] = []
+    for member in group.exceptions:
+        if room <= 0 or len(outer) >= _GROUP_DEPTH_MAX or any(member is known for known in outer):
+            rest = RemoteError(f"{len(group.exceptions) - len(members)} more exceptions were left out")
+            return (*members, _pickle_chain(rest, (), 0))
+        members.append(_pickle_chain(member, (*outer, group), room))
+        room -= len(members[-1])
+    return tuple(members)
 
 
 def from_native(kind: str, message: str, pickled: bytes | None) -> BaseException:
     """The exception for one of the engine's errors."""
-    if pickled is None:
-        return _KINDS.get(kind, RuntimeError)(_in_python(_scattered.with_key(message)))
+    if pickled is not None:
+        return _unpickle_chain(pickled)
+    # The engine has one kind for both. Later lines say what a wait was for.
+    is_over_limit = kind == "TimedOut" and "past its time limit" in message.partition("\n")[0]
+    make = TimeLimitExceeded if is_over_limit else _KINDS.get(kind, RuntimeError)
+    return make(_in_python(_scattered.with_key(message)))
+
+
+def _unpickle_chain(pickled: bytes) -> BaseException:
     inner = None
     for link in reversed(pickle.loads(pickled)):
         error = _unpickle(link)
-        if link.is_caused:
-            error.__cause__ = inner
-        else:
-            error.__context__ = inner
+        # It may be a frozen dataclass.
+        object.__setattr__(error, "__cause__" if link.is_caused else "__context__", inner)
         inner = error
     assert inner is not None
     return inner
@@ -152,7 +187,7 @@ class _Bare:
 
 def _make_bare(kind: type[BaseException], args: tuple[Any, ...], state: dict[str, Any]) -> BaseException:
     error = kind.__new__(kind)
-    error.args = args
+    object.__setattr__(error, "args", args)
     vars(error).update(state)
     return error
 
@@ -164,7 +199,7 @@ def _pickle(error: BaseException) -> bytes | None:
         text = str(error)
         for form in (_Own(error), error, _Bare(error, error.args, vars(error)), _Bare(error, (text[:_TEXT_MAX],), {})):
             with contextlib.suppress(Exception):
-                pickled: bytes = cloudpickle.dumps(form)
+                pickled = _serialization.dump(form, "an exception", None).pickle
                 copy = pickle.loads(pickled) if len(pickled) <= _PICKLE_BYTES_MAX else None
                 if isinstance(copy, BaseException):
                     # The text of an object's default `repr` changes with every copy.
@@ -174,11 +209,26 @@ def _pickle(error: BaseException) -> bytes | None:
     return fallback
 
 
+def _pickle_group(group: Any) -> bytes | None:
+    attributes: dict[str, Any]
+    for attributes in (vars(group), {}):
+        with contextlib.suppress(SerializationError):
+            pickled = _serialization.dump((type(group), group.message, attributes), "an exception", None).pickle
+            if len(pickled) <= _PICKLE_BYTES_MAX:
+                return pickled
+    return None
+
+
 def _unpickle(link: _Link) -> BaseException:
     import tblib
 
-    error: BaseException = RemoteError(link.summary)
-    if link.pickled is not None:
-        with contextlib.suppress(Exception):
+    members = list(map(_unpickle_chain, link.members))
+    error: BaseException = BaseExceptionGroup(link.summary, members) if members else RemoteError(link.summary)
+    with contextlib.suppress(Exception):
+        if link.pickled is not None and members:
+            kind, message, attributes = pickle.loads(link.pickled)
+            error = BaseExceptionGroup.__new__(kind, message, members)
+            vars(error).update(attributes)
+        elif link.pickled is not None:
             error = pickle.loads(link.pickled)
     return error.with_traceback(tblib.Traceback.from_dict(link.frames).as_traceback() if link.frames else None)

@@ -1,6 +1,7 @@
 //! A client's connection, and the kinds of task that it defines.
 
 use std::path::PathBuf;
+use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use callsheet_client::{Client, Data, TaskId, foreign};
@@ -158,15 +159,20 @@ impl Connection {
         blocking(py, || self.client().find_python_actor(name, python)).map(ActorRef)
     }
 
+    /// Gives `None` as soon as one has failed, so that a task's exception is not mistaken for one of the wait.
     fn gather<'py>(
         &self,
         py: Python<'py>,
         remotes: Vec<Bound<'py, Remote>>,
         timeout: Option<f64>,
-    ) -> PyResult<Vec<Bound<'py, PyAny>>> {
-        let futures = futures(&remotes).into_iter().collect::<Result<Vec<_>>>();
-        let payloads = blocking(py, || self.client().gather_payloads(&futures?, true, deadline(timeout)))?;
-        payloads.into_iter().map(|payload| to_python(py, payload)).collect()
+    ) -> PyResult<Option<Vec<Bound<'py, PyAny>>>> {
+        let Ok(futures) = futures(&remotes).into_iter().collect::<Result<Vec<_>>>() else { return Ok(None) };
+        let has_failed = |future: &foreign::Future| matches!(future.poll_outcome(Waker::noop()), Some(Err(_)));
+        let payloads = blocking(py, || match self.client().gather_payloads(&futures, true, deadline(timeout)) {
+            Err(_) if futures.iter().any(has_failed) => Ok(None),
+            gathered => gathered.map(Some),
+        })?;
+        payloads.map(|payloads| payloads.into_iter().map(|payload| to_python(py, payload)).collect()).transpose()
     }
 
     /// Waits until each has succeeded or failed.
@@ -259,7 +265,7 @@ impl Definition {
     fn submit(
         &self,
         py: Python<'_>,
-        priority: i32,
+        priority: f64,
         body: &[u8],
         inputs: Vec<Bound<'_, Remote>>,
         holds: Vec<Bound<'_, PyAny>>,

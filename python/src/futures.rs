@@ -59,6 +59,11 @@ impl Remote {
         Some(exception(py, &self.outcome()?.err()?).into_value(py).into_any())
     }
 
+    /// The engine's text for its error, which names the task where that began.
+    fn error_text(&self) -> Option<String> {
+        Some(self.outcome()?.err()?.to_string())
+    }
+
     fn value<'py>(&self, py: Python<'py>, timeout: Option<f64>) -> PyResult<Bound<'py, PyAny>> {
         to_python(py, blocking(py, || self.future()?.payload(deadline(timeout)))?)
     }

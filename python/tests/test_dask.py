@@ -135,6 +135,43 @@ def test_an_error_keeps_its_type(client):
         (dask.delayed(operator.truediv)(1, 0) + 1).compute()
 
 
+def test_the_first_error_ends_a_graph_and_names_its_task(client):
+    with dask.annotate(workers="absent"):
+        never = dask.delayed(int)()
+    total = dask.delayed(abs)(dask.delayed(int)("x", dask_key_name=("parse", 2)))
+    for compute in (lambda: dask.compute(never, total), client.compute(total).result):
+        with pytest.raises(ValueError, match=r"The task \('parse', 2\) has failed"):
+            compute()
+
+
+def test_a_future_keeps_its_value_when_its_key_passes_to_another(client):
+    old, new = (client.scatter({"x": value})["x"] for value in (1, 2))
+    negate = dask.delayed(operator.neg, pure=True)
+    kept = client.compute(negate(old))
+    assert (kept.result(), negate(new).compute()) == (-1, -2)
+    assert da.zeros(1).map_blocks(np.add, old, meta=np.ones(0)).compute() == 1
+    with pytest.raises(ValueError, match="two futures with the key 'x'"):
+        dask.delayed(operator.add)(old, new).compute()
+
+
+def test_storing_into_memory_is_refused(client, tmp_path):
+    class Wrapper:
+        def __init__(self):
+            self.data = np.zeros(4)
+
+        def __setitem__(self, index, block):
+            self.data[index] = block
+
+    mapped = np.memmap(tmp_path / "mapped", float, "w+", shape=4)
+    for target in (np.zeros(4), mapped, xr.DataArray(np.zeros(4)), Wrapper(), dask.delayed(np.zeros)(4)):
+        with pytest.raises(TypeError, match="cannot store into this"):
+            da.ones(4, chunks=2).store(target, lock=False)
+    with pytest.raises(TypeError, match="cannot store into this memmap"):
+        client.compute(da.ones(4, chunks=2).store(mapped, lock=False, compute=False)).result()
+    da.ones(4, chunks=2).store(mapped, scheduler="threads")
+    assert mapped.sum() == 4
+
+
 def test_tasks_compute_collections_without_deadlock(client):
     x = da.arange(6, chunks=2).persist()
     assert client.gather(client.map(lambda n: int((x * n).sum().compute()), range(3))) == [0, 15, 30]

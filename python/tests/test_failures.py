@@ -1,6 +1,8 @@
 """Exceptions, crashes, limits, and what tasks print."""
 
+import asyncio
 import ctypes
+import dataclasses
 import os
 import sys
 import threading
@@ -10,7 +12,19 @@ import types
 import numpy as np
 import pytest
 
-from callsheet import CancelledError, Client, KilledWorker, RemoteError, SerializationError, _submission, wait
+from callsheet import (
+    ActorDied,
+    CancelledError,
+    Client,
+    KilledWorker,
+    RemoteError,
+    SerializationError,
+    TimeLimitExceeded,
+    _submission,
+    as_completed,
+    get_client,
+    wait,
+)
 
 
 def block_in_native_code(mark):
@@ -52,6 +66,95 @@ def test_awkward_exceptions_still_arrive(client):
     assert type(unpicklable) is RemoteError and "Odd: why" in str(unpicklable)
     assert type(client.submit(recurse).exception()) is RecursionError
     assert client.submit(sys.exit, 3).exception().code == 3
+
+
+def test_a_group_keeps_its_members_with_their_types_causes_and_tracebacks(client):
+    @dataclasses.dataclass(frozen=True)
+    class Frozen(Exception):
+        code: int
+
+    def fail(count):
+        try:
+            raise Frozen(code=3) from KeyError("why")
+        except Frozen as error:
+            rest = ExceptionGroup("inner", [OSError("x" * 100_000) for _ in range(count)])
+            raise ExceptionGroup("outer", [error, rest]) from None
+
+    group = client.submit(fail, 2).exception()
+    first, inner = group.exceptions
+    assert (group.message, first.code, type(first.__cause__), len(inner.exceptions)) == ("outer", 3, KeyError, 2)
+    assert traceback.extract_tb(first.__traceback__)[-1].name == "fail"
+    assert "left out" in str(client.submit(fail, 100).exception().exceptions[1].exceptions[-1])
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        CancelledError,
+        asyncio.CancelledError,
+        TimeoutError,
+        StopIteration,
+        StopAsyncIteration,
+        ActorDied,
+        SystemExit,
+        KeyboardInterrupt,
+    ],
+)
+def test_a_users_exception_is_not_taken_for_one_of_ours(cluster, client, kind):
+    def fail(*_):
+        raise kind("mine")
+
+    async def fail_later(*_):
+        fail()
+
+    def raised(wait):
+        try:
+            wait()
+        except BaseException as error:
+            return error.__cause__ if type(error) is RuntimeError else error
+
+    async def raised_in_loop(awaitable):
+        try:
+            await awaitable
+        except BaseException as error:
+            assert not isinstance(error, asyncio.CancelledError)
+            return error.__cause__ if type(error) is RuntimeError else error
+
+    async def await_in_each_way():
+        async with Client(cluster, asynchronous=True) as other:
+            future = other.submit(fail)
+            ways = [future, other.gather([future]), anext(as_completed([future], with_results=True))]
+            return [await raised_in_loop(way) for way in ways]
+
+    methods = {"fail": fail, "fail_later": fail_later, "ping": lambda _: "alive"}
+    actor = client.submit(type("Failing", (), methods), actor=True).result()
+    errors = asyncio.run(await_in_each_way())
+    for future in (client.submit(fail), client.submit(fail_later), actor.fail(), actor.fail_later()):
+        errors.append(raised(future.result))
+        errors.append(raised(lambda future=future: client.gather([future])))
+        errors.append(raised(lambda future=future: list(as_completed([future], with_results=True))))
+        assert wait(future).done == {future} and future.status == "error"
+    assert {(type(error), str(error)) for error in errors} == {(kind, "mine")}
+    assert actor.ping().result() == "alive"
+
+
+def test_gather_raises_at_the_first_failure_and_names_where_it_began(client):
+    def gather_in_task():
+        inner = get_client()
+        inner.gather([inner.submit(int, workers="absent"), inner.submit(int, "x", key="inner")])
+
+    never = client.submit(int, workers="absent")
+    parsed = client.submit(int, "seven", key=("parse", 7))
+    for failing, note in [
+        (parsed, r"The task \('parse', 7\) has failed\."),
+        (client.submit(abs, parsed, key="size"), r"The task \('parse', 7\) has failed, and 'size' depends"),
+        (client.submit(abs, client.submit(int, "six"), key="other"), r"The task `int` .* has failed, and 'other'"),
+    ]:
+        with pytest.raises(ValueError, match=note):
+            client.gather({"first": never, "second": [failing]})
+    assert never.status == "pending"
+    with pytest.raises(ValueError, match="'inner'"):
+        client.submit(gather_in_task).result()
 
 
 def test_what_cannot_be_pickled_is_named(client):
@@ -125,7 +228,7 @@ def test_cancelling_endless_native_code_frees_its_slot(client, tmp_path, eventua
 
 
 def test_a_time_limit_ends_native_code(client, tmp_path):
-    with pytest.raises(TimeoutError, match="time limit"):
+    with pytest.raises(TimeLimitExceeded, match="time limit"):
         client.submit(block_in_native_code, tmp_path / "started", time_limit="100ms").result()
 
 

@@ -1,5 +1,11 @@
 """Looking at a cluster: from the client, in a notebook, in reports and through the dashboard's API."""
 
+import re
+import sys
+from types import SimpleNamespace
+from urllib.error import HTTPError
+from urllib.request import HTTPCookieProcessor, ProxyHandler, build_opener
+
 import pytest
 from dashboard import api
 
@@ -68,7 +74,6 @@ def test_users_text_stays_text_in_html(cluster):
     with Client(cluster, name="<script>") as client:
         bars = _Tally(client.map(abs, range(3), key="<script>"), by_name=True)._repr_html_()
         shown = client._repr_html_()
-        assert f'href="{client.dashboard_link}"' in shown
     assert bars.count("<progress") == 1 and "worker-1" in cluster._repr_html_()
     for page in (bars, shown, client._repr_html_()):
         assert "<script>" not in page and "&lt;script&gt;" in page
@@ -98,3 +103,18 @@ def test_tasks_and_actors_show_by_name_with_output_and_stack(client, eventually)
     assert "in audit" in api(client, f"actors/{actor}/stack")["stack"]
     event.set()
     client.gather([future, call])
+
+
+def test_a_notebook_shows_a_link_for_one_browser_and_never_the_token(client, cluster, monkeypatch):
+    address, _, token = client.dashboard_link.partition("?token=")
+    kernel = SimpleNamespace(get_ipython=lambda: SimpleNamespace(kernel=None))
+    monkeypatch.setitem(sys.modules, "IPython", kernel)
+    for shown in (client._repr_html_(), cluster._repr_html_(), client.dashboard_link, cluster.dashboard_link):
+        assert token not in shown
+        link = re.search(r'http://[^"]+', shown)[0]
+        author, reader = (build_opener(ProxyHandler({}), HTTPCookieProcessor()) for _ in range(2))
+        for _ in range(2):
+            with author.open(link) as page:
+                assert page.url == f"{address}overview"
+        with pytest.raises(HTTPError, match="401"):
+            reader.open(link)

@@ -55,6 +55,26 @@ def test_the_executor_gives_standard_futures(client):
         client.get_executor(colour=1)
 
 
+def test_as_current_holds_in_its_own_thread_alone(client, cluster):
+    with Client(cluster, set_as_default=False) as other, concurrent.futures.ThreadPoolExecutor(1) as pool:
+        with other.as_current():
+            assert (Client.current(), pool.submit(Client.current).result()) == (other, client)
+        assert Client.current() is client
+
+
+def test_the_fire_and_forget_of_distributed_keeps_our_tasks(cluster, tmp_path, eventually):
+    program = f"""
+from distributed import fire_and_forget
+import callsheet, os
+with callsheet.Client(scheduler_file={cluster.scheduler_file!r}) as client:
+    fire_and_forget(client.submit(lambda: open("{tmp_path}/pipe").read() and os.mkdir("{tmp_path}/done")))
+"""
+    os.mkfifo(tmp_path / "pipe")
+    subprocess.run([sys.executable, "-c", program], check=True)
+    (tmp_path / "pipe").write_text("go")
+    eventually((tmp_path / "done").exists)
+
+
 def test_tasks_submit_tasks_through_worker_client(client):
     def fibonacci(n):
         if n < 2:

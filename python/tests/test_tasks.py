@@ -1,6 +1,7 @@
 """submit, map, gather and scatter."""
 
 import collections
+import functools
 import operator
 import os
 import random
@@ -20,6 +21,36 @@ def test_futures_are_replaced_wherever_they_nest(client):
     assert client.submit(lambda x, y: (x, y), nested, y=b).result() == (expected, -2)
     assert client.gather(nested) == expected
     assert list(client.gather(iter([a, b]))) == [-1, -2]
+
+
+def test_futures_are_replaced_in_subclasses_which_keep_their_attributes(client):
+    future = client.submit(abs, -1)
+    for base in (list, tuple, set, frozenset, collections.deque):
+        batch = type("Batch", (base,), {})([future])
+        batch.label = "kept"
+        assert client.submit(lambda b: (list(b), b.label), batch).result() == ([1], "kept")
+        assert client.gather(batch) == base([1])
+
+
+def test_an_async_function_is_awaited_and_may_await_other_tasks(client):
+    async def outer(x):
+        return await get_client().submit(abs, x, workers="worker-0")
+
+    assert client.submit(outer, -4, workers="worker-0").result() == 4
+
+
+def test_cached_functions_and_properties_of_a_script_can_be_sent(client):
+    @functools.lru_cache(maxsize=50)
+    def fibonacci(n):
+        return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+
+    class Lazy:
+        @functools.cached_property
+        def value(self):
+            return fibonacci(80), fibonacci.cache_info().maxsize
+
+    assert client.submit(fibonacci, 10).result() == 55
+    assert client.submit(lambda: Lazy().value).result() == (fibonacci(80), 50)
 
 
 def test_map_takes_several_iterables_keywords_and_keys(client):
@@ -42,33 +73,6 @@ def test_equal_calls_run_once_unless_they_are_impure(client):
     assert Future(second.key).result() == second.result()
     one, two = client.map(int, "12")
     assert client.gather([client.submit(str, one), client.submit(str, two)]) == ["1", "2"]
-
-
-def test_a_changed_closure_or_global_is_never_stale(client):
-    scope = {"__name__": "__main__"}
-    exec("def helper(): return SCALE\ndef scaled(): return helper()", scope)
-    items = []
-
-    def read():
-        return number, list(items)
-
-    def read_number():
-        return number
-
-    for number in range(3):
-        scope["SCALE"] = number
-        items.append(number)
-        assert client.submit(scope["scaled"]).result() == number
-        assert client.submit(read_number).result() == number
-        assert client.submit(operator.call, read_number).result() == number
-        assert client.submit(read).result() == (number, items)
-
-
-def test_tasks_do_not_share_a_small_functions_state(client):
-    scope = {"__name__": "__main__", "n": 0}
-    exec("def read(): return n\ndef bump():\n global n\n n += 1\n return read()", scope)
-    assert client.gather([client.submit(scope["bump"], pure=False) for _ in range(6)]) == [1] * 6
-    assert client.gather(client.map(lambda x, seen=[]: seen.append(x) or len(seen), range(6))) == [1] * 6
 
 
 def test_local_classes_come_back_as_themselves(client):
@@ -105,12 +109,13 @@ def test_map_sends_a_large_repeated_argument_once_and_each_task_gets_its_own_cop
     array = np.zeros(200_000)
     futures = client.map(bump, [array] * 6, range(6), second=array + 1)
     assert client.gather(futures) == [1, 3, 5, 7, 9, 11]
-    first, second = client._share_repeats([array, array], pure=True, priority=0)
-    assert isinstance(first, Future) and first is second
+    shared = client._share("bump", [(array,), (array,)], {}, pure=True, priority=0)
+    assert shared[0] == shared[1] != []
 
 
 def test_scatter_keeps_the_shape_and_copies_the_data(client):
     assert client.gather(client.scatter((1, [2]))) == (1, [2])
+    assert client.scatter(Point(1, 2)).y.result() == 2
     named = client.scatter({"x": 1})
     assert (named["x"].key, named["x"].status) == ("x", "finished")
     array = np.ones(300_000)
@@ -174,19 +179,3 @@ def test_a_ready_made_task_gets_its_inputs_in_order(client):
     future = client._submit_task(lambda *values: values, [b, a, b], ("joined", 0), "joined")
     assert client._future_for(("joined", 0)).result() == future.result() == ("2", "1", "2")
     assert client._future_for("unknown") is None
-
-
-@pytest.mark.parametrize(
-    ("options", "message"),
-    [
-        ({"retries": -1}, "retries="),
-        ({"resources": {"GPU": -1}}, "resources="),
-        ({"time_limit": "soon"}, "not a duration"),
-        ({"allow_other_workers": True}, "workers="),
-        ({"actor_name": "a"}, "actor=True"),
-        ({"key": ["a"]}, "a key must be"),
-    ],
-)
-def test_bad_options_are_refused(client, options, message):
-    with pytest.raises((TypeError, ValueError), match=message):
-        client.submit(abs, 1, **options)

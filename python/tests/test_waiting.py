@@ -1,15 +1,18 @@
 """Futures, and the ways to wait for them."""
 
 import asyncio
+import os
 import queue
 import re
+import signal
 import time
 from functools import partial
 
+import dask
 import numpy as np
 import pytest
 
-from callsheet import CancelledError, as_completed, futures_of, wait
+from callsheet import CancelledError, as_completed, futures_of, progress, wait
 
 
 @pytest.fixture
@@ -101,6 +104,39 @@ def test_cancelling_reaches_dependents_and_frees_the_key(client, gated):
     with pytest.raises(CancelledError):
         wait([future])
     assert client.submit(abs, -2, key=future.key).result() == 2
+
+
+@pytest.mark.parametrize(
+    "waiting",
+    [
+        lambda client, work: client.submit(work).result(),
+        lambda client, work: client.gather(client.map(work, [1])),
+        lambda client, work: wait(client.submit(work)),
+        lambda client, work: progress(client.submit(work)),
+        lambda client, work: next(as_completed([client.submit(work)])),
+        lambda client, work: dask.delayed(work)().compute(),
+        lambda client, work: client.compute([dask.delayed(work)()], sync=True),
+    ],
+)
+def test_ctrl_c_stops_work_that_only_the_wait_had_though_its_traceback_is_kept(client, tmp_path, eventually, waiting):
+    def work(*_):
+        (tmp_path / "pid").write_text(str(os.getpid()))
+        while True:
+            os.kill(caller, signal.SIGUSR1)
+            time.sleep(0.01)
+
+    def interrupt_the_wait(_, frame):
+        if frame.f_code.co_name in ("_value", "_results", "wait", "advance", "__next__"):
+            signal.signal(signal.SIGUSR1, signal.SIG_IGN)
+            raise KeyboardInterrupt
+
+    caller = os.getpid()
+    signal.signal(signal.SIGUSR1, interrupt_the_wait)
+    with pytest.raises(KeyboardInterrupt) as kept:
+        waiting(client, work)
+    eventually(lambda: not os.path.exists(f"/proc/{(tmp_path / 'pid').read_text()}"))
+    signal.signal(signal.SIGUSR1, signal.SIG_DFL)
+    assert kept.tb is not None
 
 
 def test_futures_can_be_awaited(client, gated):

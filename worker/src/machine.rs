@@ -74,7 +74,7 @@ pub struct Start<V, K> {
 }
 
 /// The scheduler's order, within each job.
-type Order = (JobId, Reverse<i32>, i64, Run);
+type Order = (JobId, Reverse<i64>, i64, Run);
 
 struct Unstarted<V, K> {
     order: Order,
@@ -269,7 +269,7 @@ impl<V: Clone + From<Payload>, K> Machine<V, K> {
     fn next_ready(&mut self, accept: impl FnOnce(&K, &[Option<V>]) -> bool) -> Option<Start<V, K>> {
         let (first, last) = (*self.ready.first()?, *self.ready.last()?);
         let order = match self.last_job.filter(|job| (first.0..last.0).contains(job)) {
-            Some(job) => *self.ready.range((job, Reverse(i32::MIN), i64::MAX, last.3)..).find(|order| order.0 > job)?,
+            Some(job) => *self.ready.range((job, Reverse(i64::MIN), i64::MAX, last.3)..).find(|order| order.0 > job)?,
             None => first,
         };
         let Entry::Occupied(task) = self.unstarted.entry(order.3) else { return None };

@@ -20,6 +20,9 @@ const FETCH_TRIES_MIN: u32 = 20;
 /// A shorter wait is taken for polling, and does not ask why it has timed out.
 const EXPLAINED_WAIT_MIN: Duration = Duration::from_millis(500);
 const EXPLANATION_PATIENCE: Duration = Duration::from_millis(200);
+/// Searching many futures for an error takes one part in so many of a wait.
+const SEARCH_SPACING: u32 = 100;
+const SEARCH_PAUSE_MAX: Duration = Duration::from_millis(500);
 
 /// Something that can be waited for by blocking or by polling.
 pub(crate) trait Wait: Sized {
@@ -181,12 +184,26 @@ pub(crate) struct Gathering {
     /// Those before this index have settled, and their fetches are under way.
     settled: usize,
     retrieved: usize,
+    /// When to look next for an error among those that are not yet in turn, if at all.
+    next_search: Option<Instant>,
 }
 
 impl Gathering {
     pub fn new(slots: impl Iterator<Item = Arc<Slot>>, fetches: bool) -> Self {
         let retrievals = slots.map(|slot| (Retrieval::new(slot), None)).collect();
-        Self { retrievals, fetches, settled: 0, retrieved: 0 }
+        Self { retrievals, fetches, settled: 0, retrieved: 0, next_search: None }
+    }
+
+    /// Stops at any error, without waiting for those before it. It is noticed when the wait next wakes.
+    pub fn failing_early(self) -> Self {
+        Self { next_search: Some(Instant::now()), ..self }
+    }
+
+    fn later_error(&mut self) -> Option<Error> {
+        let began = self.next_search.and_then(|due| Some(Instant::now()).filter(|now| *now >= due))?;
+        let error = self.retrievals[self.settled..].iter().find_map(|(retrieval, _)| retrieval.slot.error());
+        self.next_search = Some(began + SEARCH_PAUSE_MAX.min(began.elapsed() * SEARCH_SPACING));
+        error
     }
 
     pub fn into_payloads(self) -> Result<Vec<Payload>> {
@@ -203,8 +220,10 @@ impl Wait for Gathering {
 
     fn advance(&mut self, waker: &Waker) -> Result<Self::Output, Blocked> {
         while let Some((retrieval, value)) = self.retrievals.get_mut(self.settled) {
-            if let Some(error) = retrieval.slot.poll(waker, |outcome| outcome.as_ref().err().cloned())? {
-                return Ok(Err(error));
+            match retrieval.slot.poll(waker, |outcome| outcome.as_ref().err().cloned()) {
+                Ok(None) => {}
+                Ok(Some(error)) => return Ok(Err(error)),
+                Err(blocked) => return self.later_error().map(Err).ok_or(blocked),
             }
             match self.fetches.then(|| retrieval.advance(waker)) {
                 Some(Ok(Err(error))) => return Ok(Err(error)),

@@ -89,6 +89,10 @@ impl Slot {
         self.state.lock().outcome.is_some()
     }
 
+    pub fn error(&self) -> Option<Error> {
+        self.state.lock().outcome.as_ref()?.as_ref().err().cloned()
+    }
+
     /// Looks at the outcome, or arranges for `waker` to hear of it.
     pub fn poll<R>(&self, waker: &Waker, read: impl FnOnce(&Result<Location>) -> R) -> Result<R, Blocked> {
         let mut state = self.state.lock();

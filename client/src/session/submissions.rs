@@ -77,7 +77,7 @@ impl Session {
         self: &Arc<Self>,
         job: JobId,
         options: &Arc<TaskOptions>,
-        priority: i32,
+        priority: i64,
         mut task: Compiled,
     ) -> Result<Arc<Slot>> {
         self.wait_for_intake();
@@ -94,7 +94,7 @@ impl Session {
     pub(crate) fn submit_defined(
         self: &Arc<Self>,
         kind: u32,
-        priority: i32,
+        priority: i64,
         inputs: Vec<TaskId>,
         holds: Vec<Ref>,
         body: Buffer,

@@ -112,12 +112,18 @@ pub struct WorkerSpec {
     pub python: Option<String>,
 }
 
+/// The priority that stands for a user's number. These are in the order of their numbers, and zero stays zero.
+pub fn priority_of(number: f64) -> i64 {
+    let magnitude = number.abs().to_bits().cast_signed();
+    if number < 0.0 { -magnitude } else { magnitude }
+}
+
 /// A new task.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Submission {
     pub counter: u64,
     pub kind: u32,
-    pub priority: i32,
+    pub priority: i64,
     /// Results it needs before it can start.
     pub inputs: Vec<TaskId>,
     /// Futures and handles inside its arguments.
@@ -348,7 +354,7 @@ pub enum ToClient {
 pub struct Assignment {
     pub run: Run,
     pub kind: u64,
-    pub priority: i32,
+    pub priority: i64,
     /// Within a job and a priority, lower goes first.
     pub rank: i64,
     pub inputs: Vec<Location>,

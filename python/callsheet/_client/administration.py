@@ -141,7 +141,10 @@ class AdministrationMixin(InspectionMixin):
         from callsheet._uploads import Upload
 
         upload = Upload.read(filename)
-        return self._set_up(f"upload {upload.name}", functools.partial(_chores.install, upload, load))
+        try:
+            return self._set_up(f"upload {upload.name}", functools.partial(_chores.install, upload, load))
+        finally:
+            cast("Client", self)._uploads += 1
 
     @awaitable
     def restart(self, timeout: Duration | None = None, wait_for_workers: bool = True) -> Any:

@@ -22,6 +22,7 @@ from callsheet._clusters.local import LocalCluster
 from callsheet._dask.default import follow_clients
 from callsheet._dask.mixin import CollectionsMixin
 from callsheet._native import Connection, Output
+from callsheet._notebook import shown_link
 from callsheet._units import Duration, seconds
 
 _CONNECT_SECONDS = 30.0
@@ -110,19 +111,17 @@ class Client(CollectionsMixin, AdministrationMixin, TasksMixin):
 
     @contextlib.contextmanager
     def as_current(self) -> Iterator[None]:
-        """Makes this the client that `get_client` and `Client.current` give, for the length of a `with` block."""
-        _context.defaults.append(self)
+        """Makes this the client that `get_client` and `Client.current` give in a `with` block, in its thread alone."""
+        outer = _context.current.set(self)
         try:
             yield
         finally:
-            with contextlib.suppress(ValueError):
-                del _context.defaults[-1 - _context.defaults[::-1].index(self)]
+            _context.current.reset(outer)
 
     @property
     def dashboard_link(self) -> str:
-        """The dashboard's address, with the token that opens it."""
-        link: str = self._status()["dashboard"]
-        return link
+        """The dashboard's address, with the token that opens it. In a notebook it has a ticket for one browser."""
+        return shown_link(self._status()["dashboard"])
 
     def board(self) -> Board:
         """Where this client's job shows its own curves, tables and rounds on the dashboard."""

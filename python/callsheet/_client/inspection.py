@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, cast
 
 from callsheet._actor import ActorStart
@@ -27,6 +27,7 @@ class InspectionMixin(AsynchronousMixin):
     """Keys never leave their client, so a task that this client has no future for goes by its id."""
 
     _connection: Connection
+    _keys_seen: Mapping[str, Key] = {}
 
     @awaitable
     def scheduler_info(self, n_workers: int = -1) -> dict[str, Any]:
@@ -138,6 +139,12 @@ class InspectionMixin(AsynchronousMixin):
 
     def _addresses(self) -> dict[str, str]:
         return {worker["name"]: worker["address"] for worker in cast("Client", self)._workers()}
+
+    def _keys_up_to(self, task: str | None) -> Mapping[str, Key]:
+        """Keys by id, with those of all live futures that are older than this task. Many failures share one search."""
+        if task not in self._keys_seen:
+            self._keys_seen = self._keys(None)
+        return self._keys_seen
 
     def _keys(self, futures: list[Future[Any]] | None) -> dict[str, Key]:
         """The keys of these futures, or of all live ones, by their tasks' ids."""

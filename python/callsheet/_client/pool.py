@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import concurrent.futures
 import functools
+import inspect
 import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -36,8 +37,9 @@ class ClientExecutor(concurrent.futures.Executor):
         with self._lock:
             if self._is_shut_down:
                 raise RuntimeError("cannot schedule new futures after shutdown")
-            # Bound here, so that a keyword such as `key` reaches the function and not `Client.submit`.
-            inner = [self._client.submit(functools.partial(fn, **kwargs) if kwargs else fn, *args, **self._options)]
+            # Here no keyword is in doubt: these are the function's, even `key`, and the options are not.
+            submit = inspect.unwrap(type(self._client).submit)
+            inner = [submit(self._client, functools.partial(fn, **kwargs) if kwargs else fn, *args, **self._options)]
             self._pending.add(outer)
         # In this order, since a `shutdown` on another thread may have `_on_done` empty the list at once.
         inner[0].add_done_callback(functools.partial(_pass_on, outer))

@@ -11,12 +11,15 @@ from callsheet import _scattered
 from callsheet._actor import Actor, ActorStart
 from callsheet._asynchronous import awaitable, immediate
 from callsheet._client.durability import Durability, DurabilityMixin, with_durability
+from callsheet._failures import first_failure, releases_on_error
+from callsheet._functions import name_of
 from callsheet._future import Future
 from callsheet._interpreter import VERSION
+from callsheet._options import takes_options
 from callsheet._reference import Key, check_key
-from callsheet._serialization import dump, unpack_for
+from callsheet._serialization import dump, state, unpack_for, with_handles
 from callsheet._structures import find_futures, replace_futures
-from callsheet._submission import NO_OPTIONS, Options, name_of, token_of
+from callsheet._submission import NO_OPTIONS, Options, token_of
 from callsheet._units import Duration, seconds
 from callsheet._waiting import futures_of
 
@@ -30,6 +33,7 @@ _ANNOUNCED_TASKS_MIN = 10_000
 class TasksMixin(DurabilityMixin):
     """Tasks, actors and scattered data."""
 
+    @takes_options
     def submit(
         self,
         func: Callable[..., Any],
@@ -48,24 +52,27 @@ class TasksMixin(DurabilityMixin):
         durability: Durability | None = None,
         checkpoint_interval: Duration | None = None,
         backup_folder: str | os.PathLike[str] | None = None,
-        pure: bool | None = True,
+        pure: bool | None = None,
         time_limit: Duration | None = None,
         **kwargs: Any,
     ) -> Future[Any]:
         """Runs `func(*args, **kwargs)` on the cluster. Futures among the arguments are replaced by their values.
 
         - `key`: names the result. A key that a live future has is not computed again.
-        - `pure`: equal calls get the same key. Pass `False` for a function that is random or has effects.
+        - `pure`: equal calls get the same key. Pass `False` for a function that is random or has effects. That is
+          the default if the function or its arguments hold an actor, a table, a queue or the like.
         - `workers`: the names, addresses or hosts that may run it; with `allow_other_workers`, any if those are gone.
         - `resources`: what it holds while it runs, such as `{"GPU": 1}`.
         - `retries`: how often it is run again if it raises.
         - `priority`: higher starts first. Equal priorities start in order, so `fifo_timeout` changes nothing.
-        - `time_limit`: an attempt that runs for longer is killed, and raises `TimeoutError`.
+        - `time_limit`: an attempt that runs for longer is killed, and raises `TimeLimitExceeded`.
         - `actor`: what `func` makes stays on its worker; the result is an `Actor`. With `actor_name` it lives
           until it is cancelled, and `get_actor` finds it.
         - `durability`: a `"logged"` actor outlives its worker with every call. A `"checkpointed"` one goes back to
           its last checkpoint, taken `checkpoint_interval` (5 s) after a change. The backup is on another worker, or
           in `backup_folder`, which every worker must see.
+
+        If `func` has a parameter with the name of an option, give it that with `functools.partial`.
         """
         if not callable(func):
             raise TypeError(
@@ -83,14 +90,16 @@ class TasksMixin(DurabilityMixin):
                 retries=retries,
                 time_limit=time_limit,
             )
-        if actor or actors:
+        if _is_actor(actor, actors):
             options = with_durability(options, durability, checkpoint_interval, backup_folder)
             return self._spawn(func, args, kwargs, key, actor_name, options)
         if not (actor_name is durability is checkpoint_interval is backup_folder is None):
             raise ValueError("Only use actor_name=, durability= and its options with actor=True")
         function = self._prepare(func, name_of(func), options)
-        return self._submit_call(function, args, kwargs, key, pure is None or bool(pure), priority)
+        return self._submit_call(function, args, kwargs, key, pure, priority)
 
+    @releases_on_error
+    @takes_options
     def map(
         self,
         func: Callable[..., Any],
@@ -106,7 +115,7 @@ class TasksMixin(DurabilityMixin):
         actor: bool = False,
         actors: bool = False,
         durability: Durability | None = None,
-        pure: bool | None = True,
+        pure: bool | None = None,
         batch_size: int | None = None,
         time_limit: Duration | None = None,
         **kwargs: Any,
@@ -137,28 +146,29 @@ class TasksMixin(DurabilityMixin):
             raise ValueError(f"key= has {len(keys)} keys for {len(rows)} tasks")
         if key is not None:
             check_key(key if isinstance(key, str) else tuple(keys))
-        if actor or actors:
+        if _is_actor(actor, actors):
             options = with_durability(options, durability, None, None)
             return [self._spawn(func, row, kwargs, own, None, options) for row, own in zip(rows, keys, strict=True)]
         if durability is not None:
             raise ValueError("Only use durability= with actor=True")
         name = key if isinstance(key, str) else name_of(func)
-        function, pure = self._prepare(func, name, options), pure is None or bool(pure)
-        if len(rows) > 1:
-            kwargs = {keyword: self._shared(value, pure, priority) for keyword, value in kwargs.items()}
-            columns = [self._share_repeats([row[at] for row in rows], pure, priority) for at in range(len(iterables))]
-            rows = list(zip(*columns, strict=True))
-        if len(rows) >= _ANNOUNCED_TASKS_MIN and not pure:
+        function = self._prepare(func, name, options)
+        shared = self._share(name, rows, kwargs, pure, priority) if len(rows) > 1 else {}
+        if len(rows) >= _ANNOUNCED_TASKS_MIN and pure is False:
             self._connection.announce(len(rows))
         submit = self._submit_call
-        return [submit(function, row, kwargs, own, pure, priority) for row, own in zip(rows, keys, strict=True)]
+        return [
+            submit(function, row, kwargs, keys[at], pure, priority, shared.get(at, ())) for at, row in enumerate(rows)
+        ]
 
+    @releases_on_error
     @awaitable
     def gather(self, futures: Any, errors: str = "raise", direct: bool | None = None) -> Any:
         """The results of a future, or of futures in lists, tuples, sets and dicts, in the same shape.
 
-        With `errors="skip"`, those that failed are left out of lists, and are `None` elsewhere. An iterator gives an
-        iterator. Large values always come straight from their workers, whatever `direct` is.
+        It raises as soon as any has failed, with that task's key in a note. With `errors="skip"`, those that failed
+        are left out of lists, and are `None` elsewhere. An iterator gives an iterator. Large values always come
+        straight from their workers, whatever `direct` is.
         """
         if errors not in ("raise", "skip"):
             raise ValueError(f"errors= must be 'raise' or 'skip', not {errors!r}")
@@ -180,7 +190,10 @@ class TasksMixin(DurabilityMixin):
 
     def _results(self, futures: Sequence[Future[Any]]) -> list[Any]:
         stored = [future._remote for future in futures if type(future) is not ActorStart]
-        values = unpack_for(cast("Client", self), self._connection.gather(stored, None))
+        packed = self._connection.gather(stored, None)
+        if packed is None:
+            raise first_failure(future for future in futures if type(future) is not ActorStart)
+        values = unpack_for(cast("Client", self), packed)
         if len(values) == len(futures):
             return values
         rest = iter(values)
@@ -209,7 +222,7 @@ class TasksMixin(DurabilityMixin):
     ) -> Any:
         """Puts data on the workers, and returns its future once it is there.
 
-        A list, tuple or set gives the same of futures, and a dict gives a dict of futures that have its keys. With
+        A list, set or tuple, named or not, gives the same of futures, and a dict gives futures that have its keys. With
         `hash`, equal data gets the same key and is sent once. `broadcast` copies it to every worker, or to so many.
         `replicas` keeps it on so many, and makes a lost copy again. If all the workers that hold it die, its future
         fails with `KilledWorker`.
@@ -220,7 +233,8 @@ class TasksMixin(DurabilityMixin):
             raise ValueError(f"replicas= must be a whole number of at least 1, not {replicas!r}")
         if isinstance(data, range):
             data = list(data)
-        is_many = type(data) in (list, tuple, set, frozenset)
+        is_record = isinstance(data, tuple) and hasattr(data, "_make")
+        is_many = is_record or type(data) in (list, tuple, set, frozenset)
         items = list(data.items()) if type(data) is dict else [(None, item) for item in (data if is_many else [data])]
         options, limit = self._options(workers=workers)._replace(replicas=replicas), seconds(timeout)
         futures, started = [], []
@@ -238,12 +252,12 @@ class TasksMixin(DurabilityMixin):
             self._replicate(futures, options, None if broadcast is True else broadcast, limit)
         if type(data) is dict:
             return dict(zip(data, futures, strict=True))
-        return type(data)(futures) if is_many else futures[0]
+        return data._make(futures) if is_record else type(data)(futures) if is_many else futures[0]
 
     def _scatter_one(self, key: Key, value: Any, by_content: bool, options: Options) -> tuple[Future[Any], bool]:
-        name = type(value).__name__
+        name, handles, is_named = type(value).__name__, state.handles, key is not None
         pickled = dump(value, f"an object of type {name}")
-        if key is not None:
+        if is_named:
             check_key(key)
         elif not by_content:
             key = self._unique_key(name)
@@ -254,7 +268,13 @@ class TasksMixin(DurabilityMixin):
             known = self._future_for(key)
             if known is not None and known.status != "error":
                 return known, False
-        remote = self._live[key] = self._connection.scatter(pickled, options)
+        remote = self._connection.scatter(pickled, options)
+        if is_named:
+            self._give_key(key, remote)
+        else:
+            self._live[key] = remote
+        if state.handles != handles:
+            with_handles.add(remote)
         _scattered.remember(remote, key)
         return Future(key, cast("Client", self), remote), True
 
@@ -276,6 +296,14 @@ class TasksMixin(DurabilityMixin):
         """The actor that any client has started with `actor_name=name`. It raises `LookupError` if there is none."""
         ref = self._connection.find_actor(name, VERSION)
         return Actor(f"{name}-{ref.id()}", cast("Client", self), ref, None)
+
+
+def _is_actor(actor: Any, actors: Any) -> bool:
+    if actor is actors is False:
+        return False
+    if not all(flag is None or isinstance(flag, int) for flag in (actor, actors)):
+        raise TypeError("actor= and actors= are True or False; give a function its own with functools.partial")
+    return bool(actor or actors)
 
 
 def _do_nothing(*values: Any) -> None:

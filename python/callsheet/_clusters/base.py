@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from callsheet._asynchronous import AsynchronousMixin, awaitable, immediate
 from callsheet._native import Connection
+from callsheet._notebook import shown_link
 from callsheet._units import Duration, seconds
 
 if TYPE_CHECKING:
@@ -52,9 +53,8 @@ class Cluster(AsynchronousMixin):
 
     @property
     def dashboard_link(self) -> str:
-        """The dashboard's address, with the token that opens it."""
-        link: str = self._status()["dashboard"]
-        return link
+        """The dashboard's address, with the token that opens it. In a notebook it has a ticket for one browser."""
+        return shown_link(self._status()["dashboard"])
 
     @awaitable
     def wait_for_workers(self, n_workers: int, timeout: Duration | None = None) -> None:

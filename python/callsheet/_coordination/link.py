@@ -21,6 +21,7 @@ from callsheet._future import Future
 from callsheet._interpreter import VERSION
 from callsheet._native import Remote
 from callsheet._processes import Process
+from callsheet._serialization import note_handle
 from callsheet._submission import NO_OPTIONS, actor_key
 from callsheet._units import Duration, seconds
 from callsheet.errors import ActorDied, CancelledError
@@ -110,6 +111,7 @@ class Shared:
         return Done(self).__await__()
 
     def __getstate__(self) -> dict[str, Any]:
+        note_handle()
         return {**vars(self), "_client": None, "_known": None}
 
     def __dask_tokenize__(self) -> Any:

@@ -39,6 +39,13 @@ XARRAY_LOCK_CHOICES = [("xarray.backends.locks", "_get_lock_maker")]
 XARRAY_SCHEDULER_CHECKS = [("xarray.backends.writers", "get_dask_scheduler")]
 
 
+def store_function() -> Any:
+    """What `da.store` runs for each block, with that and the target as its first arguments."""
+    from dask.array.core import load_store_chunk
+
+    return load_store_chunk
+
+
 @dataclass
 class Graph:
     """Tasks by key, in either of Dask's forms, and each annotation's value by key."""

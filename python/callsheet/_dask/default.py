@@ -44,6 +44,7 @@ def follow_clients() -> None:
     on_import("dask", _configure)
     on_import("joblib", _register_backend)
     on_import("h5py", _register_hdf5)
+    on_import("distributed.client", _register_distributed)
 
 
 def _register_backend() -> None:
@@ -58,6 +59,12 @@ def _register_hdf5() -> None:
     hdf5.register()
 
 
+def _register_distributed() -> None:
+    from callsheet._dask import distributed
+
+    distributed.register()
+
+
 def _configure() -> None:
     in_executor = _context.worker is not None
     is_open, is_default = in_executor or bool(_context.clients), in_executor or bool(_context.defaults)
@@ -69,9 +76,10 @@ def _configure() -> None:
         # The rest of callsheet needs no Dask, so this must not fail the client or the import.
         warnings.warn(f"Dask's collections will not run on the cluster: {error}", stacklevel=2)
         return
-    from callsheet._dask import locks
+    from callsheet._dask import locks, store
 
     locks.install()
+    on_import("dask.array", store.register)
     with _lock:
         named_schedulers[_NAME] = scheduler
         for name in _BORROWED_NAMES:

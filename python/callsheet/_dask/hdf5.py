@@ -6,7 +6,7 @@ import functools
 import os
 from typing import Any
 
-from callsheet._serialization import _Pickler
+from callsheet._serialization import Pickler
 
 
 def _reduce(node: Any) -> tuple[Any, ...]:
@@ -25,4 +25,4 @@ def _reopen(path: str, name: str) -> Any:
 def register() -> None:
     import h5py
 
-    _Pickler.dispatch_table = _Pickler.dispatch_table.new_child({h5py.Dataset: _reduce, h5py.Group: _reduce})
+    Pickler.dispatch_table = Pickler.dispatch_table.new_child({h5py.Dataset: _reduce, h5py.Group: _reduce})

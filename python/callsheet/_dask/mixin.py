@@ -7,7 +7,9 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, cast
 
 from callsheet._asynchronous import awaitable
+from callsheet._failures import releases_on_error
 from callsheet._future import Future
+from callsheet._options import ANNOTATIONS
 from callsheet._reference import Key
 
 if TYPE_CHECKING:
@@ -20,6 +22,7 @@ _ALWAYS_MET = ("fifo_timeout", "direct", "flush")
 class CollectionsMixin:
     """Each method takes `workers`, `allow_other_workers`, `resources`, `retries` and `priority`, as `submit` does."""
 
+    @releases_on_error
     def get(self, dsk: Any, keys: Any, *, sync: bool = True, **options: Any) -> Any:
         """Runs a Dask graph, and returns the values of a key or of nested lists of keys in the same shape.
 
@@ -42,14 +45,10 @@ class CollectionsMixin:
 
     @awaitable
     def _values_of(self, futures: dict[Key, Future[Any]], keys: Any) -> Any:
-        try:
-            values = dict(zip(futures, cast("Client", self)._results(list(futures.values())), strict=True))
-        finally:
-            # After an error or Ctrl-C, a traceback would keep the rest of the graph running.
-            for future in futures.values():
-                future.release()
+        values = dict(zip(futures, cast("Client", self)._results(list(futures.values())), strict=True))
         return _map_keys(values.__getitem__, keys)
 
+    @releases_on_error
     def compute(
         self,
         collections: Any,
@@ -114,14 +113,14 @@ def _map_keys(function: Callable[[Key], Any], keys: Any) -> Any:
 
 def _known(options: Mapping[str, Any]) -> dict[str, Any]:
     """Only warns of the rest, because Dask gives every scheduler the options that were meant for any."""
-    from callsheet._dask.submit import OPTIONS
-
     if options.get("actors"):
         raise NotImplementedError("a graph cannot start actors; pass it a handle from submit(Class, actor=True)")
-    ignored = sorted(name for name, value in options.items() if name not in OPTIONS + _ALWAYS_MET and value is not None)
+    ignored = sorted(
+        name for name, value in options.items() if name not in ANNOTATIONS + _ALWAYS_MET and value is not None
+    )
     if ignored:
-        warnings.warn(f"callsheet does not act on the options {ignored}", stacklevel=3)
-    return {name: value for name, value in options.items() if name in OPTIONS}
+        warnings.warn(f"callsheet does not act on the options {ignored}", stacklevel=4)
+    return {name: value for name, value in options.items() if name in ANNOTATIONS}
 
 
 def futures_of_collection(collection: Any) -> list[Future[Any]]:

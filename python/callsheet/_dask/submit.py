@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import functools
 import warnings
@@ -17,16 +18,17 @@ from dask.utils import key_split
 from callsheet._dask.call import run_node
 from callsheet._dask.compat import Graph
 from callsheet._dask.plan import MissingKey, Plan, make_plan
+from callsheet._failures import graph_keys
 from callsheet._functions import ATOMS
 from callsheet._future import Future
+from callsheet._options import ANNOTATIONS
 from callsheet._reference import Key
+from callsheet._serialization import dump
 from callsheet._submission import NO_OPTIONS, Options
 from callsheet.errors import CancelledError
 
 if TYPE_CHECKING:
     from callsheet._client.client import Client
-
-OPTIONS = ("workers", "allow_other_workers", "resources", "retries", "priority")
 
 #: Data of this size goes straight to a worker. Less stays with the scheduler, and so survives that worker's death.
 _UPLOADED_BYTES_MIN = 1 << 20
@@ -62,6 +64,18 @@ class _Finder:
     def __init__(self, client: Client, graph: Graph) -> None:
         self._client = client
         self._embedded = {value.key: value for value in graph.tasks.values() if isinstance(value, Future)}
+        if client._replaced:
+            self._find_replaced(graph)
+
+    def _find_replaced(self, graph: Graph) -> None:
+        """Dask knows a future among a task's arguments only by its key, which may since have passed to another."""
+        client = self._client
+        held = set(dump(graph.tasks, "the graph").holds)
+        for remote, key in list(client._replaced.items()):
+            if remote in held:
+                own = self._embedded.setdefault(key, Future(key, client, remote))
+                if own._remote is not remote or client._live.get(key) in held:
+                    raise ValueError(f"a graph cannot have two futures with the key {key!r}; give one another key")
 
     def __call__(self, key: Key) -> Future[Any] | None:
         future = self._embedded.get(key)
@@ -75,12 +89,12 @@ class _Settings:
 
     def __init__(self, client: Client, graph: Graph, options: Mapping[str, Any]) -> None:
         ambient = dask.get_annotations()
-        if unknown := sorted({*graph.annotations, *ambient}.difference(OPTIONS)):
+        if unknown := sorted({*graph.annotations, *ambient}.difference(ANNOTATIONS)):
             warnings.warn(f"callsheet does not act on the annotations {unknown}", stacklevel=2)
         self._client = client
-        self._common = {name: value for name, value in ambient.items() if name in OPTIONS}
+        self._common = {name: value for name, value in ambient.items() if name in ANNOTATIONS}
         self._common.update((name, value) for name, value in options.items() if value is not None)
-        self._by_key = {name: values for name, values in graph.annotations.items() if name in OPTIONS}
+        self._by_key = {name: values for name, values in graph.annotations.items() if name in ANNOTATIONS}
         self._checked: dict[str, Options] = {}
 
     def of(self, key: Key) -> tuple[Options, float]:
@@ -106,6 +120,7 @@ class _Submission:
         self._uses = Counter(plan.resolve(key) for node in plan.nodes.values() for key in node.dependencies)
         self._inline: dict[Key, Any] = {}
         self._names: set[str] = set()
+        self._keys: dict[str, Key] = {}
 
     def run(self) -> None:
         for key, node in self._plan.nodes.items():
@@ -121,9 +136,14 @@ class _Submission:
                 if not is_output and (is_tiny or self._uses[key] == 1):
                     self._inline[key] = node.value
                     continue
-            self.futures[key] = self._client._submit_task(
+            future = self.futures[key] = self._client._submit_task(
                 *self._call(node), label, self._name(label), options, priority, register=register
             )
+            # One whose input was cancelled has no id.
+            with contextlib.suppress(CancelledError):
+                self._keys[future._remote.id()] = label
+            if is_output:
+                graph_keys[future._remote] = self._keys
 
     def _call(self, node: Any) -> tuple[Any, list[Future[Any]]]:
         inline: dict[Key, Any] = {}

@@ -68,7 +68,7 @@ class File:
 def client() -> Client:
     """The default client, which is started if there is none."""
     with _starting:
-        return _context.get_client() if _context.defaults or _context.worker else Client()
+        return _context.get_client() if _context.default() or _context.worker else Client()
 
 
 @contextlib.contextmanager

@@ -58,7 +58,7 @@ pub enum Record {
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Recipe {
     pub kind: u64,
-    pub priority: i32,
+    pub priority: i64,
     pub inputs: Box<[TaskId]>,
     pub holds: Box<[Ref]>,
     pub body: Option<Buffer>,

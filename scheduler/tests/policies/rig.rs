@@ -117,7 +117,7 @@ impl Rig {
         self.submit_at(source, 0, inputs)
     }
 
-    pub fn submit_at(&mut self, Source(client, kind): Source, priority: i32, inputs: &[TaskId]) -> TaskId {
+    pub fn submit_at(&mut self, Source(client, kind): Source, priority: i64, inputs: &[TaskId]) -> TaskId {
         self.counter += 1;
         let (counter, inputs, (holds, body)) = (self.counter, inputs.to_vec(), Default::default());
         self.send(client, ToScheduler::Submit(Submission { counter, kind, priority, inputs, holds, body }));

@@ -32,7 +32,7 @@ pub struct Options {
 #[derive(Clone, Default)]
 pub struct Recipe {
     pub options: Options,
-    pub priority: i32,
+    pub priority: i64,
     pub size: u64,
     pub duration: Duration,
     pub inputs: Vec<(TaskId, RecipeId)>,

@@ -44,7 +44,7 @@ impl Machine {
         body: Option<Buffer>,
         inputs: Box<[TaskKey]>,
         holds: Box<[Ref]>,
-        priority: i32,
+        priority: i64,
     ) {
         let task = &mut self.tasks[key];
         (task.body, task.inputs, task.holds, task.priority) = (body, inputs, holds, priority);

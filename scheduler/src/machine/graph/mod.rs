@@ -42,7 +42,7 @@ pub(super) struct Task {
     pub keepers: u32,
     /// Tasks whose lineage it is part of.
     pub descendants: u32,
-    pub priority: i32,
+    pub priority: i64,
     /// Lower goes first.
     pub rank: i64,
     pub round: u32,

@@ -8,7 +8,7 @@ use crate::machine::{KindKey, Task, TaskKey};
 /// A task's place in its lane. The least goes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(in crate::machine) struct Entry {
-    pub priority: Reverse<i32>,
+    pub priority: Reverse<i64>,
     rank: i64,
     pub task: TaskKey,
 }
