@@ -44,3 +44,26 @@ def test_bad_options_are_refused_before_anything_starts():
         SSHCluster(["a;b", "c;d"], {"tunnel": "jump"})
     with pytest.raises(ValueError, match="--walltime"):
         SLURMCluster(walltime="soon")
+
+
+def test_a_slurm_job_has_as_many_workers_as_processes(tmp_path, monkeypatch):
+    commands = {
+        "sbatch": f"""[ "$1" = --test-only ] && exit
+cat > {tmp_path}/$$.job
+SLURM_JOB_ID=$$ bash {tmp_path}/$$.job </dev/null >/dev/null 2>&1 &
+echo $$""",
+        "squeue": f'for job in {tmp_path}/*.job; do echo "$(basename "$job" .job) RUNNING 1:00:00"; done',
+        "scancel": "true",
+    }
+    for name, script in commands.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    scheduler = {"host": "127.0.0.1", "dashboard_address": ":0"}
+    with SLURMCluster(cores=3, processes=2, scheduler_options=scheduler) as cluster:
+        cluster.scale(2)
+        cluster.wait_for_workers(2, timeout=60)
+        (job,) = tmp_path.glob("*.job")
+        threads = {name: worker["threads"] for name, worker in cluster.workers.items()}
+        assert threads == {f"slurm-{job.stem}-0": 2, f"slurm-{job.stem}-1": 1}

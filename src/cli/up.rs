@@ -19,7 +19,7 @@ const JOBS_MAX: i64 = 10_000;
 pub enum Place {
     /// Start a scheduler on the first host, and workers on all of them
     Ssh(SshOptions),
-    /// Start a scheduler here, and a worker in each of some Slurm jobs
+    /// Start a scheduler here, and workers in Slurm jobs
     Slurm(SlurmOptions),
 }
 
@@ -64,6 +64,9 @@ pub struct SlurmOptions {
     /// Cores for each job
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=1024))]
     cores: u32,
+    /// Workers in each job, which share its cores, memory and GPUs
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=1024))]
+    processes: u32,
     /// Memory for each job, such as 16GB [default: Slurm's]
     #[arg(long, value_name = "SIZE", value_parser = parse_memory)]
     memory: Option<u64>,
@@ -234,6 +237,7 @@ fn in_jobs(options: &SlurmOptions) -> Result<()> {
     ];
     let job = Job {
         cores: options.cores,
+        processes: options.processes,
         wall_time: options.walltime,
         drain_timeout: options.drain_timeout,
         sbatch_options: named.into_iter().flatten().chain(options.sbatch_option.iter().cloned()).collect(),
@@ -260,7 +264,7 @@ fn check_worker_flags(flags: &[String]) -> Result<()> {
     super::Command::try_parse_from([&words[..], &taken, flags].concat()).map(drop).map_err(|usage| {
         let usage = usage.to_string();
         let complaint = usage.lines().next().unwrap_or_default().trim_start_matches("error: ");
-        let remedy = "a job has one worker, and `up` gives it its name, lifetime and cluster";
+        let remedy = "`up` gives a job's workers their number (--processes), names, lifetime and cluster";
         Error::new(ErrorKind::Invalid, format!("the workers would not start: {complaint}; {remedy}"))
     })
 }

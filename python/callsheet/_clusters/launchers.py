@@ -90,7 +90,7 @@ class SSHCluster(_Launched):
 
 
 class SLURMCluster(_Launched):
-    """Starts a scheduler here, and one worker in each Slurm job. There are no jobs until `scale` or `adapt`.
+    """Starts a scheduler here, and `processes` workers in each Slurm job. There are no jobs until `scale` or `adapt`.
 
     `cores`, `memory`, `gpus` and `walltime` are for each job. A job hands its results and actors to a successor before
     its wall time ends, and has `drain_timeout` for that. `job_extra_directives` are options of `sbatch`,
@@ -118,11 +118,11 @@ class SLURMCluster(_Launched):
         processes: int | None = None,
         asynchronous: bool = False,
     ) -> None:
-        # `processes` has no effect: a worker runs each Python task in a process of its own.
-        self._cores = cores
+        self._cores, self._processes = cores, processes or 1
         options = {
-            "jobs": n_workers,
+            "jobs": self._jobs_for(n_workers),
             "cores": cores,
+            "processes": processes,
             "memory": memory,
             "gpus": gpus,
             "walltime": walltime,
@@ -144,10 +144,11 @@ class SLURMCluster(_Launched):
 
     @immediate
     def scale(self, n: int | None = None, jobs: int | None = None, cores: int | None = None) -> None:
-        """Keeps this many jobs, or enough for these cores. It does not wait for them to start."""
-        counts = [count for count in (n, jobs, cores and math.ceil(cores / self._cores)) if count is not None]
+        """Keeps this many `jobs`, or enough for `n` workers or these `cores`. It does not wait for them to start."""
+        wanted = (n and self._jobs_for(n), jobs, cores and math.ceil(cores / self._cores))
+        counts = [count for count in wanted if count is not None]
         if not counts:
-            raise TypeError("scale needs a number of jobs")
+            raise TypeError("scale needs a number of workers, jobs or cores")
         self._keep(max(counts), max(counts))
 
     @immediate
@@ -155,13 +156,19 @@ class SLURMCluster(_Launched):
         self,
         *,
         minimum: int = 0,
-        maximum: float = _JOBS_MAX,
+        maximum: float = math.inf,
         minimum_jobs: int | None = None,
         maximum_jobs: int | None = None,
     ) -> None:
-        """From now on, submits jobs while tasks wait for threads, and ends those that idle for `idle_timeout`."""
-        most = min(maximum, _JOBS_MAX) if maximum_jobs is None else maximum_jobs
-        self._keep(minimum if minimum_jobs is None else minimum_jobs, most)
+        """From now on, submits jobs while tasks wait for threads, and ends those that idle for `idle_timeout`.
+
+        `minimum` and `maximum` count workers.
+        """
+        most = self._jobs_for(min(maximum, _JOBS_MAX * self._processes)) if maximum_jobs is None else maximum_jobs
+        self._keep(self._jobs_for(minimum) if minimum_jobs is None else minimum_jobs, most)
+
+    def _jobs_for(self, workers: float) -> int:
+        return math.ceil(workers / self._processes)
 
     def _keep(self, minimum: int, maximum: float) -> None:
         self._check_open()

@@ -10,7 +10,7 @@ use super::{PLAN_FILE, Plan, commands};
 use crate::launchers::detached::{Folder, SCHEDULER};
 use crate::launchers::load;
 use crate::local::adaptive::{Change, Policy};
-use crate::telemetry::Status;
+use crate::telemetry::{Status, WorkerStatus};
 use crate::{Client, Remote, Result};
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
@@ -47,6 +47,33 @@ fn worker_name(id: u64) -> String {
     format!("slurm-{id}")
 }
 
+/// The name of the job that a worker is one of several in, or else its own.
+fn job_of(worker: &str) -> &str {
+    worker.rsplit_once('-').map(|(job, _)| job).filter(|job| job.starts_with("slurm-")).unwrap_or(worker)
+}
+
+/// Counts the workers of each job as one, since they come and go together.
+fn by_job(mut status: Status) -> Status {
+    let mut jobs: Vec<WorkerStatus> = Vec::new();
+    for mut worker in std::mem::take(&mut status.workers) {
+        worker.name = job_of(&worker.name).to_owned();
+        let Some(job) = jobs.iter_mut().rfind(|job| job.name == worker.name) else {
+            jobs.push(worker);
+            continue;
+        };
+        job.assigned += worker.assigned;
+        job.executed += worker.executed;
+        job.stored_bytes += worker.stored_bytes;
+        job.memory_limit = job.memory_limit.saturating_add(worker.memory_limit);
+        if worker.state == "retiring" {
+            job.state = worker.state;
+        }
+    }
+    status.workers = jobs;
+    status.actors.iter_mut().flat_map(|actor| &mut actor.worker).for_each(|name| *name = job_of(name).to_owned());
+    status
+}
+
 /// Runs until the scheduler has ended, and then cancels the jobs.
 pub fn keep(folder: &Path) -> Result<()> {
     let mut plan: Plan = load(&folder.join(PLAN_FILE))?;
@@ -76,6 +103,7 @@ pub fn keep(folder: &Path) -> Result<()> {
 
 impl Keeper {
     fn look(&mut self, plan: &Plan, status: &Status) -> Result<()> {
+        let (workers, status) = (&status.workers, &by_job(status.clone()));
         self.follow_workers(status);
         if Instant::now() >= self.next_question && !self.jobs.is_empty() {
             self.follow_slurm(plan).unwrap_or_else(|error| tracing::warn!("{error}"));
@@ -108,7 +136,10 @@ impl Keeper {
             Some(Change::Retire(name)) if unjoined.is_empty() && !is_last_holder => {
                 tracing::info!("retiring {name}");
                 let job = self.jobs.iter_mut().find(|(id, _)| worker_name(**id) == name);
-                job.into_iter().for_each(|(_, job)| job.retirement = Some(self.client.retire([&name])));
+                let members = workers.iter().map(|worker| &worker.name).filter(|worker| job_of(worker) == name);
+                if let Some((_, job)) = job {
+                    job.retirement = Some(self.client.retire(members));
+                }
                 Ok(())
             }
             _ => Ok(()),
@@ -175,5 +206,23 @@ impl Keeper {
         tracing::info!("cancelled job {id}, which is no longer needed");
         self.jobs.entry(id).or_default().is_cancelled = true;
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_workers_of_a_job_count_as_one() {
+        let mut status = Status::default();
+        for name in ["slurm-7-0", "slurm-8", "slurm-7-1", "login-1"] {
+            let mut worker = WorkerStatus::default();
+            (worker.name, worker.assigned) = (name.to_owned(), 2);
+            status.workers.push(worker);
+        }
+        let jobs = by_job(status).workers;
+        let jobs: Vec<_> = jobs.iter().map(|job| (job.name.as_str(), job.assigned)).collect();
+        assert_eq!(jobs, [("slurm-7", 4), ("slurm-8", 2), ("login-1", 2)]);
     }
 }

@@ -1,4 +1,4 @@
-//! A scheduler on this host, with a worker in each of a number of Slurm jobs.
+//! A scheduler on this host, with workers in each of a number of Slurm jobs.
 //!
 //! The jobs read the connection file from the cluster's folder, which the nodes must see. A keeper process submits and
 //! retires them, and reads how many are wanted from the same folder.
@@ -29,6 +29,8 @@ const MARGIN: Duration = Duration::from_secs(10);
 /// What each job asks for and runs.
 pub struct Job {
     pub cores: u32,
+    /// How many workers share them.
+    pub processes: u32,
     pub wall_time: Duration,
     pub drain_timeout: Duration,
     pub sbatch_options: Vec<String>,
@@ -67,6 +69,33 @@ pub fn site(id: &str) -> Result<(String, PathBuf)> {
     Ok((this_host(), Folder::of(id)?.0))
 }
 
+impl Job {
+    /// The end of its script. One worker is named `slurm-JOBID`, and several get `-0`, `-1` and so on added.
+    fn worker_lines(&self, folder: &Folder, lifetime: u64) -> Result<String> {
+        let (program, count) = (LaunchCommand::shell_words()?, self.processes);
+        let common = [
+            "worker".to_owned(),
+            format!("--scheduler-file={}", text(folder.connection_file(SCHEDULER))?),
+            format!("--drain-timeout={}", self.drain_timeout.as_secs_f64()),
+        ];
+        let worker = quote(program.iter().chain(&common).chain(&self.worker_flags));
+        if count == 1 {
+            return Ok(format!("exec {worker} {ONE_WORKER} --lifetime={lifetime} --name=slurm-\"$SLURM_JOB_ID\"\n"));
+        }
+        let has_threads = self.worker_flags.iter().any(|flag| flag.starts_with("--nthreads"));
+        let line = |index| {
+            let threads = self.cores / count + u32::from(index < self.cores % count);
+            let threads = if has_threads { String::new() } else { format!(" --nthreads={threads}") };
+            // A child's age does not take in the prologue.
+            let lifetime = format!("$((SECONDS < {lifetime} ? {lifetime} - SECONDS : 0))");
+            let name = format!("slurm-\"$SLURM_JOB_ID\"-{index}");
+            format!("{worker} --gpu-share={index}/{count}{threads} --lifetime={lifetime} --name={name} &\n")
+        };
+        // Slurm signals each worker itself, and ends the job when the script does.
+        Ok((0..count).map(line).chain(["trap '' TERM\nwait\n".to_owned()]).collect())
+    }
+}
+
 impl Plan {
     pub fn new(id: &str, job: &Job, idle_timeout: Duration) -> Result<Self> {
         // Slurm counts whole minutes.
@@ -78,15 +107,11 @@ impl Plan {
                  raise --walltime, or lower --drain-timeout"
             )));
         }
+        if job.processes > job.cores {
+            return Err(invalid(format!("{} workers cannot share {} cores; raise --cores", job.processes, job.cores)));
+        }
         let folder = Folder::of(id)?;
-        let own = [
-            "worker".to_owned(),
-            ONE_WORKER.to_owned(),
-            format!("--scheduler-file={}", text(folder.connection_file(SCHEDULER))?),
-            format!("--lifetime={lifetime}"),
-            format!("--drain-timeout={}", job.drain_timeout.as_secs_f64()),
-        ];
-        let worker = quote(LaunchCommand::shell_words()?.iter().chain(&own).chain(&job.worker_flags));
+        let workers = job.worker_lines(&folder, lifetime)?;
         let prologue: String = job.prologue.iter().map(|line| format!("{line}\n")).collect();
         let mut sbatch_options = vec![
             "--nodes=1".to_owned(),
@@ -104,7 +129,7 @@ impl Plan {
         Ok(Self {
             name: job_name(id),
             sbatch_options,
-            script: format!("#!/bin/bash\n{prologue}exec {worker} --name=slurm-\"$SLURM_JOB_ID\"\n"),
+            script: format!("#!/bin/bash\n{prologue}{workers}"),
             threads: job.cores,
             succession_s: draining + (lifetime / 4).min(600),
             idle_timeout_s: idle_timeout.as_secs_f64().ceil() as u32,
