@@ -20,6 +20,7 @@ use serde::{Deserialize, Serialize};
 use super::book::{Book, State};
 use super::bundle::{Packed, Unpacked};
 use super::{BOOK_NAME, driver_name, now};
+use crate::launch::Daemon;
 use crate::{Client, Error, ErrorKind, Handle, Remote, Result};
 
 /// Between `SIGTERM` and `SIGKILL`.
@@ -132,7 +133,10 @@ impl Run {
         let (output, writer) = io::pipe()?;
         let mut command = self.command(program, &folder)?;
         command.env(connection_file::PATH_VARIABLE, scheduler_file).stdout(writer.try_clone()?).stderr(writer);
-        let (status, interruption) = self.watch(spawn(command)?, output)?;
+        let child = spawn(command)?;
+        let guard = guard_group(&child).inspect_err(|error| tracing::warn!("cannot guard job {}: {error}", self.id));
+        let (status, interruption) = self.watch(child, output)?;
+        drop(guard);
         drop(unpacked);
         let state = interruption.unwrap_or(if status.success() { State::Succeeded } else { State::Failed });
         let notes = [
@@ -201,6 +205,15 @@ impl Run {
             Some(Err(_)) | None => {}
         }
     }
+}
+
+/// A member of the program's group that kills the group when its pipe closes, as it does however the worker ends.
+fn guard_group(program: &Child) -> io::Result<Daemon> {
+    let mut shell = Command::new("/bin/sh");
+    shell
+        .args(["-c", "trap '' HUP INT TERM; read _; kill -KILL 0"])
+        .process_group(Pid::from_child(program).as_raw_pid());
+    shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().map(Daemon)
 }
 
 fn spawn(mut command: Command) -> Result<Child> {

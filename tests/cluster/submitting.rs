@@ -87,7 +87,7 @@ fn a_job_is_lost_with_its_worker_and_its_output_is_not() {
     for fault in [Signal::KILL, Signal::TERM] {
         let site = Site::new();
         let (_scheduler, [first]) = cluster(&site, ["first"]);
-        site.run(&["submit", "-d", "--", "sh", "-c", "echo $$; exec sleep 600"]).succeeds();
+        site.run(&["submit", "-d", "--", "sh", "-c", "sleep 600 & echo $!; wait"]).succeeds();
         let (driver, _heir) = (printed_pid(&site, "1"), site.run(&["worker", "--nthreads=1"]));
         site.client().workers_joined(2).wait().unwrap();
         let follower = site.run(&["logs", "--follow", "1"]);
@@ -95,7 +95,7 @@ fn a_job_is_lost_with_its_worker_and_its_output_is_not() {
         let (output, log) = follower.exits_with(1);
         assert_eq!(output, format!("{driver}\n"));
         assert_says(log, &["Job 1 lost", "has left"]);
-        until("its program has ended", || !is_running(driver));
+        until("what its program has started has ended", || !is_running(driver));
     }
 }
 
