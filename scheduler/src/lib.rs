@@ -9,5 +9,5 @@ mod relay;
 mod server;
 mod state_folder;
 
-pub use server::{Ending, Settings, run};
+pub use server::{Ending, STOP_PATIENCE, Settings, run};
 pub use state_folder::StateFolder;

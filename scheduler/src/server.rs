@@ -54,6 +54,9 @@ pub enum Ending {
     Crashed,
 }
 
+/// How long a scheduler that is stopped waits for actors' backups to reach the disk. Kubernetes allows it 30 s.
+pub const STOP_PATIENCE: Duration = Duration::from_secs(25);
+const STOP_POLL: Duration = Duration::from_millis(5);
 const WITHOUT_JOURNAL: &str = "the scheduler goes on without a journal, so its death would end every job";
 const JOURNAL_LOST: &str = "the scheduler has died and could not be restored from its journal, so all work is lost";
 
@@ -340,12 +343,22 @@ impl Handler<Resume> for Scheduler {
 impl Handler<Stop> for Scheduler {
     type Result = ();
 
-    fn handle(&mut self, Stop: Stop, _: &mut Context<Self>) {
-        let ending = self
-            .journal
-            .as_mut()
-            .filter(|_| self.terms.is_durable)
-            .map_or(Ok(Ending::Final), |journal| journal.append(&[], true).map(|()| Ending::Interim));
-        self.end(ending);
+    fn handle(&mut self, Stop: Stop, context: &mut Context<Self>) {
+        if !self.terms.is_durable {
+            return self.end(Ok(Ending::Final));
+        }
+        self.machine.prepare_to_stop();
+        self.turn([], context);
+        let began = Instant::now();
+        context.run_interval(STOP_POLL, move |scheduler, _| {
+            if !scheduler.machine.is_ready_to_stop() {
+                if began.elapsed() < STOP_PATIENCE {
+                    return;
+                }
+                tracing::warn!("some actors' backups are not yet on disk, and will be lost if the workers stop too");
+            }
+            let synced = scheduler.journal.as_mut().map_or(Ok(()), |journal| journal.append(&[], true));
+            scheduler.end(synced.map(|()| Ending::Interim));
+        });
     }
 }

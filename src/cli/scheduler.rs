@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use callsheet_protocol::connection_file::{ConnectionFile, secret_from_environment};
 use callsheet_protocol::{handshake, net};
-use callsheet_scheduler::{Ending, Settings, StateFolder};
+use callsheet_scheduler::{Ending, STOP_PATIENCE, Settings, StateFolder};
 use futures_util::future::select;
 use rustix::process::{Signal, getpid, kill_process};
 use tokio::signal::unix::{SignalKind, signal};
@@ -155,8 +155,8 @@ fn serve(options: &Options, has_served: &mut bool) -> Result<Ending> {
     let will = clear_up.clone();
     launch::before_ending_with_parent(move || {
         will();
-        if !is_durable && kill_process(getpid(), Signal::TERM).is_ok() {
-            std::thread::sleep(FAREWELL_PATIENCE);
+        if kill_process(getpid(), Signal::TERM).is_ok() {
+            std::thread::sleep(FAREWELL_PATIENCE + if is_durable { STOP_PATIENCE } else { Duration::ZERO });
             will();
         }
     });

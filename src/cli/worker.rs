@@ -7,10 +7,12 @@ use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::{Command, ExitStatus, Stdio};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
+use callsheet_client::host::Session;
 use callsheet_protocol::messages::RESOURCE_UNIT;
+use callsheet_protocol::process::Vitals;
 use callsheet_worker::{Ending, GPU_RESOURCE, Listening, MemoryOptions, Python, Scheduler};
 use clap::value_parser;
 use rustix::process::Signal;
@@ -25,6 +27,7 @@ use crate::supervised::Supervised;
 use crate::{Error, ErrorKind, Result};
 
 const NAME_CHARACTERS_MAX: usize = 200;
+const LOOK_EVERY: Duration = Duration::from_millis(10);
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -43,8 +46,8 @@ pub struct Options {
     /// The worker's name; several get -0, -1 and so on added
     #[arg(long, value_parser = parse_name)]
     name: Option<String>,
-    /// Memory for each worker and its executors, such as 4GB; 0 for no limit [default: its threads' share of the
-    /// machine's memory, or of its control group's]
+    /// Memory for each worker and its executors, such as 4GB or 0.25 of the machine's; 0 for no limit
+    /// [default: its threads' share of the machine's memory, or of its control group's]
     #[arg(long, value_name = "SIZE", value_parser = parse_memory_limit, overrides_with = "memory_limit")]
     memory_limit: Option<u64>,
     /// Where results spill to when memory is short [default: the system's temporary folder]
@@ -67,6 +70,9 @@ pub struct Options {
     lifetime: Option<Duration>,
     #[arg(long, hide = true, default_value = "0/1", conflicts_with = "nworkers")]
     gpu_share: Share,
+    /// When its parent has gone, it stays until the scheduler has had the backups written to disk
+    #[arg(long, hide = true)]
+    outlast_scheduler: bool,
     #[command(flatten)]
     cluster: ClusterChoice,
     #[command(flatten)]
@@ -89,7 +95,12 @@ fn parse_size(text: &str) -> Result<u64, &'static str> {
 }
 
 fn parse_memory_limit(text: &str) -> Result<u64, &'static str> {
-    parse_size(text).map(|bytes| if bytes == 0 { u64::MAX } else { bytes })
+    match text.trim().parse::<f64>() {
+        Ok(0.0) => Ok(u64::MAX),
+        Ok(fraction @ 0.0..=1.0) => Ok((fraction * memory().total as f64) as u64),
+        Ok(bytes @ 1.0..) => Ok(bytes as u64),
+        _ => parse_size(text),
+    }
 }
 
 /// Beyond what there is, the kernel would kill the worker before it had spilled anything.
@@ -150,9 +161,22 @@ pub fn run(options: &Options) -> Result<()> {
         worker.resources.push((GPU_RESOURCE.into(), worker.gpus.len() as u64 * RESOURCE_UNIT as u64));
     }
     crate::jobs::Host::declare(&worker);
-    match callsheet_worker::run(&worker)? {
+    let on_joined = |session: &Arc<Session>| {
+        if options.outlast_scheduler {
+            let session = Arc::clone(session);
+            launch::before_ending_with_parent(move || await_scheduler_end(&session));
+        }
+    };
+    match callsheet_worker::run(&worker, on_joined)? {
         Ending::Final => Ok(()),
         Ending::GivenUp => Err(launch::start_afresh()),
+    }
+}
+
+fn await_scheduler_end(session: &Session) {
+    let (began, scheduler) = (Instant::now(), session.control().terms().scheduler);
+    while scheduler.vitals() != Vitals::Ended && began.elapsed() < callsheet_scheduler::STOP_PATIENCE {
+        std::thread::sleep(LOOK_EVERY);
     }
 }
 

@@ -62,12 +62,13 @@ impl Folder {
     pub fn stop(&self, role: &str) {
         let written = fs::read_to_string(self.0.join(format!("{role}.pid"))).unwrap_or_default();
         if let Some(pid) = written.trim().parse().ok().filter(|pid| *pid > 1).and_then(Pid::from_raw) {
-            let began = Instant::now();
+            let saving = if role == SCHEDULER { callsheet_scheduler::STOP_PATIENCE } else { Duration::ZERO };
+            let (began, patience) = (Instant::now(), saving + STOP_PATIENCE);
             if self.owns(pid) {
                 let _ = kill_process(pid, Signal::TERM);
             }
-            while self.owns(pid) && began.elapsed() < 2 * STOP_PATIENCE {
-                if began.elapsed() > STOP_PATIENCE {
+            while self.owns(pid) && began.elapsed() < patience + STOP_PATIENCE {
+                if began.elapsed() > patience {
                     let _ = kill_process_group(pid, Signal::KILL);
                 }
                 std::thread::sleep(POLL_EVERY);

@@ -195,9 +195,21 @@ fn a_call_that_always_crashes_its_actor_does_not_go_round_for_ever() {
     let diary = Diary::spawn(&cluster.with_durability(Durability::Checkpointed).with_isolation(true)).unwrap();
     assert_fails(diary.abort().wait(), ErrorKind::Crashed, &["died each time", "outcome is unknown"]);
     assert_eq!(diary.write(0, 0).wait().unwrap(), 1);
-    let diary = Diary::spawn(&logged(&cluster).with_isolation(true)).unwrap();
-    diary.write(0, 0).wait().unwrap();
-    assert_says(diary.abort().wait().unwrap_err(), &["died"]);
+}
+
+#[test]
+fn a_logged_actor_goes_on_without_its_fatal_calls_even_if_they_kill_whole_workers() {
+    for is_isolated in [true, false] {
+        let cluster = Cluster::from(builder().with_n_workers(2).with_restart_workers(true));
+        let diary = Diary::spawn(&logged(&cluster).with_isolation(is_isolated)).unwrap();
+        diary.write(0, 0).wait().unwrap();
+        let (first, between, second) = (diary.abort(), diary.write(0, 1), diary.abort());
+        for fatal in [first, second] {
+            assert_fails(fatal.wait(), ErrorKind::ActorDied, &["died each time", "goes on without"]);
+        }
+        assert_eq!((between.wait().unwrap(), diary.write(0, 2).wait().unwrap()), (2, 3));
+        assert_each_in_order(&diary, 1, 3);
+    }
 }
 
 #[test]
@@ -211,4 +223,5 @@ fn losing_host_and_backup_together_is_an_error_and_no_hang() {
     cluster.kill_worker(&host);
     cluster.kill_worker(&backup);
     assert_fails(diary.length().wait(), ErrorKind::ActorDied, &["its backup died", &backup]);
+    cluster.await_incident(&["`Diary`", "is lost"]);
 }

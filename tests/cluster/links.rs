@@ -79,6 +79,27 @@ fn a_frozen_worker_is_given_up_and_comes_back_harmless_as_a_new_one() {
     assert_each_in_order(&diary, 1, 100);
 }
 
+#[test]
+fn silent_workers_that_have_every_copy_of_something_are_waited_for() {
+    // With a third worker, the outage is not total.
+    for workers in [2, 3] {
+        let cluster = Cluster::from(builder().with_n_workers(workers).with_worker_timeout(TIMEOUT));
+        let diary = Diary::spawn(&cluster.with_durability(Durability::Logged)).unwrap();
+        diary.write(0, 0).wait().unwrap();
+        let status = cluster.diary();
+        let names = [status.worker, status.backup].map(Option::unwrap);
+        let data = cluster.with_workers(&names).with_replicas(2).scatter(vec![1u8; MB]);
+        cluster.wait([&data]).unwrap();
+        let pids = names.each_ref().map(|name| cluster.worker(name).pid);
+        pids.iter().for_each(|pid| signal(*pid, Signal::STOP));
+        let written = diary.write(0, 1);
+        names.iter().for_each(|name| cluster.await_incident(&[name, "is waited for"]));
+        pids.iter().for_each(|pid| signal(*pid, Signal::CONT));
+        assert_eq!((written.wait().unwrap(), data.wait().unwrap().len()), (2, MB));
+        assert_eq!(cluster.recoveries(&diary).count, 0);
+    }
+}
+
 #[callsheet::task]
 fn freeze_once(gate: Handle<Gate>) -> Result<usize> {
     let attempt = gate.note(String::new()).wait()?;

@@ -104,6 +104,12 @@ impl BackupFolder {
         Ok(Writer { folder: self.clone(), term, lock, file: None })
     }
 
+    /// Writes a whole backup.
+    pub fn save(&self, term: u32, backup: &Backup) -> Result<()> {
+        let written = self.open(term).and_then(|mut writer| writer.write(Some(&backup.snapshot), &backup.entries));
+        written.map(drop).map_err(|error| self.unwritable(&error))
+    }
+
     pub fn remove(&self) {
         let _ = fs::remove_dir_all(&self.0);
     }

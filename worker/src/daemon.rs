@@ -92,10 +92,11 @@ pub enum Ending {
 }
 
 /// Serves as a worker. A process can do this once.
-pub fn run(options: &Options) -> Result<Ending> {
+pub fn run(options: &Options, on_joined: impl FnOnce(&Arc<Session>)) -> Result<Ending> {
     let spill_directory = store::prepare_directory(options.memory.local_directory.as_deref())?;
     let Joined { file, session, endpoint, listener, address } = join(options)?;
     tracing::info!(name = session.name(), %address, threads = options.threads, "joined the cluster");
+    on_joined(&session);
     exit_on_own_panics();
     capture_panics();
     frame::serve_executors();

@@ -7,7 +7,8 @@ use callsheet_client::host::{CallTraffic, Embedding, Encoded, Value};
 use callsheet_protocol::ids::{ActorId, PeerId, Run};
 use callsheet_protocol::measurements::{Line, Usage};
 use callsheet_protocol::messages::{
-    BackupOrder, FromWorker, Inventory, Question, StartActor, Started, ToScheduler, ToWorker, Watched,
+    BackupFailure, BackupOrder, FromWorker, Inventory, Origin, Question, StartActor, Started, ToScheduler, ToWorker,
+    Watched,
 };
 use callsheet_protocol::net::pool;
 use callsheet_protocol::transfers::LoggedTransfer;
@@ -15,6 +16,7 @@ use callsheet_protocol::{Error, Result};
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
+use crate::backup_folder::BackupFolder;
 use crate::children::Children;
 use crate::hosting::construct_linked;
 use crate::log_tail;
@@ -80,6 +82,18 @@ impl Worker {
         self.station.actors.start(&self.station, *start, Arc::new(pool::spawn), build, report);
     }
 
+    fn save_backup(&self, start: Box<StartActor>) {
+        let (actor, Origin::Backup(_, term)) = (start.actor, &start.origin) else { return };
+        let (term, station) = (*term, Arc::clone(&self.station));
+        pool::spawn(move || {
+            let backup = station.vault.lock().reclaim(actor, term).cloned();
+            let backup = backup.ok_or_else(|| Error::other("its holder no longer has it"));
+            let saved = backup.and_then(|backup| BackupFolder::of(&start)?.save(term, &backup));
+            let outcome = saved.map_err(BackupFailure::Unwritable);
+            station.session.control().send(&ToScheduler::BackedUp { actor, term, outcome });
+        });
+    }
+
     fn answer(&self, ticket: u64, question: Question) {
         let answer =
             move |outcome: Result<Encoded>| FromWorker::Answer { ticket, outcome: outcome.map(Encoded::into_payload) };
@@ -114,6 +128,7 @@ impl Embedding for Worker {
             ToWorker::Free(result) => self.tasks.handle(Event::Free(result)),
             ToWorker::Copy { result, size, host } => self.tasks.handle(Event::Copy(host, result, size)),
             ToWorker::StartActor(start) => self.start_actor(start),
+            ToWorker::SaveBackup(start) => self.save_backup(start),
             ToWorker::DropBackup { actor, term } => drop(self.station.vault.lock().discard(actor, term)),
             ToWorker::KillExecutor(pid) => self.children.kill_silent(pid),
             ToWorker::StopActor { actor, stop } => {

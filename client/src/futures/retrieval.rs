@@ -164,7 +164,7 @@ impl Wait for Retrieval {
                 return Ok(Err(error));
             }
             // The first few may have spanned a restart of the scheduler.
-            if *tries <= FETCH_TRIES_MIN / 2 {
+            if *tries <= FETCH_TRIES_MIN / 2 || patience.is_none() {
                 *since = Instant::now();
             }
             self.slot.session.relocate(&self.slot, location);

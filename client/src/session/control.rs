@@ -115,6 +115,7 @@ impl Session {
                 self.embedding().inspect(|embedding| embedding.on_backup_order(actor, epoch, order));
             }
             ToClient::Heard(count) => self.control.acknowledge(count),
+            ToClient::Outage(is_on) => self.control.set_in_outage(is_on),
             ToClient::Farewell(reason) => {
                 drop(state);
                 self.end(&reason);

@@ -25,13 +25,14 @@ struct State {
     terms: Terms,
     has_asked_for_acknowledgement: bool,
     is_in_doubt: bool,
+    is_in_outage: bool,
     has_ended: bool,
 }
 
 impl Uplink {
     pub(super) fn new(link: Arc<Link>, terms: Terms) -> Arc<Self> {
-        let (backlog, has_asked_for_acknowledgement, is_in_doubt, has_ended) = Default::default();
-        let state = State { link, backlog, terms, has_asked_for_acknowledgement, is_in_doubt, has_ended };
+        let (backlog, has_asked_for_acknowledgement, is_in_doubt, is_in_outage, has_ended) = Default::default();
+        let state = State { link, backlog, terms, has_asked_for_acknowledgement, is_in_doubt, is_in_outage, has_ended };
         Arc::new(Self { state: Mutex::new(state), has_news: Condvar::new() })
     }
 
@@ -77,10 +78,10 @@ impl Uplink {
         self.state.lock().terms
     }
 
-    /// How long to keep trying a worker. `None` while there is no scheduler to say whether it is dead.
+    /// How long to keep trying a worker. `None` while the scheduler is away, or cannot say whether it is dead.
     pub fn patience_with_workers(&self) -> Option<Duration> {
         let state = self.state.lock();
-        (!state.is_in_doubt && !state.link.is_closed()).then(|| state.terms.reach_patience())
+        (!state.is_in_doubt && !state.is_in_outage && !state.link.is_closed()).then(|| state.terms.reach_patience())
     }
 
     fn write(&self, message: &ToScheduler, write: impl FnOnce(&Arc<Link>)) {
@@ -113,12 +114,17 @@ impl Uplink {
         unheard.for_each(|message| link.enqueue(&message));
         std::mem::replace(&mut state.link, Arc::clone(link)).close();
         (state.terms, state.is_in_doubt, state.has_asked_for_acknowledgement) = (terms, false, false);
+        state.is_in_outage = false;
         state.ask_for_acknowledgement_if_due();
         true
     }
 
     pub(super) fn set_in_doubt(&self, is_in_doubt: bool) {
         self.state.lock().is_in_doubt = is_in_doubt;
+    }
+
+    pub(super) fn set_in_outage(&self, is_in_outage: bool) {
+        self.state.lock().is_in_outage = is_in_outage;
     }
 
     /// Wakes the thread that watches the link.

@@ -228,6 +228,12 @@ pub enum ToScheduler {
         term: u32,
         outcome: Result<(), BackupFailure>,
     },
+    /// From a host that retries a start: it is about to replay this call, or one whose reply has been delivered.
+    Replaying {
+        actor: ActorId,
+        epoch: u32,
+        call: Option<super::CallId>,
+    },
     Beat,
     /// Asks for [`ToClient::Heard`] at once.
     Acknowledge,
@@ -345,6 +351,8 @@ pub enum ToClient {
     },
     /// The scheduler's heartbeat: this many of the peer's kept messages are safe.
     Heard(u64),
+    /// Whether some workers are waited for beyond their timeout. Nobody gives up trying to reach one meanwhile.
+    Outage(bool),
     /// The peer is to leave, and not to come back.
     Farewell(Error),
 }
@@ -394,6 +402,8 @@ pub enum ToWorker {
         actor: ActorId,
         stop: Stop,
     },
+    /// Writes the backup that is the actor's origin to the backup folder, and answers with [`ToScheduler::BackedUp`].
+    SaveBackup(Box<StartActor>),
     /// Drops an actor's backup of this term or an earlier one.
     DropBackup {
         actor: ActorId,

@@ -119,7 +119,12 @@ pub struct StartActor {
     pub origin: Origin,
     /// The last host died while it started the actor from this origin.
     pub is_retry: bool,
+    /// Calls in the backup's log that fail with these errors in place of being replayed.
+    pub fatal_calls: Vec<(CallId, Error)>,
 }
+
+/// A call's caller and sequence number.
+pub type CallId = (PeerId, u64);
 
 impl StartActor {
     /// The folder that the user has chosen for backups on disk.

@@ -15,6 +15,7 @@ use crate::process::Process;
 /// A timeout spans at least this many heartbeats, so that a late one or two mean nothing.
 const BEATS_PER_TIMEOUT: u32 = 10;
 const BEAT_MAX: Duration = Duration::from_secs(1);
+const TIMEOUTS_PER_OUTAGE: u32 = 30;
 
 /// The first message on a link to the scheduler.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -102,6 +103,11 @@ impl Terms {
     /// How long to keep trying a worker that cannot be reached. By then the scheduler has given up a dead one.
     pub fn reach_patience(&self) -> Duration {
         self.worker_timeout.saturating_mul(3)
+    }
+
+    /// How long to wait for workers that the cluster cannot do without.
+    pub fn outage_patience(&self) -> Duration {
+        self.worker_timeout.saturating_mul(TIMEOUTS_PER_OUTAGE)
     }
 }
 

@@ -5,12 +5,12 @@
 //! version of the format.
 #![allow(missing_docs, reason = "fields repeat their types; the variants say what they mean")]
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use callsheet_protocol::Error;
 use callsheet_protocol::buffer::Buffer;
 use callsheet_protocol::ids::{ActorId, JobId, PeerId, Ref, Run, TaskId};
-use callsheet_protocol::messages::{BackupOrder, Join, Kind, Origin, Place, Product, Program, Recoveries};
+use callsheet_protocol::messages::{BackupOrder, CallId, Join, Kind, Origin, Place, Product, Program, Recoveries};
 use serde::de::{DeserializeOwned, Error as _};
 use serde::ser::Error as _;
 use serde::{Deserialize, Serialize};
@@ -105,12 +105,18 @@ pub struct Life {
     pub apart: Option<(SocketAddr, PeerId)>,
     /// The backup that a new host would start from.
     pub backup: Option<Place>,
-    /// The latest that its present host has been given.
+    /// The machine that last wrote a backup to disk, which others may not see.
+    pub written_at: Option<IpAddr>,
+    /// The latest that its present host has been given or, while it has none, the holder of its backup.
     pub order: Option<BackupOrder>,
     pub recoveries: Recoveries,
     /// It is between the death of one host and its start on the next.
     pub is_recovering: bool,
     pub deaths_while_starting: u32,
+    /// The call that its last host was replaying when it died.
+    pub suspect: Option<CallId>,
+    /// Calls in its backup's log that have killed host after host, and their errors.
+    pub fatal_calls: Vec<(CallId, Error)>,
     /// A worker that its host cannot reach.
     pub shunned: Option<PeerId>,
     /// Why it cannot leave its retiring host.

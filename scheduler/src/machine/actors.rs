@@ -192,6 +192,7 @@ impl Machine {
         self.unhost(id, ActorState::Dead(reason.clone()), if at_once { Stop::Killed(reason) } else { Stop::Unneeded });
         self.change_actor(id, |actor| (actor.life.backup, actor.life.order) = (None, None));
         self.backups.forget(id);
+        self.recoveries.forget(id);
         self.spend_origin(id);
         if let Some(name) = name {
             self.actors.names.remove(&name);

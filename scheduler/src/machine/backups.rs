@@ -1,4 +1,4 @@
-//! Says where each durable actor is backed up, and brings it back from there when its host dies or retires.
+//! Says where each durable actor is backed up.
 //!
 //! A host relies on a backup only once the scheduler has accepted it, and the old one is kept until then. So the
 //! backup that the scheduler knows of always has every acknowledged call.
@@ -6,26 +6,28 @@
 use std::collections::BTreeSet;
 use std::mem;
 
+use callsheet_protocol::Result;
 use callsheet_protocol::ids::{ActorId, Host, PeerId};
-use callsheet_protocol::messages::{BackupFailure, BackupOrder, Durability, Place, Stop, ToClient, ToWorker};
-use callsheet_protocol::{Error, ErrorKind, Result};
+use callsheet_protocol::messages::{BackupFailure, BackupOrder, Durability, Place, ToClient, ToWorker};
 
 use super::Machine;
 use super::actors::Actor;
 use crate::journal::record::{ActorState, Life};
 
-/// After this many deaths in a row before it has started, its state or its log is taken for the cause.
-const DEATHS_WHILE_STARTING_MAX: u32 = 4;
-
 #[derive(Default)]
 pub(super) struct Backups {
     /// Actors whose backups could be better placed if there were another worker.
     wanting: BTreeSet<ActorId>,
+    /// Those whose latest try at a backup on disk has failed.
+    pub unwritable: BTreeSet<ActorId>,
+    /// The scheduler is about to stop, and its workers may follow, so every backup belongs on disk.
+    pub is_stopping: bool,
 }
 
 impl Backups {
     pub fn forget(&mut self, id: ActorId) {
         self.wanting.remove(&id);
+        self.unwritable.remove(&id);
     }
 }
 
@@ -43,7 +45,7 @@ impl Life {
 }
 
 impl Machine {
-    fn durability_of(&self, actor: &Actor) -> Durability {
+    pub(super) fn durability_of(&self, actor: &Actor) -> Durability {
         self.kinds[actor.kind].spec.options.durability
     }
 
@@ -52,8 +54,29 @@ impl Machine {
         number.saturating_add(1).max(self.recorder.lives.saturating_sub(1).saturating_mul(1 << 12))
     }
 
+    /// Moves all backups to disk, for a scheduler that is about to stop with a journal that outlasts it.
+    pub fn prepare_to_stop(&mut self) {
+        self.backups.is_stopping = true;
+        self.actors.records.keys().copied().collect::<Vec<_>>().into_iter().for_each(|id| self.protect_actor(id));
+    }
+
+    /// Whether no backup is still on its way to disk.
+    pub fn is_ready_to_stop(&self) -> bool {
+        self.actors.records.iter().all(|(id, actor)| {
+            let writer = match (actor.life.backup, &actor.state) {
+                (Some(Place::Worker(holder)), state) => state.host().unwrap_or(holder.id),
+                (None, ActorState::Alive(host)) => *host,
+                _ => return true,
+            };
+            self.durability_of(actor) == Durability::Plain
+                || self.backups.unwritable.contains(id)
+                || !self.is_responsive(writer)
+        })
+    }
+
     /// Gives the actor's host a new order, if the present one is not the best.
     pub(super) fn protect_actor(&mut self, id: ActorId) {
+        self.save_stranded_backup(id);
         let Some(actor @ &Actor { state: ActorState::Alive(host), .. }) = self.actors.records.get(&id) else { return };
         if !self.workers.contains_key(&host) {
             return;
@@ -98,7 +121,7 @@ impl Machine {
             will_stay && id != host && Some(id) != actor.life.shunned
         });
         let best = candidates.min_by_key(|&(&id, worker)| (!is_present(id), worker.backups.len()));
-        let wants_disk = self.kinds[actor.kind].spec.options.backup_folder.is_some();
+        let wants_disk = self.kinds[actor.kind].spec.options.backup_folder.is_some() || self.backups.is_stopping;
         best.filter(|_| !wants_disk).map_or(Place::Disk, |(&id, _)| Place::Worker(self.host_of(id)))
     }
 
@@ -121,16 +144,23 @@ impl Machine {
     }
 
     pub(super) fn on_backed_up(&mut self, id: ActorId, term: u32, outcome: Result<(), BackupFailure>) {
-        let Some(actor @ &Actor { state: ActorState::Alive(_), .. }) = self.actors.records.get(&id) else { return };
+        let Some(actor) = self.actors.records.get(&id) else { return };
         let Some(order) = actor.life.order.filter(|order| order.term == term) else { return };
+        match &outcome {
+            Ok(()) => self.backups.unwritable.remove(&id),
+            Err(failure) => *failure != BackupFailure::Unreachable && self.backups.unwritable.insert(id),
+        };
+        let ActorState::Alive(host) = actor.state else { return self.on_backup_saved(id, outcome) };
         let (has_had_backup, is_plain) = (actor.origin.is_none(), self.durability_of(actor) == Durability::Plain);
         let who = self.describe_actor(id);
         match outcome {
             Ok(()) if order.is_accepted => {}
             Ok(()) => {
                 let accepted = BackupOrder { is_accepted: true, ..order };
-                self.change_actor(id, |actor| {
-                    (actor.life.backup, actor.life.order) = (Some(order.place), Some(accepted))
+                let written_at = (order.place == Place::Disk).then(|| self.host_of(host).address.ip());
+                self.change_actor(id, |Actor { life, .. }| {
+                    (life.backup, life.order, life.written_at) = (Some(order.place), Some(accepted), written_at);
+                    life.fatal_calls.clear();
                 });
                 self.spend_origin(id);
                 if order.is_final { self.move_actor(id) } else { self.send_order(id) }
@@ -153,52 +183,19 @@ impl Machine {
             }
             Err(BackupFailure::Unwritable(error)) if has_had_backup => {
                 let warning = format!("{who} cannot be backed up, so a logged one answers no calls meanwhile: {error}");
-                let owner = self.jobs.get(&self.kinds[actor.kind].spec.job).and_then(|job| job.owner);
-                owner.inspect(|&owner| self.out.client(owner, ToClient::Warning(warning.clone())));
-                self.warn_of_incident(warning);
+                self.warn_owner_of_actor(id, warning);
             }
             Err(BackupFailure::Unserialisable(error) | BackupFailure::Unwritable(error)) => {
-                let message = format!("{who} is durable, but cannot be backed up: {error}");
-                self.end_actor(id, Error::new(ErrorKind::ActorDied, message), true);
+                self.lose_actor(id, format!("{who} is durable, but cannot be backed up: {error}"));
             }
         }
     }
 
-    /// Its host has died in the way that `how` says. Ends it, unless it has something to start from.
-    pub(super) fn recover_actor(&mut self, id: ActorId, how: &str, may_recover: bool) {
-        let Some(actor) = self.actors.records.get(&id) else { return };
-        let (durability, life, who) = (self.durability_of(actor), &actor.life, self.describe_actor(id));
-        let (is_durable, was_alive) = (durability != Durability::Plain, matches!(actor.state, ActorState::Alive(_)));
-        let deaths = if was_alive { 0 } else { life.deaths_while_starting + 1 };
-        let obstacle = match &life.is_stuck {
-            _ if !may_recover => Some(String::new()),
-            Some(why) if !is_durable => Some(format!("; it could not be handed over, since {why}")),
-            _ if life.backup.is_none() && !is_durable => {
-                Some("; its state is lost, as a durable actor's would not be".to_owned())
-            }
-            _ if life.backup.is_none() && actor.origin.is_none() => {
-                Some("; its backup was lost too, before another stood".to_owned())
-            }
-            _ if deaths >= DEATHS_WHILE_STARTING_MAX => {
-                Some(format!("; that has happened at {deaths} starts in a row, so a call in its log may be the cause"))
-            }
-            _ => None,
-        };
-        if let Some(obstacle) = obstacle {
-            return self.end_actor(id, Error::new(ErrorKind::ActorDied, format!("{who} died {how}{obstacle}")), true);
-        }
-        self.warn_of_incident(format!("{who} died {how}; it is being brought back"));
-        self.change_actor(id, |actor| {
-            actor.life.is_recovering |= was_alive;
-            actor.life.deaths_while_starting = deaths;
-        });
-        self.move_actor(id);
-    }
-
-    fn move_actor(&mut self, id: ActorId) {
-        self.unhost(id, ActorState::Waiting, Stop::Moved);
-        self.change_actor(id, |actor| (actor.life.order, actor.life.shunned, actor.life.is_stuck) = (None, None, None));
-        self.place_or_queue_actor(id);
+    /// It is an incident too.
+    pub(super) fn warn_owner_of_actor(&mut self, id: ActorId, warning: String) {
+        let owner = self.jobs.get(&self.kinds[self.actors.records[&id].kind].spec.job).and_then(|job| job.owner);
+        owner.inspect(|&owner| self.out.client(owner, ToClient::Warning(warning.clone())));
+        self.warn_of_incident(warning);
     }
 
     /// For a worker that has just been removed, before anything is decided about the actors that it hosted.
@@ -220,7 +217,7 @@ impl Machine {
                     "{} is lost: its backup died with {worker} before it had a new host",
                     self.describe_actor(id)
                 );
-                self.end_actor(id, Error::new(ErrorKind::ActorDied, message), true);
+                self.lose_actor(id, message);
             }
             _ => {}
         }

@@ -49,16 +49,32 @@ impl Machine {
     }
 
     /// Starts the actor on the worker with the fewest, if any can take it, and if possible not beside its backup.
+    ///
+    /// False if it has to wait for a worker. One whose backup is being saved is placed after that.
     fn place_actor(&mut self, id: ActorId) -> bool {
         let Some(actor) = self.actors.records.get(&id) else { return false };
+        if actor.life.order.is_some() {
+            return true;
+        }
         let kind = &mut self.kinds[actor.kind];
         let mut hosts = self.actors.by_load.iter().map(|(_, id)| *id).filter(|id| {
             let worker = &self.workers[id];
             !worker.window.is_shut && kind.fits(*id, worker) && worker.affords(&kind.spec.options.resources)
         });
         let Some(first) = hosts.next() else { return false };
-        let is_beside_backup = matches!(actor.life.backup, Some(Place::Worker(holder)) if holder.id == first);
-        let host = is_beside_backup.then(|| hosts.next()).flatten().unwrap_or(first);
+        let is_holder = |id| matches!(actor.life.backup, Some(Place::Worker(holder)) if holder.id == id);
+        let sees_backup = |id| actor.life.written_at.is_none_or(|ip| ip == self.workers[&id].spec.address.ip());
+        let best = [first].into_iter().chain(hosts).find(|&id| !is_holder(id) && sees_backup(id));
+        if best.is_none() && self.recoveries.awaits_own_machine(id, self.now) {
+            return false;
+        }
+        let host = best.unwrap_or(first);
+        // Whatever has killed the last host might take the backup with the next.
+        if is_holder(host) && (actor.life.is_recovering || actor.life.deaths_while_starting > 0) && self.save_backup(id)
+        {
+            return true;
+        }
+        let actor = &self.actors.records[&id];
         let (epoch, term) =
             (if actor.life.epoch == 0 { 1 } else { self.raise(actor.life.epoch) }, self.raise(actor.life.term));
         self.change_actor(id, |actor| {
@@ -78,21 +94,25 @@ impl Machine {
         });
     }
 
-    fn send_start(&mut self, id: ActorId, host: PeerId) {
+    /// `None` if it has nothing to start from.
+    pub(super) fn start_of(&self, id: ActorId) -> Option<Box<StartActor>> {
         let Actor { kind, name, origin, life, .. } = &self.actors.records[&id];
-        let Some(origin) = life.backup.map(|place| Origin::Backup(place, life.term)).or_else(|| origin.clone()) else {
-            return;
-        };
-        let start = StartActor {
+        let origin = life.backup.map(|place| Origin::Backup(place, life.term)).or_else(|| origin.clone())?;
+        Some(Box::new(StartActor {
             actor: id,
             epoch: life.epoch,
             name: name.clone(),
             spec: self.kinds[*kind].spec.clone(),
             origin,
             is_retry: life.deaths_while_starting > 0,
-        };
-        self.deliver_program(*kind, host);
-        self.out.worker(host, ToWorker::StartActor(Box::new(start)));
+            fatal_calls: life.fatal_calls.clone(),
+        }))
+    }
+
+    fn send_start(&mut self, id: ActorId, host: PeerId) {
+        let Some(start) = self.start_of(id) else { return };
+        self.deliver_program(self.actors.records[&id].kind, host);
+        self.out.worker(host, ToWorker::StartActor(start));
     }
 
     /// Takes the actor off its worker, if it has one, and puts it in a state without one.
@@ -129,9 +149,8 @@ impl Machine {
         let (who, host) = (self.describe_actor(id), &self.workers[&worker].name);
         let Started { apart, snapshot_time } = match outcome {
             Ok(started) => started,
-            Err(error) if is_recovering => {
-                let message = format!("{who} died, and could not be brought back on {host}: {error}");
-                return self.end_actor(id, Error::new(ErrorKind::ActorDied, message), true);
+            Err(error) if is_recovering || actor.life.written_at.is_some() => {
+                return self.on_recovery_failed(id, worker, &error);
             }
             Err(error) => return self.end_actor(id, error.context(format!("{who} could not start on {host}")), true),
         };
@@ -149,10 +168,12 @@ impl Machine {
         self.change_actor(id, |Actor { state, life, .. }| {
             (*state, life.apart, life.is_recovering, life.deaths_while_starting) =
                 (ActorState::Alive(worker), apart, false, 0);
+            life.suspect = None;
             life.recoveries.count += u32::from(is_recovering);
             life.recoveries.rolled_back_to = checkpoint.or(life.recoveries.rolled_back_to);
             life.backup.take_if(|_| durability == Durability::Plain);
         });
+        self.recoveries.forget(id);
         if durability == Durability::Plain {
             self.spend_origin(id);
         }
@@ -161,13 +182,10 @@ impl Machine {
     }
 
     pub(super) fn on_executor_died(&mut self, worker: PeerId, id: ActorId, epoch: u32, reason: &Error) {
-        if self.hosted(worker, id, epoch).is_some() {
-            // A time limit is meant to end it.
-            self.recover_actor(
-                id,
-                &format!("on {}: {reason}", self.workers[&worker].name),
-                reason.kind() == ErrorKind::Crashed,
-            );
+        if let Some(actor) = self.hosted(worker, id, epoch) {
+            // A time limit is meant to end a plain one.
+            let may_recover = reason.kind() == ErrorKind::Crashed || self.durability_of(actor) != Durability::Plain;
+            self.recover_actor(id, &format!("on {}: {reason}", self.workers[&worker].name), may_recover);
         }
     }
 
@@ -189,6 +207,7 @@ impl Machine {
         for &(actor, term) in backups.iter().filter(|(id, _)| !self.workers[&worker].backups.contains(id)) {
             self.out.worker(worker, ToWorker::DropBackup { actor, term });
         }
+        self.workers[&worker].backups.clone().into_iter().for_each(|id| self.repeat_save_order(id));
         for id in self.workers[&worker].actors.iter().copied().filter(|id| !held.contains_key(id)).collect::<Vec<_>>() {
             match self.actors.records[&id].state {
                 ActorState::Starting(_) => self.send_start(id, worker),

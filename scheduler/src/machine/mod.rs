@@ -14,6 +14,7 @@ mod invariants;
 mod inventory;
 mod kinds;
 mod memory;
+mod outages;
 mod peer_map;
 mod peers;
 mod placement;
@@ -21,6 +22,7 @@ mod presence;
 mod programs;
 mod questions;
 mod recording;
+mod recovery;
 mod replicas;
 mod reports;
 mod restoring;
@@ -133,6 +135,9 @@ pub struct Machine {
     history: history::History,
     cancellations: cancellation::Cancellations,
     backups: backups::Backups,
+    recoveries: recovery::Recoveries,
+    /// Some silent workers are waited for beyond their timeout.
+    is_in_outage: bool,
     retirements: retiring::Retirements,
     copies: copies::Copies,
     replicas: replicas::Replicas,
@@ -257,6 +262,7 @@ impl Machine {
             ToScheduler::WaitBegan { token, waiter, on } => self.wait_began(peer, token, waiter, on),
             ToScheduler::WaitEnded { token } => self.waits.end(peer, token),
             ToScheduler::BackedUp { actor, term, outcome } => self.on_backed_up(actor, term, outcome),
+            ToScheduler::Replaying { actor, epoch, call } => self.on_replaying(actor, epoch, call),
             ToScheduler::Beat => {}
             ToScheduler::Acknowledge => self.acknowledge(peer),
             ToScheduler::Watch(subject) => self.watch(peer, subject),

@@ -21,6 +21,10 @@ pub(super) struct Presence {
     /// For an executor: its worker.
     parent: Option<PeerId>,
     silent_beats: u32,
+    /// How many of those do not count towards its timeout.
+    excused_beats: u32,
+    /// A newcomer has asked for its name, so it is surely dead.
+    pub is_replaced: bool,
     /// How many of its kept messages have been taken in, were so when the last sync began, and are safe.
     pub heard: u64,
     syncing: u64,
@@ -47,7 +51,7 @@ impl Presence {
     }
 
     pub fn hear(&mut self, is_kept: bool) {
-        self.silent_beats = 0;
+        (self.silent_beats, self.excused_beats, self.is_replaced) = (0, 0, false);
         self.heard += u64::from(is_kept);
     }
 
@@ -77,7 +81,8 @@ impl Machine {
             };
             return Err(Error::new(ErrorKind::Lost, message));
         };
-        (peer.presence.silent_beats, peer.intake) = (0, None);
+        peer.presence.hear(false);
+        peer.intake = None;
         let admitted = Admitted { id, name: peer.name.clone(), heard: peer.presence.heard, terms: self.terms };
         self.unlinked.remove(&id);
         self.waits.forget_peer(id);
@@ -105,8 +110,7 @@ impl Machine {
     }
 
     pub(super) fn on_beat(&mut self, is_synced: bool) {
-        let patience = [self.terms.client_timeout, self.terms.worker_timeout];
-        let mut given_up = Vec::new();
+        let mut silent = Vec::new();
         for (&id, peer) in self.peers.iter_mut() {
             let presence = &mut peer.presence;
             if is_synced {
@@ -115,24 +119,58 @@ impl Machine {
             }
             self.out.client(id, ToClient::Heard(presence.safe));
             presence.silent_beats += 1;
-            let patience = patience[usize::from(peer.runs_tasks)];
-            given_up.extend((presence.silent_beats > self.terms.beats_in(patience)).then_some((id, patience)));
+            silent.extend(presence.is_silent().then_some(id));
         }
-        for (id, patience) in given_up {
+        let is_total = self.are_all_workers_silent();
+        for &id in &silent {
             let Some(peer) = self.peers.get(&id) else { continue };
-            let (who, flag) = match peer.presence.parent {
-                // Its worker may be about to be given up too, and is then the better one to blame.
-                Some(worker) if self.peers.get(&worker).is_some_and(|worker| worker.presence.is_silent()) => continue,
-                Some(worker) => {
-                    self.out.worker(worker, ToWorker::KillExecutor(peer.presence.process.pid));
-                    (format!("an executor of {}", peer.name), "--worker-timeout")
-                }
-                None => (peer.name.clone(), if peer.runs_tasks { "--worker-timeout" } else { "--client-timeout" }),
-            };
-            self.warn_of_incident(format!("{who} was given up: nothing was heard from it for {patience:?} ({flag})"));
-            self.dismiss(id);
+            let patience = if peer.runs_tasks { self.terms.worker_timeout } else { self.terms.client_timeout };
+            let beats = self.terms.beats_in(patience);
+            if self.excuse_silence(id, is_total) > beats {
+                self.give_up(id);
+            }
         }
+        let is_awaited = |id: &PeerId| self.workers.contains_key(id) && self.peers[id].presence.excused_beats > 0;
+        self.announce_outage(silent.iter().any(is_awaited));
         self.retry_slowly();
+    }
+
+    /// Returns how many of a silent peer's beats count. One that was excused has a whole timeout to come back in.
+    fn excuse_silence(&mut self, id: PeerId, is_total: bool) -> u32 {
+        let Presence { parent, silent_beats, excused_beats, is_replaced, .. } = self.peers[&id].presence;
+        let (timeout, limit) = (self.terms.worker_timeout, self.terms.outage_patience());
+        let is_excused = match parent {
+            // Its worker may be about to be given up too, and is then the better one to blame.
+            Some(worker) => self.peers.get(&worker).is_some_and(|worker| worker.presence.is_silent()),
+            None if is_replaced || silent_beats > self.terms.beats_in(limit) => return silent_beats,
+            None if silent_beats <= self.terms.beats_in(timeout) => false,
+            None => {
+                let reason = self.reason_to_wait_for(id, is_total);
+                if let (Some(reason), 0) = (&reason, excused_beats) {
+                    let name = &self.peers[&id].name;
+                    self.warn_of_incident(format!("{name} is silent, but is waited for up to {limit:?}: {reason}"));
+                }
+                reason.is_some()
+            }
+        };
+        if is_excused {
+            self.peer(id).presence.excused_beats = silent_beats;
+        }
+        silent_beats - self.peers[&id].presence.excused_beats
+    }
+
+    fn give_up(&mut self, id: PeerId) {
+        let peer = &self.peers[&id];
+        let patience = self.terms.beat() * (peer.presence.silent_beats - 1);
+        let (who, flag) = match peer.presence.parent {
+            Some(worker) => {
+                self.out.worker(worker, ToWorker::KillExecutor(peer.presence.process.pid));
+                (format!("an executor of {}", peer.name), "--worker-timeout")
+            }
+            None => (peer.name.clone(), if peer.runs_tasks { "--worker-timeout" } else { "--client-timeout" }),
+        };
+        self.warn_of_incident(format!("{who} was given up: nothing was heard from it for {patience:?} ({flag})"));
+        self.dismiss(id);
     }
 
     /// For a peer that cannot wait for the next heartbeat.

@@ -137,10 +137,9 @@ impl Machine {
         let mut unused = (u64::from(id.0)..).map(|number| format!("worker-{number}"));
         let name = spec.name.clone().or_else(|| unused.find(|name| !self.directory.by_name.contains_key(name)));
         let name = name.unwrap_or_default();
-        if let Some(namesake) = self.directory.by_name.get(&name) {
-            if self.out.unsquared.contains(namesake)
-                || self.peers.get(namesake).is_some_and(|peer| peer.presence.is_silent())
-            {
+        if let Some(&namesake) = self.directory.by_name.get(&name) {
+            if self.out.unsquared.contains(&namesake) || !self.is_responsive(namesake) {
+                self.peer(namesake).presence.is_replaced = true;
                 return Err(Error::new(
                     ErrorKind::Connection,
                     format!("an earlier `{name}` has yet to come back or be given up"),

@@ -1,7 +1,7 @@
 //! Peers that misbehave or die.
 
 use callsheet_protocol::ids::{PeerId, Ref, Run, TaskId};
-use callsheet_protocol::messages::{FromWorker, Product, ToClient, ToScheduler};
+use callsheet_protocol::messages::{Durability, FromWorker, Product, ToClient, ToScheduler, WorkerSpec};
 use callsheet_protocol::{Error, ErrorKind};
 
 use crate::rig::{MB, Rig, millis, product};
@@ -96,4 +96,48 @@ fn a_task_whose_small_inputs_would_break_its_workers_link_fails_instead() {
         };
         assert_eq!((rig.told.iter().any(says_why), rig.worker_of(task).is_none()), (fails, fails), "{size} bytes");
     }
+}
+
+#[test]
+fn when_all_workers_fall_silent_they_are_waited_for_but_not_for_ever() {
+    let mut rig = Rig::default();
+    let (early, late) = (rig.worker(), rig.worker());
+    rig.beat(100, &[]);
+    assert_eq!(rig.told.last(), Some(&ToClient::Outage(true)));
+    rig.beat(10, &[early]);
+    rig.beat(1, &[early, late]);
+    assert_eq!((rig.disconnected.len(), rig.told.last()), (0, Some(&ToClient::Outage(false))));
+    rig.beat(299, &[]);
+    assert_eq!(rig.disconnected.len(), 0);
+    rig.beat(1, &[]);
+    assert_eq!(rig.disconnected.len(), 2);
+}
+
+#[test]
+fn a_worker_that_stays_silent_after_an_outage_is_given_up_a_timeout_later() {
+    let mut rig = Rig::default();
+    let (early, dead) = (rig.worker(), rig.worker());
+    rig.beat(50, &[]);
+    rig.beat(11, &[early]);
+    assert_eq!(rig.disconnected, [(dead, String::new())]);
+}
+
+#[test]
+fn an_actor_whose_backup_is_on_another_machines_disk_waits_for_a_worker_there() {
+    let mut rig = Rig::default();
+    let at = |last: u8| move |spec: &mut WorkerSpec| spec.address = ([10, 0, 0, last], 1).into();
+    let (client, first) = (rig.client(), rig.worker_with(at(1)));
+    let kind = rig.kind_with(client, |kind| kind.options.durability = Durability::Logged);
+    let actor = rig.spawn(kind);
+    let started = |epoch, outcome| ToScheduler::Worker(FromWorker::ActorStarted { actor, epoch, outcome });
+    rig.send(first, started(1, Ok(Default::default())));
+    rig.send(first, ToScheduler::BackedUp { actor, term: 1, outcome: Ok(()) });
+    rig.remove(first);
+    let stranger = rig.worker_with(at(2));
+    rig.send(stranger, started(2, Err(Error::other("there is no backup"))));
+    rig.pass(millis(1000));
+    assert_eq!(rig.machine.status().actors[0].worker, None);
+    let neighbour = rig.worker_with(at(1));
+    rig.send(neighbour, started(3, Ok(Default::default())));
+    assert_eq!(rig.machine.status().actors[0].state, "alive");
 }

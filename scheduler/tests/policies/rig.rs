@@ -205,6 +205,14 @@ impl Rig {
         }
     }
 
+    /// Lets this many heartbeats pass, in which only these peers are heard.
+    pub fn beat(&mut self, count: u32, heard: &[PeerId]) {
+        for _ in 0..count {
+            heard.iter().for_each(|&peer| self.send(peer, ToScheduler::Beat));
+            self.handle(Event::Beat { is_synced: true });
+        }
+    }
+
     pub fn dispatch(&mut self) {
         self.handle(Event::BatchEnded);
         while self.machine.has_work_left() {

@@ -24,6 +24,8 @@ pub enum Fault {
     /// A peer is silently cut off from the scheduler, and perhaps from everyone.
     Partition,
     PartitionHeals(PeerId),
+    /// Every worker is cut off from everyone.
+    Outage,
     LinkBreaks,
     ResultIsDamaged,
     ClientJoins,
@@ -47,6 +49,7 @@ impl World {
             (Fault::WorkerRetires, &[0, 0, 0, 1, 2]),
             (Fault::PeerFreezes, &[0, 0, 0, 1, 2]),
             (Fault::Partition, &[0, 0, 0, 1, 2]),
+            (Fault::Outage, &[0, 0, 0, 0, 1]),
             (Fault::LinkBreaks, &[0, 3, 20]),
             (Fault::ResultIsDamaged, &[0, 0, 0, 5]),
             (Fault::ClientLinkCloses, &[0, 0, 2]),
@@ -92,16 +95,10 @@ impl World {
                 self.frozen.remove(&id).into_iter().flatten().for_each(|input| self.deliver(id, input));
             }
             Fault::Partition => {
-                if let Some(id) = peer.filter(|id| self.net.cut_off.insert(*id)) {
-                    self.net.lose_unsent(id);
-                    self.drop_uplink(id);
-                    if self.net.chance(50) {
-                        self.net.isolated.insert(id);
-                        self.net.break_links_of(id);
-                    }
-                    self.net.within(outage, Delivery::Fault(Fault::PartitionHeals(id)));
-                }
+                let is_isolated = self.net.chance(50);
+                peer.into_iter().for_each(|id| self.cut_off(id, is_isolated, outage));
             }
+            Fault::Outage => workers.into_iter().for_each(|id| self.cut_off(id, true, 4 * outage)),
             Fault::PartitionHeals(id) => drop((self.net.cut_off.remove(&id), self.net.isolated.remove(&id))),
             Fault::LinkBreaks => {
                 let links: Vec<_> = self.net.links.keys().copied().collect();
@@ -125,6 +122,18 @@ impl World {
             }
             Fault::JournalIsCompacted => {}
             Fault::SchedulerStarts => self.start_scheduler(),
+        }
+    }
+
+    fn cut_off(&mut self, id: PeerId, is_isolated: bool, micros: u64) {
+        if self.net.cut_off.insert(id) {
+            self.net.lose_unsent(id);
+            self.drop_uplink(id);
+            if is_isolated {
+                self.net.isolated.insert(id);
+                self.net.break_links_of(id);
+            }
+            self.net.within(micros, Delivery::Fault(Fault::PartitionHeals(id)));
         }
     }
 

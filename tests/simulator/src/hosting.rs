@@ -90,6 +90,15 @@ impl Hosting {
         assert!(self.actors.insert(id, hosted).is_none(), "actor {id} was started twice");
     }
 
+    pub fn save_backup(&mut self, cx: &mut Context, start: &StartActor) {
+        let (actor, &Origin::Backup(_, term)) = (start.actor, &start.origin) else { panic!("it has no backup") };
+        let Backup { snapshot, entries } = self.vault.reclaim(actor, term).expect("its holder has it").clone();
+        let first = snapshot.index + 1;
+        cx.book.disk.store(actor, term, snapshot);
+        (first..).zip(entries).for_each(|(index, entry)| _ = cx.book.disk.append(actor, term, index, entry));
+        cx.send(ToScheduler::BackedUp { actor, term, outcome: Ok(()) });
+    }
+
     pub fn on_news(&mut self, cx: &mut Context, news: &ToClient) {
         for hosted in self.actors.values_mut() {
             match *news {

@@ -63,6 +63,8 @@ pub struct Value {
 /// Bodies and payloads are indices into this.
 #[derive(Default)]
 pub struct Book {
+    /// What has been written to the backup folder.
+    pub disk: callsheet_worker::vault::Vault,
     pub recipes: Vec<Recipe>,
     values: Vec<Value>,
     pub deaths: u32,

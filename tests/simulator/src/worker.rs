@@ -100,6 +100,7 @@ impl Worker {
                     "actor {actor} is not here"
                 );
             }
+            ToWorker::SaveBackup(start) => self.hosting.save_backup(cx, &start),
             ToWorker::DropBackup { actor, term } => drop(self.hosting.vault.discard(actor, term)),
             ToWorker::Clock { .. } => {}
             ToWorker::Program(_) | ToWorker::ForgetProgram(_) | ToWorker::Ask { .. } | ToWorker::KillExecutor(_) => {

@@ -7,7 +7,6 @@ use callsheet_protocol::ids::{ActorId, PeerId, Ref};
 use callsheet_protocol::messages::{FromScheduler, Query, ToClient, ToHost, ToScheduler};
 use callsheet_scheduler::machine::{Event, TICK};
 use callsheet_worker::machine::Event as WorkerEvent;
-use callsheet_worker::vault::Vault;
 
 use crate::client::{Client, Context};
 use crate::hosting::keep_backup;
@@ -34,7 +33,6 @@ pub struct World {
     pub batch_end_percent: u64,
     /// Checking the invariants costs more than all else together, so only some seeds do it after every event.
     pub events_per_check: u64,
-    disk: Vault,
     failed_transfer_percent: u64,
     traces: bool,
     history: DefaultHasher,
@@ -44,7 +42,7 @@ impl World {
     pub fn new(seed: u64, traces: bool) -> Self {
         let mut net = Network::new(seed);
         let (failed_transfer_percent, batch_end_percent) = (net.pick(&[0, 0, 5, 10]), net.pick(&[5, 50, 100]));
-        let (book, scheduler, peers, frozen, named_actors, disk, history) = Default::default();
+        let (book, scheduler, peers, frozen, named_actors, history) = Default::default();
         Self {
             net,
             book,
@@ -54,7 +52,6 @@ impl World {
             named_actors,
             batch_end_percent,
             events_per_check: if traces || seed.is_multiple_of(20) { 1 } else { 25 },
-            disk,
             failed_transfer_percent,
             traces,
             history,
@@ -127,7 +124,7 @@ impl World {
                 self.beat();
             }
             Delivery::Peer(DISK, Input::Request(link, ToHost::Backup(actor, message))) => {
-                keep_backup(&mut self.net, &mut self.disk, link, actor, message);
+                keep_backup(&mut self.net, &mut self.book.disk, link, actor, message);
             }
             Delivery::Peer(to, input) => self.deliver(to, input),
             Delivery::Fault(fault) => self.inject(fault),

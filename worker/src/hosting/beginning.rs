@@ -45,6 +45,7 @@ impl Hosted {
             build(Birth::Saved(state)).map_err(|error| error.context("its saved state cannot be loaded"))?;
         self.change(|desk| desk.mailbox = mailbox);
         while let Some(request) = self.change(|desk| self.next_request(desk)) {
+            let Some(request) = self.screen(&start, request)? else { continue };
             self.guarded(|| behaviour.serve(request));
         }
         self.change(|desk| {

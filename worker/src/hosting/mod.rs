@@ -3,6 +3,7 @@
 mod backing;
 mod beginning;
 mod conduit;
+mod fatal_calls;
 mod hosted;
 mod line;
 mod linked;

@@ -70,6 +70,10 @@ impl Request {
         self.call.as_mut().expect("answering consumes the request")
     }
 
+    pub(super) fn id(&mut self) -> (PeerId, u64) {
+        (self.call().caller, self.call().sequence)
+    }
+
     /// Which method is called.
     pub fn method(&mut self) -> &Method {
         &self.call().method

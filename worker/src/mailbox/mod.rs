@@ -196,6 +196,11 @@ impl Mailbox {
         call.once.is_some() || self.ledger.is_awaited(call.caller, call.sequence)
     }
 
+    /// Whether the call's caller has said that it has the reply. `None` if it has left.
+    pub fn was_answered(&self, (caller, sequence): (PeerId, u64)) -> Option<bool> {
+        (!self.ledger.has_departed(caller)).then(|| !self.ledger.is_awaited(caller, sequence))
+    }
+
     /// The call goes on while later ones run.
     pub fn background(&mut self, call: &Invocation) {
         self.background.extend(call.once.as_deref().map(|key| (key.clone(), Vec::new())));
