@@ -66,7 +66,7 @@ pub use launch::serve_if_launched;
 pub use launch::{embed_in_python as __embed_in_python, enter_main as __enter_main};
 pub use local::{LocalCluster, LocalClusterBuilder};
 #[doc(hidden)]
-pub use machine::total_memory as __total_memory;
+pub use machine::cores as __cores;
 pub use ndarray;
 
 /// What most programs use.

@@ -12,7 +12,8 @@ pub(crate) struct Memory {
     pub available: u64,
 }
 
-pub(crate) fn cores() -> u32 {
+/// The cores that this process may use.
+pub fn cores() -> u32 {
     let usable = std::thread::available_parallelism().map_or(1, |cores| cores.get() as u64);
     allocation::cores().map_or(usable, |granted| granted.min(usable)) as u32
 }
@@ -32,9 +33,4 @@ pub(crate) fn memory() -> Memory {
         total: least.total.min(group.total),
         available: least.available.min(group.available),
     })
-}
-
-/// For the Python package's local clusters.
-pub fn total_memory() -> u64 {
-    memory().total
 }

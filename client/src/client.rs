@@ -160,7 +160,7 @@ impl Client {
     }
 
     /// Kills an attempt at a task that runs for longer, which then fails with [`ErrorKind::TimedOut`]. For an actor
-    /// the limit applies to each call, and ends the actor. It implies [isolation](Self::with_isolation).
+    /// the limit applies to each call, and ends a plain actor. It implies [isolation](Self::with_isolation).
     #[must_use]
     pub fn with_time_limit(&self, limit: Duration) -> Self {
         self.with_options(|options| options.time_limit = Some(limit))
@@ -295,12 +295,17 @@ impl Client {
     }
 
     /// Waits until every call has reached its actor and detached tasks have their arguments, then disconnects all
-    /// clones. Pending futures fail.
+    /// clones. Pending futures fail. It waits 30 s for a scheduler that does not answer.
     ///
     /// Dropping the last clone waits in the same way, but stays connected for the futures and handles that are left.
     pub fn close(&self) -> Result<()> {
+        self.close_timeout(Duration::MAX)
+    }
+
+    /// Like [`Self::close`], but disconnects after this long in any case, with [`ErrorKind::TimedOut`].
+    pub fn close_timeout(&self, timeout: Duration) -> Result<()> {
         let Some(connection) = &self.connection else { return Ok(()) };
-        let flushed = connection.flush(None);
+        let flushed = connection.flush(Instant::now().checked_add(timeout));
         self.session().close(&Error::new(ErrorKind::Connection, "the client was closed"));
         flushed
     }
@@ -358,11 +363,13 @@ impl Connection {
             let late = |_| Error::new(ErrorKind::TimedOut, "a value that a detached task may need was not delivered");
             let _ = Gathering::new([promise].into_iter(), false).block(limit).map_err(late)?;
         }
-        let wait = |slot| Gathering::new([slot].into_iter(), false).block(deadline)?;
-        let barrier = || wait(self.0.query::<()>(Query::Barrier).slot);
+        let wait = |slot, limit| Gathering::new([slot].into_iter(), false).block(limit)?;
+        // A scheduler that is away may stay so for many minutes.
+        let barrier =
+            || wait(self.0.query::<()>(Query::Barrier).slot, deadline.or(Some(Instant::now() + FLUSH_PATIENCE)));
         barrier()?;
         // By now the scheduler has asked for this program, if detached tasks or named actors need it.
-        self.0.program_being_sent().map_or(Ok(()), wait).and_then(|()| barrier())
+        self.0.program_being_sent().map_or(Ok(()), |sending| wait(sending, deadline)).and_then(|()| barrier())
     }
 }
 

@@ -4,7 +4,7 @@ use std::env;
 use std::fs::{self, DirBuilder};
 use std::io::{self, Write};
 use std::net::{SocketAddr, ToSocketAddrs};
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -16,6 +16,8 @@ use crate::{Error, ErrorKind, Result};
 
 /// The variable that names the file when no flag does.
 pub const PATH_VARIABLE: &str = "CALLSHEET_SCHEDULER_FILE";
+/// How the files of local clusters begin, in the temporary folder.
+pub const LOCAL_PREFIX: &str = "callsheet-";
 const TOKEN_VARIABLE: &str = "CALLSHEET_TOKEN";
 const FORMAT_VERSION: u32 = 1;
 const FILE_BYTES_MAX: u64 = 1 << 20;
@@ -53,22 +55,36 @@ impl ConnectionFile {
     }
 
     /// Describes the scheduler at `tcp://HOST:PORT` or `tls://HOST:PORT`. The secret is `CALLSHEET_TOKEN`, or else it
-    /// and the certificate are those of the configured or default file.
+    /// and the certificate are those of this user's local cluster at that address, or of the configured or default file.
     pub fn for_address(text: &str) -> Result<Self> {
         let invalid = |message: String| Error::new(ErrorKind::Invalid, message);
         let host_and_port = text.trim_start_matches("tcp://").trim_start_matches("tls://").trim_end_matches('/');
-        let addresses = host_and_port
+        let addresses: Vec<_> = host_and_port
             .to_socket_addrs()
-            .map_err(|error| invalid(format!("`{text}` is not an address like tcp://127.0.0.1:8786 ({error})")))?;
+            .map_err(|error| invalid(format!("`{text}` is not an address like tcp://127.0.0.1:8786 ({error})")))?
+            .collect();
         let known = match secret_from_environment()? {
             Some(secret) => Self::of(secret),
-            None => path_from_environment().map_or_else(default_path, Ok).and_then(|path| Self::read(&path)).map_err(
-                |error| {
-                    invalid(format!("the secret for {text} is unknown, since {TOKEN_VARIABLE} is not set and {error}"))
-                },
-            )?,
+            None => Self::find(&addresses).map_err(|error| {
+                invalid(format!("the secret for {text} is unknown, since {TOKEN_VARIABLE} is not set and {error}"))
+            })?,
         };
-        Ok(Self { addresses: addresses.collect(), tls: known.tls || text.starts_with("tls://"), ..known })
+        Ok(Self { addresses, tls: known.tls || text.starts_with("tls://"), ..known })
+    }
+
+    /// The newest file that lists one of these addresses, or else the configured or default one.
+    fn find(addresses: &[SocketAddr]) -> Result<Self> {
+        let configured = path_from_environment().map_or_else(default_path, Ok);
+        let is_local_clusters = |entry: &fs::DirEntry| {
+            let is_own = |found: fs::Metadata| found.uid() == rustix::process::geteuid().as_raw();
+            let is_named = |name: &str| name.starts_with(LOCAL_PREFIX) && name.ends_with(".json");
+            entry.file_name().to_str().is_some_and(is_named) && entry.metadata().is_ok_and(is_own)
+        };
+        let local = fs::read_dir(env::temp_dir()).into_iter().flatten().flatten().filter(is_local_clusters);
+        let paths = local.map(|entry| entry.path()).chain(configured.clone());
+        let dated = paths.filter_map(|path| Some((path.metadata().ok()?.modified().ok()?, Self::read(&path).ok()?)));
+        let fitting = dated.filter(|(_, file)| file.addresses.iter().any(|address| addresses.contains(address)));
+        fitting.max_by_key(|(written, _)| *written).map_or_else(|| Self::read(&configured?), |(_, file)| Ok(file))
     }
 
     /// How to talk to the scheduler.

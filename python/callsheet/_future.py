@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import time
 import weakref
 from collections.abc import Callable, Generator, Iterable
 from types import TracebackType
@@ -153,6 +154,7 @@ class Future(Reference, Generic[T]):
     async def _result(self, timeout: float | None = None) -> T:
         import asyncio
 
+        began = time.monotonic()
         if not self.done():
             try:
                 async with asyncio.timeout(timeout):
@@ -167,7 +169,8 @@ class Future(Reference, Generic[T]):
             if self.status == "error" or not isinstance(error, TimeoutError):
                 raise for_coroutine(error)  # noqa: B904
         # The value is large, and still on its worker.
-        return cast(T, await in_thread(self._value, None))
+        left = None if timeout is None else timeout - (time.monotonic() - began)
+        return cast(T, await in_thread(self._value, left))
 
     def __await__(self) -> Generator[Any, None, T]:
         return self._result().__await__()

@@ -16,7 +16,7 @@ def cluster(title: str, address: str | None, status: Mapping[str, Any] | None) -
     """`status` is the scheduler's, or `None` if there is no connection."""
     heading = f"<strong>{escape(title)}</strong>"
     if status is None:
-        return f"<div>{heading}: closed</div>"
+        return f"<div>{heading}: no scheduler connected</div>"
     workers, link = status["workers"], status["dashboard"] and escape(with_ticket(status["dashboard"]))
     facts = [
         ("Scheduler", escape(address or "")),

@@ -246,7 +246,7 @@ class as_completed:
             return future
         error = future._remote.error()
         if error is None:
-            return future, future._value(None)
+            return future, future._value(self._time_left())
         if future.cancelled():
             return future, error
         if self.raise_errors:

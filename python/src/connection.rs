@@ -130,8 +130,10 @@ impl Connection {
         Output::of(&self.client())
     }
 
-    fn close(&self, py: Python<'_>) -> PyResult<()> {
-        blocking(py, || self.client().close())
+    #[pyo3(signature = (timeout=None))]
+    fn close(&self, py: Python<'_>, timeout: Option<f64>) -> PyResult<()> {
+        let left = deadline(timeout).map_or(Duration::MAX, |end| end.saturating_duration_since(Instant::now()));
+        blocking(py, || self.client().close_timeout(left))
     }
 
     fn define(&self, py: Python<'_>, name: &str, python: &str, code: &[u8], options: Options) -> PyResult<Definition> {
@@ -194,8 +196,9 @@ impl Connection {
         blocking(py, || wait(&self.client().workers_joined(count), timeout))
     }
 
-    fn status(&self, py: Python<'_>) -> PyResult<String> {
-        blocking(py, || to_json(&self.client().status().wait()?))
+    #[pyo3(signature = (timeout=None))]
+    fn status(&self, py: Python<'_>, timeout: Option<f64>) -> PyResult<String> {
+        blocking(py, || to_json(&wait(&self.client().status(), timeout)?))
     }
 
     /// What a task or actor is doing or waiting for, a line per step down to the root cause.

@@ -38,6 +38,12 @@ fn run_command_line(py: Python<'_>, interpreter: OsString, version: String, argu
     })
 }
 
+/// The cores that this process may use, within its control group and its Slurm allocation.
+#[pyfunction]
+fn cores() -> u32 {
+    callsheet::__cores()
+}
+
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     callsheet_client::foreign::set_interrupt_check(errors::is_interrupted);
@@ -72,5 +78,6 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(files::write_table, module)?)?;
     module.add_function(wrap_pyfunction!(records::convert_to_records, module)?)?;
     module.add_function(wrap_pyfunction!(records::inspect_records, module)?)?;
+    module.add_function(wrap_pyfunction!(cores, module)?)?;
     module.add_function(wrap_pyfunction!(run_command_line, module)?)
 }

@@ -6,11 +6,12 @@ import os
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
-from callsheet import Client, LocalCluster, get_client, get_worker
+from callsheet import Client, LocalCluster, as_completed, get_client, get_worker, wait
 
 
 @contextlib.contextmanager
@@ -167,3 +168,75 @@ def test_a_client_of_an_encrypted_cluster_needs_only_the_token(tmp_path, monkeyp
         assert first.scheduler_info()["address"].startswith("tls://")
         assert second.submit(len, second.scatter(bytes(5_000_000))).result() == 5_000_000
         assert second.submit(list, "ab", actor=True).result().pop().result() == "b"
+
+
+def test_a_local_cluster_is_joined_by_its_address_from_any_process(cluster):
+    program = f"import callsheet; print(callsheet.Client({cluster.scheduler_address!r}).submit(abs, -1).result())"
+    with python("-c", program) as process:
+        assert process.stdout.read() == "1\n"
+
+
+def test_a_cluster_keeps_within_its_allocation_as_it_grows():
+    program = """
+import os
+os.environ.update(SLURM_CPUS_PER_TASK="1", SLURM_MEM_PER_NODE="4096")
+from callsheet import Client
+def sizes(client):
+    return [(worker["threads"], worker["memory_limit"] >> 20) for worker in client._workers()]
+with Client(memory_limit="0.25", dashboard_address=None) as client:
+    print(sizes(client))
+with Client(n_workers=0, dashboard_address=None) as client:
+    client.cluster.scale(2)
+    client.wait_for_workers(2)
+    print(sizes(client))
+"""
+    with python("-c", program) as process:
+        assert process.stdout.read().splitlines() == ["[(1, 1024)]", "[(1, 2048), (1, 2048)]"]
+
+
+def test_every_timeout_holds_while_the_scheduler_is_away():
+    with LocalCluster(n_workers=0, dashboard_address=None) as cluster:
+        client = Client(cluster)
+        scheduler = client._status()["scheduler_pid"]
+        actor = client.submit(list, actor=True)
+        cluster.wait_for_workers(0)
+        os.kill(scheduler, signal.SIGSTOP)
+        future = client.submit(abs, -1)
+        waits = [
+            future.result,
+            future.exception,
+            actor.result,
+            client.restart,
+            lambda timeout: client.scatter(1, broadcast=True, timeout=timeout),
+            lambda timeout: next(client.get_executor().map(abs, [-2], timeout=timeout)),
+            lambda timeout: wait(future, timeout),
+            lambda timeout: next(as_completed([future], timeout=timeout)),
+            lambda timeout: client.wait_for_workers(1, timeout),
+            lambda timeout: cluster.wait_for_workers(1, timeout),
+        ]
+        with ThreadPoolExecutor(len(waits) + 4) as pool:
+            timed = [pool.submit(waiting, timeout=0.01) for waiting in waits]
+            shown = [pool.submit(show) for show in (client.__repr__, client._repr_html_, cluster._repr_html_)]
+            joining = pool.submit(Client, cluster, timeout=0.01)
+        assert [type(waited.exception()) for waited in timed] == [TimeoutError] * len(waits)
+        assert all("no scheduler" in text.result().lower() for text in shown)
+        assert "did not answer" in str(joining.exception())
+        with pytest.warns(UserWarning, match="closed before"):
+            client.close(timeout=0.01)
+
+
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_a_named_logged_actor_outlasts_the_program_of_its_local_cluster(tmp_path, eventually, is_killed):
+    program = f"""
+import os, callsheet
+client = callsheet.Client(n_workers=2, state_dir={str(tmp_path)!r}, dashboard_address=None)
+client.submit(list, actor=True, actor_name="notes", durability="logged").result().append("kept").result()
+print(client._status()["scheduler_pid"], *(worker["pid"] for worker in client._workers()), flush=True)
+if {is_killed}:
+    os.kill(os.getpid(), 9)
+"""
+    with python("-c", program) as process:
+        daemons = process.stdout.read().split()
+    eventually(lambda: all(map(has_ended, daemons)))
+    with Client(n_workers=1, state_dir=tmp_path, dashboard_address=None) as client:
+        assert client.get_actor("notes").pop().result(timeout=60) == "kept"

@@ -62,3 +62,12 @@ def test_a_replica_outlives_a_worker_and_the_loss_of_the_last_copy_names_the_val
             exposed.result()
         client.cluster.scale(2)
         eventually(lambda: len(client.who_has([safe])[safe.key]) == 2)
+
+
+def test_results_still_spill_after_their_directory_has_been_deleted(tmp_path):
+    folder = tmp_path / "spill"
+    with Client(n_workers=1, memory_limit="150MB", local_directory=folder, dashboard_address=None) as client:
+        folder.rmdir()
+        blocks = client.map(lambda number: bytes([number]) * 10_000_000, range(16))
+        assert client.gather(client.map(lambda block: block[-1], blocks)) == list(range(16))
+        assert folder.exists()

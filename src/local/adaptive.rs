@@ -42,7 +42,7 @@ impl Adapter {
         let mut look = move || {
             let status = client.status().wait()?;
             match policy.decide(&status, &fleet.names(), fleet.threads, &range) {
-                Some(Change::Add(count)) => fleet.add(count, fleet.restarts),
+                Some(Change::Add(count)) => fleet.add(count, *range.end()),
                 Some(Change::Retire(name)) => fleet.retire(&client, &[name]),
                 None => Ok(()),
             }

@@ -6,6 +6,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use crate::launch::LaunchCommand;
+use crate::machine::{cores, memory};
 use crate::supervised::Supervised;
 use crate::{Client, ErrorKind, Result};
 
@@ -17,7 +18,7 @@ pub(super) struct Fleet {
     command: LaunchCommand,
     flags: Vec<OsString>,
     pub threads: u32,
-    pub restarts: bool,
+    restarts: bool,
     /// Among how many workers the GPUs are divided.
     shares: u32,
     members: Mutex<Members>,
@@ -60,7 +61,21 @@ impl Fleet {
         members.workers.iter().map(|(name, _)| name.clone()).collect()
     }
 
-    pub fn add(&self, count: usize, restarts: bool) -> Result<()> {
+    /// Starts the first workers, which share all the memory and are not yet restarted.
+    pub fn start(&self, count: usize) -> Result<()> {
+        self.launch(count, memory().total / count.max(1) as u64, false)
+    }
+
+    /// Adds workers to a cluster that is to have up to `planned`.
+    pub fn add(&self, count: usize, planned: usize) -> Result<()> {
+        // An adaptive cluster's maximum may be far more than it will ever have.
+        let sharers = planned.min(cores() as usize).max(self.names().len() + count) as u64;
+        let all_threads = u64::from(cores()).max(sharers * u64::from(self.threads));
+        self.launch(count, memory().total / all_threads * u64::from(self.threads), self.restarts)
+    }
+
+    /// The user's own limit comes later among the flags, and so stands.
+    fn launch(&self, count: usize, memory_limit: u64, restarts: bool) -> Result<()> {
         let mut members = self.members();
         for _ in 0..if members.is_disbanded { 0 } else { count } {
             let name = format!("worker-{}", members.named);
@@ -70,6 +85,7 @@ impl Fleet {
                 format!("--name={name}").into(),
                 format!("--nthreads={}", self.threads).into(),
                 format!("--gpu-share={share}/{}", self.shares).into(),
+                format!("--memory-limit={memory_limit}").into(),
             ];
             let worker = Supervised::start(&self.command, [&own[..], &self.flags].concat(), name.clone(), restarts)?;
             members.named += 1;

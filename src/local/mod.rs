@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use callsheet_client::host::Launcher;
-use callsheet_protocol::connection_file::ConnectionFile;
+use callsheet_protocol::connection_file::{ConnectionFile, LOCAL_PREFIX};
 use tempfile::TempPath;
 
 use self::adaptive::Adapter;
@@ -21,7 +21,7 @@ use crate::{Client, Error, ErrorKind, Result};
 
 const START_PATIENCE: Duration = Duration::from_secs(60);
 const POLL_EVERY: Duration = Duration::from_micros(500);
-const STOP_PATIENCE: Duration = Duration::from_secs(30);
+const STOP_PATIENCE: Duration = callsheet_scheduler::STOP_PATIENCE.saturating_add(Duration::from_secs(5));
 const RECONNECT_EVERY: Duration = Duration::from_millis(20);
 
 /// A scheduler and workers, each a process of its own. They end when this is dropped, or when this process ends.
@@ -111,7 +111,7 @@ impl LocalCluster {
         let names = self.workers.names();
         match names.get(workers as usize..) {
             Some(surplus) => self.workers.retire(&self.client()?, &surplus.iter().rev().cloned().collect::<Vec<_>>()),
-            None => self.workers.add(workers as usize - names.len(), self.workers.restarts),
+            None => self.workers.add(workers as usize - names.len(), workers as usize),
         }
     }
 
@@ -160,7 +160,8 @@ impl LocalClusterBuilder {
 
     /// The bytes of memory that each worker may use, with its executors. Near that, results spill to disk.
     ///
-    /// By default the workers share the machine's memory equally. 0 is no limit.
+    /// By default the workers share the machine's memory equally, and one that is added later has at most its threads'
+    /// share. 0 is no limit.
     pub fn with_memory_limit(mut self, bytes: u64) -> Self {
         self.worker_flags.push(format!("--memory-limit={bytes}").into());
         self
@@ -265,7 +266,7 @@ impl LocalClusterBuilder {
     pub fn start(self) -> Result<LocalCluster> {
         let command = self.command.clone().map_or_else(LaunchCommand::this_program, Ok)?;
         let command = LaunchCommand { environment: self.environment.clone(), ..command };
-        let file = tempfile::Builder::new().prefix("callsheet-").suffix(".json").tempfile()?.into_temp_path();
+        let file = tempfile::Builder::new().prefix(LOCAL_PREFIX).suffix(".json").tempfile()?.into_temp_path();
         let named: [OsString; 2] = ["--scheduler-file".into(), file.to_path_buf().into()];
         let mut own = vec!["scheduler".into()];
         own.extend(
@@ -282,12 +283,11 @@ impl LocalClusterBuilder {
         })?;
         scheduler.set_restarts(self.restarts_scheduler);
         let threads = self.threads.unwrap_or_else(|| crate::machine::threads_for_each_of(self.workers.max(1)));
-        let memory =
-            [format!("--memory-limit={}", crate::machine::memory().total / u64::from(self.workers.max(1))).into()];
-        let flags = [&memory[..], &self.worker_flags, &named].concat();
+        let mut flags = [&self.worker_flags[..], &named].concat();
+        flags.extend(self.has_state_dir.then(|| "--outlast-scheduler".into()));
         let workers = Arc::new(Fleet::new(command, flags, threads, self.restarts_workers, self.workers.max(1)));
         let cluster = LocalCluster { workers, adapter: Mutex::default(), scheduler, file, _journal: journal };
-        cluster.workers.add(self.workers as usize, false)?;
+        cluster.workers.start(self.workers as usize)?;
         let joined = cluster.client()?.workers_joined(self.workers);
         let members = cluster.workers.members();
         let workers: Vec<_> = members.workers.iter().map(|(_, worker)| worker).collect();

@@ -8,7 +8,7 @@ import json
 import os
 import sys
 import threading
-import time
+import warnings
 from collections.abc import Iterator
 from typing import Any, Self
 
@@ -19,14 +19,12 @@ from callsheet._client.administration import AdministrationMixin
 from callsheet._client.tasks import TasksMixin
 from callsheet._clusters.base import address_in
 from callsheet._clusters.local import LocalCluster
+from callsheet._connecting import CONNECT_SECONDS, GLANCE_SECONDS, connect
 from callsheet._dask.default import follow_clients
 from callsheet._dask.mixin import CollectionsMixin
 from callsheet._native import Connection, Output
 from callsheet._notebook import shown_link
 from callsheet._units import Duration, seconds
-
-_CONNECT_SECONDS = 30.0
-_RETRY_SECONDS = 0.05
 
 
 class Client(CollectionsMixin, AdministrationMixin, TasksMixin):
@@ -35,7 +33,8 @@ class Client(CollectionsMixin, AdministrationMixin, TasksMixin):
     - `Client()` starts a `LocalCluster`, to which it passes any further options, and closes it when it is closed.
       If `CALLSHEET_SCHEDULER_FILE` is set and there are no such options, it connects to that cluster instead.
     - `Client(cluster)` and `Client(scheduler_file=path)` connect to a cluster that is running.
-    - `Client("tcp://host:port")` does too, with the secret in `CALLSHEET_TOKEN` or the default connection file.
+    - `Client("tcp://host:port")` does too, with the secret in `CALLSHEET_TOKEN`, in the file of one of this user's
+      local clusters, or in the default connection file.
 
     `timeout` is how long to wait for a scheduler that has not started yet. With `set_as_default`, `get_client` and
     Dask's collections use this client until it is closed. With `asynchronous`, methods that wait must be awaited.
@@ -76,8 +75,9 @@ class Client(CollectionsMixin, AdministrationMixin, TasksMixin):
                 )
             self.cluster, address = address, address.scheduler_address
             scheduler_file = getattr(self.cluster, "scheduler_file", None)
-        patience = _CONNECT_SECONDS if timeout is None else seconds(timeout)
-        self._start(_connect(address, scheduler_file, 0 if self.cluster else patience or 0), name)
+        patience = CONNECT_SECONDS if timeout is None else seconds(timeout)
+        is_closed = getattr(self.cluster, "status", None) == "closed"
+        self._start(connect(address, scheduler_file, 0 if is_closed else patience or 0), name)
         self.scheduler_file = scheduler_file
         self._address = address or address_in(scheduler_file)
         self._output: Output | None = self._connection.capture_output()
@@ -127,8 +127,8 @@ class Client(CollectionsMixin, AdministrationMixin, TasksMixin):
         """Where this client's job shows its own curves, tables and rounds on the dashboard."""
         return Board(self._connection)
 
-    def _status(self) -> dict[str, Any]:
-        status: dict[str, Any] = json.loads(self._connection.status())
+    def _status(self, timeout: float | None = None) -> dict[str, Any]:
+        status: dict[str, Any] = json.loads(self._connection.status(timeout))
         return status
 
     def _workers(self) -> list[dict[str, Any]]:
@@ -172,14 +172,23 @@ class Client(CollectionsMixin, AdministrationMixin, TasksMixin):
         try:
             self._connection.wait_for_workers(n_workers, seconds(timeout))
         except TimeoutError:
-            raise TimeoutError(f"Only {len(self._workers())}/{n_workers} workers arrived after {timeout}") from None
+            message = f"the scheduler does not answer, so {n_workers} workers had not arrived after {timeout}"
+            with contextlib.suppress(TimeoutError):
+                message = (
+                    f"Only {len(self._status(GLANCE_SECONDS)['workers'])}/{n_workers} workers arrived after {timeout}"
+                )
+            raise TimeoutError(message) from None
 
     @immediate
     def close(self, timeout: Duration | None = None) -> None:
         """Delivers the actor calls that are under way, disconnects, and stops the cluster if this client started it.
 
-        Unfinished futures fail, and their tasks are cancelled unless they were given to `fire_and_forget`.
+        Unfinished futures fail, and their tasks are cancelled unless they were given to `fire_and_forget`. After
+        `timeout`, or 30 s without an answer from the scheduler, it warns and disconnects all the same.
         """
+        self._close(seconds(timeout), seconds(timeout))
+
+    def _close(self, delivering: float | None, printing: float | None) -> None:
         if self.status == "closed" or self._output is None or self._pid != os.getpid():
             return
         self.status = "closed"
@@ -190,11 +199,13 @@ class Client(CollectionsMixin, AdministrationMixin, TasksMixin):
             self._administration_stop()
             # A scheduler that has gone needs nothing more.
             with contextlib.suppress(ConnectionError):
-                self._connection.close()
+                self._connection.close(delivering)
+        except TimeoutError:
+            warnings.warn("the client has closed before the cluster confirmed all that it had sent", stacklevel=4)
         finally:
             self._output.close()
             if self._printer is not threading.current_thread():
-                self._printer.join(seconds(timeout))
+                self._printer.join(printing)
             if self._owns_cluster:
                 self.cluster.close()
 
@@ -203,7 +214,7 @@ class Client(CollectionsMixin, AdministrationMixin, TasksMixin):
         """Stops the scheduler and its workers, and closes this client."""
         if self.cluster is None:
             with contextlib.suppress(ConnectionError):
-                self._connection.shut_down(_CONNECT_SECONDS)
+                self._connection.shut_down(CONNECT_SECONDS)
         self.close()
         if self.cluster is not None:
             self.cluster.close()
@@ -216,41 +227,30 @@ class Client(CollectionsMixin, AdministrationMixin, TasksMixin):
 
     def __del__(self) -> None:
         if self.status != "closed" and not sys.is_finalizing():
-            self.close(0)
+            self._close(None, 0)
 
     def __reduce__(self) -> Any:
         raise TypeError("a Client cannot be pickled; inside a task, call callsheet.get_client()")
 
     def __repr__(self) -> str:
-        with contextlib.suppress(ConnectionError):
+        with contextlib.suppress(ConnectionError, TimeoutError):
             if self.status == "running":
-                threads = [worker["threads"] for worker in self._workers()]
+                threads = [worker["threads"] for worker in self._status(GLANCE_SECONDS)["workers"]]
                 return f"<Client: {self._address!r} processes={len(threads)} threads={sum(threads)}>"
         return "<Client: No scheduler connected>"
 
     def _repr_html_(self) -> str:
         from callsheet import _html
 
-        with contextlib.suppress(ConnectionError):
+        with contextlib.suppress(ConnectionError, TimeoutError):
             if self.status == "running":
-                return _html.cluster(self.id, self._address, self._status())
+                return _html.cluster(self.id, self._address, self._status(GLANCE_SECONDS))
         return _html.cluster(self.id, self._address, None)
 
 
 def default_client(c: Client | None = None) -> Client:
     """`c`, or else the default client."""
     return c or _context.get_client()
-
-
-def _connect(address: str | None, file: str | os.PathLike[str] | None, patience: float) -> Connection:
-    deadline = time.monotonic() + patience
-    while True:
-        try:
-            return Connection.to_address(address or "") if file is None else Connection.to_file(file)
-        except (ConnectionError, LookupError) as error:
-            if time.monotonic() >= deadline:
-                raise ConnectionError(*error.args) from None
-        time.sleep(_RETRY_SECONDS)
 
 
 def _aliases(worker: dict[str, Any]) -> set[str]:

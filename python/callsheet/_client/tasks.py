@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
@@ -237,19 +238,23 @@ class TasksMixin(DurabilityMixin):
         is_many = is_record or type(data) in (list, tuple, set, frozenset)
         items = list(data.items()) if type(data) is dict else [(None, item) for item in (data if is_many else [data])]
         options, limit = self._options(workers=workers)._replace(replicas=replicas), seconds(timeout)
-        futures, started = [], []
+        futures, started, began = [], [], time.monotonic()
+
+        def left() -> float | None:
+            return None if limit is None else limit - (time.monotonic() - began)
+
         try:
             for key, value in items:
                 future, is_new = self._scatter_one(key, value, hash, options)
                 futures.append(future)
                 started += [future] * is_new
-            self._await_all(futures, limit)
+            self._await_all(futures, left())
         except BaseException:
             # An upload goes on without its future.
             self.cancel(started)
             raise
         if broadcast:
-            self._replicate(futures, options, None if broadcast is True else broadcast, limit)
+            self._replicate(futures, options, None if broadcast is True else broadcast, left)
         if type(data) is dict:
             return dict(zip(data, futures, strict=True))
         return data._make(futures) if is_record else type(data)(futures) if is_many else futures[0]
@@ -278,12 +283,14 @@ class TasksMixin(DurabilityMixin):
         _scattered.remember(remote, key)
         return Future(key, cast("Client", self), remote), True
 
-    def _replicate(self, futures: list[Future[Any]], options: Options, count: int | None, limit: float | None) -> None:
+    def _replicate(
+        self, futures: list[Future[Any]], options: Options, count: int | None, left: Callable[[], float | None]
+    ) -> None:
         # A worker keeps the inputs that it has fetched.
-        names = options.workers or [worker["name"] for worker in cast("Client", self)._workers()]
+        names = options.workers or [worker["name"] for worker in cast("Client", self)._status(left())["workers"]]
         places = [Options(workers=(name,)) for name in names[:count]]
         fetch = functools.partial(self._submit_task, _do_nothing, futures, None, "broadcast", register=False)
-        self._await_all([fetch(place) for place in places], limit)
+        self._await_all([fetch(place) for place in places], left())
 
     def _await_all(self, futures: Sequence[Future[Any]], limit: float | None) -> None:
         self._connection.wait([future._remote for future in futures], limit)

@@ -5,11 +5,13 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import time
 import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self
 
 from callsheet._asynchronous import AsynchronousMixin, awaitable, immediate
+from callsheet._connecting import CONNECT_SECONDS, GLANCE_SECONDS, connect
 from callsheet._native import Connection
 from callsheet._notebook import shown_link
 from callsheet._units import Duration, seconds
@@ -36,14 +38,16 @@ class Cluster(AsynchronousMixin):
         if not self._stop.alive:
             raise RuntimeError("this cluster has been closed; start a new one")
 
-    def _connection(self) -> Connection:
+    def _connection(self, timeout: float | None = None) -> Connection:
         self._check_open()
         if not self._connections:
-            self._connections.append(Connection.to_file(self.scheduler_file))
+            self._connections.append(
+                connect(None, self.scheduler_file, CONNECT_SECONDS if timeout is None else timeout)
+            )
         return self._connections[0]
 
-    def _status(self) -> dict[str, Any]:
-        status: dict[str, Any] = json.loads(self._connection().status())
+    def _status(self, timeout: float | None = None) -> dict[str, Any]:
+        status: dict[str, Any] = json.loads(self._connection(timeout).status(timeout))
         return status
 
     @property
@@ -59,7 +63,9 @@ class Cluster(AsynchronousMixin):
     @awaitable
     def wait_for_workers(self, n_workers: int, timeout: Duration | None = None) -> None:
         """Waits until the cluster has this many workers."""
-        self._connection().wait_for_workers(n_workers, seconds(timeout))
+        began, limit = time.monotonic(), seconds(timeout)
+        connection = self._connection(limit)
+        connection.wait_for_workers(n_workers, None if limit is None else limit - (time.monotonic() - began))
 
     def get_client(self) -> Client:
         """A new client of this cluster."""
@@ -82,8 +88,8 @@ class Cluster(AsynchronousMixin):
         from callsheet import _html
 
         status = None
-        with contextlib.suppress(ConnectionError, RuntimeError):
-            status = self._status()
+        with contextlib.suppress(ConnectionError, RuntimeError, TimeoutError):
+            status = self._status(GLANCE_SECONDS)
         return _html.cluster(getattr(self, "name", type(self).__name__), self.scheduler_address, status)
 
 
@@ -97,6 +103,7 @@ def _stop(owner: int, connections: list[Connection], stop: Callable[[], object])
     if os.getpid() != owner:
         return
     for connection in connections:
-        with contextlib.suppress(ConnectionError):
-            connection.close()
+        # It has only asked questions, so there is nothing to deliver.
+        with contextlib.suppress(ConnectionError, TimeoutError):
+            connection.close(0)
     stop()

@@ -143,7 +143,7 @@ class LocalCluster(Cluster):
         """
         _count(minimum, "minimum")
         if maximum is None or maximum == float("inf"):
-            maximum = max(minimum, len(os.sched_getaffinity(0)) // self._threads, 1)
+            maximum = max(minimum, _native.cores() // self._threads, 1)
         self._daemons.adapt(minimum, _count(maximum, "maximum"))
 
     def __repr__(self) -> str:
@@ -155,7 +155,7 @@ def _shape(workers: int | None, threads: int | None) -> tuple[int, int]:
     for name, value, least in (("n_workers", workers, 0), ("threads_per_worker", threads, 1)):
         if value is not None and (not isinstance(value, int) or value < least):
             raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}")
-    cores = len(os.sched_getaffinity(0))
+    cores = _native.cores()
     if workers is None:
         # Executors of one worker share its results without a copy, so few workers are better than many.
         workers = min(cores, 2) if threads is None else max(1, cores // threads)
@@ -169,8 +169,6 @@ def _count(value: object, what: str) -> int:
 
 
 def _memory_flags(limit: str | float | None) -> list[str]:
-    if isinstance(limit, float):
-        limit = int(limit * os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if limit <= 1 else limit)
     return [] if limit == "auto" else [f"--memory-limit={limit or 0}"]
 
 
