@@ -60,6 +60,7 @@ def test_models_match_scikit_learn(form):
     own, peer = learn.KMeans(4, init=X[:4]).fit(rows), sklearn_cluster.KMeans(4, init=X[:4]).fit(X)
     assert_alike(own, peer, "cluster_centers_", "inertia_", "labels_", "n_iter_")
     assert_allclose(own.transform(rows), peer.transform(X))
+    assert learn.KMeans(4, random_state=0).fit(rows).inertia_ < 1.03 * peer.inertia_
     own, peer = learn.PCA(3), decomposition.PCA(3)
     assert_allclose(own.fit_transform(rows), peer.fit_transform(X), atol=1e-11)
     assert_alike(own, peer, "components_", "explained_variance_", "explained_variance_ratio_", "singular_values_")

@@ -1,7 +1,7 @@
 //! Statistics and models of a matrix of 1.6 GB that the workers hold, and of a CSV file.
 
 use callsheet::files::{Block, Dataset, ReadOptions, Schema, TableWriter};
-use callsheet::learn::{Covariance, KMeans, Method, Moments, Qr, Regression, Svd};
+use callsheet::learn::{Covariance, KMeans, Method, Moments, Qr, Regression, Start, Svd};
 use callsheet::prelude::*;
 use callsheet::{Error, Result};
 
@@ -83,7 +83,8 @@ fn in_memory(figures: &mut Figures, client: &Client) -> Result<()> {
     let tenth_s = least_squares_s(&table(client, ROWS / 10)?, Method::Qr)?;
     figures.set_against("least_squares_s", least_squares_s(data, Method::Qr)?, "tenth_of_the_rows_s", tenth_s);
     figures.set("normal_equations_s", least_squares_s(data, Method::NormalEquations)?);
-    let kmeans = || KMeans::new(CLUSTERS).with_iterations(ITERATIONS).with_tolerance(0.0).fit(data);
+    let kmeans =
+        || KMeans::new(CLUSTERS).with_start(Start::First).with_iterations(ITERATIONS).with_tolerance(0.0).fit(data);
     let has_improved = |model: &callsheet::learn::KMeansModel| {
         model.iterations() == ITERATIONS && (0.9..1.0).contains(&(model.inertia() / (rows * 100.0 / 12.0)))
     };

@@ -58,7 +58,7 @@ class MultinomialNB(Classifier, Incremental):
 
 
 class KMeans(Estimator):
-    """Clusters by Lloyd's algorithm. `init` is `k-means++`, `k-means||`, `random`, `first`, or an array of centres.
+    """Clusters by Lloyd's algorithm. `init` is `k-means++`, `random`, `first`, or an array of centres.
 
     The same `random_state` gives the same start, whatever the blocks and workers.
     """

@@ -20,7 +20,7 @@ pub struct Options {
     #[arg(short = 'k', long, value_name = "K", default_value = "8", alias = "k")]
     clusters: usize,
     /// Where the centres start
-    #[arg(long, value_enum, default_value = "first", alias = "init")]
+    #[arg(long, value_enum, default_value = "plus-plus", alias = "init")]
     start: StartName,
     /// Start from the centres of a saved model
     #[arg(long, value_name = "MODEL", conflicts_with_all = ["clusters", "start"])]
@@ -50,12 +50,9 @@ enum StartName {
     First,
     /// Rows drawn evenly
     Random,
-    /// k-means++, which takes a pass for each centre
-    #[value(aliases = ["k-means++", "kmeans++"])]
+    /// Greedy k-means++ on a summary of the table, which takes a few passes
+    #[value(aliases = ["k-means++", "kmeans++", "parallel", "k-means||", "kmeans||"])]
     PlusPlus,
-    /// k-means||, which takes about six passes
-    #[value(aliases = ["k-means||", "kmeans||"])]
-    Parallel,
 }
 
 pub fn run(options: &Options) -> Result<()> {
@@ -68,7 +65,6 @@ pub fn run(options: &Options) -> Result<()> {
         (None, StartName::First) => (options.clusters, Start::First),
         (None, StartName::Random) => (options.clusters, Start::Random),
         (None, StartName::PlusPlus) => (options.clusters, Start::PlusPlus),
-        (None, StartName::Parallel) => (options.clusters, Start::Parallel),
     };
     if matches!(start, Start::First | Start::Given(_)) && (options.runs > 1 || options.seed != 0) {
         note("this start is not random, so --runs and --seed change nothing; --start plus-plus is a random one");

@@ -107,7 +107,7 @@ fn every_start_finds_clusters_that_lie_far_from_zero() {
     let corner = |(row, column): (usize, usize)| 1e9 + f64::from(row % 3 == column) * 1e3 + (row * column % 5) as f64;
     let data = Sample::of(Array2::from_shape_fn((60, 3), corner), Array1::zeros(60)).in_blocks(&cluster, 16);
     let stuck = Start::Given(Array2::from_elem((3, 3), 1e9));
-    for start in [Start::First, Start::Random, Start::PlusPlus, Start::Parallel, stuck] {
+    for start in [Start::First, Start::Random, Start::PlusPlus, stuck] {
         let model = KMeans::new(3).with_start(start.clone()).with_runs(3).fit(&data).unwrap();
         assert_eq!((model.sizes(), model.has_converged()), (&[20; 3][..], true), "{start:?}");
         assert_near(&[model.inertia(), model.inertia_of(&data).unwrap()], &[240.0; 2], 1e-9);
@@ -119,13 +119,18 @@ fn every_start_finds_clusters_that_lie_far_from_zero() {
 }
 
 #[test]
-fn plus_plus_draws_in_proportion_to_squared_distance() {
-    let cluster = Cluster::of(1);
-    let data = Sample::of(array![[0.0], [1.0], [3.0]], Array1::zeros(3)).in_blocks(&cluster, 3);
-    let start = |seed| KMeans::new(2).with_start(Start::PlusPlus).with_seed(seed).with_iterations(0).fit(&data);
-    let near_pairs = (0..150).filter(|&seed| start(seed).unwrap().centres().sum() == 1.0).count();
-    // A tenth are expected. Plain distances would give a fifth, and even draws a third.
-    assert!((6..=24).contains(&near_pairs), "{near_pairs}");
+fn the_default_start_finds_small_clusters_behind_large_ones_at_every_scale() {
+    let cluster = Cluster::of(2);
+    let sizes: Vec<u64> = [300, 300, 40, 40, 40].into_iter().chain([3; 9]).collect();
+    let of_cluster =
+        |(index, &size): (i32, &u64)| (0..size).map(move |row| 100.0 * 2f64.powi(index) + (row as f64).sin());
+    let sorted: Array1<f64> = (0..).zip(&sizes).flat_map(of_cluster).collect();
+    let data = Sample::of(sorted.clone().insert_axis(Axis(1)), sorted).in_blocks(&cluster, 200);
+    for seed in 0..5 {
+        let mut found = KMeans::new(sizes.len()).with_seed(seed).fit(&data).unwrap().sizes().to_vec();
+        found.sort_by(|left, right| right.cmp(left));
+        assert_eq!(found, sizes, "seed {seed}");
+    }
 }
 
 #[test]

@@ -93,7 +93,7 @@ fn classes_clusters_and_components_are_predicted() {
     assert_eq!(desk.run("predict m new.csv").succeeds(), "kind\nlow\nhigh\n");
     assert_says(desk.run("predict m new.csv --probabilities").succeeds(), &["kind,probability_high,probability_low"]);
     assert_eq!(
-        desk.run("fit kmeans rows.csv -k 2 --columns b --out m --json").json()["centres"],
+        desk.run("fit kmeans rows.csv -k 2 --start first --columns b --out m --json").json()["centres"],
         json!([[1.0], [5.5]])
     );
     assert_eq!(desk.run("predict m new.csv").succeeds(), "cluster\n0\n1\n");
@@ -114,7 +114,7 @@ fn a_test_table_may_lack_the_columns_that_are_left_out() {
 #[test]
 fn runs_from_a_start_that_is_not_random_get_a_note() {
     let desk = Desk::new();
-    let fit = desk.run("fit kmeans rows.csv -k 2 --columns b --runs 5 --json");
+    let fit = desk.run("fit kmeans rows.csv -k 2 --start first --columns b --runs 5 --json");
     fit.logs(&["--runs and --seed change nothing"]);
     assert_eq!(fit.json()["sizes"], json!([3, 2]));
 }

@@ -55,7 +55,7 @@ fn assert_agree(found: &[Saved], expected: &[Saved], tolerance: f64) {
 
 fn clusterings(data: &Dataset) -> Vec<Saved> {
     let fit = |start| KMeans::new(3).with_start(start).with_seed(7).with_iterations(3).fit(data).unwrap().into();
-    [Start::First, Start::Random, Start::PlusPlus, Start::Parallel].map(fit).into()
+    [Start::First, Start::Random, Start::PlusPlus].map(fit).into()
 }
 
 fn with_gaps(mut sample: Sample, seed: u64) -> Sample {

@@ -120,7 +120,7 @@ fn digits_match_scikit_learn() {
     let along = Moments::of(&pca.predict(&data).unwrap()).unwrap();
     leading(along.iter().map(|(_, own)| own.variance).collect(), &answers["pca"]["explained_variance"]);
 
-    let clusters = KMeans::new(10).fit(&data).unwrap();
+    let clusters = KMeans::new(10).with_start(Start::First).fit(&data).unwrap();
     assert_near(&[clusters.inertia()], &numbers(&answers["kmeans"]["inertia"]), 1e-12);
     assert_eq!(Value::from(clusters.sizes()), answers["kmeans"]["sizes"]);
     let ridge = Regression::ridge(1.0).fit(&data).unwrap().responses()[0].clone();

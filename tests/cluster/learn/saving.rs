@@ -26,7 +26,7 @@ fn stored_results_of_every_kind_still_load_predict_and_merge() {
         Pca::new().fit(&data).unwrap().into(),
         Regression::ridge(0.5).fit(&data).unwrap().into(),
         NaiveBayes::new().fit(&data).unwrap().into(),
-        KMeans::new(2).fit(&data).unwrap().into(),
+        KMeans::new(2).with_start(Start::First).fit(&data).unwrap().into(),
     ];
     assert_eq!(fresh.each_ref().map(Saved::tag), Saved::TAGS);
     for fresh in fresh {

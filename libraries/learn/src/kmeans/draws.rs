@@ -3,7 +3,7 @@
 //! Each row gets a key, and the lowest keys win. A random key depends only on the seed and the row's place in the whole
 //! table, so the same rows are drawn however it is cut.
 
-use callsheet::{Call, Remote, Result, Task};
+use callsheet::{Call, Error, Remote, Result, Task};
 use callsheet_files::{Block, Dataset};
 use callsheet_kernels::nearest;
 use ndarray::{Array2, ArrayView2};
@@ -35,12 +35,19 @@ pub enum Rule {
 #[derive(Clone, Serialize, Deserialize)]
 struct Draw {
     count: usize,
+    total_weight: f64,
     /// By rising key.
     winners: Vec<Winner>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 struct Winner(f64, #[serde(with = "callsheet_files::raw")] Vec<f64>);
+
+pub struct Drawn {
+    pub rows: Array2<f64>,
+    /// The sum of the distances, if there were any.
+    pub total_weight: f64,
+}
 
 impl Points {
     pub fn keep(data: &Dataset) -> Result<Self> {
@@ -68,12 +75,13 @@ impl Points {
     }
 
     /// Up to `count` complete rows.
-    pub fn draw(&self, rule: Rule, count: usize, distances: Option<&Distances>) -> Result<Array2<f64>> {
+    pub fn draw(&self, rule: Rule, count: usize, distances: Option<&Distances>) -> Result<Drawn> {
         let partial =
             |index, block| draw_rows.bind((block, self.first_rows[index], rule, count, of_block(distances, index)));
-        let winners = reduce(&self.data, "choosing centres", partial, merge_draws)?.winners;
+        let Draw { winners, total_weight, .. } = reduce(&self.data, "choosing centres", partial, merge_draws)?;
         let shape = (winners.len(), self.data.schema().columns.len());
-        Ok(Array2::from_shape_fn(shape, |(row, column)| winners[row].1[column]))
+        let values = winners.into_iter().flat_map(|winner| winner.1).collect();
+        Ok(Drawn { rows: Array2::from_shape_vec(shape, values).map_err(Error::other)?, total_weight })
     }
 }
 
@@ -139,12 +147,14 @@ fn draw_rows(block: &Block, first_row: u64, rule: Rule, count: usize, distances:
         rows.row(index).for_each(|column, value| values[column] = value);
         Winner(key, values)
     };
-    Draw { count, winners: keys.into_iter().map(winner).collect() }
+    let total_weight = distances.iter().filter(|distance| !distance.is_nan()).sum();
+    Draw { count, total_weight, winners: keys.into_iter().map(winner).collect() }
 }
 
 #[callsheet::task(version = "1")]
 fn merge_draws(draws: Vec<&Draw>) -> Draw {
     let mut winners: Vec<_> = draws.iter().flat_map(|draw| &draw.winners).collect();
     winners.sort_by(|left, right| left.0.total_cmp(&right.0));
-    Draw { count: draws[0].count, winners: winners.into_iter().take(draws[0].count).cloned().collect() }
+    let (count, total_weight) = (draws[0].count, draws.iter().map(|draw| draw.total_weight).sum());
+    Draw { count, total_weight, winners: winners.into_iter().take(count).cloned().collect() }
 }

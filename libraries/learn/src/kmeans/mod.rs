@@ -1,5 +1,6 @@
 //! k-means by Lloyd's algorithm.
 
+mod cells;
 mod draws;
 mod starts;
 
@@ -41,9 +42,9 @@ pub struct KMeansModel {
 }
 
 impl KMeans {
-    /// Starts from the first rows, and stops after 300 iterations or at a tolerance of 1e-4.
+    /// Starts by k-means++, and stops after 300 iterations or at a tolerance of 1e-4.
     pub fn new(clusters: usize) -> Self {
-        Self { clusters, start: Start::First, seed: 0, runs: 1, iterations_max: 300, tolerance: 1e-4 }
+        Self { clusters, start: Start::default(), seed: 0, runs: 1, iterations_max: 300, tolerance: 1e-4 }
     }
 
     /// Chooses the first centres.
@@ -135,7 +136,7 @@ fn moved_centres(points: &Points, centres: &Array2<f64>, step: &Assignment) -> R
     }
     if !empty.is_empty() {
         let distances = points.distances(centres.clone(), None);
-        let worst = points.draw(Rule::Farthest, empty.len(), Some(&distances))?;
+        let worst = points.draw(Rule::Farthest, empty.len(), Some(&distances))?.rows;
         empty.into_iter().zip(worst.rows()).for_each(|(index, row)| moved.row_mut(index).assign(&row));
     }
     Ok(moved)
