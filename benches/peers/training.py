@@ -116,6 +116,8 @@ def measure(program, train=None, test=None):
     if train is None:
         return figures
     own_s, fitted = timed(figures_of, program, "fit", "logistic", train, "--test", test)
+    assert fitted["converged"]
+    figures["a9a_iterations"] = fitted["iterations"]
     their_s, accuracy = timed(scikit_learn_accuracy, train, test)
     figures |= {"a9a_s": own_s, "scikit_learn_a9a_s": their_s, "a9a_s_over_scikit_learn": own_s / their_s}
     return figures | {"a9a_accuracy": fitted["accuracy"], "scikit_learn_a9a_accuracy": accuracy}

@@ -1,10 +1,10 @@
-"""Models that are trained by gradient steps against parameter tables, with the habits of `callsheet.learn`.
+"""Models that are trained by their gradients, with the habits of `callsheet.learn`.
 
 For example::
 
     from callsheet.trainers import LogisticRegression
 
-    model = LogisticRegression(epochs=10).fit("wine.csv", "quality")
+    model = LogisticRegression().fit("wine.csv", "quality")
     print(model.score("wine.csv"))
 
 Settings that are left at `None` are chosen from the model and the size of the data. The loss is live on the dashboard.
@@ -13,6 +13,7 @@ Settings that are left at `None` are chosen from the model and the size of the d
 from __future__ import annotations
 
 import dataclasses
+import warnings
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -65,20 +66,34 @@ class _Trained(Estimator):
 
 @dataclasses.dataclass(kw_only=True, eq=False, repr=False)
 class LogisticRegression(_Trained, Classifier):
-    """A linear classifier of two classes or more. `l2` is the penalty on the weights of the scaled columns."""
+    """A linear classifier of two classes or more. `l2` is the penalty on the weights of the scaled columns.
+
+    It is fitted by L-BFGS, and warns unless it ends within 0.1% of its optimum. Any setting of training by steps, such
+    as `epochs`, selects that instead.
+    """
 
     l2: float = 1.0
+    #: The most iterations of L-BFGS, each of which is a pass over the rows. The default is 1,000.
+    max_iter: int | None = None
 
+    #: Whether it is known to be that near, or `None` if steps were asked for.
+    converged_: bool | None = dataclasses.field(init=False)
     #: For the columns as they were given. Two classes have one row, which is for the second.
     coef_: Array = dataclasses.field(init=False)
     intercept_: Array = dataclasses.field(init=False)
 
     def _fit(self, data: Dataset) -> Fitted:
-        return Trainers.logistic(data, real_of("l2", self.l2), self._settings())
+        iterations = None if self.max_iter is None else count_of("max_iter", self.max_iter)
+        fitted = Trainers.logistic(data, real_of("l2", self.l2), iterations, self._settings())
+        if warning := fitted.attributes()["warning"]:
+            warnings.warn(warning, stacklevel=4)
+        return fitted
 
     def _describe(self, attributes: dict[str, Any]) -> None:
         [(weights, biases)] = attributes["layers"]
-        super()._describe({**attributes, "coef_": weights.T, "intercept_": biases})
+        super()._describe(
+            {**attributes, "coef_": weights.T, "intercept_": biases, "converged_": attributes["converged"]}
+        )
 
 
 @dataclasses.dataclass(eq=False, repr=False)

@@ -54,8 +54,15 @@ pub struct Trainers;
 #[pymethods]
 impl Trainers {
     #[staticmethod]
-    fn logistic(py: Python<'_>, data: &Dataset, l2: f64, settings: Settings) -> PyResult<Fitted> {
-        blocking(py, || Logistic::new().with_l2(l2).with_training(settings.training()?).fit(&data.0).map(Fitted::new))
+    fn logistic(
+        py: Python<'_>,
+        data: &Dataset,
+        l2: f64,
+        iterations: Option<usize>,
+        settings: Settings,
+    ) -> PyResult<Fitted> {
+        let logistic = iterations.into_iter().fold(Logistic::new().with_l2(l2), Logistic::with_iterations);
+        blocking(py, || logistic.with_training(settings.training()?).fit(&data.0).map(Fitted::new))
     }
 
     #[staticmethod]
@@ -108,6 +115,8 @@ impl Fit for Classifier {
         let layers = self.layers().into_iter().map(|(weights, biases)| Ok((array(py, weights)?, array(py, biases)?)));
         attributes.set_item("layers", layers.collect::<PyResult<Vec<_>>>()?)?;
         attributes.set_item("activation", self.activation().name())?;
+        attributes.set_item("converged", self.summary().converged)?;
+        attributes.set_item("warning", self.summary().warning())?;
         attributes.set_item("classes_", self.classes())?;
         attributes.set_item("label", self.label())?;
         describe_run(self.summary(), attributes)

@@ -6,6 +6,7 @@
 mod algebra;
 mod clusters;
 mod householder;
+mod log_loss;
 mod moments;
 mod pairwise;
 mod panel;
@@ -23,13 +24,16 @@ mod wide;
 
 pub use algebra::{Decomposition, affine, multiply, svd};
 pub use clusters::{Assignment, GroupSums, assign, nearest, sum_groups};
+pub use log_loss::{Curvature, log_loss, score_to_gradient, softmax};
 pub use moments::{ColumnMoments, column_moments};
 pub use pairwise::Pairwise;
 pub use refinement::Residuals;
 pub use rows::{Csr, Row, Rows};
 pub use scatter::{Form, Scatter};
 pub use thin_qr::ThinQr;
-pub use triangular::{Independent, cholesky, independent_columns, invert_upper, norm, solve_upper, triangle_of};
+pub use triangular::{
+    Independent, cholesky, independent_columns, invert_upper, norm, solve_cholesky, solve_upper, triangle_of,
+};
 pub use wide::Wide;
 
 /// Compiles `work`, which must be `#[inline(always)]`, for each instruction set, and runs the best that is there.

@@ -80,6 +80,20 @@ pub fn cholesky(products: ArrayView2<'_, f64>) -> Array2<f64> {
     triangle
 }
 
+/// Replaces `values` by `(RᵀR)⁻¹ · values`, for an R from [`cholesky`]. A dependent column gets zero.
+pub fn solve_cholesky(triangle: &Array2<f64>, values: &mut [f64]) {
+    let rows = triangle.as_slice().expect("it is in row order").chunks_exact(values.len()).enumerate();
+    let divided = |value: f64, pivot: f64| if pivot > 0.0 { value / pivot } else { 0.0 };
+    for (index, row) in rows.clone() {
+        let (solved, later) = values.split_at_mut(index + 1);
+        solved[index] = divided(solved[index], row[index]);
+        add_scaled(later, -solved[index], &row[index + 1..]);
+    }
+    for (index, row) in rows.rev() {
+        values[index] = divided(values[index] - dot(&row[index + 1..], &values[index + 1..]), row[index]);
+    }
+}
+
 /// `upper⁻¹ · right`.
 pub fn solve_upper(upper: ArrayView2<'_, f64>, right: ArrayView2<'_, f64>) -> Array2<f64> {
     // The solver divides one column by another's diagonal, which can overflow. Powers of two round nothing.

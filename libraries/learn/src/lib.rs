@@ -49,7 +49,7 @@ pub use naive_bayes::{NaiveBayes, NaiveBayesModel, Prior};
 pub use pca::{Pca, PcaModel};
 pub use progress::{Progress, watch};
 #[doc(hidden)]
-pub use reduce::rows_of;
+pub use reduce::{reduce, rows_of, share};
 pub use regression::{LinearModel, Method, Regression, Response};
 pub use saved::{Saved, Table, load};
 

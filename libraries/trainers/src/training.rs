@@ -62,6 +62,11 @@ impl Training {
         Self { seed, ..self }
     }
 
+    /// Whether it has a setting that only training by steps has a use for. Every model takes a seed.
+    pub(crate) fn asks_for_steps(&self) -> bool {
+        Self { seed: 0, durable: self.durable.filter(|durable| !durable), ..*self } != Self::default()
+    }
+
     pub(crate) fn check(&self) -> Result<()> {
         if self.epochs.is_some_and(|epochs| !(1..=EPOCHS_MAX).contains(&epochs)) {
             return Err(invalid(format!("`epochs` must be from 1 to {EPOCHS_MAX}")));
@@ -76,7 +81,7 @@ impl Training {
     }
 }
 
-/// How a model was trained.
+/// How a model was trained. L-BFGS has an epoch for each iteration, and no learning rate, trainers or updates.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Summary {
@@ -96,9 +101,24 @@ pub struct Summary {
     pub updates: u64,
     /// The mean loss in each epoch, without the penalty. It is NaN where all trainers' records were lost with a worker.
     pub losses: Vec<f64>,
+    /// Whether it is known to be within 0.1% of its optimum. It is `None` for a model that was to be trained by steps.
+    #[serde(default)]
+    pub converged: Option<bool>,
 }
 
 impl Summary {
+    /// What to tell the user of a model that has not [converged](Self::converged).
+    pub fn warning(&self) -> Option<String> {
+        let cause = match self.converged {
+            Some(false) if self.updates > 0 => {
+                "it has too many weights for L-BFGS, and was trained by steps; more epochs bring it nearer".into()
+            }
+            Some(false) => format!("it has not converged in {} iterations; raise `l2`, or allow more", self.epochs),
+            _ => return None,
+        };
+        Some(format!("the model may be over 0.1% from its optimum: {cause}"))
+    }
+
     /// The mean loss in the last epoch.
     pub fn loss(&self) -> f64 {
         self.losses.last().copied().unwrap_or(f64::NAN)

@@ -19,6 +19,10 @@ pub struct Options {
     /// The penalty on the squared weights of the scaled columns
     #[arg(long, value_name = "L", default_value = "1", allow_negative_numbers = true)]
     l2: f64,
+    /// The most iterations of L-BFGS, which is used unless a flag under Training, other than --seed, asks for steps
+    /// [default: 1000]
+    #[arg(long, value_name = "N")]
+    iterations: Option<usize>,
     #[command(flatten)]
     training: TrainingFlags,
     #[command(flatten)]
@@ -28,7 +32,8 @@ pub struct Options {
 pub fn run(options: &Options) -> Result<()> {
     let reading = options.common.job.reading.options().with_label(target_or_last(options.target.as_ref()));
     let tables = options.common.open(&reading)?;
-    let model = Logistic::new().with_l2(options.l2).with_training(options.training.training()).fit(&tables.train)?;
+    let logistic = Logistic::new().with_l2(options.l2).with_training(options.training.training());
+    let model = options.iterations.into_iter().fold(logistic, Logistic::with_iterations).fit(&tables.train)?;
     let mut figures = classifier_figures(&model);
     if options.common.job.json {
         let (weights, intercepts) = model.layers()[0];

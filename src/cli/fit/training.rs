@@ -1,6 +1,9 @@
 //! The flags and figures of the models that are trained by gradient steps.
 
+use serde_json::Value;
+
 use crate::cli::figures::Figures;
+use crate::cli::job::note;
 use crate::tables::Consistency;
 use crate::trainers::{Classifier, Summary, Training};
 
@@ -43,11 +46,18 @@ impl TrainingFlags {
 
 pub fn set_summary(figures: &mut Figures, summary: &Summary) {
     figures.set_rows(summary.rows, summary.dropped_rows);
-    figures.set("epochs", summary.epochs);
-    figures.set("batch_size", summary.batch_size);
-    figures.set("learning_rate", summary.learning_rate);
-    figures.set("trainers", summary.trainers);
-    figures.set("updates", summary.updates);
+    let is_by_steps = summary.updates > 0;
+    let set = if is_by_steps { Figures::set } else { Figures::set_json };
+    set(figures, "epochs", Value::from(summary.epochs));
+    set(figures, "batch_size", summary.batch_size.into());
+    set(figures, "learning_rate", summary.learning_rate.into());
+    set(figures, "trainers", summary.trainers.into());
+    set(figures, "updates", summary.updates.into());
+    if !is_by_steps {
+        figures.set("iterations", summary.epochs);
+    }
+    summary.converged.into_iter().for_each(|converged| figures.set("converged", converged));
+    summary.warning().into_iter().for_each(note);
     figures.set("loss", summary.loss());
     figures.set_json("losses", &summary.losses[..]);
 }

@@ -39,6 +39,20 @@ fn logistic_regression_reaches_its_goal_on_a9a() {
     let [train, test] = ["a9a.gz", "a9a.t.gz"].map(|name| data.join("libsvm").join(name).display().to_string());
     let found = Lab::new().site.run(&["fit", "logistic", &train, "--test", &test, "--json"]).json();
     assert!(number(&found, "accuracy") >= 0.848 && found["rows"] == 32_561, "{found}");
+    assert!(found["converged"] == true && number(&found, "iterations") <= 10.0, "{found}");
+}
+
+#[test]
+fn logistic_regression_converges_however_the_file_is_cut_or_says_that_it_has_not() {
+    let lab = Lab::new();
+    lab.write("flowers.csv", flowers(301).chain([",1,7,daisy".to_owned()]));
+    let [whole, cut] =
+        ["", " --block-rows 1"].map(|flag| lab.run(&format!("fit logistic flowers.csv --json{flag}")).json());
+    assert!(whole["converged"] == true && cut["converged"] == true && whole["dropped_rows"] == 1, "{whole}");
+    assert!((number(&whole, "loss") / number(&cut, "loss") - 1.0).abs() < 1e-3, "{whole}\n{cut}");
+    let short = lab.run("fit logistic flowers.csv --iterations 2 --json");
+    short.logs(&["has not converged in 2 iterations"]);
+    assert_eq!(short.json()["converged"], false);
 }
 
 #[test]

@@ -1,7 +1,6 @@
 //! Labelled rows in the form that trainers read.
 
 use callsheet_files::{Block, raw};
-use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use super::survey::{Encoding, for_each_value};
@@ -34,15 +33,11 @@ impl Examples {
 #[callsheet::task(version = "1")]
 pub(super) fn encode_examples(block: &Block, share: Share, encoding: &Encoding) -> Examples {
     let (labels, mut examples) = (&block.labels()[0], Examples::default());
-    let numbers: FxHashMap<&String, u32> = encoding.classes.iter().zip(0..).collect();
-    // A label that only incomplete rows have is no class.
-    let classes: Vec<u32> = labels.names().iter().map(|name| numbers.get(name).copied().unwrap_or(0)).collect();
+    let classes = encoding.class_numbers(labels);
     for row in share.rows(block) {
         for_each_value(block, row, |column, value| {
             examples.columns.push(column);
-            examples
-                .values
-                .push(((value - encoding.centres[column as usize]) * encoding.factors[column as usize]) as f32);
+            examples.values.push(encoding.scaled(column, value) as f32);
         });
         examples.ends.push(examples.values.len() as u64);
         examples.classes.push(classes[labels.codes()[row] as usize]);

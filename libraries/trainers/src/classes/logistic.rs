@@ -1,15 +1,17 @@
-//! Logistic regression on a key-value table, which has a row for each column and one for the intercept.
+//! Logistic regression: its settings, and its training by steps against a table with a row for each input.
 
-use callsheet::{Error, Result, Task};
+use callsheet::{Error, Remote, Result, Task};
 use callsheet_files::Dataset;
 use callsheet_tables::{Consistency, Initial, KeyValueTable};
 use ndarray::{Array2, ArrayView2};
 
 use super::examples::{Examples, encode_examples};
 use super::survey::Encoding;
-use super::{Activation, Classifier, score_to_gradient};
+use super::{Activation, Classifier, full_batch, score_to_gradient};
 use crate::run::{Defaults, Feed, Losses, Run, Slots, take_steps};
-use crate::{Training, check_penalty, check_size};
+use crate::{Summary, Training, check_penalty, check_size, invalid};
+
+const ITERATIONS: usize = 1000;
 
 const DEFAULTS: Defaults = Defaults {
     name: "logistic regression",
@@ -24,18 +26,20 @@ const DEFAULTS: Defaults = Defaults {
 
 /// The settings of a logistic regression, for two classes or more. The class is a table's first label.
 ///
-/// A step moves only the weights of the columns that its rows store, so a wide sparse table costs no more than a
-/// narrow one.
+/// It is fitted by L-BFGS, to within 0.1% of its optimum unless [`Summary::converged`] says otherwise. It is trained by
+/// steps if its [`Training`] has any setting but the seed, or if it has over 2²² weights. A step moves only those of the
+/// columns that its rows store.
 #[derive(Clone, Debug, PartialEq)]
 #[must_use]
 pub struct Logistic {
     l2: f64,
+    iterations: Option<usize>,
     training: Training,
 }
 
 impl Default for Logistic {
     fn default() -> Self {
-        Self { l2: 1.0, training: Training::new() }
+        Self { l2: 1.0, iterations: None, training: Training::new() }
     }
 }
 
@@ -51,7 +55,12 @@ impl Logistic {
         Self { l2, ..self }
     }
 
-    /// How it is trained.
+    /// The most iterations of L-BFGS, each of which is a pass over the rows. The default is 1,000.
+    pub fn with_iterations(self, iterations: usize) -> Self {
+        Self { iterations: Some(iterations), ..self }
+    }
+
+    /// How it is trained by steps.
     pub fn with_training(self, training: Training) -> Self {
         Self { training, ..self }
     }
@@ -59,24 +68,47 @@ impl Logistic {
     /// Trains on the complete rows.
     pub fn fit(&self, data: &Dataset) -> Result<Classifier> {
         self.training.check().and(check_penalty(self.l2))?;
-        let data = &data.submit();
-        let (encoding, shared) = Encoding::of(data)?;
+        let asks_for_steps = self.training.asks_for_steps();
+        match self.iterations {
+            Some(0) => return Err(invalid("L-BFGS needs at least one iteration")),
+            Some(_) if asks_for_steps => {
+                return Err(invalid("iterations are those of L-BFGS; limit training by steps with `epochs`"));
+            }
+            _ => {}
+        }
+        let (schema, data) = (data.schema(), data.submit());
+        let (encoding, shared) = Encoding::of(&data)?;
+        check_size((encoding.counts.len() + 1).saturating_mul(encoding.outputs()), "use fewer columns")?;
+        let (layer, summary) = if !asks_for_steps && full_batch::is_feasible(&encoding) {
+            full_batch::fit(data, (&encoding, &shared), self.l2, self.iterations.unwrap_or(ITERATIONS))?
+        } else {
+            let (layer, summary) = self.fit_by_steps(&data, &encoding, &shared)?;
+            (layer, Summary { converged: (!asks_for_steps).then_some(false), ..summary })
+        };
+        Ok(Classifier::new(schema, encoding, vec![layer], Activation::Relu, summary))
+    }
+
+    fn fit_by_steps(
+        &self,
+        data: &Dataset,
+        encoding: &Encoding,
+        shared: &Remote<Encoding>,
+    ) -> Result<(Array2<f64>, Summary)> {
         let run = Run::new(data, &encoding.census, &self.training, &DEFAULTS, encoding.baseline())?;
         let (inputs, outputs) = (encoding.counts.len() + 1, encoding.outputs());
-        check_size(inputs.saturating_mul(outputs), "use fewer columns")?;
         let options = run.table_options(inputs * outputs).with_initial(Initial::Constant(0.0));
         let table = KeyValueTable::create(&run.host, outputs, &options)?;
         let summary = run.train(
             &table,
             encoding.row_bytes(),
-            |block, share| encode_examples.bind((block, share, &shared)),
-            |feed| train_logistic.bind((feed, &table, &shared, self.l2)),
+            |block, share| encode_examples.bind((block, share, shared)),
+            |feed| train_logistic.bind((feed, &table, shared, self.l2)),
         )?;
         let (keys, rows) = table.rows()?;
         run.plan.check_finite(&rows)?;
         let mut layer = Array2::zeros((inputs, outputs));
         keys.iter().zip(rows.rows()).for_each(|(&key, row)| layer.row_mut(key as usize).assign(&row.mapv(f64::from)));
-        Ok(Classifier::new(data.schema(), encoding, vec![layer], Activation::Relu, summary))
+        Ok((layer, summary))
     }
 }
 

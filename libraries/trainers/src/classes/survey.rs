@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use callsheet::{Remote, Result, Task};
-use callsheet_files::{Block, Dataset, Values, raw};
+use callsheet_files::{Block, Dataset, Labels, Values, raw};
 use ndarray::Array2;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
@@ -126,7 +126,18 @@ impl Encoding {
                 schema.labels[0]
             )));
         }
-        Ok((own, shared))
+        own.census.check().map(|()| (own, shared))
+    }
+
+    #[inline]
+    pub fn scaled(&self, column: u32, value: f64) -> f64 {
+        (value - self.centres[column as usize]) * self.factors[column as usize]
+    }
+
+    /// The class of each of the labels' names. One that only incomplete rows have is no class, and gets 0.
+    pub fn class_numbers(&self, labels: &Labels) -> Vec<u32> {
+        let numbers: FxHashMap<&String, u32> = self.classes.iter().zip(0..).collect();
+        labels.names().iter().map(|name| numbers.get(name).copied().unwrap_or(0)).collect()
     }
 
     /// The scores that a model gives a row.

@@ -122,7 +122,8 @@ impl Vocabulary {
         let survey = survey(data, |block| survey_ratings.bind(block), merge_rating_surveys)?;
         let shared = data.client().submit(number_ids, survey);
         let own = shared.wait()?;
-        if own.census.rows() > 0 && !own.scale.powi(2).is_normal() {
+        own.census.check()?;
+        if !own.scale.powi(2).is_normal() {
             return Err(invalid(format!("`{}` has infinite, huge or tiny ratings; scale it", schema.targets[0])));
         }
         Ok((own, shared))

@@ -19,7 +19,7 @@ pub(crate) use slots::Slots;
 pub(crate) use steps::{Losses, take_steps};
 pub(crate) use survey::{Census, survey};
 
-use crate::{Summary, Training, invalid};
+use crate::{Summary, Training};
 
 const REPORT_EVERY: Duration = Duration::from_millis(200);
 /// More trainers than this are seldom faster, since they share the shards.
@@ -73,10 +73,6 @@ impl<'a> Run<'a> {
         baseline: f64,
     ) -> Result<Self> {
         let (rows, (least, most)) = (census.rows(), defaults.batch_size);
-        if rows == 0 {
-            let why = if census.dropped == 0 { "has no rows" } else { "has no row without a missing value" };
-            return Err(invalid(format!("the table {why}")));
-        }
         let threads: u64 = data.client().status().take()?.workers.iter().map(|worker| u64::from(worker.threads)).sum();
         let busy =
             threads.min(rows / least / defaults.steps_per_epoch).clamp(threads.clamp(1, 2), DEFAULT_TRAINERS_MAX);
@@ -139,6 +135,7 @@ impl<'a> Run<'a> {
             trainers: plan.trainers,
             updates,
             losses: Losses::means(&client.gather(&trainers)?),
+            converged: None,
         };
         if summary.loss() > FINAL_LOSS_RATIO_MAX * plan.baseline {
             return Err(plan.diverged(plan.epochs - 1, summary.loss()));

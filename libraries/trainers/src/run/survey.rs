@@ -24,6 +24,15 @@ impl Census {
         self.dropped += later.dropped;
     }
 
+    /// Refuses a table without a complete row.
+    pub fn check(&self) -> Result<()> {
+        match (self.rows(), self.dropped) {
+            (0, 0) => Err(crate::invalid("the table has no rows")),
+            (0, _) => Err(crate::invalid("the table has no row without a missing value")),
+            _ => Ok(()),
+        }
+    }
+
     pub fn rows(&self) -> u64 {
         self.block_rows.iter().sum()
     }
