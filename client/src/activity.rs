@@ -7,12 +7,13 @@ use std::sync::{Arc, Weak};
 use std::task::{Wake, Waker};
 use std::time::Duration;
 
-use callsheet_protocol::ids::{JobId, Ref};
+use callsheet_protocol::ids::{ActorId, JobId, Ref, Run, TaskOrigin};
 use callsheet_protocol::measurements::Waits;
 use callsheet_protocol::{Error, ErrorKind, Result};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use rustc_hash::FxHashMap;
 
+use crate::actors::numbering::{self, Mismatch, Numbering};
 use crate::futures::{Gathering, Slot, Source, Wait};
 use crate::session::Session;
 
@@ -23,6 +24,8 @@ pub struct Activity {
     pub(crate) identity: Ref,
     pub(crate) caller: u64,
     pub(crate) endings: Mutex<Vec<Ending>>,
+    /// An actor has none, since its calls are never made again.
+    numbering: Option<Mutex<Numbering>>,
     state: Mutex<State>,
 }
 
@@ -68,18 +71,26 @@ pub fn capture_panics() {
 }
 
 impl Activity {
-    /// Describes a task attempt or an actor that is about to run.
-    pub fn new(session: &Arc<Session>, job: JobId, identity: Ref) -> Arc<Self> {
+    /// An attempt at a task that is about to run. Only a nested one has an `origin`.
+    pub fn of_task(session: &Arc<Session>, job: JobId, run: Run, origin: Option<TaskOrigin>) -> Arc<Self> {
+        Self::new(session, job, Ref::Task(run.task), Some(Numbering::new(run, origin)))
+    }
+
+    /// An actor that is about to start.
+    pub fn of_actor(session: &Arc<Session>, job: JobId, actor: ActorId) -> Arc<Self> {
+        Self::new(session, job, Ref::Actor(actor), None)
+    }
+
+    fn new(session: &Arc<Session>, job: JobId, identity: Ref, numbering: Option<Numbering>) -> Arc<Self> {
         static CALLERS: AtomicU64 = AtomicU64::new(1);
-        let caller = CALLERS.fetch_add(1, Ordering::Relaxed);
-        Arc::new(Self {
-            session: Arc::clone(session),
-            job,
-            identity,
-            caller,
-            endings: Mutex::default(),
-            state: Mutex::default(),
-        })
+        let (caller, numbering) = (CALLERS.fetch_add(1, Ordering::Relaxed), numbering.map(Mutex::new));
+        let (endings, state) = Default::default();
+        Arc::new(Self { session: Arc::clone(session), job, identity, caller, endings, numbering, state })
+    }
+
+    /// A task's positions. They mean nothing to another session, which may be of another cluster.
+    pub(crate) fn numbering(&self, session: &Session) -> Option<MutexGuard<'_, Numbering>> {
+        self.numbering.as_ref().filter(|_| std::ptr::eq(&*self.session, session)).map(Mutex::lock)
     }
 
     pub(crate) fn current() -> Option<Arc<Self>> {
@@ -147,7 +158,8 @@ impl Activity {
     /// The calls that must reach their actors before the task counts as finished.
     pub fn unconfirmed_calls(&self) -> Unconfirmed {
         let latest = std::mem::take(&mut self.state.lock().latest_calls);
-        Unconfirmed(latest.values().filter_map(Weak::upgrade).filter(|call| !call.is_settled()).collect())
+        let calls = latest.values().filter_map(Weak::upgrade).filter(|call| !call.is_settled()).collect();
+        Unconfirmed { calls, mismatch: self.numbering(&self.session).and_then(|numbering| numbering.mismatch()) }
     }
 
     pub(crate) fn note_call(&self, actor: Ref, call: &Arc<Slot>) {
@@ -196,28 +208,36 @@ impl Activity {
 }
 
 /// Calls that a task made without waiting, and that may not have reached their actors.
-pub struct Unconfirmed(Vec<Arc<Slot>>);
+///
+/// Its methods fail if the task must, because it has made other calls than an earlier attempt.
+pub struct Unconfirmed {
+    calls: Vec<Arc<Slot>>,
+    mismatch: Option<Mismatch>,
+}
 
 impl Unconfirmed {
     /// Whether there are none.
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.calls.is_empty()
     }
 
     /// Blocks until each is queued at its actor or has failed, or the task is cancelled.
-    pub fn wait(self) {
-        for call in self.0 {
+    pub fn wait(self) -> Result<()> {
+        for call in self.calls {
             if let Source::Call(actor) = &call.source {
                 let _ = Gathering::new([actor.confirm()].into_iter(), false).block(None);
             }
         }
+        numbering::check(self.mismatch.as_ref())
     }
 
     /// Runs `then`, which must not block, once each is queued at its actor or has failed.
-    pub fn confirm(self, then: impl FnOnce() + Send + 'static) {
+    pub fn confirm(self, then: impl FnOnce(Result<()>) + Send + 'static) {
+        let Self { calls, mismatch } = self;
+        let then = move || then(numbering::check(mismatch.as_ref()));
         // Each confirmation keeps the waker until it settles, so the last one drops it.
         let countdown = Waker::from(Arc::new(OnDrop(Mutex::new(Some(Box::new(then))))));
-        for call in self.0 {
+        for call in calls {
             if let Source::Call(actor) = &call.source {
                 let _ = actor.confirm().poll(&countdown, |_| ());
             }

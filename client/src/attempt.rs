@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::{Arc, Weak};
 
-use callsheet_protocol::ids::{Ref, TaskId};
+use callsheet_protocol::ids::{ActorId, Ref, TaskId, TaskOrigin};
 
 use crate::activity::Activity;
 
@@ -13,6 +13,7 @@ use crate::activity::Activity;
 #[derive(Clone)]
 pub struct Attempt {
     task: TaskId,
+    origin: TaskOrigin,
     activity: Weak<Activity>,
 }
 
@@ -21,7 +22,8 @@ impl Attempt {
     pub fn current() -> Option<Self> {
         let activity = Activity::current()?;
         let Ref::Task(task) = activity.identity else { return None };
-        Some(Self { task, activity: Arc::downgrade(&activity) })
+        let origin = activity.numbering(&activity.session)?.origin();
+        Some(Self { task, origin, activity: Arc::downgrade(&activity) })
     }
 
     /// Has this thread's attempt, if there is one, call `then` as it ends, with whether it has succeeded.
@@ -35,6 +37,27 @@ impl Attempt {
     /// The id of its task.
     pub fn task(&self) -> TaskId {
         self.task
+    }
+
+    /// A name that its task keeps even if it is nested, and is submitted again by a parent that runs again.
+    pub fn origin(&self) -> TaskOrigin {
+        self.origin
+    }
+
+    /// The position of its next update of this actor, from 0. An actor runs one update for each position of a task.
+    pub fn position(&self, actor: ActorId) -> u64 {
+        let position = |activity: Arc<Activity>| Some(activity.numbering(&activity.session)?.position(actor));
+        self.activity.upgrade().and_then(position).unwrap_or(0)
+    }
+
+    /// Leaves its positions at this actor unused up to `position`, such as those that an earlier attempt has
+    /// [been through](crate::Handle::progress).
+    pub fn skip_to(&self, actor: ActorId, position: u64) {
+        if let Some(activity) = self.activity.upgrade()
+            && let Some(mut numbering) = activity.numbering(&activity.session)
+        {
+            numbering.skip_to(actor, position);
+        }
     }
 
     /// Whether it has returned or failed, for a thread that it has left behind.

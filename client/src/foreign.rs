@@ -16,6 +16,7 @@ use callsheet_protocol::{Error, ErrorKind, Result};
 
 use crate::activity::Activity;
 use crate::actors::Attachment;
+use crate::actors::numbering::OnRerun;
 use crate::code::BODY_BYTES_MAX;
 use crate::futures::{Blocked, Gathering, Retrieval, Wait, block};
 use crate::session::Session;
@@ -241,9 +242,9 @@ impl ActorRef {
     }
 
     /// Makes a call with one argument. It blocks while this process is out of credit.
-    pub fn call(&self, method: &str, argument: Encoded, once: Option<&str>) -> Result<Future> {
+    pub fn call(&self, method: &str, argument: Encoded, on_rerun: OnRerun<'_>) -> Result<Future> {
         let arguments = vec![Passed::One(argument.escape(&self.0.session)?)];
-        self.0.call(Method::Name(method.to_owned()), arguments, once).map(Remote::new)
+        self.0.call(Method::Name(method.to_owned()), arguments, on_rerun).map(Remote::new)
     }
 
     /// Settles once the constructor has run and this process's earlier calls are queued.

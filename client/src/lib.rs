@@ -13,10 +13,10 @@ mod session;
 mod values;
 
 pub use activity::{is_cancelled, worker_name};
-pub use actors::{Actor, Answer, Handle};
+pub use actors::{Actor, Answer, Handle, Progress};
 pub use attempt::Attempt;
 pub use callsheet_macros::{actor, task};
-pub use callsheet_protocol::ids::{ActorId, TaskId};
+pub use callsheet_protocol::ids::{ActorId, TaskId, TaskOrigin};
 pub use callsheet_protocol::messages::{Durability, Recoveries};
 pub use callsheet_protocol::{Error, ErrorKind, Result};
 pub use client::Client;
@@ -50,7 +50,8 @@ pub mod __private {
 #[doc(hidden)]
 pub mod host {
     pub use crate::activity::{Activity, capture_panics};
-    pub use crate::actors::pending::{Pending, unnumbered_call};
+    pub use crate::actors::numbering::{Numbering, OnRerun};
+    pub use crate::actors::pending::{Pending, new_call};
     pub use crate::client::Launcher;
     pub use crate::code::{
         ActorEntry, Inputs, MethodEntry, StateCodec, TaskEntry, execute, find_actor, find_task, linked_functions,

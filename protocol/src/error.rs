@@ -39,6 +39,8 @@ pub enum ErrorKind {
     TimedOut,
     /// The operating system reported an error.
     Io,
+    /// A task that ran again made other calls than before, or a logged actor's replay gave other replies.
+    Diverged,
 }
 
 /// Any failure. Its text gives the cause and, where there is one, the remedy.

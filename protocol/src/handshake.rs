@@ -18,7 +18,7 @@ use crate::tls::{self, Fingerprint, Identity};
 use crate::wire::Stream;
 
 /// Rises with any change to a message.
-pub const PROTOCOL_VERSION: u16 = 1;
+pub const PROTOCOL_VERSION: u16 = 2;
 const MAGIC: &[u8; 9] = b"callsheet";
 /// For connecting, and for each answer in a handshake.
 pub const DEADLINE: Duration = Duration::from_secs(10);

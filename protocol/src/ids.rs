@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 use uuid::Uuid;
 
 use crate::{Error, ErrorKind};
@@ -78,6 +79,29 @@ pub struct Run {
     pub task: TaskId,
     /// Counts from 1.
     pub attempt: u32,
+}
+
+/// Names a task through its reruns and those of its ancestors, which give a nested task a new [`TaskId`] each time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct TaskOrigin {
+    /// The ancestor that no task has submitted.
+    pub root: TaskId,
+    /// A hash of the positions that lead from the root to the task, or 0 for the root itself.
+    pub path: u64,
+}
+
+impl TaskOrigin {
+    /// That of a task which a client or an actor has submitted.
+    pub fn of_root(root: TaskId) -> Self {
+        Self { root, path: 0 }
+    }
+
+    /// That of the task which this one submits at `position`. Backups store it, so the hash must never change.
+    #[must_use]
+    pub fn child(self, position: u64) -> Self {
+        let digest = Sha256::new().chain_update(self.path.to_le_bytes()).chain_update(position.to_le_bytes());
+        Self { path: u64::from_le_bytes(digest.finalize().as_chunks().0[0]), ..self }
+    }
 }
 
 macro_rules! uuid_name {

@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from callsheet._board import board as board
     from callsheet._client.client import Client as Client
     from callsheet._client.client import default_client as default_client
-    from callsheet._client.durability import read_only as read_only
     from callsheet._clusters.launchers import SLURMCluster as SLURMCluster
     from callsheet._clusters.launchers import SSHCluster as SSHCluster
     from callsheet._clusters.local import LocalCluster as LocalCluster
@@ -33,6 +32,7 @@ if TYPE_CHECKING:
     from callsheet._coordination import Queue as Queue
     from callsheet._coordination import Semaphore as Semaphore
     from callsheet._coordination import Variable as Variable
+    from callsheet._effects import read_only as read_only
     from callsheet._future import Future as Future
     from callsheet._native import __version__ as __version__
     from callsheet._plugins import WorkerPlugin as WorkerPlugin
@@ -59,11 +59,11 @@ _EXPORTS = {
     "_actor": "Actor ActorFuture",
     "_board": "Board Cell board",
     "_client.client": "Client default_client",
-    "_client.durability": "read_only",
     "_clusters.launchers": "SLURMCluster SSHCluster",
     "_clusters.local": "LocalCluster",
     "_context": "get_client get_worker",
     "_coordination": "Event Lock Queue Semaphore Variable",
+    "_effects": "read_only",
     "_future": "Future",
     "_native": "__version__",
     "_plugins": "WorkerPlugin",

@@ -10,9 +10,11 @@ import itertools
 import json
 import pickle
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
 from callsheet import _serialization
+from callsheet._asynchronous import Done
+from callsheet._effects import is_getter, is_read_only
 from callsheet._functions import ATOMS
 from callsheet._future import Future
 from callsheet._native import ActorRef, Remote
@@ -39,6 +41,9 @@ class Interface(NamedTuple):
     methods: tuple[str, ...]
     coroutines: tuple[str, ...]
     attributes: tuple[str, ...]
+    # Handles in older backups lack these.
+    read_only: tuple[str, ...] = ()
+    getters: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, constructor: type) -> Interface:
@@ -51,7 +56,13 @@ class Interface(NamedTuple):
                 instructions = dis.get_instructions(inspect.unwrap(base.__init__))  # type: ignore[misc]
                 attributes.update(step.argval for step in instructions if step.opname == "STORE_ATTR")
             attributes.update(getattr(base, "__dataclass_fields__", ()))
-        return cls(constructor.__name__, methods, coroutines, tuple(sorted(attributes.difference(methods))))
+        read_only = tuple(name for name in methods if is_read_only(members[name]))
+        getters = tuple(name for name in methods if is_getter(members[name], members))
+        others = tuple(sorted(attributes.difference(methods)))
+        return cls(constructor.__name__, methods, coroutines, others, read_only, getters)
+
+    def effect(self, method: str) -> Literal["read", "get", "update"]:
+        return "read" if method in self.read_only else "get" if method in self.getters else "update"
 
     def check_loggable(self) -> None:
         if self.coroutines:
@@ -68,8 +79,8 @@ class Actor(Reference):
     were made. Reading an attribute waits for its value. Handles can be passed to tasks and other actors, and an actor
     without a name lives for as long as a handle does.
 
-    `actor.once(key).method(...)` takes effect once, even if its task runs again: of a job's calls with one key, the
-    first runs and the others get its reply.
+    A task that runs again repeats no update: the calls that it has made before get their first replies. Elsewhere,
+    use `actor.once(key).method(...)`: of a job's calls with one key, the first runs and the others get its reply.
     """
 
     # Prefixed, so that they hide none of the actor's own names.
@@ -139,7 +150,8 @@ class _Keyed:
 
 
 def _read(actor: Actor, name: str) -> Any:
-    return _serialization.unpack_for(actor._actor_client, (actor._actor_ref.call(name, _READ, None).value(None),))[0]
+    reply = actor._actor_ref.call(name, _READ, None, "read")
+    return _serialization.unpack_for(actor._actor_client, (reply.value(None),))[0]
 
 
 def _call(actor: Actor, once: str | None, method: str, /, *args: Any, **kwargs: Any) -> ActorFuture[Any]:
@@ -149,7 +161,8 @@ def _call(actor: Actor, once: str | None, method: str, /, *args: Any, **kwargs: 
         # The caller waits for futures among the arguments, which keeps its calls in order.
         what = f"the arguments of {actor._actor_interface.name}.{method}"
         packed = _serialization.dump(with_values((args, kwargs)), what)
-    return ActorFuture(method, actor._actor_client, actor._actor_ref.call(method, packed, once))
+    reply = actor._actor_ref.call(method, packed, once, actor._actor_interface.effect(method))
+    return ActorFuture(method, actor._actor_client, reply)
 
 
 def _restore(origin: str, actor: str, key: Key, interface: tuple[Any, ...]) -> Actor:
@@ -181,6 +194,10 @@ class ActorFuture(Future[T]):
     def _subject(self) -> None:
         # Calls do not pass through the scheduler.
         return None
+
+    def cancel(self, reason: str | None = None, msg: str | None = None) -> Any:
+        """Does nothing, since a call that has been made cannot be taken back."""
+        return Done() if self.client.asynchronous else False
 
 
 class ActorStart(Future[Actor]):

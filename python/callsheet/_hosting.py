@@ -10,9 +10,9 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
 from callsheet._actor import DESCRIBE, Interface
-from callsheet._client.durability import is_read_only
 from callsheet._options import has_parameter
-from callsheet._serialization import dump_for_keeping, pack, unpack, unreadable
+from callsheet._replay import Generators, is_same
+from callsheet._serialization import Pickled, dump_for_keeping, pack, unpack, unreadable
 from callsheet._structures import with_values
 from callsheet.errors import ActorDied, TimeLimitExceeded
 
@@ -33,15 +33,19 @@ class Host:
         self._name = name
         self._flush = flush
         self._loop: _Loop | None = None
+        self._generators = Generators()
         try:
             loaded = unpack(argument)
         except Exception as error:
             raise unreadable(f"the actor {name!r}", error) from error
-        interface, self._instance = (None, loaded) if is_saved else self._construct(time_limit, *loaded)
+        if is_saved:
+            interface, self._instance = None, self._generators.restore(loaded)
+        else:
+            interface, self._instance = self._construct(time_limit, *loaded)
         self.interface: Interface = interface or Interface.of(type(self._instance))
         if self._loop is None and self.interface.coroutines:
             self._loop = _Loop(time_limit)
-        self.changers = [name for name in self.interface.methods if not is_read_only(type(self._instance), name)]
+        self.changers = [name for name in self.interface.methods if name not in self.interface.read_only]
 
     def _construct(
         self, time_limit: float | None, interface: Interface | None, constructor: Any, args: Any, kwargs: Any
@@ -56,12 +60,14 @@ class Host:
 
     def save(self) -> _Outgoing | None:
         """Its state, or `None` while an `async def` call is under way."""
-        what, loop = f"the state of the actor {self._name!r}", self._loop
+        loop = self._loop
+
+        def dump() -> Pickled:
+            return dump_for_keeping(self._generators.save(self._instance), f"the state of the actor {self._name!r}")
+
         if loop is None:
-            return dump_for_keeping(self._instance, what)
-        state: _Outgoing | None = loop.run(
-            lambda: None if loop.is_busy() else _detached(dump_for_keeping(self._instance, what))
-        )
+            return dump()
+        state: _Outgoing | None = loop.run(lambda: None if loop.is_busy() else _detached(dump()))
         return state
 
     def serve(self, name: str, argument: _Incoming) -> _Outgoing | Callable[[PendingCall], None]:
@@ -83,6 +89,9 @@ class Host:
             return functools.partial(self._loop.start, functools.partial(self._await_reply, name, *call))
         reply: _Outgoing = self._loop.run(functools.partial(self._reply, name, call))
         return reply
+
+    def is_same_reply(self, first: _Incoming, again: _Incoming) -> bool:
+        return is_same(unpack(first), unpack(again))
 
     def end(self, reason: str) -> None:
         if self._loop is not None:

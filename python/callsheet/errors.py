@@ -66,6 +66,7 @@ _KINDS: dict[str, type[BaseException]] = {
     "Connection": ConnectionError,
     "Crashed": KilledWorker,
     "Deadlock": Deadlock,
+    "Diverged": RuntimeError,
     "Invalid": ValueError,
     "Io": OSError,
     "Lost": KilledWorker,

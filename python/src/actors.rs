@@ -1,6 +1,7 @@
 //! The calling side of an actor.
 
 use callsheet_client::foreign;
+use callsheet_client::host::OnRerun;
 use pyo3::prelude::*;
 
 use crate::errors::blocking;
@@ -17,9 +18,15 @@ impl ActorRef {
         self.0.id().to_string()
     }
 
-    fn call(&self, method: &str, arguments: &Bound<'_, PyAny>, once: Option<&str>) -> PyResult<Remote> {
+    fn call(&self, method: &str, arguments: &Bound<'_, PyAny>, once: Option<&str>, effect: &str) -> PyResult<Remote> {
         let encoded = from_python(arguments, private_copy)?;
-        blocking(arguments.py(), || self.0.call(method, encoded, once)).map(Remote::from)
+        let on_rerun = match (once, effect) {
+            (Some(key), _) => OnRerun::Key(key),
+            (None, "read") => OnRerun::Repeat,
+            (None, "get") => OnRerun::SkipIfKept,
+            (None, _) => OnRerun::Skip,
+        };
+        blocking(arguments.py(), || self.0.call(method, encoded, on_rerun)).map(Remote::from)
     }
 
     fn ready(&self) -> Remote {

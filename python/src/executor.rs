@@ -173,6 +173,13 @@ impl Behaviour for Hosted {
         })
     }
 
+    fn is_same_reply(&self, first: Payload, again: Payload) -> bool {
+        let compare = |py: Python<'_>| {
+            self.host.call_method1(py, "is_same_reply", (to_python(py, first)?, to_python(py, again)?))?.extract(py)
+        };
+        attached(compare).unwrap_or(false)
+    }
+
     fn end(self: Box<Self>, reason: &Error) {
         let _ = attached(|py| self.host.call_method1(py, "end", (reason.to_string(),)).map(drop));
     }

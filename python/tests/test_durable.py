@@ -28,7 +28,7 @@ def diary_class():
         def write(self, entry):
             self.entries.append(entry)
             self.weights += 1
-            return len(self.entries)
+            return int(self.weights[0])
 
         @read_only
         def place(self):
@@ -98,16 +98,10 @@ def test_a_checkpointed_actor_reports_its_rollback_and_a_plain_one_fails(own):
         plain.write(1).result()
 
 
-def test_a_task_that_runs_again_pushes_once(client):
-    def push(diary, number):
-        position = diary.once(("push", number)).write(number).result()
-        if diary.write("attempt").result() == position + 1:
-            os.kill(os.getpid(), signal.SIGKILL)
-        return position
-
+def test_a_key_counts_once_whichever_task_gives_it(client):
     diary = client.submit(Diary, actor=True).result()
-    assert client.submit(push, diary, 7).result() == 1
-    assert diary.entries == [7, "attempt", "attempt"]
+    positions = client.map(lambda number, diary: diary.once(("push", 7)).write(number).result(), range(3), diary=diary)
+    assert client.gather(positions) == [1, 1, 1]
 
 
 def test_a_named_actor_is_restored_into_a_new_cluster(tmp_path):
@@ -122,11 +116,13 @@ def test_a_named_actor_is_restored_into_a_new_cluster(tmp_path):
             second.restore("other", backup_folder=tmp_path)
 
 
-def test_a_backup_of_version_1_is_restored(client, tmp_path):
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_backup_of_each_version_is_restored(tmp_path, version):
     """It has a snapshot of `deque([1])`, and a log that appends 2 and 3."""
-    shutil.copytree(Path(__file__).parent / "fixtures/backups-v1", tmp_path / "backups")
-    numbers = client.restore("numbers", backup_folder=tmp_path / "backups")
-    assert list(numbers.copy().result()) == [1, 2, 3]
+    shutil.copytree(Path(__file__).parent / f"fixtures/backups-v{version}", tmp_path / "backups")
+    with Client(n_workers=1, dashboard_address=None) as client:
+        numbers = client.restore("numbers", backup_folder=tmp_path / "backups")
+        assert list(numbers.copy().result()) == [1, 2, 3]
 
 
 @pytest.mark.parametrize(
@@ -137,6 +133,7 @@ def test_a_backup_of_version_1_is_restored(client, tmp_path):
         ("_board:Board", 0),
         ("_bodies:ScatteredArguments", 2),
         ("_future:_restore", 3),
+        ("_replay:Saved", 4),
         ("_serialization:input_value", 1),
         ("tables._handles:_restore", 3),
     ],

@@ -24,6 +24,20 @@ impl Counter {
     }
 }
 
+/// Calls a second, one at a time or in a burst. Repeatable calls are not numbered, and their replies are not kept.
+#[callsheet::task]
+fn call_rate(counter: Handle<Counter>, is_numbered: bool, in_burst: bool) -> Result<f64> {
+    let (count, repeatable) = (if in_burst { 30_000 } else { 2000 }, Handle::repeatable(&counter));
+    let methods = if is_numbered { &*counter } else { &repeatable };
+    let (seconds, _) = timed(|| match in_burst {
+        true => {
+            (0..count).map(|_| methods.bump()).collect::<Vec<_>>().iter().try_for_each(|call| call.wait().map(drop))
+        }
+        false => (0..count).try_for_each(|_| methods.bump().wait().map(drop)),
+    })?;
+    Ok(f64::from(count) / seconds)
+}
+
 pub fn calls(figures: &mut Figures) -> Result<()> {
     const SINGLE: u64 = 1000;
     const BURST: u64 = 3000;
@@ -44,6 +58,17 @@ pub fn calls(figures: &mut Figures) -> Result<()> {
     figures.set_against("actor_call_us", call_us, "bare_actor_round_trip_us", bare_us);
     figures.set("actor_calls_per_s", calls_per_s);
     figures.set("actor_calls_in_order", in_order);
+    for (name, reference, in_burst) in [
+        ("task_calls_per_s", "unnumbered_calls_per_s", false),
+        ("task_burst_calls_per_s", "unnumbered_burst_calls_per_s", true),
+    ] {
+        let rate = |is_numbered| {
+            let counter = Counter::spawn(client)?;
+            client.submit(call_rate, (&counter, is_numbered, in_burst)).wait()
+        };
+        let [numbered, unnumbered] = repeat(|| Ok([rate(true)?, rate(false)?]))?;
+        figures.set_against(name, numbered, reference, unnumbered);
+    }
     Ok(())
 }
 

@@ -42,8 +42,7 @@ pub fn train(block: ArrayView2<f64>, index: usize, server: Handle<ParameterServe
     let asked = Instant::now();
     let parameters = server.get_data().wait()?;
     let fetch = asked.elapsed();
-    // If this task runs again, its update still counts once.
-    server.once(index).update(index, column_means(block) - parameters);
+    server.update(index, column_means(block) - parameters);
     Ok(fetch.as_secs_f64() * 1e6)
 }
 

@@ -13,7 +13,7 @@ const GPUS: &str = "CUDA_VISIBLE_DEVICES";
 /// Returns once `company` such tasks have begun, so that they hold their GPUs at the same time.
 #[callsheet::task]
 fn visible_gpus(gate: Handle<Gate>, company: usize) -> Result<String> {
-    gate.note(String::new()).wait()?;
+    Handle::repeatable(&gate).note(String::new()).wait()?;
     gate.notes(company).wait()?;
     Ok(std::env::var(GPUS).unwrap())
 }

@@ -110,7 +110,7 @@ fn the_calls_of_a_plain_actor_that_dies_succeed_or_say_that_their_outcome_is_unk
 #[callsheet::task]
 fn push_and_crash(diary: Handle<Diary>, gate: Handle<Gate>) -> Result<usize> {
     let count = diary.once("the push").write(0, 0).wait()?;
-    if gate.note(String::new()).wait()? == 1 {
+    if Handle::repeatable(&gate).note(String::new()).wait()? == 1 {
         std::process::abort();
     }
     Ok(count)

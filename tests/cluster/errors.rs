@@ -48,7 +48,7 @@ fn an_error_or_panic_brings_its_cause_and_fails_only_dependents() {
 
 #[callsheet::task]
 fn third_time_lucky(gate: Handle<Gate>) -> Result<usize> {
-    match gate.note("try").wait()? {
+    match Handle::repeatable(&gate).note("try").wait()? {
         1 => Err(Error::other("first try")),
         2 => panic!("second try"),
         tries => Ok(tries),

@@ -26,7 +26,7 @@ fn abort_at(x: u64, fatal: u64) -> u64 {
 
 #[callsheet::task]
 fn spin(gate: Handle<Gate>) -> Result<()> {
-    gate.note(std::process::id().to_string()).wait()?;
+    Handle::repeatable(&gate).note(std::process::id().to_string()).wait()?;
     loop {
         std::thread::sleep(Duration::from_millis(10));
     }

@@ -45,7 +45,7 @@ impl Gate {
 /// Notes its worker, and keeps its slot until the gate opens; a parked call would lend the slot out.
 #[callsheet::task]
 pub fn occupy(gate: Handle<Gate>) -> Result<u64> {
-    gate.note(whereabouts()).wait()?;
+    Handle::repeatable(&gate).note(whereabouts()).wait()?;
     while !gate.is_open().wait()? && !callsheet::is_cancelled() {
         std::thread::sleep(Duration::from_millis(2));
     }
@@ -55,7 +55,7 @@ pub fn occupy(gate: Handle<Gate>) -> Result<u64> {
 /// The unused parameter lets it depend on another task.
 #[callsheet::task]
 pub fn note_after(gate: Handle<Gate>, text: String, _after: u64) -> Result<usize> {
-    gate.note(text).wait()
+    Handle::repeatable(&gate).note(text).wait()
 }
 
 #[callsheet::task]

@@ -102,7 +102,7 @@ fn silent_workers_that_have_every_copy_of_something_are_waited_for() {
 
 #[callsheet::task]
 fn freeze_once(gate: Handle<Gate>) -> Result<usize> {
-    let attempt = gate.note(String::new()).wait()?;
+    let attempt = Handle::repeatable(&gate).note(String::new()).wait()?;
     if attempt == 1 {
         signal(std::process::id(), Signal::STOP);
         // The signal may reach another thread first.

@@ -27,6 +27,7 @@ mod processes;
 mod program;
 mod recovery;
 mod replicas;
+mod reruns;
 mod restarts;
 mod retiring;
 mod scheduling;

@@ -127,6 +127,7 @@ fn nested_tasks_finish_although_workers_die_among_them() {
         kill_worker(&cluster, victim);
     }
     assert_eq!(cluster.gather(trees).unwrap(), [MB as u64 / 8; 8]);
+    assert_eq!(gate.notes(0).wait().unwrap().len(), 8 << 5);
     drop(gate);
     cluster.assert_empties();
 }

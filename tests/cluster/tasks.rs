@@ -155,7 +155,7 @@ struct SlowToRead(#[serde(deserialize_with = "hold_first_reader")] Handle<Gate>)
 
 fn hold_first_reader<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Handle<Gate>, D::Error> {
     let gate: Handle<Gate> = serde::Deserialize::deserialize(from)?;
-    if gate.note("reading").wait().unwrap() == 1 {
+    if Handle::repeatable(&gate).note("reading").wait().unwrap() == 1 {
         gate.pass().wait().unwrap();
     }
     Ok(gate)

@@ -16,7 +16,7 @@ use callsheet_protocol::ids::ActorId;
 use callsheet_protocol::messages::{Backup, Logged, Snapshot, StartActor};
 use callsheet_protocol::{Error, ErrorKind, Result};
 
-const FORMAT: Format = Format { name: "backup of an actor", magic: b"callsheet actor\n", version: 1 };
+const FORMAT: Format = Format { name: "backup of an actor", magic: b"callsheet actor\n", version: 2 };
 const NAME_CHARACTERS_SHOWN: usize = 60;
 /// An unnamed actor's backup is of no use once its cluster has ended, but a killed cluster cannot delete it.
 const ABANDONED_AFTER: Duration = Duration::from_secs(7 * 24 * 3600);

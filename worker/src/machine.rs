@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use callsheet_protocol::buffer::{Buffer, Payload};
-use callsheet_protocol::ids::{Host, JobId, Run};
+use callsheet_protocol::ids::{Host, JobId, Run, TaskOrigin};
 use callsheet_protocol::measurements::Timing;
 use callsheet_protocol::messages::{Assignment, FromWorker, Inventory, LENT_SLOTS_MAX, Location, MemoryNews, Product};
 use callsheet_protocol::{Error, Result};
@@ -64,6 +64,8 @@ pub enum Effect<V, K> {
 pub struct Start<V, K> {
     /// Which run it is.
     pub run: Run,
+    /// Where it comes from, if it is nested.
+    pub origin: Option<TaskOrigin>,
     /// What it calls.
     pub kind: Arc<K>,
     /// Its steps.
@@ -78,6 +80,7 @@ type Order = (JobId, Reverse<i64>, i64, Run);
 
 struct Unstarted<V, K> {
     order: Order,
+    origin: Option<TaskOrigin>,
     kind: Arc<K>,
     body: Buffer,
     inputs: Vec<Option<V>>,
@@ -186,14 +189,12 @@ impl<V: Clone + From<Payload>, K> Machine<V, K> {
                 self.running.remove(&run);
                 self.confirming.insert(run);
             }
-            Event::Requeue { start: Start { run, kind, body, inputs, order }, is_aborted } => {
+            Event::Requeue { start: Start { run, origin, kind, body, inputs, order }, is_aborted } => {
                 self.running.remove(&run);
                 self.lined_up.remove(&run);
                 self.ready.insert(order);
-                self.unstarted.insert(
-                    run,
-                    Unstarted { order, kind, body, inputs: inputs.into_iter().map(Some).collect(), missing: 0 },
-                );
+                let inputs = inputs.into_iter().map(Some).collect();
+                self.unstarted.insert(run, Unstarted { order, origin, kind, body, inputs, missing: 0 });
                 if is_aborted {
                     self.give_back(run, None, effects);
                 }
@@ -244,7 +245,7 @@ impl<V: Clone + From<Payload>, K> Machine<V, K> {
     }
 
     fn admit(&mut self, assignment: Assignment, kind: Arc<K>, job: JobId, effects: &mut Vec<Effect<V, K>>) {
-        let Assignment { run, priority, rank, inputs, body, .. } = assignment;
+        let Assignment { run, priority, rank, inputs, body, origin, .. } = assignment;
         let resolve = |(index, location)| match location {
             Location::Inline(payload) => Some(V::from(payload)),
             Location::Stored { result, size, host } => self.store.get(&result).cloned().or_else(|| {
@@ -256,7 +257,7 @@ impl<V: Clone + From<Payload>, K> Machine<V, K> {
         let (order, missing) =
             ((job, Reverse(priority), rank, run), inputs.iter().filter(|input| input.is_none()).count());
         self.ready.extend((missing == 0).then_some(order));
-        self.unstarted.insert(run, Unstarted { order, kind, body, inputs, missing });
+        self.unstarted.insert(run, Unstarted { order, origin, kind, body, inputs, missing });
     }
 
     fn fetch(&mut self, host: Host, result: Run, size: u64, effects: &mut Vec<Effect<V, K>>) -> &mut Fetch {
@@ -273,11 +274,11 @@ impl<V: Clone + From<Payload>, K> Machine<V, K> {
             None => first,
         };
         let Entry::Occupied(task) = self.unstarted.entry(order.3) else { return None };
-        let Unstarted { kind, body, inputs, .. } =
+        let Unstarted { origin, kind, body, inputs, .. } =
             accept(&task.get().kind, &task.get().inputs).then(|| task.remove())?;
         self.ready.remove(&order);
         self.last_job = Some(order.0);
-        Some(Start { run: order.3, kind, body, inputs: inputs.into_iter().flatten().collect(), order })
+        Some(Start { run: order.3, origin, kind, body, inputs: inputs.into_iter().flatten().collect(), order })
     }
 
     fn withdraw(&mut self, run: Run, effects: &mut Vec<Effect<V, K>>) -> bool {

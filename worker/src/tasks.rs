@@ -9,7 +9,7 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use callsheet_client::host::{Activity, TaskEntry, Value, execute, find_actor, find_task};
-use callsheet_protocol::ids::{Ref, Run, Runtime};
+use callsheet_protocol::ids::{Run, Runtime};
 use callsheet_protocol::measurements::{Timing, Waits};
 use callsheet_protocol::messages::{Assignment, FromWorker, Inventory, Kind, Product, ToScheduler};
 use callsheet_protocol::net::pool;
@@ -248,6 +248,7 @@ impl Tasks {
         let (duration, waits, calls) = (began.elapsed(), activity.finish_waiting(), activity.unconfirmed_calls());
         let (outcome, pin) = self.keep(run, kind, outcome);
         if calls.is_empty() {
+            let outcome = calls.wait().and(outcome);
             return self
                 .step(true, |state| Event::Finished(run, outcome, self.unseat(state, run, None, duration, waits)));
         }
@@ -257,8 +258,8 @@ impl Tasks {
             Event::Returned(run)
         });
         let this = Arc::clone(self);
-        calls.confirm(move || {
-            this.handle(Event::Finished(run, outcome, timing));
+        calls.confirm(move |confirmed| {
+            this.handle(Event::Finished(run, confirmed.and(outcome), timing));
             drop(pin);
         });
         next
@@ -299,7 +300,7 @@ impl Tasks {
     }
 
     fn begin(&self, state: &mut State, start: Start<Stored, Code>, seat: Option<Seat>, began: Instant) -> Started {
-        let activity = Activity::new(&self.station.session, start.kind.spec.job, Ref::Task(start.run.task));
+        let activity = Activity::of_task(&self.station.session, start.kind.spec.job, start.run, start.origin);
         state.begun.insert(start.run, (Arc::clone(&activity), seat));
         Started { start, activity, began, lease: None }
     }

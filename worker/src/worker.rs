@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use callsheet_client::host::{CallTraffic, Embedding, Encoded, Value};
-use callsheet_protocol::ids::{ActorId, PeerId, Run};
+use callsheet_protocol::ids::{ActorId, PeerId, Run, TaskId};
 use callsheet_protocol::measurements::{Line, Usage};
 use callsheet_protocol::messages::{
     BackupFailure, BackupOrder, FromWorker, Inventory, Origin, Question, StartActor, Started, ToScheduler, ToWorker,
@@ -144,6 +144,10 @@ impl Embedding for Worker {
 
     fn on_backup_order(&self, actor: ActorId, epoch: u32, order: BackupOrder) {
         self.station.actors.on_order(actor, epoch, order);
+    }
+
+    fn on_tasks_ended(&self, actor: ActorId, tasks: Vec<TaskId>) {
+        self.station.actors.on_tasks_ended(actor, tasks);
     }
 
     fn on_ended(&self, ended: Watched) {

@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use callsheet_protocol::buffer::Payload;
 use callsheet_protocol::ids::{ActorId, Ref};
-use callsheet_protocol::messages::{Method, Origin, Passed, Query, Spawn, ToActor, ToScheduler, arguments_size};
+use callsheet_protocol::messages::{Method, Once, Origin, Passed, Query, Spawn, ToActor, ToScheduler, arguments_size};
 use callsheet_protocol::{Error, ErrorKind, Result};
 use uuid::Uuid;
 
 use super::credit::Debt;
-use super::pending::unnumbered_call;
+use super::numbering::{Mismatch, OnRerun};
+use super::pending::new_call;
 use super::route::{Awaited, Route};
 use crate::activity::Activity;
 use crate::futures::{Slot, Source, block};
@@ -62,9 +63,9 @@ impl Attachment {
         self: &Arc<Self>,
         method: Method,
         arguments: Vec<Passed<Payload>>,
-        once: Option<&str>,
+        on_rerun: OnRerun<'_>,
     ) -> Result<Arc<Slot>> {
-        if once.is_some_and(|key| key.len() > KEY_BYTES_MAX) {
+        if matches!(on_rerun, OnRerun::Key(key) if key.len() > KEY_BYTES_MAX) {
             let message = format!("a key for `once` may have at most {KEY_BYTES_MAX} bytes; use a hash of it");
             return Err(Error::new(ErrorKind::Invalid, message));
         }
@@ -73,29 +74,50 @@ impl Attachment {
         if self.route.charge(debt, None).is_err() {
             block(self.route.link().as_ref(), None, |waker| self.route.charge(debt, Some(waker)))?;
         }
+        let (once, mismatch) = self.identify(activity.as_deref(), on_rerun);
         let slot = Slot::new(&self.session, Source::Call(Arc::clone(self)));
         if let Some(activity) = &activity {
             activity.note_call(Ref::Actor(self.route.actor), &slot);
         }
-        let once = once.map(|key| Box::new((self.session.current_job(), key.to_owned())));
-        self.route
-            .send(unnumbered_call(method, arguments, once), Awaited { slot: Arc::clone(&slot), debt: Some(debt) });
+        let awaited = Awaited { slot: Arc::clone(&slot), debt: Some(debt), mismatch };
+        self.route.send(new_call(method, arguments, once), awaited);
         Ok(slot)
+    }
+
+    fn identify(&self, activity: Option<&Activity>, on_rerun: OnRerun<'_>) -> (Once, Option<Mismatch>) {
+        let is_getter = match on_rerun {
+            OnRerun::Repeat => return (Once::No, None),
+            OnRerun::Key(key) => return (Once::Key(Box::new((self.session.current_job(), key.to_owned()))), None),
+            OnRerun::Skip => false,
+            OnRerun::SkipIfKept => true,
+        };
+        match activity.and_then(|activity| activity.numbering(&self.session)) {
+            Some(mut numbering) => {
+                (Once::Numbered(numbering.next_call(self.route.actor, is_getter)), Some(numbering.watch()))
+            }
+            None => (Once::No, None),
+        }
+    }
+
+    /// Asks how far the running task has come with the actor, in all its attempts.
+    pub fn progress(self: &Arc<Self>) -> Arc<Slot> {
+        let task = Activity::current().and_then(|activity| Some(activity.numbering(&self.session)?.origin()));
+        self.request(new_call(Method::Index(0), Vec::new(), Once::Progress(task)))
     }
 
     /// A future that settles once the actor has started and has accepted all earlier calls.
     pub fn confirm(self: &Arc<Self>) -> Arc<Slot> {
-        self.ask(false)
+        self.request(ToActor::Confirm { sequence: 0, checkpoint: false })
     }
 
     /// A future that settles once the actor's backup takes in all earlier calls.
     pub fn checkpoint(self: &Arc<Self>) -> Arc<Slot> {
-        self.ask(true)
+        self.request(ToActor::Confirm { sequence: 0, checkpoint: true })
     }
 
-    fn ask(self: &Arc<Self>, checkpoint: bool) -> Arc<Slot> {
+    fn request(self: &Arc<Self>, request: ToActor) -> Arc<Slot> {
         let slot = Slot::new(&self.session, Source::Call(Arc::clone(self)));
-        self.route.send(ToActor::Confirm { sequence: 0, checkpoint }, Awaited { slot: Arc::clone(&slot), debt: None });
+        self.route.send(request, Awaited { slot: Arc::clone(&slot), debt: None, mismatch: None });
         if let Some(link) = self.route.link() {
             link.flush();
             link.resume();

@@ -22,6 +22,11 @@ impl Client {
         self.with_options(|options| options.durability = durability)
     }
 
+    /// What [`Self::with_durability`] has said.
+    pub fn durability(&self) -> Durability {
+        self.options.durability
+    }
+
     /// How soon after a change a checkpointed actor is saved. The default is 5 s.
     #[must_use]
     pub fn with_checkpoint_interval(&self, interval: Duration) -> Self {

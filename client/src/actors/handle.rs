@@ -11,7 +11,8 @@ use callsheet_protocol::messages::{Method, Origin, Passed};
 use serde::{Deserialize, Serialize};
 
 use super::Attachment;
-use crate::code::{ActorEntry, Argument, Atom};
+use super::numbering::OnRerun;
+use crate::code::{ActorEntry, Argument, Atom, MethodEntry};
 use crate::futures::{Retrieval, Slot, Wait};
 use crate::session::Session;
 use crate::values::{Held, decoding_session, hold};
@@ -47,6 +48,7 @@ pub enum Answer<T> {
 /// A reference to an actor. It has the actor's methods, each of which returns a [`Remote`].
 ///
 /// Handles can be cloned, and passed to tasks and other actors. An actor without a name lives while a handle does.
+/// A task that runs again repeats no update: its calls of `&mut self` methods get their first replies.
 ///
 /// ```standalone_crate
 /// # use callsheet::prelude::*;
@@ -83,24 +85,51 @@ pub struct Handle<A: Actor>(A::Methods);
 /// The untyped inside of a [`Handle`].
 pub struct Proxy {
     attachment: Arc<Attachment>,
+    methods: &'static [MethodEntry],
     once: Option<String>,
+    is_repeatable: bool,
+}
+
+/// How far a task has come with an actor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Progress {
+    /// The first [position](crate::Attempt::position) that none of the task's attempts has been through.
+    pub position: u64,
+    /// How many repeated updates, of any task, the actor has not run.
+    pub repeats: u64,
 }
 
 impl<A: Actor> Handle<A> {
     pub(crate) fn new(attachment: Arc<Attachment>) -> Self {
-        Self(A::wrap(Proxy { attachment, once: None }))
+        Self(Self::methods(attachment, None, false))
+    }
+
+    fn methods(attachment: Arc<Attachment>, once: Option<String>, is_repeatable: bool) -> A::Methods {
+        A::wrap(Proxy { attachment, methods: A::entry().methods, once, is_repeatable })
     }
 
     pub(crate) fn attachment(handle: &Self) -> &Arc<Attachment> {
         &A::proxy(&handle.0).attachment
     }
 
-    /// The actor's methods, for a call that must take effect only once even if its task runs again.
+    /// The actor's methods, for a call that must take effect once whichever task, thread or actor makes it.
     ///
     /// Of a job's calls to this actor with one key, the first runs, and the others get its reply. The actor keeps
-    /// the keys until the job ends: `server.once(format!("block {index}")).update(gradient)`.
+    /// the keys until the job ends: `server.once(format!("block {index}")).update(gradient)`. A task that makes the
+    /// same calls each time it runs needs no keys.
     pub fn once(&self, key: impl fmt::Display) -> A::Methods {
-        A::wrap(Proxy { attachment: Arc::clone(Self::attachment(self)), once: Some(key.to_string()) })
+        Self::methods(Arc::clone(Self::attachment(self)), Some(key.to_string()), false)
+    }
+
+    /// The actor's methods, for a call that is to run again whenever its task does, as one that takes a lock is.
+    pub fn repeatable(handle: &Self) -> A::Methods {
+        Self::methods(Arc::clone(Self::attachment(handle)), None, true)
+    }
+
+    /// How far the running task has come with this actor. Outside a task the position is 0.
+    pub fn progress(handle: &Self) -> Remote<Progress> {
+        Remote::new(Self::attachment(handle).progress())
     }
 
     /// The actor's id. It is called as `Handle::id(&handle)`, so that it hides none of the actor's methods.
@@ -150,7 +179,12 @@ impl Proxy {
         let mut holds = Vec::new();
         let sent = resolve(session, arguments, &mut holds).and_then(|arguments| {
             session.pin(&holds)?;
-            self.attachment.call(Method::Index(method), arguments, self.once.as_deref())
+            let on_rerun = match &self.once {
+                Some(key) => OnRerun::Key(key),
+                None if self.methods[method as usize].mutates && !self.is_repeatable => OnRerun::Skip,
+                None => OnRerun::Repeat,
+            };
+            self.attachment.call(Method::Index(method), arguments, on_rerun)
         });
         Remote::new(sent.unwrap_or_else(|error| Slot::failed(session, error)))
     }

@@ -5,10 +5,11 @@ mod call_link;
 mod credit;
 mod durable;
 mod handle;
+pub mod numbering;
 pub mod pending;
 mod route;
 
 pub(crate) use attachment::Attachment;
 pub(crate) use call_link::CallLink;
-pub use handle::{Actor, Answer, Handle, Proxy, spawn};
+pub use handle::{Actor, Answer, Handle, Progress, Proxy, spawn};
 pub(crate) use route::Route;

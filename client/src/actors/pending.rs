@@ -7,8 +7,8 @@ use std::collections::VecDeque;
 use std::mem;
 
 use callsheet_protocol::buffer::Payload;
-use callsheet_protocol::ids::{ActorId, JobId, PeerId};
-use callsheet_protocol::messages::{Invocation, Method, Passed, ToActor, ToHost};
+use callsheet_protocol::ids::{ActorId, PeerId};
+use callsheet_protocol::messages::{Invocation, Method, Once, Passed, ToActor, ToHost};
 
 /// Word of replies rides with the next call, unless they make the actor keep more than this.
 const UNREPORTED_BYTES_MAX: u64 = 64 << 10;
@@ -130,8 +130,10 @@ impl<T> Pending<T> {
     pub(super) fn disown(&mut self, is_meant: impl Fn(&T) -> bool) -> Vec<u64> {
         let mut disowned = Vec::new();
         for call in &mut self.calls {
-            if let ToHost::Actor(_, ToActor::Call(Invocation { once: None, method: Method::Index(_), .. }, _)) =
-                call.message
+            if let ToHost::Actor(
+                _,
+                ToActor::Call(Invocation { once: Once::No | Once::Numbered(_), method: Method::Index(_), .. }, _),
+            ) = call.message
                 && is_meant(&call.waiter)
             {
                 call.is_disowned = true;
@@ -171,6 +173,6 @@ impl<T> Pending<T> {
 }
 
 /// A call that [`Pending::add`] will number.
-pub fn unnumbered_call(method: Method, arguments: Vec<Passed<Payload>>, once: Option<Box<(JobId, String)>>) -> ToActor {
+pub fn new_call(method: Method, arguments: Vec<Passed<Payload>>, once: Once) -> ToActor {
     ToActor::Call(Invocation { caller: PeerId(0), sequence: 0, once, method, arguments, arrived: None }, Vec::new())
 }

@@ -14,6 +14,7 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::CallLink;
 use super::credit::{Credit, Debt};
+use super::numbering::Mismatch;
 use super::pending::Pending;
 use crate::activity::Activity;
 use crate::futures::{Blocked, Slot};
@@ -50,6 +51,8 @@ pub(super) struct Awaited {
     pub slot: Arc<Slot>,
     /// A confirmation has none.
     pub debt: Option<Debt>,
+    /// Only a numbered call has one.
+    pub mismatch: Option<Mismatch>,
 }
 
 impl Route {
@@ -113,7 +116,7 @@ impl Route {
     /// Withdraws the calls of a cancelled task that nothing else waits for, now or when they are parked.
     pub fn disown(&self, task: &Activity) {
         let mut state = self.state.lock();
-        let disowned = state.pending.disown(|Awaited { slot, debt }| {
+        let disowned = state.pending.disown(|Awaited { slot, debt, .. }| {
             debt.is_some_and(|debt| debt.is_owed_by(task)) && Arc::strong_count(slot) == 1 && slot.task().is_none()
         });
         self.withdraw(state, &disowned);
@@ -191,10 +194,19 @@ impl Route {
         for<'a> &'a C: IntoIterator<Item = &'a (Awaited, Result<Payload>)>,
     {
         let mut unheeded = None;
-        for (Awaited { slot, debt }, outcome) in &calls {
+        for (Awaited { slot, debt, mismatch }, outcome) in &calls {
             debt.inspect(|debt| state.credit.refund(*debt));
-            // A call that outlasts its client's connection has not failed: the actor still runs it.
-            let error = outcome.as_ref().err().filter(|error| error.kind() != ErrorKind::Connection);
+            let error = outcome.as_ref().err().filter(|error| match (error.kind(), mismatch) {
+                // A call that outlasts its client's connection has not failed: the actor still runs it.
+                (ErrorKind::Connection, _) => false,
+                // Nor has a repeat whose first reply is gone.
+                (ErrorKind::NotFound, Some(_)) => false,
+                (ErrorKind::Diverged, Some(mismatch)) => {
+                    mismatch.get_or_init(|| Error::clone(error));
+                    false
+                }
+                _ => true,
+            });
             if error.is_some() && debt.is_some() && Arc::strong_count(slot) == 1 {
                 unheeded = error.cloned().map(|error| (error, Arc::clone(slot)));
             }

@@ -105,6 +105,10 @@ impl Session {
                 drop(state);
                 self.on_ended(Watched::Job(job));
             }
+            ToClient::TasksEnded(actor, tasks) => {
+                drop(state);
+                self.embedding().inspect(|embedding| embedding.on_tasks_ended(actor, tasks));
+            }
             ToClient::PeerLeft(peer) => {
                 drop(state);
                 self.hosts.forget(peer);

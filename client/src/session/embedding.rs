@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::Waker;
 
 use callsheet_protocol::Error;
-use callsheet_protocol::ids::{ActorId, PeerId, Run};
+use callsheet_protocol::ids::{ActorId, PeerId, Run, TaskId};
 use callsheet_protocol::messages::{BackupOrder, ToWorker, Watched};
 use callsheet_protocol::transfers::{Direction, LoggedTransfer};
 
@@ -19,6 +19,8 @@ pub trait Embedding: Send + Sync + 'static {
     fn on_backup_order(&self, actor: ActorId, epoch: u32, order: BackupOrder);
     /// A peer or a job has ended.
     fn on_ended(&self, ended: Watched);
+    /// These tasks, which an actor of this process has asked about, can no longer run.
+    fn on_tasks_ended(&self, actor: ActorId, tasks: Vec<TaskId>);
     /// There is a new link to the scheduler, on which nothing has been read yet.
     fn on_return(&self);
     /// The scheduler is lost for good, or is done with this process.

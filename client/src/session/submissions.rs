@@ -6,12 +6,13 @@ use std::time::Duration;
 
 use callsheet_protocol::Result;
 use callsheet_protocol::buffer::{Buffer, INLINE_BYTES_MAX, Payload};
-use callsheet_protocol::ids::{Host, JobId, Ref, TaskId};
+use callsheet_protocol::ids::{Host, JobId, Ref, TaskId, TaskOrigin};
 use callsheet_protocol::messages::{Kind, Product, Submission, TaskOptions, ToScheduler};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::{Session, State};
+use crate::activity::Activity;
 use crate::code::{Compiled, Identity, PROGRAM};
 use crate::futures::{Blocked, Slot, Source, block};
 use crate::values::Encoded;
@@ -81,12 +82,13 @@ impl Session {
         mut task: Compiled,
     ) -> Result<Arc<Slot>> {
         self.wait_for_intake();
+        let origin = self.next_origin();
         let functions: SmallVec<[_; 2]> = task.functions.iter().rev().map(|entry| &entry.identity).collect();
         let holds = task.holds.iter().map(|held| held.reference).collect();
         let (inputs, body) = (std::mem::take(&mut task.inputs), std::mem::take(&mut task.body));
         self.add_task(
             |state| self.kind(state, job, options, &functions),
-            |counter, kind| ToScheduler::Submit(Submission { counter, kind, priority, inputs, holds, body }),
+            |counter, kind| ToScheduler::Submit(Submission { counter, kind, priority, inputs, holds, body, origin }),
         )
     }
 
@@ -100,10 +102,15 @@ impl Session {
         body: Buffer,
     ) -> Result<Arc<Slot>> {
         self.wait_for_intake();
+        let origin = self.next_origin();
         self.add_task(
             |state| state.check_open().map(|()| kind),
-            |counter, kind| ToScheduler::Submit(Submission { counter, kind, priority, inputs, holds, body }),
+            |counter, kind| ToScheduler::Submit(Submission { counter, kind, priority, inputs, holds, body, origin }),
         )
+    }
+
+    fn next_origin(&self) -> Option<TaskOrigin> {
+        Some(Activity::current()?.numbering(self)?.next_child())
     }
 
     fn wait_for_intake(&self) {

@@ -5,9 +5,9 @@
 use callsheet::{Actor, Answer};
 use serde::de::DeserializeOwned;
 
-use crate::numbering::Position;
 use crate::shard::{PushHeader, Shard};
 use crate::team::Roster;
+use crate::version_1::Position;
 
 fn open<T: DeserializeOwned>(bytes: &[u8]) -> T {
     rmp_serde::from_slice(bytes).unwrap()
@@ -23,12 +23,13 @@ fn assert_stored_as<A: Actor>(name: &str, methods: &str) {
 
 #[test]
 fn a_shard_of_version_1_finishes_its_step() {
-    let methods = "get get_in_step add set make adopt clock pushes_of export import statistics";
+    let methods = "get get_in_step add replace set make adopt clock export import statistics";
     assert_stored_as::<Shard>("callsheet_tables::shard::Shard", methods);
     let mut shard: Shard = open(include_bytes!("../tests/fixtures/shard-v1.state"));
     let header: PushHeader = open(include_bytes!("../tests/fixtures/push-v1.argument"));
     assert_eq!(shard.get(header.origin, &[7, 8]), [3.0, 4.0, 1.0, 1.0]);
-    assert_eq!(shard.pushes_of("3-17".parse().unwrap()), 1);
+    let repeated = Some(("3-17".parse().unwrap(), Position { pushes: 1, meetings: 0 }));
+    shard.set(repeated, &[7], &[9.0, 9.0]).unwrap();
     shard.add(header, vec![7], vec![2.0, 4.0]).unwrap();
     assert_eq!(shard.get(header.origin, &[7]), [1.0, 1.0]);
 }
@@ -37,7 +38,7 @@ fn a_shard_of_version_1_finishes_its_step() {
 fn a_roster_of_version_1_keeps_its_barrier() {
     assert_stored_as::<Roster>(
         "callsheet_tables::team::roster::Roster",
-        "join come_back suspend lose leave arrive pass beat",
+        "enter sit_down join come_back suspend lose leave reach_barrier arrive pass beat",
     );
     let mut roster: Roster = open(include_bytes!("../tests/fixtures/roster-v1.state"));
     let repeated = Some(("3-17".parse().unwrap(), Position { pushes: 4, meetings: 1 }));

@@ -23,13 +23,13 @@ mod file;
 mod formats;
 mod initial;
 mod local;
-mod numbering;
 mod options;
 mod shard;
 mod solver;
 mod store;
 mod table;
 mod team;
+mod version_1;
 
 pub use embedding::Embedding;
 pub use initial::Initial;

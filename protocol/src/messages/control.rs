@@ -16,7 +16,7 @@ use super::{
 use crate::Error;
 use crate::board::Post;
 use crate::buffer::{Buffer, Payload};
-use crate::ids::{ActorId, Function, Host, JobId, PeerId, Ref, Run, TaskId};
+use crate::ids::{ActorId, Function, Host, JobId, PeerId, Ref, Run, TaskId, TaskOrigin};
 use crate::measurements::{Line, Report, Stream, Timing};
 use crate::platform::Platform;
 use crate::views::Inspection;
@@ -129,6 +129,8 @@ pub struct Submission {
     /// Futures and handles inside its arguments.
     pub holds: Vec<Ref>,
     pub body: Buffer,
+    /// For one that a task submits.
+    pub origin: Option<TaskOrigin>,
 }
 
 /// A finished value, as the scheduler sees it.
@@ -238,6 +240,8 @@ pub enum ToScheduler {
     /// Asks for [`ToClient::Heard`] at once.
     Acknowledge,
     Watch(Watched),
+    /// For this actor: asks which of these tasks can no longer run, counting those nested in them.
+    FindEnded(ActorId, Vec<TaskId>),
     /// Asks again for the outcomes of these tasks, and where these actors are.
     Remind(Vec<Ref>),
     /// It is leaving, and will not come back.
@@ -341,6 +345,8 @@ pub enum ToClient {
         token: u64,
     },
     JobEnded(JobId),
+    /// The answer to [`ToScheduler::FindEnded`].
+    TasksEnded(ActorId, Vec<TaskId>),
     /// A peer that it watches is no longer in the cluster.
     PeerLeft(PeerId),
     /// For the process that hosts the actor.
@@ -367,6 +373,8 @@ pub struct Assignment {
     pub rank: i64,
     pub inputs: Vec<Location>,
     pub body: Buffer,
+    /// For one that a task has submitted.
+    pub origin: Option<TaskOrigin>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

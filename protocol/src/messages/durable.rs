@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::{Kind, Method, Passed};
 use crate::Error;
 use crate::buffer::{Buffer, Payload};
-use crate::ids::{ActorId, Host, JobId, PeerId};
+use crate::ids::{ActorId, Host, JobId, PeerId, TaskId, TaskOrigin};
 
 /// What becomes of an actor when the process that hosts it dies.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -46,13 +46,45 @@ pub struct Invocation {
     pub caller: PeerId,
     /// Rises with each call of that process to this actor.
     pub sequence: u64,
-    /// Of the calls of one job with one key, only the first runs.
-    pub once: Option<Box<(JobId, String)>>,
+    pub once: Once,
     pub method: Method,
     pub arguments: Vec<Passed<Payload>>,
     /// For the host's figures alone.
     #[serde(skip)]
     pub arrived: Option<Instant>,
+}
+
+/// How an actor knows a call that has been made before. It gives such a call the first one's reply.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Once {
+    /// It does not: the call runs each time.
+    No,
+    /// By a key, within a job.
+    Key(Box<(JobId, String)>),
+    Numbered(Numbered),
+    /// Not a call. The reply is how many of this task's first positions have run, and how many repeats there have been.
+    Progress(Option<TaskOrigin>),
+}
+
+/// The place of a call among one task's updates of one actor.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Numbered {
+    pub task: TaskOrigin,
+    pub position: u64,
+    /// How many positions just before it the task has left unused.
+    pub skipped: u64,
+    /// An earlier attempt may still be running somewhere.
+    pub is_rerun: bool,
+    /// The method is known to change nothing, so it may run again if its reply has not been kept.
+    pub is_getter: bool,
+}
+
+/// What a logged actor has replied, for a replay to be compared with.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Witness {
+    Failed,
+    /// The reply's header unless that is large, and the sum of its buffers' CRC-32s.
+    Value(Option<Buffer>, u32),
 }
 
 /// All that decides what an actor does. The same entries in the same order lead to the same state.
@@ -66,6 +98,10 @@ pub enum Logged {
     /// A caller has left the cluster, or was given up.
     Left(PeerId),
     JobEnded(JobId),
+    /// Neither these tasks nor those nested in them can run again.
+    TasksEnded(Vec<TaskId>),
+    /// The reply to this caller's call of this number.
+    Replied(PeerId, u64, Witness),
 }
 
 /// An actor at one moment.

@@ -13,7 +13,7 @@ use crate::Error;
 use crate::buffer::segment::FileAddress;
 use crate::buffer::{Buffer, Payload, Portable};
 use crate::connection_file::ConnectionFile;
-use crate::ids::{PeerId, Ref, Run};
+use crate::ids::{PeerId, Ref, Run, TaskOrigin};
 use crate::measurements::{Report, Waits};
 
 /// The first message, which the executor answers with nothing.
@@ -33,6 +33,7 @@ pub struct Briefing {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct HandedTask {
     pub run: Run,
+    pub origin: Option<TaskOrigin>,
     pub kind: u64,
     pub body: Buffer,
     pub inputs: Vec<Portable>,

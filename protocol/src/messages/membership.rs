@@ -152,6 +152,7 @@ impl ToScheduler {
             | Self::Beat
             | Self::Acknowledge
             | Self::Watch(_)
+            | Self::FindEnded(..)
             | Self::Remind(_)
             | Self::Goodbye => false,
             _ => true,

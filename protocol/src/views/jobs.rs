@@ -123,6 +123,7 @@ enum KindInJson {
     Connection,
     TimedOut,
     Io,
+    Diverged,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-import inspect
 import os
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar, cast, get_args
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, cast, get_args
 
 from callsheet._actor import Actor
 from callsheet._asynchronous import awaitable
@@ -17,10 +15,7 @@ from callsheet._units import Duration, seconds
 if TYPE_CHECKING:
     from callsheet._client.client import Client
 
-F = TypeVar("F", bound=Callable[..., Any])
 Durability: TypeAlias = Literal["plain", "checkpointed", "logged"]
-
-_MARK = "__callsheet_read_only__"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -31,18 +26,6 @@ class Recoveries:
     count: int
     #: For a checkpointed actor: the time of the checkpoint that it last went back to, in seconds since 1970.
     rolled_back_to: float | None
-
-
-def read_only(method: F) -> F:
-    """Marks an actor's method as one that changes nothing, so that it is not replayed and calls for no checkpoint."""
-    if not inspect.isfunction(method):
-        raise TypeError(f"read_only marks a method, not {method!r}; put it directly above `def`")
-    setattr(method, _MARK, True)
-    return method
-
-
-def is_read_only(owner: type, method: str) -> bool:
-    return getattr(getattr(owner, method, None), _MARK, False) is True
 
 
 def with_durability(

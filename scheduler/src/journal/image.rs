@@ -104,6 +104,7 @@ impl Image {
                 task.is_detached &= !matches!(progress, Progress::Done(_) | Progress::Failed(_));
                 (task.attempt, task.progress, task.holders) = (run.attempt, progress, SmallVec::new());
             }),
+            Record::Nested(id, origin) => self.change_task(id, |task| task.recipe.origin = Some(origin)),
             Record::Copy(id, holder) => self.change_task(id, |task| add(&mut task.holders, holder)),
             Record::Detached(id) => self.change_task(id, |task| task.is_detached = true),
             Record::TaskGone(id) => drop(self.tasks.remove(&id)),
@@ -155,7 +156,9 @@ impl Image {
         }
         for (task, StoredTask { recipe, attempt, progress, holders, wanted_by, is_detached }) in self.tasks {
             let is_new = attempt == 0 && recipe.body.is_some() && matches!(progress, Progress::Unfinished);
+            let origin = recipe.origin;
             write(Record::Task(task, recipe))?;
+            origin.map(|origin| write(Record::Nested(task, origin))).transpose()?;
             (!is_new).then(|| write(Record::Progress(Run { task, attempt }, progress))).transpose()?;
             holders
                 .iter()

@@ -9,8 +9,8 @@ use std::net::{IpAddr, SocketAddr};
 
 use callsheet_protocol::Error;
 use callsheet_protocol::buffer::Buffer;
-use callsheet_protocol::ids::{ActorId, JobId, PeerId, Ref, Run, TaskId};
 use callsheet_protocol::messages::{BackupOrder, CallId, Join, Kind, Origin, Place, Product, Program, Recoveries};
+use callsheet_protocol::ids::{ActorId, JobId, PeerId, Ref, Run, TaskId, TaskOrigin};
 use serde::de::{DeserializeOwned, Error as _};
 use serde::ser::Error as _;
 use serde::{Deserialize, Serialize};
@@ -53,6 +53,8 @@ pub enum Record {
     ProgramGone(String),
     Chore(String, Buffer),
     ChoreGone(String),
+    /// A task has submitted it.
+    Nested(TaskId, TaskOrigin),
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -62,6 +64,9 @@ pub struct Recipe {
     pub inputs: Box<[TaskId]>,
     pub holds: Box<[Ref]>,
     pub body: Option<Buffer>,
+    /// It has a record of its own.
+    #[serde(skip)]
+    pub origin: Option<TaskOrigin>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -56,6 +56,7 @@ impl Machine {
         self.tasks.is_empty()
             && self.actors.records.is_empty()
             && self.kinds.is_empty()
+            && self.origins.is_empty()
             && self.jobs.len() == self.peers.len()
     }
 

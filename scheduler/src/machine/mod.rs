@@ -15,6 +15,7 @@ mod inventory;
 mod kinds;
 mod memory;
 mod outages;
+mod origins;
 mod peer_map;
 mod peers;
 mod placement;
@@ -123,6 +124,7 @@ pub struct Machine {
     /// Ordered, since a client's consecutive ids then share cache lines, and it never pauses to grow.
     task_keys: BTreeMap<TaskId, TaskKey>,
     graph: graph::Bookkeeping,
+    origins: origins::Origins,
     departures: peers::Departures,
     directory: workers::Directory,
     placement: placement::Placement,
@@ -266,6 +268,7 @@ impl Machine {
             ToScheduler::Beat => {}
             ToScheduler::Acknowledge => self.acknowledge(peer),
             ToScheduler::Watch(subject) => self.watch(peer, subject),
+            ToScheduler::FindEnded(actor, tasks) => self.find_ended(peer, actor, tasks),
             ToScheduler::Remind(references) => self.remind(peer, references),
             ToScheduler::Goodbye => self.on_left(peer),
             ToScheduler::Worker(message) if self.workers.contains_key(&peer) => self.on_worker_message(peer, message),

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::mem;
 use std::time::Duration;
 
-use callsheet_protocol::ids::{JobId, PeerId, Ref};
+use callsheet_protocol::ids::{JobId, PeerId, Ref, TaskId};
 use callsheet_protocol::messages::{Admission, Admitted, Join, Role, ToClient, WorkerSpec};
 use callsheet_protocol::{Error, ErrorKind, Result};
 
@@ -28,6 +28,8 @@ pub(super) struct Peer {
     pub promises: BTreeSet<TaskKey>,
     /// Tasks received and announced, while a large submission arrives.
     pub intake: Option<(u64, u64)>,
+    /// The last that it has submitted to this life of the scheduler.
+    pub latest_task: Option<TaskId>,
 }
 
 #[derive(Default)]
@@ -102,10 +104,12 @@ impl Machine {
         };
         self.stalls.may_have_changed = true;
         self.jobs.entry(job).or_default().owner = Some(id);
-        let (runs_tasks, presence, (kinds, wants, promises)) =
+        let (runs_tasks, presence, (kinds, wants, promises, intake, latest_task)) =
             (join.role != Role::Client, Presence::of(&join), Default::default());
-        self.peers
-            .insert(id, Peer { name: name.clone(), runs_tasks, job, presence, kinds, wants, promises, intake: None });
+        self.peers.insert(
+            id,
+            Peer { name: name.clone(), runs_tasks, job, presence, kinds, wants, promises, intake, latest_task },
+        );
         self.recorder.add(|| Record::Joined(id, name.clone(), join.into()));
         Ok(name)
     }

@@ -78,8 +78,9 @@ impl Machine {
         self.recorder.add(|| {
             let inputs = task.inputs.iter().map(|&input| self.tasks[input].id).collect();
             let (kind, holds, body) = (self.kinds[task.kind].serial, task.holds.clone(), task.body.clone());
-            Record::Task(task.id, Recipe { kind, priority: task.priority, inputs, holds, body })
+            Record::Task(task.id, Recipe { kind, priority: task.priority, inputs, holds, body, origin: None })
         });
+        self.origins.of(key).inspect(|&origin| self.recorder.add(|| Record::Nested(task.id, origin)));
     }
 
     /// Follows a task that has just left the state `old`. Its assignment is recorded when it is booked.

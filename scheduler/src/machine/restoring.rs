@@ -105,6 +105,7 @@ impl Machine {
         // No real task gets near the end of the range.
         (task.wanted_by, task.attempt) = (wanted_by, attempt.min(u32::MAX / 2));
         task.rank = self.graph.ranks.for_submission(false);
+        recipe.origin.into_iter().for_each(|origin| self.origins.add(key, origin));
         Some(Remainder { key, recipe, progress, holders, is_detached })
     }
 

@@ -120,7 +120,10 @@ impl Rig {
     pub fn submit_at(&mut self, Source(client, kind): Source, priority: i64, inputs: &[TaskId]) -> TaskId {
         self.counter += 1;
         let (counter, inputs, (holds, body)) = (self.counter, inputs.to_vec(), Default::default());
-        self.send(client, ToScheduler::Submit(Submission { counter, kind, priority, inputs, holds, body }));
+        self.send(
+            client,
+            ToScheduler::Submit(Submission { counter, kind, priority, inputs, holds, body, origin: None }),
+        );
         TaskId::new(client, counter)
     }
 

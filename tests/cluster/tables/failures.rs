@@ -183,6 +183,30 @@ fn a_trainer_whose_worker_is_killed_goes_on_elsewhere() {
 }
 
 #[callsheet::task]
+fn push_one(table: KeyValueTable, key: u64) -> Result<()> {
+    table.add(&[key], &[[1.0]])
+}
+
+/// Pushes to each key, once itself and once through a nested task, and fails if it began with an empty table.
+#[callsheet::task]
+fn push_twice_and_fail(table: KeyValueTable) -> Result<()> {
+    let (client, is_first) = (Client::current().unwrap(), total(&table) == 0.0);
+    KEYS.iter().try_for_each(|&key| table.add(&[key], &[[1.0]]))?;
+    client.wait(client.map(push_one, KEYS.map(|key| (&table, key))))?;
+    if is_first { Err(Error::other("stumbled")) } else { Ok(()) }
+}
+
+#[test]
+fn pushes_that_reach_one_shard_each_count_once_in_a_rerun_and_in_its_nested_tasks() {
+    let cluster = Cluster::of(2);
+    let table = KeyValueTable::create(&cluster, 1, &counters()).unwrap();
+    cluster.with_retries(1).submit(push_twice_and_fail, &table).wait().unwrap();
+    assert_eq!(table.get(&KEYS).unwrap(), all(2.0));
+    let checkpointed = KeyValueTable::create(&cluster.with_durability(Durability::Checkpointed), 1, &counters());
+    assert_fails(checkpointed, ErrorKind::Invalid, &["cannot be checkpointed", "logged"]);
+}
+
+#[callsheet::task]
 fn push_under(table: KeyValueTable, name: u64, key: u64) -> Result<()> {
     table.once(name)?.add(&[key], &[[1.0]])
 }

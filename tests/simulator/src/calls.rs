@@ -1,14 +1,14 @@
 //! The real record of pending calls, with a model of the rest of a caller.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use callsheet_client::host::{Pending, unnumbered_call};
-use callsheet_protocol::Error;
+use callsheet_client::host::{Pending, new_call};
 use callsheet_protocol::ids::{ActorId, JobId, Ref};
-use callsheet_protocol::messages::{FromHost, Method, Notice, Passed, ToClient, Whereabouts};
+use callsheet_protocol::messages::{FromHost, Method, Notice, Once, Passed, ToClient, Whereabouts};
+use callsheet_protocol::{Error, ErrorKind};
 
 use crate::client::Context;
-use crate::diaries::{pack, unpack};
+use crate::diaries::{Key, pack, unpack};
 use crate::network::{Delivery, Input, LinkId};
 
 #[derive(Default)]
@@ -16,6 +16,7 @@ pub struct Calls(BTreeMap<ActorId, Route>);
 
 struct Route {
     pending: Pending<u64>,
+    unanswered: BTreeSet<u64>,
     whereabouts: Option<Whereabouts>,
     link: Option<LinkId>,
     is_closed: bool,
@@ -30,20 +31,36 @@ impl Calls {
         self.0.contains_key(&actor)
     }
 
-    /// Writes some entries in a diary, without waiting. Some repeat a key, as a task that runs again does.
+    pub fn awaits(&self, actor: ActorId, entry: u64) -> bool {
+        self.0.get(&actor).is_some_and(|route| route.unanswered.contains(&entry))
+    }
+
+    /// Writes some entries in a diary, without waiting. Some repeat a key.
     pub fn write(&mut self, cx: &mut Context, job: JobId, actor: ActorId) {
-        let route = self.0.entry(actor).or_insert_with(|| {
+        if !self.reach(actor) {
             cx.session.claim(cx.net, Ref::Actor(actor));
-            Route { pending: Pending::new(actor, cx.session.id), whereabouts: None, link: None, is_closed: false }
-        });
-        for _ in 0..if route.is_closed { 0 } else { cx.net.pick(&[1, 1, 5]) } {
-            let key = cx.net.chance(25).then(|| (job, cx.net.below(3).to_string()));
-            let entry = cx.book.diaries.get_mut(&actor).expect("it is a diary").add(cx.session.id, key.clone());
-            let call = unnumbered_call(Method::Index(0), vec![Passed::One(pack(&[entry]))], key.map(Box::new));
-            let message = route.pending.add(call, entry, route.link.is_some());
-            route.link.into_iter().for_each(|link| cx.net.request(link, message.clone()));
         }
+        for _ in 0..cx.net.pick(&[1, 1, 5]) {
+            let key = cx.net.chance(25).then(|| (job, cx.net.below(3).to_string()));
+            let once = key.clone().map(Box::new).map_or(Once::No, Once::Key);
+            self.send(cx, actor, key.map(|(job, name)| Key::Given(job, name)), once);
+        }
+    }
+
+    /// Writes one entry, unless the actor has died. Of those that have the same `key`, only one may ever be written.
+    pub fn send(&mut self, cx: &mut Context, actor: ActorId, key: Option<Key>, once: Once) -> Option<u64> {
+        let route = self.0.entry(actor).or_insert_with(|| {
+            let (unanswered, whereabouts, link, is_closed) = Default::default();
+            Route { pending: Pending::new(actor, cx.session.id), unanswered, whereabouts, link, is_closed }
+        });
+        let diary = cx.book.diaries.get_mut(&actor).expect("it is a diary");
+        let entry = (!route.is_closed).then(|| diary.add(cx.session.id, key))?;
+        let call = new_call(Method::Index(0), vec![Passed::One(pack(&[entry]))], once);
+        let message = route.pending.add(call, entry, route.link.is_some());
+        route.link.into_iter().for_each(|link| cx.net.request(link, message.clone()));
+        route.unanswered.insert(entry);
         route.connect(cx);
+        Some(entry)
     }
 
     pub fn on_news(&mut self, cx: &mut Context, news: &ToClient) {
@@ -63,19 +80,26 @@ impl Calls {
                 let reason = if let ToClient::Actor { outcome: Err(reason), .. } = news { Some(reason) } else { None };
                 diary.death.get_or_insert(reason.map_or("it is gone", Error::message).to_owned());
                 (route.is_closed, _) = (true, route.pending.abandon());
+                route.unanswered.clear();
             }
         }
     }
 
-    pub fn on_input(&mut self, cx: &mut Context, input: Input) {
+    pub fn on_input(&mut self, cx: &mut Context, input: &Input) {
         for (id, route) in &mut self.0 {
-            match &input {
+            match input {
                 Input::Response(_, FromHost::Actor { actor, epoch, sequence, notice: Notice::Reply(reply) })
                     if actor == id =>
                 {
                     let size = cx.net.pick(&[8, 8, 100_000]);
                     let Some(entry) = route.pending.answer(*epoch, *sequence, size) else { continue };
-                    let seen = unpack(reply.as_ref().expect("writing never fails"));
+                    route.unanswered.remove(&entry);
+                    let seen = match reply {
+                        Ok(reply) => unpack(reply),
+                        // The reply to an ended task is dropped, and only a worker that has been given up misses it.
+                        Err(error) if error.kind() == ErrorKind::NotFound && cx.book.deaths > 0 => continue,
+                        Err(error) => panic!("writing has failed: {error}"),
+                    };
                     cx.book.diaries.get_mut(id).expect("it is a diary").acknowledge(entry, seen);
                     route
                         .link

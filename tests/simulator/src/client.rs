@@ -110,7 +110,7 @@ impl Client {
 
     fn submit(&mut self, cx: &mut Context) {
         let id = self.invent(cx, 0);
-        self.futures.push((cx.session.submit(cx.net, cx.book, self.job, id), id));
+        self.futures.push((cx.session.submit(cx.net, cx.book, self.job, id, None), id));
     }
 
     fn invent(&self, cx: &mut Context, depth: u32) -> RecipeId {
@@ -124,6 +124,9 @@ impl Client {
             recipe.children = (0..=cx.net.below(3)).map(|_| self.invent(cx, depth + 1)).collect();
         }
         recipe.returns = (depth < NESTING_MAX && cx.net.chance(8)).then(|| self.invent(cx, depth + 1));
+        let diaries: Vec<_> =
+            cx.book.diaries.iter().filter(|(_, diary)| diary.has_started).map(|(id, _)| *id).collect();
+        recipe.writes = (0..cx.net.pick(&[0, 0, 0, 1, 3])).filter_map(|_| cx.net.pick_any(&diaries)).collect();
         let net = &mut *cx.net;
         let opens_futures = recipe.inputs.iter().any(|(_, input)| cx.book.recipes[*input].returns.is_some());
         let waits = opens_futures || !recipe.awaits.is_empty() || !recipe.children.is_empty();
@@ -148,7 +151,7 @@ impl Client {
         let (size, fails) = (cx.net.pick(&SIZES), cx.net.chance(5));
         let options = Options { replicas: cx.net.pick(&[1, 2, 9]), ..Options::default() };
         let id = cx.book.add(Recipe { options, size, fails, scattered_by: Some(cx.session.id), ..Recipe::default() });
-        let task = cx.session.submit(cx.net, cx.book, self.job, id);
+        let task = cx.session.submit(cx.net, cx.book, self.job, id, None);
         cx.session.claim(cx.net, Ref::Task(task));
         self.futures.push((task, id));
         self.promises.push((task, id));

@@ -6,9 +6,16 @@ use callsheet_protocol::buffer::Payload;
 use callsheet_protocol::ids::{JobId, PeerId};
 use callsheet_protocol::messages::Durability;
 
+use crate::recipes::RecipeId;
 use crate::world::World;
 
-type Key = (JobId, String);
+/// Of the entries with one key, only one may be written.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Key {
+    Given(JobId, String),
+    /// This write of a recipe, whichever task and attempt makes it.
+    Write(RecipeId, usize),
+}
 
 #[derive(Default)]
 pub struct Diary {
@@ -57,8 +64,9 @@ impl Diary {
             let (caller, key) = &self.calls[entry as usize];
             let before = latest.insert(caller, entry);
             assert!(before < Some(entry), "{entry} is repeated or out of order in {history:?}");
+            let is_forgotten = matches!(key, Some(Key::Given(..))) && self.departed.contains(caller);
             assert!(
-                key.as_ref().is_none_or(|key| keys.insert(key) || self.departed.contains(caller)),
+                key.as_ref().is_none_or(|key| keys.insert(key) || is_forgotten),
                 "the key of {entry} is repeated in {history:?}"
             );
             let mut skipped = self.calls[before.map_or(0, |before| before as usize + 1)..entry as usize].iter();

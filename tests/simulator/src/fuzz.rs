@@ -125,7 +125,7 @@ fn fuzz_backup(dice: &mut Network, Backup { snapshot, entries }: &Backup) {
         while let Some(call) = mailbox.next_call() {
             mailbox.finish(call, Outcome::Replied(Ok(snapshot.state.clone()), true));
         }
-        mailbox.open();
+        mailbox.open(Vec::new());
     }
 }
 

@@ -83,7 +83,7 @@ impl Hosting {
                 hosted.report(cx, Err(Error::new(ErrorKind::Failed, "no")));
             }
             _ => {
-                hosted.mailbox.open();
+                hosted.mailbox.open(Vec::new());
                 hosted.report(cx, Ok(Started::default()));
             }
         }
@@ -110,6 +110,9 @@ impl Hosting {
                     hosted.mailbox.on_ended(Watched::Peer(caller));
                 }
                 ToClient::JobEnded(job) => hosted.mailbox.on_ended(Watched::Job(job)),
+                ToClient::TasksEnded(actor, ref tasks) if actor == hosted.id => {
+                    hosted.mailbox.on_tasks_ended(tasks.clone())
+                }
                 _ => continue,
             }
             hosted.carry_out(cx);
@@ -173,8 +176,10 @@ impl Hosted {
             let snapshot_time = Some(backup.snapshot.time);
             (self.reclaim, self.diary) = (None, unpack(&backup.snapshot.state));
             self.mailbox = Mailbox::restore(self.durability, backup, false).expect("a mailbox wrote it");
-            while self.run_call() {}
-            self.mailbox.open();
+            while self.run_call() {
+                assert!(self.mailbox.take_doubt().is_none(), "the replay of {} gave another reply", self.id);
+            }
+            self.mailbox.open(Vec::new());
             self.report(cx, Ok(Started { apart: None, snapshot_time }));
         }
     }
@@ -207,6 +212,10 @@ impl Hosted {
 
     fn serve(&mut self, cx: &mut Context) {
         self.is_due = false;
+        // Far sooner than a real one would, so that forgetting races with everything else.
+        if cx.net.chance(30) {
+            self.mailbox.effects.push(Effect::FindEnded(self.mailbox.remembered_tasks()));
+        }
         if let Some((term, index, mailbox)) = self.mailbox.snapshot() {
             let (time, state) = (cx.net.now.as_secs_f64(), pack(&self.diary));
             let snapshot = Snapshot { index, time, type_name: String::new(), methods: Vec::new(), state, mailbox };
@@ -247,6 +256,7 @@ impl Hosted {
                     self.tell_backup(cx, ToBackup::Log(term, index, entry));
                 }
                 Effect::BackedUp(term) => cx.send(ToScheduler::BackedUp { actor: self.id, term, outcome: Ok(()) }),
+                Effect::FindEnded(tasks) => cx.send(ToScheduler::FindEnded(self.id, tasks)),
                 Effect::Watch(subject) => cx.session.watch(cx.net, subject),
             }
         }

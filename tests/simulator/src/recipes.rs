@@ -39,6 +39,8 @@ pub struct Recipe {
     /// Futures inside its arguments, which it waits for.
     pub awaits: Vec<(TaskId, RecipeId)>,
     pub handles: Vec<Ref>,
+    /// The diaries that it writes an entry in. However often it runs, each must count once.
+    pub writes: Vec<ActorId>,
     /// Tasks that it submits and waits for.
     pub children: Vec<RecipeId>,
     /// A task that it submits, and whose future is inside its result.

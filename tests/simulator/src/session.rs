@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::{Ipv4Addr, SocketAddr};
 
 use callsheet_protocol::buffer::Payload;
-use callsheet_protocol::ids::{Function, JobId, PeerId, Ref, Runtime, TaskId};
+use callsheet_protocol::ids::{Function, JobId, PeerId, Ref, Runtime, TaskId, TaskOrigin};
 use callsheet_protocol::messages::{Kind, Location, Submission, TaskOptions, ToClient, ToScheduler, Watched};
 use callsheet_protocol::{Error, ErrorKind, Result};
 
@@ -99,7 +99,14 @@ impl Session {
         })
     }
 
-    pub fn submit(&mut self, net: &mut Network, book: &Book, job: JobId, id: RecipeId) -> TaskId {
+    pub fn submit(
+        &mut self,
+        net: &mut Network,
+        book: &Book,
+        job: JobId,
+        id: RecipeId,
+        origin: Option<TaskOrigin>,
+    ) -> TaskId {
         let recipe = &book.recipes[id];
         let (kind, counter) = (self.kind(net, job, recipe.options), self.ticket());
         let message = match recipe.scattered_by {
@@ -111,6 +118,7 @@ impl Session {
                 inputs: recipe.inputs.iter().map(|(task, _)| *task).collect(),
                 holds: recipe.awaits.iter().map(|(task, _)| Ref::Task(*task)).chain(recipe.handles.clone()).collect(),
                 body: encode(id).into(),
+                origin,
             }),
         };
         net.tell_scheduler(self.id, message);

@@ -4,14 +4,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use callsheet_client::host::Numbering;
 use callsheet_protocol::buffer::Payload;
-use callsheet_protocol::ids::{JobId, Ref, Run, TaskId};
+use callsheet_protocol::ids::{ActorId, JobId, Ref, Run, TaskId};
 use callsheet_protocol::measurements::Timing;
-use callsheet_protocol::messages::{FromWorker, Inventory, Product, ToScheduler, ToWorker};
+use callsheet_protocol::messages::{FromWorker, Inventory, Once, Product, ToScheduler, ToWorker};
 use callsheet_protocol::{Error, ErrorKind, Result};
 use callsheet_worker::machine::{Effect, Event, Machine, Start};
 
+use crate::calls::Calls;
 use crate::client::Context;
+use crate::diaries::Key;
 use crate::hosting::Hosting;
 use crate::network::{Delivery, Fetch, Input};
 use crate::recipes::{RecipeId, Value, compute, decode};
@@ -23,6 +26,8 @@ pub struct Worker {
     pub machine: Machine<Payload, JobId>,
     pub kinds: BTreeMap<u64, JobId>,
     pub hosting: Hosting,
+    /// Those of its tasks.
+    pub calls: Calls,
     pub is_retiring: bool,
     pub has_returned: bool,
     pub threads: BTreeMap<Run, Thread>,
@@ -35,6 +40,9 @@ pub struct Thread {
     job: JobId,
     began: Duration,
     reading: Reading,
+    numbering: Numbering,
+    /// The entries that it has written in diaries.
+    written: Vec<(ActorId, u64)>,
     /// The token of its reported wait, while it has lent out its slot.
     lent: Option<u64>,
     is_cancelled: bool,
@@ -56,6 +64,7 @@ impl Worker {
             machine,
             kinds,
             hosting,
+            calls: Calls::default(),
             is_retiring,
             has_returned: false,
             threads,
@@ -130,7 +139,7 @@ impl Worker {
         }
     }
 
-    fn start(&mut self, cx: &mut Context, Start { run, kind, body, inputs, .. }: Start<Payload, JobId>) {
+    fn start(&mut self, cx: &mut Context, Start { run, origin, kind, body, inputs, .. }: Start<Payload, JobId>) {
         let (id, job) = (decode(&body), *kind);
         let recipe = cx.book.recipes[id].clone();
         let busy = self.threads.values().filter(|thread| thread.lent.is_none()).count();
@@ -145,9 +154,18 @@ impl Worker {
             cx.session.claim(cx.net, Ref::Task(task));
             reading.pending.push(task);
         }
-        reading.pending.extend(recipe.children.iter().map(|&child| cx.session.submit(cx.net, cx.book, job, child)));
-        let thread =
-            Thread { recipe: id, job, began: cx.net.now, reading, lent: None, is_cancelled: false, read: None };
+        let mut numbering = Numbering::new(run, origin);
+        for child in recipe.children {
+            reading.pending.push(cx.session.submit(cx.net, cx.book, job, child, Some(numbering.next_child())));
+        }
+        let mut written = Vec::new();
+        for (index, actor) in recipe.writes.into_iter().enumerate() {
+            cx.session.claim(cx.net, Ref::Actor(actor));
+            let once = Once::Numbered(numbering.next_call(actor, false));
+            written.extend(self.calls.send(cx, actor, Some(Key::Write(id, index)), once).map(|entry| (actor, entry)));
+        }
+        let (began, lent, is_cancelled, read) = (cx.net.now, None, false, None);
+        let thread = Thread { recipe: id, job, began, reading, numbering, written, lent, is_cancelled, read };
         assert!(self.threads.insert(run, thread).is_none(), "{run:?} started twice");
     }
 
@@ -157,6 +175,9 @@ impl Worker {
         while let Some((&run, thread)) =
             self.threads.iter_mut().find(|(run, thread)| thread.read.is_none() && seen.insert(**run))
         {
+            if thread.written.iter().any(|&(actor, entry)| self.calls.awaits(actor, entry)) {
+                continue;
+            }
             thread.read = cx.session.advance(cx.net, cx.book, &mut thread.reading);
             if thread.read.is_none() && thread.is_cancelled {
                 cx.session.abandon(cx.net, &mut thread.reading);
@@ -185,20 +206,22 @@ impl Worker {
     }
 
     pub fn on_computed(&mut self, cx: &mut Context, run: Run) {
-        let Thread { recipe: id, job, began, read, .. } = self.threads.remove(&run).expect("it is running");
+        let Thread { recipe: id, job, began, read, mut numbering, .. } =
+            self.threads.remove(&run).expect("it is running");
         let recipe = &mut cx.book.recipes[id];
         recipe.has_run = true;
         let fails = recipe.fails || recipe.flukes > 0;
         recipe.flukes = recipe.flukes.saturating_sub(1);
         let (returns, size) = (recipe.returns, recipe.size);
         recipe.handles.iter().for_each(|&handle| cx.session.release(cx.net, handle));
+        recipe.writes.iter().for_each(|&actor| cx.session.release(cx.net, Ref::Actor(actor)));
         let mut future = None;
         let outcome = read.expect("it has stopped waiting").and_then(|sum| {
             if fails {
                 return Err(Error::new(ErrorKind::Failed, "the recipe says so"));
             }
             cx.book.note_success(run.task);
-            future = returns.map(|inner| cx.session.submit(cx.net, cx.book, job, inner));
+            future = returns.map(|inner| cx.session.submit(cx.net, cx.book, job, inner, Some(numbering.next_child())));
             Ok(cx.book.produce(Value { number: compute(id, sum), future }, size))
         });
         self.unconfirmed.insert(run, Ending { outcome, duration: cx.net.now - began, future });

@@ -166,7 +166,10 @@ impl World {
             (Input::Control(_, FromScheduler::Client(message)), role) => {
                 match role {
                     Role::Client(client) => client.calls.on_news(cx, &message),
-                    Role::Worker(worker) => worker.hosting.on_news(cx, &message),
+                    Role::Worker(worker) => {
+                        worker.hosting.on_news(cx, &message);
+                        worker.calls.on_news(cx, &message);
+                    }
                 }
                 cx.session.on_message(cx.net, message);
             }
@@ -191,8 +194,11 @@ impl World {
             (Input::Step, Role::Client(client)) => client.step(cx),
             (Input::Computed(run), Role::Worker(worker)) => worker.on_computed(cx, run),
             (Input::Confirmed(run), Role::Worker(worker)) => worker.on_confirmed(cx, run),
-            (input, Role::Worker(worker)) => worker.hosting.on_input(cx, input),
-            (input, Role::Client(client)) => client.calls.on_input(cx, input),
+            (input, Role::Worker(worker)) => {
+                worker.calls.on_input(cx, &input);
+                worker.hosting.on_input(cx, input);
+            }
+            (input, Role::Client(client)) => client.calls.on_input(cx, &input),
         }
         match role {
             Role::Client(client) => client.advance(cx),

@@ -18,7 +18,13 @@ pub(super) fn prepare(batch: &[Started]) -> Result<(Vec<HandedTask>, Vec<Payload
     };
     let tasks = batch.iter().map(|Started { start, lease, .. }| {
         let inputs = lease.iter().flat_map(|lease| &lease.values).map(&mut share).collect::<Result<_>>()?;
-        Ok(HandedTask { run: start.run, kind: start.kind.number, body: start.body.clone(), inputs })
+        Ok(HandedTask {
+            run: start.run,
+            origin: start.origin,
+            kind: start.kind.number,
+            body: start.body.clone(),
+            inputs,
+        })
     });
     Ok((tasks.collect::<Result<_>>()?, kept))
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use actix::System;
 use callsheet_client::host::Encoded;
+use callsheet_protocol::buffer::Payload;
 use callsheet_protocol::gauge::{Gauge, Reading};
 use callsheet_protocol::messages::{Briefing, FromExecutor, StartActor, Started};
 use callsheet_protocol::net::pool;
@@ -76,6 +77,10 @@ impl Behaviour for Gauged {
 
     fn method_names(&self) -> Vec<String> {
         self.inner.method_names()
+    }
+
+    fn is_same_reply(&self, first: Payload, again: Payload) -> bool {
+        self.inner.is_same_reply(first, again)
     }
 
     fn end(self: Box<Self>, reason: &Error) {

@@ -139,16 +139,16 @@ fn run_task<L: Language>(
     (job, code): &(JobId, L::Code),
     task: HandedTask,
 ) -> (Result<(Portable, Vec<Ref>)>, Duration, Waits) {
-    let HandedTask { run, body, inputs, .. } = task;
+    let HandedTask { run, origin, body, inputs, .. } = task;
     let session = &parent.station.session;
-    let activity = Activity::new(session, *job, Ref::Task(run.task));
+    let activity = Activity::of_task(session, *job, run, origin);
     parent.set_running(Some((run, Arc::clone(&activity))));
     let began = Instant::now();
     let outcome = activity.run(|| {
         let inputs = inputs.into_iter().map(Portable::map).collect::<io::Result<_>>();
         let inputs = inputs.map_err(|error| Error::from(error).context("cannot map an input"))?;
         let outcome = language.run(session, code, run.task, body, inputs);
-        activity.unconfirmed_calls().wait();
+        activity.unconfirmed_calls().wait()?;
         let mut result = outcome?;
         let (portable, holds) = result.share();
         if !holds.is_empty() {

@@ -9,7 +9,7 @@ use actix::System;
 use callsheet_client::host::{Activity, CallTraffic, Embedding, Encoded, Session, Value};
 use callsheet_protocol::buffer::{Buffer, Payload};
 use callsheet_protocol::frame::{Frame, FrameError};
-use callsheet_protocol::ids::{ActorId, PeerId, Run};
+use callsheet_protocol::ids::{ActorId, PeerId, Run, TaskId};
 use callsheet_protocol::messages::{
     BackupOrder, FromExecutor, HandedTask, Kind, StartActor, ToExecutor, ToWorker, Watched,
 };
@@ -188,6 +188,10 @@ impl Embedding for Parent {
 
     fn on_backup_order(&self, actor: ActorId, epoch: u32, order: BackupOrder) {
         self.station.actors.on_order(actor, epoch, order);
+    }
+
+    fn on_tasks_ended(&self, actor: ActorId, tasks: Vec<TaskId>) {
+        self.station.actors.on_tasks_ended(actor, tasks);
     }
 
     fn on_ended(&self, ended: Watched) {

@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use callsheet_protocol::messages::{
-    BackupFailure, BackupOrder, Durability, Logged, Origin, Place, Snapshot, StartActor, ToScheduler, arguments_size,
+    BackupFailure, BackupOrder, Durability, Logged, Origin, Place, Snapshot, StartActor, ToScheduler, Witness,
+    arguments_size,
 };
 use callsheet_protocol::net::{Link, pool};
 use callsheet_protocol::transfers::wall_clock;
@@ -75,7 +76,11 @@ impl Backing {
     }
 
     pub fn log(&mut self, mailbox: &mut Mailbox, index: u64, entry: Logged) {
-        let bytes = if let Logged::Call(call, _) = &entry { arguments_size(&call.arguments) } else { 0 };
+        let bytes = match &entry {
+            Logged::Call(call, _) => arguments_size(&call.arguments),
+            Logged::Replied(_, _, Witness::Value(Some(header), _)) => header.len() as u64,
+            _ => 0,
+        };
         self.log_bytes += bytes + ENTRY_BYTES;
         if self.log_bytes > self.last_snapshot.0.max(LOG_BYTES_MIN) {
             mailbox.ask_for_snapshot();

@@ -14,7 +14,7 @@ use callsheet_protocol::{Error, ErrorKind, Result};
 
 use super::{Behaviour, Birth, Hosted};
 use crate::backup_folder::BackupFolder;
-use crate::mailbox::Mailbox;
+use crate::mailbox::{Doubt, Mailbox};
 
 const LOOK_UP_EVERY: Duration = Duration::from_millis(100);
 
@@ -29,7 +29,7 @@ impl Hosted {
         let backup = match &mut start.origin {
             Origin::New(arguments) => {
                 let behaviour = build(Birth::New(std::mem::take(arguments)))?;
-                self.change(|desk| desk.mailbox.open());
+                self.change(|desk| desk.mailbox.open(behaviour.method_names()));
                 return Ok((behaviour, None));
             }
             Origin::Saved => self.read_namesake(&start)?,
@@ -37,7 +37,7 @@ impl Hosted {
             &mut Origin::Backup(Place::Worker(holder), term) => self.reclaim(holder, term)?,
         };
         let (state, time) = (backup.snapshot.state.clone(), backup.snapshot.time);
-        let mut mailbox = Mailbox::restore(durability, backup, is_saved)?;
+        let mut mailbox = Mailbox::restore(durability, backup.clone(), is_saved)?;
         if start.is_retry && durability == Durability::Checkpointed {
             mailbox.disown_queued_calls();
         }
@@ -47,15 +47,44 @@ impl Hosted {
         while let Some(request) = self.change(|desk| self.next_request(desk)) {
             let Some(request) = self.screen(&start, request)? else { continue };
             self.guarded(|| behaviour.serve(request));
+            if let Some(Doubt { method, replies }) = self.change(|desk| desk.mailbox.take_doubt())
+                && !replies.is_some_and(|(first, again)| behaviour.is_same_reply(first, again))
+            {
+                return Err(self.diverged(&start, &backup, &method));
+            }
         }
         self.change(|desk| {
             // The callers and jobs of another cluster mean nothing here.
             if is_saved {
                 desk.mailbox = Mailbox::new(durability);
             }
-            desk.mailbox.open();
+            desk.mailbox.open(behaviour.method_names());
         });
         Ok((behaviour, Some(time)))
+    }
+
+    /// The scheduler drops the backup of an actor that fails to start, so one in a worker's memory is put on disk.
+    fn diverged(&self, start: &StartActor, backup: &Backup, method: &str) -> Error {
+        let keep = || -> Result<()> {
+            let Origin::Backup(Place::Worker(_), term) = start.origin else { return Ok(()) };
+            BackupFolder::of(start)?.open(term)?.write(Some(&backup.snapshot), &backup.entries)?;
+            Ok(())
+        };
+        let fate = match (keep(), &start.name) {
+            (Err(error), _) => format!("Its backup could not be written to disk: {error}"),
+            (Ok(()), None) => "Its backup is kept in the backup folder".to_owned(),
+            (Ok(()), Some(name)) => format!(
+                "Its backup is kept: to go on from the state that a replay gives, restore `{name}` as checkpointed"
+            ),
+        };
+        let message = format!(
+            "replayed from its log, `{}::{method}` gave another reply than the first time, so the actor's state may \
+             differ too. A logged actor's methods must depend only on its state and their arguments: keep a random \
+             generator in the state, pass the time as an argument, or mark a method that changes nothing as \
+             read-only. {fate}",
+            self.name
+        );
+        Error::new(ErrorKind::Diverged, message)
     }
 
     fn read_namesake(self: &Arc<Self>, start: &StartActor) -> Result<Backup> {

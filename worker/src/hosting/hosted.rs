@@ -4,7 +4,7 @@ use std::mem;
 use std::sync::Arc;
 
 use callsheet_client::host::Activity;
-use callsheet_protocol::ids::{ActorId, PeerId, Ref};
+use callsheet_protocol::ids::{ActorId, PeerId};
 use callsheet_protocol::measurements::ActorReport;
 use callsheet_protocol::messages::{StartActor, Stop, ToActor, ToScheduler, Watched};
 use callsheet_protocol::{Error, ErrorKind};
@@ -66,7 +66,7 @@ impl Hosted {
             epoch: start.epoch,
             name: start.spec.name().to_owned(),
             station: Arc::clone(station),
-            activity: Activity::new(&station.session, start.spec.job, Ref::Actor(start.actor)),
+            activity: Activity::of_actor(&station.session, start.spec.job, start.actor),
             spawner,
             desk: Mutex::new(Desk { mailbox, backing, tally, callers, unhurried, stop, idle, is_listed_as_active }),
         })
@@ -96,6 +96,7 @@ impl Hosted {
                 Effect::BackedUp(term) => {
                     self.tell_scheduler(&ToScheduler::BackedUp { actor: self.id, term, outcome: Ok(()) })
                 }
+                Effect::FindEnded(tasks) => self.tell_scheduler(&ToScheduler::FindEnded(self.id, tasks)),
                 Effect::Watch(subject) => self.station.actors.watch(self, subject),
             }
         }

@@ -14,7 +14,7 @@ use std::sync::{Arc, Weak};
 
 use callsheet_client::host::Encoded;
 use callsheet_protocol::buffer::Payload;
-use callsheet_protocol::ids::ActorId;
+use callsheet_protocol::ids::{ActorId, TaskId};
 use callsheet_protocol::measurements::ActorReport;
 use callsheet_protocol::messages::{BackupOrder, Passed, StartActor, Stop, Watched};
 use callsheet_protocol::{Error, Result};
@@ -36,6 +36,17 @@ pub trait Behaviour: Send {
     /// The names of its methods, if calls give them by index.
     fn method_names(&self) -> Vec<String> {
         Vec::new()
+    }
+    /// Whether two replies whose headers differ have the same value.
+    ///
+    /// A hash map is written in another order by each process, so by default it is enough that they have the same bytes.
+    fn is_same_reply(&self, first: Payload, again: Payload) -> bool {
+        let [first, again] = [first, again].map(|reply| {
+            let mut bytes = reply.header.to_vec();
+            bytes.sort_unstable();
+            bytes
+        });
+        first == again
     }
     /// Ends the actor. Requests that it has kept should fail with `reason`.
     fn end(self: Box<Self>, reason: &Error);
@@ -104,6 +115,11 @@ impl Actors {
     pub fn on_ended(&self, ended: Watched) {
         let watchers = self.watchers.lock().remove(&ended).unwrap_or_default();
         watchers.iter().filter_map(Weak::upgrade).for_each(|actor| actor.on_ended(ended));
+    }
+
+    pub fn on_tasks_ended(&self, id: ActorId, tasks: Vec<TaskId>) {
+        let actor = self.hosted.lock().get(&id).cloned();
+        actor.inspect(|actor| actor.change(|desk| desk.mailbox.on_tasks_ended(tasks)));
     }
 
     fn find(&self, id: ActorId, epoch: u32) -> Option<Arc<Hosted>> {

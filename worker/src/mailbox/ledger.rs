@@ -7,9 +7,11 @@ use std::mem;
 
 use callsheet_protocol::buffer::Payload;
 use callsheet_protocol::ids::{JobId, PeerId};
-use callsheet_protocol::messages::{Invocation, Logged, Method, Notice};
+use callsheet_protocol::messages::{Invocation, Logged, Method, Notice, Once};
 use callsheet_protocol::{Error, ErrorKind, Result};
 use serde::{Deserialize, Serialize};
+
+use super::reruns::Reruns;
 
 /// At either limit new keys are refused. Dropping an old one would let its call run twice.
 const KEYS_MAX: usize = 1 << 20;
@@ -32,6 +34,9 @@ pub(super) struct Ledger {
     keys: BTreeMap<JobId, BTreeMap<String, Result<Payload>>>,
     key_count: usize,
     keyed_bytes: u64,
+    /// It is stored after the rest, since version 1 has none.
+    #[serde(skip)]
+    pub reruns: Reruns,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -43,7 +48,7 @@ struct Caller {
     kept_bytes: u64,
 }
 
-fn size(reply: &Result<Payload>) -> u64 {
+pub(super) fn size(reply: &Result<Payload>) -> u64 {
     reply.as_ref().map_or_else(|error| error.message().len() as u64, Payload::size)
 }
 
@@ -62,6 +67,15 @@ impl Caller {
 }
 
 impl Ledger {
+    pub fn from_bytes(bytes: &[u8]) -> postcard::Result<Self> {
+        let (ledger, rest) = postcard::take_from_bytes(bytes)?;
+        Ok(if rest.is_empty() { ledger } else { Self { reruns: postcard::from_bytes(rest)?, ..ledger } })
+    }
+
+    pub fn to_bytes(&self) -> Vec<u8> {
+        postcard::to_stdvec(&(self, &self.reruns)).expect("its collections have known lengths")
+    }
+
     pub fn has_departed(&self, caller: PeerId) -> bool {
         self.departed.contains(&caller)
     }
@@ -85,9 +99,15 @@ impl Ledger {
                     self.departed.pop_first();
                 }
             }
-            Logged::Away(_) | Logged::Back(_) | Logged::JobEnded(_) => {}
+            Logged::Away(_) | Logged::Back(_) | Logged::JobEnded(_) | Logged::TasksEnded(_) => {}
+            Logged::Replied(..) => return,
         }
         self.queue.push_back(entry);
+    }
+
+    /// Takes the call that was accepted last out of the queue, to be answered without running.
+    pub fn refuse_last(&mut self) {
+        self.queue.pop_back();
     }
 
     pub fn disown_queued_calls(&mut self) {
@@ -95,7 +115,9 @@ impl Ledger {
             let Logged::Call(call, _) = entry else { return true };
             if let Some(caller) = self.callers.get_mut(&call.caller) {
                 caller.accepted = caller.accepted.min(call.sequence.saturating_sub(1));
-                caller.forget(call.sequence);
+                while let Some(&(last, _)) = caller.awaited.back().filter(|(last, _)| *last > caller.accepted) {
+                    caller.forget(last);
+                }
             }
             false
         });
@@ -124,7 +146,8 @@ impl Ledger {
 
     /// Whether its caller is still there, but has stopped waiting for it. A keyed call's reply is always wanted.
     fn is_withdrawn(&self, call: &Invocation) -> bool {
-        call.once.is_none() && self.callers.get(&call.caller).is_some_and(|caller| caller.find(call.sequence).is_none())
+        !matches!(call.once, Once::Key(_))
+            && self.callers.get(&call.caller).is_some_and(|caller| caller.find(call.sequence).is_none())
     }
 
     pub fn has_withdrawn_calls(&self) -> bool {
@@ -163,6 +186,7 @@ impl Ledger {
         self.queue.shrink_to_fit();
         self.parked.shrink_to_fit();
         self.retrying.shrink_to_fit();
+        self.reruns.shrink();
         self.callers.values_mut().for_each(|caller| caller.awaited.shrink_to_fit());
     }
 
@@ -191,6 +215,8 @@ impl Ledger {
                         self.parked.retain(|call| call.caller != caller);
                     }
                     Logged::JobEnded(job) => self.forget_keys(job),
+                    Logged::TasksEnded(tasks) => self.reruns.forget(tasks),
+                    Logged::Replied(..) => {}
                 },
             }
         }
@@ -259,7 +285,7 @@ mod tests {
     fn disowned_calls_do_not_run_and_are_no_repeats_when_they_come_again() {
         let call = |sequence| {
             let (method, arguments) = (Method::Index(0), Vec::new());
-            Invocation { caller: PeerId(1), sequence, once: None, method, arguments, arrived: None }
+            Invocation { caller: PeerId(1), sequence, once: Once::No, method, arguments, arrived: None }
         };
         let mut ledger = Ledger::default();
         (1..=3).for_each(|sequence| ledger.accept(Logged::Call(call(sequence), Vec::new())));

@@ -4,14 +4,19 @@
 //! they are accepted, while the calls run; a reply is withheld until the backup has all that came before it.
 
 mod ledger;
+mod replay;
+mod reruns;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use callsheet_protocol::buffer::{Buffer, Payload};
-use callsheet_protocol::ids::{JobId, PeerId};
-use callsheet_protocol::messages::{Backup, BackupOrder, Durability, Invocation, Logged, Notice, ToActor, Watched};
+use callsheet_protocol::ids::{JobId, PeerId, TaskId, TaskOrigin};
+use callsheet_protocol::messages::{
+    Backup, BackupOrder, Durability, Invocation, Logged, Method, Notice, Once, ToActor, Watched, Witness,
+};
 use callsheet_protocol::{Error, ErrorKind, Result};
 use ledger::Ledger;
+pub use replay::Doubt;
 
 /// MessagePack for `()`.
 const UNIT: &[u8] = &[0xc0];
@@ -29,6 +34,32 @@ pub enum Effect {
     BackedUp(u32),
     /// Call [`Mailbox::on_ended`] when this ends.
     Watch(Watched),
+    /// Ask the scheduler which of these can no longer run, for [`Mailbox::on_tasks_ended`].
+    FindEnded(Vec<TaskId>),
+}
+
+/// What a call has in common with its repeats.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Identity {
+    Key(JobId, String),
+    Position(TaskOrigin, u64),
+}
+
+impl Identity {
+    fn of(call: &Invocation) -> Option<Self> {
+        match &call.once {
+            Once::Key(key) => Some(Self::Key(key.0, key.1.clone())),
+            Once::Numbered(numbered) => Some(Self::Position(numbered.task, numbered.position)),
+            Once::No | Once::Progress(_) => None,
+        }
+    }
+}
+
+fn name_of(method: &Method, names: &[String]) -> String {
+    match method {
+        Method::Index(index) => names.get(*index as usize).cloned().unwrap_or_else(|| index.to_string()),
+        Method::Name(name) => name.clone(),
+    }
 }
 
 /// How a call has ended, for now.
@@ -51,6 +82,7 @@ struct Protection {
 }
 
 /// One actor's mailbox.
+#[derive(Default)]
 pub struct Mailbox {
     durability: Durability,
     ledger: Ledger,
@@ -60,8 +92,13 @@ pub struct Mailbox {
     withheld: VecDeque<(u64, PeerId, u64, Notice)>,
     /// The number of each caller's latest attachment, and whether its link is up.
     attachments: BTreeMap<PeerId, (u64, bool)>,
-    /// Keyed calls that run in the background, and the repeats that wait for their replies.
-    background: BTreeMap<(JobId, String), Vec<(PeerId, u64)>>,
+    /// Calls that run in the background, and the repeats that wait for their replies.
+    background: BTreeMap<Identity, Vec<(PeerId, u64)>>,
+    /// For errors.
+    method_names: Vec<String>,
+    /// The first replies to the calls that are being replayed, and a difference from one.
+    witnesses: BTreeMap<(PeerId, u64), Witness>,
+    doubt: Option<Doubt>,
     /// `None` until it is open.
     watched: Option<BTreeSet<Watched>>,
     protection: Option<Protection>,
@@ -75,34 +112,30 @@ pub struct Mailbox {
 impl Mailbox {
     /// An empty one.
     pub fn new(durability: Durability) -> Self {
-        let (ledger, withheld, attachments, background, watched, protection, effects) = Default::default();
-        let (accepted, safe, wants_snapshot, is_frozen) = Default::default();
-        Self {
-            durability,
-            ledger,
-            accepted,
-            safe,
-            withheld,
-            attachments,
-            background,
-            watched,
-            protection,
-            wants_snapshot,
-            is_frozen,
-            effects,
-        }
+        Self { durability, ..Self::default() }
     }
 
     /// The mailbox of a backup. Running its calls on the snapshot's state brings that up to date.
     pub fn restore(durability: Durability, Backup { snapshot, entries }: Backup, is_other_build: bool) -> Result<Self> {
         let unreadable = |error| Error::new(ErrorKind::Invalid, format!("its mailbox cannot be read ({error})"));
-        let mut ledger: Ledger = postcard::from_bytes(&snapshot.mailbox).map_err(unreadable)?;
+        let ledger = Ledger::from_bytes(&snapshot.mailbox).map_err(unreadable)?;
         let accepted = snapshot.index.saturating_add(entries.len() as u64);
-        entries.into_iter().for_each(|entry| ledger.accept(entry));
-        if is_other_build {
-            ledger.call_methods_by_name(&snapshot.methods);
+        let mut mailbox = Self { ledger, accepted, method_names: snapshot.methods, ..Self::new(durability) };
+        for entry in entries {
+            match entry {
+                Logged::Replied(caller, sequence, first) => drop(mailbox.witnesses.insert((caller, sequence), first)),
+                entry => mailbox.enqueue(entry),
+            }
         }
-        Ok(Self { ledger, accepted, ..Self::new(durability) })
+        if is_other_build {
+            mailbox.ledger.call_methods_by_name(&mailbox.method_names);
+        }
+        Ok(mailbox)
+    }
+
+    /// For after each replayed call of a logged actor: whether its reply may differ from the first.
+    pub fn take_doubt(&mut self) -> Option<Doubt> {
+        self.doubt.take()
     }
 
     /// Rolls back the calls that a checkpoint caught in the queue, for when one of them may kill every host.
@@ -113,7 +146,8 @@ impl Mailbox {
     }
 
     /// For when the restored calls have run, and before any caller attaches.
-    pub fn open(&mut self) {
+    pub fn open(&mut self, method_names: Vec<String>) {
+        (self.method_names, self.witnesses) = (method_names, BTreeMap::new());
         self.watched = Some(BTreeSet::new());
         for caller in self.ledger.callers() {
             self.watch(Watched::Peer(caller));
@@ -164,6 +198,18 @@ impl Mailbox {
         }
     }
 
+    /// These tasks can no longer run, so their updates need not be remembered.
+    pub fn on_tasks_ended(&mut self, tasks: Vec<TaskId>) {
+        if self.watched.is_some() {
+            self.accept(Logged::TasksEnded(tasks));
+        }
+    }
+
+    /// The tasks whose updates it remembers, and that it does not know to have ended.
+    pub fn remembered_tasks(&self) -> Vec<TaskId> {
+        self.ledger.reruns.unended()
+    }
+
     /// Whether [`Self::next_call`] may have something.
     pub fn has_work(&self) -> bool {
         self.ledger.has_work() && !self.is_frozen
@@ -173,15 +219,25 @@ impl Mailbox {
     pub fn next_call(&mut self) -> Option<Invocation> {
         while !self.is_frozen {
             let call = self.ledger.next_call(self.heeds_withdrawals())?;
-            let Some(key) = call.once.as_deref() else { return Some(call) };
-            if let Some(repeats) = self.background.get_mut(key) {
+            let identity = (!self.background.is_empty()).then(|| Identity::of(&call)).flatten();
+            if let Some(repeats) = identity.and_then(|identity| self.background.get_mut(&identity)) {
                 repeats.push((call.caller, call.sequence));
                 self.notify(call.caller, call.sequence, Notice::Parked);
-            } else if let Some(reply) = self.ledger.reply_for_key(key) {
-                self.notify(call.caller, call.sequence, Notice::Reply(reply));
-            } else {
-                return Some(call);
+                continue;
             }
+            let known = match &call.once {
+                Once::No => None,
+                Once::Key(key) => self.ledger.reply_for_key(key),
+                Once::Numbered(numbered) => {
+                    self.ledger.reruns.reply_for(numbered, &call.method, || name_of(&call.method, &self.method_names))
+                }
+                Once::Progress(task) => {
+                    let progress = rmp_serde::to_vec(&self.ledger.reruns.progress(*task));
+                    Some(progress.map(Payload::message_pack).map_err(Error::other))
+                }
+            };
+            let Some(reply) = known else { return Some(call) };
+            self.notify(call.caller, call.sequence, Notice::Reply(reply));
         }
         None
     }
@@ -193,7 +249,7 @@ impl Mailbox {
 
     /// Whether anybody will ever get the call's reply. One that is replayed and changes nothing need not run if not.
     pub fn is_awaited(&self, call: &Invocation) -> bool {
-        call.once.is_some() || self.ledger.is_awaited(call.caller, call.sequence)
+        matches!(call.once, Once::Key(_)) || self.ledger.is_awaited(call.caller, call.sequence)
     }
 
     /// Whether the call's caller has said that it has the reply. `None` if it has left.
@@ -203,7 +259,7 @@ impl Mailbox {
 
     /// The call goes on while later ones run.
     pub fn background(&mut self, call: &Invocation) {
-        self.background.extend(call.once.as_deref().map(|key| (key.clone(), Vec::new())));
+        self.background.extend(Identity::of(call).map(|identity| (identity, Vec::new())));
         self.notify(call.caller, call.sequence, Notice::Parked);
     }
 
@@ -216,12 +272,23 @@ impl Mailbox {
         if has_changed {
             self.ledger.note_change();
         }
-        if let Some(key) = call.once {
-            for (caller, sequence) in self.background.remove(&key).unwrap_or_default() {
-                self.notify(caller, sequence, Notice::Reply(reply.clone()));
+        if has_changed && self.durability == Durability::Logged {
+            self.witness(&call, &reply);
+        }
+        let identity = (!self.background.is_empty()).then(|| Identity::of(&call)).flatten();
+        for (caller, sequence) in identity.and_then(|identity| self.background.remove(&identity)).unwrap_or_default() {
+            self.notify(caller, sequence, Notice::Reply(reply.clone()));
+        }
+        match call.once {
+            Once::Key(key) => {
+                self.watch(Watched::Job(key.0));
+                self.ledger.keep_for_key(*key, reply.clone());
             }
-            self.watch(Watched::Job(key.0));
-            self.ledger.keep_for_key(*key, reply.clone());
+            Once::Numbered(numbered) if has_changed => {
+                self.ledger.reruns.keep(&numbered, &call.method, &reply);
+                self.effects.extend(self.ledger.reruns.tasks_to_ask_about(false).map(Effect::FindEnded));
+            }
+            Once::No | Once::Numbered(_) | Once::Progress(_) => {}
         }
         self.notify(call.caller, call.sequence, Notice::Reply(reply));
     }
@@ -233,6 +300,7 @@ impl Mailbox {
 
     /// Gives back the room that its queues needed at their longest.
     pub(crate) fn shrink(&mut self) {
+        self.effects.extend(self.ledger.reruns.tasks_to_ask_about(true).map(Effect::FindEnded));
         self.ledger.shrink();
         self.withheld.shrink_to_fit();
         self.effects.shrink_to_fit();
@@ -298,8 +366,7 @@ impl Mailbox {
         self.accepted += 1;
         (protection.is_streaming, protection.snapshot) = (true, self.accepted);
         (self.wants_snapshot, self.is_frozen) = (false, protection.order.is_final);
-        let bytes = postcard::to_stdvec(&self.ledger).expect("its collections have known lengths");
-        Some((protection.order.term, self.accepted, bytes.into()))
+        Some((protection.order.term, self.accepted, self.ledger.to_bytes().into()))
     }
 
     /// Gives up an order for a last snapshot that cannot be taken, and goes on running calls.
@@ -346,7 +413,38 @@ impl Mailbox {
         if is_streaming && self.durability == Durability::Logged {
             self.effects.push(Effect::Log(self.accepted, entry.clone()));
         }
+        self.enqueue(entry);
+    }
+
+    /// A mismatch is answered at once, so that its task hears of it before it counts as finished.
+    fn enqueue(&mut self, entry: Logged) {
+        let mut refusal = None;
+        if let Logged::Call(Invocation { caller, sequence, once: Once::Numbered(call), method, .. }, _) = &entry
+            && let Err(first) = self.ledger.reruns.admit(call, method)
+        {
+            let [first, now] = [&first, method].map(|method| name_of(method, &self.method_names));
+            let message = format!(
+                "this task has run before, and its call number {} to this actor was then `{first}` and is now \
+                 `{now}`, so its updates cannot be made to count once; have it make the same calls each time, give \
+                 them keys with `once`, or mark a method that changes nothing as read-only",
+                call.position + 1
+            );
+            refusal = Some((*caller, *sequence, Error::new(ErrorKind::Diverged, message)));
+        }
         self.ledger.accept(entry);
+        if let Some((caller, sequence, error)) = refusal {
+            self.ledger.refuse_last();
+            self.notify(caller, sequence, Notice::Reply(Err(error)));
+        }
+    }
+
+    /// Logs a reply, which then waits for that entry too, or in a replay compares it with the first.
+    fn witness(&mut self, call: &Invocation, reply: &Result<Payload>) {
+        if let Some(first) = self.witnesses.remove(&(call.caller, call.sequence)) {
+            self.doubt = replay::compare(first, reply, || name_of(&call.method, &self.method_names));
+        } else if let Some(witness) = self.watched.as_ref().and_then(|_| replay::witness(reply)) {
+            self.accept(Logged::Replied(call.caller, call.sequence, witness));
+        }
     }
 
     fn notify(&mut self, caller: PeerId, sequence: u64, notice: Notice) {
@@ -382,8 +480,6 @@ impl Mailbox {
 
 #[cfg(test)]
 mod tests {
-    use callsheet_protocol::messages::Method;
-
     use super::*;
 
     #[test]
@@ -393,11 +489,11 @@ mod tests {
             [(Durability::Plain, &[2][..]), (Durability::Checkpointed, &[2]), (Durability::Logged, &[1, 2])]
         {
             let mut mailbox = Mailbox::new(durability);
-            mailbox.open();
+            mailbox.open(Vec::new());
             mailbox.on_message(caller, ToActor::Attach { caller, epoch: 1, number: 1, awaited: Vec::new() });
             for sequence in 1..=3 {
                 let (method, arguments) = (Method::Index(0), Vec::new());
-                let call = Invocation { caller, sequence, once: None, method, arguments, arrived: None };
+                let call = Invocation { caller, sequence, once: Once::No, method, arguments, arrived: None };
                 mailbox.on_message(caller, ToActor::Call(call, Vec::new()));
             }
             for _ in 0..2 {

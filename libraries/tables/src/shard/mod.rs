@@ -7,15 +7,15 @@ mod rounds;
 
 use std::cell::RefCell;
 
-use callsheet::{Answer, Result, TaskId};
+use callsheet::{Answer, Result};
 use gauges::Gauges;
 pub use gauges::ShardStatistics;
 use rounds::{Push, Rounds};
 use serde::{Deserialize, Serialize};
 
-use crate::numbering::{Ledger, Stamp};
 use crate::store::{Layout, Step, Store};
 use crate::team::Lineup;
+use crate::version_1::{Ledger, Stamp};
 use crate::{SolverOptions, TableOptions};
 
 #[derive(Serialize, Deserialize)]
@@ -28,7 +28,6 @@ pub(crate) struct Shard {
     pushes: u64,
     /// The solver's steps, in which a round of averaged pushes counts once.
     applied: u64,
-    repeats: u64,
     #[serde(skip)]
     gauges: RefCell<Gauges>,
 }
@@ -52,6 +51,8 @@ pub(crate) struct Origin {
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct PushHeader {
     pub origin: Origin,
+    /// Only a push from a backup of version 1 has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stamp: Stamp,
     pub trainer: Option<usize>,
     pub options: SolverOptions,
@@ -70,7 +71,6 @@ impl Shard {
             ledger: Ledger::default(),
             pushes: 0,
             applied: 0,
-            repeats: 0,
             gauges: RefCell::default(),
         }
     }
@@ -93,7 +93,7 @@ impl Shard {
 
     pub fn add(&mut self, header: PushHeader, keys: Vec<u64>, values: Vec<f32>) -> Result<()> {
         self.store.check_size(&keys, &values)?;
-        if !self.is_new(header.stamp) {
+        if !self.ledger.is_new(header.stamp) {
             return Ok(());
         }
         self.gauges.get_mut().count_push(header.origin, keys.len(), values.len(), self.applied);
@@ -105,12 +105,13 @@ impl Shard {
         self.apply_due()
     }
 
+    pub fn replace(&mut self, keys: &[u64], rows: &[f32]) -> Result<()> {
+        self.store.set(keys, rows).map(|()| self.show())
+    }
+
+    /// As backups of version 1 have it.
     pub fn set(&mut self, stamp: Stamp, keys: &[u64], rows: &[f32]) -> Result<()> {
-        if self.is_new(stamp) {
-            self.store.set(keys, rows)?;
-            self.show();
-        }
-        Ok(())
+        if self.ledger.is_new(stamp) { self.replace(keys, rows) } else { Ok(()) }
     }
 
     pub fn make(&mut self, keys: &[u64]) -> Result<()> {
@@ -126,11 +127,6 @@ impl Shard {
         self.rounds.clock(trainer)
     }
 
-    /// The number of the last push that has come from this task.
-    pub fn pushes_of(&self, task: TaskId) -> u64 {
-        self.ledger.position(task).pushes
-    }
-
     pub fn export(&self, first: usize, count: usize, words: usize) -> Vec<u32> {
         self.store.export(first, count, words)
     }
@@ -142,19 +138,12 @@ impl Shard {
     pub fn statistics(&self) -> ShardStatistics {
         let mut statistics = self.gauges.borrow().statistics();
         (statistics.rows, statistics.bytes) = (self.store.len() as u64, self.store.bytes() as u64);
-        (statistics.pushes, statistics.repeats) = (self.pushes, self.repeats);
+        statistics.pushes = self.pushes;
         statistics
     }
 }
 
 impl Shard {
-    fn is_new(&mut self, stamp: Stamp) -> bool {
-        let is_repeat = self.ledger.is_repeat(stamp);
-        self.repeats += u64::from(is_repeat);
-        self.ledger.record(stamp.filter(|_| !is_repeat));
-        !is_repeat
-    }
-
     /// After every request, since any may be the last. The board sends only the latest row.
     fn show(&self) {
         gauges::show(&self.place, &self.statistics());

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::path::Path;
 
-use callsheet::{Client, Result};
+use callsheet::{Client, Handle, Result};
 use ndarray::{Array1, ArrayView1, AsArray};
 
 use super::requests::find_non_finite;
@@ -31,7 +31,7 @@ impl ArrayTable {
         }
         let table = Self::spawn(client, length.div_ceil(length.div_ceil(ROW_LENGTH_MAX)), Some(length), options)?;
         let (_, parts) = table.shared.split(&table.keys());
-        let made = table.shared.shards.iter().zip(parts).map(|(shard, keys)| shard.make(keys));
+        let made = table.shared.shards.iter().zip(parts).map(|(shard, keys)| Handle::repeatable(shard).make(keys));
         Pending::writing(made.collect()).wait().map(|()| table)
     }
 

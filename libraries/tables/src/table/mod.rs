@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 pub use array::ArrayTable;
-use callsheet::{ActorId, Client, Handle, Remote, Result};
+use callsheet::{ActorId, Attempt, Client, Durability, Handle, Remote, Result};
 pub use key_value::KeyValueTable;
 pub use pending::Pending;
 pub(crate) use requests::{checked_rows, matrix};
@@ -22,15 +22,14 @@ use crate::options::SHARDS_MAX;
 use crate::shard::{Place, Shard};
 use crate::store::Layout;
 use crate::team::{Roster, Seat};
-use crate::{Consistency, ShardStatistics, SolverOptions, TableOptions, invalid, numbering};
+use crate::{Consistency, ShardStatistics, SolverOptions, TableOptions, invalid};
 
 /// What a [`KeyValueTable`] and an [`ArrayTable`] have in common.
 ///
 /// It is a handle: clones share the table, it can be passed to tasks and actors, and the table lives while one exists.
 /// A table is durable if the client that creates it makes [logged](callsheet::Durability::Logged) actors.
 ///
-/// The pushes that a task makes on its own thread are numbered. If the task is run again, those that its earlier
-/// attempt had made are ignored, so each counts once.
+/// A task that runs again repeats none of the pushes that it has made on its own thread.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(bound = "")]
 pub struct Table<Kind> {
@@ -59,6 +58,11 @@ struct Shared {
 impl<Kind: Clone> Table<Kind> {
     fn spawn(client: &Client, row_length: usize, length: Option<usize>, options: &TableOptions) -> Result<Self> {
         static TABLES: AtomicU32 = AtomicU32::new(1);
+        if client.durability() == Durability::Checkpointed {
+            return Err(invalid(
+                "a table cannot be checkpointed, since its shards would go back to different steps; make it logged",
+            ));
+        }
         let layout = Layout::new(row_length, options)?;
         if length.is_some() && layout.padding.is_some() {
             return Err(invalid("an array table has no keys, and so no `padding`"));
@@ -159,18 +163,20 @@ impl<Kind: Clone> Table<Kind> {
     ///
     /// Call it before the first push, and go on with the next one. Without it a task must make all its pushes again.
     pub fn resume(&self) -> Result<u64> {
-        let Some((task, _)) = numbering::current(self.id()) else { return Ok(0) };
-        let counts = self.ask_all(|shard| shard.pushes_of(task))?;
-        let pushes = counts.into_iter().min().unwrap_or(0);
-        numbering::advance(self.id(), |position| {
-            *position = numbering::Position { pushes, meetings: 0 }.max(*position)
-        });
+        let Some(attempt) = Attempt::current() else { return Ok(0) };
+        let pushes = self.ask_all(Handle::progress)?.iter().map(|shard| shard.position).min().unwrap_or(0);
+        self.skip_to(&attempt, pushes);
         Ok(pushes)
     }
 
     /// Each shard's figures. They reflect all that this handle has sent.
     pub fn statistics(&self) -> Result<Vec<ShardStatistics>> {
-        self.ask_all(|shard| shard.statistics())
+        let mut statistics = self.ask_all(|shard| shard.statistics())?;
+        statistics
+            .iter_mut()
+            .zip(self.ask_all(Handle::progress)?)
+            .for_each(|(shard, seen)| shard.repeats = seen.repeats);
+        Ok(statistics)
     }
 
     fn ask_all<T: callsheet::Data>(&self, ask: impl Fn(&Handle<Shard>) -> Remote<T>) -> Result<Vec<T>> {

@@ -4,12 +4,11 @@ use std::borrow::Cow;
 use std::hash::BuildHasher;
 use std::sync::atomic::Ordering;
 
-use callsheet::{Actor, Handle, Remote, Result};
+use callsheet::{Actor, Attempt, Handle, Remote, Result};
 use ndarray::{Array2, ArrayView2};
 use rustc_hash::FxBuildHasher;
 
 use super::{Pending, Shared, Table};
-use crate::numbering::{self, Stamp};
 use crate::shard::{Origin, PushHeader, Shard};
 use crate::{Consistency, invalid, mix};
 
@@ -71,8 +70,8 @@ impl Shared {
 }
 
 impl<Kind: Clone> Table<Kind> {
-    fn origin(&self, stamp: Stamp, keys: &[u64]) -> Origin {
-        let by_task = || stamp.map_or(0, |(task, _)| mix(FxBuildHasher.hash_one(task)) as u8);
+    fn origin(&self, attempt: Option<&Attempt>, keys: &[u64]) -> Origin {
+        let by_task = || attempt.map_or(0, |attempt| mix(FxBuildHasher.hash_one(attempt.task())) as u8);
         let tag = self.seat.as_ref().map_or_else(by_task, |seat| seat.trainer() as u8);
         Origin { tag: tag ^ (u8::from(self.is_odd_turn) << 7), even_share: keys.len() as f32 / self.shards() as f32 }
     }
@@ -83,14 +82,14 @@ impl<Kind: Clone> Table<Kind> {
         keys: &[u64],
         shape: impl FnOnce(Vec<f32>) -> T + Send + Sync + 'static,
     ) -> Result<Pending<T>> {
-        let stamp = numbering::current(self.id());
+        let attempt = Attempt::current();
         // A push that reached only some shards leaves them at odds about this trainer until it has been made again.
-        let pushes = stamp.map_or(u64::MAX, |(_, position)| position.pushes);
+        let pushes = attempt.as_ref().map_or(u64::MAX, |attempt| attempt.position(self.id()));
         let keeps_step = self.shared.options.consistency != Consistency::Asynchronous;
         let seat = self.seat()?.filter(|seat| keeps_step && pushes >= seat.repeats_until);
         self.seat.iter().for_each(|seat| seat.lead.store(0, Ordering::Relaxed));
 
-        let (origin, (owners, parts)) = (self.origin(stamp, keys), self.shared.split(keys));
+        let (origin, (owners, parts)) = (self.origin(attempt.as_ref(), keys), self.shared.split(keys));
         let (mut reads, mut reply_of) = (Vec::new(), Vec::new());
         for (shard, keys) in self.shared.shards.iter().zip(parts) {
             reply_of.push(reads.len());
@@ -125,25 +124,29 @@ impl<Kind: Clone> Table<Kind> {
             }
             seat.lead.fetch_add(1, Ordering::Relaxed);
         }
-        let (stamp, trainer) = (self.next_stamp(), seat.map(|seat| seat.trainer()));
-        let (origin, options, weight) = (self.origin(stamp, keys), self.push_options, self.weight);
-        let header = PushHeader { origin, stamp, trainer, options, weight };
+        let (attempt, trainer) = (Attempt::current(), seat.map(|seat| seat.trainer()));
+        let (origin, options, weight) = (self.origin(attempt.as_ref(), keys), self.push_options, self.weight);
+        let header = PushHeader { origin, stamp: None, trainer, options, weight };
         // A trainer's step, or a key for `once`, counts at every shard, whether or not the push has rows there.
         let is_for_all = trainer.is_some() || self.once.is_some();
+        // A push with a key takes no position, so its task need not make it at the same point when it runs again.
+        let next = attempt.filter(|_| self.once.is_none()).map(|attempt| (attempt.position(self.id()) + 1, attempt));
         let parts = self.shared.deal(keys, values).filter(|(_, keys, _)| is_for_all || !keys.is_empty());
         let writes = parts.map(|(shard, keys, rows)| self.write(shard, |shard| shard.add(header, keys, rows)));
-        Ok(Pending::writing(writes.collect()))
+        let writes = writes.collect();
+        next.inspect(|(position, attempt)| self.skip_to(attempt, *position));
+        Ok(Pending::writing(writes))
     }
 
     pub(super) fn replace(&self, keys: &[u64], values: &[f32]) -> Result<()> {
-        let (stamp, parts) = (self.next_stamp(), self.shared.deal(keys, values));
-        let writes = parts.map(|(shard, keys, rows)| self.write(shard, |shard| shard.set(stamp, keys, rows)));
+        let parts = self.shared.deal(keys, values);
+        let writes = parts.map(|(shard, keys, rows)| self.write(shard, |shard| shard.replace(keys, rows)));
         Pending::writing(writes.collect()).wait()
     }
 
-    /// A push with a key takes no number, so its task need not make it at the same point when it runs again.
-    fn next_stamp(&self) -> Stamp {
-        if self.once.is_some() { None } else { numbering::next_push(self.id()) }
+    /// Keeps a task's position the same at all shards, so that it counts the pushes to the table.
+    pub(super) fn skip_to(&self, attempt: &Attempt, position: u64) {
+        self.shared.shards.iter().for_each(|shard| attempt.skip_to(Handle::id(shard), position));
     }
 
     fn write(&self, shard: &Handle<Shard>, call: impl FnOnce(&<Shard as Actor>::Methods) -> Remote<()>) -> Remote<()> {

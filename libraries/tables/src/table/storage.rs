@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use callsheet::{Client, Remote, Result};
+use callsheet::{Client, Handle, Remote, Result};
 
 use super::Table;
 use crate::file::{Header, Reader, Writer};
@@ -72,7 +72,7 @@ impl<Kind: Clone> Table<Kind> {
             parts[self.shared.owner(key_of(record))].extend_from_slice(record);
         }
         let parts = self.shared.shards.iter().zip(parts).filter(|(_, part)| !part.is_empty());
-        parts.map(|(shard, part)| shard.import(part)).collect()
+        parts.map(|(shard, part)| Handle::repeatable(shard).import(part)).collect()
     }
 }
 

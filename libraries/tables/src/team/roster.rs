@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use callsheet::{Answer, Error, ErrorKind, Result, TaskId};
 use serde::{Deserialize, Serialize};
 
-use crate::numbering::{Ledger, Stamp};
+use crate::version_1::{Ledger, Stamp};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Presence {
@@ -114,18 +114,20 @@ impl Roster {
     }
 
     /// The first to join after all have left or failed begins a new run, in which all are expected again.
-    pub fn join(&mut self, trainer: usize, stamp: Stamp, clock: u64) -> Lineup {
-        if self.ledger.is_repeat(stamp) {
-            return self.come_back(trainer);
-        }
-        self.ledger.record(stamp);
+    pub fn enter(&mut self, trainer: usize, task: Option<TaskId>, clock: u64) {
         let is_late = self.lineup.presences[trainer] == Presence::Expected;
         if !is_late && (0..self.lineup.presences.len()).all(|trainer| self.lineup.has_stopped(trainer)) {
             self.lineup.begin_run();
         }
         self.tasks.remove(&trainer);
-        self.tasks.extend(stamp.map(|(task, _)| (trainer, task)));
-        self.lineup.change(trainer, Presence::Present, clock)
+        self.tasks.extend(task.map(|task| (trainer, task)));
+        self.lineup.change(trainer, Presence::Present, clock);
+    }
+
+    /// Follows every entry, which a task that runs again does not repeat. A nested task has a new id by then.
+    pub fn sit_down(&mut self, trainer: usize, task: Option<TaskId>) -> Lineup {
+        self.tasks.extend(task.map(|task| (trainer, task)));
+        self.come_back(trainer)
     }
 
     /// For a trainer that was given up, and has turned out to be alive or is run again.
@@ -158,12 +160,12 @@ impl Roster {
         self.lineup.change(trainer, Presence::Away, clock)
     }
 
-    pub fn arrive(&mut self, trainer: usize, stamp: Stamp, clock: u64) -> Lineup {
-        if self.ledger.is_repeat(stamp) {
-            return self.lineup.clone();
-        }
-        self.ledger.record(stamp);
-        self.lineup.change(trainer, Presence::AtBarrier, clock)
+    pub fn reach_barrier(&mut self, trainer: usize, clock: u64) {
+        self.lineup.change(trainer, Presence::AtBarrier, clock);
+    }
+
+    pub fn lineup(&self) -> Lineup {
+        self.lineup.clone()
     }
 
     pub fn pass(&self, trainer: usize) -> Result<Answer<Lineup>> {
@@ -179,5 +181,22 @@ impl Roster {
         beats.resize(self.lineup.presences.len(), 0);
         beats[trainer] += 1;
         (self.lineup.clone(), beats.clone())
+    }
+
+    /// As backups of version 1 have it.
+    pub fn join(&mut self, trainer: usize, stamp: Stamp, clock: u64) -> Lineup {
+        if !self.ledger.is_new(stamp) {
+            return self.come_back(trainer);
+        }
+        self.enter(trainer, stamp.map(|(task, _)| task), clock);
+        self.lineup()
+    }
+
+    /// As backups of version 1 have it.
+    pub fn arrive(&mut self, trainer: usize, stamp: Stamp, clock: u64) -> Lineup {
+        if self.ledger.is_new(stamp) {
+            self.reach_barrier(trainer, clock);
+        }
+        self.lineup()
     }
 }

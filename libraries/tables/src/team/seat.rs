@@ -8,8 +8,11 @@ use callsheet::{Attempt, Handle, Remote, Result};
 use parking_lot::{Condvar, Mutex};
 
 use super::{Lineup, Roster, watch};
+use crate::TableOptions;
 use crate::shard::Shard;
-use crate::{TableOptions, numbering};
+
+/// The roster's positions between two pushes.
+const MEETINGS_PER_PUSH: u64 = 1 << 24;
 
 thread_local! {
     /// The seats that this thread's task has taken.
@@ -69,9 +72,13 @@ impl Seat {
             has_changed: Condvar::new(),
         });
         TAKEN.set(earlier.iter().chain([&member]).map(Arc::downgrade).collect());
-        let stamp = numbering::next_meeting(Handle::id(&shards[0]));
-        let repeats_until = stamp.map_or(Ok(0), |(task, _)| member.highest(|shard| shard.pushes_of(task)))?;
-        let lineup = roster.join(trainer, stamp, member.clock()?).take()?;
+        let task = Attempt::current().map(|attempt| attempt.task());
+        let progress: Vec<_> = shards.iter().filter(|_| task.is_some()).map(Handle::progress).collect();
+        let clock = member.clock()?;
+        let repeats_until =
+            progress.into_iter().try_fold(0, |most, shard| shard.take().map(|at| at.position.max(most)))?;
+        member.meeting().enter(trainer, task, clock);
+        let lineup = Handle::repeatable(roster).sit_down(trainer, task).take()?;
         let seat = Self { member, repeats_until, lead: AtomicU32::new(0) };
         let watch = (options.trainers > 1).then(|| watch::start(Arc::clone(&seat.member), options)).transpose()?;
         let member = Arc::clone(&seat.member);
@@ -97,10 +104,9 @@ impl Seat {
     }
 
     pub fn barrier(&self) -> Result<()> {
-        let Member { trainer, roster, shards, .. } = &*self.member;
-        let stamp = numbering::next_meeting(Handle::id(&shards[0]));
-        let arrived = roster.arrive(*trainer, stamp, self.member.clock()?).take()?;
-        self.member.relay(&arrived);
+        let Member { trainer, roster, .. } = &*self.member;
+        self.member.meeting().reach_barrier(*trainer, self.member.clock()?);
+        self.member.relay(&roster.lineup().take()?);
         self.member.relay(&roster.pass(*trainer).take()?).into_iter().try_for_each(Remote::take)
     }
 
@@ -126,18 +132,24 @@ impl Drop for Seat {
 }
 
 impl Member {
-    fn highest(&self, ask: impl Fn(&Handle<Shard>) -> Remote<u64>) -> Result<u64> {
-        let answers: Vec<_> = self.shards.iter().map(ask).collect();
-        answers.into_iter().try_fold(0, |highest, answer| Ok(answer.take()?.max(highest)))
+    /// The roster, for an entry or a barrier. These are numbered from the last push, and so keep their positions when a
+    /// task [resumes](crate::Table::resume).
+    fn meeting(&self) -> &Handle<Roster> {
+        if let Some(attempt) = Attempt::current() {
+            let pushes = attempt.position(Handle::id(&self.shards[0]));
+            attempt.skip_to(Handle::id(&self.roster), pushes.saturating_mul(MEETINGS_PER_PUSH));
+        }
+        &self.roster
     }
 
     /// Once this returns, every shard has all of this trainer's pushes.
     fn clock(&self) -> Result<u64> {
-        self.highest(|shard| shard.clock(self.trainer))
+        let clocks: Vec<_> = self.shards.iter().map(|shard| shard.clock(self.trainer)).collect();
+        clocks.into_iter().try_fold(0, |highest, clock| Ok(clock.take()?.max(highest)))
     }
 
     pub fn relay(&self, lineup: &Lineup) -> Vec<Remote<()>> {
-        let replies = self.shards.iter().map(|shard| shard.adopt(lineup)).collect();
+        let replies = self.shards.iter().map(|shard| Handle::repeatable(shard).adopt(lineup)).collect();
         self.relayed_version.fetch_max(lineup.version, Ordering::Relaxed);
         replies
     }
@@ -174,7 +186,7 @@ impl Member {
         self.has_changed.notify_all();
         // A cancelled task can wait for nothing, but its word still gets to the roster.
         let clock = known_clock.map_or_else(|| self.clock(), Ok);
-        let left = self.roster.leave(self.trainer, *clock.as_ref().unwrap_or(&0));
+        let left = Handle::repeatable(&self.roster).leave(self.trainer, *clock.as_ref().unwrap_or(&0));
         clock?;
         self.relay(&left.take()?).into_iter().try_for_each(Remote::take)
     }

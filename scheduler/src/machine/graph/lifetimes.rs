@@ -17,7 +17,7 @@ use crate::machine::{Breach, KindKey, Machine};
 
 impl Machine {
     pub(in crate::machine) fn submit(&mut self, peer: PeerId, submission: Submission) -> Result<(), Breach> {
-        let Submission { counter, kind, priority, inputs, holds, body } = submission;
+        let Submission { counter, kind, priority, inputs, holds, body, origin } = submission;
         // Resolved first, so that a task can never depend on itself.
         let inputs: Result<Box<[_]>, _> = inputs.iter().map(|id| self.task_keys.get(id).copied().ok_or(*id)).collect();
         let holds = self.existing(holds);
@@ -33,6 +33,7 @@ impl Machine {
         };
         self.tasks[key].rank = self.graph.ranks.for_submission(self.peers[&peer].runs_tasks);
         self.set_recipe(key, Some(body), inputs, holds, priority);
+        origin.into_iter().for_each(|origin| self.origins.add(key, origin));
         self.journal_task(key);
         self.activate(key);
         Ok(())
@@ -56,7 +57,9 @@ impl Machine {
         let id = TaskId::new(peer, counter);
         let key = self.insert_task(id, self.kind_numbered(peer, kind)?).ok_or("it submitted two tasks with one id")?;
         self.tasks[key].wanted_by.push(peer);
-        self.peer(peer).wants.insert(Ref::Task(id));
+        let submitter = self.peer(peer);
+        submitter.wants.insert(Ref::Task(id));
+        submitter.latest_task = Some(id);
         Ok(key)
     }
 
@@ -183,6 +186,7 @@ impl Machine {
     pub(super) fn cut_lineage(&mut self, key: TaskKey) {
         let ancestors = self.for_lineage(key, |ancestor| ancestor.descendants -= 1);
         self.graph.tasks_to_review.extend(ancestors);
+        self.origins.remove(key);
         let task = &mut self.tasks[key];
         (task.body, task.inputs, task.holds) = Default::default();
     }

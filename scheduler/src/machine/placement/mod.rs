@@ -248,7 +248,8 @@ impl Machine {
         let body = task.body.clone().unwrap_or_default();
         self.book(key, id, inputs.iter().any(|input| matches!(input, Location::Stored { host, .. } if host.id != id)));
         let kind = self.introduce_kind(kind, id);
-        self.out.worker(id, ToWorker::Assign(Assignment { run, kind, priority, rank, inputs, body }));
+        let origin = self.origins.of(key);
+        self.out.worker(id, ToWorker::Assign(Assignment { run, kind, priority, rank, inputs, body, origin }));
     }
 
     /// Puts an assigned task's present run in its worker's window.
