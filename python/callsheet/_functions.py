@@ -89,6 +89,11 @@ def is_importable(value: Any) -> bool:
     return found is value
 
 
+def may_assign(function: FunctionType) -> bool:
+    """Whether it may assign to its globals or its closure."""
+    return _globals_read(function.__code__) is None
+
+
 def _references(function: FunctionType, names: tuple[str, ...]) -> list[Any]:
     references: list[Any] = [function.__defaults__]
     for name in names:

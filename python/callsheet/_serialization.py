@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import cloudpickle
 
 from callsheet import _context
-from callsheet._functions import ATOMS, Snapshot, is_importable
+from callsheet._functions import ATOMS, Snapshot, is_importable, may_assign
 from callsheet._native import Block, Remote
 
 if TYPE_CHECKING:
@@ -102,21 +102,28 @@ class _Cache:
         return functools.lru_cache, (self._settings["maxsize"], self._settings["typed"])
 
 
+class _SharedGlobals(Exception):
+    """A function whose pickle was reused has globals of its own, and would not see what another assigns."""
+
+
 class Pickler(_PlainPickler):
     """Reuses the pickles of the functions inside a value, and keeps tasks' changes to a class from spreading."""
 
     reuses = True
+    _has_reused = False
 
     def reducer_override(self, value: Any) -> Any:
         if type(value) is FunctionType:
             if value in substitutes:
                 return operator.getitem, ((substitutes[value],), 0)
-            if self.reuses and not is_importable(value):
-                function = _frozen_function(value)
-                if function is not None:
+            if (self.reuses or self._has_reused) and not is_importable(value):
+                if self.reuses and (function := _frozen_function(value)) is not None:
+                    self._has_reused = True
                     return load_function, (function.pickle,)
-                # This one may assign to globals, which it must then share with the functions that it calls.
+                # This one may assign to globals, which it must then share with the others.
                 self.reuses = False
+                if self._has_reused and may_assign(value):
+                    raise _SharedGlobals
         reduced = super().reducer_override(value)
         if type(reduced) is tuple and len(reduced) == 6 and isinstance(value, type):
             current_classes.add(value)
@@ -160,6 +167,11 @@ def _dump(value: Any, pickler: Callable[..., Any], out_of_band_bytes_min: int | 
     outer, state.holds = state.holds, holds
     try:
         pickler(file, protocol=5, buffer_callback=is_in_band).dump(value)
+    except _SharedGlobals:
+        file, buffers = io.BytesIO(), []
+        again = pickler(file, protocol=5, buffer_callback=is_in_band)
+        again.reuses = False
+        again.dump(value)
     finally:
         state.holds = outer
     return Pickled(file.getvalue(), buffers, holds)

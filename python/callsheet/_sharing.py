@@ -78,10 +78,10 @@ def bundle(values: list[Any], what: str) -> Bundle | None:
 
     def make(*args: Any, **kwargs: Any) -> Pickler:
         picklers.append(Pickler(*args, **kwargs))
-        return picklers[0]
+        return picklers[-1]
 
     pickled = dump(values, what, pickler=make)
-    return Bundle(values, pickled, picklers[0].memo.copy()) if pickled.size >= _BYTES_MIN else None
+    return Bundle(values, pickled, picklers[-1].memo.copy()) if pickled.size >= _BYTES_MIN else None
 
 
 class _ReferringPickler(Pickler):

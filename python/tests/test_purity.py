@@ -85,6 +85,13 @@ def test_no_task_sees_what_another_did_to_its_function(client, source, size):
     assert in_turn(client, bump) == in_turn(client, operator.call, bump) == [1, 1, 1]
 
 
+@pytest.mark.parametrize("size", SIZES)
+def test_functions_that_travel_together_share_their_globals(client, size):
+    source = "def read(): return len(padding) and n\ndef bump():\n global n\n n += 1"
+    scope = script(source, n=0, padding=bytes(8 * size))
+    assert client.submit(lambda read, bump: bump() or read(), scope["read"], scope["bump"]).result() == 1
+
+
 def test_a_result_leaves_the_clients_class_as_it_is(client):
     scope = script("class Model:\n rate = 1\n def scaled(self): return self.rate * SCALE", SCALE=1)
     older = client.submit(scope["Model"])
