@@ -9,8 +9,8 @@ use std::net::{IpAddr, SocketAddr};
 
 use callsheet_protocol::Error;
 use callsheet_protocol::buffer::Buffer;
-use callsheet_protocol::messages::{BackupOrder, CallId, Join, Kind, Origin, Place, Product, Program, Recoveries};
 use callsheet_protocol::ids::{ActorId, JobId, PeerId, Ref, Run, TaskId, TaskOrigin};
+use callsheet_protocol::messages::{BackupOrder, CallId, Join, Kind, Origin, Place, Product, Program, Recoveries};
 use serde::de::{DeserializeOwned, Error as _};
 use serde::ser::Error as _;
 use serde::{Deserialize, Serialize};

@@ -67,8 +67,7 @@ impl Hosted {
     fn diverged(&self, start: &StartActor, backup: &Backup, method: &str) -> Error {
         let keep = || -> Result<()> {
             let Origin::Backup(Place::Worker(_), term) = start.origin else { return Ok(()) };
-            BackupFolder::of(start)?.open(term)?.write(Some(&backup.snapshot), &backup.entries)?;
-            Ok(())
+            BackupFolder::of(start)?.save(term, backup)
         };
         let fate = match (keep(), &start.name) {
             (Err(error), _) => format!("Its backup could not be written to disk: {error}"),
