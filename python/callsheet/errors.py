@@ -33,7 +33,9 @@ _CHAIN_MAX = 16
 _GROUP_BYTES_MAX = 4 << 20
 _GROUP_DEPTH_MAX = 16
 _FRAMES_MAX = 200
-_READING_FLAG = re.compile(r"(?<= --)(na|columns|exclude|encoding|separator|decimal|header|no-header|skip-lines)\b")
+_READING_FLAG = re.compile(
+    r"(?<= --)(na|columns|exclude|encoding|separator|decimal|header|no-header|skip-lines|skip-footer)\b"
+)
 
 
 class KilledWorker(Exception):
@@ -146,7 +148,8 @@ def _in_python(message: str) -> str:
     message = message.replace("`spawn_named`", "`submit(Class, actor=True, actor_name=...)`")
     if flag := _READING_FLAG.search(message):
         option = "header=False" if flag[1] == "no-header" else f"{flag[1].replace('-', '_')}=..."
-        return f"{message} (in Python, pass File(path, {option}) in place of the path)"
+        corpus = ", or Corpus(path, encoding=...) for documents," if flag[1] == "encoding" else ""
+        return f"{message} (in Python, pass File(path, {option}){corpus} in place of the path)"
     return message
 
 

@@ -19,7 +19,7 @@ import numpy as np
 
 from callsheet import _native
 from callsheet._client.client import Client
-from callsheet.learn._inputs import Array, Column, File, Path, numbered, opening
+from callsheet.learn._inputs import Array, Column, File, Path, log_notes, numbered, opening
 
 __all__ = ["Block", "File", "blocks", "read", "write"]
 
@@ -53,6 +53,7 @@ def blocks(
     with opening():
         reader = _native.Reader(client._connection if client else None, *_request(file, target, label))
     schema = json.loads(reader.schema)
+    log_notes(schema["notes"])
 
     def block(parts: tuple[Any, Array, list[tuple[list[str], bytearray]]]) -> Block:
         values, targets, coded = parts

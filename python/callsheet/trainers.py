@@ -23,7 +23,7 @@ from callsheet._native import Block, Dataset, Fitted, Trainers
 from callsheet._submission import NO_OPTIONS
 from callsheet.learn import _inputs
 from callsheet.learn._base import Classifier, Estimator, warn_of_dropped
-from callsheet.learn._inputs import Array, File
+from callsheet.learn._inputs import Array
 from callsheet.learn._parameters import count_of, real_of, refuse_options, seed_of
 
 __all__ = ["LogisticRegression", "MLPClassifier", "MatrixFactorization"]
@@ -161,7 +161,13 @@ class MatrixFactorization(_Trained):
         return self
 
     def _rows(self, X: Any) -> Dataset:
-        return _ratings(X, None, self._columns[:2])
+        return self._pairs(X, None)
+
+    def _pairs(self, X: Any, y: Any) -> Dataset:
+        data = _ratings(X, y, self._columns[:2], self._native())
+        note = Trainers.unseen(self._native(), data)
+        _inputs.log_notes([note] if note else [])
+        return data
 
     def predict(self, X: Any) -> Array:
         """Each pair's rating, or NaN if an id is missing. An id that was not seen has a bias and factors of zero."""
@@ -170,7 +176,7 @@ class MatrixFactorization(_Trained):
     def score(self, X: Any, y: Any = None) -> float:
         """R² on the complete rows."""
         fitted = self._native()
-        [(rmse, share)] = fitted.errors(_ratings(X, _required(X, y, self._columns[2]), self._columns[:2]))
+        [(rmse, share)] = fitted.errors(self._pairs(X, _required(X, y, self._columns[2])))
         return share if np.isfinite(share) else float(rmse == 0)
 
 
@@ -187,15 +193,18 @@ def _required(X: Any, y: Any, usual: str | _Usual) -> Any:
     return usual if y is None else y
 
 
-def _ratings(X: Any, y: Any, usual: Sequence[str | _Usual]) -> Dataset:
+def _ratings(X: Any, y: Any, usual: Sequence[str | _Usual], model: Fitted | None = None) -> Dataset:
     """Users and items as labels, and any ratings as the target. `usual` are the columns of a file that names none."""
     link = _inputs.client()._connection
     if _inputs.is_file(X):
-        file = X if isinstance(X, File) else File(X)
+        file = _inputs.file_for(X, model, keep_empty_rows=y is None)
         pair = usual if file.columns is None else file.columns
         if len(pair) != 2 or not isinstance(y, str | int | _Usual | None):
             raise ValueError("a file's `columns` are the user's and the item's, and y names the column of ratings")
-        return Dataset.read(link, dataclasses.replace(file, columns=()), [] if y is None else [y], pair)
+        with _inputs.opening():
+            table = Dataset.read(link, dataclasses.replace(file, columns=()), [] if y is None else [y], pair)
+        _inputs.log_notes(table.notes)
+        return table
     if len(np.shape(X)) != 2 or np.shape(X)[1] != 2:
         raise ValueError(f"X must have two columns, the user and the item, but has the shape {np.shape(X)}")
     # A frame's columns are taken one by one, lest large integers be rounded to fit floats beside them.

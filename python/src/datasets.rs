@@ -14,6 +14,7 @@ use pyo3::types::PyByteArray;
 
 use crate::connection::Connection;
 use crate::errors::{blocking, exception};
+use crate::fitted::Fitted;
 use crate::futures::Remote;
 
 /// Rows on their way to a Rust task. It can be scattered once, or be a Python task's result.
@@ -60,7 +61,13 @@ pub struct File {
     decimal: Option<char>,
     header: Option<bool>,
     skip_lines: Option<usize>,
+    skip_footer: Option<usize>,
     stream: bool,
+    /// These two are an estimator's additions.
+    #[pyo3(default)]
+    model: Option<Py<Fitted>>,
+    #[pyo3(default)]
+    keep_empty_rows: bool,
 }
 
 impl File {
@@ -77,7 +84,11 @@ impl File {
             (columns(self.exclude)?, columns(targets)?, columns(labels)?);
         (options.na, options.block_rows, options.stream) = (self.na, self.block_rows, self.stream);
         (options.separator, options.decimal) = (self.separator, self.decimal);
-        (options.header, options.skip_lines) = (self.header, self.skip_lines);
+        (options.header, options.skip_lines, options.skip_footer) = (self.header, self.skip_lines, self.skip_footer);
+        options.keep_empty_rows = self.keep_empty_rows;
+        if let Some(model) = self.model {
+            options.dialect = model.get().model().map_err(raise)?.dialect().clone();
+        }
         options.format = self.format.as_deref().map(str::parse).transpose().map_err(raise)?;
         options.encoding = self.encoding.as_deref().map(str::parse).transpose().map_err(raise)?;
         Ok((self.path, options))

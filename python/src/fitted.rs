@@ -58,7 +58,7 @@ impl Fitted {
         invalid(format!("a `{}` cannot be used for this", self.0.tag()))
     }
 
-    fn model(&self) -> Result<&dyn Model> {
+    pub fn model(&self) -> Result<&dyn Model> {
         self.0.model().ok_or_else(|| self.unfit())
     }
 
@@ -117,8 +117,9 @@ impl Fitted {
         blocking(py, || self.model()?.predict(&data.0).map(Dataset))
     }
 
-    fn accuracy(&self, py: Python<'_>, data: &Dataset) -> PyResult<f64> {
-        blocking(py, || Ok(self.model()?.accuracy(&data.0)?.accuracy))
+    /// With any note on unseen classes.
+    fn accuracy(&self, py: Python<'_>, data: &Dataset) -> PyResult<(f64, Option<String>)> {
+        blocking(py, || self.model()?.accuracy(&data.0).map(|found| (found.accuracy, found.note())))
     }
 
     /// Each target's RMSE and R².

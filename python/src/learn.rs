@@ -18,7 +18,7 @@ use crate::errors::blocking;
 use crate::fitted::{Fit, Fitted};
 
 pub fn load(envelope: &Envelope) -> Option<Result<Fitted>> {
-    Saved::TAGS.contains(&envelope.tag()).then(|| Saved::from_envelope(envelope).map(Fitted::new))
+    Saved::TAGS.iter().any(|tag| envelope.holds(tag)).then(|| Saved::from_envelope(envelope).map(Fitted::new))
 }
 
 fn compute<T: Into<Saved>>(py: Python<'_>, work: impl FnOnce() -> Result<T> + Send) -> PyResult<Fitted> {

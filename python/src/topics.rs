@@ -24,6 +24,7 @@ struct Feed {
     counts: Option<Py<PyIterator>>,
     words: Option<usize>,
     format: Option<String>,
+    encoding: Option<String>,
     vocabulary: Option<Words>,
     stop_words: Option<Words>,
     min_documents: u64,
@@ -82,16 +83,17 @@ impl Settings {
 
 impl Feed {
     fn open_for_training(mut self) -> Result<Corpus> {
+        let encoding = self.encoding.as_deref().map(str::parse).transpose()?;
         let stop_words = match self.stop_words.take() {
             None => StopWords::Detected,
             Some(Words::List(words)) => StopWords::List(words),
-            Some(Words::Named(name)) => StopWords::named(name)?,
+            Some(Words::Named(name)) => StopWords::named_encoded(name, encoding)?,
         };
         let options = CorpusOptions::new().with_min_documents(self.min_documents).with_max_words(self.max_words);
         let options = match self.vocabulary.take() {
             None => options.with_stop_words(stop_words),
             Some(Words::List(words)) => options.with_vocabulary(words.into_iter().collect()),
-            Some(Words::Named(path)) => options.with_vocabulary(Vocabulary::read(path)?),
+            Some(Words::Named(path)) => options.with_vocabulary(Vocabulary::read_encoded(path, encoding)?),
         };
         self.open(options)
     }
@@ -99,6 +101,9 @@ impl Feed {
     fn open(self, mut options: CorpusOptions) -> Result<Corpus> {
         if let Some(format) = self.format {
             options = options.with_format(format.parse()?);
+        }
+        if let Some(encoding) = self.encoding {
+            options = options.with_encoding(encoding.parse()?);
         }
         match (self.texts, self.counts) {
             (Some(texts), _) => Corpus::from_documents(documents(texts, texts_or_tokens), &options),

@@ -11,16 +11,15 @@ use crate::datasets::{Dataset, array};
 use crate::errors::blocking;
 use crate::fitted::{Fit, Fitted};
 
-const LOGISTIC: &str = "logistic/1";
-const NETWORK: &str = "network/1";
-const FACTORS: &str = "factors/1";
+const LOGISTIC: &str = "logistic/2";
+const NETWORK: &str = "network/2";
+const FACTORS: &str = "factors/2";
 
 pub fn load(envelope: &Envelope) -> Option<Result<Fitted>> {
-    match envelope.tag() {
-        LOGISTIC | NETWORK => Some(Classifier::from_envelope(envelope).map(Fitted::new)),
-        FACTORS => Some(FactorsModel::from_envelope(envelope).map(Fitted::new)),
-        _ => None,
+    if envelope.holds(LOGISTIC) || envelope.holds(NETWORK) {
+        return Some(Classifier::from_envelope(envelope).map(Fitted::new));
     }
+    envelope.holds(FACTORS).then(|| FactorsModel::from_envelope(envelope).map(Fitted::new))
 }
 
 #[derive(FromPyObject)]
@@ -78,6 +77,12 @@ impl Trainers {
             let network = Network::new().with_hidden(hidden).with_activation(activation.parse()?).with_l2(l2);
             network.with_training(settings.training()?).fit(&data.0).map(Fitted::new)
         })
+    }
+
+    /// A note on the ids that a factorisation has not seen, if there are any.
+    #[staticmethod]
+    fn unseen(py: Python<'_>, model: &Fitted, data: &Dataset) -> PyResult<Option<String>> {
+        blocking(py, || Ok(model.get::<FactorsModel>()?.unseen(&data.0)?.note()))
     }
 
     #[staticmethod]

@@ -4,12 +4,14 @@ import pickle
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet
 import pytest
 import scipy.io
 import scipy.sparse
 from sklearn.datasets import dump_svmlight_file
 
-from callsheet import files, learn, records
+from callsheet import files, learn, records, trainers
 from callsheet.records import Field, Plan, RecordWriter
 
 NUMBERS = np.random.default_rng(0).normal(size=(3000, 4))
@@ -119,3 +121,67 @@ def test_what_dask_adds_to_parquet_is_not_taken_for_data(client, tmp_path, caplo
     dd.from_pandas(frame, npartitions=1).to_parquet(tmp_path, partition_on=["shop"])
     assert learn.moments(tmp_path).mean.tolist() == [3]
     assert "__null_dask_index__" in caplog.text and "folders' names" in caplog.text
+    assert files.read(files.File(tmp_path, columns="shop")).values.ravel().tolist() == [1, 1, 2]
+
+
+def test_an_index_durations_and_periods_in_parquet_are_read_only_by_name(tmp_path):
+    waits, months = pd.to_timedelta([5, 7], unit="m"), pd.period_range("2024-05", periods=2, freq="M")
+    frame = pd.DataFrame({"plot": [11.0, 12.0], "wait": waits, "month": months, "x": [1, 2], "y": [3, 4]})
+    frame.set_index("plot").to_parquet(tmp_path / "frame.parquet")
+    pyarrow.parquet.write_table(
+        pa.table({"x": [1, 2], "y": [3, 4], "wait": pa.array(waits)}), tmp_path / "arrow.parquet"
+    )
+    for path in tmp_path.iterdir():
+        table = files.read(path, target=-1)
+        assert (table.columns, table.targets.tolist()) == (["x"], [3, 4]), path.name
+    assert files.read(tmp_path / "frame.parquet", target="plot").targets.tolist() == [11, 12]
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_a_missing_value_matches_floats_of_any_precision(tmp_path, dtype):
+    column = np.array([0, -99.9, -99.8], dtype)
+    np.save(tmp_path / "t.npy", np.c_[column, column])
+    pd.DataFrame({"a": column, "b": column}).to_parquet(tmp_path / "t.parquet")
+    for path in tmp_path.iterdir():
+        table = files.read(files.File(path, na=[-99.9, 1e-60]), label=-1)
+        assert np.isnan(table.values).ravel().tolist() == [label is None for label in table.labels] == [0, 1, 0]
+
+
+def test_the_integers_of_binary_formats_are_not_rounded_into_records(tmp_path):
+    np.save(tmp_path / "t.npy", [2**60 + 1])
+    pd.DataFrame({"id": [2**60 + 1]}).to_parquet(tmp_path / "t.parquet")
+    for name in ("t.npy", "t.parquet"):
+        with pytest.raises(ValueError, match=f"row 1.*{2**60 + 1} has more digits"):
+            records.convert(tmp_path / name, tmp_path / "t.records", dtype="float64")
+
+
+def test_truth_values_are_the_same_classes_however_they_were_saved(client, tmp_path):
+    frame = pd.DataFrame({"a": [3, 0], "b": [0, 3], "late": [True, False]})
+    frame.to_parquet(tmp_path / "t.parquet")
+    model = learn.MultinomialNB().fit(tmp_path / "t.parquet")
+    assert model.classes_.tolist() == [False, True] and model.score(frame[["a", "b"]], frame["late"]) == 1
+    for yes, no in [("TRUE", "FALSE"), ("true", "false"), (1, 0)]:
+        (tmp_path / "t.csv").write_text(f"a,b,late\n3,0,{yes}\n0,3,{no}\n")
+        assert model.score(tmp_path / "t.csv") == 1
+        assert len(model.partial_fit(tmp_path / "t.csv").classes_) == 2
+
+
+def test_accents_make_one_class_and_come_back_as_they_were_given(client):
+    X, composed, decomposed = np.array([[3, 0], [0, 3], [3, 0]]), "th\u00e9", "the\u0301"
+    assert learn.MultinomialNB().fit(X, [composed, "eau", decomposed]).class_count_.tolist() == [1, 2]
+    model = learn.MultinomialNB().fit(X, given := [decomposed, "eau", decomposed])
+    assert model.predict(X).tolist() == given and model.score(X, [composed, "eau", composed]) == 1
+
+
+def test_an_estimator_reads_a_file_as_it_read_its_own(client, tmp_path, caplog):
+    path = tmp_path / "t.csv"
+    path.write_text("a,b\n1,5\n,\n77,2\n9,3\n")
+    model = learn.KMeans(2).set_params(random_state=0)
+    with pytest.warns(UserWarning, match="dropped 2 of 4"):
+        model.fit(learn.File(path, na=77))
+    loaded = learn.from_bytes(model.to_bytes())
+    for missing in (model.labels_ < 0, loaded.predict(path) < 0, np.isnan(loaded.transform(path)[:, 0])):
+        assert missing.tolist() == [False, True, True, False]
+    ratings = trainers.MatrixFactorization(epochs=2).fit([["kim", "rye"], ["lou", "oat"]], [1, 5])
+    ratings.predict([["kim", "corn"]])
+    assert "0 have a user and 1 an item that training never saw" in caplog.text

@@ -10,8 +10,8 @@ use ndarray::ArrayView2;
 
 use super::ClusterChoice;
 use super::reading::{self, Reading};
-use crate::files::{Dataset, ReadOptions, TableWriter};
-use crate::learn::{self, Progress};
+use crate::files::{Dataset, Dialect, ReadOptions, TableWriter};
+use crate::learn::{self, Model, Progress};
 use crate::{Client, Error, ErrorKind, Result};
 
 #[derive(clap::Args)]
@@ -39,13 +39,14 @@ impl Job {
         reading::read(&self.connect()?, &self.file, options)
     }
 
-    /// What the flags say, with these columns unless they name others.
-    pub fn options_for(&self, columns: Option<&[String]>) -> ReadOptions {
-        let options = self.reading.options();
-        match columns {
-            Some(columns) if options.columns.is_none() => options.with_columns(columns),
-            _ => options,
-        }
+    /// What the flags say. Where they say nothing, the table is read as that of an earlier model was.
+    pub fn options_for(&self, earlier: Option<&(impl Model + ?Sized)>) -> ReadOptions {
+        earlier.map_or_else(|| self.reading.options(), |model| self.options_like(model.columns(), model.dialect()))
+    }
+
+    pub fn options_like(&self, columns: &[String], dialect: &Dialect) -> ReadOptions {
+        let options = self.reading.options().with_dialect(dialect);
+        if options.columns.is_none() { options.with_columns(columns) } else { options }
     }
 
     /// Refuses, before any work is done, an output that has no folder or would replace the table.

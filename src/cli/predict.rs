@@ -31,7 +31,7 @@ pub fn run(options: &Options) -> Result<()> {
     options.job.check_outputs([&options.out])?;
     options.out.iter().try_for_each(|out| check_spares(out, &options.model))?;
     let envelope = Envelope::load(&options.model).map_err(|error| error.context("the first argument is the model"))?;
-    let predict = fit::predictor_for(envelope.tag()).ok_or_else(|| {
+    let predict = fit::predictor_for(&envelope).ok_or_else(|| {
         invalid(format!("{} holds a `{}`, which cannot predict", options.model.display(), envelope.tag()))
     })?;
     predict(&envelope, options)
@@ -46,7 +46,7 @@ pub fn with_saved(envelope: &Envelope, options: &Options) -> Result<()> {
 impl Options {
     /// Reads the model's columns, or those that `--columns` puts in their place, and writes its predictions.
     pub fn apply(&self, model: &dyn Model) -> Result<()> {
-        let mut table = self.job.open(&self.job.options_for(Some(model.columns())))?;
+        let mut table = self.job.open(&self.job.options_for(Some(model)).with_keep_empty_rows(true))?;
         if table.schema().columns.len() == model.columns().len() {
             let mut schema = table.schema().clone();
             schema.columns = model.columns().to_vec();

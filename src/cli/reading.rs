@@ -28,7 +28,7 @@ pub(crate) struct Reading {
     /// csv, libsvm, matrix-market, npy or parquet [default: detected]
     #[arg(long, help_heading = "Reading")]
     format: Option<Format>,
-    /// utf-8, utf-16le, utf-16be or windows-1252 [default: detected]
+    /// Such as windows-1252, utf-16le or shift_jis [default: as a byte-order mark says, or else utf-8]
     #[arg(long, help_heading = "Reading")]
     encoding: Option<Encoding>,
     /// What separates the cells: a character, `tab` or `space` [default: detected]
@@ -46,6 +46,9 @@ pub(crate) struct Reading {
     /// How many lines come before the header or the first row [default: detected]
     #[arg(long, value_name = "N", help_heading = "Reading")]
     skip_lines: Option<usize>,
+    /// How many rows at the end are totals or notes [default: detected]
+    #[arg(long, value_name = "N", help_heading = "Reading")]
+    skip_footer: Option<usize>,
     /// Send the file from here, even if the workers can see it
     #[arg(long, help_heading = "Reading")]
     stream: bool,
@@ -74,6 +77,7 @@ impl Reading {
         options.decimal = self.decimal;
         options.header = (self.header || self.no_header).then_some(self.header);
         options.skip_lines = self.skip_lines;
+        options.skip_footer = self.skip_footer;
         options.stream = self.stream;
         options
     }

@@ -38,7 +38,8 @@ pub struct Options {
 pub fn run(options: &Options) -> Result<()> {
     options.job.check_outputs([&options.out, &options.save])?;
     let earlier = options.update.as_ref().map(Moments::load).transpose()?;
-    let table = options.job.open(&options.job.options_for(earlier.as_ref().map(Moments::columns)))?;
+    let like = |earlier: &Moments| options.job.options_like(earlier.columns(), earlier.dialect());
+    let table = options.job.open(&earlier.as_ref().map_or_else(|| options.job.reading.options(), like))?;
     let wants_pairs = options.covariance || options.correlation;
     let keeps_pairs = wants_pairs || earlier.as_ref().is_some_and(|earlier| earlier.covariance().is_some());
     let own = if keeps_pairs { Moments::with_covariance(&table)? } else { Moments::of(&table)? };

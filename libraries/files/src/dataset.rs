@@ -10,7 +10,7 @@ use callsheet_arrays::BlockArray;
 use ndarray::{Array2, ArrayView2, Axis};
 use serde::{Deserialize, Serialize};
 
-use crate::{Block, ReadOptions, Values, invalid};
+use crate::{Block, Dialect, ReadOptions, Values, invalid};
 
 /// Blocks that the client has sent, for each thread of the cluster, before it waits for the oldest to be used.
 const STREAMED_PER_THREAD: usize = 2;
@@ -29,6 +29,9 @@ pub struct Schema {
     pub sparse: bool,
     /// What was detected and what was left out, a sentence each.
     pub notes: Vec<String>,
+    /// How its file was read.
+    #[serde(skip)]
+    pub dialect: Dialect,
 }
 
 impl Schema {

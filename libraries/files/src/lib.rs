@@ -7,7 +7,9 @@ extern crate callsheet_client as callsheet;
 
 mod block;
 mod dataset;
+mod dialect;
 mod disk;
+mod encoding;
 mod envelope;
 mod options;
 #[doc(hidden)]
@@ -15,14 +17,18 @@ pub mod raw;
 mod read;
 pub mod records;
 mod save;
+#[doc(hidden)]
+pub mod spelling;
 mod write;
 
 pub use block::{Block, Csr, Labels, Values};
 pub use dataset::{Dataset, Schema};
+pub use dialect::Dialect;
 #[doc(hidden)]
 pub use disk::{AtomicFile, open};
+pub use encoding::Encoding;
 pub use envelope::{Compression, Envelope};
-pub use options::{Column, Encoding, Format, ReadOptions};
+pub use options::{Column, Format, ReadOptions};
 pub use read::TableReader;
 pub use save::Save;
 pub use write::TableWriter;

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use callsheet::{Error, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::invalid;
+use crate::{Dialect, Encoding, invalid};
 
 /// One column of a file.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -16,7 +16,7 @@ pub enum Column {
     Name(String),
     /// The one at this position, from 0.
     Position(usize),
-    /// The last one, which in a LIBSVM file is the label.
+    /// The last one that is no index, key of a partition or Parquet's time. In a LIBSVM file it is the label.
     Last,
     /// As a label or target, the one with the first of these names that is there, or else the first that is free.
     #[doc(hidden)]
@@ -29,59 +29,43 @@ impl<S: AsRef<str>> From<S> for Column {
     }
 }
 
-macro_rules! named {
-    ($(#[$about:meta])* $kind:ident, $what:literal: $($(#[$doc:meta])* $variant:ident $name:literal),*) => {
-        $(#[$about])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-        #[non_exhaustive]
-        pub enum $kind {
-            $($(#[$doc])* $variant),*
-        }
-
-        impl FromStr for $kind {
-            type Err = Error;
-
-            fn from_str(text: &str) -> Result<Self> {
-                let bare = |name: &str| name.to_lowercase().replace(['-', '_'], "");
-                $(if bare(text) == bare($name) { return Ok(Self::$variant); })*
-                Err(invalid(format!("`{text}` is not a known {}; use one of {}", $what, [$($name),*].join(", "))))
-            }
-        }
-
-        impl fmt::Display for $kind {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str(match self { $(Self::$variant => $name),* })
-            }
-        }
-    };
-}
-
-named! {
-    /// A format of tables.
-    Format, "format":
+/// A format of tables.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Format {
     /// Text with any separator, tabs included.
-    Csv "csv",
+    Csv,
     /// Lines of `label index:value ...`.
-    Libsvm "libsvm",
+    Libsvm,
     /// Matrix Market, coordinate or array.
-    MatrixMarket "matrix-market",
+    MatrixMarket,
     /// One NumPy array.
-    Npy "npy",
+    Npy,
     /// Apache Parquet.
-    Parquet "parquet"
+    Parquet,
 }
 
-named! {
-    /// An encoding of text.
-    Encoding, "encoding":
-    /// UTF-8, and so ASCII.
-    Utf8 "utf-8",
-    /// UTF-16, little-endian.
-    Utf16Le "utf-16le",
-    /// UTF-16, big-endian.
-    Utf16Be "utf-16be",
-    /// Windows-1252, and so Latin-1.
-    Windows1252 "windows-1252"
+impl FromStr for Format {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let all = [Self::Csv, Self::Libsvm, Self::MatrixMarket, Self::Npy, Self::Parquet];
+        let bare = |name: &str| name.to_lowercase().replace(['-', '_'], "");
+        let unknown = || invalid(format!("`{text}` is not a known format; use one of {}", crate::read::listed(all)));
+        all.into_iter().find(|format| bare(&format.to_string()) == bare(text)).ok_or_else(unknown)
+    }
+}
+
+impl fmt::Display for Format {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Csv => "csv",
+            Self::Libsvm => "libsvm",
+            Self::MatrixMarket => "matrix-market",
+            Self::Npy => "npy",
+            Self::Parquet => "parquet",
+        })
+    }
 }
 
 /// How to [read](crate::Dataset::read) a table. What is not set is detected.
@@ -95,7 +79,8 @@ pub struct ReadOptions {
     pub exclude: Vec<Column>,
     /// Numeric columns that go to [`Block::targets`](crate::Block::targets).
     pub targets: Vec<Column>,
-    /// Columns that go to [`Block::labels`](crate::Block::labels) as text. `+1` and `1.0` become `1`.
+    /// Columns that go to [`Block::labels`](crate::Block::labels) as text. `+1` and `1.0` become `1`, and `true`
+    /// becomes `True`.
     pub labels: Vec<Column>,
     /// Spellings of a missing value, beside the usual ones.
     pub na: Vec<String>,
@@ -103,7 +88,7 @@ pub struct ReadOptions {
     pub block_rows: Option<usize>,
     /// The format.
     pub format: Option<Format>,
-    /// The encoding of text.
+    /// The encoding of text that has no byte-order mark. By default UTF-8.
     pub encoding: Option<Encoding>,
     /// What separates the cells. A space stands for any run of spaces and tabs.
     pub separator: Option<char>,
@@ -113,10 +98,19 @@ pub struct ReadOptions {
     pub header: Option<bool>,
     /// How many lines come before the header or the first row.
     pub skip_lines: Option<usize>,
+    /// How many rows at the end are not data. Empty ones do not count.
+    pub skip_footer: Option<usize>,
+    /// Whether a row of empty cells is one of missing values, as predictions need. Otherwise it is left out.
+    pub keep_empty_rows: bool,
+    /// How a model's table was read. Its missing values count too, and its other options are used where none is set
+    /// here. A file that cannot be read with that layout has its own detected.
+    pub dialect: Dialect,
     /// Whether to send the bytes from this process even if the workers can see the file.
     pub stream: bool,
     /// Whether a LIBSVM file's label is the target if none is named.
     pub(crate) keeps_label: bool,
+    /// Whether a whole number that an `f64` would round is an error.
+    pub(crate) is_exact: bool,
 }
 
 impl ReadOptions {
@@ -186,6 +180,21 @@ impl ReadOptions {
     /// Sets [`skip_lines`](Self#structfield.skip_lines).
     pub fn with_skip_lines(self, count: usize) -> Self {
         Self { skip_lines: Some(count), ..self }
+    }
+
+    /// Sets [`skip_footer`](Self#structfield.skip_footer).
+    pub fn with_skip_footer(self, count: usize) -> Self {
+        Self { skip_footer: Some(count), ..self }
+    }
+
+    /// Sets [`keep_empty_rows`](Self#structfield.keep_empty_rows).
+    pub fn with_keep_empty_rows(self, keep_empty_rows: bool) -> Self {
+        Self { keep_empty_rows, ..self }
+    }
+
+    /// Sets [`dialect`](Self#structfield.dialect).
+    pub fn with_dialect(self, dialect: &Dialect) -> Self {
+        Self { dialect: dialect.clone(), ..self }
     }
 
     /// Sets [`stream`](Self#structfield.stream).

@@ -1,6 +1,7 @@
 //! Refuses tables that an algorithm cannot use, and says why.
 
 use callsheet::{Error, Result};
+use callsheet_files::spelling::composed;
 use callsheet_files::{Dataset, Schema};
 use callsheet_kernels::Scatter;
 
@@ -34,7 +35,7 @@ pub fn same_columns(own: &[String], other: &[String]) -> Result<()> {
         return Err(invalid(format!("expected {expected} columns ({}), but found {found}", listed(own))));
     }
     let is_numbered = |names: &[String]| names == Schema::numbered(names.len()).columns;
-    match own.iter().zip(other).find(|(own, other)| own != other) {
+    match own.iter().zip(other).find(|(own, other)| composed(own) != composed(other)) {
         Some((own_name, other_name)) if !is_numbered(own) && !is_numbered(other) => Err(invalid(format!(
             "expected the column `{own_name}`, but found `{other_name}`; give the same columns in the same order"
         ))),
@@ -50,7 +51,7 @@ pub fn same_targets(own: &[impl AsRef<str>], other: &[impl AsRef<str>]) -> Resul
         matches!(stem, "" | "target" | "target_" | "label" | "label_")
     };
     let mut pairs = own.iter().zip(other).map(|(own, other)| (own.as_ref(), other.as_ref()));
-    match pairs.find(|&(own, other)| own != other && !is_made_up(own) && !is_made_up(other)) {
+    match pairs.find(|&(own, other)| composed(own) != composed(other) && !is_made_up(own) && !is_made_up(other)) {
         Some((own, other)) => Err(invalid(format!(
             "expected the target `{own}`, but found `{other}`; give the same targets in the same order"
         ))),

@@ -1,10 +1,11 @@
 //! What all models do: predict, and say how well.
 
+use std::collections::HashSet;
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use callsheet::{Call, Client, Result, Task};
-use callsheet_files::{Block, Dataset, Schema};
+use callsheet_files::{Block, Dataset, Dialect, Labels, ReadOptions, Schema, spelling};
 use callsheet_kernels::{Rows, affine};
 use ndarray::{Array2, ArrayView1, ArrayView2, Axis, concatenate, s};
 
@@ -18,6 +19,17 @@ use crate::{checks, invalid};
 pub trait Model {
     /// The columns that it takes, in order.
     fn columns(&self) -> &[String];
+
+    /// How its table was read.
+    fn dialect(&self) -> &Dialect {
+        static PLAIN: LazyLock<Dialect> = LazyLock::new(Dialect::default);
+        &PLAIN
+    }
+
+    /// How to read a file to predict for: its columns, as its own table was read, and with every row in its place.
+    fn read_options(&self) -> ReadOptions {
+        ReadOptions::new().with_columns(self.columns()).with_dialect(self.dialect()).with_keep_empty_rows(true)
+    }
 
     /// Sends its parameters to the cluster, and says how a block of predictions is made.
     fn predictor(&self, client: &Client) -> Result<Predictor>;
@@ -41,6 +53,7 @@ pub trait Model {
             rows: count,
             dropped_rows: rows - count,
             correct: correct as u64,
+            unseen_rows: columns[1].sum.rounded() as u64,
             accuracy: correct / count as f64,
         })
     }
@@ -102,6 +115,17 @@ pub struct Accuracy {
     pub correct: u64,
     /// Their share of the complete rows.
     pub accuracy: f64,
+    /// The complete rows whose class the model does not have, and so cannot predict.
+    pub unseen_rows: u64,
+}
+
+impl Accuracy {
+    /// A sentence on the unseen rows, if there are any.
+    #[doc(hidden)]
+    pub fn note(&self) -> Option<String> {
+        let Self { unseen_rows, rows, .. } = self;
+        (*unseen_rows > 0).then(|| format!("{unseen_rows} of {rows} test rows have a class that training never saw"))
+    }
 }
 
 /// How far the predictions of one target are off.
@@ -142,13 +166,23 @@ fn predict_affine(block: &Block, parameters: ArrayView2<f64>) -> Block {
     Block::new(apply_affine(block, parameters))
 }
 
-#[callsheet::task(version = "1")]
+/// The totals of the hits, and of the rows whose class is not among the model's.
+#[callsheet::task(version = "2")]
 fn compare_labels(predicted: &Block, given: &Block) -> Totals {
-    let hit = |(row, _)| match (predicted.labels()[0].get(row), given.labels()[0].get(row)) {
-        (Some(predicted), Some(given)) => f64::from(predicted == given),
-        _ => f64::NAN,
+    let (predicted, given) = (&predicted.labels()[0], &given.labels()[0]);
+    let [classes, labels] =
+        [predicted, given].map(|own| Vec::from_iter(own.names().iter().map(|name| spelling::class(name))));
+    let known: HashSet<_> = classes.iter().collect();
+    let score = |(&class, &label): (&u32, &u32)| {
+        if class == Labels::MISSING || label == Labels::MISSING {
+            return [f64::NAN; 2];
+        }
+        let label = &labels[label as usize];
+        let is_hit = classes[class as usize] == *label;
+        [is_hit, !is_hit && !known.contains(label)].map(f64::from)
     };
-    Totals::of(Rows::Dense(Array2::from_shape_fn((given.rows(), 1), hit).view()))
+    let scores: Vec<[f64; 2]> = predicted.codes().iter().zip(given.codes()).map(score).collect();
+    Totals::of(Rows::Dense(ArrayView2::from(&scores[..])))
 }
 
 /// The totals of each residual, and then of each target in the same rows.

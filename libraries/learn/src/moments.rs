@@ -1,7 +1,8 @@
 //! The low-order moments of each column.
 
 use callsheet::{Result, Task};
-use callsheet_files::{Block, Dataset};
+use callsheet_files::spelling::composed;
+use callsheet_files::{Block, Dataset, Dialect};
 use callsheet_kernels::{ColumnMoments, Rows, column_moments};
 use serde::{Deserialize, Serialize};
 
@@ -12,6 +13,8 @@ use crate::{checks, invalid};
 /// The statistics of a table's columns. Each column skips its own missing values.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Moments {
+    #[serde(default)]
+    dialect: Dialect,
     columns: Vec<String>,
     totals: Totals,
     covariance: Option<Covariance>,
@@ -69,7 +72,12 @@ impl Moments {
     pub fn of(data: &Dataset) -> Result<Self> {
         checks::has_columns(data)?;
         let totals = reduce(data, "moments", |_, block| moments.bind((block, false)), merge_moments)?;
-        Ok(Self { columns: data.schema().columns.clone(), totals, covariance: None })
+        Ok(Self {
+            dialect: data.schema().dialect.clone(),
+            columns: data.schema().columns.clone(),
+            totals,
+            covariance: None,
+        })
     }
 
     /// The same, and the [covariance](Self::covariance) from the same pass.
@@ -77,17 +85,24 @@ impl Moments {
         checks::fits_a_square(data, "a covariance")?;
         let (totals, products) = reduce(data, "covariance", |_, block| moments_and_products.bind(block), merge_both)?;
         let columns = data.schema().columns.clone();
-        Ok(Self { covariance: Some(Covariance::new(columns.clone(), products)), columns, totals })
+        let dialect = data.schema().dialect.clone();
+        Ok(Self { dialect, covariance: Some(Covariance::new(columns.clone(), products)), columns, totals })
     }
 
     pub(crate) fn with_targets(data: &Dataset) -> Result<Self> {
         let totals = reduce(data, "checking", |_, block| moments.bind((block, true)), merge_moments)?;
-        Ok(Self { columns: [&data.schema().columns[..], &data.schema().targets].concat(), totals, covariance: None })
+        let columns = [&data.schema().columns[..], &data.schema().targets].concat();
+        Ok(Self { dialect: Dialect::default(), columns, totals, covariance: None })
     }
 
     /// The names of the columns.
     pub fn columns(&self) -> &[String] {
         &self.columns
+    }
+
+    /// How their table was read.
+    pub fn dialect(&self) -> &Dialect {
+        &self.dialect
     }
 
     /// The number of rows.
@@ -97,7 +112,7 @@ impl Moments {
 
     /// The statistics of the column with this name.
     pub fn column(&self, name: &str) -> Option<ColumnStatistics> {
-        self.iter().find(|(own, _)| *own == name).map(|(_, statistics)| statistics)
+        self.iter().find(|(own, _)| composed(own) == composed(name)).map(|(_, statistics)| statistics)
     }
 
     /// Each column's name and statistics, in order.
@@ -121,7 +136,7 @@ impl Moments {
         };
         let mut totals = self.totals.clone();
         totals.merge(&other.totals);
-        Ok(Self { columns: self.columns.clone(), totals, covariance })
+        Ok(Self { dialect: self.dialect.merge(&other.dialect), columns: self.columns.clone(), totals, covariance })
     }
 
     pub(crate) fn is_sound(&self) -> bool {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use callsheet::{Client, Result, Task};
-use callsheet_files::{Block, Dataset, Labels, Schema};
+use callsheet_files::{Block, Dataset, Dialect, Labels, Schema, spelling};
 use callsheet_kernels::sum_groups;
 use ndarray::{Array1, Array2, ArrayView1, ArrayView2, Axis};
 use serde::{Deserialize, Serialize};
@@ -40,6 +40,8 @@ pub struct NaiveBayes {
 /// A fitted classifier. It predicts the class as a label, and a column of probabilities for each class.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct NaiveBayesModel {
+    #[serde(default)]
+    dialect: Dialect,
     columns: Vec<String>,
     label: String,
     settings: NaiveBayes,
@@ -90,7 +92,7 @@ impl NaiveBayes {
 
     /// Counts the complete rows in one pass.
     pub fn fit(&self, data: &Dataset) -> Result<NaiveBayesModel> {
-        let Schema { columns, labels, .. } = data.schema();
+        let Schema { columns, labels, dialect, .. } = data.schema();
         self.check_alphas(checks::has_columns(data)?)?;
         let label = labels.first().ok_or_else(|| invalid("a classifier needs labels; name a column for them"))?;
         let counts = reduce(data, "counting", |_, block| count_classes.bind(block), merge_classes)?;
@@ -102,7 +104,13 @@ impl NaiveBayes {
             return Err(checks::diagnose(data));
         }
         self.check_prior(counts.classes.len())?;
-        Ok(NaiveBayesModel { columns: columns.clone(), label: label.clone(), settings: self.clone(), counts })
+        Ok(NaiveBayesModel {
+            dialect: dialect.clone(),
+            columns: columns.clone(),
+            label: label.clone(),
+            settings: self.clone(),
+            counts,
+        })
     }
 
     fn check_alphas(&self, width: usize) -> Result<()> {
@@ -184,9 +192,23 @@ impl NaiveBayesModel {
     pub fn merge(&self, other: &Self) -> Result<Self> {
         checks::same_columns(&self.columns, &other.columns)?;
         checks::same_targets(&[&self.label], &[&other.label])?;
-        let counts = merge_classes(vec![&self.counts, &other.counts])?;
+        let own: BTreeMap<_, _> = self.counts.classes.keys().map(|name| (spelling::class(name), name)).collect();
+        let respelled = |(name, class): (&String, &Class)| {
+            let known = own.get(&spelling::class(name)).filter(|_| !self.counts.classes.contains_key(name));
+            Counts { classes: [(known.map_or(name, |own| own).clone(), class.clone())].into(), ..Counts::default() }
+        };
+        let mut others: Vec<Counts> = other.counts.classes.iter().map(respelled).collect();
+        others.push(Counts { dropped: other.counts.dropped, ..Counts::default() });
+        let counts = merge_classes([&self.counts].into_iter().chain(&others).collect())?;
+        let dialect = self.dialect.merge(&other.dialect);
         self.settings.check_prior(counts.classes.len())?;
-        Ok(Self { columns: self.columns.clone(), label: self.label.clone(), settings: self.settings.clone(), counts })
+        Ok(Self {
+            dialect,
+            columns: self.columns.clone(),
+            label: self.label.clone(),
+            settings: self.settings.clone(),
+            counts,
+        })
     }
 
     pub(crate) fn is_sound(&self) -> bool {
@@ -200,6 +222,10 @@ impl NaiveBayesModel {
 impl Model for NaiveBayesModel {
     fn columns(&self) -> &[String] {
         &self.columns
+    }
+
+    fn dialect(&self) -> &Dialect {
+        &self.dialect
     }
 
     fn predictor(&self, client: &Client) -> Result<Predictor> {

@@ -1,7 +1,7 @@
 //! Principal components, from the singular values of the centred table.
 
 use callsheet::{Client, Result};
-use callsheet_files::{Dataset, Schema};
+use callsheet_files::{Dataset, Dialect, Schema};
 use callsheet_kernels::{Form, Scatter};
 use ndarray::{Array1, Array2, ArrayView1, ArrayView2, s};
 use serde::{Deserialize, Serialize};
@@ -21,6 +21,8 @@ pub struct Pca {
 /// The principal components of a table's complete rows. It predicts each row's coordinates along them.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PcaModel {
+    #[serde(default)]
+    dialect: Dialect,
     columns: Vec<String>,
     settings: Pca,
     scatter: Scatter,
@@ -50,7 +52,7 @@ impl Pca {
     pub fn fit(&self, data: &Dataset) -> Result<PcaModel> {
         checks::fits_a_square(data, "a principal component analysis")?;
         self.count_among(data.schema().columns.len())?;
-        self.solve(data.schema().columns.clone(), scatter_of(data, Form::Root, false)?)
+        self.solve(data.schema().columns.clone(), scatter_of(data, Form::Root, false)?, data.schema().dialect.clone())
     }
 
     fn count_among(&self, available: usize) -> Result<usize> {
@@ -60,7 +62,7 @@ impl Pca {
         }
     }
 
-    fn solve(&self, columns: Vec<String>, scatter: Scatter) -> Result<PcaModel> {
+    fn solve(&self, columns: Vec<String>, scatter: Scatter, dialect: Dialect) -> Result<PcaModel> {
         let available = columns.len().min(scatter.count() as usize);
         let count = self.count_among(available)?;
         let deviation = |length: f64| length / (scatter.count() as f64 - 1.0).sqrt();
@@ -69,7 +71,7 @@ impl Pca {
         let found = decompose((scatter.root(true) / &scales).view())?;
         let (components, singular_values) =
             (found.vt.slice_move(s![..count, ..]), found.values.slice_move(s![..available]));
-        Ok(PcaModel { columns, settings: self.clone(), scatter, scales, components, singular_values })
+        Ok(PcaModel { dialect, columns, settings: self.clone(), scatter, scales, components, singular_values })
     }
 }
 
@@ -124,7 +126,7 @@ impl PcaModel {
         checks::same_columns(&self.columns, &other.columns)?;
         let mut scatter = self.scatter.clone();
         scatter.merge(&other.scatter);
-        self.settings.solve(self.columns.clone(), scatter)
+        self.settings.solve(self.columns.clone(), scatter, self.dialect.merge(&other.dialect))
     }
 
     pub(crate) fn is_sound(&self) -> bool {
@@ -139,6 +141,10 @@ impl PcaModel {
 impl Model for PcaModel {
     fn columns(&self) -> &[String] {
         &self.columns
+    }
+
+    fn dialect(&self) -> &Dialect {
+        &self.dialect
     }
 
     fn predictor(&self, client: &Client) -> Result<Predictor> {

@@ -24,7 +24,7 @@ macro_rules! saved {
         }
 
         impl Saved {
-            /// The tags of the envelopes that it can be read from.
+            /// The tags that it is written with. Earlier versions are read too.
             #[doc(hidden)]
             pub const TAGS: &[&str] = &[$($tag),*];
 
@@ -45,7 +45,7 @@ macro_rules! saved {
 
             fn from_envelope(envelope: &Envelope) -> Result<Self> {
                 match envelope.tag() {
-                    $($tag => $kind::from_envelope(envelope).map(Self::$kind),)*
+                    $(_ if envelope.holds($tag) => $kind::from_envelope(envelope).map(Self::$kind),)*
                     other => Err(invalid(format!("it holds a `{other}`, which is not a result of this library"))),
                 }
             }
@@ -65,7 +65,7 @@ macro_rules! saved {
 
                 fn from_envelope(envelope: &Envelope) -> Result<Self> {
                     let unsound = || invalid(format!("it is not a valid `{}`: its parts do not fit each other", $tag));
-                    Some(envelope.value::<Self>($tag)?).filter(Self::is_sound).ok_or_else(unsound)
+                    Some(envelope.value_up_to::<Self>($tag)?).filter(Self::is_sound).ok_or_else(unsound)
                 }
             }
         )*
@@ -74,14 +74,14 @@ macro_rules! saved {
 
 saved! {
     Table "table/1",
-    Moments "moments/1",
+    Moments "moments/2",
     Covariance "covariance/1",
     Qr "qr/1",
     Svd "svd/1",
-    PcaModel "pca/1",
-    LinearModel "linear/1",
-    NaiveBayesModel "naive-bayes/1",
-    KMeansModel "kmeans/1"
+    PcaModel "pca/2",
+    LinearModel "linear/2",
+    NaiveBayesModel "naive-bayes/2",
+    KMeansModel "kmeans/2"
 }
 
 impl Saved {

@@ -25,7 +25,7 @@ mod run;
 mod training;
 
 pub use classes::{Activation, Classifier, Logistic, Network};
-pub use factors::{Factors, FactorsModel, Side};
+pub use factors::{Factors, FactorsModel, Side, Unseen};
 pub use training::{Summary, Training};
 
 /// The most numbers in a model: 2 GiB as it is saved.

@@ -6,6 +6,7 @@ import copy
 import importlib
 import inspect
 import warnings
+from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -18,17 +19,17 @@ from callsheet.learn._parameters import refuse_options
 #: The class for each tag. A file chooses among these, and can name no other.
 _CLASSES = {
     "table/1": "callsheet.learn:Table",
-    "moments/1": "callsheet.learn:Moments",
+    "moments/2": "callsheet.learn:Moments",
     "covariance/1": "callsheet.learn:Covariance",
     "qr/1": "callsheet.learn:QR",
     "svd/1": "callsheet.learn:SVD",
-    "pca/1": "callsheet.learn:PCA",
-    "linear/1": "callsheet.learn:LinearRegression",
-    "naive-bayes/1": "callsheet.learn:MultinomialNB",
-    "kmeans/1": "callsheet.learn:KMeans",
-    "logistic/1": "callsheet.trainers:LogisticRegression",
-    "network/1": "callsheet.trainers:MLPClassifier",
-    "factors/1": "callsheet.trainers:MatrixFactorization",
+    "pca/2": "callsheet.learn:PCA",
+    "linear/2": "callsheet.learn:LinearRegression",
+    "naive-bayes/2": "callsheet.learn:MultinomialNB",
+    "kmeans/2": "callsheet.learn:KMeans",
+    "logistic/2": "callsheet.trainers:LogisticRegression",
+    "network/2": "callsheet.trainers:MLPClassifier",
+    "factors/2": "callsheet.trainers:MatrixFactorization",
     "topic-model/1": "callsheet.topics:LDA",
 }
 
@@ -135,8 +136,8 @@ class Estimator(Saved):
     def _notice(self, X: Any, y: Any) -> None:
         """Remembers what predictions should look like."""
 
-    def _fit_to(self, X: Any, y: Any) -> Dataset:
-        data = _inputs.dataset(X, y, self._role)
+    def _fit_to(self, X: Any, y: Any, *, keep_empty_rows: bool = False) -> Dataset:
+        data = _inputs.dataset(X, y, self._role, keep_empty_rows=keep_empty_rows)
         fitted = self._fit(data)
         self._notice(X, y)
         self._adopt(fitted)
@@ -150,11 +151,11 @@ class Estimator(Saved):
         return self
 
     def _rows(self, X: Any) -> Dataset:
-        return _inputs.dataset(X, columns=self._native().columns)
+        return _inputs.dataset(X, model=self._native(), keep_empty_rows=True)
 
     def _rows_with(self, X: Any, y: Any) -> Dataset:
         y = self._targets if y is None and _inputs.is_file(X) else y
-        return _inputs.dataset(X, y, self._role, self._native().columns)
+        return _inputs.dataset(X, y, self._role, self._native())
 
     def _predictions(self, X: Any) -> Dataset:
         return self._native().predict(self._rows(X))
@@ -220,6 +221,8 @@ class Classifier(Estimator):
 
     _role = "labels"
     _label_type: np.dtype[Any] | None = None
+    #: The classes that were given in another form than the composed one, by that form.
+    _spellings: Mapping[str | None, str] = {}
 
     classes_: Array
 
@@ -227,10 +230,16 @@ class Classifier(Estimator):
         kind = None if _inputs.is_file(X) else y.dtype if hasattr(y, "dtype") else np.asarray(y).dtype
         is_plain = isinstance(kind, np.dtype) and (kind.kind != "O" or _holds_text(y))
         self._label_type = kind if is_plain else None
+        is_text = self._label_type is not None and self._label_type.kind in "UO" and not hasattr(y, "__dask_graph__")
+        texts = {value for value in np.asarray(y).ravel().tolist() if isinstance(value, str)} if is_text else set()
+        self._spellings = {
+            _inputs.label_text(text): text for text in sorted(texts) if _inputs.label_text(text) not in texts
+        }
 
     def _describe(self, attributes: dict[str, Any]) -> None:
         self._targets = [attributes["label"]] if "label" in attributes else None
-        super()._describe({**attributes, "classes_": _inputs.label_values(attributes["classes_"], self._label_type)})
+        classes = [self._spellings.get(name, name) for name in attributes["classes_"]]
+        super()._describe({**attributes, "classes_": _inputs.label_values(classes, self._label_type)})
 
     def predict(self, X: Any) -> Array:
         """Each row's class, or `None` if the row is incomplete."""
@@ -247,7 +256,9 @@ class Classifier(Estimator):
 
     def score(self, X: Any, y: Any = None) -> float:
         """The accuracy on the complete rows."""
-        return self._native().accuracy(self._rows_with(X, y))
+        accuracy, note = self._native().accuracy(self._rows_with(X, y))
+        _inputs.log_notes([note] if note else [])
+        return accuracy
 
 
 def _holds_text(y: Any) -> bool:

@@ -7,6 +7,7 @@ import dataclasses
 import logging
 import os
 import threading
+import unicodedata
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal, TypeAlias
 
@@ -15,7 +16,7 @@ from numpy.typing import NDArray
 
 from callsheet import _context
 from callsheet._client.client import Client
-from callsheet._native import Block, Dataset, Remote
+from callsheet._native import Block, Dataset, Fitted, Remote
 from callsheet._submission import NO_OPTIONS
 
 Array: TypeAlias = NDArray[Any]
@@ -29,6 +30,8 @@ Path: TypeAlias = str | os.PathLike[str]
 _BLOCK_VALUES = 1 << 20
 _SEPARATORS: dict[str | None, str] = {"tab": "\t", "space": " "}
 _NO_LABEL = 2**32 - 1
+#: The notes that are warnings.
+_GRAVE = ("left out", "kept as data", "never saw", "--skip-lines")
 
 _log = logging.getLogger("callsheet.learn")
 _starting = threading.Lock()
@@ -50,6 +53,7 @@ class File:
     decimal: str | None = None
     header: bool | None = None
     skip_lines: int | None = None
+    skip_footer: int | None = None
     stream: bool = False
 
     def __post_init__(self) -> None:
@@ -63,6 +67,18 @@ class File:
                 raise ValueError(f"{name} must be one character, not {mark!r}")
         if not isinstance(self.header, bool | None):
             raise TypeError(f"header is True or False, not {self.header!r}; skip_lines counts the lines above it")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _EstimatorsFile(File):
+    #: One whose own table shows how to read this.
+    model: Fitted | None
+    keep_empty_rows: bool
+
+
+def file_for(X: Path | File, model: Fitted | None, *, keep_empty_rows: bool) -> File:
+    """A file as an estimator reads it. Where each row gets a result, the empty ones must keep their places."""
+    return _EstimatorsFile(**vars(X if isinstance(X, File) else File(X)), model=model, keep_empty_rows=keep_empty_rows)
 
 
 def client() -> Client:
@@ -83,9 +99,9 @@ def opening() -> Iterator[None]:
 
 
 def log_notes(notes: Sequence[str]) -> None:
-    """What was left out changes the result, so it shows even if logging has not been set up."""
+    """What changes the result shows even if logging has not been set up."""
     for note in notes:
-        _log.log(logging.WARNING if note.startswith("left out") else logging.INFO, "%s", note)
+        _log.log(logging.WARNING if any(sign in note for sign in _GRAVE) else logging.INFO, "%s", note)
 
 
 def is_file(X: Any) -> bool:
@@ -97,10 +113,12 @@ def numbered(count: int) -> list[str]:
     return [str(number) for number in range(1, count + 1)]
 
 
-def dataset(X: Any, y: Any = None, role: Role | None = None, columns: Sequence[str] | None = None) -> Dataset:
+def dataset(
+    X: Any, y: Any = None, role: Role | None = None, model: Fitted | None = None, *, keep_empty_rows: bool = False
+) -> Dataset:
     """The rows of `X`, with `y` in its role. Of a file, `y` names columns, by default the last.
 
-    `columns` are those of a fitted model, which are then the ones to read from a file.
+    With a `model`, a file is read as the model's own table was.
     """
     owner = client()
     if hasattr(X, "_scatter_table"):
@@ -109,7 +127,7 @@ def dataset(X: Any, y: Any = None, role: Role | None = None, columns: Sequence[s
             return table
         X = X.values
     if is_file(X):
-        return _read(owner, _with_columns(X, columns), y, role)
+        return _read(owner, _with_columns(X, model, keep_empty_rows), y, role)
     if role is not None and y is None:
         raise ValueError("this estimator requires y to be passed, but the target y is None")
     if role is not None and isinstance(y, str):
@@ -128,15 +146,18 @@ def dataset(X: Any, y: Any = None, role: Role | None = None, columns: Sequence[s
     return Dataset.of_blocks(owner._connection, blocks, schema, _is_sparse(getattr(X, "_meta", X)))
 
 
-def local_blocks(X: Any, columns: list[str]) -> Iterator[Any]:
+def local_blocks(X: Any, model: Fitted) -> Iterator[Any]:
     """The rows of `X` in this process, as at least one dense or sparse block with a fitted model's columns."""
     if is_file(X):
         from callsheet.files import blocks
 
-        yield from (block.values for block in blocks(_with_columns(X, columns)))
+        yield from (block.values for block in blocks(_with_columns(X, model, True)))
         return
+    columns = list(map(_composed, model.columns))
     names, X = _named_rows(X.values if hasattr(X, "_scatter_table") else X)
-    if X.shape[1] != len(columns) or (names not in (None, columns) and columns != numbered(len(columns))):
+    if X.shape[1] != len(columns) or (
+        names and list(map(_composed, names)) != columns and columns != numbered(len(columns))
+    ):
         raise ValueError(f"X must have the {len(columns)} columns that the model was fitted to, in the same order")
     for part in (chunk.compute() for chunk in X.rechunk({1: -1}).partitions) if _is_dask(X) else [X]:
         part = _rows(part, "X")
@@ -160,9 +181,9 @@ def _named_rows(X: Any) -> tuple[list[str] | None, Any]:
     return names, X
 
 
-def _with_columns(X: Path | File, columns: Sequence[str] | None) -> File:
-    file = X if isinstance(X, File) else File(X)
-    return dataclasses.replace(file, columns=columns) if file.columns is None else file
+def _with_columns(X: Path | File, model: Fitted | None, keep_empty_rows: bool) -> File:
+    file = file_for(X, model, keep_empty_rows=keep_empty_rows)
+    return dataclasses.replace(file, columns=model.columns) if model and file.columns is None else file
 
 
 def _read(owner: Client, file: File, y: Any, role: Role | None) -> Dataset:
@@ -263,8 +284,12 @@ def label_text(value: Any) -> str | None:
     if isinstance(value, float):
         return None if value != value else str(int(value)) if value.is_integer() else repr(value)
     if isinstance(value, bytes):
-        return value.decode()
-    return None if _is_missing(value) else str(value)
+        return _composed(value.decode())
+    return None if _is_missing(value) else _composed(str(value))
+
+
+def _composed(text: str) -> str:
+    return unicodedata.normalize("NFC", text)
 
 
 def _labels(column: Array) -> tuple[list[str], Array]:
@@ -305,7 +330,7 @@ def labels_of(table: Dataset, classes: Array) -> Array:
     position = {label_text(value): index for index, value in enumerate(classes.tolist())}
     found = [np.empty(0, np.intp)]
     for _, [(names, codes), *_] in table.fetch():
-        known = np.array([*(position[name] for name in names), len(classes)], np.intp)
+        known = np.array([*(position[label_text(name)] for name in names), len(classes)], np.intp)
         found.append(known[np.nan_to_num(codes, nan=len(names)).astype(np.intp)])
     positions = np.concatenate(found)
     options = np.array([*classes.tolist(), None], object) if (positions == len(classes)).any() else classes

@@ -51,7 +51,7 @@ class MultinomialNB(Classifier, Incremental):
 
     def predict_log_proba(self, X: Any) -> Array:
         """The logarithms of the probabilities, also of those that round to 0. This process computes them."""
-        blocks = local_blocks(X, self._native().columns)
+        blocks = local_blocks(X, self._native())
         joint = np.concatenate([rows @ self.feature_log_prob_.T + self.class_log_prior_ for rows in blocks])
         with np.errstate(invalid="ignore"):
             return np.asarray(joint - np.logaddexp.reduce(joint, axis=1, keepdims=True))
@@ -109,14 +109,14 @@ class KMeans(Estimator):
     def fit(self, X: Any, y: Any = None, **options: None) -> Self:
         """Clusters the complete rows."""
         refuse_options(options)
-        data = self._fit_to(X, None)
+        data = self._fit_to(X, None, keep_empty_rows=bool(self.compute_labels))
         if self.compute_labels:
             self.labels_ = self._labels(data)
         return self
 
     def fit_predict(self, X: Any, y: Any = None) -> Array:
         """Clusters the rows, and returns `labels_`."""
-        self.labels_ = self._labels(self._fit_to(X, None))
+        self.labels_ = self._labels(self._fit_to(X, None, keep_empty_rows=True))
         return self.labels_
 
     def predict(self, X: Any) -> Array:
@@ -125,7 +125,7 @@ class KMeans(Estimator):
 
     def transform(self, X: Any) -> Array:
         """Each row's distance from each centre, or NaN if the row is incomplete. This process computes them."""
-        return np.concatenate([self._distances(rows) for rows in local_blocks(X, self._native().columns)])
+        return np.concatenate([self._distances(rows) for rows in local_blocks(X, self._native())])
 
     def fit_transform(self, X: Any, y: Any = None) -> Array:
         """Clusters the rows, and returns their distances from the centres."""
@@ -187,7 +187,7 @@ class PCA(Incremental):
 
     def fit_transform(self, X: Any, y: Any = None) -> Array:
         """Fits the rows, and returns their coordinates."""
-        data = self._fit_to(X, None)
+        data = self._fit_to(X, None, keep_empty_rows=True)
         return _inputs.values_of(self._fitted.predict(data))
 
     def inverse_transform(self, X: Any) -> Array:

@@ -29,6 +29,8 @@ class Corpus:
     source: Any
     _: dataclasses.KW_ONLY
     format: str | None = None
+    #: That of the files which have no byte-order mark. By default UTF-8.
+    encoding: str | None = None
     #: A file, or the words in the order of their ids.
     vocabulary: Path | Iterable[str] | None = None
     #: A language such as "de", a file, or the words. By default those of English and of the text's own language,
@@ -43,7 +45,7 @@ class Feed:
 
     def __init__(self, X: Any) -> None:
         corpus = X if isinstance(X, Corpus) else Corpus(X)
-        self.format = corpus.format
+        self.format, self.encoding = corpus.format, corpus.encoding
         self.min_documents = count_of("min_documents", corpus.min_documents)
         self.max_words = count_of("max_words", corpus.max_words)
         self.vocabulary, self.stop_words = _words(corpus.vocabulary), _words(corpus.stop_words)

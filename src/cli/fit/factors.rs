@@ -10,7 +10,7 @@ use crate::files::{Column, Envelope, ReadOptions};
 use crate::learn::{Model, Save};
 use crate::trainers::{Factors, FactorsModel};
 
-pub const TAG: &str = "factors/1";
+pub const TAG: &str = "factors/2";
 
 #[derive(clap::Args)]
 #[command(
@@ -66,6 +66,7 @@ pub fn run(options: &Options) -> Result<()> {
     if let Some(test) = &tables.test {
         let errors = model.errors(test)?[0];
         set_test_rows(&mut figures, errors.rows, errors.dropped_rows);
+        model.unseen(test)?.note().into_iter().for_each(note);
         figures.set("rmse", errors.rmse);
     }
     figures.print(common.job.json)
@@ -74,5 +75,7 @@ pub fn run(options: &Options) -> Result<()> {
 pub fn predict(envelope: &Envelope, options: &predict::Options) -> Result<()> {
     let model = FactorsModel::from_envelope(envelope)?;
     let (reading, _) = pair_options(&options.job, [model.users(), model.items()].map(|side| side.column().into()))?;
-    options.write(&model.predict(&options.job.open(&reading)?)?)
+    let table = options.job.open(&reading.with_dialect(model.dialect()).with_keep_empty_rows(true))?;
+    model.unseen(&table)?.note().into_iter().for_each(note);
+    options.write(&model.predict(&table)?)
 }

@@ -12,7 +12,7 @@ pub use crate::cli::predict::with_saved as predict;
 use crate::files::Column;
 use crate::learn::{KMeans, KMeansModel, Model, Save, Start};
 
-pub const TAG: &str = "kmeans/1";
+pub const TAG: &str = "kmeans/2";
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -57,7 +57,7 @@ enum StartName {
 
 pub fn run(options: &Options) -> Result<()> {
     let earlier = options.start_from.as_ref().map(KMeansModel::load).transpose()?;
-    let mut reading = options.common.job.options_for(earlier.as_ref().map(Model::columns));
+    let mut reading = options.common.job.options_for(earlier.as_ref());
     reading.exclude.extend(options.target.iter().map(Column::from));
     let tables = options.common.open(&reading)?;
     let (clusters, start) = match (earlier, options.start) {

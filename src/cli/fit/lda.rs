@@ -10,7 +10,7 @@ use serde_json::json;
 use crate::cli::figures::Figures;
 use crate::cli::job::{self, check_output, check_spares, invalid, note};
 use crate::cli::{ClusterChoice, output, predict};
-use crate::files::{Compression, Envelope, Save, TableWriter};
+use crate::files::{Compression, Encoding, Envelope, Save, TableWriter};
 use crate::topics::{
     Corpus, CorpusOptions, Fitted, Format, Lda, Matching, Method, Progress, StopWords, TopicModel, Vocabulary, Weights,
 };
@@ -72,6 +72,9 @@ pub struct Options {
     /// ldac, docword, matrix-market or text [default: detected]
     #[arg(long, help_heading = "Reading")]
     format: Option<Format>,
+    /// That of all the files, such as windows-1252 [default: as a byte-order mark says, or else utf-8]
+    #[arg(long, help_heading = "Reading")]
+    encoding: Option<Encoding>,
     /// The words, one on each line, in the order of their ids. Of a text, only these are kept
     #[arg(long, value_name = "FILE", help_heading = "Reading")]
     vocabulary: Option<PathBuf>,
@@ -143,11 +146,16 @@ impl Options {
     }
 
     fn reading(&self) -> Result<CorpusOptions> {
-        let stop_words = self.stop_words.as_ref().map_or(Ok(StopWords::Detected), StopWords::named)?;
+        let stop_words = self
+            .stop_words
+            .as_ref()
+            .map_or(Ok(StopWords::Detected), |name| StopWords::named_encoded(name, self.encoding))?;
         let mut options = CorpusOptions::new().with_stop_words(stop_words);
         options = options.with_min_documents(self.min_documents).with_max_words(self.max_words);
         options = self.format.into_iter().fold(options, CorpusOptions::with_format);
-        self.vocabulary.iter().try_fold(options, |options, path| Ok(options.with_vocabulary(Vocabulary::read(path)?)))
+        let vocabulary =
+            self.vocabulary.as_ref().map(|path| Vocabulary::read_encoded(path, self.encoding)).transpose()?;
+        Ok(encoded(vocabulary.into_iter().fold(options, CorpusOptions::with_vocabulary), self.encoding))
     }
 
     /// Refuses, before any work is done, an output that cannot be written or would replace another file of the run.
@@ -180,7 +188,10 @@ pub fn run(options: &Options) -> Result<()> {
     let mut corpus = Corpus::open(&options.file, &options.reading()?)?;
     note(corpus.description());
     if let Some(path) = &options.test {
-        lda = lda.with_test(&mut Corpus::open(path, &CorpusOptions::like(corpus.vocabulary()))?)?;
+        lda = lda.with_test(&mut Corpus::open(
+            path,
+            &encoded(CorpusOptions::like(corpus.vocabulary()), options.encoding),
+        )?)?;
     } else if options.log.is_some() || options.compare_merges {
         note("without --test, perplexities are those of the first 200 training documents");
     }
@@ -207,6 +218,10 @@ pub fn run(options: &Options) -> Result<()> {
         return Ok(());
     }
     print(options, &fitted, &corpus)
+}
+
+fn encoded(options: CorpusOptions, encoding: Option<Encoding>) -> CorpusOptions {
+    encoding.into_iter().fold(options, CorpusOptions::with_encoding)
 }
 
 fn note_skipped(corpus: &Corpus, fate_of_empty: &str) {
@@ -292,7 +307,8 @@ fn cannot_write(path: &Path, error: io::Error) -> Error {
 /// It needs no cluster: the documents stream through this process's threads.
 pub fn predict(envelope: &Envelope, options: &predict::Options) -> Result<()> {
     let model: TopicModel = envelope.value(TAG).map_err(|error| error.context(options.model.display()))?;
-    let mut corpus = Corpus::open(&options.job.file, &CorpusOptions::like(model.vocabulary()))?;
+    let reading = encoded(CorpusOptions::like(model.vocabulary()), options.job.reading.options().encoding);
+    let mut corpus = Corpus::open(&options.job.file, &reading)?;
     predict::unless_closed(if options.job.json {
         print_mixtures(&model, &mut corpus)
     } else {

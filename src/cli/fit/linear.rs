@@ -12,7 +12,7 @@ pub use crate::cli::predict::with_saved as predict;
 use crate::files::Column;
 use crate::learn::{LinearModel, Method, Model, Regression, Response, Save};
 
-pub const TAG: &str = "linear/1";
+pub const TAG: &str = "linear/2";
 const CONFIDENCE: f64 = 0.95;
 
 #[derive(clap::Args)]
@@ -50,7 +50,7 @@ pub fn run(options: &Options) -> Result<()> {
 impl Options {
     pub fn fit(&self, regression: Regression) -> Result<()> {
         let earlier = self.update.as_ref().map(LinearModel::load).transpose()?;
-        let mut reading = self.common.job.options_for(earlier.as_ref().map(Model::columns));
+        let mut reading = self.common.job.options_for(earlier.as_ref());
         reading.targets = match (&self.target[..], &earlier) {
             ([], Some(earlier)) => earlier.targets().iter().map(Column::from).collect(),
             ([], None) => vec![target_or_last(None)],

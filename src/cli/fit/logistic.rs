@@ -9,7 +9,7 @@ use crate::files::Envelope;
 use crate::learn::{Model, Save};
 use crate::trainers::{Classifier, Logistic};
 
-pub const TAG: &str = "logistic/1";
+pub const TAG: &str = "logistic/2";
 
 #[derive(clap::Args)]
 pub struct Options {

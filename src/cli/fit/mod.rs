@@ -38,9 +38,9 @@ macro_rules! kinds {
             }
         }
 
-        pub fn predictor_for(tag: &str) -> Option<Predict> {
+        pub fn predictor_for(envelope: &Envelope) -> Option<Predict> {
             let known = [$(($module::TAG, $module::predict as Predict)),*];
-            known.into_iter().find(|(own, _)| *own == tag).map(|(_, predict)| predict)
+            known.into_iter().find(|(tag, _)| envelope.holds(tag)).map(|(_, predict)| predict)
         }
     };
 }
@@ -98,6 +98,7 @@ impl Common {
         let mut same = options.clone().with_columns(&schema.columns);
         // What was left out need not be there.
         same.exclude.clear();
+        same.dialect = schema.dialect.clone();
         same.targets = schema.targets.iter().map(Column::from).collect();
         same.labels = schema.labels.iter().map(Column::from).collect();
         let test = self.test.as_ref().map(|path| reading::read(train.client(), path, &same)).transpose()?;
@@ -117,6 +118,7 @@ impl Common {
             Some(test) if !test.schema().labels.is_empty() => {
                 let found = model.accuracy(test)?;
                 set_test_rows(&mut figures, found.rows, found.dropped_rows);
+                found.note().into_iter().for_each(note);
                 figures.set("accuracy", found.accuracy);
             }
             Some(test) if !test.schema().targets.is_empty() => {

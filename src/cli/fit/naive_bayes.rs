@@ -8,7 +8,7 @@ use crate::cli::figures::{Figures, row};
 pub use crate::cli::predict::with_saved as predict;
 use crate::learn::{Model, NaiveBayes, NaiveBayesModel, Prior, Save};
 
-pub const TAG: &str = "naive-bayes/1";
+pub const TAG: &str = "naive-bayes/2";
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -39,7 +39,7 @@ enum PriorName {
 pub fn run(options: &Options) -> Result<()> {
     let earlier = options.update.as_ref().map(NaiveBayesModel::load).transpose()?;
     let target = options.target.clone().or_else(|| Some(earlier.as_ref()?.label().to_owned()));
-    let reading = options.common.job.options_for(earlier.as_ref().map(Model::columns));
+    let reading = options.common.job.options_for(earlier.as_ref());
     let tables = options.common.open(&reading.with_label(target_or_last(target.as_ref())))?;
     let prior = if let PriorName::Uniform = options.prior { Prior::Uniform } else { Prior::Frequency };
     let own = NaiveBayes::new().with_alpha(options.alpha).with_prior(prior).fit(&tables.train)?;

@@ -6,7 +6,7 @@ use super::{Common, target_or_last};
 use crate::Result;
 use crate::trainers::{Activation, Network};
 
-pub const TAG: &str = "network/1";
+pub const TAG: &str = "network/2";
 
 #[derive(clap::Args)]
 pub struct Options {

@@ -9,7 +9,7 @@ pub use crate::cli::predict::with_saved as predict;
 use crate::files::Column;
 use crate::learn::{Model, Moments, Pca, PcaModel, Save};
 
-pub const TAG: &str = "pca/1";
+pub const TAG: &str = "pca/2";
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -31,7 +31,7 @@ pub struct Options {
 
 pub fn run(options: &Options) -> Result<()> {
     let earlier = options.update.as_ref().map(PcaModel::load).transpose()?;
-    let mut reading = options.common.job.options_for(earlier.as_ref().map(Model::columns));
+    let mut reading = options.common.job.options_for(earlier.as_ref());
     reading.exclude.extend(options.target.iter().map(Column::from));
     let tables = options.common.open(&reading)?;
     let settings = options.components.into_iter().fold(Pca::new(), Pca::with_components);

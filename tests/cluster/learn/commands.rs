@@ -140,6 +140,6 @@ fn mistakes_are_named_and_lose_nothing() {
     desk.run("fit linear rows.csv --target kind").fails(&["error: rows.csv, line 2, column 4 (`kind`): `low` is not"]);
     desk.run("predict rows.csv new.csv").fails(&["not a model"]);
     desk.run("stats rows.csv --save s").succeeds();
-    desk.run("predict s new.csv").fails(&["`moments/1`", "cannot predict"]);
+    desk.run("predict s new.csv").fails(&["`moments/2`", "cannot predict"]);
     assert_eq!(fs::read_to_string(desk.site.path("rows.csv")).unwrap(), ROWS);
 }

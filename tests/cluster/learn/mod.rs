@@ -2,6 +2,7 @@
 
 mod algorithms;
 mod commands;
+mod predicting;
 mod properties;
 mod reference;
 mod saving;

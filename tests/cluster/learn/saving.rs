@@ -10,7 +10,7 @@ use callsheet::ndarray::array;
 use super::{Sample, assert_near, fetched};
 use crate::support::{Cluster, assert_fails};
 
-/// The files of the first version are kept, and must go on loading. Set `CALLSHEET_WRITE_FIXTURES` to add those of a
+/// The files of each version are kept, and must go on loading. Set `CALLSHEET_WRITE_FIXTURES` to add those of a
 /// new tag.
 #[test]
 fn stored_results_of_every_kind_still_load_predict_and_merge() {
@@ -29,16 +29,19 @@ fn stored_results_of_every_kind_still_load_predict_and_merge() {
         KMeans::new(2).with_start(Start::First).fit(&data).unwrap().into(),
     ];
     assert_eq!(fresh.each_ref().map(Saved::tag), Saved::TAGS);
-    for fresh in fresh {
-        let path =
-            Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cluster/learn/saved").join(fresh.tag().replace('/', "-"));
+    let versions = |fresh: &Saved| {
+        let (kind, newest) = fresh.tag().split_once('/').unwrap();
+        (1..=newest.parse().unwrap()).map(move |version: u32| format!("{kind}-{version}"))
+    };
+    for (fresh, name) in fresh.iter().flat_map(|fresh| versions(fresh).map(move |name| (fresh, name))) {
+        let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cluster/learn/saved").join(name);
         if std::env::var_os("CALLSHEET_WRITE_FIXTURES").is_some() && !path.exists() {
             fresh.save(&path, Compression::Deflate).unwrap();
         }
         let stored = load(&path).unwrap();
         let predictions = |saved: &Saved| saved.model().map(|model| fetched(&model.predict(&data).unwrap()));
-        assert_near(predictions(&stored).iter().flatten(), predictions(&fresh).iter().flatten(), 1e-13);
-        match (stored.merge(&fresh), stored) {
+        assert_near(predictions(&stored).iter().flatten(), predictions(fresh).iter().flatten(), 1e-13);
+        match (stored.merge(fresh), stored) {
             (Err(_), Saved::KMeansModel(model)) => assert_eq!(model.sizes(), [1, 3]),
             (Err(_), Saved::Table(table)) => {
                 assert_near(&fetched(&table.scatter(&cluster).unwrap()), &fetched(&data), 0.0);
@@ -62,9 +65,9 @@ fn results_that_do_not_fit_are_refused() {
     let moments = Moments::of(&narrow).unwrap();
     assert_fails(moments.merge(&Moments::of(&wide).unwrap()), Invalid, &["expected 2 columns"]);
     assert_fails(Saved::from(moments.clone()).merge(&Qr::of(&narrow).unwrap().into()), Invalid, &["`qr/1`"]);
-    assert_fails(LinearModel::from_envelope(&moments.to_envelope().unwrap()), Invalid, &["holds a `moments/1`"]);
+    assert_fails(LinearModel::from_envelope(&moments.to_envelope().unwrap()), Invalid, &["holds a `moments/2`"]);
 
     let mut altered = serde_json::to_value(&moments).unwrap();
     altered["columns"] = serde_json::json!(["a", "b", "c"]);
-    assert_fails(Saved::from_envelope(&Envelope::new("moments/1", &altered).unwrap()), Invalid, &["do not fit"]);
+    assert_fails(Saved::from_envelope(&Envelope::new("moments/2", &altered).unwrap()), Invalid, &["do not fit"]);
 }

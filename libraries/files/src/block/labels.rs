@@ -4,9 +4,11 @@ use callsheet::{Error, Result};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
+use crate::spelling::composed;
 use crate::{invalid, raw};
 
-/// Class labels or ids for the rows of one block. Collect it from `Option<&str>` items, with `None` for missing.
+/// Class labels or ids for the rows of one block. Collect it from `Option<&str>` items, with `None` for missing;
+/// their text is then put in Unicode's composed form.
 ///
 /// Codes mean nothing outside their block: match the blocks of a table by [`Self::names`].
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -90,15 +92,23 @@ pub(crate) struct LabelsBuilder {
 
 impl LabelsBuilder {
     pub fn push(&mut self, label: Option<&str>) {
-        let code = label.map_or(Labels::MISSING, |label| {
-            self.known.get(label).copied().unwrap_or_else(|| {
-                let code = self.labels.names.len() as u32;
-                self.labels.names.push(label.to_owned());
-                self.known.insert(label.to_owned(), code);
-                code
-            })
-        });
+        let code = label.map_or(Labels::MISSING, |label| self.code(label));
         self.labels.codes.push(code);
+    }
+
+    fn code(&mut self, label: &str) -> u32 {
+        if let Some(&code) = self.known.get(label) {
+            return code;
+        }
+        let name = composed(label);
+        let code = if name == label {
+            self.labels.names.push(name.into_owned());
+            self.labels.names.len() as u32 - 1
+        } else {
+            self.code(&name)
+        };
+        self.known.insert(label.to_owned(), code);
+        code
     }
 
     pub fn len(&self) -> usize {

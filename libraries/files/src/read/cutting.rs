@@ -38,6 +38,8 @@ pub(super) struct Body<'a> {
 #[derive(Default)]
 pub(super) struct Cutting {
     pub blocks: Vec<(Piece, Place)>,
+    /// The rows of CSV that have nothing but separators.
+    pub empty_rows: u64,
     /// Of a LIBSVM file.
     pub indices: Option<RangeInclusive<u64>>,
 }
@@ -64,6 +66,7 @@ struct Cut {
 struct Scan {
     lines: u64,
     records: u64,
+    empty_rows: u64,
     cuts: Vec<Cut>,
     last_record: Option<Cut>,
     ends_quoted: bool,
@@ -113,13 +116,19 @@ fn join(body: &Body, scans: &[Scan]) -> Result<Cutting> {
         let name = body.source.name();
         return Err(invalid(format!("{name}, line {last_line}: a quote is never closed; close it, or remove it")));
     }
+    // In a table of one column the blank lines above the first record may be rows.
+    cuts.iter_mut().take(1).for_each(|first| (first.offset, first.lines) = (body.span.start, body.first_line));
     cuts.push(end);
     let block = |[from, to]: &[Cut; 2]| {
         let place = Place { line: from.lines, rows: from.records..to.records };
         (body.source.span(from.offset..to.offset), place)
     };
     let indices = scans.iter().filter_map(|scan| scan.indices.clone()).reduce(libsvm::covering);
-    Ok(Cutting { blocks: cuts.array_windows().map(block).collect(), indices })
+    Ok(Cutting {
+        blocks: cuts.array_windows().map(block).collect(),
+        empty_rows: scans.iter().map(|scan| scan.empty_rows).sum(),
+        indices,
+    })
 }
 
 /// A range has the lines that start after its first byte, up to and including the one that starts at its end.
@@ -156,6 +165,10 @@ fn scan(text: &[u8], origin: u64, request: &Request) -> Scan {
         Syntax::MatrixMarket => (None, b'%'),
     };
     let start_record = |scan: &mut Scan, at: usize| {
+        if let Some(separator) = separator.filter(|separator| *separator != b' ' && text.get(at) == Some(separator)) {
+            let other = text[at..].iter().find(|&&byte| byte != separator && byte != b' ');
+            scan.empty_rows += u64::from(matches!(other, None | Some(b'\n' | b'\r')));
+        }
         let first = text[at..].iter().find(|&&byte| byte != b' ' && byte != b'\t');
         if first.is_none_or(|first| [b'\n', b'\r', comment].contains(first)) {
             return;

@@ -7,9 +7,9 @@ use memchr::{memchr, memchr_iter};
 use serde::{Deserialize, Serialize};
 
 use super::cutting::{Body, Syntax};
-use super::numbers::Notation;
-use super::selection::{self, Names, Role, Rows, Selection};
-use super::text::{Head, lines, readable, shown};
+use super::numbers::{Notation, check_exact};
+use super::selection::{self, Names, Role, Rows, Selection, Unfit};
+use super::text::{Head, in_file, lines, shown, text_of, to_utf8};
 use super::{Opening, Place, Plan};
 use crate::{Block, Column, Encoding, invalid};
 
@@ -95,7 +95,7 @@ pub(super) fn plan(opening: &Opening) -> Result<Plan> {
     let label_column = names.len();
     names.push("label".to_owned());
     let (selection, mut schema) =
-        Names::new(name, &names).select(&[(label_column, "the label".to_owned())], &options)?;
+        Names::new(name, &names).select(&[Unfit::new(label_column, "the label")], &options)?;
     schema.sparse = true;
     schema.notes.insert(0, format!("read as LIBSVM, with indices from {first_index} to {}", found.end()));
     let mut plan = Plan::new(schema);
@@ -126,7 +126,7 @@ pub(super) struct Decoder {
 
 impl Decoder {
     pub fn decode(&self, bytes: &[u8], place: &Place) -> Result<Block> {
-        let text = self.encoding.to_utf8(bytes);
+        let text = to_utf8(self.encoding, bytes, place.line).map_err(|error| in_file(&self.file, &error))?;
         let mut rows = Rows::new(&self.selection, true, memchr_iter(b':', &text).count());
         let mut seen = Vec::new();
         for (line, number) in lines(&text).zip(place.line..) {
@@ -142,11 +142,12 @@ impl Decoder {
             return Ok(());
         }
         rows.start_row(0.0);
-        let label = readable(words.next_if(|word| !word.contains(&b':')).unwrap_or_default());
+        let label = words.next_if(|word| !word.contains(&b':')).unwrap_or_default();
+        let text = || text_of(label).map_err(|error| error.context("column label"));
         match self.selection.role(self.label_column) {
-            Role::Label(place) => rows.set_label(place, self.notation.label(&label).as_deref()),
+            Role::Label(place) => rows.set_label(place, self.notation.label(&text()?).as_deref()),
             Role::Unused => {}
-            role => rows.set(role, self.notation.number(&label).ok_or_else(|| not_a_number("label", &label))?),
+            role => rows.set(role, self.number("label", role, label)?),
         }
         seen.clear();
         for word in words {
@@ -155,29 +156,39 @@ impl Decoder {
                 if word.starts_with(b"qid:") {
                     continue;
                 }
-                let (entry, word) = (seen.len() + 1, shown(&readable(word)));
+                let (entry, word) = (seen.len() + 1, shown(&String::from_utf8_lossy(word)));
                 return Err(invalid(format!("entry {entry}: {word} is not of the form index:value")));
             };
+            let role = self.selection.role((index - self.first_index) as usize);
             let value = match value {
                 [digit @ b'0'..=b'9'] => f64::from(digit - b'0'),
-                _ if let Ok(value) = fast_float2::parse(value) => value,
-                _ => {
-                    let text = readable(value);
-                    self.notation
-                        .number(&text)
-                        .filter(|_| !text.is_empty())
-                        .ok_or_else(|| not_a_number(index, &text))?
+                [] => return Err(not_a_number(index, "")),
+                _ if let Ok(value) = fast_float2::parse(value)
+                    && !self.selection.is_exact =>
+                {
+                    value
                 }
+                _ => self.number(index, role, value)?,
             };
             seen.push(index);
-            rows.set(self.selection.role((index - self.first_index) as usize), value);
+            rows.set(role, value);
         }
-        rows.zero_other_labels();
+        rows.set_other_labels(Some("0"));
         seen.sort_unstable();
         match seen.array_windows().find(|[a, b]| a == b) {
             Some([index, _]) => Err(invalid(format!("column {index}: it is given twice; are two lines joined?"))),
             None => Ok(()),
         }
+    }
+
+    fn number(&self, column: impl std::fmt::Display, role: Role, bytes: &[u8]) -> Result<f64> {
+        let placed = |error: Error| error.context(format!("column {column}"));
+        let text = text_of(bytes).map_err(placed)?;
+        let number = self.notation.number(&text).ok_or_else(|| not_a_number(&column, &text))?;
+        if self.selection.is_exact && role != Role::Unused {
+            check_exact(bytes, None, number).map_err(placed)?;
+        }
+        Ok(number)
     }
 }
 

@@ -7,9 +7,10 @@ use ndarray::Array2;
 use serde::{Deserialize, Serialize};
 
 use super::cutting::{Body, Syntax};
+use super::numbers::check_exact;
 use super::selection::{self, Names, Rows, Selection};
 use super::source::{Piece, Source, fetch};
-use super::text::{Head, lines, readable, shown};
+use super::text::{Head, in_file, lines, shown, text_of, to_utf8};
 use super::{Opening, Place, Plan};
 use crate::{Block, Encoding, invalid};
 
@@ -23,6 +24,7 @@ pub(super) struct Decoder {
     encoding: Encoding,
     is_sparse: bool,
     has_values: bool,
+    is_exact: bool,
     /// What an entry is multiplied by on the other side of the diagonal, if it stands for that too.
     mirror: Option<i8>,
     rows: u64,
@@ -32,8 +34,8 @@ pub(super) struct Decoder {
 
 impl Decoder {
     /// With the number of lines before the entries.
-    fn from_header(source: &Source, head: &Head) -> Result<(Self, usize)> {
-        let mut lines = lines(&head.text).map(|line| readable(line).trim().to_lowercase()).zip(1..);
+    fn from_header(source: &Source, head: &Head, is_exact: bool) -> Result<(Self, usize)> {
+        let mut lines = lines(&head.text).map(|line| String::from_utf8_lossy(line).trim().to_lowercase()).zip(1..);
         let banner = lines.find(|(line, _)| !line.is_empty()).unwrap_or_default().0;
         let unknown = |why: &str| invalid(format!("{}: its first line is {}, {why}", source.name(), shown(&banner)));
         let (is_sparse, field, symmetry) = match banner.split_whitespace().collect::<Vec<_>>()[..] {
@@ -66,7 +68,10 @@ impl Decoder {
             _ => return Err(bad("should be the numbers of rows, of columns and, in coordinate form, of entries")),
         };
         let (file, has_values) = (source.name().to_owned(), field != "pattern" || !is_sparse);
-        Ok((Self { file, encoding: head.encoding, is_sparse, has_values, mirror, rows, columns, entries }, line))
+        Ok((
+            Self { file, encoding: head.encoding, is_sparse, has_values, is_exact, mirror, rows, columns, entries },
+            line,
+        ))
     }
 
     /// The places of an array's entries, from that with so many before it. They run down each column in turn.
@@ -81,13 +86,15 @@ impl Decoder {
 
     /// A block with a row of row, column and value for each entry, sorted.
     pub fn decode(&self, bytes: &[u8], place: &Place) -> Result<Block> {
-        let (text, mut places) = (self.encoding.to_utf8(bytes), self.array_places(place.rows.start));
+        let text = to_utf8(self.encoding, bytes, place.line).map_err(|error| in_file(&self.file, &error))?;
+        let mut places = self.array_places(place.rows.start);
         let mut entries: Vec<[f64; 3]> = Vec::new();
         for (line, number) in lines(&text).map(<[u8]>::trim_ascii).zip(place.line..) {
             if line.is_empty() || line[0] == b'%' {
                 continue;
             }
-            let entry = self.entry(&readable(line), &mut places);
+            let entry =
+                text_of(line).map_err(|error| format!(": {error}")).and_then(|line| self.entry(&line, &mut places));
             let [row, column, value] =
                 entry.map_err(|fault| invalid(format!("{}, line {number}{fault}", self.file)))?;
             entries.push([row, column, value]);
@@ -116,6 +123,9 @@ impl Decoder {
         let parse =
             |word: &str| fast_float2::parse(word).or_else(|_| fast_float2::parse(word.replace(['D', 'd'], "e"))).ok();
         let value = if self.has_values { take(&|| "a number".to_owned(), &parse)? } else { 1.0 };
+        if let Some(text) = line.split_ascii_whitespace().next_back().filter(|_| self.is_exact) {
+            check_exact(text.as_bytes(), None, value).map_err(|error| format!(": {error}"))?;
+        }
         words
             .next()
             .map_or(Ok([row, column, value]), |_| Err(format!(": {} has more than one entry's words", shown(line))))
@@ -160,7 +170,7 @@ pub(super) fn gather_rows(ranges: Vec<&Block>, gathering: &Gathering) -> Result<
         while let Some(same) = places.next_if(|same| same[0][0] == row as f64) {
             rows.set(gathering.selection.role(same[0][1] as usize), same.iter().map(|entry| entry[2]).sum());
         }
-        rows.zero_other_labels();
+        rows.set_other_labels(Some("0"));
     }
     rows.finish()
 }
@@ -169,7 +179,7 @@ pub(super) fn plan(opening: &Opening) -> Result<Plan> {
     let (mut decoders, mut bodies) = (Vec::new(), Vec::new());
     for source in opening.sources {
         let head = Head::read(source, opening.options.encoding, 1 << 20)?;
-        let (decoder, lines) = Decoder::from_header(source, &head)?;
+        let (decoder, lines) = Decoder::from_header(source, &head, opening.options.is_exact)?;
         let (span, encoding) = (head.offset_after(lines)..source.length, head.encoding);
         bodies.push(Body { source, span, first_line: lines as u64 + 1, encoding, syntax: Syntax::MatrixMarket });
         decoders.push(decoder);

@@ -10,6 +10,7 @@ mod npy;
 mod numbers;
 #[cfg(feature = "parquet")]
 mod parquet;
+mod partitions;
 mod plan;
 mod selection;
 mod site;
@@ -26,7 +27,7 @@ use plan::{Decoder, Place, Plan};
 use site::Site;
 use source::Source;
 
-use crate::{Dataset, Format, ReadOptions, invalid};
+use crate::{Dataset, Dialect, Format, ReadOptions, invalid};
 
 /// A block is an eighth of its table within these bounds, whatever the number of workers.
 const BLOCK_BYTES: Range<u64> = 256 << 10..8 << 20;
@@ -68,22 +69,7 @@ fn open(client: Option<&Client>, path: &Path, options: &ReadOptions) -> Result<(
     // UTF-16 needs it even.
     let block_bytes = (total(&sources) / 16 * 2).clamp(BLOCK_BYTES.start, BLOCK_BYTES.end);
     let opening = Opening { name: &name, sources: &sources, site: &site, options, block_bytes };
-    let mut plan = match options.format.map_or_else(|| common_format(&sources, options), Ok)? {
-        Format::Csv => csv::plan(&opening),
-        Format::Libsvm => libsvm::plan(&opening),
-        Format::MatrixMarket => matrix_market::plan(&opening),
-        Format::Npy => npy::plan(&opening),
-        #[cfg(feature = "parquet")]
-        Format::Parquet => parquet::plan(&opening),
-        #[cfg(not(feature = "parquet"))]
-        Format::Parquet => Err(invalid(format!("{name} is Parquet, and this build lacks the feature `parquet`"))),
-    }?;
-    if plan.block_count() == 0 {
-        return Err(opening.no_rows());
-    }
-    if let Some(part) = plan.parts.iter().find(|part| part.piece.length() > BLOCK_BYTES_MAX) {
-        return Err(invalid(format!("a block of {} is over 2 GiB; lower --block-rows", part.piece.name())));
-    }
+    let mut plan = opening.plan_like_model()?;
     plan.schema.notes.splice(..0, notes);
     Ok((Plan { _spool: spool, ..plan }, site))
 }
@@ -140,8 +126,13 @@ fn detect_format(source: &Source, options: &ReadOptions) -> Result<Format> {
     let head = text::Head::read(source, options.encoding, 8 << 10)?;
     let (text, extension) = (head.text.trim_ascii_start(), listing::extension(source.name()));
     let controls = text.iter().take(1024).filter(|byte| matches!(byte, 1..=8 | 14..=25)).count();
+    // Zeros at the end only pad a file.
+    let zeros = text.iter().take(1024).rev().skip_while(|&&byte| byte == 0).filter(|&&byte| byte == 0).count();
     match extension.as_str() {
         _ if controls * 50 > text.len().min(1024) => foreign("not text, nor a .npy or Parquet file"),
+        _ if zeros * 8 > text.len().min(1024) => {
+            foreign("full of zero bytes; if it is UTF-16, say --encoding utf-16le or --encoding utf-16be")
+        }
         _ if text
             .get(..matrix_market::BANNER.len())
             .is_some_and(|start| start.eq_ignore_ascii_case(matrix_market::BANNER)) =>
@@ -167,6 +158,52 @@ struct Opening<'a> {
 }
 
 impl Opening<'_> {
+    /// A file need not have been saved as the model's table was. So where its first block cannot be read with that
+    /// one's layout, its own is detected.
+    fn plan_like_model(&self) -> Result<Plan> {
+        let (dialect, plain) = (&self.options.dialect, self.options.dialect.without_layout());
+        let plan_with = |dialect: &Dialect| -> Result<Plan> {
+            let mut plan = Opening { options: &dialect.fill(self.options.clone()), ..*self }.plan()?;
+            let note = |flags| format!("read as the model's table was, with {flags}");
+            plan.schema.notes.extend(dialect.flags_beyond(self.options).map(note));
+            Ok(plan)
+        };
+        let Some(flags) = dialect.flags_beyond(self.options) else { return plan_with(dialect) };
+        let explained =
+            |error: Error| invalid(format!("{error}\nthe model's table was read with {flags}; a flag overrides that"));
+        if plain == *dialect {
+            return plan_with(dialect).map_err(explained);
+        }
+        let tried = |dialect: &Dialect| -> Result<Plan> {
+            let plan = plan_with(dialect)?;
+            plan.parts.first().map(|part| part.read()).transpose().map(|_| plan)
+        };
+        tried(dialect).or_else(|error| tried(&plain).map_err(|_| explained(error)))
+    }
+
+    fn plan(&self) -> Result<Plan> {
+        let mut plan = match self.options.format.map_or_else(|| common_format(self.sources, self.options), Ok)? {
+            Format::Csv => csv::plan(self),
+            Format::Libsvm => libsvm::plan(self),
+            Format::MatrixMarket => matrix_market::plan(self),
+            Format::Npy => npy::plan(self),
+            #[cfg(feature = "parquet")]
+            Format::Parquet => parquet::plan(self),
+            #[cfg(not(feature = "parquet"))]
+            Format::Parquet => {
+                Err(invalid(format!("{} is Parquet, and this build lacks the feature `parquet`", self.name)))
+            }
+        }?;
+        if plan.block_count() == 0 {
+            return Err(self.no_rows());
+        }
+        if let Some(part) = plan.parts.iter().find(|part| part.piece.length() > BLOCK_BYTES_MAX) {
+            return Err(invalid(format!("a block of {} is over 2 GiB; lower --block-rows", part.piece.name())));
+        }
+        plan.schema.dialect = Dialect::of(self.options, plan.schema.dialect.is_headerless);
+        Ok(plan)
+    }
+
     fn cut(&self, bodies: &[cutting::Body], block_rows: Option<usize>) -> Result<Vec<cutting::Cutting>> {
         cutting::cut(self.site, bodies, self.block_bytes, block_rows)
     }

@@ -3,6 +3,7 @@
 use callsheet::Result;
 use serde::{Deserialize, Serialize};
 
+use super::numbers::{Precision, check_exact_integer};
 use super::selection::{self, Names, Role, Rows, Selection};
 use super::source::Source;
 use super::text::shown;
@@ -82,6 +83,10 @@ impl Element {
         if self.is_big_endian { bits.swap_bytes() >> (64 - 8 * self.bytes) } else { bits }
     }
 
+    fn integer(self, bits: u64) -> i128 {
+        if self.class == b'i' { self.signed(bits).into() } else { bits.into() }
+    }
+
     fn signed(self, bits: u64) -> i64 {
         let unused = 64 - 8 * self.bytes;
         (bits << unused) as i64 >> unused
@@ -129,13 +134,14 @@ pub(super) fn plan(opening: &Opening) -> Result<Plan> {
             };
             (piece, Place { line: 0, rows: block })
         };
-        let decoder = Decoder {
-            element,
-            by_columns,
-            columns: columns as usize,
-            na: opening.options.na.clone(),
-            selection: selection.clone(),
-        };
+        let mut selection = selection.clone();
+        match (element.class, element.bytes) {
+            (b'f', 2) => selection.na = selection.na_in(Precision::Half),
+            (b'f', 4) => selection.na = selection.na_in(Precision::Single),
+            _ => {}
+        }
+        let decoder =
+            Decoder { file: source.name().to_owned(), element, by_columns, columns: columns as usize, selection };
         plan.add(super::Decoder::Npy(decoder), opening.row_blocks(rows, columns * size_of::<f64>() as u64).map(block));
     }
     Ok(plan)
@@ -143,10 +149,10 @@ pub(super) fn plan(opening: &Opening) -> Result<Plan> {
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Decoder {
+    file: String,
     element: Element,
     by_columns: bool,
     columns: usize,
-    na: Vec<String>,
     selection: Selection,
 }
 
@@ -164,9 +170,16 @@ impl Decoder {
                 match (role, element.class) {
                     // An id may have more digits than an `f64` keeps.
                     (Role::Label(place), b'i' | b'u') => {
-                        let id =
-                            if element.class == b'i' { element.signed(bits).to_string() } else { bits.to_string() };
-                        rows.set_label(place, (!self.na.contains(&id)).then_some(&id));
+                        let id = element.integer(bits);
+                        let is_missing = self.selection.na.contains(&(id as f64));
+                        rows.set_label(place, (!is_missing).then(|| id.to_string()).as_deref());
+                    }
+                    (Role::Value(_) | Role::Target(_), b'i' | b'u') if self.selection.is_exact => {
+                        let at = || {
+                            format!("{}, row {}, column {}", self.file, place.rows.start + row as u64 + 1, column + 1)
+                        };
+                        check_exact_integer(element.integer(bits)).map_err(|error| error.context(at()))?;
+                        rows.set(role, element.number(bits));
                     }
                     _ => rows.set(role, element.number(bits)),
                 }

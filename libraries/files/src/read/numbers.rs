@@ -2,14 +2,18 @@
 
 use std::borrow::Cow;
 
+use callsheet::{Error, Result};
 use serde::{Deserialize, Serialize};
+
+use crate::{invalid, spelling};
 
 /// These are missing in any column, in any case of letters.
 const NO_VALUE: [&str; 9] = ["", "na", "n/a", "nan", "null", "#n/a", "<na>", "\\n", "?"];
 /// These could be the names of classes.
-const NO_NUMBER: [&str; 11] = ["none", "nil", "missing", "#na", "n.a.", "-", "--", "\u{2013}", "\u{2014}", ".", ".."];
+const NO_NUMBER: [&str; 13] =
+    ["none", "nil", "missing", "#na", "n.a.", "-", "--", "\u{2013}", "\u{2014}", ".", "..", "...", "\u{2026}"];
 /// Above this, distinct whole numbers can be the same `f64`.
-const EXACT_MAX: f64 = (1u64 << 53) as f64;
+pub(super) const EXACT_MAX: f64 = (1u64 << 53) as f64;
 
 /// How a file writes its numbers.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -29,7 +33,7 @@ fn is_among(text: &str, spellings: &[&str]) -> bool {
 
 impl Notation {
     pub fn is_missing(&self, text: &str) -> bool {
-        is_among(text, &NO_VALUE) || is_among(text, &NO_NUMBER) || self.na.iter().any(|na| na.trim() == text)
+        is_among(text, &NO_VALUE) || is_among(text, &NO_NUMBER) || self.na.iter().any(|na| is_same(na, text))
     }
 
     /// The number in a trimmed cell, with NaN for a missing one.
@@ -38,15 +42,67 @@ impl Notation {
         if (number.is_none() || !self.na.is_empty()) && self.is_missing(text) { Some(f64::NAN) } else { number }
     }
 
-    /// The label in a trimmed cell. Whole numbers get one spelling, but `007` stays as it is.
+    /// The label in a trimmed cell, unless it is missing.
     pub fn label<'a>(&self, text: &'a str) -> Option<Cow<'a, str>> {
+        let label = self.spelled(text);
+        (!is_among(text, &NO_VALUE) && !self.is_given_as_missing(&label)).then_some(label)
+    }
+
+    pub fn is_given_as_missing(&self, label: &str) -> bool {
+        self.na.iter().any(|na| is_same(&self.spelled(na.trim()), label))
+    }
+
+    /// Whole numbers get one spelling, but `007` stays as it is.
+    fn spelled<'a>(&self, text: &'a str) -> Cow<'a, str> {
         let unsigned = text.strip_prefix('+').filter(|rest| rest.parse::<u32>().is_ok());
         let whole = Some(text).filter(|text| text.contains(self.decimal.unwrap_or('.')));
         let whole =
             whole.and_then(|text| number(text, self.decimal)).filter(|n| n.fract() == 0.0 && n.abs() < EXACT_MAX);
-        let label: Cow<str> = whole.map_or(unsigned.unwrap_or(text).into(), |whole| (whole as i64).to_string().into());
-        let is_missing = is_among(text, &NO_VALUE) || self.na.iter().any(|na| na.trim() == text || *na == label);
-        (!is_missing).then_some(label)
+        whole.map_or_else(|| spelling::label(unsigned.unwrap_or(text)), |whole| (whole as i64).to_string().into())
+    }
+}
+
+fn is_same(na: &str, text: &str) -> bool {
+    spelling::composed(na.trim()) == spelling::composed(text)
+}
+
+/// Refuses a text that gives every digit of a whole number which `number` has not kept.
+pub(super) fn check_exact(text: &[u8], decimal: Option<char>, number: f64) -> Result<()> {
+    if !(EXACT_MAX..f64::INFINITY).contains(&number.abs()) || text.iter().any(|byte| b"eEdD".contains(byte)) {
+        return Ok(());
+    }
+    let whole = text.iter().take_while(|&&byte| char::from(byte) != decimal.unwrap_or('.'));
+    let digits: String = whole.filter(|byte| byte.is_ascii_digit()).map(|&digit| char::from(digit)).collect();
+    if digits.trim_start_matches('0') == format!("{:.0}", number.abs()) { Ok(()) } else { Err(rounded(&digits)) }
+}
+
+fn rounded(digits: &str) -> Error {
+    invalid(format!("{digits} has more digits than f64 keeps; take its column as ids with --label, or --exclude it"))
+}
+
+/// The same for an integer of a binary format.
+pub(super) fn check_exact_integer(integer: i128) -> Result<()> {
+    if integer as f64 as i128 == integer { Ok(()) } else { Err(rounded(&integer.to_string())) }
+}
+
+/// How many bits a binary format's floats have, to which a missing value such as -999.9 has been rounded.
+#[derive(Clone, Copy)]
+pub(super) enum Precision {
+    Half,
+    Single,
+}
+
+impl Precision {
+    pub fn round(self, number: f64) -> f64 {
+        let rounded = match self {
+            Self::Single => f64::from(number as f32),
+            Self::Half => {
+                let step = 2f64.powf(number.abs().log2().floor().max(-14.0) - 10.0);
+                (number / step).round_ties_even() * step
+            }
+        };
+        // What is too small or too large for the type is not in the file, and must not match its zeros.
+        if rounded == 0.0 || !rounded.is_finite() { number } else { rounded }
     }
 }
 

@@ -92,7 +92,7 @@ impl Part {
         })
     }
 
-    fn read(&self) -> Result<Block> {
+    pub fn read(&self) -> Result<Block> {
         read_block(&self.piece, &self.decoder, &self.place)
     }
 }

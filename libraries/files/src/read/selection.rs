@@ -9,15 +9,18 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
 use super::listed;
+use super::numbers::{Notation, Precision};
+use super::partitions::Keys;
 use super::text::shown;
 use crate::block::LabelsBuilder;
+use crate::spelling::composed;
 use crate::{Block, Column, Csr, ReadOptions, Schema, Values, invalid};
 
 /// Every column has a name in the client, which at this many takes about 2 GB.
 const COLUMNS_MAX: u64 = 1 << 25;
 
 /// Where a column goes, with its place among those that go there.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(super) enum Role {
     Unused,
     Value(usize),
@@ -39,10 +42,33 @@ pub(super) struct Selection {
     targets: Vec<usize>,
     labels: Vec<usize>,
     /// The spellings of a missing value that are numbers.
-    na: Vec<f64>,
+    pub na: Vec<f64>,
+    /// Whether a whole number that an `f64` would round is an error.
+    pub is_exact: bool,
+    /// The keys of the file's partition that are used, each as a number and as a label.
+    keys: Vec<(Role, f64, Option<String>)>,
 }
 
-/// The names of a file's columns.
+/// A column that is not read by default.
+#[derive(Clone)]
+pub(super) struct Unfit {
+    pub column: usize,
+    reason: String,
+    /// Whether it is no target or label either unless it is named, as an index is not.
+    needs_naming: bool,
+}
+
+impl Unfit {
+    pub fn new(column: usize, reason: impl Into<String>) -> Self {
+        Self { column, reason: reason.into(), needs_naming: false }
+    }
+
+    pub fn unless_named(column: usize, reason: &str) -> Self {
+        Self { needs_naming: true, ..Self::new(column, reason) }
+    }
+}
+
+/// The names of a file's columns, in Unicode's composed form.
 pub(super) struct Names<'a> {
     file: &'a str,
     names: &'a [String],
@@ -66,6 +92,7 @@ impl<'a> Names<'a> {
 
     fn by_name(&self, name: &str) -> Option<usize> {
         let exact = self.exact.get_or_init(|| self.names.iter().map(String::as_str).zip(0..).collect());
+        let name = &*composed(name);
         exact.get(name).copied().or_else(|| {
             let loose = |name: &str| name.trim().to_lowercase().replace(['_', '\u{a0}'], " ");
             let wanted = loose(name);
@@ -79,21 +106,22 @@ impl<'a> Names<'a> {
         invalid(format!("{} has no column {what}; its columns are {names}", self.file))
     }
 
-    fn find(&self, column: &Column) -> Result<usize> {
+    fn find(&self, column: &Column, passed: &[usize]) -> Result<usize> {
         let (position, what) = match column {
             Column::Name(name) => {
                 (self.by_name(name).or_else(|| name.trim().parse::<usize>().ok()?.checked_sub(1)), shown(name))
             }
             Column::Position(position) => (Some(*position), format!("number {}", position.saturating_add(1))),
-            Column::Last => (self.names.len().checked_sub(1), "at all".to_owned()),
+            Column::Last => ((0..self.names.len()).rfind(|at| !passed.contains(at)), "at all".to_owned()),
             Column::Usual(names) => (names.iter().find_map(|name| self.by_name(name)), format!("{names:?}")),
         };
         position.filter(|&position| position < self.names.len()).ok_or_else(|| self.lacks(what))
     }
 
     /// Finds the columns, and gives each [usual](Column::Usual) one a column that nothing else has.
-    fn assign(&self, columns: &[&Column], excluded: &FxHashSet<usize>) -> Result<Vec<usize>> {
-        let exact = |column: &&Column| (!matches!(column, Column::Usual(_))).then(|| self.find(column)).transpose();
+    fn assign(&self, columns: &[&Column], excluded: &FxHashSet<usize>, passed: &[usize]) -> Result<Vec<usize>> {
+        let exact =
+            |column: &&Column| (!matches!(column, Column::Usual(_))).then(|| self.find(column, passed)).transpose();
         let mut found: Vec<Option<usize>> = columns.iter().map(exact).collect::<Result<_>>()?;
         let is_free = |found: &[Option<usize>], at: usize| !excluded.contains(&at) && !found.contains(&Some(at));
         for (place, column) in columns.iter().enumerate() {
@@ -103,18 +131,21 @@ impl<'a> Names<'a> {
         }
         for (place, column) in columns.iter().enumerate() {
             if let (Column::Usual([name, ..]), None) = (column, found[place]) {
-                let free = (0..self.names.len()).find(|&at| is_free(&found, at));
+                let free = (0..self.names.len()).find(|&at| is_free(&found, at) && !passed.contains(&at));
                 found[place] = Some(free.ok_or_else(|| self.lacks(format!("left for the {name}")))?);
             }
         }
         Ok(found.into_iter().flatten().collect())
     }
 
-    /// Follows the options. `unfit` has the columns that are not read by default, each with the reason.
-    pub fn select(&self, unfit: &[(usize, String)], options: &ReadOptions) -> Result<(Selection, Schema)> {
-        let find_all = |columns: &[Column]| columns.iter().map(|column| self.find(column)).collect::<Result<Vec<_>>>();
+    /// Follows the options.
+    pub fn select(&self, unfit: &[Unfit], options: &ReadOptions) -> Result<(Selection, Schema)> {
+        let passed: Vec<usize> = unfit.iter().filter(|own| own.needs_naming).map(|own| own.column).collect();
+        let find_all =
+            |columns: &[Column]| columns.iter().map(|column| self.find(column, &passed)).collect::<Result<Vec<_>>>();
         let mut taken: FxHashSet<usize> = find_all(&options.exclude)?.into_iter().collect();
-        let mut labels = self.assign(&Vec::from_iter(options.labels.iter().chain(&options.targets)), &taken)?;
+        let mut labels =
+            self.assign(&Vec::from_iter(options.labels.iter().chain(&options.targets)), &taken, &passed)?;
         let targets = labels.split_off(options.labels.len());
         self.refuse_repeats(targets.iter().chain(&labels))?;
         taken.extend(targets.iter().chain(&labels));
@@ -122,8 +153,8 @@ impl<'a> Names<'a> {
         let mut columns = if let Some(chosen) = &options.columns {
             find_all(chosen).and_then(|chosen| self.refuse_repeats(&chosen).map(|()| chosen))?
         } else {
-            let reason = |(column, why): &(usize, String)| format!("{} ({why})", shown(&self.names[*column]));
-            left_out = unfit.iter().filter(|(column, _)| taken.insert(*column)).map(reason).collect();
+            let reason = |own: &Unfit| format!("{} ({})", shown(&self.names[own.column]), own.reason);
+            left_out = unfit.iter().filter(|own| taken.insert(own.column)).map(reason).collect();
             (0..self.names.len()).collect()
         };
         columns.retain(|column| !taken.contains(column));
@@ -133,8 +164,13 @@ impl<'a> Names<'a> {
         }
         let names = |columns: &[usize]| columns.iter().map(|&column| self.names[column].clone()).collect();
         let notes = (!left_out.is_empty()).then(|| format!("left out {}", listed(&left_out))).into_iter().collect();
-        let schema =
-            Schema { columns: names(&columns), targets: names(&targets), labels: names(&labels), sparse: false, notes };
+        let schema = Schema {
+            columns: names(&columns),
+            targets: names(&targets),
+            labels: names(&labels),
+            notes,
+            ..Schema::default()
+        };
         Ok((Selection::new(&columns, targets, labels, options), schema))
     }
 
@@ -168,7 +204,27 @@ impl Selection {
         }
         runs.sort_by_key(|(run, _)| run.start);
         let na = options.na.iter().filter_map(|na| na.trim().replace(',', ".").parse().ok()).collect();
-        Self { runs, width, targets, labels, na }
+        Self { runs, width, targets, labels, na, is_exact: options.is_exact, keys: Vec::new() }
+    }
+
+    /// Gives every row the keys of its file's partition.
+    pub fn with_keys(mut self, file: &str, keys: &Keys, options: &ReadOptions) -> Result<Self> {
+        let notation = Notation { decimal: None, na: options.na.clone() };
+        for (column, text) in &keys.values {
+            let (role, number) = (self.role(*column), notation.number(text));
+            if role.is_numeric() && number.is_none() {
+                let (name, text) = (shown(&keys.names[*column]), shown(text));
+                return Err(invalid(format!("{file}, key {name}: {text} is not a number")));
+            }
+            let label = notation.label(text).map(Into::into);
+            self.keys.extend((role != Role::Unused).then_some((role, number.unwrap_or_default(), label)));
+        }
+        Ok(self)
+    }
+
+    /// The missing values as floats of this precision hold them.
+    pub fn na_in(&self, precision: Precision) -> Vec<f64> {
+        self.na.iter().map(|&na| precision.round(na)).collect()
     }
 
     #[inline]
@@ -215,6 +271,12 @@ impl<'a> Rows<'a> {
             None => self.values.resize(self.count * self.selection.width, absent),
         }
         self.targets.resize(self.count * self.selection.targets.len(), absent);
+        for (role, number, label) in &self.selection.keys {
+            match *role {
+                Role::Label(place) => self.set_label(place, label.as_deref()),
+                role => self.set(role, *number),
+            }
+        }
     }
 
     #[inline]
@@ -235,9 +297,9 @@ impl<'a> Rows<'a> {
         self.labels[place].push(label);
     }
 
-    /// Gives the labels that the row lacks the number that a sparse row leaves out.
-    pub fn zero_other_labels(&mut self) {
-        self.labels.iter_mut().filter(|labels| labels.len() < self.count).for_each(|labels| labels.push(Some("0")));
+    /// Gives this to the labels that the row lacks.
+    pub fn set_other_labels(&mut self, label: Option<&str>) {
+        self.labels.iter_mut().filter(|labels| labels.len() < self.count).for_each(|labels| labels.push(label));
     }
 
     pub fn finish(mut self) -> Result<Block> {

@@ -1,4 +1,4 @@
-//! Encodings and line ends.
+//! Lines of text, and the start of a text file.
 
 use std::borrow::Cow;
 
@@ -14,54 +14,29 @@ pub(super) const LINE_BYTES_MAX: usize = 256 << 20;
 const SAMPLE_LINES_MIN: usize = 32;
 const WIDE_SAMPLE_BYTES: usize = 16 << 20;
 
-impl Encoding {
-    /// With the length of any byte-order mark.
-    fn detect(start: &[u8]) -> (Self, usize) {
-        let zeros = |parity| start.iter().take(1024).skip(parity).step_by(2).filter(|&&byte| byte == 0).count();
-        let mostly = start.len().min(1024) / 4;
-        match start {
-            [0xef, 0xbb, 0xbf, ..] => (Self::Utf8, 3),
-            [0xff, 0xfe, ..] => (Self::Utf16Le, 2),
-            [0xfe, 0xff, ..] => (Self::Utf16Be, 2),
-            _ if zeros(1) > mostly && zeros(0) <= mostly / 4 => (Self::Utf16Le, 0),
-            _ if zeros(0) > mostly && zeros(1) <= mostly / 4 => (Self::Utf16Be, 0),
-            _ if str::from_utf8(start).is_err_and(|error| error.error_len().is_some()) => (Self::Windows1252, 0),
-            _ => (Self::Utf8, 0),
-        }
-    }
-
-    pub(super) fn unit_bytes(self) -> usize {
-        if matches!(self, Self::Utf16Le | Self::Utf16Be) { 2 } else { 1 }
-    }
-
-    /// One byte for each unit, which keeps ASCII and is enough to find lines and cells.
-    pub(super) fn narrow(self, bytes: &[u8]) -> Cow<'_, [u8]> {
-        let unit = match self {
-            Self::Utf16Le => u16::from_le_bytes,
-            Self::Utf16Be => u16::from_be_bytes,
-            Self::Utf8 | Self::Windows1252 => return bytes.into(),
-        };
-        bytes.as_chunks().0.iter().map(|&pair| unit(pair).min(0x80) as u8).collect()
-    }
-
-    /// UTF-8 is passed on unchecked; [`readable`] deals with the few cells whose letters matter.
-    pub(super) fn to_utf8(self, bytes: &[u8]) -> Cow<'_, [u8]> {
-        let decoder = match self {
-            Self::Utf8 => return bytes.into(),
-            Self::Utf16Le => encoding_rs::UTF_16LE,
-            Self::Utf16Be => encoding_rs::UTF_16BE,
-            Self::Windows1252 => encoding_rs::WINDOWS_1252,
-        };
-        match decoder.decode_without_bom_handling(bytes).0 {
-            Cow::Borrowed(text) => text.as_bytes().into(),
-            Cow::Owned(text) => text.into_bytes().into(),
+/// Whole lines in UTF-8, of which the first has this number. What is UTF-8 already is checked only in the cells that
+/// are used, so that a stray byte elsewhere does no harm.
+pub(super) fn to_utf8(encoding: Encoding, bytes: &[u8], first_line: u64) -> Result<Cow<'_, [u8]>> {
+    match (encoding != Encoding::Utf8).then(|| encoding.decode(bytes)) {
+        None | Some(Ok(Cow::Borrowed(_))) => Ok(bytes.into()),
+        Some(Ok(Cow::Owned(text))) => Ok(text.into_bytes().into()),
+        Some(Err(error)) => {
+            let (narrow, mut rest) = (encoding.narrow(bytes), bytes);
+            let own = lines(&narrow).filter_map(|line| rest.split_off(..line.len() * encoding.unit_bytes()));
+            let sound = own.take_while(|line| encoding.decode(line).is_ok()).count();
+            Err(error.context(format!("line {}", first_line + sound as u64)))
         }
     }
 }
 
-/// A cell as text. A file that began as ASCII may turn out to be Windows-1252.
-pub(super) fn readable(cell: &[u8]) -> Cow<'_, str> {
-    str::from_utf8(cell).map_or_else(|_| encoding_rs::WINDOWS_1252.decode_without_bom_handling(cell).0, Cow::Borrowed)
+/// A cell of what [`to_utf8`] gave.
+pub(super) fn text_of(cell: &[u8]) -> Result<Cow<'_, str>> {
+    Encoding::Utf8.decode(cell)
+}
+
+/// Zeros pad some files, and DOS programs end theirs with 0x1a.
+pub(super) fn is_blank(line: &[u8]) -> bool {
+    line.iter().all(|byte| byte.is_ascii_whitespace() || matches!(byte, 0 | 0x1a))
 }
 
 /// Users' text for a message: quoted, on one line, and not too long.
@@ -105,15 +80,15 @@ impl Head {
         loop {
             let mut bytes = source.read(0..length as u64)?;
             let is_whole = bytes.len() < length;
-            let (detected, mark_bytes) = Encoding::detect(&bytes);
-            let encoding = chosen.unwrap_or(detected);
+            let (encoding, mark_bytes) = Encoding::of_file(&bytes, chosen);
             bytes.drain(..mark_bytes);
-            let mut text = encoding.to_utf8(&bytes).into_owned();
+            let narrow = encoding.narrow(&bytes);
             let wanted = if length < WIDE_SAMPLE_BYTES { SAMPLE_LINES_MIN } else { 2 };
-            if is_whole || lines(&text).nth(wanted).is_some() {
-                if !is_whole {
-                    text.truncate(memchr::memrchr2(b'\n', b'\r', &text).map_or(0, |end| end + 1));
-                }
+            if is_whole || lines(&narrow).nth(wanted).is_some() {
+                let whole_lines = memchr::memrchr2(b'\n', b'\r', &narrow).map_or(0, |end| end + 1);
+                let end = if is_whole { bytes.len() } else { whole_lines * encoding.unit_bytes() };
+                let text =
+                    to_utf8(encoding, &bytes[..end], 1).map_err(|error| in_file(source.name(), &error))?.into_owned();
                 return Ok(Self { encoding, text, is_whole, mark_bytes, bytes });
             }
             if length > LINE_BYTES_MAX {
@@ -128,6 +103,11 @@ impl Head {
         let units: usize = lines(&self.encoding.narrow(&self.bytes)).take(line_count).map(<[u8]>::len).sum();
         (self.mark_bytes + units * self.encoding.unit_bytes()) as u64
     }
+}
+
+/// For an error that starts with its line.
+pub(super) fn in_file(name: &str, error: &callsheet::Error) -> callsheet::Error {
+    invalid(format!("{name}, {}", error.message()))
 }
 
 pub(super) fn too_long(name: &str) -> callsheet::Error {

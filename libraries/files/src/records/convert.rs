@@ -10,7 +10,8 @@ use rustc_hash::FxHashMap;
 use super::{Element, ElementType, Field, RecordWriter, Value};
 use crate::{Block, Labels, ReadOptions, Schema, TableReader, Values, invalid};
 
-/// Writes a sample for each row of a table, with its numbers as `F32` or `F64`, and returns what was read.
+/// Writes a sample for each row of a table, with its numbers as `F32` or `F64`, and returns what was read. A whole
+/// number that the type would round is an error, since it may be an id.
 ///
 /// The fields are `values`; `indices` if the table is sparse; `target`, by default a LIBSVM file's label; and one
 /// named after each column of labels, with each label's position among the field's sorted [`names`](Field::names), or
@@ -21,7 +22,7 @@ pub fn convert(
     path: impl AsRef<Path>,
     element_type: ElementType,
 ) -> Result<Schema> {
-    let mut table = TableReader::open(table, &ReadOptions { keeps_label: true, ..options.clone() })?;
+    let mut table = TableReader::open(table, &ReadOptions { keeps_label: true, is_exact: true, ..options.clone() })?;
     if table.reads(path.as_ref()) {
         return Err(invalid(format!(
             "{} is one of the files that are read; write to another",
@@ -46,6 +47,11 @@ pub fn convert(
 fn narrow(number: f64) -> Result<f32> {
     if number.is_finite() && (number as f32).is_infinite() {
         return Err(invalid(format!("{number:e} is too large for f32; use --type f64")));
+    }
+    // Beyond 64 bits every float is whole, and none is an id or a count.
+    if f64::from(number as f32) != number && number.fract() == 0.0 && number.abs() < u64::MAX as f64 {
+        let remedy = "use --type f64, take the column as ids with --label, or --exclude it";
+        return Err(invalid(format!("f32 would round {number} to {:.0}; {remedy}", number as f32)));
     }
     Ok(number as f32)
 }
@@ -95,13 +101,18 @@ fn write_rows<T: Element>(
     codes: &[FxHashMap<&str, u32>],
     cast: fn(f64) -> Result<T>,
 ) -> Result<()> {
-    let cast_all = |numbers: ArrayView1<f64>| numbers.iter().map(|&number| cast(number)).collect::<Result<Array1<T>>>();
+    let cast_all = |numbers: ArrayView1<f64>, names: &[String], columns: Option<&[u32]>| {
+        let named = |at: usize| format!("column `{}`", names[columns.map_or(at, |columns| columns[at] as usize)]);
+        let cast = |(at, &number)| cast(number).map_err(|error| error.context(named(at)));
+        numbers.iter().enumerate().map(cast).collect::<Result<Array1<T>>>()
+    };
     for row in 0..block.rows() {
         let (values, indices) = match block.values() {
-            Values::Dense(dense) => (cast_all(dense.row(row))?, None),
-            Values::Sparse(sparse) => (cast_all(sparse.row(row).1.into())?, Some(sparse.row(row).0)),
+            Values::Dense(dense) => (dense.row(row), None),
+            Values::Sparse(sparse) => (sparse.row(row).1.into(), Some(sparse.row(row).0)),
         };
-        let targets = cast_all(block.targets().row(row))?;
+        let values = cast_all(values, &schema.columns, indices)?;
+        let targets = cast_all(block.targets().row(row), &schema.targets, None)?;
         let mut sample: Vec<(&str, Value)> = vec![("values", values.view().into())];
         sample.extend(indices.map(|indices| ("indices", indices.into())));
         match targets.len() {

@@ -1,6 +1,6 @@
 use std::fmt::Write;
 
-use callsheet_files::{Column, Labels, ReadOptions, TableWriter};
+use callsheet_files::{Column, Encoding, Labels, ReadOptions, TableWriter};
 use ndarray::array;
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
@@ -37,8 +37,8 @@ fn a_table_reads_the_same_however_it_was_saved() {
     ];
     let encoded = [
         utf16(&format!("\u{feff}{}", clean.replace("Ann", "\u{a0a}\u{222c}")), u16::to_le_bytes),
-        utf16(clean, u16::to_be_bytes),
-        b"name,x,y\nRen\xe9,1.5,-2\nBob,3,4\xa0000\n".to_vec(),
+        utf16(&format!("\u{feff}{clean}"), u16::to_be_bytes),
+        b"name,x,y\nRen\xe9,1.5,-2\nBob,3,4000\n".to_vec(),
         [gzip(&clean.as_bytes()[..13]), gzip(&clean.as_bytes()[13..])].concat(),
     ];
     for bytes in texts.map(|text| text.as_bytes().to_vec()).into_iter().chain(encoded) {
@@ -87,6 +87,9 @@ fn what_is_wrong_or_doubtful_is_named_with_its_place() {
         ("1,abc,3\n4,5,6\n7,8,9\n", "say --header or --no-header"),
         ("0,1,2\n5,1,7\n3,3,1\n", "say --header or --no-header"),
         ("leaf,400,402,404,406,408\noak,3,1,4,1,5\n", "say --header or --no-header"),
+        ("a,b\n1.5,1\ntbd,2\ntbd,3\n2.5,9\ntbd,5\n", "line 3, column 1 (`a`): `tbd` is not a number"),
+        ("a,b\n#REF!,1\n:,2\n#NAME?,3\n2.5,9\n", "line 2, column 1 (`a`): `#REF!` is not a number"),
+        ("1,2,k;5\n4,3,m;6\n", "both split its first rows evenly; say which with --separator"),
         ("a,b\nx,y\n", "no column of numbers to read: it has `a` (text, such as `x`)"),
         ("a,b\n", "has no rows of data"),
         ("\n \n", "has no rows of data"),
@@ -95,6 +98,7 @@ fn what_is_wrong_or_doubtful_is_named_with_its_place() {
     ] {
         assert_refused(Table::of(text, &ReadOptions::new()), phrase);
     }
+    assert_refused(Table::of(format!("id,marks\n{}", "7,1;2;3;4;5\n".repeat(5)), &ReadOptions::new()), "--separator");
     assert_refused(Table::of(&gzip(b"a,b\n1,2\n")[..20], &ReadOptions::new()), "gzip data is cut short");
 }
 
@@ -156,7 +160,7 @@ fn ranges_are_cut_exactly_among_quoted_line_breaks() {
     for (bytes, options) in [
         (text.clone().into_bytes(), options.clone()),
         (gzip(text.as_bytes()), options.clone().with_block_rows(700)),
-        (utf16(&text, u16::to_le_bytes), options.clone()),
+        (utf16(&text, u16::to_le_bytes), options.clone().with_encoding(Encoding::Utf16Le)),
     ] {
         let table = Table::of(bytes, &options).unwrap();
         assert!(table.blocks.len() > 3);
@@ -210,4 +214,72 @@ fn text_in_a_column_that_began_empty_names_the_way_to_leave_it_out() {
     let text = format!("x,y,remark\n{}1,2,late\n1,2,\n", "1,2,\n".repeat(2_500));
     assert_refused(Table::of(&text, &ReadOptions::new()), "leave the column out with --exclude");
     assert_eq!(Table::of(&text, &ReadOptions::new().with_exclude(["remark"])).unwrap().rows().len(), 2_502);
+}
+
+#[test]
+fn what_groups_digits_or_parts_a_list_does_not_separate_the_cells() {
+    for (text, expected) in [
+        ("land\tarea\nPeru\t1,285,216\nChad\t1,284,000\n", "area: 1285216; 1284000"),
+        ("land area\nPeru 1,285,216\nChad 1,284,000\n", "area: 1285216; 1284000"),
+        ("Peru|1,285,216\nChad|1,284,000\n", "2: 1285216; 1284000"),
+        ("Peru;a;b;1 285 216\nChad;c;d;1 284 000\n", "4: 1285216; 1284000"),
+        (&format!("id,marks\n{}", "7,a;2;3;4;5\n".repeat(9)), "id: 7; 7; 7; 7; 7; 7; 7; 7; 7"),
+        ("1,\t2,\t3\n5,\t4,\t6\n", "1 2 3: 1 2 3; 5 4 6"),
+    ] {
+        assert_eq!(Table::of(text, &ReadOptions::new()).map(|table| table.brief()), Ok(expected.to_owned()), "{text}");
+    }
+}
+
+#[test]
+fn bytes_are_decoded_as_told_and_never_guessed() {
+    let labelled = ReadOptions::new().with_label("1");
+    let stray = b"nom,\xc3\xa2ge\nRen\xc3\xa9,7\nZo\xe9,9\n";
+    assert_eq!(Table::of(stray, &ReadOptions::new()).unwrap().brief(), "\u{e2}ge: 7; 9");
+    for (bytes, place) in [
+        (&stray[..], "line 3, column 1 (`nom`)"),
+        (b"Ages\n\nnom,\xe2ge\nAnn,7\nBob,9\n", "line 3"),
+        (b"nom,n\nAnn,7\xa0000\nBob,9\xa0000\n", "line 2, column 2 (`n`)"),
+    ] {
+        let remedy = "correct them, or say which --encoding the file has, such as --encoding windows-1252";
+        assert_refused(Table::of(bytes, &labelled), &format!("{place}: it has bytes that are not utf-8; {remedy}"));
+    }
+    assert_refused(Table::of(utf16("x,y\n1,2\n", u16::to_le_bytes), &labelled), "--encoding utf-16le");
+    assert_refused(Table::of(b"\xff\xfex\0\n\0\0\xd8\n\0", &labelled), "line 2: it has bytes that are not utf-16le");
+    for (bytes, encoding, label) in [
+        (&b"k,n\nZo\xe9,9\xa0000\n"[..], "latin-1", "Zo\u{e9}"),
+        (b"k,n\n\x93\x8c\x8b\x9e,9000\n", "shift_jis", "\u{6771}\u{4eac}"),
+        (b"\xef\xbb\xbfk,n\nZo\xc3\xa9,9000\n", "windows-1252", "Zo\u{e9}"),
+    ] {
+        let table = Table::of(bytes, &labelled.clone().with_encoding(encoding.parse().unwrap())).unwrap();
+        assert_eq!((table.brief().as_str(), table.labels()), ("n: 9000", vec![label]));
+    }
+}
+
+#[test]
+fn names_and_labels_have_one_spelling() {
+    let text = "a\u{302}ge,kind\n1,the\u{301}\n2,th\u{e9}\n5,TRUE\n4,true\n7,n\u{e9}ant\n";
+    for name in ["\u{e2}ge", "A\u{302}ge"] {
+        let table =
+            Table::of(text, &ReadOptions::new().with_columns([name]).with_label("kind").with_na("ne\u{301}ant"))
+                .unwrap();
+        assert_eq!(table.schema.columns, ["\u{e2}ge"]);
+        assert_eq!(table.labels(), ["th\u{e9}", "th\u{e9}", "True", "True", "<none>"]);
+    }
+}
+
+#[test]
+fn the_keys_of_partitions_are_columns_that_can_be_named() {
+    let folder = tempfile::tempdir().unwrap();
+    for (keys, text) in
+        [("n=3/city=San%20Jos%C3%A9", "x,y\n1,2\n"), ("n=__HIVE_DEFAULT_PARTITION__/city=Ulm", "x,y\n5,6\n")]
+    {
+        std::fs::create_dir_all(folder.path().join(keys)).unwrap();
+        std::fs::write(folder.path().join(keys).join("part.csv"), text).unwrap();
+    }
+    let read = |options: ReadOptions| Table::at(folder.path(), &options);
+    let usual = read(ReadOptions::new().with_target(Column::Last)).unwrap();
+    assert_eq!((usual.brief().as_str(), usual.targets()), ("x: 1; 5", vec![2.0, 6.0]));
+    let named = read(ReadOptions::new().with_columns(["n", "x"]).with_label("city")).unwrap();
+    assert_eq!((named.brief().as_str(), named.labels()), ("n x: 3 1; NaN 5", vec!["San Jos\u{e9}", "Ulm"]));
+    assert_refused(read(ReadOptions::new().with_target("city")), "key `city`: `San Jos\u{e9}` is not a number");
 }

@@ -166,3 +166,24 @@ fn a_converted_table_is_a_file_of_version_1() {
         assert_eq!(batch.fields()[2].names, ["9", "10"]);
     }
 }
+
+#[test]
+fn converting_rounds_no_whole_number() {
+    let folder = tempfile::tempdir().unwrap();
+    let converted = |text: &str, element_type| {
+        std::fs::write(folder.path().join("table"), text).unwrap();
+        convert(folder.path().join("table"), &ReadOptions::new(), folder.path().join("made"), element_type)
+    };
+    assert_refused(converted("x,id\n1,16777217\n", ElementType::F32), "column `id`: f32 would round 16777217");
+    assert_refused(converted("1 1:2 5:-16777217\n", ElementType::F32), "column `5`: f32 would round -16777217");
+    for text in [
+        "id,x\n18014398509481985,1\n",
+        "x;id\n1,5;\"18.014.398.509.481.985\"\n",
+        "1 2:18014398509481985\n",
+        "%%MatrixMarket matrix array integer general\n1 1\n18014398509481985\n",
+    ] {
+        assert_refused(converted(text, ElementType::F64), "18014398509481985 has more digits than f64 keeps");
+    }
+    converted("a,b,c\n16777216,0.1,6.02e23\n", ElementType::F32).unwrap();
+    converted("a,b,c\n18014398509481984,16777217,1.23e17\n", ElementType::F64).unwrap();
+}

@@ -5,7 +5,7 @@ mod draws;
 mod starts;
 
 use callsheet::{Client, Result, Task};
-use callsheet_files::{Block, Dataset, Schema};
+use callsheet_files::{Block, Dataset, Dialect, Schema};
 use callsheet_kernels::{Assignment, assign, nearest};
 use draws::{Points, Rule};
 use ndarray::{Array1, Array2, ArrayView2, Axis};
@@ -31,6 +31,8 @@ pub struct KMeans {
 /// Centres that fit a table's complete rows. It predicts each row's `cluster`, from 0.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct KMeansModel {
+    #[serde(default)]
+    dialect: Dialect,
     columns: Vec<String>,
     #[serde(with = "callsheet_files::raw::matrix")]
     centres: Array2<f64>,
@@ -110,6 +112,7 @@ impl KMeans {
             centres = moved;
         };
         Ok(KMeansModel {
+            dialect: points.data.schema().dialect.clone(),
             columns: points.data.schema().columns.clone(),
             centres,
             sizes: last.groups.counts,
@@ -200,6 +203,10 @@ impl KMeansModel {
 impl Model for KMeansModel {
     fn columns(&self) -> &[String] {
         &self.columns
+    }
+
+    fn dialect(&self) -> &Dialect {
+        &self.dialect
     }
 
     fn predictor(&self, client: &Client) -> Result<Predictor> {

@@ -5,7 +5,7 @@ mod response;
 mod solve;
 
 use callsheet::{Client, Result};
-use callsheet_files::{Dataset, Schema};
+use callsheet_files::{Dataset, Dialect, Schema};
 use callsheet_kernels::{Form, Scatter};
 use ndarray::{Array1, Array2};
 pub use response::Response;
@@ -40,6 +40,8 @@ pub struct Regression {
 /// A fitted regression. It predicts a column for each target.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct LinearModel {
+    #[serde(default)]
+    dialect: Dialect,
     columns: Vec<String>,
     settings: Regression,
     scatter: Scatter,
@@ -75,7 +77,7 @@ impl Regression {
 
     /// Fits the complete rows in one pass. Least squares by QR reads a small table again, to recover the last digits.
     pub fn fit(&self, data: &Dataset) -> Result<LinearModel> {
-        let Schema { columns, targets, .. } = data.schema();
+        let Schema { columns, targets, dialect, .. } = data.schema();
         checks::fits_a_square(data, "a regression")?;
         if targets.is_empty() {
             return Err(invalid("a regression needs a target; name a column as one"));
@@ -89,7 +91,7 @@ impl Regression {
         }
         let scatter = scatter_of(data, self.form(), true)?;
         let problem = Problem::new(&scatter, columns.len(), self.has_intercept);
-        let mut model = self.solve(&problem, columns, targets);
+        let mut model = self.solve(&problem, columns, targets, dialect.clone());
         if self.method == Method::Qr && self.alphas.iter().all(|&alpha| alpha == 0.0) {
             refine::if_small(&mut model, &problem, data)?;
         }
@@ -100,7 +102,7 @@ impl Regression {
         if self.method == Method::Qr { Form::Root } else { Form::Products }
     }
 
-    fn solve(&self, problem: &Problem<'_>, columns: &[String], targets: &[String]) -> LinearModel {
+    fn solve(&self, problem: &Problem<'_>, columns: &[String], targets: &[String], dialect: Dialect) -> LinearModel {
         let mut solver = problem.solver(self.alphas[0]);
         let respond = |((index, target), &alpha): ((usize, &String), &f64)| {
             if solver.alpha != alpha {
@@ -111,7 +113,7 @@ impl Regression {
         let responses = targets.iter().enumerate().zip(self.alphas.iter().cycle()).map(respond).collect();
         let dependent = problem.dependent().map(|index| columns[index].clone()).collect();
         let (columns, scatter) = (columns.to_vec(), problem.scatter.clone());
-        LinearModel { columns, settings: self.clone(), scatter, dependent, responses }
+        LinearModel { dialect, columns, settings: self.clone(), scatter, dependent, responses }
     }
 }
 
@@ -169,7 +171,7 @@ impl LinearModel {
         let mut scatter = self.scatter.clone();
         scatter.merge(&other.scatter);
         let problem = Problem::new(&scatter, self.columns.len(), self.has_intercept());
-        Ok(self.settings.solve(&problem, &self.columns, &self.targets()))
+        Ok(self.settings.solve(&problem, &self.columns, &self.targets(), self.dialect.merge(&other.dialect)))
     }
 
     /// The names of the targets.
@@ -197,6 +199,10 @@ impl LinearModel {
 impl Model for LinearModel {
     fn columns(&self) -> &[String] {
         &self.columns
+    }
+
+    fn dialect(&self) -> &Dialect {
+        &self.dialect
     }
 
     fn predictor(&self, client: &Client) -> Result<Predictor> {

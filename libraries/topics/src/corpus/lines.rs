@@ -1,13 +1,13 @@
-//! Numbered lines of text, whatever their encoding and line ends.
+//! Numbered lines of text, whatever their line ends.
 
 use std::borrow::Cow;
 use std::collections::VecDeque;
 use std::fmt::Display;
-use std::io::{BufRead, BufReader};
+use std::io::{self, BufRead, Cursor, Read};
 use std::path::Path;
 
 use callsheet::{Error, Result};
-use encoding_rs_io::DecodeReaderBytesBuilder;
+use callsheet_files::Encoding;
 
 use crate::invalid;
 
@@ -16,6 +16,7 @@ pub const LINE_BYTES_MAX: usize = 64 << 20;
 pub struct Lines {
     input: Box<dyn BufRead + Send>,
     name: String,
+    encoding: Encoding,
     /// Lines that have been looked at and not yet taken.
     ahead: VecDeque<Vec<u8>>,
     line: Vec<u8>,
@@ -24,13 +25,14 @@ pub struct Lines {
 }
 
 impl Lines {
-    pub fn open(path: &Path) -> Result<Self> {
+    pub fn open(path: &Path, encoding: Option<Encoding>) -> Result<Self> {
         let name = if path == Path::new("-") { "standard input".into() } else { path.display().to_string() };
-        // A byte order mark is dropped, and UTF-16 becomes UTF-8. Anything else passes unchanged.
-        let decoder =
-            DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(callsheet_files::open(path)?);
-        let input = Box::new(BufReader::with_capacity(64 << 10, decoder));
-        Ok(Self { input, name, ahead: VecDeque::new(), line: Vec::new(), number: 0, follows_return: false })
+        let (mut input, mut start) = (callsheet_files::open(path)?, Vec::new());
+        let marked = input.by_ref().take(3).read_to_end(&mut start);
+        marked.map_err(|error| invalid(format!("{name}: it is cut short or unreadable ({error})")))?;
+        let (encoding, mark_bytes) = Encoding::of_file(&start, encoding);
+        let input = Box::new(Cursor::new(start.split_off(mark_bytes)).chain(input));
+        Ok(Self { input, name, encoding, ahead: VecDeque::new(), line: Vec::new(), number: 0, follows_return: false })
     }
 
     /// Moves to the next line, if there is one.
@@ -58,8 +60,13 @@ impl Lines {
         Ok(false)
     }
 
+    /// In UTF-8, which is not checked if the file has that already.
     pub fn line(&self) -> &[u8] {
         &self.line
+    }
+
+    pub fn text(&self) -> Result<Cow<'_, str>> {
+        Encoding::Utf8.decode(&self.line).map_err(|error| self.error(error))
     }
 
     /// Up to this many of the coming lines, of about a megabyte at most, without taking them.
@@ -79,31 +86,50 @@ impl Lines {
     fn read(&mut self, line: &mut Vec<u8>) -> Result<bool> {
         let number = self.number + self.ahead.len() as u64 + 1;
         line.clear();
-        loop {
+        let mut end = self.read_to_line_end(line);
+        if self.follows_return && line.is_empty() && matches!(end, Ok(Some(b'\n'))) {
+            end = self.read_to_line_end(line);
+        }
+        let end = end.map_err(|error| self.error_at(number, format!("it is cut short or unreadable ({error})")))?;
+        self.follows_return = end == Some(b'\r');
+        if end == Some(0) {
+            let remedy = "if it is UTF-16, say --encoding utf-16le or --encoding utf-16be";
+            return Err(self.error_at(number, format!("it has a zero byte, so it is not text; {remedy}")));
+        }
+        if line.len() > LINE_BYTES_MAX {
+            return Err(self.error_at(number, "the line is longer than 64 MiB; split it"));
+        }
+        if self.encoding != Encoding::Utf8 {
+            *line = self.encoding.decode(line).map_err(|error| self.error_at(number, error))?.into_owned().into();
+        }
+        Ok(end.is_some() || !line.is_empty())
+    }
+
+    /// Appends the bytes before the next LF, CR or zero, and gives that. It stops if the line grows too long.
+    fn read_to_line_end(&mut self, line: &mut Vec<u8>) -> io::Result<Option<u8>> {
+        let (encoding, unit) = (self.encoding, self.encoding.unit_bytes());
+        while line.len() <= LINE_BYTES_MAX {
             let bytes = match self.input.fill_buf() {
-                Ok(bytes) => bytes,
-                Err(error) if error.kind() == std::io::ErrorKind::Interrupted => continue,
-                Err(error) => return Err(self.error_at(number, format!("it is cut short or unreadable ({error})"))),
+                Ok([]) => break,
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
+                bytes => bytes?,
             };
-            if std::mem::take(&mut self.follows_return) && bytes.starts_with(b"\n") {
-                self.input.consume(1);
-                continue;
-            }
-            let (end, length) = (memchr::memchr3(b'\n', b'\r', 0, bytes), bytes.len());
-            line.extend_from_slice(&bytes[..end.unwrap_or(length)]);
-            let last = end.map(|end| bytes[end]);
-            self.input.consume(end.map_or(length, |end| end + 1));
-            self.follows_return = last == Some(b'\r');
-            if last == Some(0) {
-                return Err(self.error_at(number, "it has a zero byte, so it is not text; save it as UTF-8"));
-            }
-            if line.len() > LINE_BYTES_MAX {
-                return Err(self.error_at(number, "the line is longer than 64 MiB; split it"));
-            }
-            if last.is_some() || length == 0 {
-                return Ok(last.is_some() || !line.is_empty());
+            // In UTF-16 such a byte may be half of any unit, so the line is made to end with a whole one.
+            let found = if line.len().is_multiple_of(unit) { memchr::memchr3(b'\n', b'\r', 0, bytes) } else { Some(0) };
+            let length = found.map_or(bytes.len(), |at| at + 1);
+            line.extend_from_slice(&bytes[..length]);
+            self.input.consume(length);
+            let last = match line[..] {
+                [.., last] if unit == 1 => last,
+                [.., first, second] if line.len().is_multiple_of(2) => encoding.narrow_unit([first, second]),
+                _ => continue,
+            };
+            if matches!(last, b'\n' | b'\r' | 0) {
+                line.truncate(line.len() - unit);
+                return Ok(Some(last));
             }
         }
+        Ok(None)
     }
 
     pub fn name(&self) -> &str {
@@ -124,11 +150,6 @@ pub fn is_data(line: &[u8]) -> bool {
     !matches!(line.trim_ascii_start().first(), None | Some(b'#' | b'%' | 0x1a))
 }
 
-/// UTF-8 or, failing that, Windows-1252.
-pub fn decode(line: &[u8]) -> Cow<'_, str> {
-    str::from_utf8(line).map_or_else(|_| encoding_rs::WINDOWS_1252.decode_without_bom_handling(line).0, Cow::Borrowed)
-}
-
 pub fn fields(line: &[u8]) -> impl Iterator<Item = &[u8]> + Clone {
     line.split(u8::is_ascii_whitespace).filter(|field| !field.is_empty())
 }
@@ -139,7 +160,7 @@ pub fn whole(field: &[u8], name: &str) -> Result<u64, String> {
     if (1..=18).contains(&field.len()) && field.iter().all(u8::is_ascii_digit) {
         return Ok(field.iter().fold(0, |number, digit| number * 10 + u64::from(digit - b'0')));
     }
-    let problem = match decode(field).parse::<f64>() {
+    let problem = match String::from_utf8_lossy(field).parse::<f64>() {
         Ok(number) if number < 0.0 => "is negative",
         Ok(number) if number >= 1e18 => "is too large",
         Ok(number) if number.fract() == 0.0 => return Ok(number as u64),
@@ -151,5 +172,9 @@ pub fn whole(field: &[u8], name: &str) -> Result<u64, String> {
 
 /// The start of a user's text, fit for a message.
 pub fn excerpt(text: &[u8]) -> String {
-    decode(text).chars().take(40).map(|letter| if letter.is_control() { ' ' } else { letter }).collect()
+    String::from_utf8_lossy(text)
+        .chars()
+        .take(40)
+        .map(|letter| if letter.is_control() { ' ' } else { letter })
+        .collect()
 }

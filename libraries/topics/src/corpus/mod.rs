@@ -67,11 +67,11 @@ pub struct Corpus {
 impl Corpus {
     /// Opens a file, plain or gzipped, a folder of text files, or standard input for `-`.
     pub fn open(path: impl AsRef<Path>, options: &CorpusOptions) -> Result<Self> {
-        let path = path.as_ref();
+        let (path, encoding) = (path.as_ref(), options.encoding);
         if path.is_dir() {
             let (name, files) = (path.display().to_string(), text::files_in(path)?);
             if let (None, Some(first)) = (options.format, files.first())
-                && matches!(detect(&mut Lines::open(first)?), Ok(format) if format != Format::Text)
+                && matches!(detect(&mut Lines::open(first, encoding)?), Ok(format) if format != Format::Text)
             {
                 return Err(invalid(format!(
                     "{} holds counts, and a folder is read as text; name one file",
@@ -81,14 +81,20 @@ impl Corpus {
             if options.format.is_some_and(|format| format != Format::Text) {
                 return Err(invalid(format!("{name} is a folder, which can only be read as text; name one file")));
             }
-            return text::corpus(&name, text::of_files(files.clone()), Some(text::of_files(files)), options);
+            return text::corpus(
+                &name,
+                text::of_files(files.clone(), encoding),
+                Some(text::of_files(files, encoding)),
+                options,
+            );
         }
-        let mut lines = Lines::open(path)?;
+        let mut lines = Lines::open(path, encoding)?;
         let (name, vocabulary) = (lines.name().to_owned(), options.vocabulary.clone());
         let own_words = vocabulary.as_ref().filter(|_| !options.is_for_model).map(|words| words.words().len());
         match options.format.map_or_else(|| detect(&mut lines), Ok)? {
             Format::Text => {
-                let again = (path.is_file() && path != Path::new("-")).then(|| Lines::open(path)).transpose()?;
+                let again =
+                    (path.is_file() && path != Path::new("-")).then(|| Lines::open(path, encoding)).transpose()?;
                 text::corpus(&name, text::of_lines(lines), again.map(text::of_lines), options)
             }
             Format::Ldac => {

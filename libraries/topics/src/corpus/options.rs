@@ -3,9 +3,10 @@
 use std::path::Path;
 
 use callsheet::{Error, Result};
+use callsheet_files::Encoding;
 
 use super::Vocabulary;
-use super::lines::{Lines, decode};
+use super::lines::Lines;
 
 /// The kinds of file that hold a corpus.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,6 +42,11 @@ pub enum StopWords {
 impl StopWords {
     /// From `none`, a language's code, or a file of words that are parted by spaces, commas or lines.
     pub fn named(name: impl AsRef<Path>) -> Result<Self> {
+        Self::named_encoded(name, None)
+    }
+
+    /// The same, with the encoding of a file that has no byte-order mark and is not UTF-8.
+    pub fn named_encoded(name: impl AsRef<Path>, encoding: Option<Encoding>) -> Result<Self> {
         match name.as_ref().to_str().filter(|_| !name.as_ref().is_file()) {
             Some("none") => return Ok(Self::None),
             Some(code) if code.len() == 2 => return Ok(Self::Language(code.to_owned())),
@@ -48,11 +54,9 @@ impl StopWords {
         }
         let choices = "stop words are `none`, a language's code such as `en`, or a file";
         let explain = |error: Error| Error::new(error.kind(), format!("{error}; {choices}"));
-        let (mut lines, mut words) = (Lines::open(name.as_ref()).map_err(explain)?, Vec::new());
+        let (mut lines, mut words) = (Lines::open(name.as_ref(), encoding).map_err(explain)?, Vec::new());
         while lines.advance_to_data()? {
-            words.extend(
-                decode(lines.line()).split(|letter: char| letter == ',' || letter.is_whitespace()).map(String::from),
-            );
+            words.extend(lines.text()?.split(|letter: char| letter == ',' || letter.is_whitespace()).map(String::from));
         }
         Ok(Self::List(words))
     }
@@ -63,6 +67,7 @@ impl StopWords {
 #[must_use]
 pub struct CorpusOptions {
     pub(super) format: Option<Format>,
+    pub(super) encoding: Option<Encoding>,
     pub(super) vocabulary: Option<Vocabulary>,
     pub(super) stop_words: StopWords,
     pub(super) min_documents: u64,
@@ -74,7 +79,15 @@ pub struct CorpusOptions {
 impl Default for CorpusOptions {
     fn default() -> Self {
         let stop_words = StopWords::default();
-        Self { format: None, vocabulary: None, stop_words, min_documents: 2, max_words: 100_000, is_for_model: false }
+        Self {
+            format: None,
+            encoding: None,
+            vocabulary: None,
+            stop_words,
+            min_documents: 2,
+            max_words: 100_000,
+            is_for_model: false,
+        }
     }
 }
 
@@ -93,6 +106,11 @@ impl CorpusOptions {
     /// Reads the file as this, whatever it looks like.
     pub fn with_format(self, format: Format) -> Self {
         Self { format: Some(format), ..self }
+    }
+
+    /// The encoding of files that have no byte-order mark. The default is UTF-8.
+    pub fn with_encoding(self, encoding: Encoding) -> Self {
+        Self { encoding: Some(encoding), ..self }
     }
 
     /// Names the ids, and makes one past its end an error. Of a text, just these words are kept.

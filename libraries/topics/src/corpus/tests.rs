@@ -75,8 +75,11 @@ fn a_vocabulary_bounds_its_own_corpus_and_no_other() {
 #[test]
 fn text_loses_its_stop_words_and_its_rare_words() {
     let text = "Der Bär und die Biene\n\nDer Bär ist in der Höhle\ndie Biene und der Bär\n";
-    for bytes in [text.as_bytes(), &encoding_rs::WINDOWS_1252.encode(text).0] {
-        let (documents, corpus) = read_with(bytes, &CorpusOptions::new()).unwrap();
+    let latin: Vec<u8> = text.chars().map(|letter| letter as u8).collect();
+    let wide: Vec<u8> = text.encode_utf16().flat_map(u16::to_be_bytes).collect();
+    for (bytes, encoding) in [(text.as_bytes(), "utf-8"), (&latin, "windows-1252"), (&wide, "utf-16be")] {
+        let (documents, corpus) =
+            read_with(bytes, &CorpusOptions::new().with_encoding(encoding.parse().unwrap())).unwrap();
         assert_eq!(corpus.vocabulary().unwrap().words(), ["bär", "biene"]);
         assert_eq!(documents, [vec![(0, 1), (1, 1)], vec![], vec![(0, 1)], vec![(0, 1), (1, 1)]]);
         assert!(corpus.description().contains("stop words (de, en) and 1 rare"), "{corpus:?}");
@@ -85,6 +88,24 @@ fn text_loses_its_stop_words_and_its_rare_words() {
     assert_eq!(read_with(text, &everything).unwrap().1.words(), 8);
     let streamed = Corpus::from_texts(text.lines().map(|line| Ok(line.to_owned())), &CorpusOptions::new()).unwrap();
     assert_eq!(streamed.collect::<Result<Vec<_>>>(), read(text));
+}
+
+#[test]
+fn bytes_that_do_not_decode_are_named_with_their_line_where_they_are_used() {
+    let error = read(b"b\xc3\xa4r\r\nb\xc3\xa4r\r\nb\xe4r\r\n").unwrap_err();
+    assert!(error.message().contains("line 3") && error.message().contains("--encoding windows-1252"), "{error}");
+    assert!(
+        read(b"\xff\xfea\0\n\0\0\xd8b\0").unwrap_err().message().contains("line 2: it has bytes that are not utf-16le")
+    );
+    assert_eq!(read(b"# by Ren\xe9\n1 0:2\n").unwrap(), [[(0, 2)]]);
+}
+
+#[test]
+fn half_of_a_unit_of_utf_16_ends_no_line() {
+    let text = "\u{feff}\u{10a}\u{a15}\u{100}\u{d0a} ant\r\nant\r\n";
+    for unit in [u16::to_le_bytes, u16::to_be_bytes] {
+        assert_eq!(read(text.encode_utf16().flat_map(unit).collect::<Vec<u8>>()).unwrap(), [[(0, 1)], [(0, 1)]]);
+    }
 }
 
 #[test]

@@ -4,9 +4,10 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use callsheet::{Error, ErrorKind, Result};
+use callsheet_files::Encoding;
 
 use super::census::Census;
-use super::lines::{LINE_BYTES_MAX, Lines, decode};
+use super::lines::{LINE_BYTES_MAX, Lines};
 use super::tokens::{Document, normalise};
 use super::{Corpus, CorpusOptions, Source, Tally, Vocabulary};
 use crate::documents::Entry;
@@ -20,15 +21,15 @@ pub type Texts<T = String> = Box<dyn Iterator<Item = Result<T>> + Send>;
 
 pub fn of_lines(mut lines: Lines) -> Texts {
     Box::new(std::iter::from_fn(move || {
-        lines.advance().map(|has_line| has_line.then(|| decode(lines.line()).into_owned())).transpose()
+        lines.advance().and_then(|has_line| has_line.then(|| lines.text().map(String::from)).transpose()).transpose()
     }))
 }
 
-pub fn of_files(paths: Vec<PathBuf>) -> Texts {
-    Box::new(paths.into_iter().map(|path| {
-        let (mut lines, mut text) = (Lines::open(&path)?, String::new());
+pub fn of_files(paths: Vec<PathBuf>, encoding: Option<Encoding>) -> Texts {
+    Box::new(paths.into_iter().map(move |path| {
+        let (mut lines, mut text) = (Lines::open(&path, encoding)?, String::new());
         while lines.advance()? {
-            text.extend([&decode(lines.line()), "\n"]);
+            text.extend([&lines.text()?, "\n"]);
             if text.len() > LINE_BYTES_MAX {
                 return Err(lines.error("the document is longer than 64 MiB; split it"));
             }

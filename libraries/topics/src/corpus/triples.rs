@@ -3,7 +3,7 @@
 
 use callsheet::Result;
 
-use super::lines::{Lines, decode, excerpt, fields, is_data, whole};
+use super::lines::{Lines, excerpt, fields, is_data, whole};
 use super::{Bounds, Source, Tally, WORDS_MAX};
 use crate::documents::Entry;
 
@@ -153,7 +153,7 @@ fn read_banner(lines: &mut Lines) -> Result<bool> {
 
 pub fn banner(line: &[u8]) -> Option<String> {
     let line = line.trim_ascii_start();
-    line.get(..14)?.eq_ignore_ascii_case(b"%%MatrixMarket").then(|| decode(line).to_lowercase())
+    line.get(..14)?.eq_ignore_ascii_case(b"%%MatrixMarket").then(|| String::from_utf8_lossy(line).to_lowercase())
 }
 
 fn check_header(documents: u64, words: u64, entries: u64, vocabulary: Option<usize>) -> Result<(), String> {

@@ -4,10 +4,11 @@ use std::path::Path;
 use std::sync::Arc;
 
 use callsheet::Result;
+use callsheet_files::Encoding;
 use serde::{Deserialize, Serialize};
 
 use super::WORDS_MAX;
-use super::lines::{Lines, decode};
+use super::lines::Lines;
 
 /// Words, in the order of their ids. Clones share them.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -16,9 +17,14 @@ pub struct Vocabulary(Arc<[String]>);
 impl Vocabulary {
     /// Reads a file with a word on each line, plain or gzipped.
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
-        let (mut lines, mut words, mut follows_blank) = (Lines::open(path.as_ref())?, Vec::new(), false);
+        Self::read_encoded(path, None)
+    }
+
+    /// The same, with the encoding of a file that has no byte-order mark and is not UTF-8.
+    pub fn read_encoded(path: impl AsRef<Path>, encoding: Option<Encoding>) -> Result<Self> {
+        let (mut lines, mut words, mut follows_blank) = (Lines::open(path.as_ref(), encoding)?, Vec::new(), false);
         while lines.advance()? {
-            let line = decode(lines.line());
+            let line = lines.text()?;
             match line.trim_matches(|letter: char| letter.is_whitespace() || letter == '\x1a') {
                 "" => follows_blank = true,
                 _ if follows_blank => {

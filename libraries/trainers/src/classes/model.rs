@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 use callsheet::{Client, Error, Result, Task};
-use callsheet_files::{Block, Envelope, Labels, Schema, raw};
+use callsheet_files::{Block, Dialect, Envelope, Labels, Schema, raw};
 use callsheet_kernels::{Rows, affine};
 use callsheet_learn::{Model, Predictor, Save, rows_of};
 use ndarray::{Array2, ArrayView1, ArrayView2, Axis, concatenate, s};
@@ -13,8 +13,8 @@ use super::softmax;
 use super::survey::Encoding;
 use crate::{Summary, invalid, unsound};
 
-const LOGISTIC_TAG: &str = "logistic/1";
-const NETWORK_TAG: &str = "network/1";
+const LOGISTIC_TAG: &str = "logistic/2";
+const NETWORK_TAG: &str = "network/2";
 
 /// What a hidden unit does to its sum.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -68,6 +68,8 @@ impl FromStr for Activation {
 /// and a column of probabilities for each class.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Classifier {
+    #[serde(default)]
+    dialect: Dialect,
     columns: Vec<String>,
     label: String,
     function: Function,
@@ -107,7 +109,13 @@ impl Classifier {
         encoding.fold_into(&mut layers[0]);
         let function =
             Function { classes: encoding.classes, layers: layers.into_iter().map(Layer).collect(), activation };
-        Self { columns: schema.columns.clone(), label: schema.labels[0].clone(), function, summary }
+        Self {
+            dialect: schema.dialect.clone(),
+            columns: schema.columns.clone(),
+            label: schema.labels[0].clone(),
+            function,
+            summary,
+        }
     }
 
     /// The name of the column of labels.
@@ -156,13 +164,17 @@ impl Save for Classifier {
 
     fn from_envelope(envelope: &Envelope) -> Result<Self> {
         let tag = if envelope.tag().starts_with("network/") { NETWORK_TAG } else { LOGISTIC_TAG };
-        Some(envelope.value::<Self>(tag)?).filter(Self::is_sound).ok_or_else(|| unsound(tag))
+        Some(envelope.value_up_to::<Self>(tag)?).filter(Self::is_sound).ok_or_else(|| unsound(tag))
     }
 }
 
 impl Model for Classifier {
     fn columns(&self) -> &[String] {
         &self.columns
+    }
+
+    fn dialect(&self) -> &Dialect {
+        &self.dialect
     }
 
     fn predictor(&self, client: &Client) -> Result<Predictor> {

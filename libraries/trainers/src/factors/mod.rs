@@ -7,7 +7,7 @@ mod shrinkage;
 use callsheet::{Error, Result, Task};
 use callsheet_files::{Column, Dataset};
 use callsheet_tables::{Consistency, Embedding, Initial, KeyValueTable, SolverOptions};
-pub use model::{FactorsModel, Side};
+pub use model::{FactorsModel, Side, Unseen};
 use ndarray::ArrayView2;
 use ratings::{Ratings, Vocabulary, encode_ratings};
 use shrinkage::{Indexed, Shrinkage};

@@ -96,7 +96,7 @@ fn number_ids(survey: &Partial) -> Vocabulary {
 }
 
 /// The position among the sorted `ids` of each of the labels' names.
-pub(super) fn positions(labels: &Labels, ids: &[String]) -> Vec<Option<usize>> {
+fn positions(labels: &Labels, ids: &[String]) -> Vec<Option<usize>> {
     labels.names().iter().map(|name| ids.binary_search(name).ok()).collect()
 }
 

@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 use super::cells::{Cell, Cells};
 use super::sample::{in_doubt, readings};
 use crate::read::Place;
-use crate::read::numbers::{self, Notation, trimmed};
+use crate::read::numbers::{self, EXACT_MAX, Notation, trimmed};
 use crate::read::selection::{Role, Rows, Selection};
-use crate::read::text::{count_line_ends, next_line, readable, shown};
+use crate::read::text::{count_line_ends, in_file, next_line, shown, text_of, to_utf8};
 use crate::{Block, Encoding, invalid};
 
 #[derive(Serialize, Deserialize)]
@@ -17,13 +17,14 @@ pub(in crate::read) struct Decoder {
     pub(super) encoding: Encoding,
     pub(super) separator: u8,
     pub(super) notation: Notation,
+    pub(super) keeps_empty_rows: bool,
     pub(super) names: Vec<String>,
     pub(super) selection: Selection,
 }
 
 impl Decoder {
     pub fn decode(&self, bytes: &[u8], place: &Place) -> Result<Block> {
-        let text = self.encoding.to_utf8(bytes);
+        let text = to_utf8(self.encoding, bytes, place.line).map_err(|error| in_file(&self.file, &error))?;
         let roles: Vec<Role> = (0..self.names.len()).map(|column| self.selection.role(column)).collect();
         let room = (place.rows.end - place.rows.start) as usize * self.selection.width;
         let mut reading = Reading {
@@ -34,11 +35,20 @@ impl Decoder {
             rows: Rows::new(&self.selection, false, room.min(text.len() + 1)),
         };
         while !reading.cells.is_at_end() {
+            let start = reading.cells.at;
             if !reading.cells.skip_empty_row() && !reading.skip_odd_row() {
                 reading.row(&roles)?;
+            } else if self.keeps_empty_rows && self.has_empty_cells(&text[start..reading.cells.at]) {
+                reading.rows.start_row(f64::NAN);
+                reading.rows.set_other_labels(None);
             }
         }
         reading.rows.finish()
+    }
+
+    /// Whether a line that was passed is a row. A blank one is only in a table of one column, as spreadsheets save it.
+    fn has_empty_cells(&self, line: &[u8]) -> bool {
+        !line.starts_with(b"#") && (self.names.len() == 1 || (self.separator != b' ' && line.contains(&self.separator)))
     }
 
     /// Where the first rows showed no decimal mark, a later cell must show its own.
@@ -92,8 +102,11 @@ impl<'a> Reading<'a> {
             if ends_row {
                 return Err(self.wrong_width(start, column));
             }
-            let is_numeric = role.is_numeric();
+            let (at, is_numeric) = (self.cells.at, role.is_numeric());
             ends_row = if is_numeric && let Some((number, ends_row)) = self.cells.plain_number(decimal) {
+                if number.abs() >= EXACT_MAX {
+                    self.check_exact(at, column, number)?;
+                }
                 self.rows.set(role, number);
                 ends_row
             } else {
@@ -114,16 +127,27 @@ impl<'a> Reading<'a> {
         let (at, notation) = (self.cells.at, &self.decoder.notation);
         let cell = self.next_cell()?;
         if role != Role::Unused {
-            let text = readable(&cell.text);
+            let text = text_of(&cell.text).map_err(|error| error.context(self.cell_at(at, column)))?;
             let text = trimmed(&text);
             if let Role::Label(place) = role {
                 self.rows.set_label(place, notation.label(text).as_deref());
             } else {
                 let number = self.decoder.number(text).ok_or_else(|| self.bad_cell(at, column, text))?;
+                self.check_exact(at, column, number)?;
                 self.rows.set(role, number);
             }
         }
         Ok(cell.ends_row)
+    }
+
+    /// For the cell that has just been passed.
+    #[inline(never)]
+    fn check_exact(&self, at: usize, column: usize, number: f64) -> Result<()> {
+        if !self.decoder.selection.is_exact {
+            return Ok(());
+        }
+        let exact = numbers::check_exact(&self.text[at..self.cells.at], self.decoder.notation.decimal, number);
+        exact.map_err(|error| error.context(self.cell_at(at, column)))
     }
 
     fn next_cell(&mut self) -> Result<Cell<'a>> {
@@ -136,24 +160,29 @@ impl<'a> Reading<'a> {
         format!("{}, line {}", self.decoder.file, self.first_line + count_line_ends(&self.text[..at]))
     }
 
+    fn cell_at(&self, at: usize, column: usize) -> String {
+        format!("{}, column {} ({})", self.line_at(at), column + 1, shown(&self.decoder.names[column]))
+    }
+
     #[cold]
     fn bad_cell(&self, at: usize, column: usize, text: &str) -> Error {
-        let name = &self.decoder.names[column];
+        let (name, place) = (&self.decoder.names[column], self.cell_at(at, column));
         if let (Some(a), Some(b)) = readings(text, self.decoder.separator) {
-            let place = format!("{}, column {} ({})", self.line_at(at), column + 1, shown(name));
             return invalid(format!("{place}: {}", in_doubt(text, a, b)));
         }
         let remedy = match ['.', ','].into_iter().find(|&mark| numbers::number(text, Some(mark)).is_some()) {
             _ if text == name => "the header is repeated here, so remove this line",
             Some(_) => "correct it, or say with --decimal whether `.` or `,` is the decimal mark",
+            None if self.decoder.names.len() == 1 && text.split_whitespace().count() > 2 => {
+                "correct it, or leave notes at the end out with --skip-footer"
+            }
             None if matches!(self.decoder.selection.role(column), Role::Target(_)) => {
                 "correct it, or name it with --na if it means a missing value; to predict text, fit a classifier such \
                  as logistic"
             }
             None => "correct it, name it with --na if it means a missing value, or leave the column out with --exclude",
         };
-        let (place, name, text) = (self.line_at(at), shown(name), shown(text));
-        invalid(format!("{place}, column {} ({name}): {text} is not a number; {remedy}", column + 1))
+        invalid(format!("{place}: {} is not a number; {remedy}", shown(text)))
     }
 
     #[cold]
@@ -161,9 +190,12 @@ impl<'a> Reading<'a> {
         let width = self.decoder.names.len();
         let remedy = match found > width {
             true => "put quotes around a cell that holds the separator",
-            false => "if the file is not cut short, keep the separators of empty cells",
+            false => {
+                "if the file is not cut short, keep the separators of empty cells, or leave notes at its end out with --skip-footer"
+            }
         };
-        let line = readable(self.text[at..next_line(self.text, at).unwrap_or(self.text.len())].trim_ascii());
+        let line =
+            String::from_utf8_lossy(self.text[at..next_line(self.text, at).unwrap_or(self.text.len())].trim_ascii());
         invalid(format!("{}: {} has {found} cells, and the table {width}; {remedy}", self.line_at(at), shown(&line)))
     }
 }

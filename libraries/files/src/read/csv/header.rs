@@ -3,11 +3,11 @@
 use callsheet::Result;
 use rustc_hash::FxHashSet;
 
+use super::first_row::{self, Verdict};
 use super::sample::{Kind, Row, usual_width};
 use crate::invalid;
-use crate::read::text::shown;
+use crate::spelling::composed;
 
-const YEARS: std::ops::RangeInclusive<i64> = 1700..=2200;
 const UNITS: &str = "% \u{b0} \u{b0}c \u{b0}f k kg g mg t lb km m cm mm ft in ms s sec min h d yr l ml hz khz v mv ma w kw \
                      kwh pa hpa kpa bar psi kb mb gb ppm rpm deg usd eur gbp $ \u{20ac} \u{a3} m/s km/h mph m2 m3 pcs";
 
@@ -26,10 +26,17 @@ struct Shape<'a> {
     filled_max: usize,
 }
 
-/// `has_header` overrides detection, and `known` are the names in the table's first file.
-pub(super) fn find(rows: &[Row], has_header: Option<bool>, known: Option<&[String]>) -> Result<Start> {
+/// `has_header` overrides detection, and `known` are the names in the table's first file. If that or the model's
+/// table `is_headerless`, a first row in doubt is data.
+pub(super) fn find(
+    rows: &[Row],
+    has_header: Option<bool>,
+    known: Option<&[String]>,
+    is_headerless: bool,
+) -> Result<Start> {
     let shape = Shape::new(rows);
-    let is_known = |row: &Row| known.is_some_and(|names| row.filled().eq(names.iter().map(String::as_str)));
+    let is_known =
+        |row: &Row| known.is_some_and(|names| row.filled().map(composed).eq(names.iter().map(String::as_str)));
     let first_full = rows.iter().position(|row| shape.is_full_data(row));
     let first_data = || {
         let has_values = |row: &Row| shape.count(row, Kind::Number) + shape.count(row, Kind::Missing) > 0;
@@ -42,9 +49,13 @@ pub(super) fn find(rows: &[Row], has_header: Option<bool>, known: Option<&[Strin
         (Some(false), _) => return Ok(Start { header: None, data: first_wide().unwrap_or(0).min(first_data()) }),
         (_, Some(row)) => Some(row),
         _ => match (shape.best_names(above), first_full) {
+            (Some(_), _) if is_headerless && has_header.is_none() && shape.numeric.is_empty() => None,
+            (Some(row), Some(first)) if has_header.is_none() && !shape.names_all(&rows[row]) => {
+                Some(if shape.names_are_numbers(first, false, "just --header")? { first } else { row })
+            }
             (Some(row), _) => Some(row),
             (None, first) if has_header == Some(true) => first.or(Some(0)),
-            (None, Some(first)) => shape.names_are_numbers(first)?.then_some(first),
+            (None, Some(first)) => shape.names_are_numbers(first, is_headerless, "--no-header")?.then_some(first),
             (None, None) => None,
         },
     };
@@ -107,51 +118,32 @@ impl<'a> Shape<'a> {
         best.map(|key| key.4.0)
     }
 
-    /// Whether a first row with numbers is a header all the same: of years, or of `0,1,2` as pandas writes.
-    fn names_are_numbers(&self, first: usize) -> Result<bool> {
-        let (row, others) = (&self.rows[first], &self.rows[first + 1..]);
-        let columns: Vec<usize> =
-            self.numeric.iter().copied().filter(|&column| row.kind(column) == Kind::Number).collect();
-        let whole =
-            |row: &Row| columns.iter().map(|&column| row.text(column).parse().ok()).collect::<Option<Vec<i64>>>();
-        let counts_up = |numbers: &[i64]| numbers.array_windows().all(|[a, b]| a.checked_add(1) == Some(*b));
-        let are_years = |numbers: &[i64]| numbers.iter().all(|number| YEARS.contains(number));
-        let any_other =
-            |test: &dyn Fn(&[i64]) -> bool| others.iter().any(|row| whole(row).is_some_and(|row| test(&row)));
-        let has_words = (0..self.width).any(|column| row.kind(column) == Kind::Text);
-        let is_mixed = self.count(row, Kind::Text) > 0;
-        let numbers = whole(row).filter(|_| !others.is_empty()).unwrap_or_default();
-        let is_monotonic = numbers.is_sorted_by(|a, b| a < b) || numbers.is_sorted_by(|a, b| a > b);
-        let has_fractions = others.iter().any(|row| whole(row).is_none());
-        // As the wavelengths above a table of spectra do.
-        let rises = |row: &Row| {
-            let values = columns.iter().map(|&column| row.text(column).replace(',', ".").parse().unwrap_or(f64::NAN));
-            !others.is_empty() && values.is_sorted_by(|a, b| a < b)
-        };
-        let (is_header, is_doubtful) = match numbers[..] {
-            [_, ..] if are_years(&numbers) && is_monotonic && !any_other(&are_years) => {
-                (numbers.len() + usize::from(has_words) >= 3 || is_mixed, has_words || has_fractions)
+    /// Whether it gives each column of numbers a name of its own, as a title or a row of groups does not.
+    fn names_all(&self, row: &Row) -> bool {
+        let names: FxHashSet<&str> = self.numeric.iter().map(|&column| row.text(column)).collect();
+        // R writes no name above the names of the rows, and pandas an empty one.
+        names.iter().filter(|name| !name.is_empty()).count() + usize::from(self.numeric.first() == Some(&0))
+            >= self.numeric.len()
+    }
+
+    /// Whether a first row with numbers is a header all the same. `otherwise` is the flag that says it is data.
+    fn names_are_numbers(&self, first: usize, is_headerless: bool, otherwise: &str) -> Result<bool> {
+        let row = &self.rows[first];
+        let others = &self.rows[first + 1..];
+        // Footnotes would make any first row seem unlike the rest.
+        let others = &others
+            [..others.iter().rposition(|row| self.count(row, Kind::Number) > 0).map_or(others.len(), |last| last + 1)];
+        match first_row::judge(row, others, &self.numeric) {
+            Verdict::Doubtful if !is_headerless => {
+                let skip = if first > 0 { format!("--skip-lines {} ", row.lines.start) } else { String::new() };
+                Err(invalid(format!(
+                    "line {}: {} is unlike the rows below it, so it could be names or data; say {skip}--header or {otherwise}",
+                    row.lines.start + 1,
+                    row.summary()
+                )))
             }
-            [start @ (0 | 1), _, ..] if counts_up(&numbers) && !any_other(&counts_up) => {
-                let has_index = row.kind(0) == Kind::Empty;
-                let is_long = numbers.len() >= if start == 0 { 3 } else { 5 };
-                (is_mixed || (start == 0 && (has_index || (has_fractions && is_long))), is_long)
-            }
-            _ => (
-                false,
-                is_mixed
-                    || (columns.len() >= if has_words { 5 } else { 10 } && rises(row) && !others.iter().any(rises)),
-            ),
-        };
-        if is_doubtful && !is_header {
-            let (line, cells) = (row.lines.start + 1, shown(&row.filled().collect::<Vec<_>>().join(", ")));
-            let why =
-                if is_mixed { "has both text and numbers above columns of numbers" } else { "is unlike the rest" };
-            return Err(invalid(format!(
-                "line {line}: {cells} {why}, so it could be names or data; say --header or --no-header"
-            )));
+            verdict => Ok(verdict == Verdict::Names),
         }
-        Ok(is_header)
     }
 
     fn is_units(&self, row: &Row) -> bool {

@@ -1,4 +1,4 @@
-//! The first rows of a file, and what they show about its separator and its decimal mark.
+//! The first rows of a file, and what they show about its decimal mark.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -8,13 +8,14 @@ use callsheet::Result;
 use super::cells::Cells;
 use crate::invalid;
 use crate::read::numbers::{Notation, number, trimmed};
-use crate::read::text::{count_line_ends, readable, shown};
+use crate::read::text::{count_line_ends, is_blank, shown};
 
-/// Each separator is tried on so many rows, or fewer if they have this many cells.
-const TRIAL_SIZE: (usize, usize) = (200, 10_000);
+/// So many rows, or fewer if they have this many cells.
 pub(super) const SAMPLE_SIZE: (usize, usize) = (2_000, 50_000);
 /// However wide the rows are.
 const ROWS_MIN: usize = 12;
+/// Stands in a sampled cell for bytes that do not decode.
+pub(super) const REPLACED: char = char::REPLACEMENT_CHARACTER;
 /// Stands in as the separator of a file with one column.
 pub(super) const NO_SEPARATOR: u8 = 0x1f;
 
@@ -52,47 +53,112 @@ impl Row<'_> {
     pub fn filled(&self) -> impl Iterator<Item = &str> {
         self.cells.iter().filter(|cell| cell.1 != Kind::Empty).map(|cell| &*cell.0)
     }
+
+    /// Its first text.
+    pub fn label(&self) -> Option<&str> {
+        self.cells.iter().find(|cell| cell.1 == Kind::Text).map(|cell| &*cell.0)
+    }
+
+    pub fn starts_with_text(&self) -> bool {
+        self.cells.iter().find(|cell| cell.1 != Kind::Empty).is_some_and(|cell| cell.1 == Kind::Text)
+    }
+
+    /// The finite number in a cell, with this decimal mark or else with either.
+    pub fn value(&self, column: usize, decimal: Option<char>) -> Option<f64> {
+        let text = Some(self.text(column)).filter(|_| self.kind(column) == Kind::Number)?;
+        let either = || number(text, Some('.')).or_else(|| number(text, Some(',')));
+        decimal.map_or_else(either, |_| number(text, decimal)).filter(|value| value.is_finite())
+    }
+
+    /// Its start, for a message.
+    pub fn summary(&self) -> String {
+        shown(&self.filled().take(8).collect::<Vec<_>>().join(", "))
+    }
+
+    pub fn into_owned(self) -> Row<'static> {
+        let cells = self.cells.into_iter().map(|(text, kind)| (text.into_owned().into(), kind)).collect();
+        Row { cells, lines: self.lines, starts_quoted: self.starts_quoted }
+    }
 }
 
-/// Splits text that has so many lines before it, and says whether it got to the end.
+/// The rows of a text, up to a stray quote. Their cells only show what the file is like, so bytes that do not decode
+/// are replaced here, and reported where they are used.
+pub(super) struct Rows<'a, 'n> {
+    text: &'a [u8],
+    cells: Cells<'a>,
+    line: usize,
+    notation: &'n Notation,
+    has_stray_quote: bool,
+}
+
+impl<'a, 'n> Rows<'a, 'n> {
+    /// The text has so many lines before it.
+    pub fn new((text, line): (&'a [u8], usize), separator: u8, notation: &'n Notation) -> Self {
+        Self { text, cells: Cells::new(text, separator), line, notation, has_stray_quote: false }
+    }
+}
+
+impl<'a> Iterator for Rows<'a, '_> {
+    type Item = Row<'a>;
+
+    fn next(&mut self) -> Option<Row<'a>> {
+        while !self.cells.is_at_end() && !self.has_stray_quote {
+            let start = self.cells.at;
+            let mut row = Row { lines: self.line..self.line, cells: Vec::new(), starts_quoted: false };
+            loop {
+                let cell = self.cells.next().inspect_err(|_| self.has_stray_quote = true).ok()?;
+                row.starts_quoted |= row.cells.is_empty() && cell.is_quoted;
+                let text: Cow<str> = match cell.text {
+                    Cow::Borrowed(bytes) if let Ok(text) = str::from_utf8(bytes) => trimmed(text).into(),
+                    bytes => trimmed(&String::from_utf8_lossy(&bytes)).to_owned().into(),
+                };
+                let kind = kind(&text, self.notation);
+                row.cells.push((text, kind));
+                if cell.ends_row {
+                    break;
+                }
+            }
+            let bytes = &self.text[start..self.cells.at];
+            self.line += (count_line_ends(bytes) as usize).max(1);
+            row.lines.end = self.line;
+            if row.extent() > 0 && !is_blank(bytes) {
+                return Some(row);
+            }
+        }
+        None
+    }
+}
+
+/// The first rows, and whether they reach the end of the text.
 pub(super) fn rows<'a>(
-    (text, mut line): (&'a [u8], usize),
+    text: (&'a [u8], usize),
     separator: u8,
     notation: &Notation,
     (rows_max, cells_max): (usize, usize),
 ) -> (Vec<Row<'a>>, bool) {
-    let (mut cells, mut rows, mut cell_count) = (Cells::new(text, separator), Vec::new(), 0);
-    while !cells.is_at_end() && rows.len() < rows_max && (cell_count < cells_max || rows.len() < ROWS_MIN) {
-        let start = cells.at;
-        let mut row = Row { lines: line..line, cells: Vec::new(), starts_quoted: false };
-        loop {
-            let Ok(cell) = cells.next() else { return (rows, false) };
-            row.starts_quoted |= row.cells.is_empty() && cell.is_quoted;
-            let text: Cow<str> = match cell.text {
-                Cow::Borrowed(bytes) if let Ok(text) = str::from_utf8(bytes) => trimmed(text).into(),
-                bytes => trimmed(&readable(&bytes)).to_owned().into(),
-            };
-            let kind = kind(&text, notation);
-            row.cells.push((text, kind));
-            if cell.ends_row {
-                break;
-            }
-        }
-        line += (count_line_ends(&text[start..cells.at]) as usize).max(1);
-        row.lines.end = line;
+    let (mut unread, mut rows, mut cell_count) = (Rows::new(text, separator, notation), Vec::new(), 0);
+    while rows.len() < rows_max
+        && (cell_count < cells_max || rows.len() < ROWS_MIN)
+        && let Some(row) = unread.next()
+    {
         cell_count += row.cells.len();
-        if row.extent() > 0 {
-            rows.push(row);
-        }
+        rows.push(row);
     }
-    (rows, cells.is_at_end())
+    (rows, unread.cells.is_at_end() && !unread.has_stray_quote)
 }
 
 fn kind(text: &str, notation: &Notation) -> Kind {
+    let is_number = |text: &str| number(text, Some('.')).or_else(|| number(text, Some(','))).is_some();
     match text {
         "" => Kind::Empty,
         _ if notation.is_missing(text) => Kind::Missing,
-        _ if number(text, Some('.')).or_else(|| number(text, Some(','))).is_some() => Kind::Number,
+        _ if is_number(text) => Kind::Number,
+        // Such as a no-break space in Windows-1252, which should be reported and not cost its column.
+        _ if text.contains(REPLACED)
+            && is_number(&text.replacen(REPLACED, "", text.matches(char::is_numeric).count())) =>
+        {
+            Kind::Number
+        }
         _ => Kind::Text,
     }
 }
@@ -104,29 +170,6 @@ pub(super) fn usual_width(rows: &[Row]) -> usize {
     uncommented.for_each(|row| *counts.entry(row.cells.len()).or_insert(0) += 1);
     let fallback = rows.last().map_or(0, |row| row.cells.len());
     counts.into_iter().max_by_key(|&(width, count)| (count > 1, width * count)).map_or(fallback, |(width, _)| width)
-}
-
-/// The separator that gives the most rows of one width, and the most numbers in them.
-pub(super) fn separator(text: (&[u8], usize), notation: &Notation) -> u8 {
-    let score = |separator: u8| {
-        let (rows, _) = rows(text, separator, notation, TRIAL_SIZE);
-        let width = usual_width(&rows);
-        let usual: Vec<&Row> = rows.iter().filter(|row| row.cells.len() == width).collect();
-        let count = |kind| usual.iter().flat_map(|row| &row.cells).filter(|cell| cell.1 == kind).count() as f64;
-        let numeric = count(Kind::Number) / (count(Kind::Number) + count(Kind::Text)).max(1.0);
-        let regular = usual.len() as f64 / rows.len().max(1) as f64;
-        match separator {
-            NO_SEPARATOR if notation.decimal == Some(',') => 0.9 * numeric + 0.01,
-            NO_SEPARATOR => 0.01,
-            _ if width < 2 => 0.0,
-            // Spaces are also what words and the parts of a date have between them.
-            b' ' => 0.8 * regular * numeric,
-            b',' if notation.decimal == Some(',') => 0.5 * regular * (0.2 + numeric),
-            _ => regular * (0.2 + numeric),
-        }
-    };
-    let scores = [NO_SEPARATOR, b' ', b',', b'|', b';', b'\t'].map(|separator| (separator, score(separator)));
-    scores.into_iter().max_by(|a, b| a.1.total_cmp(&b.1)).map_or(b',', |best| best.0)
 }
 
 /// A cell's value with a decimal point and with a decimal comma. `1.234` has the second only where commas could be

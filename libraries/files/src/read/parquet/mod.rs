@@ -1,5 +1,8 @@
 //! Apache Parquet: its flat columns, of which only the chosen ones are decoded.
 
+mod frames;
+
+use std::borrow::Cow;
 use std::fs::File;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -11,12 +14,14 @@ use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::schema::types::ColumnDescriptor;
 use serde::{Deserialize, Serialize};
 
-use super::numbers::Notation;
-use super::selection::{Names, Role, Rows, Selection};
+use self::frames::Frame;
+use super::numbers::{Notation, Precision, check_exact, check_exact_integer};
+use super::partitions::Keys;
+use super::selection::{Names, Role, Rows, Selection, Unfit};
 use super::source::Piece;
-use super::text::{readable, shown};
+use super::text::shown;
 use super::{Opening, Place, Plan, npy};
-use crate::{Block, Labels, invalid};
+use crate::{Block, Encoding, Labels, invalid, spelling};
 
 /// A page is decompressed whole, and common writers put about this many numbers in one.
 const PAGE_ROWS: u64 = 128 << 10;
@@ -36,22 +41,28 @@ fn unreadable(why: impl std::fmt::Display) -> Error {
     invalid(format!("it is cut short, damaged, encrypted or compressed by Brotli or LZO ({why}); save it again"))
 }
 
-/// Whether pandas or Dask has made the name up, for an index that had none.
-fn is_index(name: &str) -> bool {
-    name.starts_with("__index_level_") || name == "__null_dask_index__"
+/// Whether it holds dates, times, durations or periods.
+fn is_time(column: &ColumnDescriptor, frame: &Frame) -> bool {
+    use ConvertedType::{DATE, TIME_MICROS, TIME_MILLIS, TIMESTAMP_MICROS, TIMESTAMP_MILLIS};
+    column.physical_type() == Type::INT96
+        || matches!(column.converted_type(), DATE | TIME_MICROS | TIME_MILLIS | TIMESTAMP_MICROS | TIMESTAMP_MILLIS)
+        || matches!(
+            column.logical_type_ref(),
+            Some(LogicalType::Date | LogicalType::Time(_) | LogicalType::Timestamp(_))
+        )
+        || frame.is_time(&column.path().string())
 }
 
 /// Why a column is not read by default.
-fn unfit(column: &ColumnDescriptor) -> Option<&'static str> {
-    use ConvertedType::{DATE, DECIMAL, TIME_MICROS, TIME_MILLIS, TIMESTAMP_MICROS, TIMESTAMP_MILLIS};
+fn unfit(at: usize, column: &ColumnDescriptor, frame: &Frame) -> Option<Unfit> {
     match (column.physical_type(), column.converted_type(), column.logical_type_ref()) {
-        _ if column.max_rep_level() > 0 => Some("lists"),
-        _ if is_index(column.name()) => Some("the index of a data frame"),
-        (Type::INT96, ..)
-        | (_, DATE | TIME_MICROS | TIME_MILLIS | TIMESTAMP_MICROS | TIMESTAMP_MILLIS, _)
-        | (.., Some(LogicalType::Date | LogicalType::Time(_) | LogicalType::Timestamp(_))) => Some("dates or times"),
-        (_, DECIMAL, _) | (.., Some(LogicalType::Decimal(_) | LogicalType::Float16)) => None,
-        (Type::BYTE_ARRAY | Type::FIXED_LEN_BYTE_ARRAY, ..) => Some("text"),
+        _ if frame.is_index(column.path().parts().first()?) => {
+            Some(Unfit::unless_named(at, "the index of a data frame"))
+        }
+        _ if column.max_rep_level() > 0 => Some(Unfit::new(at, "lists")),
+        _ if is_time(column, frame) => Some(Unfit::unless_named(at, "dates or times")),
+        (_, ConvertedType::DECIMAL, _) | (.., Some(LogicalType::Decimal(_) | LogicalType::Float16)) => None,
+        (Type::BYTE_ARRAY | Type::FIXED_LEN_BYTE_ARRAY, ..) => Some(Unfit::new(at, "text")),
         _ => None,
     }
 }
@@ -62,21 +73,28 @@ pub(super) fn plan(opening: &Opening) -> Result<Plan> {
         let piece = source.piece([]);
         let metadata = guarded(&piece, |file| Ok(file.metadata().clone()))?;
         let columns = metadata.file_metadata().schema_descr().columns();
-        let names: Vec<String> = columns.iter().map(|column| column.path().string()).collect();
-        let names = Names::new(source.name(), &names);
+        let names = columns.iter().map(|column| spelling::composed(&column.path().string()).into_owned());
+        let keys = Keys::of(source, names.collect());
+        let names = Names::new(source.name(), &keys.names);
         let plan = match &mut plan {
             Some(plan) => plan,
             None => {
-                let unfit = columns.iter().enumerate().filter_map(|(at, column)| Some((at, unfit(column)?.to_owned())));
-                let (_, mut schema) = names.select(&unfit.collect::<Vec<_>>(), opening.options)?;
+                let frame = Frame::of(metadata.file_metadata());
+                let unfit = columns.iter().enumerate().filter_map(|(at, column)| unfit(at, column, &frame));
+                let (selection, mut schema) =
+                    names.select(&unfit.chain(keys.unfit()).collect::<Vec<_>>(), opening.options)?;
                 schema.notes.insert(0, "read as Parquet".to_owned());
-                if std::path::Path::new(source.name()).parent().is_some_and(|up| up.to_string_lossy().contains('=')) {
-                    schema.notes.push("left out the columns that are only in folders' names, as in `year=2024`".into());
-                }
+                let times = (0..columns.len())
+                    .filter(|&at| selection.role(at) != Role::Unused && is_time(&columns[at], &frame));
+                let note = |at: usize| {
+                    format!("{} holds times, kept as data in the unit that they are stored in", shown(&keys.names[at]))
+                };
+                schema.notes.extend(times.map(note));
                 plan.insert(Plan::new(schema))
             }
         };
-        let selection = names.select_like(&plan.schema, opening.options)?;
+        let selection =
+            names.select_like(&plan.schema, opening.options)?.with_keys(source.name(), &keys, opening.options)?;
         let row_bytes = 8 * (selection.width + plan.schema.targets.len() + plan.schema.labels.len()) as u64;
         let least = PAGE_ROWS.min(BLOCK_BYTES_MAX.div_ceil(row_bytes)) as usize;
         let mut first_row = 0u64;
@@ -85,7 +103,8 @@ pub(super) fn plan(opening: &Opening) -> Result<Plan> {
             let rows = u64::try_from(metadata.num_rows()).ok().filter(|rows| rows >> 20 < source.length);
             let rows = rows.ok_or_else(|| unreadable("a number of rows is wrong").context(source.name()))?;
             let notation = Notation { decimal: None, na: opening.options.na.clone() };
-            let decoder = Decoder { group, first_row, row_bytes, notation, selection: selection.clone() };
+            let encoding = opening.options.encoding.unwrap_or(Encoding::Utf8);
+            let decoder = Decoder { group, first_row, row_bytes, encoding, notation, selection: selection.clone() };
             let blocks = super::steps(rows, opening.options.block_rows.unwrap_or(least));
             plan.add(super::Decoder::Parquet(decoder), blocks.map(|rows| (piece.clone(), Place { line: 0, rows })));
             first_row += rows;
@@ -99,6 +118,8 @@ pub(super) struct Decoder {
     group: usize,
     first_row: u64,
     pub row_bytes: u64,
+    /// That of the columns which are bytes. Text is UTF-8 in this format.
+    encoding: Encoding,
     notation: Notation,
     selection: Selection,
 }
@@ -106,6 +127,7 @@ pub(super) struct Decoder {
 #[derive(Clone, Copy)]
 enum Cell<'a> {
     Missing,
+    Truth(bool),
     Whole(i128),
     Real(f64),
     Text(&'a [u8]),
@@ -137,35 +159,65 @@ impl Decoder {
     }
 
     fn numbers(&self, reader: ColumnReader, column: &ColumnDescriptor, place: &Place) -> Result<Vec<f64>> {
-        let mut numbers = Vec::new();
+        let (mut numbers, na, is_exact) = (Vec::new(), self.na(column), self.selection.is_exact);
+        let number = |cell: Cell| match cell {
+            Cell::Missing => Ok(f64::NAN),
+            Cell::Truth(truth) => Ok(truth.into()),
+            Cell::Whole(number) if is_exact => check_exact_integer(number).map(|()| number as f64),
+            Cell::Whole(number) => Ok(i64::try_from(number).map_or_else(|_| number as f64, |number| number as f64)),
+            Cell::Real(number) => Ok(if na.contains(&number) { f64::NAN } else { number }),
+            Cell::Text(bytes) => {
+                let text = self.text(column, bytes)?;
+                let number = self.notation.number(text.trim());
+                let number = number.ok_or_else(|| invalid(format!("{} is not a number", shown(&text))))?;
+                if is_exact { check_exact(text.as_bytes(), None, number).map(|()| number) } else { Ok(number) }
+            }
+        };
         each_cell(reader, column, place, |cell| {
-            numbers.push(match cell {
-                Cell::Missing => f64::NAN,
-                Cell::Whole(number) => i64::try_from(number).map_or_else(|_| number as f64, |number| number as f64),
-                Cell::Real(number) => number,
-                Cell::Text(text) => self.notation.number(readable(text).trim()).ok_or_else(|| {
-                    let row = self.first_row + place.rows.start + numbers.len() as u64 + 1;
-                    invalid(format!("row {row}: {} is not a number", shown(&readable(text))))
-                })?,
-            });
+            numbers.push(number(cell).map_err(|error| self.in_row(error, place, numbers.len()))?);
             Ok(())
         })?;
         Ok(numbers)
     }
 
     fn labels(&self, reader: ColumnReader, column: &ColumnDescriptor, place: &Place) -> Result<Labels> {
-        let mut labels = crate::block::LabelsBuilder::default();
+        let (mut labels, na) = (crate::block::LabelsBuilder::default(), self.na(column));
         each_cell(reader, column, place, |cell| {
             let text = match cell {
+                Cell::Truth(truth) => Some(if truth { "true" } else { "false" }.into()),
                 Cell::Whole(number) => Some(number.to_string().into()),
-                Cell::Real(number) if !number.is_nan() => Some((number + 0.0).to_string().into()),
-                Cell::Text(text) => Some(readable(text)),
+                Cell::Real(number) if !number.is_nan() && !na.contains(&number) => {
+                    Some((number + 0.0).to_string().into())
+                }
+                Cell::Text(bytes) => {
+                    Some(self.text(column, bytes).map_err(|error| self.in_row(error, place, labels.len()))?)
+                }
                 Cell::Real(_) | Cell::Missing => None,
             };
-            labels.push(text.as_deref().filter(|text| !self.notation.na.iter().any(|na| na == text)));
+            let label = text.as_deref().map(spelling::label);
+            labels.push(label.as_deref().filter(|label| !self.notation.is_given_as_missing(label)));
             Ok(())
         })?;
         Ok(labels.finish())
+    }
+
+    fn text<'a>(&self, column: &ColumnDescriptor, bytes: &'a [u8]) -> Result<Cow<'a, str>> {
+        let is_text = column.converted_type() == ConvertedType::UTF8;
+        if is_text { Encoding::Utf8 } else { self.encoding }.decode(bytes)
+    }
+
+    /// The missing values as the column's floats hold them.
+    fn na(&self, column: &ColumnDescriptor) -> Vec<f64> {
+        match (column.physical_type(), column.logical_type_ref()) {
+            (Type::FLOAT, _) => self.selection.na_in(Precision::Single),
+            (_, Some(LogicalType::Float16)) => self.selection.na_in(Precision::Half),
+            _ => self.selection.na.clone(),
+        }
+    }
+
+    #[cold]
+    fn in_row(&self, error: Error, place: &Place, row: usize) -> Error {
+        error.context(format!("row {}", self.first_row + place.rows.start + row as u64 + 1))
     }
 }
 
@@ -198,7 +250,7 @@ fn each_cell(
     match reader {
         _ if column.max_rep_level() > 0 => Err(invalid("it holds lists; save each position as a column of its own")),
         ColumnReader::Int96ColumnReader(_) => Err(invalid("it holds times in an old form that is not read")),
-        ColumnReader::BoolColumnReader(reader) => part.read(reader, |&value| Cell::Whole(value.into())),
+        ColumnReader::BoolColumnReader(reader) => part.read(reader, |&value| Cell::Truth(value)),
         ColumnReader::Int32ColumnReader(reader) => {
             part.read(reader, |&value| whole(if is_unsigned { (value as u32).into() } else { value.into() }))
         }
