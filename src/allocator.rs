@@ -54,8 +54,9 @@ struct Spares {
 
 static SPARES: Mutex<Spares> = Mutex::new(Spares { list: [None; SPARES_MAX], count: 0, bytes: 0, has_sweeper: false });
 
-fn spares() -> MutexGuard<'static, Spares> {
-    SPARES.lock().unwrap_or_else(PoisonError::into_inner)
+/// A forked child has none, since a thread that it lacks may hold the lock.
+fn spares() -> Option<MutexGuard<'static, Spares>> {
+    (!callsheet_protocol::fork::is_child()).then(|| SPARES.lock().unwrap_or_else(PoisonError::into_inner))
 }
 
 impl Spares {
@@ -77,7 +78,7 @@ impl Spares {
 /// Unmaps the oldest spares for as long as `is_due` says so, and never under the lock.
 fn evict(mut is_due: impl FnMut(&Spares, Spare) -> bool) {
     loop {
-        let mut spares = spares();
+        let Some(mut spares) = spares() else { return };
         let Some(spare) = spares.list[0].filter(|&oldest| is_due(&spares, oldest)) else { return };
         spares.remove(0);
         drop(spares);
@@ -103,8 +104,7 @@ extern "C" fn sweep(_: *mut c_void) -> *mut c_void {
     loop {
         std::thread::sleep(SPARE_LIFE);
         evict(|_, oldest| oldest.freed.elapsed() >= SPARE_LIFE);
-        let mut spares = spares();
-        if spares.count == 0 {
+        if let Some(mut spares) = spares().filter(|spares| spares.count == 0) {
             spares.has_sweeper = false;
             return ptr::null_mut();
         }
@@ -157,7 +157,7 @@ unsafe impl GlobalAlloc for Allocator {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller's promises are passed on.
         let Some(length) = mapped_length(layout.size(), layout.align()) else { return unsafe { System.alloc(layout) } };
-        let spare = spares().take(length);
+        let spare = spares().and_then(|mut spares| spares.take(length));
         spare.map_or_else(|| map(length), |spare| ptr::with_exposed_provenance_mut(spare.address))
     }
 
@@ -205,7 +205,7 @@ fn keep_as_spare(pointer: *mut u8, length: usize) -> bool {
     evict(|spares, _| {
         length <= SPARE_BYTES_MAX && (spares.count == SPARES_MAX || spares.bytes + length > SPARE_BYTES_MAX)
     });
-    let mut spares = spares();
+    let Some(mut spares) = spares() else { return false };
     spares.has_sweeper = spares.has_sweeper || start_sweeper();
     let fits = spares.has_sweeper && spares.count < SPARES_MAX && spares.bytes + length <= SPARE_BYTES_MAX;
     if fits {
@@ -238,7 +238,7 @@ mod tests {
             assert_eq!(Allocator.alloc(layout(size)), block);
             Allocator.dealloc(block, layout(size));
             let zeroed = Allocator.alloc_zeroed(layout(size));
-            assert_eq!((*zeroed, *zeroed.add(size - 1), spares().count), (0, 0, 0));
+            assert_eq!((*zeroed, *zeroed.add(size - 1), spares().unwrap().count), (0, 0, 0));
         }
     }
 }

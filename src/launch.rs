@@ -1,16 +1,21 @@
 //! Starts copies of a program as daemons, and makes sure that they end with their parent.
 //!
 //! A child is told its command through the environment, so the program's own arguments stay its own. Its standard
-//! input is a pipe from the parent: however the parent ends, the pipe closes, and the child sees that.
+//! input is a pipe from the parent: however the parent ends, the pipe closes, and the child sees that. A byte on it
+//! has the same effect, even while a fork of the parent keeps it open.
 
 use std::ffi::OsString;
+use std::fs::File;
+use std::io::{Read, Write};
+use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::{env, io, thread};
 
-use callsheet_worker::{EXECUTOR_COMMAND, LAUNCH_VARIABLE, Launch, Python};
+use callsheet_worker::launch::{EXECUTOR_COMMAND, give_command, given_command, take_input};
+use callsheet_worker::{Launch, Python};
 
 use crate::{Error, ErrorKind, Result};
 
@@ -20,30 +25,36 @@ static HAS_ENTRY_POINT: AtomicBool = AtomicBool::new(false);
 static EMBEDDER: OnceLock<(LaunchCommand, Python)> = OnceLock::new();
 /// What a child was told to be.
 static COMMAND: OnceLock<String> = OnceLock::new();
+/// A daemon's pipe from its parent.
+static PARENT: OnceLock<File> = OnceLock::new();
 static LAST_WILL: OnceLock<Box<dyn Fn() + Send + Sync>> = OnceLock::new();
 
 /// Runs a scheduler or worker and exits, if this process was started to be one. Otherwise it returns at once.
 ///
-/// [`#[callsheet::main]`](crate::main) calls it. Call it yourself, before any other thread starts, where that
-/// attribute does not fit; see [`LocalClusterBuilder::with_command`](crate::LocalClusterBuilder::with_command).
+/// [`#[callsheet::main]`](crate::main) calls it. Call it yourself where that attribute does not fit; see
+/// [`LocalClusterBuilder::with_command`](crate::LocalClusterBuilder::with_command).
 pub fn serve_if_launched() {
     HAS_ENTRY_POINT.store(true, Ordering::Relaxed);
-    if let Ok(command) = env::var(LAUNCH_VARIABLE) {
-        // SAFETY: no other thread is using the environment yet. Programs that tasks start must not inherit this.
-        unsafe { env::remove_var(LAUNCH_VARIABLE) };
-        COMMAND.get_or_init(|| command.clone());
-        // An executor's standard input is its link, and it watches that itself.
-        if command == EXECUTOR_COMMAND {
-            let Err(error) = callsheet_worker::executor::serve(callsheet_worker::executor::Rust);
-            std::process::exit(crate::cli::output::fail(&error).into());
-        }
-        thread::spawn(end_with_parent);
-        let arguments: Vec<OsString> = serde_json::from_str(&command).unwrap_or_default();
-        std::process::exit(crate::cli::run(arguments).into());
+    if let Some(command) = given_command()
+        && COMMAND.set(command.clone()).is_ok()
+    {
+        std::process::exit(serve(&command).unwrap_or_else(|error| crate::cli::output::fail(&error)).into());
     }
     if env::args_os().nth(1).is_some_and(|flag| flag == COMMAND_FLAG) {
         std::process::exit(crate::cli::run(env::args_os().skip(2)).into());
     }
+}
+
+/// Returns the exit status.
+fn serve(command: &str) -> Result<u8> {
+    // An executor's standard input is its link, and it watches that itself.
+    if command == EXECUTOR_COMMAND {
+        return callsheet_worker::executor::serve(callsheet_worker::executor::Rust).map(|()| 0);
+    }
+    let input = take_input()?;
+    let parent = PARENT.get_or_init(|| input.into());
+    thread::Builder::new().spawn(|| end_with_parent(parent))?;
+    Ok(crate::cli::run(serde_json::from_str::<Vec<OsString>>(command).unwrap_or_default()))
 }
 
 /// What `#[callsheet::main]` calls.
@@ -62,8 +73,9 @@ pub(crate) fn python(interpreter: OsString, version: String) -> Python {
     Python { version, launch: Launch { program: interpreter, arguments: python_arguments("callsheet._executor") } }
 }
 
-fn python_arguments(module: &str) -> Vec<OsString> {
-    vec!["-m".into(), module.into()]
+/// Without `-P`, files in the working directory would shadow Python's own modules.
+pub(crate) fn python_arguments(module: &str) -> Vec<OsString> {
+    vec!["-P".into(), "-m".into(), module.into()]
 }
 
 /// The Python that this program was installed with.
@@ -71,8 +83,8 @@ pub(crate) fn own_python() -> Option<Python> {
     EMBEDDER.get().map(|(_, python)| python.clone())
 }
 
-fn end_with_parent() {
-    let _ = io::copy(&mut io::stdin(), &mut io::sink());
+fn end_with_parent(mut parent: &File) {
+    let _ = parent.read_exact(&mut [0]);
     LAST_WILL.get().inspect(|will| will());
     std::process::exit(0);
 }
@@ -90,7 +102,10 @@ pub(crate) fn is_child() -> bool {
 pub(crate) fn start_afresh() -> Error {
     let own_file = env::current_exe().ok().filter(|path| path.exists()).map_or("/proc/self/exe".into(), OsString::from);
     let mut command = Command::new(EMBEDDER.get().map_or(own_file, |(python, _)| python.program.clone()));
-    let failure = command.args(env::args_os().skip(1)).envs(COMMAND.get().map(|words| (LAUNCH_VARIABLE, words))).exec();
+    if let Some(Ok(parent)) = PARENT.get().map(File::try_clone) {
+        command.stdin(parent);
+    }
+    let failure = command.args(env::args_os().skip(1)).exec();
     Error::from(failure).context("cannot start afresh")
 }
 
@@ -137,20 +152,19 @@ impl LaunchCommand {
     /// Starts a child that runs these arguments of the `callsheet` command.
     pub fn start(&self, command: &[OsString]) -> Result<Daemon> {
         // This process is itself such a child, but never reached an entry point: it must not multiply.
-        if env::var_os(LAUNCH_VARIABLE).is_some() {
+        if !is_child() && given_command().is_some() {
             return Err(no_entry_point());
         }
-        let child = Command::new(&self.program)
-            .args(&self.arguments)
-            .envs(self.environment.iter().map(|(name, value)| (name, value)))
-            .env(LAUNCH_VARIABLE, serde_json::to_string(command).map_err(Error::other)?)
-            .stdin(Stdio::piped())
+        let start = || {
+            let (mut process, (input, pipe)) = (Command::new(&self.program), io::pipe()?);
+            process.args(&self.arguments).envs(self.environment.iter().map(|(name, value)| (name, value)));
+            give_command(&mut process, &serde_json::to_string(command)?, input.into())?;
             // Ctrl-C then reaches only the parent, which may want to handle it.
-            .process_group(0)
-            .spawn();
-        child
-            .map(Daemon)
-            .map_err(|error| Error::from(error).context(format!("cannot start {}", self.program.display())))
+            let mut child = process.process_group(0).spawn()?;
+            child.stdin = Some(OwnedFd::from(pipe).into());
+            io::Result::Ok(Daemon(child))
+        };
+        start().map_err(|error| Error::from(error).context(format!("cannot start {}", self.program.display())))
     }
 }
 
@@ -165,6 +179,14 @@ fn no_entry_point() -> Error {
 /// A child process, which is killed when this is dropped.
 #[derive(Debug)]
 pub(crate) struct Daemon(pub Child);
+
+impl Daemon {
+    /// Has it end as it would with this process, even if it is stopped.
+    pub fn hang_up(&mut self) {
+        self.0.stdin.take().map(|mut pipe| pipe.write_all(b"\n"));
+        let _ = rustix::process::kill_process(rustix::process::Pid::from_child(&self.0), rustix::process::Signal::CONT);
+    }
+}
 
 impl Drop for Daemon {
     fn drop(&mut self) {

@@ -375,7 +375,8 @@ impl Connection {
 
 impl Drop for Connection {
     fn drop(&mut self) {
-        if let Err(error) = self.flush(Some(Instant::now() + FLUSH_PATIENCE))
+        if !callsheet_protocol::fork::is_child()
+            && let Err(error) = self.flush(Some(Instant::now() + FLUSH_PATIENCE))
             && error.kind() == ErrorKind::TimedOut
         {
             tracing::warn!(

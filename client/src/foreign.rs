@@ -7,18 +7,18 @@ use std::time::Instant;
 use callsheet_protocol::buffer::{Buffer, Payload};
 use callsheet_protocol::connection_file::ConnectionFile;
 use callsheet_protocol::ids::{ActorId, Function, JobId, Ref, Runtime, TaskId};
-use callsheet_protocol::measurements::Stream;
 use callsheet_protocol::messages::{
     Answers, Kind, Method, Origin, Passed, Query, Question, Recoveries, ToScheduler, priority_of,
 };
 use callsheet_protocol::views::Inspection;
-use callsheet_protocol::{Error, ErrorKind, Result};
+use callsheet_protocol::{Error, ErrorKind, Result, fork};
 
 use crate::activity::Activity;
 use crate::actors::Attachment;
 use crate::actors::numbering::OnRerun;
 use crate::code::BODY_BYTES_MAX;
 use crate::futures::{Blocked, Gathering, Retrieval, Wait, block};
+pub use crate::output::OutputQueue;
 use crate::session::Session;
 use crate::values::{Encoded, Held};
 use crate::{Actor, Client, Data, Handle, Remote};
@@ -39,9 +39,6 @@ pub struct Definition {
     client: Client,
     number: u32,
 }
-
-/// What to do with a line that a task or actor has printed: its source, its stream and its text. It must not block.
-pub type OutputSink = Box<dyn Fn(&str, Stream, &str) + Send + Sync>;
 
 pub(crate) static INTERRUPTED: OnceLock<fn() -> bool> = OnceLock::new();
 
@@ -93,9 +90,9 @@ impl Client {
         self.job
     }
 
-    /// Replaces the printing of tasks' output. It can be set once.
-    pub fn set_output_sink(&self, sink: OutputSink) {
-        self.session().output_sink.get_or_init(|| sink);
+    /// Leaves the printing of tasks' output to the caller.
+    pub fn capture_output(&self) -> Arc<OutputQueue> {
+        Arc::clone(self.session().output.get_or_init(Arc::default))
     }
 
     /// `python` is the interpreter's name and minor version; `code` reaches each executor once.
@@ -226,7 +223,9 @@ impl Definition {
 
 impl Drop for Definition {
     fn drop(&mut self) {
-        self.client.session().control().send_lazily(&ToScheduler::Undefine(self.number));
+        if !fork::is_child() {
+            self.client.session().control().send_lazily(&ToScheduler::Undefine(self.number));
+        }
     }
 }
 

@@ -9,6 +9,7 @@ mod code;
 #[doc(hidden)]
 pub mod foreign;
 mod futures;
+mod output;
 mod session;
 mod values;
 

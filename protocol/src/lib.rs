@@ -7,6 +7,7 @@ pub mod board;
 pub mod buffer;
 pub mod connection_file;
 pub mod error;
+pub mod fork;
 pub mod frame;
 pub mod gauge;
 pub mod handshake;

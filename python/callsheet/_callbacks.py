@@ -7,6 +7,7 @@ import logging
 import threading
 from collections.abc import Callable
 
+from callsheet import _fork
 from callsheet._native import Remote, Watcher
 
 _logger = logging.getLogger("callsheet")
@@ -24,6 +25,7 @@ class Notifier:
         self._is_running = False
 
     def when_done(self, remote: Remote, action: Callable[[], object]) -> None:
+        _fork.check()
         with self._lock:
             token = next(self._tokens)
             self._actions[token] = action

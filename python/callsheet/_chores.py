@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import functools
 import inspect
 import logging
 import pickle
 import threading
+import traceback
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
@@ -21,9 +23,16 @@ if TYPE_CHECKING:
 
 _logger = logging.getLogger("callsheet")
 
-#: The token of the latest call of each `run` that has happened here, by its chore's name.
+_REMEMBERED_CALLS = 1024
+
+#: The token of the latest call of each replayed `run` that has happened here, by its chore's name.
 _runs: dict[str, str] = {}
-#: Kept chores that lacked a module. A file that is uploaded again moves behind the chores that import it.
+#: The tokens of the latest calls, and the outcome of the last. A call comes again if its answer was lost.
+_calls: collections.deque[str] = collections.deque(maxlen=_REMEMBERED_CALLS)
+_last_outcome: Callable[[], Any]
+#: Why each kept chore has failed, by its name. No task starts while there is one.
+_failures: dict[str, str] = {}
+#: Those that lacked a module. A file that is uploaded again moves behind the chores that import it.
 _deferred: dict[str, bytes] = {}
 _background: set[object] = set()
 
@@ -31,15 +40,30 @@ _background: set[object] = set()
 def kept(name: str, pickled: bytes) -> None:
     """Does a chore that later executors repeat."""
     _deferred.pop(name, None)
+    _failures.pop(name, None)
     try:
         load(pickled)()
-    except ModuleNotFoundError:
-        _deferred[name] = pickled
+    except BaseException as error:
+        _failures[name] = "".join(traceback.format_exception_only(error)).strip()
+        if isinstance(error, ModuleNotFoundError):
+            _deferred[name] = pickled
         raise
 
 
 def discard(name: str) -> None:
     _deferred.pop(name, None)
+    # A file that cannot be imported has changed nothing, but a plugin may be half set up.
+    if (failure := _failures.pop(name, None)) is not None and not name.startswith("upload "):
+        _failures[f"former {name}"] = failure
+
+
+def setup_failure() -> str | None:
+    for name, failure in _failures.items():
+        kind = name.partition(" ")[0]
+        what = {"run": "replay of a `run`", "callback": "worker callback"}.get(kind, name)
+        remedy = {"run": ", or call `restart`", "plugin": ", or unregister it"}.get(kind, "")
+        return f"the {what} failed in its executor, which can therefore run nothing; mend it{remedy}: {failure}"
+    return None
 
 
 def load(pickled: bytes) -> Any:
@@ -49,9 +73,7 @@ def load(pickled: bytes) -> Any:
         raise unreadable("a function or plugin", error) from error
 
 
-def run(name: str | None, token: str, pickled: bytes, wait: bool) -> Any:
-    if name is not None:
-        _runs[name] = token
+def call(pickled: bytes, wait: bool = True) -> Any:
     function, args, kwargs = load(pickled)
     with contextlib.suppress(TypeError, ValueError):
         if "dask_worker" in inspect.signature(function).parameters:
@@ -59,21 +81,40 @@ def run(name: str | None, token: str, pickled: bytes, wait: bool) -> Any:
     return _finish(function(*args, **kwargs), wait)
 
 
+def run(name: str | None, token: str, pickled: bytes, wait: bool) -> Any:
+    """Makes a call once, however often it is asked for."""
+    global _last_outcome
+    if token not in _calls:
+        _calls.append(token)
+        if name is not None:
+            _runs[name] = token
+        try:
+            value = call(pickled, wait)
+        except BaseException as error:
+            _last_outcome = functools.partial(_raise, error)
+        else:
+            _last_outcome = lambda: value  # noqa: E731
+    if token != _calls[-1]:
+        raise RuntimeError("the function has been called, but its result was lost with the link to the scheduler")
+    return _last_outcome()
+
+
 def run_if_missed(name: str, token: str, pickled: bytes, wait: bool) -> None:
     if _runs.get(name) != token:
-        try:
-            run(name, token, pickled, wait)
-        except ModuleNotFoundError:
-            del _runs[name]
-            raise
+        call(pickled, wait)
+        _runs[name] = token
 
 
 def names_of_runs() -> list[str]:
-    return list({*_runs, *(name for name in _deferred if name.startswith("run "))})
+    return list({*_runs, *(name for name in _failures if name.startswith("run "))})
 
 
 def has_plugin(name: str) -> bool:
     return name in get_worker().plugins
+
+
+def was_given_plugin(name: str) -> bool:
+    return has_plugin(name) or f"plugin {name}" in _failures
 
 
 def add_plugin(name: str, plugin: Any) -> None:
@@ -88,25 +129,20 @@ def add_plugin(name: str, plugin: Any) -> None:
         raise
 
 
-def remove_plugin(name: str) -> bool:
+def remove_plugin(name: str) -> None:
     worker = get_worker()
     plugin = worker.plugins.pop(name, None)
     if hasattr(plugin, "teardown"):
         _finish(plugin.teardown(worker))
-    return plugin is not None
 
 
 def install(upload: Upload, should_load: bool) -> None:
     upload.install(should_load)
-    for name, pickled in list(_deferred.items()):
-        # An upload is in place even if its import has failed, so only the others are tried again.
-        if not name.startswith("upload "):
-            try:
-                kept(name, pickled)
-            except ModuleNotFoundError:
-                continue
-            except Exception:
-                _logger.exception("Setting up a new executor has failed")
+    for name in list(_deferred):
+        # Another upload that is tried again may have done it meanwhile. A failure is on record.
+        if name in _deferred:
+            with contextlib.suppress(Exception):
+                kept(name, _deferred[name])
 
 
 def _finish(value: Any, wait: bool = True) -> Any:

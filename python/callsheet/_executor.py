@@ -4,40 +4,46 @@ from __future__ import annotations
 
 import contextlib
 import faulthandler
+import gc
+import io
+import os
 import pickle
 import signal
+import site
 import sys
 from types import CoroutineType
 from typing import TYPE_CHECKING, Any
 
-from callsheet import _bodies, _context, _native
+from callsheet import _bodies, _context, _fork, _native
 from callsheet._dask.default import follow_clients
 from callsheet._interpreter import VERSION
 from callsheet._serialization import current_classes, load_function, pack, state, unpack, unreadable
+from callsheet._streams import Streams, flush
 
 if TYPE_CHECKING:
     from callsheet._hosting import Host
     from callsheet._native import _Incoming, _Outgoing
 
 
-def flush_output() -> None:
-    try:
-        sys.stdout.flush()
-        sys.stderr.flush()
-    except (AttributeError, OSError, ValueError):
-        # A task has closed or replaced a stream, which is no reason to fail it.
-        pass
+def finish_call() -> None:
+    """Called in a `finally` clause around users' code."""
+    if _fork.is_child:
+        _fork.exit_child(sys.exception())
+    flush(getattr(sys, "stdout", None), getattr(sys, "stderr", None))
 
 
 class Kind:
     """Runs the tasks of one definition."""
 
-    def __init__(self, name: str, code: bytes) -> None:
+    def __init__(self, name: str, code: bytes, streams: Streams) -> None:
         self._name = name
         self._defined = _bodies.DefinedFunction(code)
+        self._streams = streams
         self._result = f"the result of {name!r}"
 
     def __call__(self, body: bytes, inputs: list[_Incoming]) -> _Outgoing:
+        if self._streams.proposed:
+            self._streams.restore()
         try:
             function, args, kwargs = self._read(body, inputs)
             result = function(*args, **kwargs)
@@ -47,7 +53,8 @@ class Kind:
                 result = asyncio.run(result)
             return pack(result, self._result)
         finally:
-            flush_output()
+            finish_call()
+            self._streams.restore()
             # Definitions would keep their job alive for as long as this process.
             if _context.worker is not None and _context.worker._client is not None:
                 _context.worker._client._forget_job()
@@ -81,19 +88,17 @@ class Runtime:
         faulthandler.register(signal.SIGUSR1, self._stacks)
         # The stack of a crash is then among the last lines that the error quotes.
         faulthandler.enable(all_threads=False)
-        for stream in (sys.stdout, sys.stderr):
-            with contextlib.suppress(AttributeError):
-                stream.reconfigure(line_buffering=True, errors="backslashreplace")  # type: ignore[union-attr]
+        self._streams = Streams()
 
     def load(self, name: str, code: bytes) -> Kind:
-        return Kind(name, code)
+        return Kind(name, code, self._streams)
 
     def construct(
         self, name: str, argument: _Incoming, time_limit: float | None, is_saved: bool, is_logged: bool
     ) -> Host:
         from callsheet._hosting import Host
 
-        host = Host(name, argument, time_limit, flush_output, is_saved)
+        host = Host(name, argument, time_limit, finish_call, is_saved)
         if is_logged:
             host.interface.check_loggable()
         return host
@@ -104,13 +109,37 @@ class Runtime:
         except Exception as error:
             raise unreadable("the function", error) from error
         try:
-            return pack(function(), "the function's result")
+            with self._streams.amending():
+                return pack(function(), "the function's result")
         finally:
-            flush_output()
+            finish_call()
+
+    def setup_failure(self) -> str | None:
+        from callsheet import _chores
+
+        return _chores.setup_failure()
+
+
+def _add_working_directory() -> None:
+    """It comes after the standard library and `PYTHONPATH`, so that it shadows nothing that the client sees."""
+    given = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    installed = {*site.getsitepackages(), site.getusersitepackages()}.difference(given)
+    place = next((index for index, path in enumerate(sys.path) if path in installed), len(sys.path))
+    with contextlib.suppress(FileNotFoundError):
+        sys.path.insert(place, os.getcwd())
+
+
+def _flush_files() -> None:
+    """Python may close a file before its buffer if they are part of a cycle, and a thread may delay it for too long."""
+    flush(
+        *(item for item in gc.get_objects() if type(item) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom))
+    )
 
 
 if __name__ == "__main__":
     if sys.argv[1:] == ["--version"]:
         print(VERSION)
     else:
+        _add_working_directory()
         _native.serve(Runtime())
+        _flush_files()

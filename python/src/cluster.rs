@@ -48,7 +48,7 @@ impl Cluster {
     #[new]
     fn start(py: Python<'_>, settings: Settings) -> PyResult<Self> {
         let mut builder = LocalCluster::builder()
-            .with_command(settings.interpreter, ["-m", "callsheet"])
+            .with_command(settings.interpreter, ["-P", "-m", "callsheet"])
             .with_n_workers(settings.workers)
             .with_threads_per_worker(settings.threads)
             .with_dashboard_address(settings.dashboard_address)
@@ -60,7 +60,8 @@ impl Cluster {
         }
         let builder =
             settings.environment.into_iter().fold(builder, |builder, (name, value)| builder.with_env(name, value));
-        blocking(py, || builder.start()).map(|cluster| Self(Some(Arc::new(cluster)).into()))
+        blocking(py, || callsheet_protocol::fork::check().and_then(|()| builder.start()))
+            .map(|cluster| Self(Some(Arc::new(cluster)).into()))
     }
 
     fn scheduler_file(&self) -> PyResult<OsString> {

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use callsheet_client::{Client, Data, TaskId, foreign};
 use callsheet_protocol::buffer::Payload;
 use callsheet_protocol::ids::Ref;
-use callsheet_protocol::messages::Question;
+use callsheet_protocol::messages::{Question, RunCall};
 use callsheet_protocol::views::{ActorView, Inspection};
 use callsheet_protocol::{Error, Result};
 use parking_lot::Mutex;
@@ -127,7 +127,7 @@ impl Connection {
     }
 
     fn capture_output(&self) -> Output {
-        Output::of(&self.client())
+        Output(self.client().capture_output())
     }
 
     #[pyo3(signature = (timeout=None))]
@@ -220,6 +220,7 @@ impl Connection {
         Ok(holdings.into_iter().map(|(task, size, holders)| (task.to_string(), size, holders)).collect())
     }
 
+    #[pyo3(signature = (workers, body, name, timeout, warns_of=None))]
     fn run_chore(
         &self,
         py: Python<'_>,
@@ -227,8 +228,12 @@ impl Connection {
         body: &[u8],
         name: Option<String>,
         timeout: Option<f64>,
+        warns_of: Option<(String, String)>,
     ) -> PyResult<Vec<(String, Py<PyAny>)>> {
-        self.ask(py, workers, Question::Chore { body: body.into(), name }, timeout, |answer| to_python(py, answer))
+        let warning = warns_of.map(|(function, token)| RunCall { job: self.client().job(), function, token });
+        self.ask(py, workers, Question::Chore { body: body.into(), name, warning }, timeout, |answer| {
+            to_python(py, answer)
+        })
     }
 
     fn forget_chore(&self, py: Python<'_>, name: String, timeout: Option<f64>) -> PyResult<()> {

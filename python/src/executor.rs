@@ -24,16 +24,18 @@ struct Interpreter {
     connection: OnceLock<Py<Connection>>,
 }
 
-/// Serves the worker that started this process. It returns only by raising.
+/// Serves the worker that started this process, until it is time to exit.
 #[pyfunction]
 pub fn serve(py: Python<'_>, runtime: Py<PyAny>) -> PyResult<()> {
     let interpreter = Interpreter { runtime, connection: OnceLock::new() };
-    blocking(py, || callsheet_worker::executor::serve(interpreter)).map(drop)
+    blocking(py, || callsheet_worker::executor::serve(interpreter))
 }
 
 #[pyfunction]
 pub fn lend_slot(py: Python<'_>, lent: bool) {
-    py.detach(|| foreign::lend_slot(lent));
+    if !callsheet_protocol::fork::is_child() {
+        py.detach(|| foreign::lend_slot(lent));
+    }
 }
 
 fn failure(py: Python<'_>, raised: PyErr) -> Error {
@@ -115,11 +117,16 @@ impl Language for Interpreter {
         })
     }
 
-    fn chore(&self, _: &Arc<Session>, body: Buffer) -> Result<Payload> {
+    fn chore(&self, body: Buffer) -> Result<Payload> {
         attached(|py| {
             let answer = self.runtime.bind(py).call_method1("chore", (PyBytes::new(py, &body),))?;
             from_python(&answer, private_copy).map(Encoded::into_payload)
         })
+    }
+
+    fn setup_failure(&self) -> Option<Error> {
+        let text = attached(|py| self.runtime.call_method0(py, "setup_failure")?.extract::<Option<String>>(py));
+        text.map_or_else(Some, |text| text.map(Error::other))
     }
 }
 

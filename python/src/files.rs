@@ -5,7 +5,6 @@ use std::path::PathBuf;
 use bytemuck::Pod;
 use callsheet::files::{Block, Dataset, TableReader, TableWriter, Values};
 use callsheet::{Error, Result};
-use parking_lot::Mutex;
 use pyo3::IntoPyObjectExt;
 use pyo3::buffer::PyBuffer;
 use pyo3::prelude::*;
@@ -14,6 +13,7 @@ use pyo3::types::PyByteArray;
 use crate::connection::Connection;
 use crate::datasets::{Choice, File, array, matrix};
 use crate::errors::blocking;
+use crate::fork::ProcessLocal;
 
 /// A copy of some numbers, for `numpy.frombuffer`.
 pub fn memory<'py, T: Pod>(py: Python<'py>, numbers: &[T]) -> Bound<'py, PyByteArray> {
@@ -23,7 +23,7 @@ pub fn memory<'py, T: Pod>(py: Python<'py>, numbers: &[T]) -> Bound<'py, PyByteA
 /// The blocks of a table, in order.
 #[pyclass(frozen, module = "callsheet._native")]
 pub struct Reader {
-    blocks: Mutex<Box<dyn Iterator<Item = Result<Block>> + Send>>,
+    blocks: ProcessLocal<Box<dyn Iterator<Item = Result<Block>> + Send>>,
     /// In JSON.
     #[pyo3(get)]
     schema: String,
@@ -52,12 +52,12 @@ impl Reader {
                     (serde_json::to_string(table.schema()), Box::new(table))
                 }
             };
-            Ok(Self { blocks: Mutex::new(blocks), schema: schema.map_err(Error::other)? })
+            Ok(Self { blocks: ProcessLocal::new(blocks), schema: schema.map_err(Error::other)? })
         })
     }
 
     fn next<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyAny>>> {
-        let Some(block) = blocking(py, || self.blocks.lock().next().transpose())? else { return Ok(None) };
+        let Some(block) = blocking(py, || self.blocks.lock()?.next().transpose())? else { return Ok(None) };
         let values = match block.values() {
             Values::Dense(dense) => array(py, dense.view())?,
             Values::Sparse(sparse) => {

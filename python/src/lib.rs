@@ -11,6 +11,7 @@ mod errors;
 mod executor;
 mod files;
 mod fitted;
+mod fork;
 mod futures;
 mod learn;
 mod output;
@@ -72,6 +73,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<values::Memory>()?;
     module.add_function(wrap_pyfunction!(executor::lend_slot, module)?)?;
     module.add_function(wrap_pyfunction!(executor::serve, module)?)?;
+    module.add_function(wrap_pyfunction!(fork::fork_refusal, module)?)?;
     module.add_function(wrap_pyfunction!(views::job_report, module)?)?;
     module.add_function(wrap_pyfunction!(views::search_tasks, module)?)?;
     module.add_function(wrap_pyfunction!(views::workers_view, module)?)?;

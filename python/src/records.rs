@@ -4,7 +4,6 @@ use std::path::PathBuf;
 
 use callsheet::files::records::{self, Batch, Field, Plan, RecordFile, Tensor, Value};
 use callsheet::{Error, ErrorKind, Result};
-use parking_lot::Mutex;
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
@@ -12,6 +11,7 @@ use pyo3::pybacked::PyBackedBytes;
 use crate::datasets::{Choice, File};
 use crate::errors::blocking;
 use crate::files::memory;
+use crate::fork::ProcessLocal;
 
 fn to_json(fields: &[Field]) -> Result<String> {
     serde_json::to_string(fields).map_err(Error::other)
@@ -22,7 +22,7 @@ fn invalid(message: impl ToString) -> Error {
 }
 
 #[pyclass(frozen, module = "callsheet._native")]
-pub struct RecordWriter(Mutex<Option<records::RecordWriter>>);
+pub struct RecordWriter(ProcessLocal<Option<records::RecordWriter>>);
 
 /// A field's name, with the type, the shape and the bytes of its value.
 type Named = (String, String, Vec<usize>, PyBackedBytes);
@@ -34,7 +34,7 @@ impl RecordWriter {
         blocking(py, || {
             let fields: Vec<Field> =
                 serde_json::from_str(fields).map_err(|error| invalid(format!("a field has an {error}")))?;
-            Ok(Self(Mutex::new(Some(records::RecordWriter::create(path, fields)?))))
+            Ok(Self(ProcessLocal::new(Some(records::RecordWriter::create(path, fields)?))))
         })
     }
 
@@ -44,14 +44,14 @@ impl RecordWriter {
             for (name, element_type, shape, bytes) in &values {
                 named.push((name.as_str(), Value::from_bytes(element_type.parse()?, shape.clone(), bytes)?));
             }
-            let mut writer = self.0.lock();
+            let mut writer = self.0.lock()?;
             let writer = writer.as_mut().ok_or_else(|| invalid("the writer is closed"))?;
             if is_record { writer.write_record(&named) } else { writer.write_sample(&named) }
         })
     }
 
     fn close(&self, py: Python<'_>, keeps: bool) -> PyResult<()> {
-        blocking(py, || self.0.lock().take().filter(|_| keeps).map_or(Ok(()), records::RecordWriter::finish))
+        blocking(py, || self.0.lock()?.take().filter(|_| keeps).map_or(Ok(()), records::RecordWriter::finish))
     }
 }
 
@@ -68,7 +68,7 @@ struct PlanOptions {
 
 #[pyclass(frozen, module = "callsheet._native")]
 pub struct Feeder {
-    batches: Mutex<records::Feeder>,
+    batches: ProcessLocal<records::Feeder>,
     #[pyo3(get)]
     fields: String,
     #[pyo3(get)]
@@ -87,7 +87,7 @@ impl Feeder {
             Ok(Self {
                 fields: to_json(feeder.fields())?,
                 samples_per_epoch: feeder.samples_per_epoch(),
-                batches: feeder.into(),
+                batches: ProcessLocal::new(feeder),
             })
         })
     }
@@ -104,7 +104,7 @@ impl Feeder {
             let (epoch, samples) = (batch.epoch(), batch.samples());
             (epoch, samples, batch.into_tensors().iter().map(parts).collect::<Vec<_>>()).into_bound_py_any(py)
         };
-        blocking(py, || self.batches.lock().next().transpose())?.map(convert).transpose()
+        blocking(py, || self.batches.lock()?.next().transpose())?.map(convert).transpose()
     }
 }
 

@@ -3,12 +3,14 @@
 import asyncio
 import importlib
 import os
+import pickle
+import re
 import zipfile
 
 import pytest
 from dashboard import api
 
-from callsheet import CancelledError, Client, LocalCluster, Variable, WorkerPlugin, get_worker
+from callsheet import CancelledError, Client, KilledWorker, LocalCluster, Variable, WorkerPlugin, _chores, get_worker
 
 
 @pytest.fixture(scope="module")
@@ -18,21 +20,115 @@ def cluster():
 
 
 def in_new_executor(client, function):
-    client._connection.replace_executors((), None)
+    client.run(os._exit, 0, replay=False, on_error="ignore")
     return client.submit(function, pure=False).result()
 
 
-def test_run_reaches_every_executor_and_later_ones(client, tmp_path):
+def test_run_reaches_every_executor_and_with_replay_later_ones(client, tmp_path):
     def mark(value, dask_worker):
         dask_worker.mark = value
         (tmp_path / str(os.getpid())).touch()
         return dask_worker.name
 
-    assert client.run(mark, 5) == dict.fromkeys(client.nthreads(), "worker-0")
+    assert client.run(mark, 5, replay=True) == dict.fromkeys(client.nthreads(), "worker-0")
     assert len(list(tmp_path.iterdir())) >= 2
     client.run(lambda dask_worker: setattr(dask_worker, "mark", 6), replay=False)
     assert client.submit(lambda: get_worker().mark).result() == 6
     assert in_new_executor(client, lambda: get_worker().mark) == 5
+
+
+@pytest.fixture
+def missed(capfd, eventually):
+    """The functions that clients have been warned of, once there are this many."""
+    names = []
+
+    def missed(count):
+        def read():
+            names.extend(re.findall(r"`(\w+)`, and so has missed", capfd.readouterr().err))
+            return len(names) >= count
+
+        eventually(read)
+        return names
+
+    return missed
+
+
+def test_run_is_not_repeated_and_its_client_hears_once_that_it_was_missed(cluster, client, tmp_path, missed):
+    def clean_up():
+        (tmp_path / "output").unlink(missing_ok=True)
+
+    client.run(clean_up)
+    client.gather(client.map(abs, range(10)))
+    client.submit((tmp_path / "output").touch).result()
+    with Client(cluster, set_as_default=False) as other:
+        other.run(int, replay=False)
+        assert in_new_executor(other, (tmp_path / "output").exists)
+    assert missed(0) == []
+    assert all(in_new_executor(client, (tmp_path / "output").exists) for _ in range(2))
+    assert missed(1) == ["clean_up"]
+
+
+def test_only_a_run_that_has_not_been_made_again_counts_as_missed(missed):
+    with Client(n_workers=0, threads_per_worker=1, dashboard_address=None, set_as_default=False) as client:
+        client.run(int)
+        client.cluster.scale(1)
+        client.wait_for_workers(1)
+        client.run(int)
+        future = client.submit(abs, -1)
+        client.run(float)
+        assert future.result() == 1
+        assert missed(0) == []
+    with Client(n_workers=0, threads_per_worker=1, dashboard_address=None, set_as_default=False) as client:
+        client.run(int)
+        client.cluster.scale(1)
+        client.wait_for_workers(1)
+        client.run(float)
+        client.submit(abs, -1).result()
+        assert missed(1) == ["int"]
+
+
+def test_a_run_that_is_asked_for_again_gives_its_first_result(client):
+    call = pickle.dumps((os.urandom, (8,), {}))
+    first, again = (client.submit(lambda: [_chores.run(None, "token", call, True) for _ in range(2)])).result()
+    assert first == again
+
+
+def test_nothing_runs_in_an_executor_whose_plugin_has_failed(client, tmp_path):
+    class Flaky(WorkerPlugin):
+        name = "flaky"
+
+        def setup(self, worker):
+            worker.is_set_up = False
+            if (tmp_path / "broken").exists():
+                raise OSError("no licence")
+            if (tmp_path / "once").exists():
+                (tmp_path / "once").unlink()
+                raise OSError("busy")
+            worker.is_set_up = True
+
+    class Probe:
+        def __init__(self):
+            self.is_set_up = get_worker().is_set_up
+
+    client.register_plugin(Flaky())
+    (tmp_path / "once").touch()
+    assert in_new_executor(client, Probe).is_set_up
+    (tmp_path / "broken").touch()
+    with pytest.raises(KilledWorker, match=r"plugin flaky failed.*OSError: no licence"):
+        in_new_executor(client, Probe)
+    with pytest.raises(RuntimeError, match="no licence"):
+        client.submit(Probe, actor=True).result()
+    client.run(int, replay=False)
+    (tmp_path / "broken").unlink()
+    assert client.submit(Probe, actor=True).result().is_set_up
+    assert client.submit(Probe, pure=False).result().is_set_up
+    (tmp_path / "broken").touch()
+    client.run(os._exit, 0, replay=False, on_error="ignore")
+    client.unregister_worker_plugin("flaky")
+    assert client.submit(abs, -1).result() == 1
+    with pytest.raises(OSError, match="no licence"):
+        client.register_plugin(Flaky())
+    assert not client.submit(lambda: hasattr(get_worker(), "is_set_up")).result()
 
 
 def test_run_awaits_coroutines(client, tmp_path, eventually):
@@ -123,7 +219,7 @@ def test_a_worker_that_joins_later_imports_an_uploaded_package(cluster, client, 
 def test_restart_clears_work_and_runs_but_keeps_plugins(client, eventually):
     eventually(lambda: len(client.nthreads()) == 1)
     client.register_worker_callbacks(lambda dask_worker: setattr(dask_worker, "stays", True))
-    client.run(lambda dask_worker: setattr(dask_worker, "goes", True))
+    client.run(lambda dask_worker: setattr(dask_worker, "goes", True), replay=True)
     Variable("before").set(1)
     stuck = client.submit(lambda: sum(range(10**15)))
     eventually(lambda: api(client, "running")["tasks"])

@@ -2,17 +2,24 @@
 
 import os
 import signal
+import subprocess
+import sys
+import time
 
 import numpy as np
 import pytest
 
-from callsheet import Client, KilledWorker, LocalCluster
+from callsheet import ActorDied, Client, KilledWorker, LocalCluster, _processes
 
 BLOCK = 1_000_000
 
 
 def small_cluster(**options):
     return Client(n_workers=1, threads_per_worker=1, dashboard_address=None, **options)
+
+
+def memory_of(client):
+    return sum(worker["metrics"]["memory"] for worker in client.scheduler_info()["workers"].values())
 
 
 def test_arrays_spill_up_to_the_quota_and_stay_readable(tmp_path):
@@ -46,6 +53,46 @@ def test_a_leaking_function_is_named_and_its_job_ends(capfd):
         assert client.submit(len, kept).result() == 2_000_000
         assert client._workers()[0]["executed"] == 11
     assert "`hoard` leaks memory" in capfd.readouterr().err
+
+
+def test_the_children_of_a_task_count_against_the_limit_and_shared_pages_count_once(tmp_path, eventually):
+    def fork_readers():
+        shared = b"x" * 80_000_000
+        readers = [os.fork() or (time.sleep(600), os._exit(0)) for _ in range(4)]
+        return len(shared), len(readers), os.getpid()
+
+    def start_hoarder():
+        code = "import time; kept = b'x' * 300_000_000; time.sleep(600)"
+        hoarder = subprocess.Popen([sys.executable, "-S", "-c", code], start_new_session=True)
+        (tmp_path / str(hoarder.pid)).touch()
+        hoarder.wait()
+
+    with small_cluster(memory_limit="200MB") as client:
+        executor = client.submit(fork_readers).result()[2]
+        eventually(lambda: memory_of(client) > 80_000_000)
+        assert client.submit(os.getpid).result() == executor
+        with pytest.raises(KilledWorker, match=r"processes that it had started.*--memory-limit"):
+            client.submit(start_hoarder).result()
+        eventually(lambda: not any(_processes.Process.of(int(path.name)).started for path in tmp_path.iterdir()))
+
+
+def test_actors_beyond_the_limit_are_refused_and_the_others_live():
+    class Holder:
+        def __init__(self):
+            self.kept = b"x" * 50_000_000
+
+        def size(self):
+            return len(self.kept)
+
+    with small_cluster(memory_limit="250MB") as client:
+        futures = [client.submit(Holder, actor=True) for _ in range(6)]
+        errors = [future.exception() for future in futures]
+        living = [future.result() for future, error in zip(futures, errors, strict=True) if error is None]
+        assert 2 <= len(living) <= 4
+        assert all(isinstance(error, ActorDied) and "--memory-limit" in str(error) for error in errors if error)
+        assert [actor.size().result() for actor in living] == [50_000_000] * len(living)
+        client.cancel(futures)
+        assert client.submit(Holder, actor=True).result().size().result() == 50_000_000
 
 
 def test_a_replica_outlives_a_worker_and_the_loss_of_the_last_copy_names_the_value(eventually):

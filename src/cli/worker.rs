@@ -161,11 +161,12 @@ pub fn run(options: &Options) -> Result<()> {
         worker.resources.push((GPU_RESOURCE.into(), worker.gpus.len() as u64 * RESOURCE_UNIT as u64));
     }
     crate::jobs::Host::declare(&worker);
-    let on_joined = |session: &Arc<Session>| {
-        if options.outlast_scheduler {
-            let session = Arc::clone(session);
-            launch::before_ending_with_parent(move || await_scheduler_end(&session));
-        }
+    let on_joined = |session: &Arc<Session>, stop: Box<dyn Fn() + Send + Sync>| {
+        let outlasted = options.outlast_scheduler.then(|| Arc::clone(session));
+        launch::before_ending_with_parent(move || {
+            outlasted.as_ref().inspect(|session| await_scheduler_end(session));
+            stop();
+        });
     };
     match callsheet_worker::run(&worker, on_joined)? {
         Ending::Final => Ok(()),
@@ -198,8 +199,8 @@ fn examine_python(interpreter: OsString) -> Result<Python> {
             format!("--python {path} cannot be used: {why}; name a Python in which `pip install` has put callsheet"),
         )
     };
-    let asked =
-        Command::new(&interpreter).args(["-m", "callsheet._executor", "--version"]).stdin(Stdio::null()).output();
+    let arguments = launch::python_arguments("callsheet._executor");
+    let asked = Command::new(&interpreter).args(arguments).arg("--version").stdin(Stdio::null()).output();
     let answer = asked.map_err(|error| unusable(&error.to_string()))?;
     let last_line =
         |bytes: &[u8]| String::from_utf8_lossy(bytes).lines().last().unwrap_or("it printed nothing").to_owned();

@@ -3,14 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::launch::LaunchCommand;
 use crate::machine::{cores, memory};
 use crate::supervised::Supervised;
 use crate::{Client, ErrorKind, Result};
 
-/// A worker that has retired has nothing left to do but exit.
+/// For a worker that has nothing left to do but end its executors, and exit.
 const EXIT_PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Debug)]
@@ -113,10 +113,14 @@ impl Fleet {
         Ok(())
     }
 
-    /// Kills them all, and starts no more.
+    /// Ends them all, and starts no more.
     pub fn disband(&self) {
         let mut members = self.members();
         members.is_disbanded = true;
-        members.workers.clear();
+        members.workers.iter().for_each(|(_, worker)| worker.hang_up());
+        let deadline = Instant::now() + EXIT_PATIENCE;
+        for (_, worker) in members.workers.drain(..) {
+            worker.ending(deadline.saturating_duration_since(Instant::now()));
+        }
     }
 }

@@ -79,6 +79,15 @@ fn descend(depth: u64) -> Result<u64> {
 }
 
 #[callsheet::task]
+fn descend_to_crash(gate: Handle<Gate>, depth: u64) -> Result<()> {
+    Handle::repeatable(&gate).note(depth.to_string()).wait()?;
+    if depth == 0 {
+        std::process::abort();
+    }
+    Client::from_env()?.with_isolation(depth % 2 == 1).submit(descend_to_crash, (gate, depth - 1)).wait()
+}
+
+#[callsheet::task]
 fn pid_with(x: u64) -> (u32, u64) {
     (std::process::id(), x)
 }
@@ -132,6 +141,14 @@ fn a_crash_fails_only_its_task_and_dependents() {
     assert_fails(dependent.wait(), ErrorKind::Crashed, &words);
     assert_eq!(cluster.submit(length, &stored).wait().unwrap(), 2 * MB as u64);
     assert_eq!(cluster.now().workers.len(), 2);
+}
+
+#[test]
+fn a_crash_is_not_charged_to_the_tasks_that_wait_for_it() {
+    let cluster = Cluster::of(1);
+    let gate = Gate::spawn(&cluster).unwrap();
+    assert_fails(cluster.submit(descend_to_crash, (&gate, 2)).wait(), ErrorKind::Crashed, &["SIGABRT"]);
+    assert_eq!(gate.notes(0).wait().unwrap(), ["2", "1", "0", "0", "0", "0"]);
 }
 
 #[test]

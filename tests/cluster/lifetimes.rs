@@ -46,6 +46,18 @@ fn all_that_a_client_had_goes_with_it() {
     cluster.assert_empties();
 }
 
+#[test]
+fn an_abandoned_query_does_not_keep_its_client_connected() {
+    let cluster = Cluster::of(0);
+    let descriptors = format!("/proc/{}/fd", cluster.now().scheduler_pid);
+    let count_open = || std::fs::read_dir(&descriptors).unwrap().count();
+    let before = count_open();
+    for _ in 0..10 {
+        drop(cluster.processes.client().unwrap().workers_joined(1));
+    }
+    until("the guests have hung up", || count_open() <= before);
+}
+
 #[callsheet::task]
 fn note_length(gate: Handle<Gate>, data: &[u8], _after: ()) -> Result<usize> {
     gate.note(data.len().to_string()).wait()

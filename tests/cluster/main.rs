@@ -46,5 +46,4 @@ mod values;
 #[test]
 fn entry_point() {
     callsheet::serve_if_launched();
-    assert!(std::env::var_os("CALLSHEET_LAUNCH").is_none());
 }

@@ -3,6 +3,7 @@
 use std::fs;
 use std::io::{Read, Write};
 use std::net::TcpStream;
+use std::process::{Command, Stdio};
 
 use callsheet::ErrorKind;
 use callsheet::prelude::*;
@@ -10,7 +11,7 @@ use callsheet::telemetry::Status;
 
 use crate::fixtures::*;
 use crate::program::{Process, Site, is_running};
-use crate::support::{Cluster, assert_fails, assert_says, builder, eventually, until};
+use crate::support::{Cluster, ENTRY_POINT, assert_fails, assert_says, builder, eventually, until};
 
 /// Set for a copy of this program in which a test plays a user's program.
 const ROLE: &str = "CALLSHEET_TEST_AS_PROGRAM";
@@ -67,6 +68,48 @@ fn a_child_without_the_entry_point_refuses_to_multiply() {
     let arguments = ["--exact", "processes::a_child_without_the_entry_point_refuses_to_multiply", "--quiet"];
     let started = builder().with_command(std::env::current_exe().unwrap(), arguments).start();
     assert_fails(started, ErrorKind::Connection, &["exit status: 42", "#[callsheet::main]"]);
+}
+
+/// Whether the environment is as it began, and whether a copy of this program comes back from its entry point.
+#[callsheet::task]
+fn start_a_program() -> callsheet::Result<(bool, bool)> {
+    let inherited = fs::read("/proc/self/environ")?.iter().filter(|byte| **byte == 0).count();
+    let copy = Command::new(std::env::current_exe()?).args(ENTRY_POINT).stdin(Stdio::inherit()).output()?;
+    Ok((std::env::vars_os().count() == inherited, String::from_utf8_lossy(&copy.stdout).contains("1 passed")))
+}
+
+#[test]
+fn a_launch_leaves_the_environment_alone_and_does_not_reach_the_programs_of_tasks() {
+    let cluster = Cluster::of(1);
+    for is_isolated in [false, true] {
+        assert_eq!(cluster.with_isolation(is_isolated).submit(start_a_program, ()).wait().unwrap(), (true, true));
+    }
+}
+
+const CHATTER_LINES: usize = 2000;
+
+#[callsheet::task]
+fn chatter() {
+    (0..CHATTER_LINES).for_each(|line| println!("chatter {line:100}"));
+}
+
+#[test]
+fn a_client_whose_output_is_not_read_goes_on_and_loses_no_line() {
+    if let Some(file) = std::env::var_os(ROLE) {
+        let client = Client::connect(file).unwrap();
+        client.with_isolation(true).submit(chatter, ()).wait().unwrap();
+        client.actor::<Gate>("gate").unwrap().note(client.submit(inc, 1).wait().unwrap().to_string()).wait().unwrap();
+        std::process::exit(0);
+    }
+    let (site, cluster) = (Site::new(), Cluster::of(1));
+    let gate = Gate::spawn_named(&cluster, "gate").unwrap();
+    let mut command =
+        site.this_program(&["--exact", "processes::a_client_whose_output_is_not_read_goes_on_and_loses_no_line"]);
+    let program = command.env(ROLE, cluster.processes.scheduler_file()).stdout(Stdio::piped()).spawn().unwrap();
+    let notes = gate.notes(1).wait();
+    let output = String::from_utf8(program.wait_with_output().unwrap().stdout).unwrap();
+    assert_eq!(notes.unwrap(), ["2"]);
+    assert_eq!(output.matches("] chatter ").count(), CHATTER_LINES);
 }
 
 /// The hosts that a process listens on, as the kernel prints them.

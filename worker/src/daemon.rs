@@ -3,7 +3,7 @@
 use std::future::poll_fn;
 use std::net::{SocketAddr, TcpListener};
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
@@ -91,12 +91,11 @@ pub enum Ending {
     GivenUp,
 }
 
-/// Serves as a worker. A process can do this once.
-pub fn run(options: &Options, on_joined: impl FnOnce(&Arc<Session>)) -> Result<Ending> {
+/// Serves as a worker. A process can do this once. `on_joined` is given what to call if the process must end sooner.
+pub fn run(options: &Options, on_joined: impl FnOnce(&Arc<Session>, Box<dyn Fn() + Send + Sync>)) -> Result<Ending> {
     let spill_directory = store::prepare_directory(options.memory.local_directory.as_deref())?;
     let Joined { file, session, endpoint, listener, address } = join(options)?;
     tracing::info!(name = session.name(), %address, threads = options.threads, "joined the cluster");
-    on_joined(&session);
     exit_on_own_panics();
     capture_panics();
     frame::serve_executors();
@@ -119,6 +118,8 @@ pub fn run(options: &Options, on_joined: impl FnOnce(&Arc<Session>)) -> Result<E
         epochs: Default::default(),
         ended,
     });
+    let stopped = Arc::clone(&worker);
+    on_joined(&session, Box::new(move || stop(&stopped)));
     worker.children.warm_up();
     let ending = System::new().block_on(async {
         let (reported, mut sampler) = (Arc::clone(&worker), Sampler::default());
@@ -130,9 +131,17 @@ pub fn run(options: &Options, on_joined: impl FnOnce(&Arc<Session>)) -> Result<E
         actix::spawn(peers::serve(listener, peers::credentials(&file)?, station, Some(Arc::clone(&worker.tasks))));
         Ok(await_end(&worker, end, terminate, options.drain_timeout).await)
     });
-    session.close(&Error::new(ErrorKind::Cancelled, "the worker is stopping"));
-    worker.children.end_all();
+    stop(&worker);
     ending
+}
+
+/// A second caller waits for the first.
+fn stop(worker: &Worker) {
+    static STOP: Once = Once::new();
+    STOP.call_once(|| {
+        worker.station.session.close(&Error::new(ErrorKind::Cancelled, "the worker is stopping"));
+        worker.children.end_all();
+    });
 }
 
 /// The first `SIGTERM` has it retire, and a second has it leave at once.

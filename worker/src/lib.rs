@@ -23,7 +23,7 @@ mod usage;
 pub mod vault;
 mod worker;
 
-pub use children::{EXECUTOR_COMMAND, GPU_RESOURCE, GPU_VARIABLE, LAUNCH_VARIABLE, Launch};
+pub use children::{GPU_RESOURCE, GPU_VARIABLE, Launch, launch};
 pub use daemon::{Ending, Options, Python, Scheduler, run};
 pub use hosting::{Behaviour, Birth, Request};
 pub use listening::Listening;

@@ -35,6 +35,8 @@ pub enum Event<V, K> {
     Returned(Run),
     /// A run is over.
     Finished(Run, Result<(Product, V)>, Timing),
+    /// A run's executor has died under it.
+    Crashed(Run, Error, Timing),
     /// An executor has not run a task after all.
     Requeue {
         /// The task.
@@ -209,6 +211,12 @@ impl<V: Clone + From<Payload>, K> Machine<V, K> {
                 effects.push(Effect::Report(FromWorker::Finished { run, outcome, timing }));
                 let spent = value.and_then(|value| if is_stored { self.store.insert(run, value) } else { Some(value) });
                 effects.extend(spent.map(Effect::Discard));
+            }
+            Event::Crashed(run, error, timing) => {
+                self.confirming.remove(&run);
+                self.running.remove(&run);
+                self.lined_up.remove(&run);
+                effects.push(Effect::Report(FromWorker::Crashed { run, error, timing }));
             }
             Event::Lend(lent) => {
                 self.waiting_tasks = if lent { self.waiting_tasks + 1 } else { self.waiting_tasks - 1 };

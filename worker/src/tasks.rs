@@ -159,10 +159,32 @@ impl Tasks {
         drop(lease);
         kind.nanoseconds.store(duration.as_nanos() as u64, Ordering::Relaxed);
         let (outcome, _pin) = self.keep(run, &kind, outcome);
+        self.end_handed(run, duration, waits, next, |timing| Event::Finished(run, outcome, timing));
+    }
+
+    /// Like [`Self::finish_handed`], where the fault is the executor's and not an error that the task has returned.
+    pub fn fail_handed(self: &Arc<Self>, task: Started, error: Error, duration: Duration, next: Option<Run>) {
+        let (run, waits) = (task.start.run, Waits::default());
+        if error.kind() != ErrorKind::Crashed {
+            return self.finish_handed(task, Err(error), duration, waits, next);
+        }
+        task.start.kind.nanoseconds.store(u64::MAX, Ordering::Relaxed);
+        drop(task);
+        self.end_handed(run, duration, waits, next, |timing| Event::Crashed(run, error, timing));
+    }
+
+    fn end_handed(
+        self: &Arc<Self>,
+        run: Run,
+        duration: Duration,
+        waits: Waits,
+        next: Option<Run>,
+        event: impl FnOnce(Timing) -> Event<Stored, Code>,
+    ) {
         let following = self.step(next.is_none(), |state| {
             let timing = self.unseat(state, run, next, duration, waits);
             next.inspect(|next| state.machine.pass_slot(run, *next));
-            Event::Finished(run, outcome, timing)
+            event(timing)
         });
         following.into_iter().for_each(|task| self.spawn(task));
     }
@@ -292,9 +314,9 @@ impl Tasks {
             task.lease.is_none()
         });
         unprovided.into_iter().for_each(|index| self.requeue(batch.split_off(index + 1).into()));
-        if let Err((mut batch, error)) = worker.children.run(flavour, gpu_need, batch) {
+        if let Err((mut batch, error)) = worker.children.run(&worker, flavour, gpu_need, batch) {
             self.requeue(batch.split_off(1).into());
-            self.finish_handed(batch.pop()?, Err(error), Duration::ZERO, Waits::default(), None);
+            self.fail_handed(batch.pop()?, error, Duration::ZERO, None);
         }
         None
     }

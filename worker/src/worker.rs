@@ -70,7 +70,7 @@ impl Worker {
         let (actor, epoch) = (start.actor, start.epoch);
         self.epochs.lock().insert(actor, epoch);
         if let Some(flavour) = flavour_for(&start.spec, self.children.has_gpus()) {
-            return self.children.start_actor(&flavour, start);
+            return self.children.start_actor(self, flavour, start);
         }
         let (session, control, kind) =
             (Arc::clone(&self.station.session), Arc::clone(self.station.session.control()), start.spec.clone());
@@ -98,7 +98,7 @@ impl Worker {
         let answer =
             move |outcome: Result<Encoded>| FromWorker::Answer { ticket, outcome: outcome.map(Encoded::into_payload) };
         match question {
-            Question::Chore { body, name } => return self.children.run_chore(ticket, &body, name),
+            Question::Chore { body, name, .. } => return self.children.run_chore(ticket, &body, name),
             Question::ForgetChore(name) => self.children.forget_chore(&name),
             Question::Restart => self.children.restart(),
             Question::Stack(subject) => {

@@ -128,6 +128,8 @@ impl Attachment {
 
 impl Drop for Attachment {
     fn drop(&mut self) {
-        self.session.release_actor(self.route.actor, self);
+        if !callsheet_protocol::fork::is_child() {
+            self.session.release_actor(self.route.actor, self);
+        }
     }
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use callsheet_protocol::ids::Ref;
 use callsheet_protocol::net::{Link, block_on};
-use callsheet_protocol::{Error, ErrorKind, Result};
+use callsheet_protocol::{Error, ErrorKind, Result, fork};
 
 use crate::activity::Activity;
 use crate::foreign::INTERRUPTED;
@@ -28,6 +28,7 @@ pub(crate) fn block<T>(
     deadline: Option<Instant>,
     mut advance: impl FnMut(&Waker) -> Result<T, Blocked>,
 ) -> Result<T> {
+    fork::check()?;
     let timed_out =
         || Error::new(ErrorKind::TimedOut, "the wait timed out; the work goes on, and can be waited for again");
     let Some(activity) = Activity::current() else {
@@ -36,7 +37,10 @@ pub(crate) fn block<T>(
             let until =
                 [deadline, is_interrupted.map(|_| Instant::now() + INTERRUPT_CHECK_EVERY)].into_iter().flatten().min();
             match block_on(link, until, |waker| advance(waker).map_or(Poll::Pending, Poll::Ready))? {
-                Some(output) => return Ok(output),
+                Some(output) => {
+                    crate::output::catch_up();
+                    return Ok(output);
+                }
                 None if until == deadline => return Err(timed_out()),
                 None if is_interrupted.is_some_and(|check| check()) => {
                     return Err(Error::new(ErrorKind::Cancelled, "the wait was interrupted"));

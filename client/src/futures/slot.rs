@@ -7,7 +7,7 @@ use callsheet_protocol::buffer::Payload;
 use callsheet_protocol::ids::{Ref, TaskId};
 use callsheet_protocol::messages::Location;
 use callsheet_protocol::net::Link;
-use callsheet_protocol::{Error, Result};
+use callsheet_protocol::{Error, Result, fork};
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
@@ -173,7 +173,9 @@ fn inline(location: Location) -> Payload {
 
 impl Drop for Slot {
     fn drop(&mut self) {
-        if let Source::Task(task) = self.source {
+        if let Source::Task(task) = self.source
+            && !fork::is_child()
+        {
             self.session.release_task(task, self);
         }
     }

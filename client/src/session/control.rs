@@ -1,15 +1,14 @@
 //! Acts on what the scheduler says.
 
-use std::io::{self, Write};
 use std::sync::{Arc, OnceLock, Weak};
 
 use callsheet_protocol::frame::{Frame, FrameError};
-use callsheet_protocol::measurements::Stream;
 use callsheet_protocol::messages::{FromScheduler, Location, ToClient, ToScheduler, Watched};
 use callsheet_protocol::net::{Handler, Link};
 use callsheet_protocol::{Error, ErrorKind};
 
 use super::Session;
+use crate::output::{printer, warn};
 
 pub(super) struct Control(pub Arc<OnceLock<Weak<Session>>>);
 
@@ -78,9 +77,9 @@ impl Session {
                 gone.inspect(|(route, _)| route.close(&Error::new(ErrorKind::ActorDied, message)));
             }
             ToClient::Answer { request, outcome } => {
-                let slot = state.queries.remove(&request);
+                let slot = state.queries.remove(&request).and_then(|(slot, _)| slot.upgrade());
                 drop(state);
-                slot.inspect(|(slot, _)| slot.settle(outcome.map(Location::Inline)));
+                slot.inspect(|slot| slot.settle(outcome.map(Location::Inline)));
             }
             ToClient::Warning(text) => warn(&text),
             ToClient::SendProgram(hash) => {
@@ -90,9 +89,8 @@ impl Session {
             }
             ToClient::Output { source, stream, text } => {
                 drop(state);
-                self.output_sink
-                    .get()
-                    .map_or_else(|| print(&source, stream, &text), |sink| sink(&source, stream, &text));
+                let queue = self.output.get().map_or_else(|| printer(), |queue| &**queue);
+                queue.push(stream, format!("[{source}] {text}\n"));
             }
             ToClient::Deadlock { token, error } => {
                 state.waits.get(&token).inspect(|(activity, _)| activity.report_deadlock(error));
@@ -130,22 +128,5 @@ impl Session {
     fn on_ended(&self, ended: Watched) {
         self.watched.lock().remove(&ended);
         self.embedding().inspect(|embedding| embedding.on_ended(ended));
-    }
-}
-
-fn print(source: &str, stream: Stream, text: &str) {
-    let line = format!("[{source}] {text}\n");
-    let _ = match stream {
-        Stream::Stdout => io::stdout().write_all(line.as_bytes()),
-        _ => io::stderr().write_all(line.as_bytes()),
-    };
-}
-
-/// A program without a log subscriber must still hear why it is stuck.
-pub(crate) fn warn(text: &str) {
-    if tracing::dispatcher::has_been_set() {
-        tracing::warn!("{text}");
-    } else {
-        let _ = io::stderr().write_all(format!("callsheet: warning: {text}\n").as_bytes());
     }
 }

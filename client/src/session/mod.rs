@@ -22,8 +22,7 @@ use callsheet_protocol::ids::{ActorId, JobId, PeerId, Ref, TaskId};
 use callsheet_protocol::messages::{Admitted, Join, Query, Role, ToScheduler, Watched};
 use callsheet_protocol::net::Link;
 use callsheet_protocol::process::Process;
-use callsheet_protocol::{Error, Result};
-pub(crate) use control::warn;
+use callsheet_protocol::{Error, Result, fork};
 pub use data_link::Fetched;
 pub use embedding::{CallTraffic, Embedding};
 pub use joining::reach_scheduler;
@@ -36,8 +35,9 @@ use uuid::Uuid;
 use crate::Remote;
 use crate::activity::Activity;
 use crate::actors::{Attachment, Route};
-use crate::foreign::OutputSink;
 use crate::futures::{Gathering, Slot, Source, Wait};
+use crate::output::OutputQueue;
+pub(crate) use crate::output::warn;
 
 /// Lives as long as any client, future or handle that belongs to it.
 pub struct Session {
@@ -55,7 +55,8 @@ pub struct Session {
     /// Until it is started.
     mender: Mutex<Option<mending::Mender>>,
     embedding: OnceLock<Arc<dyn Embedding>>,
-    pub(crate) output_sink: OnceLock<OutputSink>,
+    /// Set by a binding that prints tasks' output itself.
+    pub(crate) output: OnceLock<Arc<OutputQueue>>,
     pub(crate) board: crate::board::Outbox,
     /// A local cluster that ends with the session.
     cluster: Mutex<Option<Box<dyn Any + Send>>>,
@@ -77,8 +78,8 @@ struct State {
     made_at_detach: u64,
     sending_program: Weak<Slot>,
     pinned: FxHashSet<(JobId, Ref)>,
-    /// Each with what to ask on a new link.
-    queries: BTreeMap<u64, (Arc<Slot>, Query)>,
+    /// Each with what to ask on a new link. A slot keeps its session alive, so only its future may keep it.
+    queries: BTreeMap<u64, (Weak<Slot>, Query)>,
     waits: FxHashMap<u64, (Arc<Activity>, Ref)>,
 }
 
@@ -98,6 +99,7 @@ impl Session {
     ///
     /// If the scheduler is lost, it tries to come back for as long as `patience`, or else as long as clients do.
     pub fn join(file: &ConnectionFile, origin: &str, role: Role, patience: Option<Duration>) -> Result<Arc<Self>> {
+        fork::check()?;
         let uuid = Uuid::new_v4();
         let parent = if let Role::Executor(worker) = role { Some(worker) } else { None };
         let join = Join { process: Process::current(), ..Join::new(uuid, role) };
@@ -108,7 +110,7 @@ impl Session {
         let session = Arc::new(Self {
             id,
             station: parent.unwrap_or(id),
-            output_sink: OnceLock::new(),
+            output: OnceLock::new(),
             board: Default::default(),
             name,
             job: JobId::new(uuid),
@@ -220,7 +222,7 @@ impl Session {
             } else {
                 query.clone()
             };
-            state.queries.insert(request, (Arc::clone(&slot), again));
+            state.queries.insert(request, (Arc::downgrade(&slot), again));
             self.send(&ToScheduler::Query { request, query });
         }
         Remote::new(slot)
@@ -244,7 +246,7 @@ impl Session {
         let mut state = self.state.lock();
         let reason = state.closed.get_or_insert_with(|| reason.clone()).clone();
         let mut slots: Vec<_> = state.tasks.values().filter_map(Weak::upgrade).collect();
-        slots.extend(std::mem::take(&mut state.queries).into_values().map(|(slot, _)| slot));
+        slots.extend(std::mem::take(&mut state.queries).into_values().filter_map(|(slot, _)| slot.upgrade()));
         let routes: Vec<_> = state.actors.values().map(|(route, _)| Arc::clone(route)).collect();
         let uploads = std::mem::take(&mut state.uploads);
         drop(state);
@@ -264,6 +266,8 @@ impl Session {
 
 impl Drop for Session {
     fn drop(&mut self) {
-        self.hang_up();
+        if !fork::is_child() {
+            self.hang_up();
+        }
     }
 }

@@ -77,14 +77,24 @@ pub struct Program {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Question {
     /// Runs a body in every Python executor, and answers with the first error or else any result. Under a name it is
-    /// kept, in place of an older one of that name, and also runs in those that start later.
-    Chore { body: Buffer, name: Option<String> },
+    /// kept, in place of an older one of that name, and also runs in those that start later. With `warning`, a client is
+    /// told if its work goes to an executor that has missed it.
+    Chore { body: Buffer, name: Option<String>, warning: Option<RunCall> },
     /// Stops keeping a chore.
     ForgetChore(String),
     /// The stack of a running Python task or actor, as MessagePack text.
     Stack(Ref),
     /// Replaces all executors.
     Restart,
+}
+
+/// A call of `run` that later executors do not repeat.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RunCall {
+    pub job: JobId,
+    pub function: String,
+    /// The same for the same function and arguments.
+    pub token: String,
 }
 
 /// The answer to [`Query::Ask`], by worker name. It is encoded with postcard.
@@ -257,6 +267,17 @@ pub enum FromWorker {
         run: Run,
         outcome: Result<Product, Error>,
         timing: Timing,
+    },
+    /// The run ended with its executor, and not with an error of its own.
+    Crashed {
+        run: Run,
+        error: Error,
+        timing: Timing,
+    },
+    /// A Python executor has been given its first work of this job. It started after the chore with that ticket.
+    FirstUse {
+        job: JobId,
+        last_missed_chore: u64,
     },
     /// The run never started: it was asked back, or an input could not be fetched from `unreachable`.
     Returned {

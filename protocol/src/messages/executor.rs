@@ -28,6 +28,8 @@ pub struct Briefing {
     pub gauge: FileAddress,
     /// Where it writes its stacks when it gets `SIGUSR1`, if it can.
     pub stacks: FileAddress,
+    /// The pipes that are to be its standard output and standard error.
+    pub pipes: [FileAddress; 2],
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -59,6 +61,8 @@ pub enum ToExecutor {
     Retire(Run),
     StartActor(Box<StartActor>),
     StopActor(Stop),
+    /// Has it exit as a program does, and not be killed.
+    End,
     /// Code to run before any later task, and beside the present one.
     Chore {
         ticket: u64,
@@ -80,6 +84,8 @@ pub enum FromExecutor {
         /// The lengths of its standard output and standard error at that moment.
         printed: [u64; 2],
     },
+    /// It will start no more tasks, and no actor, for this reason.
+    Unfit(Error),
     Lend(bool),
     ActorStarted(Result<Started, Error>),
     ChoreDone {

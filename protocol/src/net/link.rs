@@ -215,6 +215,8 @@ impl Link {
     }
 
     fn write(&self, writer: &mut Writer) {
+        // The connection is the parent's.
+        writer.broken |= crate::fork::is_child();
         if !writer.socket_full && !writer.broken {
             let written = match writer.outbox.write_to(&self.stream) {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => self.await_writable(writer),

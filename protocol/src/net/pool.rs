@@ -99,6 +99,7 @@ impl Pool {
         let mut fresh = Some(Self::new()?);
         let pool = POOL.get_or_init(|| fresh.take().expect("the closure runs once"));
         if fresh.is_none() {
+            crate::fork::watch();
             pool.add_thread()?;
         }
         Ok(pool)

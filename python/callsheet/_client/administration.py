@@ -48,15 +48,16 @@ class AdministrationMixin(InspectionMixin):
         wait: bool = True,
         nanny: bool = False,
         on_error: str = "raise",
-        replay: bool = True,
+        replay: bool | None = None,
         **kwargs: Any,
     ) -> Any:
-        """Calls a function in every executor, beside its task, and returns one result for each worker's address.
+        """Calls a function once in every executor, beside its task, and returns one result for each worker's address.
 
         - A parameter named `dask_worker` is given the worker.
         - `wait`: for an `async def` function, `False` leaves it running and returns `None`.
         - `on_error`: `"raise"` an exception, `"return"` it as the result, or `"ignore"` that worker.
-        - `replay`: executors that start later make the call too, until `restart`. Pass `False` for a mere question.
+        - `replay`: with `True`, executors that start later make the call too, until `restart`. By default they do not,
+          and this client is warned once if its work goes to one of them. With `False` it is not warned.
         """
         if on_error not in ("raise", "return", "ignore"):
             raise ValueError(f"on_error must be 'raise', 'return' or 'ignore', not {on_error!r}")
@@ -71,7 +72,9 @@ class AdministrationMixin(InspectionMixin):
         call = dump((function, args, kwargs), "the function or arguments of run", None).pickle
         name = f"run {token_of(call, repr(names).encode())}"
         details = (os.urandom(8).hex(), call, wait)
-        answers = self._ask(functools.partial(_chores.run, name if replay else None, *details), names)
+        warns_of = (str(getattr(function, "__name__", type(function).__name__)), name) if replay is None else None
+        chore = functools.partial(_chores.run, name if replay else None, *details)
+        answers = self._ask(chore, names, warns_of=warns_of)
         succeeded = [worker for worker, answer in answers.items() if not isinstance(answer, BaseException)]
         # It is kept only once it has worked, or a call that crashes would take every new executor with it.
         if replay and len(succeeded) == len(answers):
@@ -90,7 +93,10 @@ class AdministrationMixin(InspectionMixin):
 
     @awaitable
     def register_plugin(self, plugin: Any, name: str | None = None) -> Any:
-        """Sets up a `WorkerPlugin` in every executor, now and later. One whose `setup` raises is not kept."""
+        """Sets up a `WorkerPlugin` in every executor, now and later. One whose `setup` raises now is not kept.
+
+        An executor in which it raises runs no more tasks, and is replaced.
+        """
         from callsheet._plugins import WorkerPlugin
 
         if not isinstance(plugin, WorkerPlugin):
@@ -117,8 +123,10 @@ class AdministrationMixin(InspectionMixin):
     def unregister_worker_plugin(self, name: str, nanny: bool | None = None) -> Any:
         """Calls the plugin's `teardown` in every executor, and stops giving it to new ones."""
         _refuse_nanny(nanny)
+        # It is looked for first, since an executor that starts after it is forgotten never has it.
+        found = self._values(functools.partial(_chores.was_given_plugin, name))
         self._forget(f"plugin {name}")
-        found = self._values(functools.partial(_chores.remove_plugin, name))
+        self._values(functools.partial(_chores.remove_plugin, name))
         if found and not any(found):
             raise ValueError(f"The worker plugin {name!r} does not exist")
         return self._all_ok()
@@ -129,7 +137,7 @@ class AdministrationMixin(InspectionMixin):
         if not callable(setup):
             raise TypeError(f"setup must be a function, not {setup!r}")
         call = dump((setup, (), {}), "the setup function", None).pickle
-        return self._set_up(f"callback {token_of(call)}", functools.partial(_chores.run, None, "", call, True))
+        return self._set_up(f"callback {token_of(call)}", functools.partial(_chores.call, call))
 
     @awaitable
     def upload_file(self, filename: str | os.PathLike[str], load: bool = True) -> Any:
@@ -189,10 +197,11 @@ class AdministrationMixin(InspectionMixin):
         workers: Sequence[str] = (),
         name: str | None = None,
         timeout: float | None = None,
+        warns_of: tuple[str, str] | None = None,
     ) -> dict[str, Any]:
-        """Each worker's pickled answer or exception, by its name."""
+        """Each worker's pickled answer or exception, by its name. `warns_of` is the function and token of a `run`."""
         body = dump(chore, "a function for the workers", None).pickle
-        return dict(sorted(dict(self._connection.run_chore(workers, body, name, timeout)).items()))
+        return dict(sorted(dict(self._connection.run_chore(workers, body, name, timeout, warns_of)).items()))
 
     def _read(self, answer: Any) -> Any:
         return unpack_for(cast("Client", self), (answer,))[0]

@@ -9,10 +9,10 @@ import os
 import sys
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Self
 
-from callsheet import _context
+from callsheet import _context, _fork
 from callsheet._asynchronous import awaitable, immediate
 from callsheet._board import Board
 from callsheet._client.administration import AdministrationMixin
@@ -25,6 +25,10 @@ from callsheet._dask.mixin import CollectionsMixin
 from callsheet._native import Connection, Output
 from callsheet._notebook import shown_link
 from callsheet._units import Duration, seconds
+
+#: A child that was forked in the midst of a write would find the stream locked for ever.
+_printing = threading.RLock()
+os.register_at_fork(before=_printing.acquire, after_in_parent=_printing.release, after_in_child=_printing.release)
 
 
 class Client(CollectionsMixin, AdministrationMixin, TasksMixin):
@@ -99,7 +103,6 @@ class Client(CollectionsMixin, AdministrationMixin, TasksMixin):
     def _start(self, connection: Connection, name: str | None) -> None:
         self._connection = connection
         self._start_submitting()
-        self._pid = os.getpid()
         self._names: dict[str | int, str] = {}
         self.id = "-".join(filter(None, ("Client", name, self._key_stem)))
         self.status = "running"
@@ -189,7 +192,7 @@ class Client(CollectionsMixin, AdministrationMixin, TasksMixin):
         self._close(seconds(timeout), seconds(timeout))
 
     def _close(self, delivering: float | None, printing: float | None) -> None:
-        if self.status == "closed" or self._output is None or self._pid != os.getpid():
+        if self.status == "closed" or self._output is None or _fork.is_child:
             return
         self.status = "closed"
         _context.clients.pop(self.id, None)
@@ -225,8 +228,9 @@ class Client(CollectionsMixin, AdministrationMixin, TasksMixin):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def __del__(self) -> None:
-        if self.status != "closed" and not sys.is_finalizing():
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        # At exit, this module's globals may be gone.
+        if self.status != "closed" and not is_finalizing():
             self._close(None, 0)
 
     def __reduce__(self) -> Any:
@@ -262,11 +266,12 @@ def _aliases(worker: dict[str, Any]) -> set[str]:
 
 def _print(output: Output) -> None:
     while lines := output.take():
-        for is_error, line in lines:
+        with _printing:
+            for is_error, line in lines:
+                with contextlib.suppress(AttributeError, OSError, ValueError):
+                    (sys.stderr if is_error else sys.stdout).write(line)
             with contextlib.suppress(AttributeError, OSError, ValueError):
-                (sys.stderr if is_error else sys.stdout).write(line)
-        with contextlib.suppress(AttributeError, OSError, ValueError):
-            sys.stdout.flush()
+                sys.stdout.flush()
 
 
 @atexit.register

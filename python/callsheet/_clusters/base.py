@@ -10,6 +10,7 @@ import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self
 
+from callsheet import _fork
 from callsheet._asynchronous import AsynchronousMixin, awaitable, immediate
 from callsheet._connecting import CONNECT_SECONDS, GLANCE_SECONDS, connect
 from callsheet._native import Connection
@@ -35,6 +36,7 @@ class Cluster(AsynchronousMixin):
         self._stop.atexit = False
 
     def _check_open(self) -> None:
+        _fork.check()
         if not self._stop.alive:
             raise RuntimeError("this cluster has been closed; start a new one")
 

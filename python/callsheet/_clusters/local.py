@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import inspect
+import json
 import os
 import sys
 from collections.abc import Mapping
@@ -17,6 +19,7 @@ from callsheet._units import Duration, seconds
 
 _LOOPBACK = (None, "localhost", "127.0.0.1")
 _LOG_LEVELS = ((40, "error"), (30, "warn"), (20, "info"), (0, "debug"))
+_OWN_DASK_SETTINGS = ("scheduler", "internal_inherit_config", "internal-inherit-config")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -181,7 +184,20 @@ def _environment(silence_logs: int | bool | None, extra: Mapping[str, str]) -> d
     # Executors must be able to import whatever this process can.
     paths = os.pathsep.join(os.path.abspath(path) for path in sys.path if isinstance(path, str))
     environment = {"PYTHONPATH": paths}
+    if (config := sys.modules.get("dask.config")) is not None:
+        # Each process has its own way to reach the cluster.
+        settings = {name: value for name, value in config.config.items() if name not in _OWN_DASK_SETTINGS}
+        environment["DASK_INTERNAL_INHERIT_CONFIG"] = config.serialize(_plain(settings))
     if silence_logs is not None:
         threshold = {True: 40, False: 20}.get(silence_logs, silence_logs)  # type: ignore[call-overload]
         environment["CALLSHEET_LOG"] = next(name for level, name in _LOG_LEVELS if threshold >= level)
     return environment | {name: str(value) for name, value in extra.items()}
+
+
+def _plain(settings: dict[str, Any]) -> dict[str, Any]:
+    """Leaves out the settings that are objects, such as pools."""
+    plain: dict[str, Any] = {}
+    for name, value in settings.items():
+        with contextlib.suppress(TypeError, ValueError):
+            plain |= json.loads(json.dumps({name: _plain(value) if isinstance(value, dict) else value}))
+    return plain

@@ -14,6 +14,7 @@ mod invariants;
 mod inventory;
 mod kinds;
 mod memory;
+mod missed_runs;
 mod origins;
 mod outages;
 mod peer_map;

@@ -44,6 +44,7 @@ pub(super) struct Job {
     pub pins: BTreeSet<Ref>,
     /// Workers that have submitted for it, or pinned something, and must hear of its end.
     pub members: BTreeSet<PeerId>,
+    pub runs: super::missed_runs::Runs,
 }
 
 pub(super) type Departures = VecDeque<(PeerId, BTreeSet<Ref>)>;

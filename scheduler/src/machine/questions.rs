@@ -39,6 +39,7 @@ impl Machine {
             Ok(waiting) => {
                 self.questions.tickets += 1;
                 let ticket = self.questions.tickets;
+                self.note_run(ticket, names, question);
                 waiting
                     .iter()
                     .for_each(|&worker| self.out.worker(worker, ToWorker::Ask { ticket, question: question.clone() }));
@@ -70,7 +71,7 @@ impl Machine {
                 chores.retain(|(kept, _)| kept != name);
                 self.recorder.add(|| Record::ChoreGone(name.clone()));
             }
-            Question::Chore { body, name: Some(name) } if names.is_empty() => {
+            Question::Chore { body, name: Some(name), .. } if names.is_empty() => {
                 let others = || chores.iter().filter(|(kept, _)| kept != name).map(|(_, body)| body.len());
                 if others().count() >= CHORES_MAX || others().sum::<usize>() + body.len() > CHORE_BYTES_MAX {
                     let message = format!(
@@ -91,7 +92,7 @@ impl Machine {
 
     pub(super) fn send_kept_chores(&mut self, worker: PeerId) {
         for (name, body) in self.questions.chores.iter().filter(|_| self.workers[&worker].spec.python.is_some()) {
-            let question = Question::Chore { body: body.clone(), name: Some(name.clone()) };
+            let question = Question::Chore { body: body.clone(), name: Some(name.clone()), warning: None };
             self.out.worker(worker, ToWorker::Ask { ticket: UNAWAITED, question });
         }
     }

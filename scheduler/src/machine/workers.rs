@@ -251,14 +251,9 @@ impl Machine {
 
     pub(super) fn on_worker_message(&mut self, worker: PeerId, message: FromWorker) {
         match message {
-            FromWorker::Finished { run, outcome, timing } => {
-                self.on_finished(
-                    worker,
-                    run,
-                    outcome,
-                    &Timing { duration: timing.duration.min(DURATION_MAX), ..timing },
-                );
-            }
+            FromWorker::Finished { run, outcome, timing } => self.on_finished(worker, run, outcome, timing, false),
+            FromWorker::Crashed { run, error, timing } => self.on_finished(worker, run, Err(error), timing, true),
+            FromWorker::FirstUse { job, last_missed_chore } => self.warn_of_missed_run(worker, job, last_missed_chore),
             FromWorker::Returned { run, unreachable } => {
                 match (self.unbook(worker, run, Duration::ZERO), unreachable) {
                     (Some(key), Some(host)) => self.on_input_unreachable(key, worker, host),
@@ -298,7 +293,8 @@ impl Machine {
         self.tasks.get(key).is_some_and(|task| task.run() == run && matches!(task.state, State::Assigned(_)))
     }
 
-    fn on_finished(&mut self, id: PeerId, run: Run, outcome: Result<Product>, timing: &Timing) {
+    fn on_finished(&mut self, id: PeerId, run: Run, outcome: Result<Product>, timing: Timing, has_crashed: bool) {
+        let timing = &Timing { duration: timing.duration.min(DURATION_MAX), ..timing };
         let (now, duration) = (self.now, timing.duration);
         let worker = self.worker(id);
         worker.executed += 1;
@@ -314,7 +310,7 @@ impl Machine {
             }
             (Some(key), Err(error)) => {
                 self.record_failed_run(key, id, timing, &error);
-                self.on_task_error(key, id, &error);
+                self.on_task_error(key, id, &error, has_crashed);
             }
             (None, Ok(Product { inline: None, .. })) => self.out.worker(id, ToWorker::Free(run)),
             (None, _) => {}

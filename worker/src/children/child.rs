@@ -2,10 +2,10 @@
 
 use std::collections::VecDeque;
 use std::fs::File;
-use std::mem;
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
+use std::{io, mem};
 
 use bytesize::ByteSize;
 use callsheet_protocol::buffer::segment::{FileAddress, memory_file};
@@ -28,11 +28,13 @@ use super::leaks::Growth;
 use super::output::Capture;
 use super::process::Process;
 use super::{Flavour, Launch, Setup};
+use crate::executor::EXIT_PATIENCE;
 use crate::tasks::Started;
 use crate::worker::Worker;
 
 /// How long a cancelled task, or an actor that was told to stop, has to do so by itself.
 pub(super) const GRACE: Duration = Duration::from_millis(500);
+const JOBS_REMEMBERED_MAX: usize = 1024;
 
 pub(super) struct Child {
     pub pid: u32,
@@ -41,6 +43,8 @@ pub(super) struct Child {
     pub link: Arc<Link>,
     pub gauge: Gauge,
     pub stacks: File,
+    /// The ticket of the worker's latest chore when it started.
+    last_missed_chore: u64,
     pub state: Mutex<State>,
 }
 
@@ -57,10 +61,16 @@ pub(super) struct State {
     pub fate: Option<Error>,
     pub peak_bytes: u64,
     pub growth: Growth,
+    /// What the processes that it has started add to its memory.
+    pub descendant_bytes: u64,
     pub output: [Capture; 2],
+    /// It was started ahead of need.
+    pub is_spare: bool,
+    is_unfit: bool,
     is_lending: bool,
     batches: u32,
     kinds: FxHashSet<u64>,
+    jobs: FxHashSet<JobId>,
 }
 
 pub(super) enum Duty {
@@ -102,9 +112,12 @@ impl Child {
         gpus: Claim,
         launch: &Launch,
         setup: &Setup,
+        last_missed_chore: u64,
     ) -> Result<Arc<Self>> {
         let (near, far) = UnixStream::pair()?;
         let (gauge, stacks) = (Gauge::create()?, memory_file("callsheet-stacks")?);
+        let ((stdout, stdout_end), (stderr, stderr_end)) =
+            (Capture::new(Stream::Stdout)?, Capture::new(Stream::Stderr)?);
         let briefing = Briefing {
             protocol_version: PROTOCOL_VERSION,
             cluster: setup.cluster.clone(),
@@ -113,10 +126,9 @@ impl Child {
             threads: setup.threads,
             gauge: gauge.address(),
             stacks: FileAddress::of(&stacks),
+            pipes: [stdout.pipe(), stderr.pipe()],
         };
         frame::write_one(&near, &briefing).map_err(Error::other)?;
-        let ((stdout, stdout_end), (stderr, stderr_end)) =
-            (Capture::new(Stream::Stdout)?, Capture::new(Stream::Stderr)?);
         let owner = Arc::new(OnceLock::new());
         let link = Link::new(near, Reports { worker: Arc::clone(worker), child: Arc::clone(&owner) })?;
         let process = Process::spawn(launch, flavour, gpus.visible(&setup.gpus), far, [stdout_end, stderr_end])
@@ -131,25 +143,37 @@ impl Child {
             fate: None,
             peak_bytes: 0,
             growth: Growth::default(),
+            descendant_bytes: 0,
             output: [stdout, stderr],
+            is_spare: false,
+            is_unfit: false,
             is_lending: false,
             batches: 0,
             kinds: FxHashSet::default(),
+            jobs: FxHashSet::default(),
         });
-        let child = Arc::new(Self { pid, flavour: flavour.clone(), gpus, link, gauge, stacks, state });
+        let flavour = flavour.clone();
+        let child = Arc::new(Self { pid, flavour, gpus, link, gauge, stacks, last_missed_chore, state });
         owner.get_or_init(|| Arc::downgrade(&child));
         child.link.resume();
         Ok(child)
     }
 
     /// Takes the tasks, unless it is dead or dying.
-    pub fn begin_batch(&self, batch: &mut Vec<Started>, handed: &[HandedTask], inputs: &[Payload]) -> bool {
+    pub fn begin_batch(
+        &self,
+        worker: &Worker,
+        batch: &mut Vec<Started>,
+        handed: &[HandedTask],
+        inputs: &[Payload],
+    ) -> bool {
         let mut state = self.state.lock();
         if state.fate.is_some() {
             return false;
         }
         for code in batch.iter().map(|task| &task.start.kind) {
             if state.kinds.insert(code.number) {
+                self.note_job(worker, &mut state, code.spec.job);
                 self.link.enqueue(&ToExecutor::Define { kind: code.number, spec: Box::new(code.spec.clone()) });
             }
         }
@@ -163,14 +187,25 @@ impl Child {
         true
     }
 
+    /// The scheduler knows whether the job has made a call of `run` that this executor has missed.
+    fn note_job(&self, worker: &Worker, state: &mut State, job: JobId) {
+        if state.jobs.len() == JOBS_REMEMBERED_MAX {
+            state.jobs.clear();
+        }
+        if self.flavour == Flavour::Python && state.jobs.insert(job) {
+            worker.tell(FromWorker::FirstUse { job, last_missed_chore: self.last_missed_chore });
+        }
+    }
+
     pub fn is_unused(&self) -> bool {
         self.state.lock().batches == 0
     }
 
-    pub fn begin_actor(&self, start: &StartActor) -> bool {
+    pub fn begin_actor(&self, worker: &Worker, start: &StartActor) -> bool {
         let (id, epoch, job, time_limit) = (start.actor, start.epoch, start.spec.job, start.spec.options.time_limit);
         let mut state = self.state.lock();
         if state.fate.is_none() {
+            self.note_job(worker, &mut state, job);
             let seen = Reading { batch: 0, started: 0, limit: 0 };
             self.gauge.set(seen);
             state.duty = Duty::Actor { id, epoch, job, time_limit, seen, is_stopping: false };
@@ -217,6 +252,18 @@ impl Child {
         self.link.close();
     }
 
+    /// Has it run its exit handlers and close its files. It is killed if it is running a task, or has yet to start.
+    pub fn dismiss(&self) {
+        let mut state = self.state.lock();
+        state.fate.get_or_insert_with(dismissed);
+        state.deadline = Some(Instant::now() + EXIT_PATIENCE);
+        if state.is_ready {
+            return self.link.send(&ToExecutor::End);
+        }
+        drop(state);
+        self.kill(None);
+    }
+
     /// Takes back the tasks that have not started, except for the one that holds the slot.
     pub fn retract(&self, state: &mut State) -> VecDeque<Started> {
         let Duty::Batch { tasks, finished, .. } = &mut state.duty else { return VecDeque::new() };
@@ -236,7 +283,7 @@ impl Child {
         let Duty::Batch { tasks, finished, .. } = &mut state.duty else { return None };
         let task = tasks.pop_front()?;
         *finished += 1;
-        let next = tasks.front().map(|next| next.start.run);
+        let (next, finished) = (tasks.front().map(|next| next.start.run), *finished);
         (state.since, state.deadline) = (Instant::now(), None);
         let spent = next.is_none().then(|| mem::replace(&mut state.duty, Duty::Idle));
         spent.as_ref().inspect(|_| self.gpus.release());
@@ -244,13 +291,11 @@ impl Child {
         drop(guard);
         let (is_named, has_refs) =
             outcome.as_ref().map_or((false, false), |(value, holds)| (value.is_named(), !holds.is_empty()));
-        let outcome = outcome.and_then(|(value, holds)| {
-            let payload = value.adopt().map_err(|error| Error::from(error).context("cannot take over the result"))?;
+        let outcome = outcome.map(|(value, holds)| {
+            let payload = value.adopt()?;
             let size = payload.size();
-            Ok((
-                Product { size, inline: (size <= INLINE_BYTES_MAX as u64).then(|| payload.clone()), holds },
-                payload.into(),
-            ))
+            let inline = (size <= INLINE_BYTES_MAX as u64).then(|| payload.clone());
+            io::Result::Ok((Product { size, inline, holds }, payload.into()))
         });
         let has_leaked = is_reusable && worker.children.has_leaked(worker, self, &task.start.kind.spec);
         if is_reusable && !has_leaked {
@@ -260,7 +305,17 @@ impl Child {
         if is_named && !has_refs {
             self.link.send_lazily(&retire);
         }
-        worker.tasks.finish_handed(task, outcome, duration, waits, next);
+        match outcome {
+            Ok(Ok(made)) => worker.tasks.finish_handed(task, Ok(made), duration, waits, next),
+            Err(error) => worker.tasks.finish_handed(task, Err(error), duration, waits, next),
+            // The result has died with the executor. If that had begun another task, this one is not to blame.
+            Ok(Err(_)) if next.is_some() && self.gauge.read().started > finished => worker.tasks.requeue([task].into()),
+            Ok(Err(error)) => {
+                let message =
+                    format!("its result could not be taken over from its executor, which may have died: {error}");
+                worker.tasks.fail_handed(task, Error::new(ErrorKind::Crashed, message), duration, next);
+            }
+        }
         if has_leaked {
             worker.children.recycle(self);
         } else if has_refs {
@@ -269,6 +324,19 @@ impl Child {
             pool::spawn(move || session.barrier().into_iter().for_each(|()| link.send(&retire)));
         }
         Some(())
+    }
+
+    fn on_unfit(self: &Arc<Self>, worker: &Worker, reason: &Error) {
+        let mut state = self.state.lock();
+        state.fate.get_or_insert_with(|| Error::new(ErrorKind::Crashed, reason.message()));
+        state.is_unfit = true;
+        if let Duty::Actor { is_stopping, .. } = &mut state.duty {
+            *is_stopping = true;
+        }
+        drop(state);
+        self.gpus.release();
+        worker.children.start_actor_again(worker, self, reason);
+        worker.children.recycle(self);
     }
 
     fn on_lend(&self, worker: &Worker, lent: bool) {
@@ -292,17 +360,19 @@ impl Child {
         if let Duty::Batch { tasks, finished, .. } = &mut duty {
             // Those before the last that was claimed have finished, but their results died with it.
             let claimed = self.gauge.read().started.checked_sub(*finished + 1).map(usize::from);
-            culprit =
-                claimed.or((!state.is_ready || state.batches == 1).then_some(0)).and_then(|index| tasks.remove(index));
+            // Executors that can run nothing must not be started for ever. A spare's set-up may have failed long ago.
+            let is_useless = state.batches == 1 && *finished == 0 && !(state.is_unfit && state.is_spare);
+            culprit = claimed.or(is_useless.then_some(0)).and_then(|index| tasks.remove(index));
             others = mem::take(tasks);
         }
         let source =
             culprit.as_ref().map(|task| (Ref::Task(task.start.run.task), task.start.kind.spec.job)).or(duty.source());
+        state.output.iter().for_each(Capture::salvage);
         let printed = state.printed();
         state.pass_on_output(worker, source, printed, false);
         let last_lines = state.output[1].last_lines();
         state.pass_on_output(worker, source, printed, true);
-        let (is_ready, was_killed) = (state.is_ready, state.fate.is_some());
+        let (is_ready, is_unfit, was_killed) = (state.is_ready, state.is_unfit, state.fate.is_some());
         let peak = peak.unwrap_or(state.peak_bytes);
         let fate = state.fate.get_or_insert_with(|| obituary(is_ready, status, peak, &last_lines)).clone();
         let was_lending = mem::take(&mut state.is_lending);
@@ -314,12 +384,12 @@ impl Child {
         worker.tasks.requeue(others);
         if let Some(task) = culprit {
             let duration = task.began.elapsed();
-            worker.tasks.finish_handed(task, Err(fate.clone()), duration, Waits::default(), None);
+            worker.tasks.fail_handed(task, fate.clone(), duration, None);
         }
         // One that dies by itself with nothing to do would only be followed by another.
-        let is_replaced = is_ready && (was_killed || !matches!(duty, Duty::Idle));
+        let is_replaced = is_ready && !is_unfit && (was_killed || !matches!(duty, Duty::Idle));
         let was_dismissed =
-            fate.kind() == ErrorKind::Cancelled || matches!(duty, Duty::Actor { is_stopping: true, .. });
+            is_unfit || fate.kind() == ErrorKind::Cancelled || matches!(duty, Duty::Actor { is_stopping: true, .. });
         match duty {
             Duty::Actor { id, epoch, is_stopping: false, .. } => {
                 worker.tell(FromWorker::ActorDied { actor: id, epoch, reason: fate.clone() })
@@ -335,6 +405,11 @@ impl Child {
 }
 
 impl State {
+    /// Its memory at the latest readings, with its descendants'.
+    pub fn bytes(&self) -> u64 {
+        self.growth.bytes + self.descendant_bytes
+    }
+
     /// How many bytes it has written to each stream.
     pub fn printed(&self) -> [u64; 2] {
         self.output.each_ref().map(Capture::len)
@@ -398,12 +473,8 @@ impl Handler for Reports {
                 expected.ok_or_else(|| FrameError::Malformed("it finishes no task".into()))?;
             }
             FromExecutor::Lend(lent) => child.on_lend(worker, lent),
-            FromExecutor::ActorStarted(outcome) => {
-                if let Duty::Actor { id, epoch, .. } = child.state.lock().duty {
-                    worker.tell(FromWorker::ActorStarted { actor: id, epoch, outcome });
-                }
-                worker.station.pulse.nudge();
-            }
+            FromExecutor::Unfit(reason) => child.on_unfit(worker, &reason),
+            FromExecutor::ActorStarted(outcome) => worker.children.on_actor_started(worker, &child, outcome),
             FromExecutor::ChoreDone { ticket, outcome } => worker.children.on_chore_done(child.pid, ticket, outcome),
             FromExecutor::Report(report) => worker.station.absorb(*report),
         }

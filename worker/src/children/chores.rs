@@ -14,6 +14,7 @@ const UNAWAITED: u64 = 0;
 
 #[derive(Default)]
 pub(super) struct Chores {
+    pub latest_ticket: u64,
     /// For executors that start later, in order. The scheduler bounds them.
     kept: Vec<(String, Buffer)>,
     /// By ticket: the executors yet to answer, and the answer so far.
@@ -38,6 +39,7 @@ impl Children {
             .inspect(|child| child.link.send(&ToExecutor::Chore { ticket, body: body.clone() }))
             .map(|child| child.pid)
             .collect();
+        state.chores.latest_ticket = state.chores.latest_ticket.max(ticket);
         if let Some(name) = name {
             state.chores.kept.retain(|(kept, _)| *kept != name);
             state.chores.kept.push((name, body.clone()));

@@ -54,9 +54,9 @@ impl Growth {
 }
 
 impl Children {
-    /// The sum of the executors' latest readings.
+    /// The sum of the latest readings of the executors and their descendants.
     pub(super) fn executor_bytes(&self) -> u64 {
-        self.all().iter().map(|child| child.state.lock().growth.bytes).sum()
+        self.all().iter().map(|child| child.state.lock().bytes()).sum()
     }
 
     /// For an executor that has just run out of tasks, the last being of this kind. Says whether it should be replaced:
@@ -83,7 +83,7 @@ impl Children {
         let child = Arc::clone(child);
         self.later(move |worker| {
             let _ = worker.station.session.barrier();
-            child.kill(None);
+            child.dismiss();
         });
     }
 }

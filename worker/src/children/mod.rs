@@ -1,9 +1,12 @@
 //! The worker's executors: child processes that run all code which is not linked into it, or must be killable.
 
+mod actors;
 mod child;
 mod chores;
+mod descendants;
 pub(crate) mod gpus;
 mod handing;
+pub mod launch;
 mod leaks;
 mod loans;
 mod output;
@@ -15,25 +18,26 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io::Write;
 use std::sync::{Arc, Weak};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use callsheet_protocol::buffer::segment::{FileAddress, memory_file};
 use callsheet_protocol::connection_file::ConnectionFile;
-use callsheet_protocol::ids::ActorId;
-use callsheet_protocol::messages::{FromWorker, Program, StartActor, Stop};
+use callsheet_protocol::messages::Program;
 use callsheet_protocol::net::pool;
 use callsheet_protocol::{Error, ErrorKind, Result};
 pub use gpus::{GPU_RESOURCE, GPU_VARIABLE};
 use parking_lot::Mutex;
 pub(crate) use process::Footprint;
-pub use process::{EXECUTOR_COMMAND, LAUNCH_VARIABLE};
 
 use self::child::Child;
 use self::gpus::Claim;
 use self::loans::Loans;
+use crate::executor::EXIT_PATIENCE;
 use crate::machine::Event;
 use crate::tasks::Started;
 use crate::worker::Worker;
+
+const EXIT_POLL: Duration = Duration::from_millis(1);
 
 /// A program, with the arguments that start it as an executor.
 #[derive(Clone, Debug)]
@@ -67,7 +71,10 @@ pub(crate) struct Setup {
 pub(crate) struct Children {
     worker: Weak<Worker>,
     setup: Setup,
+    /// Locked before `state`.
+    actors: Mutex<actors::Actors>,
     state: Mutex<State>,
+    census: Mutex<descendants::Census>,
     loans: Mutex<Loans>,
 }
 
@@ -77,7 +84,6 @@ struct State {
     all: BTreeMap<u32, Arc<Child>>,
     /// The most recently used is last, and goes first.
     idle: BTreeMap<Flavour, Vec<Arc<Child>>>,
-    actors: BTreeMap<ActorId, Arc<Child>>,
     programs: BTreeMap<String, Result<Arc<File>>>,
     chores: chores::Chores,
     has_ended: bool,
@@ -85,7 +91,8 @@ struct State {
 
 impl Children {
     pub fn new(worker: Weak<Worker>, setup: Setup) -> Self {
-        Self { worker, loans: Mutex::new(Loans::new(setup.threads)), setup, state: Mutex::default() }
+        let (actors, state, census) = Default::default();
+        Self { worker, loans: Mutex::new(Loans::new(setup.threads)), setup, actors, state, census }
     }
 
     pub fn has_gpus(&self) -> bool {
@@ -105,7 +112,7 @@ impl Children {
         state.programs.remove(&hash);
         let idle = state.idle.remove(&Flavour::Sent(hash));
         drop(state);
-        idle.iter().flatten().for_each(|child| child.kill(None));
+        idle.iter().flatten().for_each(|child| child.dismiss());
     }
 
     pub fn forget_kind(&self, kind: u64) {
@@ -117,59 +124,39 @@ impl Children {
         let mut state = self.state.lock();
         let running =
             state.all.values().filter(|child| child.flavour == Flavour::Python && child.is_available()).count();
-        let wanted = if self.setup.python.is_some() { self.setup.threads as usize } else { 0 };
+        let wanted = if self.setup.python.is_some() && !state.has_ended { self.setup.threads as usize } else { 0 };
         for _ in running..wanted {
             match self.launch(&mut state, &Flavour::Python, Claim::default()) {
-                Ok(child) => state.idle.entry(Flavour::Python).or_default().insert(0, child),
+                Ok(child) => {
+                    child.state.lock().is_spare = true;
+                    state.idle.entry(Flavour::Python).or_default().insert(0, child);
+                }
                 Err(error) => return tracing::warn!("{error}"),
             }
         }
     }
 
     /// Runs tasks of one flavour in order, in one slot. It gives them back if no executor can be started.
-    pub fn run(&self, flavour: &Flavour, gpu_need: u64, mut batch: Vec<Started>) -> Result<(), (Vec<Started>, Error)> {
+    pub fn run(
+        &self,
+        worker: &Worker,
+        flavour: &Flavour,
+        gpu_need: u64,
+        mut batch: Vec<Started>,
+    ) -> Result<(), (Vec<Started>, Error)> {
         let (tasks, inputs) = match handing::prepare(&batch) {
             Ok(prepared) => prepared,
             Err(error) => return Err((batch, error)),
         };
         loop {
             match self.take(flavour, gpu_need, |_| true) {
-                Ok(child) if child.begin_batch(&mut batch, &tasks, &inputs) => return Ok(()),
+                Ok(child) if child.begin_batch(worker, &mut batch, &tasks, &inputs) => return Ok(()),
                 // It died while it was idle.
                 Ok(child) if child.was_ever_ready() => {}
                 Ok(child) => return Err((batch, child.last_words())),
                 Err(error) => return Err((batch, error)),
             }
         }
-    }
-
-    pub fn start_actor(&self, flavour: &Flavour, start: Box<StartActor>) {
-        let (id, epoch) = (start.actor, start.epoch);
-        let failure = loop {
-            // One that has run tasks has their imports and caches, which the next tasks would have to load again.
-            match self.take(flavour, gpus::need_of(&start.spec), Child::is_unused) {
-                Ok(child) => {
-                    self.state.lock().actors.insert(id, Arc::clone(&child));
-                    if child.begin_actor(&start) {
-                        return self.later(|worker| worker.children.warm_up());
-                    }
-                    self.state.lock().actors.remove(&id);
-                    if !child.was_ever_ready() {
-                        break child.last_words();
-                    }
-                }
-                Err(error) => break error,
-            }
-        };
-        self.worker
-            .upgrade()
-            .inspect(|worker| worker.tell(FromWorker::ActorStarted { actor: id, epoch, outcome: Err(failure) }));
-    }
-
-    /// Says whether the actor is in an executor.
-    pub fn stop_actor(&self, id: ActorId, stop: &Stop) -> bool {
-        let child = self.state.lock().actors.remove(&id);
-        child.inspect(|child| child.stop_actor(stop.clone())).is_some()
     }
 
     pub fn kill_silent(&self, pid: u32) {
@@ -179,18 +166,26 @@ impl Children {
         child.inspect(|child| child.kill(Some(reason())));
     }
 
-    /// Kills every executor and waits for it, since this process may go on as another worker.
+    /// Ends every executor and waits for it, since this process may go on as another worker.
     pub fn end_all(&self) {
         self.state.lock().has_ended = true;
-        self.all().iter().filter_map(|child| child.state.lock().process.take()).for_each(|process| _ = process.reap());
+        let (all, deadline) = (self.all(), Instant::now() + EXIT_PATIENCE);
+        all.iter().for_each(|child| child.dismiss());
+        for process in all.iter().filter_map(|child| child.state.lock().process.take()) {
+            while !process.has_ended() && Instant::now() < deadline {
+                std::thread::sleep(EXIT_POLL);
+            }
+            process.reap();
+        }
     }
 
     /// Replaces every executor.
     pub fn restart(&self) {
         self.state.lock().idle.clear();
-        self.all()
-            .iter()
-            .for_each(|child| child.kill(Some(Error::new(ErrorKind::Cancelled, "the cluster was restarted"))));
+        for child in self.all() {
+            child.state.lock().fate.get_or_insert(Error::new(ErrorKind::Cancelled, "the cluster was restarted"));
+            child.dismiss();
+        }
         self.warm_up();
     }
 
@@ -234,7 +229,7 @@ impl Children {
         let taken = fitting.map_or_else(|| self.launch(&mut state, flavour, Claim::on(devices)), Ok);
         taken.iter().for_each(|child| child.gpus.hold(gpu_need));
         drop(state);
-        rivals.iter().for_each(|child| child.kill(None));
+        rivals.iter().for_each(|child| child.dismiss());
         taken
     }
 
@@ -260,7 +255,7 @@ impl Children {
         };
         let worker =
             self.worker.upgrade().filter(|_| !state.has_ended).ok_or_else(|| Error::other("the worker is stopping"))?;
-        let child = Child::start(&worker, flavour, gpus, &launch, &self.setup)
+        let child = Child::start(&worker, flavour, gpus, &launch, &self.setup, state.chores.latest_ticket)
             .map_err(|error| error.context("cannot start an executor"))?;
         if *flavour == Flavour::Python {
             state.chores.replay(&child);

@@ -1,19 +1,22 @@
 //! What an executor prints.
 //!
-//! It writes to files in memory, which outlive a crash and never block it. Since it reports their lengths with each
-//! result, every byte can be put down to the task that wrote it.
+//! It goes to files in memory, which outlive a crash and never block the executor. Since that reports their lengths with
+//! each result, every byte can be put down to the task that wrote it.
 
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io;
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileExt;
 use std::time::Instant;
 
-use callsheet_protocol::buffer::segment::memory_file;
+use callsheet_protocol::buffer::segment::{FileAddress, memory_file};
 use callsheet_protocol::ids::{JobId, Ref};
 use callsheet_protocol::measurements::{Line, Stream};
 use callsheet_protocol::transfers::wall_clock;
 use rustix::fs::{FallocateFlags, OFlags};
+
+use crate::executor::output::empty_pipe;
 
 /// Each stream passes on this much at once, and then [`STEADY_BYTES_PER_SECOND`]. The rest is counted.
 const BURST_BYTES: f64 = 1e6;
@@ -27,6 +30,8 @@ const PAGE_MULTIPLE: u64 = 64 << 10;
 pub(super) struct Capture {
     stream: Stream,
     file: File,
+    /// What the executor's code writes to. The executor empties it into the file.
+    pipe: File,
     read: u64,
     /// The start of a line.
     partial: Vec<u8>,
@@ -39,12 +44,20 @@ impl Capture {
     /// Also returns the end to write to.
     pub fn new(stream: Stream) -> io::Result<(Self, File)> {
         let file = memory_file("callsheet-output")?;
-        rustix::fs::fcntl_setfl(&file, OFlags::APPEND)?;
+        let pipe = File::from(OwnedFd::from(io::pipe()?.0));
+        rustix::fs::fcntl_setfl(&pipe, OFlags::NONBLOCK)?;
         let (writer, allowance) = (file.try_clone()?, (BURST_BYTES, Instant::now()));
-        Ok((
-            Self { stream, file, read: 0, partial: Vec::new(), allowance, cut_bytes: 0, tail: VecDeque::new() },
-            writer,
-        ))
+        let (partial, tail) = Default::default();
+        Ok((Self { stream, file, pipe, read: 0, partial, allowance, cut_bytes: 0, tail }, writer))
+    }
+
+    pub fn pipe(&self) -> FileAddress {
+        FileAddress::of(&self.pipe)
+    }
+
+    /// Takes in what a dead executor has left in its pipe.
+    pub fn salvage(&self) {
+        empty_pipe(&self.pipe, &self.file);
     }
 
     pub fn len(&self) -> u64 {

@@ -10,12 +10,8 @@ use std::time::Duration;
 
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions};
 
+use super::launch::{EXECUTOR_COMMAND, give_command, withhold_command};
 use super::{Flavour, GPU_VARIABLE, Launch};
-
-/// Holds the JSON list of the `callsheet` arguments that a launched program is to run.
-pub const LAUNCH_VARIABLE: &str = "CALLSHEET_LAUNCH";
-/// The value of that variable for an executor.
-pub const EXECUTOR_COMMAND: &str = r#"["executor"]"#;
 
 /// Each executor is one slot, so libraries should not start a thread per core; and every process must hash strings
 /// alike, or a shuffle scatters equal keys. The user's own settings stand.
@@ -58,7 +54,7 @@ impl Footprint {
     }
 }
 
-fn number(text: &str, index: usize) -> Option<u64> {
+pub(super) fn number(text: &str, index: usize) -> Option<u64> {
     text.split_whitespace().nth(index)?.parse().ok()
 }
 
@@ -72,14 +68,15 @@ impl Process {
     ) -> io::Result<Self> {
         let mut command = Command::new(&launch.program);
         // Its own group, so that whatever it starts is killed with it.
-        command.args(&launch.arguments).stdin(OwnedFd::from(link)).stdout(stdout).stderr(stderr).process_group(0);
+        command.args(&launch.arguments).stdout(stdout).stderr(stderr).process_group(0);
         command.envs(gpus.map(|devices| (GPU_VARIABLE, devices)));
         match flavour {
             Flavour::Python => {
-                command.envs(PYTHON_DEFAULTS.into_iter().filter(|(name, _)| std::env::var_os(name).is_none()))
+                let defaults = PYTHON_DEFAULTS.into_iter().filter(|(name, _)| std::env::var_os(name).is_none());
+                withhold_command(&mut command).envs(defaults).stdin(OwnedFd::from(link));
             }
-            Flavour::Own | Flavour::Sent(_) => command.env(LAUNCH_VARIABLE, EXECUTOR_COMMAND),
-        };
+            Flavour::Own | Flavour::Sent(_) => give_command(&mut command, EXECUTOR_COMMAND, link.into())?,
+        }
         let pid = Pid::from_child(&command.spawn()?);
         // When memory runs out, the kernel should take an executor and not the worker with its results.
         let _ = fs::write(format!("/proc/{pid}/oom_score_adj"), "500");

@@ -31,16 +31,21 @@ impl Children {
             surplus.extend(idle.extract_if(..extra, |child| child.state.lock().since.elapsed() > SURPLUS_IDLE_LIFE));
         }
         drop(state);
-        surplus.iter().for_each(|child| child.kill(None));
+        surplus.iter().for_each(|child| child.dismiss());
         self.lend_if_stuck(worker);
         let needs_watching = self.all().iter().filter(|child| self.look_in(worker, child)).count() > 0;
+        self.weigh_descendants_if_due();
         worker.tasks.store.note_executors(self.executor_bytes());
-        needs_watching
+        self.review_actors(worker) || needs_watching
     }
 
-    /// The executors' number, and their footprints by process id.
+    /// The executors' footprints by process id, with their descendants' memory.
     pub fn footprints(&self) -> Vec<(u32, Footprint)> {
-        self.all().iter().filter_map(|child| Some((child.pid, Footprint::of(child.pid)?))).collect()
+        let measure = |child: &Child| {
+            let own = Footprint::of(child.pid)?;
+            Some(Footprint { private_bytes: own.private_bytes + child.state.lock().descendant_bytes, ..own })
+        };
+        self.all().iter().filter_map(|child| Some((child.pid, measure(child)?))).collect()
     }
 
     fn look_in(&self, worker: &Worker, child: &Child) -> bool {
@@ -72,10 +77,15 @@ impl Children {
             state.deadline = Some(Instant::now() + GRACE);
         }
         let unstarted = if state.since.elapsed() > OVERRUN { child.retract(&mut state) } else { Default::default() };
+        // Chores that hold a task up are no part of its time.
+        if matches!(state.duty, Duty::Batch { finished, .. } if reading.started <= finished) {
+            state.since = Instant::now();
+        }
         state.growth.bytes = Footprint::of(child.pid).unwrap_or_default().private_bytes;
-        let verdict = if is_on_duty { self.verdict(&mut state, time_limit.filter(|_| is_running)) } else { Ok(()) };
+        let is_watched = is_on_duty || state.deadline.is_some();
+        let verdict = if is_watched { self.verdict(&mut state, time_limit.filter(|_| is_running)) } else { Ok(()) };
         // A process that it has forked may be keeping its end of the link open.
-        let has_ended = is_on_duty && state.process.as_ref().is_some_and(|process| process.has_ended());
+        let has_ended = state.process.as_ref().is_some_and(|process| process.has_ended());
         let needs_watching = is_running || state.deadline.is_some() || matches!(state.duty, Duty::Batch { .. });
         drop(state);
         worker.tasks.requeue(unstarted);
@@ -92,12 +102,7 @@ impl Children {
         let used = state.growth.bytes;
         state.peak_bytes = state.peak_bytes.max(used);
         if used > self.setup.memory_limit {
-            let [used, limit] = [used, self.setup.memory_limit].map(|bytes| ByteSize(bytes).display().si());
-            let message = format!(
-                "its executor was killed at a peak memory of {used}, over the worker's limit of {limit}; \
-                 work on smaller pieces, or raise --memory-limit"
-            );
-            return Err(Error::new(ErrorKind::Crashed, message));
+            return Err(self.over_limit("its executor was", used));
         }
         if let Some(limit) = time_limit.filter(|limit| state.since.elapsed() > *limit) {
             return Err(Error::new(
@@ -111,6 +116,15 @@ impl Children {
             }
             _ => Ok(()),
         }
+    }
+
+    pub(super) fn over_limit(&self, subject: &str, used: u64) -> Error {
+        let [used, limit] = [used, self.setup.memory_limit].map(|bytes| ByteSize(bytes).display().si());
+        let message = format!(
+            "{subject} killed at a peak memory of {used}, over the worker's limit of {limit}; \
+             work on smaller pieces, or raise --memory-limit"
+        );
+        Error::new(ErrorKind::Crashed, message)
     }
 
     /// The stacks of the Python executor that is running this task or actor. It blocks for a moment.

@@ -12,7 +12,7 @@ use callsheet_protocol::net::pool;
 use callsheet_protocol::{Error, Result};
 
 use super::Language;
-use super::parent::{Errand, Parent, exit};
+use super::parent::{Errand, Parent};
 use crate::hosting::{Behaviour, Request, Spawner};
 use crate::peers;
 
@@ -88,6 +88,6 @@ impl Behaviour for Gauged {
         // Once this process has left, other actors refuse its calls.
         let _ = self.parent.station.session.flush_calls(None);
         let _ = self.parent.station.session.barrier();
-        exit();
+        self.parent.end();
     }
 }

@@ -1,17 +1,18 @@
 //! The inside of an executor: what is the same for every language.
 
 mod actor;
+mod baseline;
+pub(crate) mod output;
 mod parent;
 mod rust;
 mod termination;
 
-use std::fs::File;
 use std::io;
-use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use baseline::Baseline;
 use callsheet_client::host::{Activity, Encoded, Session, capture_panics};
 use callsheet_protocol::buffer::segment::FileAddress;
 use callsheet_protocol::buffer::{Buffer, Payload, Portable};
@@ -21,11 +22,15 @@ use callsheet_protocol::ids::{JobId, Ref, TaskId};
 use callsheet_protocol::measurements::Waits;
 use callsheet_protocol::messages::{Briefing, FromExecutor, HandedTask, Kind, Role};
 use callsheet_protocol::{Error, ErrorKind, Result, frame};
+use output::Output;
 use parent::{Errand, Parent};
+use parking_lot::Mutex;
 pub use rust::Rust;
 use rustc_hash::FxHashMap;
 use rustix::event::{PollFd, PollFlags, poll};
+pub(crate) use termination::EXIT_PATIENCE;
 
+use crate::children::launch::take_input;
 use crate::hosting::{Behaviour, Birth};
 
 const RETRY_EVERY: Duration = Duration::from_millis(50);
@@ -60,7 +65,12 @@ pub trait Language: Send + Sync + 'static {
     fn construct(&self, session: &Arc<Session>, kind: &Kind, birth: Birth) -> Result<Box<dyn Behaviour>>;
 
     /// Runs a chore, on a thread of its own.
-    fn chore(&self, session: &Arc<Session>, body: Buffer) -> Result<Payload>;
+    fn chore(&self, body: Buffer) -> Result<Payload>;
+
+    /// Asked after each chore: why the executor is not set up as it should be, if it is not.
+    fn setup_failure(&self) -> Option<Error> {
+        None
+    }
 }
 
 /// What an executor knows about its place.
@@ -73,11 +83,35 @@ pub struct Surroundings {
     pub stacks: FileAddress,
 }
 
-/// Serves the worker on the other end of standard input, until that hangs up.
-pub fn serve<L: Language>(language: L) -> Result<std::convert::Infallible> {
+/// What chores have made of the executor. It is locked while one runs, so that no task starts meanwhile.
+struct Setup {
+    baseline: Baseline,
+    failure: Option<Error>,
+}
+
+impl Setup {
+    fn run_chore(&mut self, language: &impl Language, body: Buffer, is_idle: bool) -> Result<Payload> {
+        if is_idle {
+            // A failure shows again before the next task.
+            let _ = self.baseline.restore();
+        }
+        let outcome = self.baseline.amend(|| language.chore(body));
+        self.failure = language.setup_failure();
+        outcome
+    }
+
+    /// Makes ready for a task or an actor, or else tells the worker why that cannot be done.
+    fn prepare(&mut self, parent: &Parent) -> bool {
+        let prepared = self.failure.clone().map_or_else(|| self.baseline.restore(), Err);
+        prepared.map_err(|reason| parent.link.send(&FromExecutor::Unfit(reason))).is_ok() && !parent.is_ending()
+    }
+}
+
+/// Serves the worker on the other end of standard input, until that is done with it. The process must then exit.
+pub fn serve<L: Language>(language: L) -> Result<()> {
     termination::leave_to_worker();
-    let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
-    rustix::stdio::dup2_stdin(File::open("/dev/null")?).map_err(io::Error::from)?;
+    termination::kill_group_at_exit();
+    let socket = UnixStream::from(take_input()?);
     let unbriefed = |error| {
         Error::new(ErrorKind::Invalid, format!("an executor must be started by a worker of its own release ({error})"))
     };
@@ -88,22 +122,25 @@ pub fn serve<L: Language>(language: L) -> Result<std::convert::Infallible> {
     let session = join(&briefing, &socket)?;
     capture_panics();
     let language = Arc::new(language);
-    let (chore_language, chore_session) = (Arc::clone(&language), Arc::clone(&session));
-    let parent = Parent::connect(socket, &session, Box::new(move |body| chore_language.chore(&chore_session, body)))?;
+    let output = Output::divert(briefing.pipes)?;
+    let setup = Arc::new(Mutex::new(Setup { baseline: Baseline::new(), failure: None }));
+    let (chore_language, chore_setup) = (Arc::clone(&language), Arc::clone(&setup));
+    let run_chore = move |body, is_idle| chore_setup.lock().run_chore(&*chore_language, body, is_idle);
+    let parent = Parent::connect(socket, &session, Box::new(run_chore))?;
     language.begin(&Surroundings { session, threads: briefing.threads, stacks: briefing.stacks })?;
-    parent.start();
     let gauge = Arc::new(Gauge::open(briefing.gauge)?);
-    let (mut kinds, mut last_printed) = (FxHashMap::default(), printed());
-    loop {
-        match parent.next_errand()? {
+    let (mut kinds, mut last_printed) = (FxHashMap::default(), output.printed());
+    parent.start(last_printed);
+    while let Some(errand) = parent.next_errand()? {
+        match errand {
             Errand::Define(number, spec) => drop(kinds.insert(number, (spec.job, language.load(&spec)))),
             Errand::Forget(number) => drop(kinds.remove(&number)),
             Errand::Batch(number, tasks) => {
-                for task in tasks.into_iter().take_while(|_| gauge.claim(number)) {
+                for task in tasks.into_iter().take_while(|_| setup.lock().prepare(&parent) && gauge.claim(number)) {
                     let code = kinds.get(&task.kind).ok_or_else(|| Error::other("a task's kind was not defined"))?;
                     let (outcome, duration, waits) = run_task(&*language, &parent, code, task);
                     let (has_printed, progress) =
-                        (std::mem::replace(&mut last_printed, printed()) != last_printed, gauge.read());
+                        (std::mem::replace(&mut last_printed, output.printed()) != last_printed, gauge.read());
                     let finished = FromExecutor::Finished { outcome, duration, waits, printed: last_printed };
                     if progress.started < progress.limit && !has_printed {
                         parent.link.send_lazily(&finished);
@@ -115,10 +152,16 @@ pub fn serve<L: Language>(language: L) -> Result<std::convert::Infallible> {
                 }
                 parent.link.flush();
             }
-            Errand::StartActor(start) => actor::start(&language, &parent, &gauge, &briefing, start),
+            Errand::StartActor(start) => {
+                if setup.lock().prepare(&parent) {
+                    actor::start(&language, &parent, &gauge, &briefing, start);
+                }
+            }
             Errand::Job(job) => job(),
         }
     }
+    termination::note_end_of_serving();
+    Ok(())
 }
 
 /// It waits for a scheduler that is restarting for as long as its worker does.
@@ -162,9 +205,4 @@ fn run_task<L: Language>(
     });
     parent.set_running(None);
     (outcome, began.elapsed(), activity.finish_waiting())
-}
-
-/// How much this process has written to its standard output and standard error, which are files.
-fn printed() -> [u64; 2] {
-    [rustix::stdio::stdout(), rustix::stdio::stderr()].map(|stream| rustix::fs::tell(stream).unwrap_or(0))
 }

@@ -11,7 +11,7 @@ use callsheet_protocol::buffer::{Buffer, Payload};
 use callsheet_protocol::frame::{Frame, FrameError};
 use callsheet_protocol::ids::{ActorId, PeerId, Run, TaskId};
 use callsheet_protocol::messages::{
-    BackupOrder, FromExecutor, HandedTask, Kind, StartActor, ToExecutor, ToWorker, Watched,
+    BackupOrder, FromExecutor, HandedTask, Kind, StartActor, Stop, ToExecutor, ToWorker, Watched,
 };
 use callsheet_protocol::net::{Handler, Link, block_on, pool};
 use callsheet_protocol::transfers::LoggedTransfer;
@@ -19,6 +19,7 @@ use callsheet_protocol::{Error, ErrorKind, Result};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
+use super::termination;
 use crate::reporter::Reporter;
 use crate::station::Station;
 
@@ -31,7 +32,8 @@ pub(super) enum Errand {
     Job(Box<dyn FnOnce() + Send>),
 }
 
-type RunChore = Box<dyn Fn(Buffer) -> Result<Payload> + Send + Sync>;
+/// It is told whether the executor has neither a running task nor an actor.
+type RunChore = Box<dyn Fn(Buffer, bool) -> Result<Payload> + Send + Sync>;
 
 pub(super) struct Parent {
     pub link: Arc<Link>,
@@ -49,6 +51,7 @@ struct State {
     running: Option<(Run, Arc<Activity>)>,
     retained: FxHashMap<Run, Encoded>,
     actor: Option<ActorId>,
+    is_ending: bool,
 }
 
 impl Parent {
@@ -61,8 +64,8 @@ impl Parent {
         Ok(parent)
     }
 
-    pub fn start(self: &Arc<Self>) {
-        self.link.send(&FromExecutor::Ready { printed: super::printed() });
+    pub fn start(self: &Arc<Self>, printed: [u64; 2]) {
+        self.link.send(&FromExecutor::Ready { printed });
         self.link.resume();
         let this = Arc::clone(self);
         std::thread::spawn(move || {
@@ -77,12 +80,17 @@ impl Parent {
         });
     }
 
-    /// The main thread reads the link itself while it waits.
-    pub fn next_errand(&self) -> Result<Errand> {
+    /// `None` once the executor is to exit. The main thread reads the link itself while it waits.
+    pub fn next_errand(&self) -> Result<Option<Errand>> {
         let poll = |waker: &Waker| {
             let mut state = self.state.lock();
+            if state.is_ending {
+                // A job is left if an actor has yet to end.
+                let job = state.errands.iter().position(|errand| matches!(errand, Errand::Job(_)));
+                return Poll::Ready(job.and_then(|index| state.errands.remove(index)));
+            }
             match if state.chores.is_empty() { state.errands.pop_front() } else { None } {
-                Some(errand) => Poll::Ready(errand),
+                Some(errand) => Poll::Ready(Some(errand)),
                 None => {
                     state.main_thread = Some(waker.clone());
                     Poll::Pending
@@ -94,6 +102,28 @@ impl Parent {
 
     pub fn add_errand(&self, errand: Errand) {
         self.change(|state| state.errands.push_back(errand));
+    }
+
+    /// Leaves the cluster, and has the main thread return.
+    pub fn end(&self) {
+        let state = self.state.lock();
+        let (is_running, actor) = (state.running.is_some(), state.actor);
+        drop(state);
+        if is_running {
+            termination::kill_group();
+        }
+        // Its callers are cut off and its backup stays, as if it had died: it may come back elsewhere.
+        actor.inspect(|actor| _ = self.station.actors.stop(*actor, Stop::Moved));
+        self.change(|state| {
+            if !std::mem::replace(&mut state.is_ending, true) {
+                termination::set_deadline();
+            }
+        });
+        self.station.session.close(&Error::new(ErrorKind::Cancelled, "the executor is ending"));
+    }
+
+    pub fn is_ending(&self) -> bool {
+        self.state.lock().is_ending
     }
 
     pub fn set_running(&self, running: Option<(Run, Arc<Activity>)>) {
@@ -135,9 +165,10 @@ impl Parent {
             ToExecutor::StopActor(stop) => {
                 let actor = self.state.lock().actor;
                 if !actor.is_some_and(|actor| self.station.actors.stop(actor, stop)) {
-                    exit();
+                    self.end();
                 }
             }
+            ToExecutor::End => self.end(),
             ToExecutor::Chore { ticket, body } => {
                 let mut state = self.state.lock();
                 state.chores.push_back((ticket, body));
@@ -152,19 +183,16 @@ impl Parent {
     fn run_chores(&self) {
         let mut next = self.state.lock().chores.front().cloned();
         while let Some((ticket, body)) = next.take() {
-            self.link.send(&FromExecutor::ChoreDone { ticket, outcome: (self.run_chore)(body) });
+            let state = self.state.lock();
+            let is_idle = state.running.is_none() && state.actor.is_none();
+            drop(state);
+            self.link.send(&FromExecutor::ChoreDone { ticket, outcome: (self.run_chore)(body, is_idle) });
             self.change(|state| {
                 state.chores.pop_front();
                 next = state.chores.front().cloned();
             });
         }
     }
-}
-
-/// Ends at once: handlers that run at exit might wait for a lock that the running task holds.
-pub(super) fn exit() -> ! {
-    // SAFETY: it takes no pointers, and does not return.
-    unsafe { libc::_exit(0) }
 }
 
 struct Orders(Arc<OnceLock<Arc<Parent>>>);
@@ -175,9 +203,7 @@ impl Handler for Orders {
     }
 
     fn on_close(&self, _: FrameError) {
-        // Whatever its tasks have started goes too.
-        let _ = rustix::process::kill_current_process_group(rustix::process::Signal::KILL);
-        exit();
+        self.0.get().inspect(|parent| parent.end());
     }
 }
 
@@ -201,7 +227,7 @@ impl Embedding for Parent {
     fn on_return(&self) {}
 
     fn on_close(&self, _: Error) {
-        self.link.close();
+        self.end();
     }
 
     fn lend(&self, lent: bool) {

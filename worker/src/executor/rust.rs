@@ -42,7 +42,7 @@ impl Language for Rust {
         construct_linked(session, kind, birth)
     }
 
-    fn chore(&self, _: &Arc<Session>, _: Buffer) -> Result<Payload> {
+    fn chore(&self, _: Buffer) -> Result<Payload> {
         Err(Error::new(ErrorKind::Invalid, "chores are Python code"))
     }
 }

@@ -186,10 +186,11 @@ impl Machine {
         }
     }
 
-    pub(in crate::machine) fn on_task_error(&mut self, key: TaskKey, worker: PeerId, error: &Error) {
+    /// The error's kind does not say whether it `has_crashed`: a task may pass on the error of one that it waited for.
+    pub(in crate::machine) fn on_task_error(&mut self, key: TaskKey, worker: PeerId, error: &Error, has_crashed: bool) {
         let cause = self.record_error(key, Some(worker), error);
         let task = &mut self.tasks[key];
-        let (failures, allowed) = if error.kind() == ErrorKind::Crashed {
+        let (failures, allowed) = if has_crashed {
             task.deaths += 1;
             (task.deaths.into(), u32::from(DEATHS_MAX) - 1)
         } else {

@@ -1,0 +1,105 @@
+//! Counts the memory of the processes that executors have started. Linux only.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, kill_process};
+
+use super::Children;
+use super::process::number;
+
+const INTERVAL_MIN: Duration = Duration::from_millis(100);
+/// The kernel walks the pages of each process, so a census of large ones is repeated only after this many times its cost.
+const REST_FACTOR: u32 = 10;
+
+/// Which executor each of the machine's processes descends from, if any.
+type Ancestors = BTreeMap<u32, Option<u32>>;
+
+#[derive(Default)]
+pub(super) struct Census {
+    /// Only new processes have to be looked into.
+    ancestors: Ancestors,
+    next: Option<Instant>,
+}
+
+impl Census {
+    fn is_due(&self) -> bool {
+        self.next.is_none_or(|next| Instant::now() >= next)
+    }
+
+    /// The descendants of each executor. It leaves out new ones, which may still share all memory with their parents.
+    fn take(&mut self, executors: &BTreeSet<u32>) -> BTreeMap<u32, Vec<u32>> {
+        let entries = fs::read_dir("/proc").into_iter().flatten();
+        let running: BTreeSet<u32> =
+            entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect();
+        self.ancestors.retain(|pid, _| running.contains(pid));
+        let mut families = BTreeMap::<_, Vec<_>>::new();
+        for (pid, ancestor) in &self.ancestors {
+            ancestor.inspect(|executor| families.entry(*executor).or_default().push(*pid));
+        }
+        running.difference(executors).for_each(|pid| _ = trace(*pid, executors, &mut self.ancestors));
+        families
+    }
+}
+
+/// An orphan is known by its group, and a process with a group of its own by its parent.
+fn trace(pid: u32, executors: &BTreeSet<u32>, ancestors: &mut Ancestors) -> Option<u32> {
+    if let Some(known) = ancestors.get(&pid) {
+        return *known;
+    }
+    ancestors.insert(pid, None);
+    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+    let stat = String::from_utf8_lossy(&stat);
+    let fields = stat.rsplit_once(')')?.1;
+    let (parent, group) = (number(fields, 1)? as u32, number(fields, 2)? as u32);
+    let ancestor = [parent, group].into_iter().find(|id| executors.contains(id));
+    let ancestor = ancestor.or_else(|| trace(parent, executors, ancestors));
+    ancestors.insert(pid, ancestor);
+    ancestor
+}
+
+/// A page that forked processes share counts once.
+fn bytes_of(executor: u32, descendants: &[u32]) -> u64 {
+    let share = |pid: &u32| {
+        let rollup = fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).ok()?;
+        Some(number(rollup.split_once("Pss_Anon:")?.1, 0)? << 10)
+    };
+    [executor].iter().chain(descendants).filter_map(share).sum()
+}
+
+impl Children {
+    pub(super) fn weigh_descendants_if_due(&self) {
+        if self.census.try_lock().is_some_and(|census| census.is_due()) && !self.state.lock().all.is_empty() {
+            self.later(|worker| worker.children.weigh_descendants());
+        }
+    }
+
+    /// It also kills each executor that is over the limit with them, since only a fresh reading can show that.
+    fn weigh_descendants(&self) {
+        let Some(mut census) = self.census.try_lock().filter(|census| census.is_due()) else { return };
+        let (began, all, limit) = (Instant::now(), self.all(), self.setup.memory_limit);
+        let families = census.take(&all.iter().map(|child| child.pid).collect());
+        for child in all {
+            let Some(descendants) = families.get(&child.pid) else {
+                child.state.lock().descendant_bytes = 0;
+                continue;
+            };
+            let mut bytes = bytes_of(child.pid, descendants);
+            // A process that ends during a reading leaves its share to the others, and that counts twice.
+            if bytes > limit {
+                bytes = bytes.min(bytes_of(child.pid, descendants));
+            }
+            let mut state = child.state.lock();
+            state.descendant_bytes = bytes.saturating_sub(state.growth.bytes);
+            state.peak_bytes = state.peak_bytes.max(bytes);
+            drop(state);
+            if bytes > limit {
+                child.kill(Some(self.over_limit("its executor and the processes that it had started were", bytes)));
+                let pids = descendants.iter().filter_map(|pid| Pid::from_raw(pid.cast_signed()));
+                pids.for_each(|pid| _ = kill_process(pid, Signal::KILL));
+            }
+        }
+        census.next = Some(Instant::now() + INTERVAL_MIN.max(began.elapsed() * REST_FACTOR));
+    }
+}
