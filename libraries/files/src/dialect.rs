@@ -9,7 +9,7 @@ use crate::{Encoding, ReadOptions};
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Dialect {
     na: Vec<String>,
-    encoding: Option<Encoding>,
+    pub(crate) encoding: Option<Encoding>,
     separator: Option<char>,
     decimal: Option<char>,
     header: Option<bool>,

@@ -172,7 +172,8 @@ impl Opening<'_> {
         let explained =
             |error: Error| invalid(format!("{error}\nthe model's table was read with {flags}; a flag overrides that"));
         if plain == *dialect {
-            return plan_with(dialect).map_err(explained);
+            return plan_with(dialect)
+                .map_err(|error| if dialect.encoding.is_some() { explained(error) } else { error });
         }
         let tried = |dialect: &Dialect| -> Result<Plan> {
             let plan = plan_with(dialect)?;

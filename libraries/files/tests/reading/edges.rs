@@ -38,6 +38,15 @@ fn numbers_that_could_name_the_columns_stop_the_reading_until_a_flag_decides() {
 }
 
 #[test]
+fn dashes_below_the_header_are_no_row_unless_they_need_a_prediction() {
+    for (dashes, predicted) in [(",-,-", 4), ("----,-------,-----", 3)] {
+        let text = SHOPS.replacen('\n', &format!("\n{dashes}\n"), 1);
+        let rows = |keeps| Table::of(&text, &ReadOptions::new().with_keep_empty_rows(keeps)).unwrap().rows().len();
+        assert_eq!([rows(false), rows(true)], [3, predicted], "{dashes}");
+    }
+}
+
+#[test]
 fn totals_and_notes_below_the_rows_are_left_out_with_a_note() {
     for footer in [
         "All,817,17\n",
@@ -136,6 +145,7 @@ fn ordinary_tables_without_a_header_are_hardly_ever_in_doubt_and_lose_no_row() {
 fn empty_rows_keep_their_places_or_are_counted() {
     for (text, kept) in [
         ("x,y\n,\n1,2\n\n\"\",\"\"\n# so far\n3,4\n,\n\n", "x y: NaN NaN; 1 2; NaN NaN; 3 4; NaN NaN"),
+        ("x,firm\n1,Ash\n2,Elm\n,Yew and Sons Ltd.\n", "x: 1; 2; NaN"),
         ("\t\n1\t2\n\t\n", "1 2: NaN NaN; 1 2; NaN NaN"),
         ("x\r\n\r\n1\r\n\r\n2\r\n\"\"\r\n\r\n", "x: NaN; 1; NaN; 2; NaN"),
     ] {

@@ -281,10 +281,14 @@ impl<'a> Usual<'a> {
         ];
         let is_new = |sign: &&dyn Fn(&str) -> bool| sign(text) && !above.iter().any(|row| sign(row.text(column)));
         let is_alone = row.filled().count() <= 2.min(self.width - 1) || row.cells.len() < self.width;
-        // Length is the last and weakest sign, and must not cost a long name its place among predictions.
+        // A name must keep its place among predictions, and there a note starts its row and is more than just long.
         let could_be_name = row.cells.len() >= self.width && self.is_numeric.get(column) == Some(&false);
-        let counts_length = words(text) > 2 && !(could_be_name && self.keeps_empty_rows);
-        let is_sentence = signs[..3 + usize::from(counts_length)].iter().any(is_new);
+        let sign_count = match could_be_name && self.keeps_empty_rows {
+            true if column > 0 => 0,
+            false if words(text) > 2 => 4,
+            _ => 3,
+        };
+        let is_sentence = signs[..sign_count].iter().any(is_new);
         let is_misplaced =
             self.is_numeric.get(column) == Some(&true) && row.filled().count() == 1 && !self.keeps_empty_rows;
         is_alone && text.contains(char::is_alphabetic) && (is_sentence || is_misplaced)

@@ -67,6 +67,11 @@ pub(super) fn find(
     })
 }
 
+/// Whether it underlines the header, or says that the columns have no units.
+pub(super) fn is_dashes(row: &Row) -> bool {
+    row.cells.len() > 1 && row.filled().all(|text| text.chars().all(|sign| matches!(sign, '-' | '=')))
+}
+
 fn is_comment(row: &Row) -> bool {
     row.text(0) == "#" || (row.text(0).starts_with('#') && row.text(0).contains(' '))
 }

@@ -63,7 +63,7 @@ impl Layout {
         if rows.is_empty() {
             return Ok(None);
         }
-        let start = match (options.skip_lines, options.header) {
+        let mut start = match (options.skip_lines, options.header) {
             (Some(_), Some(has_header)) => Start { header: has_header.then_some(0), data: has_header.into() },
             _ => {
                 let known = first.filter(|first| first.has_header).map(|first| &first.names[..]);
@@ -71,6 +71,9 @@ impl Layout {
                 header::find(&rows, options.header, known, is_headerless)?
             }
         };
+        // A dash is also a missing value, which must keep its place among predictions.
+        let is_skipped = |row: &Row| header::is_dashes(row) && (row.label().is_some() || !options.keep_empty_rows);
+        start.data += usize::from(start.header.is_some() && rows.get(start.data).is_some_and(is_skipped));
         let (mut data, header) = (&rows[start.data..], start.header.map(|row| &rows[row]));
         let top = if options.keep_empty_rows { skipped } else { rows[0].lines.start };
         let lines_before = rows[..start.data].last().map_or(top, |row| row.lines.end);
