@@ -189,7 +189,16 @@ fn read_answers(payload: &Payload) -> Result<Answers> {
 
 impl Definition {
     /// Submits a task. Its executor gets `body` and the values of `inputs`, which must all differ, in this order.
-    pub fn submit(&self, priority: f64, body: Buffer, inputs: &[&Future], holds: &[Hold]) -> Result<Future> {
+    ///
+    /// A task that runs again knows those that it submits by their `label`, and their order among those that have it.
+    pub fn submit(
+        &self,
+        label: &str,
+        priority: f64,
+        body: Buffer,
+        inputs: &[&Future],
+        holds: &[Hold],
+    ) -> Result<Future> {
         if body.len() > BODY_BYTES_MAX {
             let message = format!(
                 "a task's function and arguments take over {} MiB; scatter the large ones",
@@ -206,7 +215,7 @@ impl Definition {
             .try_for_each(|held| session.check_owns(held))?;
         let (ids, holds) =
             (inputs.iter().map(|(task, _)| *task).collect(), holds.iter().map(|hold| hold.0.reference).collect());
-        session.submit_defined(self.number, priority_of(priority), ids, holds, body).map(Remote::new)
+        session.submit_defined(self.number, label, priority_of(priority), ids, holds, body).map(Remote::new)
     }
 
     /// Starts an actor, whose executor gets the one argument. With a name, it waits to hear that the name is free.

@@ -86,7 +86,7 @@ pub struct Run {
 pub struct TaskOrigin {
     /// The ancestor that no task has submitted.
     pub root: TaskId,
-    /// A hash of the positions that lead from the root to the task, or 0 for the root itself.
+    /// A hash of the labels and positions that lead from the root to the task, or 0 for the root itself.
     pub path: u64,
 }
 
@@ -96,11 +96,12 @@ impl TaskOrigin {
         Self { root, path: 0 }
     }
 
-    /// That of the task which this one submits at `position`. Backups store it, so the hash must never change.
+    /// That of the task which this one submits at `position` among those with `label`. Backups store it, so the hash
+    /// must never change.
     #[must_use]
-    pub fn child(self, position: u64) -> Self {
+    pub fn child(self, label: &str, position: u64) -> Self {
         let digest = Sha256::new().chain_update(self.path.to_le_bytes()).chain_update(position.to_le_bytes());
-        Self { path: u64::from_le_bytes(digest.finalize().as_chunks().0[0]), ..self }
+        Self { path: u64::from_le_bytes(digest.chain_update(label).finalize().as_chunks().0[0]), ..self }
     }
 }
 

@@ -156,18 +156,22 @@ class Submitter:
         priority: float = 0,
         *,
         register: bool = True,
+        label: str | None = None,
     ) -> Future[Any]:
         """Submits `function(*values)`, where `values` are the results of `dependencies`, in order.
 
         Nothing is searched for futures, and nothing is hashed or looked up: this always makes a new task. `name` is
         what the dashboard shows; tasks of one name share their estimates, so use few. A higher `priority` starts
-        first. With `register`, `_future_for(key)` finds the task from now on, in place of any older one.
+        first. With `register`, `_future_for(key)` finds the task from now on, in place of any older one. A task that
+        runs again knows this one by its order among those with its `label`, or else its `name`.
         """
         inputs: dict[Remote, Input] = {}
         handles = state.handles
         args = [self._as_input(dependency, inputs) for dependency in dependencies]
         arguments = dump(((function, *args), {}), f"the task {key!r}", BODY_BYTES_MAX)
-        remote = self._send(self._prepare(operator.call, name, options), arguments, list(inputs), priority)
+        remote = self._send(
+            self._prepare(operator.call, name, options), arguments, list(inputs), priority, label or name
+        )
         if state.handles != handles:
             with_handles.add(remote)
         if register:
@@ -263,7 +267,7 @@ class Submitter:
             known = self._future_for(key)
             if known is not None:
                 return known
-        remote = self._live[key] = self._send(function, arguments, list(inputs), priority)
+        remote = self._live[key] = self._send(function, arguments, list(inputs), priority, function.name)
         if is_named:
             named.add(remote)
         if has_handle:
@@ -287,15 +291,17 @@ class Submitter:
                 shared.setdefault(number, []).append((bundle, future))
         return shared
 
-    def _send(self, function: Prepared, arguments: Pickled, inputs: list[Remote], priority: float) -> Remote:
+    def _send(
+        self, function: Prepared, arguments: Pickled, inputs: list[Remote], priority: float, label: str
+    ) -> Remote:
         if type(priority) is not int and not (isinstance(priority, numbers.Real) and not math.isnan(priority)):
             raise TypeError(f"priority= must be a number, and higher starts first; it is {priority!r}")
         holds = function.holds + arguments.holds
         if not arguments.buffers and len(arguments.pickle) <= BODY_BYTES_MAX:
-            return function.definition.submit(priority, function.head + arguments.pickle, inputs, holds)
+            return function.definition.submit(label, priority, function.head + arguments.pickle, inputs, holds)
         wrapped = dump(_bodies.ScatteredArguments(arguments.pickle, arguments.buffers), "the arguments")
         scattered = self._connection.scatter(wrapped, NO_OPTIONS)
-        return function.definition.submit(priority, function.head, [*inputs, scattered], holds)
+        return function.definition.submit(label, priority, function.head, [*inputs, scattered], holds)
 
     def _spawn(
         self,

@@ -273,6 +273,7 @@ impl Definition {
     fn submit(
         &self,
         py: Python<'_>,
+        label: &str,
         priority: f64,
         body: &[u8],
         inputs: Vec<Bound<'_, Remote>>,
@@ -282,7 +283,7 @@ impl Definition {
         // As with a task that is cancelled later, its dependents are cancelled.
         let Ok(inputs) = inputs else { return Ok(Remote::cancelled()) };
         let inputs: Vec<_> = inputs.iter().collect();
-        blocking(py, || self.0.submit(priority, body.into(), &inputs, &holds)).map(Remote::from)
+        blocking(py, || self.0.submit(label, priority, body.into(), &inputs, &holds)).map(Remote::from)
     }
 
     fn spawn(&self, name: Option<&str>, argument: &Bound<'_, PyAny>) -> PyResult<ActorRef> {

@@ -6,6 +6,9 @@ import random
 import signal
 import time
 
+import dask
+import dask.array as da
+import dask.bag as db
 import numpy as np
 import pandas as pd
 import pytest
@@ -96,6 +99,40 @@ def test_the_nested_tasks_of_a_rerun_repeat_no_update(client, tmp_path):
     counter = client.submit(Counter, actor=True).result()
     client.submit(parent, counter).result()
     assert counter.total == 11
+
+
+def test_a_nested_task_keeps_its_place_though_others_are_submitted_in_one_attempt_only(client, tmp_path):
+    def parent(counter):
+        inner = get_client()
+        if not (tmp_path / "crashed").exists():
+            inner.submit(abs, -1).result()
+        inner.gather(inner.map(lambda amount: counter.add(amount).result(), [1, 10]))
+        crash_once(tmp_path / "crashed")
+
+    counter = client.submit(Counter, actor=True).result()
+    client.submit(parent, counter).result()
+    assert counter.total == 11
+
+
+@pytest.mark.parametrize("collection", ["delayed", "array", "bag"])
+def test_the_tasks_of_a_nested_graph_repeat_no_update_though_its_keys_are_random(client, tmp_path, collection):
+    def parent(counters):
+        def add(number, _=None):
+            counters[int(number) % 2].add(10 ** int(number)).result()
+            return np.zeros(1)
+
+        if collection == "delayed":
+            graph = dask.delayed(len)([dask.delayed(add)(number) for number in range(12)])
+        elif collection == "array":
+            graph = da.arange(12, chunks=1).map_blocks(lambda b, _: add(b[0]), os.urandom(8), meta=np.zeros(0)).sum()
+        else:
+            graph = db.from_sequence(range(12), npartitions=12).map(add, os.urandom(8)).count()
+        graph.compute()
+        crash_once(tmp_path / "crashed")
+
+    counters = [client.submit(Counter, actor=True).result() for _ in range(2)]
+    client.submit(parent, counters).result()
+    assert [counter.total for counter in counters] == [10101010101, 101010101010]
 
 
 def test_a_rerun_joins_a_call_that_is_still_under_way(client, tmp_path, eventually):

@@ -28,7 +28,8 @@ pub(crate) type Mismatch = Arc<OnceLock<Error>>;
 pub struct Numbering {
     task: TaskOrigin,
     is_rerun: bool,
-    children: u64,
+    /// How many tasks it has submitted with each label.
+    children: FxHashMap<String, u64>,
     /// For each actor, the next position, and how many before it were skipped.
     positions: FxHashMap<ActorId, (u64, u64)>,
     mismatch: Option<Mismatch>,
@@ -40,7 +41,7 @@ impl Numbering {
         // A nested task cannot tell whether its parent has run before.
         let is_rerun = run.attempt > 1 || origin.is_some();
         let task = origin.unwrap_or(TaskOrigin::of_root(run.task));
-        Self { task, is_rerun, children: 0, positions: FxHashMap::default(), mismatch: None }
+        Self { task, is_rerun, children: FxHashMap::default(), positions: FxHashMap::default(), mismatch: None }
     }
 
     /// That of the task itself.
@@ -48,10 +49,11 @@ impl Numbering {
         self.task
     }
 
-    /// The origin of the next task that it submits.
-    pub fn next_child(&mut self) -> TaskOrigin {
-        self.children += 1;
-        self.task.child(self.children)
+    /// The origin of the next task that it submits with this label, which is as a rule its function's name.
+    pub fn next_child(&mut self, label: &str) -> TaskOrigin {
+        let count = self.children.entry(label.to_owned()).or_default();
+        *count += 1;
+        self.task.child(label, *count)
     }
 
     /// The place of its next update of this actor.

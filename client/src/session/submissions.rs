@@ -82,8 +82,8 @@ impl Session {
         mut task: Compiled,
     ) -> Result<Arc<Slot>> {
         self.wait_for_intake();
-        let origin = self.next_origin();
         let functions: SmallVec<[_; 2]> = task.functions.iter().rev().map(|entry| &entry.identity).collect();
+        let origin = self.next_origin(functions.first().map_or("", |function| function.name));
         let holds = task.holds.iter().map(|held| held.reference).collect();
         let (inputs, body) = (std::mem::take(&mut task.inputs), std::mem::take(&mut task.body));
         self.add_task(
@@ -96,21 +96,22 @@ impl Session {
     pub(crate) fn submit_defined(
         self: &Arc<Self>,
         kind: u32,
+        label: &str,
         priority: i64,
         inputs: Vec<TaskId>,
         holds: Vec<Ref>,
         body: Buffer,
     ) -> Result<Arc<Slot>> {
         self.wait_for_intake();
-        let origin = self.next_origin();
+        let origin = self.next_origin(label);
         self.add_task(
             |state| state.check_open().map(|()| kind),
             |counter, kind| ToScheduler::Submit(Submission { counter, kind, priority, inputs, holds, body, origin }),
         )
     }
 
-    fn next_origin(&self) -> Option<TaskOrigin> {
-        Some(Activity::current()?.numbering(self)?.next_child())
+    fn next_origin(&self, label: &str) -> Option<TaskOrigin> {
+        Some(Activity::current()?.numbering(self)?.next_child(label))
     }
 
     fn wait_for_intake(&self) {

@@ -15,8 +15,10 @@ from dask.sizeof import sizeof
 from dask.task_spec import DataNode
 from dask.utils import key_split
 
+from callsheet import _context
 from callsheet._dask.call import run_node
 from callsheet._dask.compat import Graph
+from callsheet._dask.labels import stable_labels
 from callsheet._dask.plan import MissingKey, Plan, make_plan
 from callsheet._failures import graph_keys
 from callsheet._functions import ATOMS
@@ -121,27 +123,34 @@ class _Submission:
         self._inline: dict[Key, Any] = {}
         self._names: set[str] = set()
         self._keys: dict[str, Key] = {}
+        self._labels = {} if _context.worker is None else stable_labels(plan, outputs)
 
     def run(self) -> None:
         for key, node in self._plan.nodes.items():
             options, priority = self._settings.of(key)
             is_output = key in self._outputs
-            label, register = self._outputs.get(key, key), self._keep and is_output
+            shown, register = self._outputs.get(key, key), self._keep and is_output
             if isinstance(node, DataNode) and options == NO_OPTIONS:
                 size = sizeof(node.value)
                 if size >= _UPLOADED_BYTES_MIN:
-                    self.futures[key] = self._client._scatter_value(node.value, label, register=register)
+                    self.futures[key] = self._client._scatter_value(node.value, shown, register=register)
                     continue
                 is_tiny = type(node.value) in ATOMS and size <= _REPEATED_BYTES_MAX
                 if not is_output and (is_tiny or self._uses[key] == 1):
                     self._inline[key] = node.value
                     continue
             future = self.futures[key] = self._client._submit_task(
-                *self._call(node), label, self._name(label), options, priority, register=register
+                *self._call(node),
+                shown,
+                self._name(shown),
+                options,
+                priority,
+                register=register,
+                label=self._labels.get(key),
             )
             # One whose input was cancelled has no id.
             with contextlib.suppress(CancelledError):
-                self._keys[future._remote.id()] = label
+                self._keys[future._remote.id()] = shown
             if is_output:
                 graph_keys[future._remote] = self._keys
 

@@ -156,7 +156,7 @@ impl Worker {
         }
         let mut numbering = Numbering::new(run, origin);
         for child in recipe.children {
-            reading.pending.push(cx.session.submit(cx.net, cx.book, job, child, Some(numbering.next_child())));
+            reading.pending.push(cx.session.submit(cx.net, cx.book, job, child, Some(numbering.next_child(""))));
         }
         let mut written = Vec::new();
         for (index, actor) in recipe.writes.into_iter().enumerate() {
@@ -221,7 +221,8 @@ impl Worker {
                 return Err(Error::new(ErrorKind::Failed, "the recipe says so"));
             }
             cx.book.note_success(run.task);
-            future = returns.map(|inner| cx.session.submit(cx.net, cx.book, job, inner, Some(numbering.next_child())));
+            future =
+                returns.map(|inner| cx.session.submit(cx.net, cx.book, job, inner, Some(numbering.next_child(""))));
             Ok(cx.book.produce(Value { number: compute(id, sum), future }, size))
         });
         self.unconfirmed.insert(run, Ending { outcome, duration: cx.net.now - began, future });
