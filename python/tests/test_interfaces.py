@@ -106,6 +106,8 @@ def test_a_task_that_has_seceded_leaves_its_slot_to_another(client, tmp_path, ev
 def test_clients_and_workers_connect_by_address(source, tmp_path, monkeypatch):
     with LocalCluster(n_workers=0, dashboard_address=":0", silence_logs=True) as cluster:
         contents = Path(cluster.scheduler_file).read_text()
+        # As on another machine, where the cluster's own file cannot be found.
+        monkeypatch.setenv("TMPDIR", str(tmp_path))
         monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
         monkeypatch.delenv("CALLSHEET_SCHEDULER_FILE", raising=False)
         monkeypatch.delenv("CALLSHEET_TOKEN", raising=False)
