@@ -1,11 +1,12 @@
 //! The one error type, which can cross processes.
 
 use std::fmt;
-use std::sync::Arc;
+use std::hash::{Hash, Hasher};
+use std::sync::{Arc, Weak};
 
 use serde::{Deserialize, Serialize};
 
-/// Longer messages are cut, since one error may be sent to a million dependents.
+/// Longer messages are cut, since the history keeps many.
 const MESSAGE_BYTES_MAX: usize = 16 << 10;
 
 /// A result whose error is callsheet's [`Error`].
@@ -54,6 +55,24 @@ struct Details {
     exception: Option<Arc<[u8]>>,
 }
 
+/// Equal for an error and its clones alone. It keeps neither text nor exception in memory.
+#[doc(hidden)]
+pub struct ErrorId(Weak<Details>);
+
+impl PartialEq for ErrorId {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.ptr_eq(&other.0)
+    }
+}
+
+impl Eq for ErrorId {}
+
+impl Hash for ErrorId {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.as_ptr().hash(state);
+    }
+}
+
 impl Error {
     /// Makes an error from its kind and text, of which 16 KiB are kept.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
@@ -75,6 +94,11 @@ impl Error {
     #[doc(hidden)]
     pub fn exception(&self) -> Option<&[u8]> {
         self.0.exception.as_deref()
+    }
+
+    #[doc(hidden)]
+    pub fn id(&self) -> ErrorId {
+        ErrorId(Arc::downgrade(&self.0))
     }
 
     /// Wraps a text or any other error as [`ErrorKind::Failed`], keeping the text of all its sources. An [`Error`]

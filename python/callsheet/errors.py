@@ -25,7 +25,7 @@ __all__ = [
 
 TimeoutError = builtins.TimeoutError
 
-#: One error may be sent to a million dependents, so a larger exception keeps only its type and text.
+#: The scheduler keeps the error of every failed task, so a larger exception keeps only its type and text.
 _PICKLE_BYTES_MAX = 1 << 20
 _TEXT_MAX = 16 << 10
 _CHAIN_MAX = 16

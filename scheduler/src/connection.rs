@@ -8,7 +8,7 @@ use std::time::Duration;
 use actix::Addr;
 use callsheet_protocol::frame::{Filled, FrameError, Inbox, Outbox};
 use callsheet_protocol::ids::PeerId;
-use callsheet_protocol::messages::{Admission, Join, Opening, Role, ToScheduler};
+use callsheet_protocol::messages::{Admission, FromScheduler, Join, Opening, Role, SentErrors, ToScheduler};
 use callsheet_protocol::wire::Stream;
 use callsheet_protocol::{Error, ErrorKind};
 use parking_lot::Mutex;
@@ -36,6 +36,7 @@ struct Writer {
     /// Why the scheduler has hung up, or nothing if it has said so already.
     closed: Option<String>,
     is_worker: bool,
+    errors: SentErrors,
 }
 
 impl Writer {
@@ -60,6 +61,17 @@ impl Connection {
             writer.outbox.push(message);
         }
         waiting == 0
+    }
+
+    /// Like [`Self::push`], but an error that has crossed this link before is only named.
+    pub fn push_shortened(&self, message: FromScheduler) -> bool {
+        match message {
+            FromScheduler::Client(message) => {
+                let shortened = self.writer.lock().errors.shorten(message);
+                self.push(&FromScheduler::Client(shortened))
+            }
+            FromScheduler::Worker(_) => self.push(&message),
+        }
     }
 
     pub fn flush(self: &Arc<Self>) {

@@ -212,7 +212,7 @@ impl Scheduler {
             match effect {
                 Effect::Send(peer, message) => {
                     if let Some(connection) = self.connections.get(&peer)
-                        && connection.push(&message)
+                        && connection.push_shortened(message)
                     {
                         self.written.push(Arc::clone(connection));
                     }

@@ -50,6 +50,11 @@ impl Session {
                 slot.inspect(|slot| slot.settle(outcome));
                 drop(upload);
             }
+            ToClient::Failed { task, number, error } => {
+                let outcome = Err(state.errors.resolve(number, error));
+                drop(state);
+                self.on_message(ToClient::Settled { task, outcome });
+            }
             ToClient::Upload { result, host } => {
                 let payload = state.uploads.direct(result.task, host);
                 drop(state);

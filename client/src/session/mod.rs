@@ -19,7 +19,7 @@ use std::time::{Duration, Instant};
 
 use callsheet_protocol::connection_file::ConnectionFile;
 use callsheet_protocol::ids::{ActorId, JobId, PeerId, Ref, TaskId};
-use callsheet_protocol::messages::{Admitted, Join, Query, Role, ToScheduler, Watched};
+use callsheet_protocol::messages::{Admitted, Join, Query, ReceivedErrors, Role, ToScheduler, Watched};
 use callsheet_protocol::net::Link;
 use callsheet_protocol::process::Process;
 use callsheet_protocol::{Error, Result, fork};
@@ -72,6 +72,7 @@ struct State {
     actors: FxHashMap<ActorId, (Arc<Route>, Weak<Attachment>)>,
     kinds: FxHashMap<submissions::KindKey, u32>,
     uploads: submissions::Uploads,
+    errors: ReceivedErrors,
     /// The tasks whose values this process has yet to deliver.
     promises: BTreeSet<TaskId>,
     /// The count of tasks made when one was last detached. It may need any promise up to there.

@@ -331,6 +331,12 @@ pub enum ToClient {
         task: TaskId,
         outcome: Result<Location, Error>,
     },
+    /// What a link carries in place of `Settled` with an error. The error comes only with the first use of its number.
+    Failed {
+        task: TaskId,
+        number: u32,
+        error: Option<Error>,
+    },
     /// Asks for a promised value to be put on a worker.
     Upload {
         result: Run,

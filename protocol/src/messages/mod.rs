@@ -4,6 +4,7 @@ mod control;
 mod direct;
 mod durable;
 mod executor;
+mod failures;
 mod membership;
 mod memory;
 
@@ -11,5 +12,6 @@ pub use control::*;
 pub use direct::*;
 pub use durable::*;
 pub use executor::*;
+pub use failures::*;
 pub use membership::*;
 pub use memory::*;

@@ -8,6 +8,7 @@ use callsheet_protocol::block_file::Next;
 use callsheet_protocol::buffer::Buffer;
 use callsheet_protocol::ids::{ActorId, JobId, PeerId, Ref, Run, TaskId};
 use callsheet_protocol::messages::{Join, Kind, Program};
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::FORMAT;
@@ -105,6 +106,11 @@ impl Image {
                 (task.attempt, task.progress, task.holders) = (run.attempt, progress, SmallVec::new());
             }),
             Record::Nested(id, origin) => self.change_task(id, |task| task.recipe.origin = Some(origin)),
+            Record::FailedLike(run, other) => {
+                if let Some(StoredTask { progress: Progress::Failed(error), .. }) = self.tasks.get(&other) {
+                    self.apply(Record::Progress(run, Progress::Failed(error.clone())));
+                }
+            }
             Record::Copy(id, holder) => self.change_task(id, |task| add(&mut task.holders, holder)),
             Record::Detached(id) => self.change_task(id, |task| task.is_detached = true),
             Record::TaskGone(id) => drop(self.tasks.remove(&id)),
@@ -154,12 +160,21 @@ impl Image {
                 .filter(|peer| present.contains(peer))
                 .try_for_each(|peer| write(Record::Want(*peer, Ref::Actor(id))))?;
         }
+        let mut first_to_fail = FxHashMap::default();
         for (task, StoredTask { recipe, attempt, progress, holders, wanted_by, is_detached }) in self.tasks {
             let is_new = attempt == 0 && recipe.body.is_some() && matches!(progress, Progress::Unfinished);
             let origin = recipe.origin;
             write(Record::Task(task, recipe))?;
             origin.map(|origin| write(Record::Nested(task, origin))).transpose()?;
-            (!is_new).then(|| write(Record::Progress(Run { task, attempt }, progress))).transpose()?;
+            let first = match &progress {
+                Progress::Failed(error) => *first_to_fail.entry(error.id()).or_insert(task),
+                _ => task,
+            };
+            if first != task {
+                write(Record::FailedLike(Run { task, attempt }, first))?;
+            } else if !is_new {
+                write(Record::Progress(Run { task, attempt }, progress))?;
+            }
             holders
                 .iter()
                 .filter(|peer| present.contains(peer))

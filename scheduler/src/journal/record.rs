@@ -55,6 +55,8 @@ pub enum Record {
     ChoreGone(String),
     /// A task has submitted it.
     Nested(TaskId, TaskOrigin),
+    /// It has failed with the error of that other task.
+    FailedLike(Run, TaskId),
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use callsheet_protocol::ids::PeerId;
+use callsheet_protocol::ids::{Function, PeerId};
 use callsheet_protocol::messages::{Kind, ToWorker};
 use rustc_hash::FxHashMap;
 
@@ -14,6 +14,14 @@ use crate::journal::record::Record;
 pub(super) const UNKNOWN_DURATION: Duration = super::placement::WINDOW_TIME;
 /// Each new measurement moves an estimate by one part in this many.
 const SMOOTHING: u32 = 8;
+/// A job that has run more distinct functions starts its guesses afresh.
+const GUESSES_MAX: usize = 4096;
+
+/// The mean duration and result size.
+type Costs = (Duration, u64);
+
+/// What a job's functions have cost, for kinds that differ from earlier ones only in their options.
+pub(super) type Guesses = FxHashMap<Vec<Function>, Costs>;
 
 slotmap::new_key_type! {
     pub(super) struct KindKey;
@@ -26,8 +34,9 @@ pub(super) struct KindRecord {
     pub group: GroupKey,
     /// Definitions, tasks, runs and actors that refer to it.
     pub users: u64,
-    /// The mean duration and result size.
-    learned: Option<(Duration, u64)>,
+    learned: Option<Costs>,
+    /// How many of its own tasks have gone into that.
+    samples: u64,
     workers: FxHashMap<PeerId, Fitness>,
 }
 
@@ -48,20 +57,13 @@ impl KindRecord {
         self.learned.map_or(0, |(_, bytes)| bytes)
     }
 
-    pub fn learn(&mut self, duration: Duration, bytes: u64) {
-        let (mean, mean_bytes) = self.learned.unwrap_or((duration, bytes));
-        let parts = u64::from(SMOOTHING);
-        self.learned =
-            Some((mean - mean / SMOOTHING + duration / SMOOTHING, mean_bytes - mean_bytes / parts + bytes / parts));
-    }
-
     /// For when workers may have gained the code that they lacked.
     pub fn reconsider_workers(&mut self) {
         self.workers.retain(|_, fitness| *fitness != Fitness::Unfit);
     }
 
     /// Drops a mere preference for workers of which none is present.
-    pub fn relax(&mut self, is_present: impl Fn(&String) -> bool) {
+    fn relax(&mut self, is_present: impl Fn(&String) -> bool) {
         let options = &mut self.spec.options;
         if options.allows_other_workers && !options.workers.iter().any(is_present) {
             options.workers.clear();
@@ -84,6 +86,38 @@ impl Machine {
 
     pub(super) fn relax_kinds(&mut self) {
         self.kinds.keys().collect::<Vec<_>>().into_iter().for_each(|kind| self.relax_kind(kind));
+        self.reconsider_queues();
+    }
+
+    /// For when workers may have become fit for queued kinds.
+    pub(super) fn reconsider_queues(&mut self) {
+        self.placement.shared.reconsider_workers();
+        self.workers.iter_mut().for_each(|(_, worker)| worker.queue.reconsider_workers());
+    }
+
+    pub(super) fn learn_costs(&mut self, key: KindKey, duration: Duration, bytes: u64) {
+        let kind = &mut self.kinds[key];
+        let (mean, mean_bytes) = kind.learned.filter(|_| kind.samples > 0).unwrap_or((duration, bytes));
+        let parts = u64::from(SMOOTHING);
+        let costs = (mean - mean / SMOOTHING + duration / SMOOTHING, mean_bytes - mean_bytes / parts + bytes / parts);
+        (kind.learned, kind.samples) = (Some(costs), kind.samples + 1);
+        // Ever more rarely, so that it costs a kind with many tasks nothing.
+        if kind.samples.is_power_of_two() {
+            let functions = kind.spec.functions.clone();
+            let guesses = &mut self.job_of(key).guesses;
+            if guesses.len() >= GUESSES_MAX {
+                guesses.clear();
+            }
+            guesses.insert(functions, costs);
+        }
+    }
+
+    /// Has a kind of which no task has finished expect what its functions have cost with other options.
+    pub(super) fn guess_costs(&mut self, key: KindKey) {
+        let kind = &mut self.kinds[key];
+        if kind.samples == 0 {
+            kind.learned = self.jobs[&kind.spec.job].guesses.get(&kind.spec.functions).copied();
+        }
     }
 
     pub(super) fn define_kind(&mut self, peer: PeerId, number: u32, spec: Kind) {
@@ -105,7 +139,15 @@ impl Machine {
     pub(super) fn add_kind(&mut self, serial: u64, spec: Kind) -> KindKey {
         self.jobs.entry(spec.job).or_default().kinds += 1;
         let group = self.group_for(&spec);
-        self.kinds.insert(KindRecord { spec, serial, group, users: 1, learned: None, workers: FxHashMap::default() })
+        self.kinds.insert(KindRecord {
+            spec,
+            serial,
+            group,
+            users: 1,
+            learned: None,
+            samples: 0,
+            workers: FxHashMap::default(),
+        })
     }
 
     /// Has a worker that has come back forget its kinds that have gone, and be told afresh of those that it lacks.

@@ -41,6 +41,7 @@ pub(super) struct Job {
     pub kinds: u64,
     /// Slot time given to it, on the scale that fair shares are compared on.
     pub served: Duration,
+    pub guesses: super::kinds::Guesses,
     pub pins: BTreeSet<Ref>,
     /// Workers that have submitted for it, or pinned something, and must hear of its end.
     pub members: BTreeSet<PeerId>,

@@ -145,6 +145,7 @@ impl Machine {
             .for_each(|program| self.recorder.add(|| record::Record::Program(record::Named(program.clone()))));
         record.outcome = Some(outcome);
         record.kinds.iter().for_each(|&kind| self.kinds[kind].reconsider_workers());
+        self.reconsider_queues();
         for id in self.workers.keys().copied().collect::<Vec<_>>() {
             self.offer_programs(id);
             self.touch(id);

@@ -95,7 +95,13 @@ impl Machine {
                 let (size, inline, holds) = (outcome.size, outcome.inline.clone(), outcome.contains.to_vec());
                 Progress::Done(Box::new(Product { size, inline, holds }))
             }
-            (State::Failed(error), _) => Progress::Failed(error.clone()),
+            (State::Failed(error), _) => {
+                let mut inputs = task.inputs.iter().map(|&input| &self.tasks[input]);
+                match inputs.find(|input| matches!(&input.state, State::Failed(its) if its.id() == error.id())) {
+                    Some(input) => return self.recorder.add(|| Record::FailedLike(task.run(), input.id)),
+                    None => Progress::Failed(error.clone()),
+                }
+            }
             (State::Promised(Some(upload)), _) => Progress::Arriving(Box::new(upload.product.clone())),
             (_, State::Assigned(_) | State::Done(_) | State::Promised(_)) => Progress::Unfinished,
             _ => return,

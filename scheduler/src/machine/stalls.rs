@@ -14,6 +14,9 @@ use super::{KindKey, Machine, Worker};
 /// Long enough for workers that were started with the client to join.
 const GRACE: Duration = Duration::from_secs(2);
 const CHECK_EVERY: Duration = Duration::from_millis(500);
+/// A check looks at every kind that is ready, so the next waits longer by this for each.
+const PAUSE_PER_KIND: Duration = Duration::from_micros(100);
+const STUCK_KINDS_NAMED_MAX: usize = 20;
 
 #[derive(Default)]
 pub(super) struct Stalls {
@@ -33,12 +36,13 @@ impl Machine {
         if self.now < self.stalls.next_check {
             return;
         }
-        self.stalls.next_check = self.now + CHECK_EVERY;
+        let unplaced = self.unplaced_kinds();
+        self.stalls.next_check = self.now + CHECK_EVERY + PAUSE_PER_KIND * unplaced.len() as u32;
         self.stalls.warnings.clear();
         self.stalls.may_have_changed = false;
         self.ask_for_programs();
-        let previous = std::mem::take(&mut self.stalls.stuck);
-        for (kind, example) in self.unplaced_kinds() {
+        let (previous, mut named_in_job) = (std::mem::take(&mut self.stalls.stuck), BTreeMap::new());
+        for (kind, example) in unplaced {
             let Some(obstacle) = self.kinds.get(kind).and_then(|kind| self.obstacle(&kind.spec)) else { continue };
             let (since, was_told) = previous.get(&kind).copied().unwrap_or((self.now, false));
             let is_due = self.now >= since + GRACE;
@@ -47,7 +51,12 @@ impl Machine {
                 self.fail_kind(kind, &Error::new(ErrorKind::NotFound, obstacle));
             } else if is_due {
                 self.record_stuck(kind, &obstacle, since);
-                let warning = format!("{example} cannot start: {obstacle}");
+                let named = named_in_job.entry(self.kinds[kind].spec.job).or_insert(0);
+                *named += 1;
+                if *named > STUCK_KINDS_NAMED_MAX {
+                    continue;
+                }
+                let warning = format!("{} cannot start: {obstacle}", self.describe(example));
                 if !was_told {
                     tracing::warn!("{warning}");
                     let owner = self.job_of(kind).owner;
@@ -60,18 +69,18 @@ impl Machine {
         self.check_worker_limits();
     }
 
-    /// The kinds of all tasks, values and actors that have no worker, each with one of them described.
-    fn unplaced_kinds(&self) -> BTreeMap<KindKey, String> {
+    /// The kinds of all tasks, values and actors that have no worker, each with one of them.
+    fn unplaced_kinds(&self) -> BTreeMap<KindKey, Ref> {
         let queues = self.workers.values().map(|worker| &worker.queue).chain([&self.placement.shared]);
         let uploads = self.graph.deferred.iter().copied();
         let uploads =
             uploads.filter(|&key| self.tasks.get(key).is_some_and(|task| matches!(task.state, State::Promised(_))));
         let mut kinds = BTreeMap::new();
         for key in queues.flat_map(|queue| queue.heads()).map(|(_, head)| head.task).chain(uploads) {
-            kinds.entry(self.tasks[key].kind).or_insert_with(|| self.describe_task(key));
+            kinds.entry(self.tasks[key].kind).or_insert(Ref::Task(self.tasks[key].id));
         }
         for (id, actor) in self.actors.waiting.iter().filter_map(|id| self.actors.records.get_key_value(id)) {
-            kinds.entry(actor.kind).or_insert_with(|| self.describe_actor(*id));
+            kinds.entry(actor.kind).or_insert(Ref::Actor(*id));
         }
         kinds
     }
@@ -170,8 +179,7 @@ impl Machine {
     }
 
     fn fail_kind(&mut self, kind: KindKey, error: &Error) {
-        let lane = self.placement.shared.lanes().filter(|(queued, _)| *queued == kind).flat_map(|(_, lane)| lane);
-        for key in lane.map(|entry| entry.task).collect::<Vec<_>>() {
+        for key in self.placement.shared.lane(kind).collect::<Vec<_>>() {
             self.fail(key, &error.context(format!("{} cannot run", self.describe_task(key))));
         }
         for id in self.actors.waiting.clone() {

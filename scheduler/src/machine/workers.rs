@@ -304,7 +304,7 @@ impl Machine {
         }
         match (self.unbook(id, run, duration), outcome) {
             (Some(key), Ok(product)) => {
-                self.kinds[self.tasks[key].kind].learn(duration, product.size);
+                self.learn_costs(self.tasks[key].kind, duration, product.size);
                 let chain = self.record_success(key, id, timing, &product);
                 self.finish(key, product, id, chain);
             }

@@ -128,3 +128,35 @@ fn a_stream_of_tasks_does_not_starve_an_actor_of_resources() {
     rig.pass(millis(50));
     assert_eq!((&*rig.machine.status().actors[0].state, rig.runs.len()), ("starting", 1));
 }
+
+#[test]
+fn tasks_with_options_of_their_own_start_in_order_and_share_what_is_learned() {
+    let mut rig = Rig::default();
+    let (client, _) = (rig.client(), rig.worker());
+    let mut with_limit = |seconds| {
+        let kind = rig.kind_with(client, |kind| kind.options.time_limit = Some(Duration::from_secs(seconds)));
+        rig.submit(kind, &[])
+    };
+    let tasks: Vec<_> = (1..100).map(&mut with_limit).collect();
+    rig.dispatch();
+    rig.finish(tasks[0], millis(1), 8);
+    assert!(rig.runs.iter().map(|(_, run)| &run.task).eq(&tasks[1..11]));
+}
+
+#[test]
+fn a_thief_finds_the_one_lane_of_many_that_it_can_take() {
+    let mut rig = Rig::default();
+    let (client, _) = (rig.client(), rig.worker_with(|spec| spec.resources = gpu()));
+    let plain = rig.kind(client);
+    let block = rig.submit(plain, &[]);
+    rig.dispatch();
+    rig.finish(block, millis(900), MB);
+    for amount in 1..100 {
+        let kind = rig.kind_with(client, |kind| kind.options.resources = vec![("GPU".to_owned(), amount)]);
+        rig.submit(kind, &[block]);
+    }
+    let newest = rig.kind(client);
+    let task = rig.submit(newest, &[block]);
+    let thief = rig.worker();
+    assert_eq!(rig.worker_of(task), Some(thief));
+}

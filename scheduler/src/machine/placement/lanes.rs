@@ -1,15 +1,23 @@
 //! A queue of ready tasks, with a lane for each kind, so that one which cannot start holds up no other.
+//!
+//! Every task may have options, and so a lane, of its own. The heads of a job's lanes are therefore [indexed](Heads).
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::hash::BuildHasher;
 
+use callsheet_protocol::ids::JobId;
+use callsheet_protocol::messages::Kind;
+use rustc_hash::FxBuildHasher;
+
+use super::heads::Heads;
 use crate::machine::{KindKey, Task, TaskKey};
 
 /// A task's place in its lane. The least goes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(in crate::machine) struct Entry {
     pub priority: Reverse<i64>,
-    rank: i64,
+    pub(super) rank: i64,
     pub task: TaskKey,
 }
 
@@ -19,10 +27,12 @@ impl Entry {
     }
 }
 
-/// No lane is ever empty.
+/// No lane is ever empty, nor the heads of any job.
 #[derive(Default)]
 pub(in crate::machine) struct Lanes {
-    lanes: BTreeMap<KindKey, BTreeSet<Entry>>,
+    /// Each with the class that its head is indexed under.
+    lanes: BTreeMap<KindKey, (u64, BTreeSet<Entry>)>,
+    jobs: BTreeMap<JobId, Heads>,
     len: u64,
 }
 
@@ -31,28 +41,55 @@ impl Lanes {
         self.len
     }
 
-    pub fn insert(&mut self, kind: KindKey, entry: Entry) {
-        self.len += u64::from(self.lanes.entry(kind).or_default().insert(entry));
+    pub fn insert(&mut self, kind: KindKey, spec: &Kind, entry: Entry) {
+        let new = || (FxBuildHasher.hash_one((&spec.functions, &spec.options.workers)), BTreeSet::new());
+        let (class, lane) = self.lanes.entry(kind).or_insert_with(new);
+        self.len += u64::from(lane.insert(entry));
+        if lane.first() == Some(&entry) {
+            self.jobs.entry(spec.job).or_default().set(*class, kind, &spec.options.resources, Some(entry));
+        }
     }
 
-    pub fn remove(&mut self, kind: KindKey, entry: &Entry) {
-        let Some(lane) = self.lanes.get_mut(&kind) else { return };
-        let removed = if lane.first() == Some(entry) { lane.pop_first().is_some() } else { lane.remove(entry) };
-        self.len -= u64::from(removed);
-        if lane.is_empty() {
+    pub fn remove(&mut self, kind: KindKey, spec: &Kind, entry: &Entry) {
+        let Some((class, lane)) = self.lanes.get_mut(&kind) else { return };
+        if lane.first() != Some(entry) {
+            self.len -= u64::from(lane.remove(entry));
+            return;
+        }
+        lane.pop_first();
+        self.len -= 1;
+        let (head, heads) = (lane.first().copied(), self.jobs.entry(spec.job).or_default());
+        heads.set(*class, kind, &spec.options.resources, head);
+        if heads.is_empty() {
+            self.jobs.remove(&spec.job);
+        }
+        if head.is_none() {
             self.lanes.remove(&kind);
         }
     }
 
+    pub fn lane(&self, kind: KindKey) -> impl Iterator<Item = TaskKey> {
+        self.lanes.get(&kind).into_iter().flat_map(|(_, lane)| lane).map(|entry| entry.task)
+    }
+
     pub fn lanes(&self) -> impl Iterator<Item = (KindKey, &BTreeSet<Entry>)> {
-        self.lanes.iter().map(|(kind, lane)| (*kind, lane))
+        self.lanes.iter().map(|(kind, (_, lane))| (*kind, lane))
     }
 
     pub fn heads(&self) -> impl Iterator<Item = (KindKey, Entry)> {
         self.lanes().filter_map(|(kind, lane)| Some((kind, *lane.first()?)))
     }
 
+    pub(super) fn heads_by_job(&mut self) -> impl Iterator<Item = (JobId, &mut Heads)> {
+        self.jobs.iter_mut().map(|(job, heads)| (*job, heads))
+    }
+
+    /// For when workers may have become fit for kinds that they were not.
+    pub fn reconsider_workers(&mut self) {
+        self.jobs.values_mut().for_each(Heads::reconsider_workers);
+    }
+
     pub fn tasks(&self) -> impl Iterator<Item = TaskKey> {
-        self.lanes.values().flatten().map(|entry| entry.task)
+        self.lanes.values().flat_map(|(_, lane)| lane).map(|entry| entry.task)
     }
 }

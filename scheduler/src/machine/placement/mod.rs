@@ -4,6 +4,7 @@
 //! shared queue. A worker with room in its window takes the best task from either, and one that finds neither steals.
 //! Choosing this late means that the choice is made with the freshest durations and backlogs.
 
+mod heads;
 mod lanes;
 mod siblings;
 mod speeds;
@@ -16,7 +17,7 @@ use std::mem;
 use std::time::Duration;
 
 use callsheet_protocol::ids::{PeerId, Run};
-use callsheet_protocol::messages::{Assignment, Location, ToWorker};
+use callsheet_protocol::messages::{Assignment, Kind, Location, Resources, ToWorker};
 pub(super) use lanes::{Entry, Lanes};
 pub(super) use siblings::Siblings;
 use smallvec::SmallVec;
@@ -67,6 +68,31 @@ impl Placement {
     }
 }
 
+/// A worker, as it looks through its own queue or another.
+struct Seeker<'a> {
+    machine: &'a mut Machine,
+    id: PeerId,
+    is_shared: bool,
+}
+
+impl heads::Taker for Seeker<'_> {
+    fn id(&self) -> PeerId {
+        self.id
+    }
+
+    fn fits(&mut self, kind: KindKey) -> bool {
+        self.machine.kinds[kind].fits(self.id, &self.machine.workers[&self.id])
+    }
+
+    fn affords(&self, needs: &Resources) -> bool {
+        needs.is_empty() || self.machine.workers[&self.id].affords(needs)
+    }
+
+    fn accepts(&mut self, kind: KindKey, head: Entry) -> bool {
+        self.machine.may_take(self.id, head.task) && !(self.is_shared && self.machine.spares(self.id, kind))
+    }
+}
+
 impl Machine {
     pub(super) fn touch(&mut self, id: PeerId) {
         if let Some(worker) = self.workers.get_mut(&id)
@@ -81,7 +107,8 @@ impl Machine {
         let place = self.home_of(key);
         self.set_state(key, State::Queued(place));
         let (kind, entry) = (self.tasks[key].kind, Entry::of(key, &self.tasks[key]));
-        self.lanes(place).insert(kind, entry);
+        let (lanes, spec) = self.lanes(place, kind);
+        lanes.insert(kind, spec, entry);
         match place {
             Some(worker) => {
                 self.placement.backlogged.insert(worker);
@@ -94,8 +121,8 @@ impl Machine {
 
     pub(super) fn dequeue(&mut self, key: TaskKey, place: Option<PeerId>) {
         let (kind, entry) = (self.tasks[key].kind, Entry::of(key, &self.tasks[key]));
-        let lanes = self.lanes(place);
-        lanes.remove(kind, &entry);
+        let (lanes, spec) = self.lanes(place, kind);
+        lanes.remove(kind, spec, &entry);
         if let (Some(worker), 0) = (place, lanes.len()) {
             self.placement.backlogged.remove(&worker);
         }
@@ -107,13 +134,21 @@ impl Machine {
         task.rank = rank;
         let new = Entry::of(key, task);
         if let State::Queued(place) = task.state {
-            let lanes = self.lanes(place);
-            lanes.insert(kind, new);
-            lanes.remove(kind, &old);
+            let (lanes, spec) = self.lanes(place, kind);
+            lanes.insert(kind, spec, new);
+            lanes.remove(kind, spec, &old);
         }
     }
 
-    fn lanes(&mut self, place: Option<PeerId>) -> &mut Lanes {
+    fn lanes(&mut self, place: Option<PeerId>, kind: KindKey) -> (&mut Lanes, &Kind) {
+        let lanes = match place {
+            Some(id) => &mut self.workers.get_mut(&id).expect("tasks are queued at present workers").queue,
+            None => &mut self.placement.shared,
+        };
+        (lanes, &self.kinds[kind].spec)
+    }
+
+    fn queue_at(&mut self, place: Option<PeerId>) -> &mut Lanes {
         match place {
             Some(worker) => &mut self.worker(worker).queue,
             None => &mut self.placement.shared,
@@ -188,24 +223,31 @@ impl Machine {
         if !self.workers[&id].window.has_room() {
             return false;
         }
-        let own = self.workers[&id].queue.heads().map(|head| (head, true));
-        let heads: SmallVec<[_; 4]> = own.chain(self.placement.shared.heads().map(|head| (head, false))).collect();
-        let mut best = None;
-        for ((kind, entry), is_own) in heads {
+        let candidates = [Some(id), None].map(|place| {
             // What reads stored results goes before what loads more, however recently that was pulled forward.
-            let order = (self.job_of(kind).served.max(self.placement.fair_clock), entry.priority, !is_own, entry);
-            if best.is_none_or(|best| order < best)
-                && self.may_take(id, entry.task)
-                && (is_own || !self.spares(id, kind))
-            {
-                best = Some(order);
-            }
-        }
-        let chosen = best.map(|(.., entry)| self.prefer_sibling(entry.task, id));
+            self.first_in_queue(place, id).map(|(share, entry)| (share, entry.priority, place.is_none(), entry))
+        });
+        let chosen = candidates.into_iter().flatten().min().map(|(.., entry)| self.prefer_sibling(entry.task, id));
         chosen.inspect(|&key| self.assign(key, id)).is_some()
     }
 
+    /// The best task of a queue that the worker may take, with the share of its job.
+    fn first_in_queue(&mut self, place: Option<PeerId>, id: PeerId) -> Option<(Duration, Entry)> {
+        let mut queue = mem::take(self.queue_at(place));
+        let mut best: Option<(Duration, Entry)> = None;
+        for (job, heads) in queue.heads_by_job() {
+            let share = self.jobs[&job].served.max(self.placement.fair_clock);
+            if best.is_none_or(|(least, _)| share <= least) {
+                let found = heads.first_for(&mut Seeker { machine: self, id, is_shared: place.is_none() });
+                best = best.into_iter().chain(found.map(|entry| (share, entry))).min();
+            }
+        }
+        *self.queue_at(place) = queue;
+        best
+    }
+
     fn may_take(&mut self, id: PeerId, key: TaskKey) -> bool {
+        self.guess_costs(self.tasks[key].kind);
         let (task, worker) = (&self.tasks[key], &self.workers[&id]);
         let kind = &mut self.kinds[task.kind];
         // A task that a worker has died with starts at once or not at all, so that another death is surely its own.

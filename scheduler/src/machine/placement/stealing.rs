@@ -15,6 +15,8 @@ use crate::machine::{Machine, TaskKey};
 /// One dispatch gives up after this many thieves in a row found nothing; a tick tries them all.
 const THIEVES_PER_DISPATCH: usize = 4;
 const VICTIMS_PER_THIEF: usize = 8;
+/// A queue with more lanes is judged by this many.
+const LANES_PER_VICTIM: usize = 16;
 const FETCH_LATENCY: Duration = Duration::from_micros(200);
 /// A transfer also takes processor time from both ends, and memory, so it must save more than its own duration.
 const TRANSFER_PENALTY: f64 = 2.0;
@@ -58,12 +60,19 @@ impl Machine {
         let thief_wait = self.workers[&thief].window.wait(Duration::ZERO, self.now);
         for victim in victims {
             self.placement.stealing.last_victim = Some(victim);
-            let lanes = || self.workers[&victim].queue.lanes();
+            let queue = &self.workers[&victim].queue;
+            let lanes = || queue.lanes().take(LANES_PER_VICTIM);
+            let seen: u64 = lanes().map(|(_, lane)| lane.len() as u64).sum();
+            let scale = queue.len() as f64 / seen.max(1) as f64;
             let queued: Duration =
-                lanes().map(|(kind, lane)| self.kinds[kind].duration().mul_f64(lane.len() as f64)).sum();
-            let tails: Vec<_> = lanes().filter_map(|(kind, lane)| Some((kind, lane.last()?.task))).collect();
-            for (kind, key) in tails {
-                let (holder, kind) = (&self.workers[&victim], &self.kinds[kind]);
+                lanes().map(|(kind, lane)| self.kinds[kind].duration().mul_f64(lane.len() as f64 * scale)).sum();
+            let mut candidates: Vec<_> = lanes().filter_map(|(_, lane)| Some(lane.last()?.task)).collect();
+            // The thief may be unable to take any of those lanes, and able to take another.
+            if seen < queue.len() {
+                candidates.extend(self.first_in_queue(Some(victim), thief).map(|(_, head)| head.task));
+            }
+            for key in candidates {
+                let (holder, kind) = (&self.workers[&victim], &self.kinds[self.tasks[key].kind]);
                 let at_home =
                     holder.window.wait(queued.saturating_sub(kind.duration()), self.now) + self.fetch_time(key, victim);
                 let is_worth_it = thief_wait + self.fetch_time(key, thief) < at_home;
