@@ -207,10 +207,19 @@ impl Client {
     /// Puts a value on a worker, so that many tasks can use it without its being sent with each.
     ///
     /// It has no lineage: if every worker that holds it dies, its future fails with [`ErrorKind::Lost`].
-    /// [Replicas](Self::with_replicas) guard against that.
+    /// [Replicas](Self::with_replicas) guard against that, as does [`Self::scatter_retained`].
     #[must_use = "the value is freed when its future is dropped"]
     pub fn scatter<T: Data>(&self, value: T) -> Remote<T> {
-        Remote::new(self.scatter_encoded(Encoded::from_owned(value)))
+        Remote::new(self.scatter_encoded(Encoded::from_owned(value), false))
+    }
+
+    /// Like [`Self::scatter`], but this process retains a copy, and sends that if the value is lost.
+    ///
+    /// It does so for as long as anything may have to be recomputed from the value, and beyond 256 MiB in all it uses
+    /// temporary files. Large arguments are sent in this way.
+    #[must_use = "the value is freed when its future is dropped"]
+    pub fn scatter_retained<T: Data>(&self, value: T) -> Remote<T> {
+        Remote::new(self.scatter_encoded(Encoded::from_owned(value), true))
     }
 
     /// Waits for the futures, and returns their values in order, or the first error in that order.
@@ -322,7 +331,7 @@ impl Client {
         match atom {
             Atom::Call(node) => self.submit_entry(node.entry, &node.arguments),
             Atom::Future(slot) => slot,
-            Atom::Literal(literal) => self.scatter_encoded(Ok(literal.encoded.clone())),
+            Atom::Literal(literal) => self.scatter_encoded(Ok(literal.encoded.clone()), true),
             Atom::Invalid(error) => Slot::failed(self.session(), error),
         }
     }
@@ -333,12 +342,12 @@ impl Client {
             .unwrap_or_else(|error| Slot::failed(self.session(), error))
     }
 
-    pub(crate) fn scatter_encoded(&self, value: Result<Encoded>) -> Arc<Slot> {
+    pub(crate) fn scatter_encoded(&self, value: Result<Encoded>, is_retained: bool) -> Arc<Slot> {
         let session = self.session();
         let scatter = |value: Encoded| {
             value.holds.iter().try_for_each(|held| session.check_owns(held))?;
             session.wait_for_upload_room()?;
-            session.promise(self.job, &self.options).inspect(|promise| session.fulfil(promise, Ok(value)))
+            session.promise(self.job, &self.options).inspect(|promise| session.fulfil(promise, Ok(value), is_retained))
         };
         value.and_then(scatter).unwrap_or_else(|error| Slot::failed(session, error))
     }
@@ -365,8 +374,11 @@ impl Connection {
         }
         let wait = |slot, limit| Gathering::new([slot].into_iter(), false).block(limit)?;
         // A scheduler that is away may stay so for many minutes.
-        let barrier =
-            || wait(self.0.query::<()>(Query::Barrier).slot, deadline.or(Some(Instant::now() + FLUSH_PATIENCE)));
+        let ask = |query| wait(self.0.query::<()>(query).slot, deadline.or(Some(Instant::now() + FLUSH_PATIENCE)));
+        let barrier = || ask(Query::Barrier);
+        if self.0.has_literals() {
+            ask(Query::HandOver(Vec::new()))?;
+        }
         barrier()?;
         // By now the scheduler has asked for this program, if detached tasks or named actors need it.
         self.0.program_being_sent().map_or(Ok(()), |sending| wait(sending, deadline)).and_then(|()| barrier())

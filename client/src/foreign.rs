@@ -103,8 +103,8 @@ impl Client {
         Ok(Definition { number: self.session().define(kind)?, client: self.clone() })
     }
 
-    pub fn scatter_payload(&self, value: Encoded) -> Future {
-        Remote::new(self.scatter_encoded(Ok(value)))
+    pub fn scatter_payload(&self, value: Encoded, is_retained: bool) -> Future {
+        Remote::new(self.scatter_encoded(Ok(value), is_retained))
     }
 
     /// Shows a large submission in the status while it is taken in.

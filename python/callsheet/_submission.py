@@ -36,7 +36,7 @@ from callsheet._units import Duration, seconds
 if TYPE_CHECKING:
     from callsheet._client.client import Client
 
-#: Larger arguments go straight to a worker. Smaller ones stay with the scheduler, and so survive that worker's death.
+#: Larger arguments go straight to a worker, and the client retains them. Smaller ones stay with the scheduler.
 BODY_BYTES_MAX = 16 << 20
 _DEFINITIONS_MAX = 1024
 _LARGE_DEFINITIONS_MAX = 8
@@ -179,8 +179,8 @@ class Submitter:
         return Future(key, cast("Client", self), remote)
 
     def _scatter_value(self, value: Any, key: Key, *, register: bool = True) -> Future[Any]:
-        """Starts to put one value on the cluster, without hashing it or waiting. It cannot be computed again."""
-        remote = self._connection.scatter(dump(value, f"the data {key!r}"), NO_OPTIONS)
+        """Starts to put one value on the cluster, without hashing it or waiting. If it is lost, it is sent again."""
+        remote = self._connection.scatter_retained(dump(value, f"the data {key!r}"))
         if register:
             self._give_key(key, remote)
         return Future(key, cast("Client", self), remote)
@@ -300,7 +300,7 @@ class Submitter:
         if not arguments.buffers and len(arguments.pickle) <= BODY_BYTES_MAX:
             return function.definition.submit(label, priority, function.head + arguments.pickle, inputs, holds)
         wrapped = dump(_bodies.ScatteredArguments(arguments.pickle, arguments.buffers), "the arguments")
-        scattered = self._connection.scatter(wrapped, NO_OPTIONS)
+        scattered = self._connection.scatter_retained(wrapped)
         return function.definition.submit(label, priority, function.head, [*inputs, scattered], holds)
 
     def _spawn(

@@ -20,7 +20,6 @@ from typing import Any, Self
 import numpy as np
 
 from callsheet._native import Block, Dataset, Fitted, Trainers
-from callsheet._submission import NO_OPTIONS
 from callsheet.learn import _inputs
 from callsheet.learn._base import Classifier, Estimator, warn_of_dropped
 from callsheet.learn._inputs import Array
@@ -218,6 +217,6 @@ def _ratings(X: Any, y: Any, usual: Sequence[str | _Usual], model: Fitted | None
         span = slice(start, start + _BLOCK_RATINGS)
         labels = [_inputs._labels(column[span]) for column in ids]
         block = Block(np.empty((len(ids[0][span]), 0)), None if ratings is None else ratings[span, None], labels)
-        blocks.append(link.scatter(block, NO_OPTIONS))
+        blocks.append(link.scatter_retained(block))
     targets = [] if y is None else [y.name if isinstance(getattr(y, "name", None), str) else "rating"]
     return Dataset.of_blocks(link, blocks, ([], targets, names), False)

@@ -142,7 +142,12 @@ impl Connection {
 
     fn scatter(&self, value: &Bound<'_, PyAny>, options: Options) -> PyResult<Remote> {
         let encoded = from_python(value, private_copy)?;
-        blocking(value.py(), || Ok(self.client_with(options).scatter_payload(encoded).into()))
+        blocking(value.py(), || Ok(self.client_with(options).scatter_payload(encoded, false).into()))
+    }
+
+    fn scatter_retained(&self, value: &Bound<'_, PyAny>) -> PyResult<Remote> {
+        let encoded = from_python(value, private_copy)?;
+        blocking(value.py(), || Ok(self.client().scatter_payload(encoded, true).into()))
     }
 
     fn announce(&self, tasks: u64) {

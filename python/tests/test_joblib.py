@@ -23,8 +23,8 @@ def test_an_error_keeps_its_type_and_leaves_the_backend_usable(client):
 
 
 def test_a_large_argument_is_uploaded_once_for_each_call(client, monkeypatch):
-    uploads, scatter = [], client.scatter
-    monkeypatch.setattr(client, "scatter", lambda data, **options: uploads.append(1) or scatter(data, **options))
+    uploads, scatter = [], client._scatter_value
+    monkeypatch.setattr(client, "_scatter_value", lambda *args, **named: uploads.append(1) or scatter(*args, **named))
     data = np.zeros(100_000)
     with parallel_config(backend="callsheet"), Parallel(batch_size=2) as parallel:
         for fill in (1, 2):

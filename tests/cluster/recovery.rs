@@ -131,3 +131,41 @@ fn nested_tasks_finish_although_workers_die_among_them() {
     drop(gate);
     cluster.assert_empties();
 }
+
+/// More than travels inside a task.
+const LARGE: usize = 17 << 20;
+
+fn kill_holder(cluster: &Cluster) {
+    let fullest = cluster.now().workers.into_iter().max_by_key(|worker| worker.stored_bytes).unwrap();
+    kill_worker(cluster, &fullest.name);
+}
+
+#[test]
+fn a_large_argument_is_sent_again_for_each_recomputation() {
+    let cluster = Cluster::of(3);
+    let result = cluster.submit(extend, vec![5; LARGE]);
+    for _ in 0..2 {
+        cluster.wait([&result]).unwrap();
+        until("only the result is stored", || {
+            cluster.now().workers.iter().map(|worker| worker.stored_bytes).sum::<u64>() / LARGE as u64 == 1
+        });
+        kill_holder(&cluster);
+    }
+    assert_eq!(result.take().unwrap()[LARGE - 1..], [5, 8]);
+    cluster.assert_empties();
+}
+
+#[callsheet::task]
+fn delegate_large() -> Remote<Vec<u8>> {
+    Client::current().unwrap().submit(extend, vec![5; LARGE])
+}
+
+#[test]
+fn a_large_argument_outlives_the_worker_whose_task_submitted_it() {
+    let cluster = Cluster::of(1);
+    let result = cluster.submit(delegate_large, ()).wait().unwrap();
+    kill_worker(&cluster, "worker-0");
+    cluster.processes.scale(1).unwrap();
+    assert_eq!(result.take().unwrap()[LARGE - 1..], [5, 8]);
+    cluster.assert_empties();
+}

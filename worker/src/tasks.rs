@@ -265,7 +265,11 @@ impl Tasks {
         let outcome = activity.run(move || {
             let (_inputs, values) = (inputs, lease.as_ref().map_or(&[][..], |lease| &lease.values));
             let value = execute(kind.functions.as_ref().map_err(Clone::clone)?, &body, values, &self.station.session)?;
-            Ok((value.describe()?, value))
+            let product = value.describe()?;
+            if !product.holds.is_empty() {
+                self.station.session.hand_over(&product.holds)?;
+            }
+            Ok((product, value))
         });
         let (duration, waits, calls) = (began.elapsed(), activity.finish_waiting(), activity.unconfirmed_calls());
         let (outcome, pin) = self.keep(run, kind, outcome);

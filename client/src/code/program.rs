@@ -15,9 +15,9 @@ use crate::Client;
 use crate::session::Session;
 use crate::values::{Held, Value};
 
-/// A larger argument is scattered, and so never passes through the scheduler.
+/// A larger argument goes straight to a worker, and this process retains it.
 const LITERAL_BYTES_MAX: u64 = 16 << 20;
-/// So is any argument that would take a body past this size, and is not tiny.
+/// So does any argument that would take a body past this size, and is not tiny.
 const BODY_BYTES_SOFT_MAX: u64 = 64 << 20;
 pub(crate) const BODY_BYTES_MAX: usize = 128 << 20;
 
@@ -107,7 +107,7 @@ impl Compiler<'_> {
             Atom::Literal(literal) => {
                 let size = literal.encoded.payload.size();
                 if size > LITERAL_BYTES_MAX || (self.literal_bytes + size > BODY_BYTES_SOFT_MAX && size > 1 << 16) {
-                    let scatter = || self.client.scatter_encoded(Ok(literal.encoded.clone()));
+                    let scatter = || self.client.scatter_encoded(Ok(literal.encoded.clone()), true);
                     return self.input(literal.scattered.get_or_init(scatter).as_task()?);
                 }
                 self.literal_bytes += size;

@@ -161,7 +161,7 @@ impl Slot {
 
 fn forward(promoted: &Arc<Slot>, outcome: Result<Location>) {
     let encoded = outcome.map(|location| Encoded { payload: inline(location), holds: Vec::new() });
-    promoted.session.fulfil(promoted, encoded);
+    promoted.session.fulfil(promoted, encoded, false);
 }
 
 fn inline(location: Location) -> Payload {

@@ -47,6 +47,9 @@ impl Session {
                 state.promises.remove(&task);
                 let upload = state.uploads.finish(task);
                 drop(state);
+                if outcome.is_err() {
+                    self.literals.remove(task);
+                }
                 slot.inspect(|slot| slot.settle(outcome));
                 drop(upload);
             }
@@ -58,12 +61,16 @@ impl Session {
             ToClient::Upload { result, host } => {
                 let payload = state.uploads.direct(result.task, host);
                 drop(state);
-                let Some(payload) = payload else {
+                let Some(payload) = payload.or_else(|| self.upload_again(result.task, host)) else {
                     let why = "a scattered value was lost with the end of the scheduler's journal; scatter it again";
                     let outcome = Err(Error::new(ErrorKind::Lost, why));
                     return self.send(&ToScheduler::Fulfil { task: result.task, outcome });
                 };
                 self.upload(host, result, payload);
+            }
+            ToClient::Deposit(task) => {
+                drop(state);
+                self.deposit(task);
             }
             ToClient::Actor { actor, outcome } => {
                 let route = state.actors.get(&actor).map(|(route, _)| Arc::clone(route));

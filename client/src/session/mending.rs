@@ -121,7 +121,9 @@ impl Session {
         }
         drop(state);
         let unsettled = slots.iter().filter(|(_, slot)| !slot.is_settled()).map(|(task, _)| Ref::Task(*task));
-        for references in unsettled.chain(actors).collect::<Vec<_>>().chunks(REMINDERS_PER_MESSAGE) {
+        // The scheduler may have forgotten some of these.
+        let literals = self.literals.tasks().into_iter().map(Ref::Task);
+        for references in unsettled.chain(literals).chain(actors).collect::<Vec<_>>().chunks(REMINDERS_PER_MESSAGE) {
             self.control.enqueue(&ToScheduler::Remind(references.to_vec()));
         }
     }

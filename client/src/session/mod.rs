@@ -6,6 +6,7 @@ mod dialling;
 mod embedding;
 mod hosts;
 mod joining;
+mod literals;
 mod mending;
 mod program;
 mod references;
@@ -52,6 +53,7 @@ pub struct Session {
     /// Slots and attachments take this lock when they are dropped, so none may be dropped under it.
     state: Mutex<State>,
     hosts: hosts::Hosts,
+    literals: literals::Literals,
     /// Until it is started.
     mender: Mutex<Option<mending::Mender>>,
     embedding: OnceLock<Arc<dyn Embedding>>,
@@ -120,6 +122,7 @@ impl Session {
             watched: Mutex::default(),
             state: Mutex::default(),
             hosts: hosts::Hosts::default(),
+            literals: Default::default(),
             mender: Mutex::default(),
             embedding: OnceLock::new(),
             cluster: Mutex::default(),
@@ -254,6 +257,7 @@ impl Session {
         slots.iter().for_each(|slot| slot.abandon(&reason));
         routes.iter().for_each(|route| route.close(&reason));
         drop(uploads);
+        self.literals.clear();
         self.hang_up();
     }
 

@@ -49,6 +49,11 @@ pub(super) struct Upload {
 }
 
 impl Uploads {
+    fn begin(&mut self, task: TaskId, upload: Upload) {
+        self.bytes += upload.payload.size();
+        self.values.insert(task, upload);
+    }
+
     pub fn direct(&mut self, task: TaskId, host: Host) -> Option<Payload> {
         let upload = self.values.get_mut(&task)?;
         upload.host = Some(host);
@@ -155,21 +160,35 @@ impl Session {
         owed.filter_map(|task| state.tasks.get(task)?.upgrade()).collect()
     }
 
-    pub(crate) fn fulfil(&self, promise: &Arc<Slot>, value: Result<Encoded>) {
+    /// A value that `is_retained` is uploaded again if it is lost.
+    pub(crate) fn fulfil(&self, promise: &Arc<Slot>, value: Result<Encoded>, is_retained: bool) {
         let Source::Task(task) = promise.source else { return };
+        let Encoded { payload, holds } = match &value {
+            Ok(value) => value,
+            Err(error) => return self.send(&ToScheduler::Fulfil { task, outcome: Err(error.clone()) }),
+        };
+        let (size, holds) = (payload.size(), holds.iter().map(|held| held.reference).collect());
+        let product = Product { size, inline: (size <= INLINE_BYTES_MAX as u64).then(|| payload.clone()), holds };
         let mut state = self.state.lock();
-        let outcome = value.as_ref().map_err(Clone::clone).map(|Encoded { payload, holds }| {
-            let size = payload.size();
-            let inline = (size <= INLINE_BYTES_MAX as u64).then(|| payload.clone());
-            if inline.is_none() && state.closed.is_none() {
-                state.uploads.bytes += size;
-                let upload = Upload { payload: payload.clone(), host: None, _promise: Arc::clone(promise) };
-                state.uploads.values.insert(task, upload);
-            }
-            Product { size, inline, holds: holds.iter().map(|held| held.reference).collect() }
-        });
-        self.send(&ToScheduler::Fulfil { task, outcome });
+        let is_uploaded = product.inline.is_none() && state.closed.is_none();
+        if is_uploaded {
+            state.uploads.begin(task, Upload { payload: payload.clone(), host: None, _promise: Arc::clone(promise) });
+        }
+        if !(is_uploaded && is_retained) {
+            return self.send(&ToScheduler::Fulfil { task, outcome: Ok(product) });
+        }
+        self.literals.insert(task, payload.clone());
+        self.send(&ToScheduler::Retained(task, product));
         drop(state);
+        self.literals.spill_if_full(task);
+    }
+
+    /// The value, if it has been retained.
+    pub(super) fn upload_again(self: &Arc<Self>, task: TaskId, host: Host) -> Option<Payload> {
+        let payload = self.literals.get(task)?;
+        let upload = Upload { payload: payload.clone(), host: Some(host), _promise: self.want_task(task) };
+        self.state.lock().uploads.begin(task, upload);
+        Some(payload)
     }
 
     pub(crate) fn wait_for_upload_room(&self) -> Result<()> {

@@ -104,7 +104,7 @@ impl Dataset {
         Self::lazy(client, schema, blocks.len(), false, move |index| Ok(blocks[index].clone()))
     }
 
-    /// [Scatters](Client::scatter) blocks from this process. Their columns are numbered.
+    /// [Scatters](Client::scatter_retained) blocks from this process. Their columns are numbered.
     pub fn from_blocks(client: &Client, blocks: impl IntoIterator<Item = Block>) -> Result<Self> {
         let mut first: Option<Schema> = None;
         let mut futures = Vec::new();
@@ -117,7 +117,7 @@ impl Dataset {
                     futures.len()
                 )));
             }
-            futures.push(client.scatter(block));
+            futures.push(client.scatter_retained(block));
         }
         Ok(Self::from_calls(client, first.ok_or_else(|| invalid("a data set needs at least one block"))?, futures))
     }

@@ -138,7 +138,8 @@ impl Buffer {
         }
     }
 
-    pub(crate) fn width(&self) -> u8 {
+    /// The size of its elements in bytes.
+    pub fn width(&self) -> u8 {
         match &self.0 {
             Memory::Tiny { .. } => 1,
             Memory::Borrowed { width, .. } | Memory::Segment { width, .. } => *width,

@@ -168,6 +168,8 @@ pub struct Spawn {
 pub enum Query {
     /// Answered once every earlier message on the link has been handled.
     Barrier,
+    /// Answered after each [`ToClient::Deposit`] that is due, given that a task returns these futures.
+    HandOver(Vec<Ref>),
     /// Answered once that many workers have joined.
     Workers(u32),
     Spawn(Box<Spawn>),
@@ -210,6 +212,8 @@ pub enum ToScheduler {
         task: TaskId,
         outcome: Result<Product, Error>,
     },
+    /// Like `Fulfil`, for a large value that its sender can upload again. With the value inline, it is a deposit.
+    Retained(TaskId, Product),
     Want(Ref),
     Release(Ref),
     /// Keeps something until the job ends.
@@ -342,6 +346,8 @@ pub enum ToClient {
         result: Run,
         host: Host,
     },
+    /// Asks for a retained value, which may be needed after its submitter has gone.
+    Deposit(TaskId),
     /// Where an actor takes calls, or why it never will again.
     Actor {
         actor: ActorId,

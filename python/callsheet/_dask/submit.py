@@ -32,7 +32,7 @@ from callsheet.errors import CancelledError
 if TYPE_CHECKING:
     from callsheet._client.client import Client
 
-#: Data of this size goes straight to a worker. Less stays with the scheduler, and so survives that worker's death.
+#: Data of this size goes straight to a worker, and the client retains it. Less stays with the scheduler.
 _UPLOADED_BYTES_MIN = 1 << 20
 #: A number or string of this size is cheaper to repeat in every task than to fetch.
 _REPEATED_BYTES_MAX = 256

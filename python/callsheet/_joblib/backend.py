@@ -125,8 +125,7 @@ class Backend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
         return future
 
     def _upload(self, value: Any) -> Future[Any]:
-        future: Future[Any] = self._client.scatter([value], hash=False)[0]
-        return future
+        return self._client._scatter_value(value, self._client._unique_key(type(value).__name__), register=False)
 
 
 def register() -> None:

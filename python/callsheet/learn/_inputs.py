@@ -17,7 +17,6 @@ from numpy.typing import NDArray
 from callsheet import _context
 from callsheet._client.client import Client
 from callsheet._native import Block, Dataset, Fitted, Remote
-from callsheet._submission import NO_OPTIONS
 
 Array: TypeAlias = NDArray[Any]
 #: A name, or a position from 0. The last column is -1.
@@ -218,7 +217,7 @@ def _scattered(owner: Client, X: Any, y: Any, role: Role | None) -> list[Remote]
     if _is_dask(y):
         y = owner.compute(y, sync=True)
     blocks = (make_block(X[span], None if y is None else y[span], role) for span in _spans(X))
-    return [owner._connection.scatter(block, NO_OPTIONS) for block in blocks]
+    return [owner._connection.scatter_retained(block) for block in blocks]
 
 
 def _spans(X: Any) -> list[slice]:

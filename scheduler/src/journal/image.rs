@@ -7,7 +7,7 @@ use callsheet_protocol::Result;
 use callsheet_protocol::block_file::Next;
 use callsheet_protocol::buffer::Buffer;
 use callsheet_protocol::ids::{ActorId, JobId, PeerId, Ref, Run, TaskId};
-use callsheet_protocol::messages::{Join, Kind, Program};
+use callsheet_protocol::messages::{Join, Kind, Product, Program};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
@@ -43,6 +43,7 @@ pub(crate) struct StoredTask {
     pub holders: SmallVec<[PeerId; 2]>,
     pub wanted_by: SmallVec<[PeerId; 2]>,
     pub is_detached: bool,
+    pub retained: Option<Box<Product>>,
 }
 
 pub(crate) struct StoredActor {
@@ -95,8 +96,10 @@ impl Image {
             Record::Task(id, recipe) => {
                 let progress = if recipe.body.is_some() { Progress::Unfinished } else { Progress::Promised };
                 let (holders, wanted_by) = (SmallVec::new(), smallvec::smallvec![id.submitter()]);
-                self.tasks
-                    .insert(id, StoredTask { recipe, attempt: 0, progress, holders, wanted_by, is_detached: false });
+                self.tasks.insert(
+                    id,
+                    StoredTask { recipe, attempt: 0, progress, holders, wanted_by, is_detached: false, retained: None },
+                );
             }
             Record::Progress(run, progress) => self.change_task(run.task, |task| {
                 if progress.is_final() {
@@ -112,6 +115,10 @@ impl Image {
                 }
             }
             Record::Copy(id, holder) => self.change_task(id, |task| add(&mut task.holders, holder)),
+            Record::Retained(id, product) => self.change_task(id, |task| {
+                task.recipe.holds = product.holds.as_slice().into();
+                task.retained = Some(product);
+            }),
             Record::Detached(id) => self.change_task(id, |task| task.is_detached = true),
             Record::TaskGone(id) => drop(self.tasks.remove(&id)),
             Record::Want(peer, reference) => self.change_wants(reference, |wanted_by| add(wanted_by, peer)),
@@ -161,11 +168,12 @@ impl Image {
                 .try_for_each(|peer| write(Record::Want(*peer, Ref::Actor(id))))?;
         }
         let mut first_to_fail = FxHashMap::default();
-        for (task, StoredTask { recipe, attempt, progress, holders, wanted_by, is_detached }) in self.tasks {
+        for (task, StoredTask { recipe, attempt, progress, holders, wanted_by, is_detached, retained }) in self.tasks {
             let is_new = attempt == 0 && recipe.body.is_some() && matches!(progress, Progress::Unfinished);
             let origin = recipe.origin;
             write(Record::Task(task, recipe))?;
             origin.map(|origin| write(Record::Nested(task, origin))).transpose()?;
+            retained.map(|product| write(Record::Retained(task, product))).transpose()?;
             let first = match &progress {
                 Progress::Failed(error) => *first_to_fail.entry(error.id()).or_insert(task),
                 _ => task,

@@ -57,6 +57,8 @@ pub enum Record {
     Nested(TaskId, TaskOrigin),
     /// It has failed with the error of that other task.
     FailedLike(Run, TaskId),
+    /// The promised value can be had again: from its submitter, or from here if it is inline.
+    Retained(TaskId, Box<Product>),
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]

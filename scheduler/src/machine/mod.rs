@@ -235,6 +235,7 @@ impl Machine {
     fn on_message(&mut self, peer: PeerId, message: ToScheduler) -> Result<(), Breach> {
         match message {
             ToScheduler::Fulfil { outcome: Ok(Product { size, .. }), .. }
+            | ToScheduler::Retained(_, Product { size, .. })
             | ToScheduler::Worker(FromWorker::Finished { outcome: Ok(Product { size, .. }), .. })
                 if size > VALUE_BYTES_MAX =>
             {
@@ -247,6 +248,7 @@ impl Machine {
             ToScheduler::Submit(submission) => self.submit(peer, submission)?,
             ToScheduler::Promise { counter, kind } => self.promise(peer, counter, kind)?,
             ToScheduler::Fulfil { task, outcome } => self.fulfil(peer, task, outcome),
+            ToScheduler::Retained(task, product) => self.on_retained(peer, task, product),
             ToScheduler::Want(Ref::Task(task)) => self.want_task(peer, task),
             ToScheduler::Want(Ref::Actor(actor)) => self.want_actor(peer, actor),
             ToScheduler::Release(reference) => {

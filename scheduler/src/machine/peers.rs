@@ -120,7 +120,7 @@ impl Machine {
         let Some(promises) = self.peers.get_mut(&id).map(|peer| mem::take(&mut peer.promises)) else { return };
         for task in promises {
             let message = format!("value {} never arrived: {} left first", self.tasks[task].id, self.peers[&id].name);
-            self.fail(task, &Error::new(ErrorKind::Lost, message));
+            self.break_promise(task, &Error::new(ErrorKind::Lost, message));
         }
         let Some(peer) = self.peers.remove(&id) else { return };
         self.waits.forget_peer(id);

@@ -90,6 +90,9 @@ impl Machine {
         self.await_inventory(id);
         self.ask_again_for_programs(id);
         self.repeat_backup_orders(id);
+        if self.peers[&id].runs_tasks {
+            self.ask_for_deposits(id);
+        }
         self.peer(id).promises.clone().into_iter().for_each(|key| self.on_upload_failed(key));
         self.stalls.may_have_changed = true;
         Ok(admitted)

@@ -47,7 +47,8 @@ impl Replicas {
 
 impl Machine {
     pub(super) fn copies_wanted(&self, key: TaskKey) -> usize {
-        self.kinds[self.tasks[key].kind].spec.options.replicas.max(1) as usize
+        let least = 1 + u32::from(self.graph.literals.needs_replica(self.tasks[key].id));
+        self.kinds[self.tasks[key].kind].spec.options.replicas.max(least) as usize
     }
 
     /// For a result that has just been stored, and has not been announced.

@@ -98,8 +98,9 @@ impl Machine {
     }
 
     fn restore_task(&mut self, id: TaskId, task: StoredTask, kinds: &BTreeMap<u64, KindKey>) -> Option<Remainder> {
-        let StoredTask { recipe, attempt, progress, holders, mut wanted_by, is_detached } = task;
+        let StoredTask { recipe, attempt, progress, holders, mut wanted_by, is_detached, retained } = task;
         let key = self.insert_task(id, *kinds.get(&recipe.kind)?)?;
+        retained.into_iter().for_each(|product| self.restore_literal(id, *product));
         wanted_by.retain(|peer| self.peers.get_mut(peer).is_some_and(|peer| peer.wants.insert(Ref::Task(id))));
         let task = &mut self.tasks[key];
         // No real task gets near the end of the range.

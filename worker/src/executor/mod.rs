@@ -194,6 +194,7 @@ fn run_task<L: Language>(
         activity.unconfirmed_calls().wait()?;
         let mut result = outcome?;
         let (portable, holds) = result.share();
+        session.hand_over(&holds)?;
         if !holds.is_empty() {
             // Tasks that it has submitted must be known before the result that names them.
             session.barrier()?;

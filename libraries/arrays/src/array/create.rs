@@ -25,8 +25,7 @@ pub trait CreateArrays: Sealed {
     fn random_seeded<T: Element>(&self, shape: (usize, usize), block_shape: (usize, usize), seed: u64)
     -> BlockArray<T>;
 
-    /// Copies an array or a view to the workers. Like any [scattered](Client::scatter) value, a block cannot be made
-    /// again if its worker dies.
+    /// Copies an array or a view to the workers. A block that is lost is [sent again](Client::scatter_retained).
     #[allow(clippy::wrong_self_convention, reason = "it converts its argument, and mirrors `to_local`")]
     fn from_local<T: Element>(&self, array: &ArrayRef2<T>, block_shape: (usize, usize)) -> BlockArray<T>;
 }
@@ -53,7 +52,7 @@ impl CreateArrays for Client {
     fn from_local<T: Element>(&self, array: &ArrayRef2<T>, block_shape: (usize, usize)) -> BlockArray<T> {
         BlockArray::new(self, || {
             let grid = Grid::new(array.dim().into(), block_shape.into())?;
-            let scatter = |block| Ok(self.scatter(layout::cut(array.view(), grid.spans(block))?));
+            let scatter = |block| Ok(self.scatter_retained(layout::cut(array.view(), grid.spans(block))?));
             let futures = all_positions(grid.counts()).map(scatter).collect::<Result<_>>()?;
             Ok((grid, Lazy::submitted(grid.counts(), futures)))
         })

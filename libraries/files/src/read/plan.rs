@@ -84,10 +84,10 @@ impl Part {
         Ok(match (&**decoder, scatterer) {
             // Only decoding it shows which bytes of the file a block needs.
             #[cfg(feature = "parquet")]
-            (Decoder::Parquet(_), Some(client)) => client.scatter(self.read()?).into(),
+            (Decoder::Parquet(_), Some(client)) => client.scatter_retained(self.read()?).into(),
             #[cfg(feature = "parquet")]
             (Decoder::Parquet(_), None) => carry.bind(self.read()?),
-            (decoder, Some(client)) => decode.bind((client.scatter(fetch(piece)?), decoder, place)),
+            (decoder, Some(client)) => decode.bind((client.scatter_retained(fetch(piece)?), decoder, place)),
             (decoder, None) => decode.bind((fetch(piece)?, decoder, place)),
         })
     }

@@ -86,6 +86,7 @@ impl Machine {
             failed_transfers: 0,
             pulled: false,
             detached: false,
+            has_escaped: false,
             trail: Trail { submitted: self.now.as_secs_f64(), ..Trail::default() },
         }));
         self.graph.counts.released += 1;
@@ -117,6 +118,7 @@ impl Machine {
             && !mem::replace(&mut self.tasks[key].detached, true)
         {
             self.recorder.add(|| Record::Detached(task));
+            self.escape(Ref::Task(task));
             self.job_of(self.tasks[key].kind).anchors += 1;
         }
     }
@@ -135,6 +137,7 @@ impl Machine {
 
     pub(in crate::machine) fn keep(&mut self, reference: Ref) {
         self.count_keeper(reference, 1);
+        self.escape(reference);
     }
 
     pub(in crate::machine) fn unkeep(&mut self, reference: Ref) {
@@ -233,6 +236,7 @@ impl Machine {
                 *task.state.tally(&mut self.graph.counts).1 -= 1;
                 self.task_keys.remove(&task.id);
                 self.recorder.add(|| Record::TaskGone(task.id));
+                self.forget_literal(task.id);
                 self.release_kind(task.kind);
             }
         }

@@ -4,6 +4,7 @@
 //! chase its dependents: each finds out when it is next about to start.
 
 mod lifetimes;
+mod literals;
 mod order;
 mod progress;
 mod promises;
@@ -53,6 +54,8 @@ pub(super) struct Task {
     /// It has been given its place in the depth-first order.
     pub pulled: bool,
     pub detached: bool,
+    /// Something other than its submitter's futures and tasks has come to keep it or a descendant.
+    pub has_escaped: bool,
     pub trail: Trail,
 }
 
@@ -103,6 +106,7 @@ pub(super) struct Bookkeeping {
     /// Futures and handles inside lost results. A reader may have fetched one and not yet said that it wants them.
     pub lost_contents: BTreeMap<TaskKey, Vec<Ref>>,
     pub ranks: order::Ranks,
+    pub literals: literals::Literals,
 }
 
 impl Task {

@@ -26,11 +26,19 @@ impl Machine {
     /// Sets a released task on its way.
     pub(super) fn activate(&mut self, key: TaskKey) {
         if self.tasks[key].body.is_none() {
-            let message = format!(
-                "{} is lost: it was scattered, so it cannot be recomputed, and no worker has it any more; \
-                 scatter it again, with more replicas if it should outlive a worker",
-                self.describe_task(key)
-            );
+            if self.supply_literal(key) {
+                return;
+            }
+            let why = match self.graph.literals.contains(self.tasks[key].id) {
+                true => {
+                    "it is a large argument whose submitter has gone, and no worker has it any more; submit it again"
+                }
+                false => {
+                    "it was scattered, so it cannot be recomputed, and no worker has it any more; scatter it again, \
+                     with more replicas if it should outlive a worker"
+                }
+            };
+            let message = format!("{} is lost: {why}", self.describe_task(key));
             return self.fail(key, &Error::new(ErrorKind::Lost, message));
         }
         self.tasks[key].pulled = false;

@@ -23,19 +23,27 @@ impl Machine {
     pub(in crate::machine) fn fulfil(&mut self, peer: PeerId, task: TaskId, outcome: Result<Product>) {
         let Some(&key) = self.task_keys.get(&task).filter(|_| task.submitter() == peer) else { return };
         match (&self.tasks[key].state, outcome) {
-            (State::Promised(_), Err(error)) => self.fail(key, &error),
+            (State::Promised(_), Err(error)) => self.break_promise(key, &error),
             (State::Promised(None), Ok(product)) if product.inline.is_some() => {
                 self.finish(key, product, peer, Chain::default())
             }
-            (State::Promised(None), Ok(mut product)) => {
-                product.holds = self.existing(product.holds).into();
-                product.holds.iter().for_each(|&reference| self.keep(reference));
-                self.set_state(key, State::Promised(Some(Box::new(Upload { product, target: None }))));
-                self.direct_upload(key);
-            }
+            (State::Promised(None), Ok(product)) => self.begin_upload(key, product),
             // It was cancelled meanwhile, and the client is still holding the value.
             _ => self.tell_outcome(peer, key),
         }
+    }
+
+    pub(in crate::machine) fn break_promise(&mut self, key: TaskKey, error: &Error) {
+        if !self.supply_deposit(key) {
+            self.fail(key, error);
+        }
+    }
+
+    pub(super) fn begin_upload(&mut self, key: TaskKey, mut product: Product) {
+        product.holds = self.existing(product.holds).into();
+        product.holds.iter().for_each(|&reference| self.keep(reference));
+        self.set_state(key, State::Promised(Some(Box::new(Upload { product, target: None }))));
+        self.direct_upload(key);
     }
 
     /// Sends the value to the emptiest worker that may have it.

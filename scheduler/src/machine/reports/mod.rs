@@ -139,6 +139,10 @@ impl Machine {
     pub(super) fn on_query(&mut self, peer: PeerId, request: u64, query: Query) -> Result<(), Breach> {
         match query {
             Query::Barrier => self.answer(peer, request, Ok(())),
+            Query::HandOver(returned) => {
+                self.hand_over(peer, &returned);
+                self.answer(peer, request, Ok(()));
+            }
             Query::Inspect(inspection) => self.inspect(peer, request, inspection),
             Query::Ask(workers, question) => self.ask(peer, request, &workers, &question),
             Query::Holdings(tasks) => self.answer(peer, request, Ok(self.holdings(tasks))),
