@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use callsheet_protocol::buffer::{Buffer, Payload};
 use callsheet_protocol::connection_file::ConnectionFile;
+use callsheet_protocol::coordination::Operation;
 use callsheet_protocol::ids::{ActorId, Function, JobId, Ref, Runtime, TaskId};
 use callsheet_protocol::messages::{
     Answers, Kind, Method, Origin, Passed, Query, Question, Recoveries, ToScheduler, priority_of,
@@ -19,6 +20,7 @@ use crate::actors::numbering::OnRerun;
 use crate::code::BODY_BYTES_MAX;
 use crate::futures::{Blocked, Gathering, Retrieval, Wait, block};
 pub use crate::output::OutputQueue;
+pub use crate::session::Claim;
 use crate::session::Session;
 use crate::values::{Encoded, Held};
 use crate::{Actor, Client, Data, Handle, Remote};
@@ -60,6 +62,13 @@ pub fn block_until<T>(
 ) -> Result<T> {
     let link = client.session().link_to_wait_on();
     block(link.as_ref(), deadline, |waker| poll(waker).ok_or(Blocked { on: None, lends: true }))
+}
+
+impl Hold {
+    /// What it refers to.
+    pub fn reference(&self) -> Ref {
+        self.0.reference
+    }
 }
 
 impl Encoded {
@@ -105,6 +114,11 @@ impl Client {
 
     pub fn scatter_payload(&self, value: Encoded, is_retained: bool) -> Future {
         Remote::new(self.scatter_encoded(Ok(value), is_retained))
+    }
+
+    /// Uses the lock, queue or the like of this name. `holds` are those in the operation's value.
+    pub fn coordinate(&self, name: String, operation: Operation, holds: Vec<Hold>, waits: bool) -> Result<Claim> {
+        self.session().coordinate(name, operation, holds.into_iter().map(|hold| hold.0).collect(), waits)
     }
 
     /// Shows a large submission in the status while it is taken in.

@@ -6,6 +6,7 @@ pub mod block_file;
 pub mod board;
 pub mod buffer;
 pub mod connection_file;
+pub mod coordination;
 pub mod error;
 pub mod fork;
 pub mod frame;

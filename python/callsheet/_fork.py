@@ -13,6 +13,7 @@ from callsheet import _native
 _CONNECTED = (
     _native.ActorRef,
     _native.Board,
+    _native.Claim,
     _native.Cluster,
     _native.Connection,
     _native.Dataset,

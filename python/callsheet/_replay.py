@@ -77,7 +77,7 @@ def is_same(first: Any, again: Any) -> bool:
             # Members that are hashed by identity cannot be paired.
             is_equal = len(a) == len(b) and all(hash(member) == object.__hash__(member) for member in a - b)
         else:
-            ours, theirs = _parts(a), _parts(b)
+            ours, theirs = parts_of(a), parts_of(b)
             if type(a) is dict and a.keys() == b.keys():
                 ours, theirs = list(a.values()), [b[key] for key in a]
             is_equal = len(ours) == len(theirs)
@@ -87,7 +87,7 @@ def is_same(first: Any, again: Any) -> bool:
     return True
 
 
-def _parts(value: Any) -> list[Any]:
+def parts_of(value: Any) -> list[Any]:
     """What pickle would make it from."""
     if type(value) in (list, tuple, dict):
         return list(value.items() if type(value) is dict else value)

@@ -18,6 +18,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::actors::ActorRef;
+use crate::coordination::{Claim, Value};
 use crate::errors::{blocking, deadline, exception};
 use crate::futures::Remote;
 use crate::output::Output;
@@ -148,6 +149,18 @@ impl Connection {
     fn scatter_retained(&self, value: &Bound<'_, PyAny>) -> PyResult<Remote> {
         let encoded = from_python(value, private_copy)?;
         blocking(value.py(), || Ok(self.client().scatter_payload(encoded, true).into()))
+    }
+
+    fn coordinate(
+        &self,
+        py: Python<'_>,
+        name: String,
+        operation: &str,
+        number: Option<u64>,
+        value: Option<Value<'_>>,
+        waits: bool,
+    ) -> PyResult<Claim> {
+        Claim::request(py, &self.client(), name, operation, number, value, waits)
     }
 
     fn announce(&self, tasks: u64) {

@@ -6,6 +6,7 @@ mod actors;
 mod board;
 mod cluster;
 mod connection;
+mod coordination;
 mod datasets;
 mod errors;
 mod executor;
@@ -55,6 +56,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<cluster::Cluster>()?;
     module.add_class::<connection::Connection>()?;
     module.add_class::<connection::Definition>()?;
+    module.add_class::<coordination::Claim>()?;
     module.add_class::<datasets::Block>()?;
     module.add_class::<datasets::Dataset>()?;
     module.add_class::<executor::PendingCall>()?;

@@ -7,17 +7,24 @@ import signal
 import subprocess
 import sys
 from contextlib import ExitStack
+from pathlib import PurePath
 from subprocess import PIPE
 
 import pytest
-from dashboard import api
 
-from callsheet import ActorDied, Client, Event, Lock, Queue, Semaphore, Variable, wait
-from callsheet._coordination.link import ACTOR_NAME
+from callsheet import Client, Event, Lock, Queue, Semaphore, Variable, get_client, wait
 
 
-def waiters(client):
-    return sum(actor["parked"] for actor in api(client, "actors")["actors"] if actor["state"] == "alive")
+@pytest.fixture
+def own():
+    """A cluster whose processes a test may kill."""
+    with Client(n_workers=1, threads_per_worker=1, dashboard_address=None, silence_logs=True) as client:
+        yield client
+
+
+def kill_the_worker(client):
+    (worker,) = client._workers()
+    os.kill(worker["pid"], signal.SIGKILL)
 
 
 def stored(client, key_id):
@@ -128,44 +135,24 @@ def test_a_lock_is_freed_when_its_holder_dies_or_closes(cluster, client):
     lock.release()
 
 
-@pytest.mark.parametrize("victim", ["executor", "worker"])
-def test_a_lock_is_freed_when_its_holder_dies_on_another_machine(victim):
-    class Holder:
-        def hold(self, lock):
-            self.lock = lock
-            lock.acquire()
-            return os.getpid()
-
-    def move_away():
-        from callsheet import _processes
-
-        _processes._space = lambda: "another machine"
-
-    with Client(n_workers=1, threads_per_worker=1, restart_workers=False, dashboard_address=None) as client:
-        doomed, kept = Lock(), Lock()
-        assert not doomed.locked()
-        client.cluster.scale(2)
-        client.wait_for_workers(2)
-        client.run(move_away, workers="worker-1")
-        holders = [client.submit(Holder, actor=True, workers="worker-1").result() for _ in range(2)]
-        holders[0].hold(kept).result()
-        pid = holders[1].hold(doomed).result()
-        os.kill(pid if victim == "executor" else client.cluster.workers["worker-1"].pid, signal.SIGKILL)
-        assert doomed.acquire(timeout=30)
-        assert kept.acquire(timeout=30) if victim == "worker" else kept.locked()
+def test_a_lock_is_freed_when_its_holders_worker_dies(own):
+    lock = Lock()
+    assert own.submit(lambda: vars(sys).setdefault("held", lock).acquire()).result()
+    assert lock.locked()
+    kill_the_worker(own)
+    assert lock.acquire(timeout=30)
 
 
-def test_a_lock_is_freed_when_a_client_is_killed_on_another_machine():
+def test_a_lock_is_freed_when_its_client_is_killed(client):
     program = """
 import sys
-from callsheet import Client, Lock, _processes
+from callsheet import Client, Lock
 
-_processes._space = lambda: "another machine"
 client, lock = Client(scheduler_file=sys.argv[1]), Lock(sys.argv[2])
 print(lock.acquire(), flush=True)
 sys.stdin.read()
 """
-    with Client(n_workers=1, threads_per_worker=1, dashboard_address=None) as client, ExitStack() as stack:
+    with ExitStack() as stack:
         holders = {}
         for name in ("kept", "doomed"):
             command = [sys.executable, "-c", program, client.scheduler_file, name]
@@ -177,11 +164,15 @@ sys.stdin.read()
 
 
 def test_a_cancelled_task_takes_no_item(client, eventually):
-    queue = Queue()
-    getter = client.submit(queue.get)
-    eventually(lambda: waiters(client) == 1)
+    def take(queue, lock):
+        with lock:
+            queue.get()
+
+    queue, lock = Queue(), Lock()
+    getter = client.submit(take, queue, lock)
+    eventually(lock.locked)
     getter.cancel()
-    eventually(lambda: waiters(client) == 0)
+    eventually(lambda: not lock.locked())
     queue.put("kept")
     assert queue.get(timeout=20) == "kept"
 
@@ -212,21 +203,92 @@ def test_an_abandoned_await_takes_nothing(cluster):
     assert asyncio.run(main()) == (1, False)
 
 
-def test_lost_state_is_an_error_once(client):
-    variable = Variable()
-    variable.set(1)
-    client.cancel(client.get_actor(ACTOR_NAME))
-    with pytest.raises(ActorDied, match="lost its state"):
-        variable.get()
-    variable.set(2)
-    assert variable.get() == 2
+def test_equal_names_are_one_object(client):
+    part = "".join(["pa", "rt"])
+    Variable((part, part, 1, frozenset([0, 8]), PurePath("a"))).set("found")
+    assert Variable(("part", part, 1.0, frozenset([8, 0]), PurePath("a"))).get(timeout=0) == "found"
+    Event(1).set()
+    assert not Event("1").is_set() and not Event((1,)).is_set()
 
 
-def test_a_queue_that_starts_afresh_keeps_its_maxsize(client):
-    queue = Queue(maxsize=1)
-    client.cancel(client.get_actor(ACTOR_NAME))
-    with pytest.raises(ActorDied, match="lost its state"):
-        queue.get()
-    queue.put(1)
+def test_they_need_no_worker():
+    with Client(n_workers=0, dashboard_address=None), Lock():
+        Queue("alone").put(1)
+        assert Queue("alone").get() == 1
+
+
+def test_state_and_waiters_outlive_the_scheduler_and_every_worker(own):
+    lock, queue, variable, began, go = Lock(), Queue(maxsize=2), Variable(), Event(), Event()
+    assert lock.acquire()
+    queue.put("first")
+    variable.set(own.submit(bytes, 1 << 20))
+    waiter = own.submit(lambda: began.set() or (go.wait(), queue.put("second")))
+    began.wait()
+    os.kill(own._status()["scheduler_pid"], signal.SIGKILL)
+    go.set()
+    waiter.result()
+    kill_the_worker(own)
+    assert len(variable.get().result()) == 1 << 20
+    assert go.is_set() and not own.submit(lock.acquire, False).result()
     with pytest.raises(TimeoutError, match="full"):
-        queue.put(2, timeout=0)
+        queue.put("third", timeout=0)
+    assert queue.get(batch=True) == ["first", "second"]
+    lock.release()
+    assert own.submit(lock.acquire, False).result()
+
+
+def test_timeouts_hold_while_the_scheduler_is_frozen(own):
+    lock, queue, scheduler = Lock(), Queue(), own._status()["scheduler_pid"]
+    os.kill(scheduler, signal.SIGSTOP)
+    try:
+        assert not lock.acquire(timeout=0.01)
+        with pytest.raises(TimeoutError, match="may have stored"):
+            queue.put(1, timeout=0)
+    finally:
+        os.kill(scheduler, signal.SIGCONT)
+    assert not lock.locked()
+
+
+def test_a_task_that_runs_again_repeats_no_update(client, tmp_path):
+    def relay(inbox, outbox, total, lock):
+        with lock:
+            total.set(total.get() + 1)
+        with pytest.raises(TimeoutError):
+            inbox.get(timeout=0, batch=9)
+        taken = [inbox.get(), *inbox.get(batch=2)]
+        outbox.put({"some", "words", *taken})
+        get_client().submit(outbox.put, "nested").result()
+        if not (tmp_path / "crashed").exists():
+            (tmp_path / "crashed").touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        outbox.put("last")
+        return taken
+
+    inbox, outbox, total = Queue(), Queue(), Variable()
+    total.set(0)
+    for number in range(4):
+        inbox.put(number)
+    assert client.submit(relay, inbox, outbox, total, Lock()).result() == [0, 1, 2]
+    assert outbox.get(batch=True) == [{"some", "words", 0, 1, 2}, "nested", "last"]
+    assert (inbox.get(batch=True), total.get()) == ([3], 1)
+
+
+def test_a_lost_result_repeats_no_put_even_after_a_restart_of_the_scheduler(own):
+    queue = Queue()
+    result = own.submit(lambda: queue.put("once") or bytes(1 << 20))
+    wait(result)
+    os.kill(own._status()["scheduler_pid"], signal.SIGKILL)
+    kill_the_worker(own)
+    assert own.submit(len, result).result() == 1 << 20
+    assert queue.get(batch=True) == ["once"]
+
+
+def test_a_repeated_put_of_another_value_is_an_error(client):
+    def produce(queue):
+        queue.put(os.urandom(16))
+        raise KeyError
+
+    queue = Queue()
+    with pytest.raises(RuntimeError, match="puts another value"):
+        client.submit(produce, queue, retries=1).result()
+    assert queue.qsize() == 1

@@ -3,6 +3,7 @@
 //! This crate is an implementation detail: depend on `callsheet`.
 
 mod connection;
+mod coordination;
 pub mod journal;
 pub mod machine;
 mod relay;

@@ -3,6 +3,7 @@
 use std::mem;
 use std::sync::{Arc, OnceLock};
 
+use callsheet_protocol::coordination::{Series, Step};
 use callsheet_protocol::ids::{ActorId, Run, TaskOrigin};
 use callsheet_protocol::messages::Numbered;
 use callsheet_protocol::{Error, Result};
@@ -32,6 +33,8 @@ pub struct Numbering {
     children: FxHashMap<String, u64>,
     /// For each actor, the next position, and how many before it were skipped.
     positions: FxHashMap<ActorId, (u64, u64)>,
+    /// The next position in each series of updates of a queue or the like, and its misses.
+    steps: FxHashMap<(String, Series), (u64, u64)>,
     mismatch: Option<Mismatch>,
 }
 
@@ -41,7 +44,8 @@ impl Numbering {
         // A nested task cannot tell whether its parent has run before.
         let is_rerun = run.attempt > 1 || origin.is_some();
         let task = origin.unwrap_or(TaskOrigin::of_root(run.task));
-        Self { task, is_rerun, children: FxHashMap::default(), positions: FxHashMap::default(), mismatch: None }
+        let (children, positions, steps) = Default::default();
+        Self { task, is_rerun, children, positions, steps, mismatch: None }
     }
 
     /// That of the task itself.
@@ -61,6 +65,21 @@ impl Numbering {
         let (next, skipped) = self.positions.entry(actor).or_default();
         let position = mem::replace(next, next.saturating_add(1));
         Numbered { task: self.task, position, skipped: mem::take(skipped), is_rerun: self.is_rerun, is_getter }
+    }
+
+    pub(crate) fn next_step(&mut self, name: &str, series: Series) -> Step {
+        let (next, misses) = self.steps.entry((name.to_owned(), series)).or_default();
+        *next += 1;
+        Step { task: self.task, series, position: *next - 1, misses: mem::take(misses) }
+    }
+
+    /// For an update that has not been made. Unless another has begun since, the next one takes its place.
+    pub(crate) fn give_back(&mut self, name: &str, step: Step) {
+        if let Some((next, misses)) = self.steps.get_mut(&(name.to_owned(), step.series))
+            && *next == step.position + 1
+        {
+            (*next, *misses) = (step.position, step.misses + 1);
+        }
     }
 
     pub(crate) fn position(&self, actor: ActorId) -> u64 {

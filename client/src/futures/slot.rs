@@ -105,7 +105,7 @@ impl Slot {
         Err(match &self.source {
             Source::Task(task) => Blocked { on: Some(Ref::Task(*task)), lends: true },
             Source::Call(actor) => Blocked { on: Some(Ref::Actor(actor.route.actor)), lends: state.parked },
-            Source::Local => Blocked::default(),
+            Source::Local => Blocked { on: None, lends: state.parked },
         })
     }
 

@@ -93,6 +93,11 @@ impl Session {
                 drop(state);
                 slot.inspect(|slot| slot.settle(outcome.map(Location::Inline)));
             }
+            ToClient::Parked(request) => {
+                let slot = state.queries.get(&request).and_then(|(slot, _)| slot.upgrade());
+                drop(state);
+                slot.inspect(|slot| slot.park());
+            }
             ToClient::Warning(text) => warn(&text),
             ToClient::SendProgram(hash) => {
                 drop(state);

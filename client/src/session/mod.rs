@@ -1,6 +1,7 @@
 //! One process's membership of a cluster: its control link, and its links to workers.
 
 mod control;
+mod coordination;
 mod data_link;
 mod dialling;
 mod embedding;
@@ -24,6 +25,7 @@ use callsheet_protocol::messages::{Admitted, Join, Query, ReceivedErrors, Role, 
 use callsheet_protocol::net::Link;
 use callsheet_protocol::process::Process;
 use callsheet_protocol::{Error, Result, fork};
+pub use coordination::Claim;
 pub use data_link::Fetched;
 pub use embedding::{CallTraffic, Embedding};
 pub use joining::reach_scheduler;
@@ -214,22 +216,28 @@ impl Session {
     }
 
     pub(crate) fn query<T>(self: &Arc<Self>, query: Query) -> Remote<T> {
-        self.board.flush(&self.control);
         let slot = Slot::new(self, Source::Local);
+        self.begin_query(&slot, query);
+        Remote::new(slot)
+    }
+
+    /// Returns its number.
+    fn begin_query(&self, slot: &Arc<Slot>, query: Query) -> u64 {
+        self.board.flush(&self.control);
         let mut state = self.state.lock();
+        let request = state.ticket();
         if let Err(error) = state.check_open() {
             slot.settle(Err(error));
         } else {
-            let request = state.ticket();
             let again = if let Query::Spawn(spawn) = &query {
                 Query::Spawned(spawn.actor, spawn.name.clone())
             } else {
                 query.clone()
             };
-            state.queries.insert(request, (Arc::downgrade(&slot), again));
+            state.queries.insert(request, (Arc::downgrade(slot), again));
             self.send(&ToScheduler::Query { request, query });
         }
-        Remote::new(slot)
+        request
     }
 
     pub(crate) fn report_wait(&self, activity: &Arc<Activity>, on: Ref) -> u64 {

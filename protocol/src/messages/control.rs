@@ -16,6 +16,7 @@ use super::{
 use crate::Error;
 use crate::board::Post;
 use crate::buffer::{Buffer, Payload};
+use crate::coordination::{Ending, Request};
 use crate::ids::{ActorId, Function, Host, JobId, PeerId, Ref, Run, TaskId, TaskOrigin};
 use crate::measurements::{Line, Report, Stream, Timing};
 use crate::platform::Platform;
@@ -189,6 +190,8 @@ pub enum Query {
     Shutdown,
     /// A view of the cluster.
     Inspect(Inspection),
+    /// Uses a lock, a queue or the like. [`ToScheduler::EndClaim`] must follow.
+    Coordinate(Box<Request>),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -228,6 +231,10 @@ pub enum ToScheduler {
         request: u64,
         query: Query,
     },
+    /// Has this [`Query::Coordinate`] answered at once.
+    StopWaiting(u64),
+    /// Ends it, and what it has been granted.
+    EndClaim(u64, Ending),
     /// A task or actor has waited for over a second.
     WaitBegan {
         token: u64,
@@ -359,6 +366,8 @@ pub enum ToClient {
         request: u64,
         outcome: Result<Payload, Error>,
     },
+    /// This request waits for another process, so its task must lend out its slot.
+    Parked(u64),
     Warning(String),
     /// Asks for the running program, whose hash this is.
     SendProgram(String),

@@ -146,6 +146,7 @@ impl ToScheduler {
             Self::Program(..)
             | Self::Announce(_)
             | Self::Relocate(_)
+            | Self::StopWaiting(_)
             | Self::WaitBegan { .. }
             | Self::WaitEnded { .. }
             | Self::Post(_)

@@ -19,7 +19,6 @@ from callsheet._submission import token_of
 from callsheet._units import Duration, seconds
 
 if TYPE_CHECKING:
-    from callsheet._actor import Actor
     from callsheet._client.client import Client
     from callsheet._client.pool import ClientExecutor
 
@@ -28,16 +27,6 @@ _RESTART_SECONDS = 120.0
 
 @refuses("Client", CLIENT)
 class AdministrationMixin(InspectionMixin):
-    #: The actor behind locks and queues, once this client has used one.
-    _coordinator: Actor | None = None
-
-    def _administration_stop(self) -> None:
-        """Called when the client closes."""
-        if self._coordinator is not None:
-            from callsheet._coordination.link import leave
-
-            leave(cast("Client", self))
-
     @awaitable
     def run(
         self,
@@ -158,12 +147,12 @@ class AdministrationMixin(InspectionMixin):
     def restart(self, timeout: Duration | None = None, wait_for_workers: bool = True) -> Any:
         """Cancels the tasks of all clients, ends all actors, drops all results and replaces every executor.
 
-        Plugins and uploads stay, and what `run` did is forgotten. Workers stay connected throughout.
+        Queues, variables and events are emptied, and what `run` did is forgotten. Plugins and uploads stay, and so do
+        clients' leases. Workers stay connected throughout.
         """
         limit = seconds(timeout)
         deadline = time.monotonic() + (_RESTART_SECONDS if limit is None else limit)
         self._connection.restart(deadline - time.monotonic())
-        self._coordinator = None
         # Only executors know what all clients have run, and the old ones may have been too stuck to say.
         runs = {name for names in self._values(_chores.names_of_runs, deadline - time.monotonic()) for name in names}
         for name in runs:

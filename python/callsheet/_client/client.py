@@ -199,7 +199,6 @@ class Client(CollectionsMixin, AdministrationMixin, TasksMixin):
         _context.defaults[:] = [client for client in _context.defaults if client is not self]
         try:
             follow_clients()
-            self._administration_stop()
             # A scheduler that has gone needs nothing more.
             with contextlib.suppress(ConnectionError):
                 self._connection.close(delivering)

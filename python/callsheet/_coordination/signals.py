@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import sys
 from typing import Any, Self
 
 from callsheet._client.client import Client
-from callsheet._coordination.coordinator import Parcel, Ticket
 from callsheet._coordination.link import Shared, Steps, patience, run_async, run_blocking
+from callsheet._native import Claim
+from callsheet._serialization import Pickled
 from callsheet._units import Duration
 
 
@@ -17,32 +17,39 @@ class _Leased(Shared):
     max_leases = 1
 
     def __init__(self, name: Any, client: Client | None) -> None:
-        self._leases: list[Ticket] = []
+        self._leases: list[Claim] = []
         super().__init__(name, client)
 
     def _acquire(self, timeout: float | None) -> Steps[bool]:
-        with self._claiming() as ticket:
-            if not (yield from self._ask("acquire", ticket, self.max_leases, timeout)):
-                return False
-            self._leases.append(ticket)
-            return True
+        claim, is_held = self._request("acquire", self.max_leases, waits=timeout != 0), False
+        try:
+            if (yield from self._answer(claim, timeout)).number is not None:
+                self._leases.append(claim)
+                is_held = True
+            return is_held
+        finally:
+            if not is_held:
+                claim.end(False)
 
     def _release(self) -> Steps[bool]:
         try:
-            ticket = self._leases.pop(0)
+            claim = self._leases.pop(0)
         except IndexError:
             raise RuntimeError(
                 f"Released too often: this object does not hold the {self._kind} {self.name!r}"
             ) from None
-        return bool((yield from self._call("finish", ticket)))
+        claim.end(False)
+        # Once this is answered, whoever hears of the release finds the lease free.
+        yield from self._count()
+        return True
 
     def release(self) -> Any:
-        """Gives back a lease that this object has taken. It returns `False` if the lease had already been lost."""
+        """Gives back a lease that this object has taken."""
         return self._run(self._release())
 
     def get_value(self) -> Any:
         """How many leases are held."""
-        return self._run(self._ask("leases"))
+        return self._run(self._count())
 
     def close(self) -> Any:
         """Gives back this object's leases. The cluster keeps nothing for a name that nobody holds."""
@@ -69,11 +76,6 @@ class _Leased(Shared):
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "_leases": []}
-
-    def __del__(self) -> None:
-        if not sys.is_finalizing():
-            for ticket in vars(self).get("_leases", ()):
-                self._tell("orphan", ticket)
 
 
 class Semaphore(_Leased):
@@ -110,7 +112,7 @@ class Lock(_Leased):
         """Whether anyone holds it."""
 
         def steps() -> Steps[bool]:
-            return bool((yield from self._ask("leases")))
+            return bool((yield from self._count()))
 
         return self._run(steps())
 
@@ -127,23 +129,22 @@ class Event(Shared):
         """Waits until it is set, and returns whether that happened in time."""
 
         def steps() -> Steps[bool]:
-            with self._claiming() as ticket:
-                return (yield from self._ask("read", ticket, patience(timeout))) is not None
+            return (yield from self._ask("read", timeout=patience(timeout))).number is not None
 
         return self._run(steps())
 
     def set(self) -> Any:
         """Sets it, and lets all who wait go on."""
-        return self._run(self._ask("assign", Parcel(b"", [], [])))
+        return self._run(self._tell("assign", value=Pickled(b"", [], [])))
 
     def clear(self) -> Any:
         """Unsets it."""
-        return self._run(self._ask("assign", None))
+        return self._run(self._tell("assign"))
 
     def is_set(self) -> Any:
         """Whether it is set."""
 
         def steps() -> Steps[bool]:
-            return bool((yield from self._ask("size")))
+            return bool((yield from self._count()))
 
         return self._run(steps())

@@ -6,34 +6,24 @@ import contextlib
 from typing import Any
 
 from callsheet._client.client import Client
-from callsheet._coordination.coordinator import Parcel
-from callsheet._coordination.link import Shared, Steps, patience, run_blocking
-from callsheet._native import ActorRef, Remote
-from callsheet._serialization import dump, unpack_for
+from callsheet._coordination.link import Shared, Steps, patience, run_blocking, withdrawing
+from callsheet._replay import is_same
+from callsheet._serialization import Pickled, dump, unpack_for
 from callsheet._units import Duration
-from callsheet.errors import ActorDied
 
 
 class _Container(Shared):
-    """Futures travel as ids. Sent in the usual way, they would be kept for as long as the coordinator's job."""
+    def _pack(self, value: Any) -> Pickled:
+        return dump(value, f"a value for the {self._kind} {self.name!r}", None)
 
-    def _pack(self, value: Any) -> Parcel:
-        pickled = dump(value, f"a value for the {self._kind} {self.name!r}", None)
-        tasks = [held.id() for held in pickled.holds if isinstance(held, Remote)]
-        actors = [held.id() for held in pickled.holds if isinstance(held, ActorRef)]
-        parcel = Parcel(pickled.pickle, tasks, actors)
-        self._announce([parcel])
-        return parcel
-
-    def _unpack(self, parcels: list[Parcel]) -> list[Any]:
-        values = unpack_for(self.client, [parcel.pickle for parcel in parcels])
-        self._announce(parcels)
-        return values
-
-    def _announce(self, parcels: list[Parcel]) -> None:
-        """Waits until the scheduler knows of this process's futures, since the coordinator talks to it separately."""
-        if any(parcel.tasks or parcel.actors for parcel in parcels):
-            self.client._connection.wait_for_workers(0, None)
+    def _store(self, operation: str, value: Pickled, timeout: Duration | None) -> Steps[list[bytes]]:
+        """Returns what an earlier attempt at this task stored in its place, if that is known."""
+        answer = yield from self._ask(operation, None, value, patience(timeout))
+        if answer.is_missing:
+            raise TimeoutError(f"{self._late(answer, '', timeout)}, and may have stored the value")
+        if answer.number is None:
+            raise self._late(answer, "was still full", timeout)
+        return answer.values
 
 
 class Queue(_Container):
@@ -53,27 +43,28 @@ class Queue(_Container):
         if self._client is not None:
             run_blocking(self._open())
 
-    def _call(self, method: str, *args: Any) -> Steps[Any]:
-        try:
-            return (yield from super()._call(method, *args))
-        except ActorDied:
-            # The next coordinator must be told `maxsize`.
-            self._is_open = False
-            raise
-
-    def _open(self) -> Steps[None]:
+    def _open(self, timeout: Duration | None = None) -> Steps[None]:
         if not self._is_open:
-            yield from self._ask("open", self.maxsize)
+            answer = yield from self._ask("open", max(self.maxsize, 0), timeout=patience(timeout))
+            if answer.is_missing:
+                raise self._late(answer, "", timeout)
             self._is_open = True
 
     def put(self, value: Any, timeout: Duration | None = None) -> Any:
-        """Adds a value, waiting while the queue is full. It raises `TimeoutError` if the time runs out."""
+        """Adds a value, waiting while the queue is full. It raises `TimeoutError` if the time runs out.
+
+        A task that runs again does not add it again, and must put the same values in the same order.
+        """
 
         def steps() -> Steps[None]:
-            yield from self._open()
-            with self._claiming() as ticket:
-                if not (yield from self._ask("put", ticket, self._pack(value), patience(timeout))):
-                    raise TimeoutError(f"the queue {self.name!r} was still full after {timeout}")
+            yield from self._open(timeout)
+            packed = self._pack(value)
+            for first in (yield from self._store("put", packed, timeout)):
+                if first != packed.pickle and not is_same(*unpack_for(self.client, (first, packed.pickle))):
+                    raise RuntimeError(
+                        f"this task runs again, and puts another value in the queue {self.name!r} than it did before; "
+                        "put the same values in the same order each time, or return them and put them from the client"
+                    )
 
         return self._run(steps())
 
@@ -81,32 +72,35 @@ class Queue(_Container):
         """Takes the next value, waiting while there is none. It raises `TimeoutError` if the time runs out.
 
         With a number for `batch` it waits for a list of so many, and with `True` it takes all that are there.
+        A task that runs again gets the values that it got before.
         """
         if not isinstance(batch, int) or batch < 0:
             raise ValueError(f"batch must be True, False or a number of values, not {batch!r}")
 
         def steps() -> Steps[Any]:
-            yield from self._open()
-            count, limit = (None, 0.0) if batch is True else (batch or 1, patience(timeout))
-            with self._claiming() as ticket:
-                parcels = yield from self._ask("take", ticket, count, limit)
-                if parcels is None and batch is True:
+            yield from self._open(timeout)
+            count, limit = None if batch is True else batch or 1, patience(timeout)
+            with withdrawing(self._request("take", count, waits=count is not None and limit != 0)) as claim:
+                answer = yield from self._answer(claim, limit)
+                if answer.number is None and batch is True and not answer.is_missing:
                     return []
-                if parcels is None:
-                    raise TimeoutError(f"the queue {self.name!r} had too few values after {timeout}")
-                values = self._unpack(parcels)
-                yield from self._call("finish", ticket)
+                if answer.number is None:
+                    raise self._late(answer, "had too few values", timeout)
+                values = unpack_for(self.client, answer.values)
+                claim.end(True)
+            # Until the scheduler has heard that, this process's death would put the values back.
+            yield from self._ask("count", timeout=None if limit is None else 0)
             return values if batch else values[0]
 
         return self._run(steps())
 
     def qsize(self) -> Any:
         """How many values are waiting."""
-        return self._run(self._ask("size"))
+        return self._run(self._count())
 
     def close(self) -> Any:
         """Once this has been called as often as a queue of this name was made, the values are dropped."""
-        return self._run_now(self._ask("close"))
+        return self._run_now(self._tell("close"))
 
 
 class Variable(_Container):
@@ -118,10 +112,10 @@ class Variable(_Container):
         super().__init__(name, client)
 
     def set(self, value: Any, timeout: Duration | None = None) -> Any:
-        """Replaces the value. It waits for nobody, so `timeout` is never reached."""
+        """Replaces the value. It waits only for the scheduler. A task that runs again does not set it again."""
 
         def steps() -> Steps[None]:
-            yield from self._ask("assign", self._pack(value))
+            yield from self._store("assign", self._pack(value), timeout)
 
         return self._run(steps())
 
@@ -129,17 +123,16 @@ class Variable(_Container):
         """The value, waiting until there is one. It raises `TimeoutError` if the time runs out."""
 
         def steps() -> Steps[Any]:
-            with self._claiming() as ticket:
-                parcel = yield from self._ask("read", ticket, patience(timeout))
-                if parcel is None:
-                    raise TimeoutError(f"the variable {self.name!r} had no value after {timeout}")
-                value = self._unpack([parcel])[0]
-                if parcel.tasks or parcel.actors:
-                    self._tell("finish", ticket)
-                return value
+            limit = patience(timeout)
+            # The claim keeps the futures in the value until this process has its own.
+            with withdrawing(self._request("read", waits=limit != 0)) as claim:
+                answer = yield from self._answer(claim, limit)
+                if answer.number is None:
+                    raise self._late(answer, "had no value", timeout)
+                return unpack_for(self.client, answer.values)[0]
 
         return self._run(steps())
 
     def delete(self) -> Any:
         """Removes the value."""
-        return self._run_now(self._ask("assign", None))
+        return self._run_now(self._tell("assign"))

@@ -13,6 +13,7 @@ use smallvec::SmallVec;
 
 use super::FORMAT;
 use super::record::{ActorState, Birth, Life, Progress, Recipe, Record};
+use crate::coordination::Ledger;
 
 /// The cluster, as far as it outlasts its scheduler. Wants and copies may name peers that have left.
 #[derive(Default)]
@@ -26,6 +27,7 @@ pub struct Image {
     pub(crate) pins: BTreeMap<JobId, BTreeSet<Ref>>,
     pub(crate) programs: BTreeMap<String, Program>,
     pub(crate) chores: Vec<(String, Buffer)>,
+    pub(crate) coordination: Ledger,
 }
 
 pub(crate) struct Member {
@@ -142,6 +144,7 @@ impl Image {
                 self.chores.retain(|(kept, _)| *kept != name);
                 self.chores.push((name, body));
             }
+            Record::Coordination(change) => self.coordination.replay(*change),
             Record::ChoreGone(name) => self.chores.retain(|(kept, _)| *kept != name),
         }
     }
@@ -198,6 +201,10 @@ impl Image {
         for (job, pins) in self.pins {
             pins.into_iter().try_for_each(|reference| write(Record::Pin(job, reference)))?;
         }
+        self.coordination
+            .into_changes()
+            .into_iter()
+            .try_for_each(|change| write(Record::Coordination(change.into())))?;
         // Last, so that a journal which is cut short does not claim to have all that its peers sent.
         heard.into_iter().try_for_each(write)
     }

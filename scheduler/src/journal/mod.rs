@@ -22,7 +22,7 @@ pub use image::{Extent, Image};
 pub(crate) use image::{Member, StoredActor, StoredTask};
 
 /// The journal's format.
-pub const FORMAT: Format = Format { name: "scheduler's journal", magic: b"callsheet jrnl\r\n", version: 1 };
+pub const FORMAT: Format = Format { name: "scheduler's journal", magic: b"callsheet jrnl\r\n", version: 2 };
 /// It is compacted when it is longer than this, and three times as long as it was after the last time.
 const COMPACTED_BYTES_MIN: u64 = 16 << 20;
 /// Every cluster has a temporary one, so that trades some space, and time at a restart, for fewer compactions.
@@ -113,6 +113,9 @@ impl Journal {
             (length < whole).then(|| format!("{dropped}: they are an unfinished write"))
         };
         file.set_len(length)?;
+        // Each version only adds kinds of record, so an older file needs nothing but the new number.
+        file.rewind()?;
+        FORMAT.write_header(&file)?;
         file.seek(SeekFrom::End(0))?;
         let (path, file) = (path.to_owned(), Arc::new(file));
         Ok((
@@ -258,6 +261,22 @@ mod tests {
         assert!(journal.length < 1000, "{} bytes", journal.length);
         let (_, image, loss) = Journal::open(&path, true).unwrap();
         assert!(loss.is_none() && image.chores.iter().map(|(name, _)| name).eq(["before", "during"]));
+    }
+
+    #[test]
+    fn a_journal_of_version_1_is_continued_as_version_2() {
+        let (folder, old) =
+            (tempfile::tempdir().unwrap(), include_bytes!("../../../tests/fixtures/scheduler-v1.journal"));
+        let path = folder.path().join("journal");
+        fs::write(&path, old).unwrap();
+        let (mut journal, before, _) = Journal::open(&path, true).unwrap();
+        let mut block = Vec::new();
+        Record::Chore("later".to_owned(), vec![1].into()).encode(&mut block);
+        journal.append(&block, true).unwrap();
+        let (_, after, loss) = Journal::open(&path, true).unwrap();
+        assert_eq!((after.tasks.len(), after.chores.len(), loss), (before.tasks.len(), before.chores.len() + 1, None));
+        let refusal = Format { version: 1, ..FORMAT }.read(File::open(&path).unwrap(), journal.length).err().unwrap();
+        assert!(refusal.message().contains("format version 2"), "{refusal}");
     }
 
     #[test]

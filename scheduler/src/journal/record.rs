@@ -1,8 +1,8 @@
 //! The facts that the journal stores, in postcard.
 //!
-//! They say what is so, not what was decided or why, and so mean the same to a scheduler with other policies. Variants
-//! may be added at the end of an enum, and fields with a default to what is [`Named`]. Any other change needs a new
-//! version of the format.
+//! They say what is so, not what was decided or why, and so mean the same to a scheduler with other policies. Fields
+//! with a default may be added to what is [`Named`]. Any other change needs a new version of the format, even a variant
+//! at the end of an enum, which an older scheduler would take for damage.
 #![allow(missing_docs, reason = "fields repeat their types; the variants say what they mean")]
 
 use std::net::{IpAddr, SocketAddr};
@@ -14,6 +14,8 @@ use callsheet_protocol::messages::{BackupOrder, CallId, Join, Kind, Origin, Plac
 use serde::de::{DeserializeOwned, Error as _};
 use serde::ser::Error as _;
 use serde::{Deserialize, Serialize};
+
+pub use crate::coordination::{Change, Grant};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Record {
@@ -59,6 +61,7 @@ pub enum Record {
     FailedLike(Run, TaskId),
     /// The promised value can be had again: from its submitter, or from here if it is inline.
     Retained(TaskId, Box<Product>),
+    Coordination(Box<Change>),
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]

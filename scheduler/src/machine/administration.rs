@@ -34,6 +34,7 @@ impl Machine {
         for actor in self.actors.records.keys().copied().collect::<Vec<_>>() {
             self.end_actor(actor, Error::new(ErrorKind::ActorDied, error.to_string()), true);
         }
+        self.coordination.clear_values();
         self.ask(peer, request, &[], &Question::Restart);
     }
 

@@ -128,6 +128,7 @@ impl Machine {
             }
         }
         self.graph.lost_contents.values().flatten().copied().for_each(&mut keep);
+        self.coordination.kept().for_each(&mut keep);
         self.jobs.values().flat_map(|job| &job.pins).copied().for_each(&mut keep);
         self.actors.records.values().flat_map(|actor| &actor.holds).copied().for_each(&mut keep);
         let count = |counts: &BTreeMap<Ref, u32>, reference| counts.get(&reference).copied().unwrap_or(0);

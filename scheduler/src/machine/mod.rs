@@ -34,6 +34,7 @@ mod waits;
 mod workers;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
 use std::time::Duration;
 
 use callsheet_protocol::ids::{JobId, PeerId, Ref, TaskId};
@@ -47,6 +48,7 @@ use self::peer_map::PeerMap;
 use self::peers::{Job, Peer};
 pub use self::presence::Unheard;
 use self::workers::Worker;
+use crate::coordination::{self, Coordination};
 use crate::journal::record::Record;
 
 /// How often [`Event::Tick`] should come while [`Machine::needs_tick`]. Nothing on the path of a healthy task waits for it.
@@ -144,6 +146,7 @@ pub struct Machine {
     retirements: retiring::Retirements,
     copies: copies::Copies,
     replicas: replicas::Replicas,
+    coordination: Coordination,
 }
 
 #[derive(Default)]
@@ -185,7 +188,12 @@ impl Machine {
             Event::Received(..) => {}
             Event::Cut(peer) => self.on_cut(peer),
             Event::Left(peer) => self.on_left(peer),
-            Event::Beat { is_synced } => self.on_beat(is_synced),
+            Event::Beat { is_synced } => {
+                self.on_beat(is_synced);
+                let mut coordination = mem::take(&mut self.coordination);
+                coordination.review(now, |task| self.may_run(task), |held| self.size_of(held));
+                self.coordination = coordination;
+            }
             Event::BatchEnded => {
                 self.release_for_departed();
                 self.go_on_cancelling();
@@ -202,8 +210,25 @@ impl Machine {
                 self.check_stalls();
             }
         }
+        if self.coordination.has_effects() {
+            self.act_for_coordination();
+        }
         self.review();
         effects.append(&mut self.out.effects);
+    }
+
+    fn act_for_coordination(&mut self) {
+        let mut coordination = mem::take(&mut self.coordination);
+        for effect in coordination.take_effects(|reference| self.exists(reference)) {
+            match effect {
+                coordination::Effect::Record(record) => self.recorder.add(|| record),
+                coordination::Effect::Sync => self.recorder.must_sync = true,
+                coordination::Effect::Tell(peer, message) => self.out.client(peer, message),
+                coordination::Effect::Keep(reference) => self.keep(reference),
+                coordination::Effect::Unkeep(reference) => self.unkeep(reference),
+            }
+        }
+        self.coordination = coordination;
     }
 
     /// Whether another [`Event::BatchEnded`] should come soon, even if nothing else happens.
@@ -264,6 +289,8 @@ impl Machine {
             ToScheduler::Relocate(task) => self.relocate(peer, task),
             ToScheduler::Kill(actor) => self.kill_actor(actor),
             ToScheduler::Query { request, query } => self.on_query(peer, request, query)?,
+            ToScheduler::StopWaiting(request) => self.coordination.stop_waiting((peer, request)),
+            ToScheduler::EndClaim(request, ending) => self.coordination.end((peer, request), ending, self.now),
             ToScheduler::WaitBegan { token, waiter, on } => self.wait_began(peer, token, waiter, on),
             ToScheduler::WaitEnded { token } => self.waits.end(peer, token),
             ToScheduler::BackedUp { actor, term, outcome } => self.on_backed_up(actor, term, outcome),

@@ -124,6 +124,7 @@ impl Machine {
         }
         let Some(peer) = self.peers.remove(&id) else { return };
         self.waits.forget_peer(id);
+        self.coordination.on_left(id);
         self.end_rounds_of(id);
         self.recorder.add(|| Record::Left(id));
         let was_worker = self.workers.contains_key(&id);

@@ -102,12 +102,16 @@ impl Machine {
     fn forget_queries_of(&mut self, id: PeerId) {
         self.directory.forget_peer(id);
         self.retirements.forget_peer(id);
+        self.coordination.on_cut(id);
     }
 
     pub(super) fn on_cut(&mut self, id: PeerId) {
         match self.peers.get(&id) {
             Some(peer) if peer.runs_tasks => self.on_left(id),
-            Some(_) => drop(self.unlinked.insert(id)),
+            Some(_) => {
+                self.unlinked.insert(id);
+                self.coordination.on_cut(id);
+            }
             None => {}
         }
     }

@@ -11,6 +11,7 @@ use callsheet_protocol::messages::Product;
 use super::graph::{Outcome, State, Upload, forgotten};
 use super::history::entries::Chain;
 use super::{KindKey, Machine, TaskKey, VALUE_BYTES_MAX};
+use crate::coordination::Coordination;
 use crate::journal::record::{Progress, Recipe};
 use crate::journal::{Image, Member, StoredTask};
 
@@ -28,7 +29,8 @@ impl Machine {
     ///
     /// An [`Event::BatchEnded`](super::Event::BatchEnded) must follow.
     pub fn restore(&mut self, now: Duration, image: Image, loss: Option<String>) {
-        let Image { peers_reserved, lives, members, kinds, tasks, actors, pins, programs, chores } = image;
+        let Image { peers_reserved, lives, members, kinds, tasks, actors, pins, programs, chores, coordination } =
+            image;
         self.now = now;
         (self.recorder.peers_reserved, self.recorder.lives) = (peers_reserved, lives.saturating_add(1));
         self.peers_admitted = members.keys().fold(peers_reserved, |highest, id| highest.max(id.0));
@@ -65,6 +67,8 @@ impl Machine {
 
         self.recorder.block = Some(Vec::new());
         self.recorder.add_counters();
+        self.coordination = Coordination::restore(coordination, |peer| self.peers.contains_key(&peer));
+        self.act_for_coordination();
         orphans.into_iter().for_each(|(key, missing)| self.fail(key, &forgotten(missing)));
         unneeded.iter().for_each(|&key| self.replace_replica(key));
         self.graph.tasks_to_review.extend(unneeded.into_iter().rev());

@@ -1,6 +1,7 @@
 //! The scheduler's policies, one rule to a test. The simulator covers races and faults.
 
 mod board;
+mod coordination;
 mod diagnosis;
 mod findings;
 mod history;

@@ -130,6 +130,15 @@ impl Machine {
         }
     }
 
+    /// That of a task's result, if it has one.
+    pub(in crate::machine) fn size_of(&self, reference: Ref) -> u64 {
+        let Ref::Task(task) = reference else { return 0 };
+        match self.task_keys.get(&task).map(|&key| &self.tasks[key].state) {
+            Some(State::Done(outcome)) => outcome.size,
+            _ => 0,
+        }
+    }
+
     pub(in crate::machine) fn existing(&self, mut references: Vec<Ref>) -> Box<[Ref]> {
         references.retain(|reference| self.exists(*reference));
         references.into()

@@ -143,6 +143,7 @@ impl Machine {
                 self.hand_over(peer, &returned);
                 self.answer(peer, request, Ok(()));
             }
+            Query::Coordinate(asked) => self.coordination.on_request((peer, request), *asked),
             Query::Inspect(inspection) => self.inspect(peer, request, inspection),
             Query::Ask(workers, question) => self.ask(peer, request, &workers, &question),
             Query::Holdings(tasks) => self.answer(peer, request, Ok(self.holdings(tasks))),
