@@ -1,4 +1,4 @@
-//! An allocator that makes large arrays cheap. Linux only.
+//! An allocator that makes large arrays cheap.
 //!
 //! Filling fresh memory costs mostly page faults: ordinary pages take nearly three times as long as huge ones, and
 //! over ten times as long as memory that has been used before.
@@ -9,7 +9,8 @@ use std::ptr;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use rustix::mm::{self, Advice, MapFlags, MremapFlags, ProtFlags};
+use callsheet_os::heap;
+use rustix::mm::{self, MapFlags, ProtFlags};
 
 const HUGE_PAGE: usize = 2 << 20;
 /// Lengths are multiples of this, which is itself a multiple of any ordinary page size.
@@ -56,7 +57,7 @@ static SPARES: Mutex<Spares> = Mutex::new(Spares { list: [None; SPARES_MAX], cou
 
 /// A forked child has none, since a thread that it lacks may hold the lock.
 fn spares() -> Option<MutexGuard<'static, Spares>> {
-    (!callsheet_protocol::fork::is_child()).then(|| SPARES.lock().unwrap_or_else(PoisonError::into_inner))
+    (!callsheet_transport::fork::is_child()).then(|| SPARES.lock().unwrap_or_else(PoisonError::into_inner))
 }
 
 impl Spares {
@@ -144,8 +145,7 @@ fn map(length: usize) -> *mut u8 {
             let _ = mm::munmap(base, lead);
         }
         let _ = mm::munmap(start.byte_add(length), HUGE_PAGE - lead);
-        // A kernel without huge pages refuses, and ordinary ones will do.
-        let _ = mm::madvise(start, length, Advice::LinuxHugepage);
+        heap::prefer_huge_pages(start.cast(), length);
         start.cast()
     }
 }
@@ -186,7 +186,7 @@ unsafe impl GlobalAlloc for Allocator {
                 (None, None) => System.realloc(pointer, layout, size),
                 (Some(old), Some(new)) => {
                     make_way_for(new.saturating_sub(old));
-                    mm::mremap(pointer.cast(), old, new, MremapFlags::MAYMOVE).map_or(ptr::null_mut(), <*mut _>::cast)
+                    heap::remap(pointer, old, new)
                 }
                 _ => {
                     let moved = self.alloc(Layout::from_size_align_unchecked(size, layout.align()));

@@ -14,6 +14,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::{env, io, thread};
 
+use callsheet_os::process::{OWN_PROGRAM, own_program_for_others};
 use callsheet_worker::launch::{EXECUTOR_COMMAND, give_command, given_command, take_input};
 use callsheet_worker::{Launch, Python};
 
@@ -100,7 +101,7 @@ pub(crate) fn is_child() -> bool {
 
 /// Replaces this process with a new run of the same command. It returns only if that fails.
 pub(crate) fn start_afresh() -> Error {
-    let own_file = env::current_exe().ok().filter(|path| path.exists()).map_or("/proc/self/exe".into(), OsString::from);
+    let own_file = env::current_exe().ok().filter(|path| path.exists()).map_or(OWN_PROGRAM.into(), OsString::from);
     let mut command = Command::new(EMBEDDER.get().map_or(own_file, |(python, _)| python.program.clone()));
     if let Some(Ok(parent)) = PARENT.get().map(File::try_clone) {
         command.stdin(parent);
@@ -145,7 +146,7 @@ impl LaunchCommand {
     /// This very build as an executor, even after its file has been replaced.
     pub fn own_executor() -> Result<Launch> {
         let Self { program, arguments, .. } = Self::this_program()?;
-        let running = || format!("/proc/{}/exe", std::process::id()).into();
+        let running = || own_program_for_others().into();
         Ok(Launch { program: if EMBEDDER.get().is_some() { program } else { running() }, arguments })
     }
 

@@ -31,7 +31,6 @@ extern crate self as callsheet;
 mod allocation;
 mod allocator;
 mod bench;
-mod cgroups;
 mod cli;
 mod demo;
 mod jobs;

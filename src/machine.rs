@@ -1,16 +1,9 @@
 //! What this machine has.
 
-use std::path::Path;
-
+use callsheet_os::cgroups::{self, Memory};
 use sysinfo::System;
 
 use crate::allocation;
-
-/// In bytes.
-pub(crate) struct Memory {
-    pub total: u64,
-    pub available: u64,
-}
 
 /// The cores that this process may use.
 pub fn cores() -> u32 {
@@ -27,7 +20,7 @@ pub(crate) fn memory() -> Memory {
     let mut system = System::new();
     system.refresh_memory();
     let (total, available) = (system.total_memory(), system.available_memory());
-    let groups = crate::cgroups::limits(Path::new("/proc/self"));
+    let groups = cgroups::own_limits();
     let granted = allocation::memory().map(|total| Memory { total, available: total });
     groups.into_iter().chain(granted).fold(Memory { total, available }, |least, group| Memory {
         total: least.total.min(group.total),

@@ -7,7 +7,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use callsheet_protocol::process::{Process, Vitals};
+use callsheet_os::process::{Process, Vitals};
 
 const PREFIX: &str = "callsheet-journal-";
 

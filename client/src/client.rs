@@ -387,7 +387,7 @@ impl Connection {
 
 impl Drop for Connection {
     fn drop(&mut self) {
-        if !callsheet_protocol::fork::is_child()
+        if !callsheet_transport::fork::is_child()
             && let Err(error) = self.flush(Some(Instant::now() + FLUSH_PATIENCE))
             && error.kind() == ErrorKind::TimedOut
         {

@@ -12,7 +12,8 @@ use callsheet_protocol::messages::{
     Answers, Kind, Method, Origin, Passed, Query, Question, Recoveries, ToScheduler, priority_of,
 };
 use callsheet_protocol::views::Inspection;
-use callsheet_protocol::{Error, ErrorKind, Result, fork};
+use callsheet_protocol::{Error, ErrorKind, Result};
+use callsheet_transport::fork;
 
 use crate::activity::Activity;
 use crate::actors::Attachment;

@@ -7,8 +7,8 @@ use std::sync::OnceLock;
 use std::time::Duration;
 use std::{mem, thread};
 
-use callsheet_protocol::fork;
 use callsheet_protocol::measurements::Stream;
+use callsheet_transport::fork;
 use parking_lot::{Condvar, Mutex};
 
 /// Lines beyond this are counted and dropped.

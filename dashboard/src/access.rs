@@ -1,8 +1,8 @@
 //! Decides who is served: a known host name, our own origin, and the token.
 
+use std::env;
 use std::net::IpAddr;
 use std::time::UNIX_EPOCH;
-use std::{env, fs};
 
 use actix_web::body::{BoxBody, MessageBody};
 use actix_web::cookie::{Cookie, SameSite};
@@ -55,7 +55,7 @@ pub async fn guard(
 
 impl Gate {
     pub fn new(token: String, port: u16) -> Self {
-        let machine = fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default().trim().to_owned();
+        let machine = callsheet_os::host_name();
         let listed = env::var(HOSTS_VARIABLE).unwrap_or_default();
         let listed_hosts = listed.split(',').map(|host| split_port(host.trim()).0.to_owned()).collect();
         Self { token, port, machine, listed_hosts, tickets: Tickets::default() }

@@ -28,7 +28,7 @@ use actix_web::http::{StatusCode, header};
 use actix_web::middleware::{DefaultHeaders, from_fn};
 use actix_web::{App, HttpRequest, HttpResponse, HttpServer, rt, web};
 use callsheet_client::{Client, Result};
-use callsheet_protocol::tls::Identity;
+use callsheet_transport::tls::Identity;
 use rustix::event::{PollFd, PollFlags, poll};
 
 use crate::access::Gate;

@@ -10,8 +10,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::handshake::{Privacy, Secret};
-use crate::tls::Fingerprint;
+use crate::credentials::{Fingerprint, Privacy, Secret};
 use crate::{Error, ErrorKind, Result};
 
 /// The variable that names the file when no flag does.

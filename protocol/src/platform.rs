@@ -19,7 +19,7 @@ pub struct Platform {
 impl Platform {
     /// This machine.
     pub fn here() -> Self {
-        Self { os: OS.into(), architecture: ARCH.into(), glibc: glibc_here() }
+        Self { os: OS.into(), architecture: ARCH.into(), glibc: callsheet_os::glibc_minor() }
     }
 
     /// What the running program needs, given its bytes: the newest glibc whose symbols it names.
@@ -48,18 +48,6 @@ impl fmt::Display for Platform {
         let libc = self.glibc.map_or("no glibc".to_owned(), |minor| format!("glibc 2.{minor}"));
         write!(f, "{} on {} with {libc}", self.os, self.architecture)
     }
-}
-
-#[cfg(target_env = "gnu")]
-fn glibc_here() -> Option<u32> {
-    // SAFETY: it returns a static string that ends in a zero.
-    let version = unsafe { std::ffi::CStr::from_ptr(libc::gnu_get_libc_version()) };
-    version.to_str().ok()?.split('.').nth(1)?.parse().ok()
-}
-
-#[cfg(not(target_env = "gnu"))]
-fn glibc_here() -> Option<u32> {
-    None
 }
 
 #[cfg(test)]

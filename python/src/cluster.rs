@@ -60,7 +60,7 @@ impl Cluster {
         }
         let builder =
             settings.environment.into_iter().fold(builder, |builder, (name, value)| builder.with_env(name, value));
-        blocking(py, || callsheet_protocol::fork::check().and_then(|()| builder.start()))
+        blocking(py, || callsheet_transport::fork::check().and_then(|()| builder.start()))
             .map(|cluster| Self(Some(Arc::new(cluster)).into()))
     }
 

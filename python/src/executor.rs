@@ -33,7 +33,7 @@ pub fn serve(py: Python<'_>, runtime: Py<PyAny>) -> PyResult<()> {
 
 #[pyfunction]
 pub fn lend_slot(py: Python<'_>, lent: bool) {
-    if !callsheet_protocol::fork::is_child() {
+    if !callsheet_transport::fork::is_child() {
         py.detach(|| foreign::lend_slot(lent));
     }
 }

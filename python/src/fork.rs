@@ -3,7 +3,8 @@
 use std::mem::ManuallyDrop;
 use std::process;
 
-use callsheet_protocol::{Error, Result, fork};
+use callsheet_protocol::{Error, Result};
+use callsheet_transport::fork;
 use parking_lot::{Mutex, MutexGuard};
 use pyo3::prelude::*;
 

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::task::{Poll, Wake, Waker};
 
 use callsheet_client::foreign::{Future, block_until};
-use callsheet_protocol::net::block_on;
 use callsheet_protocol::{Error, ErrorKind, Result};
+use callsheet_transport::net::block_on;
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 use rustc_hash::FxHashMap;

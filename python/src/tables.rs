@@ -47,7 +47,7 @@ pub struct Request(Mutex<Option<Pending<Vec<f32>>>>);
 impl Drop for Table {
     /// A trainer waits for the shards as it leaves, which must not stop Python's other threads.
     fn drop(&mut self) {
-        if callsheet_protocol::fork::is_child() {
+        if callsheet_transport::fork::is_child() {
             // The place among the trainers is the parent's, and the last handle would give it up.
             either!(&self.0, table => std::mem::forget(table.clone()));
         } else if either!(&self.0, table => table.trainer_index().is_some()) {

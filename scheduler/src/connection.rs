@@ -6,11 +6,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use actix::Addr;
-use callsheet_protocol::frame::{Filled, FrameError, Inbox, Outbox};
 use callsheet_protocol::ids::PeerId;
 use callsheet_protocol::messages::{Admission, FromScheduler, Join, Opening, Role, SentErrors, ToScheduler};
-use callsheet_protocol::wire::Stream;
 use callsheet_protocol::{Error, ErrorKind};
+use callsheet_transport::frame::{Filled, FrameError, Inbox, Outbox};
+use callsheet_transport::wire::Stream;
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;

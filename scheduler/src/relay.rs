@@ -7,9 +7,10 @@ use std::thread;
 use std::time::Duration;
 
 use callsheet_protocol::connection_file::ConnectionFile;
-use callsheet_protocol::net::limit_silence;
-use callsheet_protocol::wire::Stream;
-use callsheet_protocol::{Error, ErrorKind, Result, frame, handshake};
+use callsheet_protocol::{Error, ErrorKind, Result};
+use callsheet_transport::net::limit_silence;
+use callsheet_transport::wire::Stream;
+use callsheet_transport::{frame, handshake};
 use tokio::sync::Semaphore;
 
 /// Each has two threads.

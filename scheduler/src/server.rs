@@ -7,12 +7,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use actix::{Actor, AsyncContext, Context, Handler, Message, MessageResult, System};
+use callsheet_os::process::{Process, Vitals};
 use callsheet_protocol::connection_file::ConnectionFile;
 use callsheet_protocol::ids::PeerId;
 use callsheet_protocol::messages::{FromScheduler, Join, Terms, ToClient, ToScheduler};
-use callsheet_protocol::process::{Process, Vitals};
-use callsheet_protocol::tls::Identity;
 use callsheet_protocol::{Error, ErrorKind, Result};
+use callsheet_transport::tls::Identity;
 use futures_util::future::{Either, select};
 use rustc_hash::FxHashMap;
 use tokio::sync::oneshot;
@@ -105,7 +105,7 @@ pub fn run(listener: TcpListener, settings: Settings, stop: impl Future<Output =
         .start();
         let (listener, served) = (tokio::net::TcpListener::from_std(listener)?, scheduler.clone());
         let (secret, relays) = (cluster.secret.clone(), Relays::new(cluster, client_timeout));
-        actix::spawn(callsheet_protocol::net::serve(listener, secret, identity, move |stream, from| {
+        actix::spawn(callsheet_transport::net::serve(listener, secret, identity, move |stream, from| {
             actix::spawn(connection::serve(stream, from, served.clone(), Arc::clone(&relays)));
         }));
         let ending = match select(pin!(stop), end).await {

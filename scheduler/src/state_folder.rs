@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use callsheet_protocol::connection_file::ConnectionFile;
-use callsheet_protocol::tls::Identity;
 use callsheet_protocol::{Error, ErrorKind, Result};
+use callsheet_transport::tls::Identity;
 
 /// A scheduler that has just been killed holds its lock until the kernel has freed its memory.
 const LOCK_PATIENCE: Duration = Duration::from_secs(2);

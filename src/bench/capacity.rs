@@ -2,6 +2,7 @@
 
 use callsheet::prelude::*;
 use callsheet::{Error, Result};
+use callsheet_os::usage::Resident;
 
 use super::footprint::{memory_bytes, peak_bytes};
 use super::tasks::inc;
@@ -61,8 +62,8 @@ fn queue(figures: &mut Figures) -> Result<()> {
     let (seconds, (_futures, status)) = timed(|| Ok((client.map(inc, 0..TASKS), client.status().wait()?)))?;
     check(status.tasks.queued == TASKS, "the count of queued tasks")?;
     figures.set("queue_10m_s", seconds);
-    figures.set("queue_10m_scheduler_gb", memory_bytes(status.scheduler_pid, "VmHWM")? as f64 / 1e9);
-    figures.set("queue_10m_client_gb", memory_bytes(std::process::id(), "VmRSS")? as f64 / 1e9);
+    figures.set("queue_10m_scheduler_gb", memory_bytes(status.scheduler_pid, Resident::Peak)? as f64 / 1e9);
+    figures.set("queue_10m_client_gb", memory_bytes(std::process::id(), Resident::Now)? as f64 / 1e9);
     Ok(())
 }
 

@@ -1,23 +1,19 @@
 //! What the daemons cost in memory and processor time, and how they bear a million tasks. Linux only.
 
-use std::fs;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use callsheet::prelude::*;
 use callsheet::{Error, Result};
+use callsheet_os::usage::{self, Resident};
 
 use super::tasks::{inc, rate};
 use super::{Bench, Figures, check, repeat, timed};
 
 const MILLION: u64 = 1_000_000;
 
-/// A field of `/proc/PID/status`.
-pub fn memory_bytes(pid: u32, field: &str) -> Result<u64> {
-    let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
-    let kilobytes =
-        status.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().nth(1)?.parse::<u64>().ok());
-    kilobytes.map(|count| count << 10).ok_or_else(|| Error::other(format!("process {pid} shows no {field}")))
+pub fn memory_bytes(pid: u32, reading: Resident) -> Result<u64> {
+    Ok(usage::resident_bytes(pid, reading)?)
 }
 
 fn daemons(client: &Client) -> Result<Vec<u32>> {
@@ -27,19 +23,12 @@ fn daemons(client: &Client) -> Result<Vec<u32>> {
 
 /// The sum of each daemon's peak, and what this process has now.
 pub fn peak_bytes(client: &Client) -> Result<u64> {
-    let peaks = daemons(client)?.into_iter().map(|pid| memory_bytes(pid, "VmHWM"));
-    peaks.chain([memory_bytes(std::process::id(), "VmRSS")]).sum()
+    let peaks = daemons(client)?.into_iter().map(|pid| memory_bytes(pid, Resident::Peak));
+    peaks.chain([memory_bytes(std::process::id(), Resident::Now)]).sum()
 }
 
 fn processor_seconds(pids: &[u32]) -> Result<f64> {
-    let mut nanoseconds = 0;
-    for pid in pids {
-        for thread in fs::read_dir(format!("/proc/{pid}/task"))? {
-            let times = fs::read_to_string(thread?.path().join("schedstat"))?;
-            nanoseconds += times.split(' ').next().unwrap_or_default().parse::<u64>().map_err(Error::other)?;
-        }
-    }
-    Ok(nanoseconds as f64 / 1e9)
+    pids.iter().map(|pid| Ok(usage::time_of_threads(*pid)?.as_secs_f64())).sum()
 }
 
 pub fn idle(figures: &mut Figures) -> Result<()> {
@@ -98,8 +87,8 @@ fn queued_task_bytes() -> Result<f64> {
     let cluster = LocalCluster::builder().with_n_workers(0).start()?;
     let client = cluster.client()?;
     let scheduler = client.status().wait()?.scheduler_pid;
-    let before = memory_bytes(scheduler, "VmRSS")?;
+    let before = memory_bytes(scheduler, Resident::Now)?;
     let _queued = client.map(inc, 0..MILLION);
     check(client.status().wait()?.tasks.queued == MILLION, "the count of queued tasks")?;
-    Ok((memory_bytes(scheduler, "VmHWM")? - before) as f64 / MILLION as f64)
+    Ok((memory_bytes(scheduler, Resident::Peak)? - before) as f64 / MILLION as f64)
 }

@@ -2,6 +2,7 @@
 
 use callsheet::prelude::*;
 use callsheet::{Error, Result};
+use callsheet_os::usage::Resident;
 
 use super::footprint::memory_bytes;
 use super::{Figures, check, timed};
@@ -26,7 +27,7 @@ pub fn rechunk(figures: &mut Figures) -> Result<()> {
     let error = &columns - random(band_of_columns);
     check((&error * &error).max().wait()? == 0.0, "the rechunk")?;
     let workers = client.status().wait()?.workers;
-    let peaks = workers.iter().map(|worker| memory_bytes(worker.pid, "VmHWM")).collect::<Result<Vec<_>>>()?;
+    let peaks = workers.iter().map(|worker| memory_bytes(worker.pid, Resident::Peak)).collect::<Result<Vec<_>>>()?;
     let peak = peaks.into_iter().max().unwrap_or_default();
     figures.set_against("spill_peak_mb", peak as f64 / 1e6, "memory_limit_mb", MEMORY_LIMIT as f64 / 1e6);
     figures.set("spill_persist_s", persist_s);

@@ -3,6 +3,7 @@
 use callsheet::Result;
 use callsheet::prelude::*;
 use callsheet::tables::{ArrayTable, Initial, KeyValueTable, LocalTable, Solver, TableOptions};
+use callsheet_os::usage::Resident;
 
 use super::footprint::memory_bytes;
 use super::limits::BarePeer;
@@ -88,12 +89,12 @@ fn memory_over_data(solver: Solver, row_length: usize, words: usize) -> Result<f
     let Bench { client, .. } = &Bench::warm()?;
     let workers = client.status().wait()?.workers;
     let memory = |field| workers.iter().map(|worker| memory_bytes(worker.pid, field)).sum::<Result<u64>>();
-    let before = memory("VmRSS")?;
+    let before = memory(Resident::Now)?;
     let table = KeyValueTable::create(client, row_length, &from_zero().with_solver(solver))?;
     let ones = Array2::ones((PUSH as usize, row_length));
     for first in (0..COUNT).step_by(PUSH as usize) {
         table.add(&(first..first + PUSH).collect::<Vec<_>>(), &ones)?;
     }
     check(table.statistics()?.iter().map(|shard| shard.rows).sum::<u64>() == COUNT, "the count of rows")?;
-    Ok((memory("VmHWM")? - before) as f64 / (COUNT * (8 + 4 * words as u64)) as f64)
+    Ok((memory(Resident::Peak)? - before) as f64 / (COUNT * (8 + 4 * words as u64)) as f64)
 }

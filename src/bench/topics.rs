@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use callsheet::prelude::*;
 use callsheet::topics::{Corpus, CorpusOptions, Fitted, Lda, Matching, Method, Planted, TopicModel, Weights};
 use callsheet::{LocalClusterBuilder, Result};
+use callsheet_os::usage::Resident;
 use clap::ValueEnum;
 
 use super::footprint::memory_bytes;
@@ -154,15 +155,15 @@ impl Generated {
             (self.file(0..documents)?, cluster.with_threads_per_worker(1).start()?, 0);
         let client = cluster.client()?;
         let fitted = lda.fit_with(&client, &mut corpus, |_| {
-            own_bytes = own_bytes.max(memory_bytes(std::process::id(), "VmRSS")?);
+            own_bytes = own_bytes.max(memory_bytes(std::process::id(), Resident::Now)?);
             Ok(())
         })?;
         let (tokens, learned) = (corpus.tally().tokens, fitted.model.topic_tokens().iter().sum::<f64>());
         check((learned / tokens as f64 - 1.0).abs() < 0.01, "the count of tokens")?;
         let status = client.status().wait()?;
         let peaks =
-            status.workers.iter().map(|worker| memory_bytes(worker.pid, "VmHWM")).collect::<Result<Vec<_>>>()?;
-        let all_bytes = peaks.iter().sum::<u64>() + own_bytes + memory_bytes(status.scheduler_pid, "VmHWM")?;
+            status.workers.iter().map(|worker| memory_bytes(worker.pid, Resident::Peak)).collect::<Result<Vec<_>>>()?;
+        let all_bytes = peaks.iter().sum::<u64>() + own_bytes + memory_bytes(status.scheduler_pid, Resident::Peak)?;
         Ok(Measured { fitted, tokens, worker_bytes: peaks.into_iter().max().unwrap_or_default(), all_bytes })
     }
 

@@ -6,6 +6,7 @@ use std::thread;
 use std::time::Duration;
 
 use callsheet::{Error, Result};
+use callsheet_os::usage::Resident;
 use callsheet_protocol::buffer::INLINE_BYTES_MAX;
 
 use super::footprint::{idle_share, memory_bytes};
@@ -80,10 +81,11 @@ fn stalled_readers(figures: &mut Figures) -> Result<()> {
         bench.client.wait([&last])
     })?;
     thread::sleep(SETTLE);
-    let before = memory_bytes(scheduler, "VmRSS")?;
+    let before = memory_bytes(scheduler, Resident::Now)?;
     let stalled = (0..READERS).map(|_| open_stream(&bench)).collect::<Result<Vec<_>>>()?;
     thread::sleep(SETTLE);
-    figures.set("stalled_reader_bytes", memory_bytes(scheduler, "VmRSS")?.saturating_sub(before) / READERS as u64);
+    figures
+        .set("stalled_reader_bytes", memory_bytes(scheduler, Resident::Now)?.saturating_sub(before) / READERS as u64);
     drop(stalled);
     thread::sleep(SETTLE);
     figures.set("scheduler_percent_of_a_core_after_viewers", 100.0 * idle_share(&[scheduler])?);

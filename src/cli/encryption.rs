@@ -3,8 +3,8 @@
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
-use callsheet_protocol::tls::Identity;
 use callsheet_scheduler::StateFolder;
+use callsheet_transport::tls::Identity;
 
 use crate::{Error, Result};
 

@@ -9,8 +9,8 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use callsheet_protocol::connection_file::{ConnectionFile, secret_from_environment};
-use callsheet_protocol::{handshake, net};
 use callsheet_scheduler::{Ending, STOP_PATIENCE, Settings, StateFolder};
+use callsheet_transport::{handshake, net};
 use futures_util::future::select;
 use rustix::process::{Signal, getpid, kill_process};
 use tokio::signal::unix::{SignalKind, signal};

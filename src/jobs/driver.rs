@@ -163,8 +163,8 @@ impl Run {
         command.args(arguments).current_dir(folder).stdin(Stdio::null()).process_group(0);
         command.envs([("PYTHONUNBUFFERED", "1"), ("PYTHONDONTWRITEBYTECODE", "1")]);
         command.envs(self.host.has_gpus.then_some((GPU_VARIABLE, ""))).envs(program.environment.iter().cloned());
-        // SAFETY: it makes one system call. The signal comes when this thread ends, as it does with the worker.
-        unsafe { command.pre_exec(|| Ok(rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?)) };
+        // This thread ends with the worker.
+        callsheet_os::process::end_with_this_thread(&mut command);
         Ok(command)
     }
 

@@ -79,8 +79,7 @@ impl Folder {
 
     /// The id may have passed to another process, which then does not name this folder.
     fn owns(&self, pid: Pid) -> bool {
-        let arguments = fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
-        String::from_utf8_lossy(&arguments).contains(&*self.0.to_string_lossy())
+        callsheet_os::process::command_line(pid).contains(&*self.0.to_string_lossy())
     }
 }
 

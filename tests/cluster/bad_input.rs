@@ -7,7 +7,8 @@ use std::net::{SocketAddr, TcpListener, TcpStream};
 use callsheet::ErrorKind;
 use callsheet::prelude::*;
 use callsheet_protocol::connection_file::ConnectionFile;
-use callsheet_protocol::handshake::{self, HandshakeError, Privacy, Secret};
+use callsheet_protocol::credentials::{Privacy, Secret};
+use callsheet_transport::handshake::{self, HandshakeError};
 
 use crate::fixtures::*;
 use crate::program::{Process, Site};

@@ -4,7 +4,7 @@ use std::fs;
 
 use callsheet::prelude::*;
 use callsheet_protocol::connection_file::ConnectionFile;
-use callsheet_protocol::tls::Identity;
+use callsheet_transport::tls::Identity;
 
 use crate::faults::{Diary, assert_each_in_order, scribble};
 use crate::fixtures::*;

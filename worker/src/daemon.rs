@@ -10,10 +10,10 @@ use std::time::{Duration, Instant};
 use actix::System;
 use callsheet_client::host::{Session, capture_panics, linked_functions};
 use callsheet_protocol::connection_file::ConnectionFile;
-use callsheet_protocol::messages::{FromWorker, Resources, Role, WorkerSpec};
-use callsheet_protocol::net::Endpoint;
+use callsheet_protocol::messages::{Endpoint, FromWorker, Resources, Role, WorkerSpec};
 use callsheet_protocol::platform::Platform;
-use callsheet_protocol::{Error, ErrorKind, Result, frame, net};
+use callsheet_protocol::{Error, ErrorKind, Result};
+use callsheet_transport::{frame, net};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::mpsc::Receiver;
 
@@ -186,7 +186,7 @@ struct Joined {
 
 fn enter(options: &Options, mut file: ConnectionFile, origin: &str) -> Result<Joined> {
     let endpoint = options.listening.choose(&mut file, origin)?;
-    let (listener, address) = endpoint.bind()?;
+    let (listener, address) = net::bind_endpoint(&endpoint)?;
     let spec = WorkerSpec {
         name: options.name.clone(),
         address,

@@ -8,7 +8,7 @@ use callsheet_protocol::Result;
 use callsheet_protocol::buffer::Payload;
 use callsheet_protocol::ids::{Host, Run};
 use callsheet_protocol::messages::{FromWorker, MemoryNews, ToScheduler};
-use callsheet_protocol::net::{Link, pool};
+use callsheet_transport::net::{Link, pool};
 
 use crate::machine::Event;
 use crate::store::Origin;

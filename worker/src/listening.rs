@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 
 use callsheet_client::host::reach_scheduler;
 use callsheet_protocol::connection_file::ConnectionFile;
-use callsheet_protocol::net::Endpoint;
+use callsheet_protocol::messages::Endpoint;
 use callsheet_protocol::{Error, ErrorKind, Result};
 
 /// What the user has said about it. By default it is any port of the address that the scheduler is reached from.

@@ -12,8 +12,8 @@ use callsheet_client::host::{Activity, TaskEntry, Value, execute, find_actor, fi
 use callsheet_protocol::ids::{Run, Runtime};
 use callsheet_protocol::measurements::{Timing, Waits};
 use callsheet_protocol::messages::{Assignment, FromWorker, Inventory, Kind, Product, ToScheduler};
-use callsheet_protocol::net::pool;
 use callsheet_protocol::{Error, ErrorKind, Result};
+use callsheet_transport::net::pool;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;

@@ -1,14 +1,11 @@
 //! Samples what the worker and its executors use.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::os::unix::fs::FileExt;
 use std::time::{Duration, Instant};
 
-use callsheet_protocol::buffer::segment::Segment;
+use callsheet_os::shared_memory::Segment;
+use callsheet_os::usage::Footprint;
 use callsheet_protocol::measurements::Usage;
-
-use crate::children::Footprint;
 
 #[derive(Default)]
 pub(crate) struct Sampler {
@@ -28,21 +25,5 @@ impl Sampler {
         });
         let private: u64 = all.iter().map(|(_, footprint)| footprint.private_bytes).sum();
         Usage { cores, memory_bytes: private + Segment::bytes_open(), executors: count }
-    }
-}
-
-/// Reads this process's memory in about a microsecond.
-pub(crate) struct OwnMemory(Option<File>);
-
-impl OwnMemory {
-    pub fn open() -> Self {
-        Self(File::open("/proc/self/statm").ok())
-    }
-
-    /// What is private to it, and the results that it shares with executors.
-    pub fn bytes(&self) -> u64 {
-        let mut text = [0; 128];
-        let length = self.0.as_ref().and_then(|file| file.read_at(&mut text, 0).ok()).unwrap_or(0);
-        str::from_utf8(&text[..length]).ok().and_then(Footprint::private_bytes_in).unwrap_or(0) + Segment::bytes_open()
     }
 }

@@ -10,9 +10,9 @@ use callsheet_protocol::messages::{
     BackupFailure, BackupOrder, FromWorker, Inventory, Origin, Question, StartActor, Started, ToScheduler, ToWorker,
     Watched,
 };
-use callsheet_protocol::net::pool;
 use callsheet_protocol::transfers::LoggedTransfer;
 use callsheet_protocol::{Error, Result};
+use callsheet_transport::net::pool;
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 

@@ -128,7 +128,7 @@ impl Attachment {
 
 impl Drop for Attachment {
     fn drop(&mut self) {
-        if !callsheet_protocol::fork::is_child() {
+        if !callsheet_transport::fork::is_child() {
             self.session.release_actor(self.route.actor, self);
         }
     }

@@ -3,11 +3,11 @@
 use std::sync::{Arc, OnceLock, Weak};
 
 use callsheet_protocol::Result;
-use callsheet_protocol::frame::{Frame, FrameError};
 use callsheet_protocol::ids::{ActorId, Host};
 use callsheet_protocol::messages::{FromHost, Notice, ToActor, ToHost, arguments_size};
-use callsheet_protocol::net::{Handler, Link};
 use callsheet_protocol::transfers::Direction;
+use callsheet_transport::frame::{Frame, FrameError};
+use callsheet_transport::net::{Handler, Link};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 

@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 use callsheet_protocol::buffer::Payload;
 use callsheet_protocol::ids::{ActorId, Ref};
 use callsheet_protocol::messages::{Location, Notice, Recoveries, ToActor, Whereabouts};
-use callsheet_protocol::net::{Link, pool};
 use callsheet_protocol::transfers::wall_clock;
 use callsheet_protocol::{Error, ErrorKind, Result};
+use callsheet_transport::net::{Link, pool};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::CallLink;

@@ -210,7 +210,7 @@ impl Round {
 impl Drop for Round {
     fn drop(&mut self) {
         if let (Some(writer), Some(begun)) = (&self.board.0, self.begun.take())
-            && !callsheet_protocol::fork::is_child()
+            && !callsheet_transport::fork::is_child()
         {
             writer.end_round(begun);
         }

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use callsheet_protocol::board::{Cell, Dropped, Entry, Post, Trace};
 use callsheet_protocol::ids::JobId;
 use callsheet_protocol::messages::ToScheduler;
-use callsheet_protocol::net::pool;
+use callsheet_transport::net::pool;
 use parking_lot::{Mutex, MutexGuard};
 use rustc_hash::FxHashMap;
 

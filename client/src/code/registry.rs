@@ -81,7 +81,7 @@ impl Linked {
 pub(crate) static PROGRAM: LazyLock<String> = LazyLock::new(|| {
     let hash_of_file = || {
         let mut hasher = DefaultHasher::new();
-        hasher.write(&std::fs::read("/proc/self/exe").unwrap_or_default());
+        hasher.write(&std::fs::read(callsheet_os::process::OWN_PROGRAM).unwrap_or_default());
         hasher.finish().to_le_bytes().to_vec()
     };
     let id = buildid::build_id().map_or_else(hash_of_file, <[u8]>::to_vec);

@@ -5,8 +5,9 @@ use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
 use callsheet_protocol::ids::Ref;
-use callsheet_protocol::net::{Link, block_on};
-use callsheet_protocol::{Error, ErrorKind, Result, fork};
+use callsheet_protocol::{Error, ErrorKind, Result};
+use callsheet_transport::fork;
+use callsheet_transport::net::{Link, block_on};
 
 use crate::activity::Activity;
 use crate::foreign::INTERRUPTED;

@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 
 use callsheet_protocol::buffer::Payload;
 use callsheet_protocol::messages::{Location, Query};
-use callsheet_protocol::net::Link;
 use callsheet_protocol::status::Explanation;
 use callsheet_protocol::views::Inspection;
 use callsheet_protocol::{Error, ErrorKind, Result};
+use callsheet_transport::net::Link;
 
 use super::{Blocked, Slot, Source, block};
 use crate::session::{Fetched, Session};

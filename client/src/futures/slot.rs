@@ -6,8 +6,9 @@ use std::task::Waker;
 use callsheet_protocol::buffer::Payload;
 use callsheet_protocol::ids::{Ref, TaskId};
 use callsheet_protocol::messages::Location;
-use callsheet_protocol::net::Link;
-use callsheet_protocol::{Error, Result, fork};
+use callsheet_protocol::{Error, Result};
+use callsheet_transport::fork;
+use callsheet_transport::net::Link;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 

@@ -2,10 +2,10 @@
 
 use std::sync::{Arc, OnceLock, Weak};
 
-use callsheet_protocol::frame::{Frame, FrameError};
 use callsheet_protocol::messages::{FromScheduler, Location, ToClient, ToScheduler, Watched};
-use callsheet_protocol::net::{Handler, Link};
 use callsheet_protocol::{Error, ErrorKind};
+use callsheet_transport::frame::{Frame, FrameError};
+use callsheet_transport::net::{Handler, Link};
 
 use super::Session;
 use crate::output::{printer, warn};

@@ -6,7 +6,8 @@ use std::sync::{Arc, Weak};
 use callsheet_protocol::buffer::Payload;
 use callsheet_protocol::coordination::{Ending, Operation, Request, STORED_BYTES_MAX, Series, Step, no_room};
 use callsheet_protocol::messages::{Location, Query, ToScheduler};
-use callsheet_protocol::{Error, ErrorKind, Result, fork};
+use callsheet_protocol::{Error, ErrorKind, Result};
+use callsheet_transport::fork;
 
 use super::Session;
 use crate::Remote;

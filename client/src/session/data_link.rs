@@ -9,11 +9,11 @@ use std::time::{Duration, Instant};
 
 use callsheet_protocol::Error;
 use callsheet_protocol::buffer::Payload;
-use callsheet_protocol::frame::{Frame, FrameError};
 use callsheet_protocol::ids::{Host, Run};
 use callsheet_protocol::messages::{FromHost, ToHost, ToScheduler};
-use callsheet_protocol::net::{Handler, Link, pool};
 use callsheet_protocol::transfers::{Direction, LoggedTransfer, wall_clock};
+use callsheet_transport::frame::{Frame, FrameError};
+use callsheet_transport::net::{Handler, Link, pool};
 use parking_lot::Mutex;
 
 use super::Session;

@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use callsheet_protocol::connection_file::ConnectionFile;
 use callsheet_protocol::messages::Opening;
-use callsheet_protocol::wire::Stream;
-use callsheet_protocol::{Error, ErrorKind, Result, frame, handshake};
+use callsheet_protocol::{Error, ErrorKind, Result};
+use callsheet_transport::wire::Stream;
+use callsheet_transport::{frame, handshake};
 
 use super::joining::reach_scheduler;
 

@@ -7,7 +7,7 @@ use callsheet_protocol::Result;
 use callsheet_protocol::buffer::Payload;
 use callsheet_protocol::ids::{Host, PeerId, Run};
 use callsheet_protocol::messages::{ToHost, Watched};
-use callsheet_protocol::net::{Handler, Link, limit_silence};
+use callsheet_transport::net::{Handler, Link, limit_silence};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 

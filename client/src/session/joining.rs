@@ -5,10 +5,11 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use callsheet_protocol::connection_file::ConnectionFile;
-use callsheet_protocol::handshake::{self, HandshakeError};
 use callsheet_protocol::messages::{Admission, Admitted, Join, Opening};
-use callsheet_protocol::wire::Stream;
-use callsheet_protocol::{Error, ErrorKind, Result, frame};
+use callsheet_protocol::{Error, ErrorKind, Result};
+use callsheet_transport::frame;
+use callsheet_transport::handshake::{self, HandshakeError};
+use callsheet_transport::wire::Stream;
 
 /// An address that has not answered by then is raced by the next.
 const HEAD_START: Duration = Duration::from_millis(250);

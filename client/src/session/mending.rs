@@ -4,12 +4,12 @@ use std::net::TcpStream;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
+use callsheet_os::process::Vitals;
 use callsheet_protocol::ids::Ref;
 use callsheet_protocol::messages::{Admitted, Query, ToScheduler, Watched};
-use callsheet_protocol::net::Link;
-use callsheet_protocol::process::Vitals;
-use callsheet_protocol::wire::Stream;
 use callsheet_protocol::{Error, ErrorKind, Result};
+use callsheet_transport::net::Link;
+use callsheet_transport::wire::Stream;
 
 use super::control::Control;
 use super::joining::Ticket;

@@ -19,12 +19,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
+use callsheet_os::process::Process;
 use callsheet_protocol::connection_file::ConnectionFile;
 use callsheet_protocol::ids::{ActorId, JobId, PeerId, Ref, TaskId};
 use callsheet_protocol::messages::{Admitted, Join, Query, ReceivedErrors, Role, ToScheduler, Watched};
-use callsheet_protocol::net::Link;
-use callsheet_protocol::process::Process;
-use callsheet_protocol::{Error, Result, fork};
+use callsheet_protocol::{Error, Result};
+use callsheet_transport::fork;
+use callsheet_transport::net::Link;
 pub use coordination::Claim;
 pub use data_link::Fetched;
 pub use embedding::{CallTraffic, Embedding};

@@ -3,19 +3,18 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use callsheet_os::process::OWN_PROGRAM;
 use callsheet_protocol::buffer::Payload;
 use callsheet_protocol::messages::{Location, Program, ToScheduler};
-use callsheet_protocol::net::pool;
 use callsheet_protocol::platform::Platform;
 use callsheet_protocol::{Error, ErrorKind, Result};
+use callsheet_transport::net::pool;
 
 use super::Session;
 use crate::futures::{Slot, Source};
 
 /// Scheduler and workers keep a program in memory.
 const PROGRAM_BYTES_MAX: u64 = 2 << 30;
-/// It still opens after the file has been rebuilt.
-const RUNNING_PROGRAM: &str = "/proc/self/exe";
 
 static CAN_BE_EXECUTOR: AtomicBool = AtomicBool::new(false);
 
@@ -28,13 +27,13 @@ fn read_program(hash: &str) -> Result<Box<Program>> {
     if !CAN_BE_EXECUTOR.load(Ordering::Relaxed) {
         return Err(Error::new(ErrorKind::Invalid, "its `main` is not marked `#[callsheet::main]`"));
     }
-    if std::fs::metadata(RUNNING_PROGRAM)?.len() > PROGRAM_BYTES_MAX {
+    if std::fs::metadata(OWN_PROGRAM)?.len() > PROGRAM_BYTES_MAX {
         return Err(Error::new(
             ErrorKind::Invalid,
             format!("it is over {} GiB, which `strip` may cure", PROGRAM_BYTES_MAX >> 30),
         ));
     }
-    let bytes = std::fs::read(RUNNING_PROGRAM)?;
+    let bytes = std::fs::read(OWN_PROGRAM)?;
     Ok(Box::new(Program { hash: hash.to_owned(), needs: Platform::needed_by(&bytes), bytes: bytes.into() }))
 }
 

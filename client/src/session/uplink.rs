@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use callsheet_protocol::frame::Backlog;
 use callsheet_protocol::messages::{Terms, ToScheduler};
-use callsheet_protocol::net::Link;
+use callsheet_transport::frame::Backlog;
+use callsheet_transport::net::Link;
 use parking_lot::{Condvar, Mutex};
 
 /// The scheduler acknowledges with each heartbeat, and is asked to do so sooner when this much is kept.

@@ -27,11 +27,7 @@ impl<T: Pod> Store<T> {
             let (needed, free) = (crate::size(bytes), crate::size(free));
             return Err(failure(folder, &std::io::Error::other(format!("{needed} are needed and {free} are free"))));
         }
-        match rustix::fs::fallocate(&file, rustix::fs::FallocateFlags::empty(), 0, bytes.max(1)) {
-            Err(rustix::io::Errno::OPNOTSUPP) => file.set_len(bytes),
-            other => other.map_err(Into::into),
-        }
-        .map_err(|error| failure(folder, &error))?;
+        callsheet_os::files::reserve(&file, bytes).map_err(|error| failure(folder, &error))?;
         Ok(Self::Disk { file, folder: folder.to_owned() })
     }
 

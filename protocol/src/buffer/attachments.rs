@@ -13,7 +13,7 @@ use super::Buffer;
 /// Below this size a copy is cheaper than a separate read.
 const ATTACHED_BYTES_MIN: usize = 32 << 10;
 /// Further buffers of one message are copied into its body.
-pub(crate) const ATTACHMENTS_MAX: usize = 4096;
+pub const ATTACHMENTS_MAX: usize = 4096;
 
 thread_local! {
     /// The attachments of the frame that this thread is writing or reading, if any.
@@ -21,7 +21,7 @@ thread_local! {
 }
 
 /// Runs `work` with `attachments` in place, and returns them as it left them. Reading takes them from the back.
-pub(crate) fn with_attachments<R>(attachments: Vec<Buffer>, work: impl FnOnce() -> R) -> (R, Vec<Buffer>) {
+pub fn with_attachments<R>(attachments: Vec<Buffer>, work: impl FnOnce() -> R) -> (R, Vec<Buffer>) {
     ATTACHMENTS.set(Some(attachments));
     let result = work();
     (result, ATTACHMENTS.take().unwrap_or_default())

@@ -1,22 +1,19 @@
 //! Encoded values, and the memory they travel in.
 
 mod attachments;
-mod draft;
 mod outline;
 mod portable;
-pub mod segment;
 
 use std::fmt;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
-pub(crate) use attachments::{ATTACHMENTS_MAX, with_attachments};
+pub use attachments::{ATTACHMENTS_MAX, with_attachments};
 use bytemuck::Pod;
 use bytes::Bytes;
-pub(crate) use draft::Draft;
+use callsheet_os::shared_memory::{Draft, Mapping, Segment};
 pub use outline::Outline;
 pub use portable::Portable;
-use segment::{Mapping, Segment};
 use serde::{Deserialize, Serialize};
 
 /// Values up to this size ride with control messages, and the scheduler keeps them.
@@ -81,10 +78,14 @@ enum Memory {
 }
 
 /// Memory with one owner, aligned for the elements that it will hold.
-pub(crate) enum Words {
+pub enum Words {
+    /// Bytes.
     One(Vec<u8>),
+    /// Elements of four bytes.
     Four(Vec<u32>),
+    /// Elements of eight bytes.
     Eight(Vec<u64>),
+    /// A private view of a segment, and the width of its elements.
     Mapped(Mapping, u8),
 }
 
@@ -108,21 +109,27 @@ impl Buffer {
         draft.append(bytes).ok().map(|()| Self::in_segment(draft.finish(), width))
     }
 
-    pub(crate) fn in_segment(segment: Segment, width: u8) -> Self {
+    /// The bytes of a segment, whose elements are `width` bytes wide.
+    #[inline]
+    pub fn in_segment(segment: Segment, width: u8) -> Self {
         Self(Memory::Segment { segment: Arc::new(segment), width })
     }
 
-    pub(crate) fn segment(&self) -> Option<&Segment> {
+    /// The segment that it is in, if other processes can map it.
+    #[inline]
+    pub fn segment(&self) -> Option<&Segment> {
         if let Memory::Segment { segment, .. } = &self.0 { Some(segment) } else { None }
     }
 
-    pub(crate) fn received(words: Words) -> Self {
+    /// Takes memory over, which a last reader can have back without a copy.
+    #[inline]
+    pub fn received(words: Words) -> Self {
         Self(Memory::Received(Arc::new(words)))
     }
 
     /// Its length in bytes.
     pub fn len(&self) -> usize {
-        if let Memory::Segment { segment, .. } = &self.0 { segment.len() } else { self.deref().len() }
+        if let Memory::Segment { segment, .. } = &self.0 { segment.size() } else { self.deref().len() }
     }
 
     /// Whether it has no bytes.

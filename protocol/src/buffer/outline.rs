@@ -3,8 +3,9 @@
 use std::io;
 
 use bytemuck::Pod;
+use callsheet_os::shared_memory::Draft;
 
-use super::{Buffer, Draft, Words};
+use super::{Buffer, Words};
 
 /// Small enough to stay in the cache between being read and being checked.
 const CHUNK_BYTES: usize = 256 << 10;

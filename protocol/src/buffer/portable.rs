@@ -2,9 +2,9 @@
 
 use std::io;
 
+use callsheet_os::shared_memory::{FileAddress, Segment};
 use serde::{Deserialize, Serialize};
 
-use super::segment::{FileAddress, Segment};
 use super::{Buffer, Format, MAPPED_BYTES_MIN, Memory, Payload, Words};
 
 /// A payload whose large buffers are named instead of sent. The sender keeps them until the receiver has them open.
@@ -44,7 +44,7 @@ impl Payload {
     pub fn portable(&self) -> Portable {
         let piece = |buffer: &Buffer| match &buffer.0 {
             Memory::Segment { segment, width } => {
-                Piece::Named { address: segment.address(), len: segment.len(), width: *width }
+                Piece::Named { address: segment.address(), len: segment.size(), width: *width }
             }
             _ => Piece::Sent(buffer.clone()),
         };

@@ -6,11 +6,14 @@
 
 use std::time::Duration;
 
+use std::net::{IpAddr, SocketAddr};
+use std::ops::RangeInclusive;
+
+use callsheet_os::shared_memory::FileAddress;
 use serde::{Deserialize, Serialize};
 
 use super::{Kind, StartActor, Started, Stop};
 use crate::Error;
-use crate::buffer::segment::FileAddress;
 use crate::buffer::{Buffer, Payload, Portable};
 use crate::connection_file::ConnectionFile;
 use crate::ids::{PeerId, Ref, Run, TaskOrigin};
@@ -22,7 +25,7 @@ pub struct Briefing {
     /// Checked first, since a sent program may come from another release.
     pub protocol_version: u16,
     pub cluster: ConnectionFile,
-    pub endpoint: crate::net::Endpoint,
+    pub endpoint: Endpoint,
     pub worker: PeerId,
     pub threads: u32,
     pub gauge: FileAddress,
@@ -94,4 +97,15 @@ pub enum FromExecutor {
     },
     /// Its transfers and its actor's calls, on this machine's clock.
     Report(Box<Report>),
+}
+
+/// Where a worker and its executors listen, and how others get there.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Endpoint {
+    /// What they bind.
+    pub host: IpAddr,
+    /// Each takes the first that is free.
+    pub ports: RangeInclusive<u16>,
+    /// What others dial. A port other than 0 stands for the first of `ports`, and the next for the next.
+    pub advertised: SocketAddr,
 }

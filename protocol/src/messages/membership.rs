@@ -4,13 +4,13 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use callsheet_os::process::Process;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{FromWorker, Query, ToScheduler, WorkerSpec};
 use crate::Error;
 use crate::ids::{ActorId, JobId, PeerId, Run};
-use crate::process::Process;
 
 /// A timeout spans at least this many heartbeats, so that a late one or two mean nothing.
 const BEATS_PER_TIMEOUT: u32 = 10;

@@ -5,9 +5,9 @@
 use std::collections::BTreeSet;
 use std::mem;
 
+use callsheet_os::process::Process;
 use callsheet_protocol::ids::{PeerId, Ref};
 use callsheet_protocol::messages::{Admission, Admitted, Join, Role, ToClient, ToWorker, Watched};
-use callsheet_protocol::process::Process;
 use callsheet_protocol::{Error, ErrorKind};
 
 use super::{Effect, Machine};

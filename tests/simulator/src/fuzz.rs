@@ -11,10 +11,10 @@ use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use callsheet_protocol::block_file::write_block;
-use callsheet_protocol::frame::{Frame, FrameError, Inbox, Outbox};
 use callsheet_protocol::messages::{Backup, Durability};
 use callsheet_scheduler::journal::{Image, write_image};
 use callsheet_scheduler::machine::{Event, Machine};
+use callsheet_transport::frame::{Frame, FrameError, Inbox, Outbox};
 use callsheet_worker::backup_folder::{extend_backup, read_backup, start_backup};
 use callsheet_worker::mailbox::{Mailbox, Outcome};
 use serde::Serialize;

@@ -5,12 +5,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
+use callsheet_os::usage::Footprint;
 use callsheet_protocol::ids::ActorId;
 use callsheet_protocol::messages::{FromWorker, Origin, StartActor, Started, Stop};
 use callsheet_protocol::{Error, ErrorKind, Result};
 
 use super::child::Child;
-use super::{Children, Flavour, Footprint, gpus};
+use super::{Children, Flavour, gpus};
 use crate::worker::Worker;
 
 /// One for each core starts at a time, within these bounds.

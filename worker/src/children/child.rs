@@ -8,18 +8,19 @@ use std::time::{Duration, Instant};
 use std::{io, mem};
 
 use bytesize::ByteSize;
-use callsheet_protocol::buffer::segment::{FileAddress, memory_file};
+use callsheet_os::shared_memory::{FileAddress, memory_file};
+use callsheet_os::usage::Footprint;
 use callsheet_protocol::buffer::{INLINE_BYTES_MAX, Payload, Portable};
-use callsheet_protocol::frame::{self, Frame, FrameError};
-use callsheet_protocol::gauge::{Gauge, Reading};
-use callsheet_protocol::handshake::PROTOCOL_VERSION;
 use callsheet_protocol::ids::{ActorId, JobId, Ref};
 use callsheet_protocol::measurements::{Stream, Waits};
 use callsheet_protocol::messages::{
     Briefing, FromExecutor, FromWorker, HandedTask, Product, StartActor, Stop, ToExecutor,
 };
-use callsheet_protocol::net::{Handler, Link, pool};
 use callsheet_protocol::{Error, ErrorKind, Result};
+use callsheet_transport::frame::{self, Frame, FrameError};
+use callsheet_transport::gauge::{Gauge, Reading};
+use callsheet_transport::handshake::PROTOCOL_VERSION;
+use callsheet_transport::net::{Handler, Link, pool};
 use parking_lot::Mutex;
 use rustc_hash::FxHashSet;
 
@@ -463,7 +464,7 @@ impl Handler for Reports {
         let (child, worker) = (self.child().ok_or(FrameError::Closed)?, &self.worker);
         match frame.decode()? {
             FromExecutor::Ready { printed } => {
-                let footprint = super::Footprint::of(child.pid).unwrap_or_default();
+                let footprint = Footprint::of(child.pid).unwrap_or_default();
                 let mut state = child.state.lock();
                 (state.is_ready, state.since, state.peak_bytes) = (true, Instant::now(), footprint.private_bytes);
                 state.pass_on_output(worker, None, printed, true);

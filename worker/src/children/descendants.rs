@@ -1,13 +1,12 @@
-//! Counts the memory of the processes that executors have started. Linux only.
+//! Counts the memory of the processes that executors have started.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
 use std::time::{Duration, Instant};
 
+use callsheet_os::{process, usage};
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::Children;
-use super::process::number;
 
 const INTERVAL_MIN: Duration = Duration::from_millis(100);
 /// The kernel walks the pages of each process, so a census of large ones is repeated only after this many times its cost.
@@ -30,9 +29,7 @@ impl Census {
 
     /// The descendants of each executor. It leaves out new ones, which may still share all memory with their parents.
     fn take(&mut self, executors: &BTreeSet<u32>) -> BTreeMap<u32, Vec<u32>> {
-        let entries = fs::read_dir("/proc").into_iter().flatten();
-        let running: BTreeSet<u32> =
-            entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect();
+        let running: BTreeSet<u32> = process::running().collect();
         self.ancestors.retain(|pid, _| running.contains(pid));
         let mut families = BTreeMap::<_, Vec<_>>::new();
         for (pid, ancestor) in &self.ancestors {
@@ -49,10 +46,7 @@ fn trace(pid: u32, executors: &BTreeSet<u32>, ancestors: &mut Ancestors) -> Opti
         return *known;
     }
     ancestors.insert(pid, None);
-    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
-    let stat = String::from_utf8_lossy(&stat);
-    let fields = stat.rsplit_once(')')?.1;
-    let (parent, group) = (number(fields, 1)? as u32, number(fields, 2)? as u32);
+    let [parent, group] = process::parent_and_group(pid)?;
     let ancestor = [parent, group].into_iter().find(|id| executors.contains(id));
     let ancestor = ancestor.or_else(|| trace(parent, executors, ancestors));
     ancestors.insert(pid, ancestor);
@@ -61,11 +55,7 @@ fn trace(pid: u32, executors: &BTreeSet<u32>, ancestors: &mut Ancestors) -> Opti
 
 /// A page that forked processes share counts once.
 fn bytes_of(executor: u32, descendants: &[u32]) -> u64 {
-    let share = |pid: &u32| {
-        let rollup = fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).ok()?;
-        Some(number(rollup.split_once("Pss_Anon:")?.1, 0)? << 10)
-    };
-    [executor].iter().chain(descendants).filter_map(share).sum()
+    [executor].iter().chain(descendants).copied().filter_map(usage::proportional_bytes).sum()
 }
 
 impl Children {

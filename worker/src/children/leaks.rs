@@ -8,10 +8,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
+use callsheet_os::usage::Footprint;
 use callsheet_protocol::messages::{FromWorker, Kind, MemoryNews};
 
+use super::Children;
 use super::child::Child;
-use super::{Children, Footprint};
 use crate::worker::Worker;
 
 /// Measuring costs several short tasks' time.

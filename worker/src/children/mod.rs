@@ -20,14 +20,13 @@ use std::io::Write;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use callsheet_protocol::buffer::segment::{FileAddress, memory_file};
+use callsheet_os::shared_memory::{FileAddress, memory_file};
 use callsheet_protocol::connection_file::ConnectionFile;
 use callsheet_protocol::messages::Program;
-use callsheet_protocol::net::pool;
 use callsheet_protocol::{Error, ErrorKind, Result};
+use callsheet_transport::net::pool;
 pub use gpus::{GPU_RESOURCE, GPU_VARIABLE};
 use parking_lot::Mutex;
-pub(crate) use process::Footprint;
 
 use self::child::Child;
 use self::gpus::Claim;
@@ -60,7 +59,7 @@ pub(crate) enum Flavour {
 
 pub(crate) struct Setup {
     pub cluster: ConnectionFile,
-    pub endpoint: callsheet_protocol::net::Endpoint,
+    pub endpoint: callsheet_protocol::messages::Endpoint,
     pub threads: u32,
     pub memory_limit: u64,
     pub own: Result<Launch>,

@@ -10,13 +10,12 @@ use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileExt;
 use std::time::Instant;
 
-use callsheet_protocol::buffer::segment::{FileAddress, memory_file};
+use callsheet_os::files::{empty_pipe, punch_hole};
+use callsheet_os::shared_memory::{FileAddress, memory_file};
 use callsheet_protocol::ids::{JobId, Ref};
 use callsheet_protocol::measurements::{Line, Stream};
 use callsheet_protocol::transfers::wall_clock;
-use rustix::fs::{FallocateFlags, OFlags};
-
-use crate::executor::output::empty_pipe;
+use rustix::fs::OFlags;
 
 /// Each stream passes on this much at once, and then [`STEADY_BYTES_PER_SECOND`]. The rest is counted.
 const BURST_BYTES: f64 = 1e6;
@@ -103,12 +102,7 @@ impl Capture {
         self.tail.drain(..self.tail.len().saturating_sub(TAIL_BYTES as usize));
         let [from, to] = [self.read, end].map(|offset| offset - offset % PAGE_MULTIPLE);
         if to > from {
-            let _ = rustix::fs::fallocate(
-                &self.file,
-                FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE,
-                from,
-                to - from,
-            );
+            let _ = punch_hole(&self.file, from, to - from);
         }
         self.read = end;
         fresh

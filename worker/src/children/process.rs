@@ -1,13 +1,13 @@
-//! An executor as the operating system sees it. Linux only.
+//! An executor as the operating system sees it.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitStatus};
-use std::time::Duration;
 
+use callsheet_os::usage;
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions};
 
 use super::launch::{EXECUTOR_COMMAND, give_command, withhold_command};
@@ -23,39 +23,6 @@ pub(super) struct Process {
     pid: Pid,
     /// The kernel's count of a child's peak starts from its parent's.
     inherited_peak: u64,
-}
-
-/// What a process uses.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Footprint {
-    /// Resident, and not shared with a file or a segment.
-    pub private_bytes: u64,
-    pub processor_time: Duration,
-}
-
-impl Footprint {
-    pub fn of(pid: u32) -> Option<Self> {
-        let (pages, times) = (
-            fs::read_to_string(format!("/proc/{pid}/statm")).ok()?,
-            fs::read_to_string(format!("/proc/{pid}/stat")).ok()?,
-        );
-        // The fields are counted from after the name, which may hold spaces.
-        let times = times.rsplit_once(')')?.1;
-        let ticks = number(times, 11)? + number(times, 12)?;
-        Some(Self {
-            private_bytes: Self::private_bytes_in(&pages)?,
-            processor_time: Duration::from_secs_f64(ticks as f64 / rustix::param::clock_ticks_per_second() as f64),
-        })
-    }
-
-    /// From the text of a `statm` file.
-    pub fn private_bytes_in(pages: &str) -> Option<u64> {
-        Some(number(pages, 1)?.saturating_sub(number(pages, 2)?) * rustix::param::page_size() as u64)
-    }
-}
-
-pub(super) fn number(text: &str, index: usize) -> Option<u64> {
-    text.split_whitespace().nth(index)?.parse().ok()
 }
 
 impl Process {
@@ -79,14 +46,8 @@ impl Process {
         }
         let pid = Pid::from_child(&command.spawn()?);
         // When memory runs out, the kernel should take an executor and not the worker with its results.
-        let _ = fs::write(format!("/proc/{pid}/oom_score_adj"), "500");
-        // SAFETY: zeros are a valid `rusage`, and the call only fills it in.
-        let inherited_peak = unsafe {
-            let mut usage: libc::rusage = std::mem::zeroed();
-            libc::getrusage(libc::RUSAGE_SELF, &raw mut usage);
-            usage.ru_maxrss.unsigned_abs() << 10
-        };
-        Ok(Self { pid, inherited_peak })
+        callsheet_os::process::offer_to_oom_killer(pid);
+        Ok(Self { pid, inherited_peak: usage::own_peak_bytes() })
     }
 
     pub fn id(&self) -> u32 {
@@ -110,15 +71,7 @@ impl Process {
     /// Kills what is left of it, and returns how it ended and its peak memory, if the kernel knows that.
     pub fn reap(self) -> (ExitStatus, Option<u64>) {
         self.kill();
-        let mut status = 0;
-        // SAFETY: zeros are a valid `rusage`, and the call only fills in the two values.
-        let peak = unsafe {
-            let mut usage: libc::rusage = std::mem::zeroed();
-            while libc::wait4(self.pid.as_raw_pid(), &raw mut status, 0, &raw mut usage) < 0
-                && io::Error::last_os_error().kind() == io::ErrorKind::Interrupted
-            {}
-            usage.ru_maxrss.unsigned_abs() << 10
-        };
-        (ExitStatus::from_raw(status), (peak > self.inherited_peak).then_some(peak))
+        let (status, peak) = usage::reap(self.pid);
+        (status, (peak > self.inherited_peak).then_some(peak))
     }
 }

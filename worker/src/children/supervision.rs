@@ -5,12 +5,13 @@ use std::os::unix::fs::FileExt;
 use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
+use callsheet_os::usage::Footprint;
 use callsheet_protocol::ids::Ref;
 use callsheet_protocol::messages::ToExecutor;
 use callsheet_protocol::{Error, ErrorKind, Result};
 
 use super::child::{Child, Duty, GRACE, State};
-use super::{Children, Flavour, Footprint};
+use super::{Children, Flavour};
 use crate::worker::Worker;
 
 /// A task that has run this long gives up those lined up behind it.

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use actix::System;
 use callsheet_client::host::Encoded;
 use callsheet_protocol::buffer::Payload;
-use callsheet_protocol::gauge::{Gauge, Reading};
 use callsheet_protocol::messages::{Briefing, FromExecutor, StartActor, Started};
-use callsheet_protocol::net::pool;
 use callsheet_protocol::{Error, Result};
+use callsheet_transport::gauge::{Gauge, Reading};
+use callsheet_transport::net::{bind_endpoint, pool};
 
 use super::Language;
 use super::parent::{Errand, Parent};
@@ -48,7 +48,7 @@ pub(super) fn start<L: Language>(
 }
 
 fn listen(parent: &Parent, briefing: &Briefing) -> Result<SocketAddr> {
-    let ((listener, address), station) = (briefing.endpoint.bind()?, Arc::clone(&parent.station));
+    let ((listener, address), station) = (bind_endpoint(&briefing.endpoint)?, Arc::clone(&parent.station));
     let credentials = peers::credentials(&briefing.cluster)?;
     let serve = move || System::new().block_on(peers::serve(listener, credentials, station, None));
     std::thread::Builder::new().spawn(serve)?;

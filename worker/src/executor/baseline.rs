@@ -5,8 +5,9 @@
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
+use callsheet_os::files::{open_working_directory, stat_working_directory};
 use callsheet_protocol::{Error, Result};
-use rustix::fs::{AtFlags, CWD, Mode, OFlags};
+use rustix::fs::CWD;
 use rustix::io::FdFlags;
 use rustix::stdio;
 
@@ -29,7 +30,7 @@ struct Kept {
 
 fn identify(place: usize) -> Identity {
     let status = match place {
-        DIRECTORY => rustix::fs::statat(CWD, c"", AtFlags::EMPTY_PATH),
+        DIRECTORY => stat_working_directory(),
         _ => rustix::fs::fstat(PLACES[place]),
     };
     status.ok().map(|status| (status.st_dev, status.st_ino))
@@ -39,9 +40,8 @@ impl Kept {
     fn of(place: usize) -> Self {
         // A duplicate never takes the number of a standard descriptor.
         let duplicate = |file: BorrowedFd<'_>| file.try_clone_to_owned().ok();
-        let open_directory = || rustix::fs::open(c".", OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok();
         let file = match place {
-            DIRECTORY => open_directory().and_then(|directory| duplicate(directory.as_fd())),
+            DIRECTORY => open_working_directory().ok().and_then(|directory| duplicate(directory.as_fd())),
             _ => duplicate(PLACES[place]),
         };
         Self { file, identity: identify(place), proposed: None }

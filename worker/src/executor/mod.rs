@@ -2,7 +2,7 @@
 
 mod actor;
 mod baseline;
-pub(crate) mod output;
+mod output;
 mod parent;
 mod rust;
 mod termination;
@@ -14,14 +14,15 @@ use std::time::{Duration, Instant};
 
 use baseline::Baseline;
 use callsheet_client::host::{Activity, Encoded, Session, capture_panics};
-use callsheet_protocol::buffer::segment::FileAddress;
+use callsheet_os::shared_memory::FileAddress;
 use callsheet_protocol::buffer::{Buffer, Payload, Portable};
-use callsheet_protocol::gauge::Gauge;
-use callsheet_protocol::handshake::{HandshakeError, PROTOCOL_VERSION};
 use callsheet_protocol::ids::{JobId, Ref, TaskId};
 use callsheet_protocol::measurements::Waits;
 use callsheet_protocol::messages::{Briefing, FromExecutor, HandedTask, Kind, Role};
-use callsheet_protocol::{Error, ErrorKind, Result, frame};
+use callsheet_protocol::{Error, ErrorKind, Result};
+use callsheet_transport::frame;
+use callsheet_transport::gauge::Gauge;
+use callsheet_transport::handshake::{HandshakeError, PROTOCOL_VERSION};
 use output::Output;
 use parent::{Errand, Parent};
 use parking_lot::Mutex;

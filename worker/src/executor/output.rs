@@ -1,20 +1,17 @@
-//! Carries what the executor prints into the files that its worker reads. Linux only.
+//! Carries what the executor prints into the files that its worker reads.
 //!
 //! Tasks write to pipes, since a program that opened `/dev/stdout` would truncate a file.
 
 use std::fs::File;
-use std::io::{self, Read};
-use std::os::fd::{AsFd, AsRawFd};
+use std::io;
+use std::os::fd::AsFd;
 use std::os::unix::fs::OpenOptionsExt;
-use std::ptr;
 use std::sync::Arc;
 
-use callsheet_protocol::buffer::segment::FileAddress;
+use callsheet_os::files::empty_pipe;
+use callsheet_os::shared_memory::FileAddress;
 use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-
-/// More than any pipe holds.
-const SPLICE_BYTES_MAX: usize = 1 << 30;
 
 /// Standard output and standard error.
 pub(super) struct Output {
@@ -66,15 +63,4 @@ impl Output {
 
 fn length_of(file: &File) -> u64 {
     rustix::fs::tell(file).unwrap_or(0)
-}
-
-/// It is one step of the kernel's, so the last words of a crash are always in the one or the other.
-pub(crate) fn empty_pipe(mut pipe: &File, file: &File) {
-    let (from, to, no_offset) = (pipe.as_raw_fd(), file.as_raw_fd(), ptr::null_mut());
-    // SAFETY: both descriptors are open, and it is given no memory.
-    let moved = unsafe { libc::splice(from, no_offset, to, no_offset, SPLICE_BYTES_MAX, libc::SPLICE_F_NONBLOCK) };
-    if moved < 0 {
-        // Output that the file will not take is dropped, or it would block the task.
-        let _ = pipe.read(&mut [0; 4096]);
-    }
 }

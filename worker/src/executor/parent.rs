@@ -8,14 +8,14 @@ use std::task::{Poll, Waker};
 use actix::System;
 use callsheet_client::host::{Activity, CallTraffic, Embedding, Encoded, Session, Value};
 use callsheet_protocol::buffer::{Buffer, Payload};
-use callsheet_protocol::frame::{Frame, FrameError};
 use callsheet_protocol::ids::{ActorId, PeerId, Run, TaskId};
 use callsheet_protocol::messages::{
     BackupOrder, FromExecutor, HandedTask, Kind, StartActor, Stop, ToExecutor, ToWorker, Watched,
 };
-use callsheet_protocol::net::{Handler, Link, block_on, pool};
 use callsheet_protocol::transfers::LoggedTransfer;
 use callsheet_protocol::{Error, ErrorKind, Result};
+use callsheet_transport::frame::{Frame, FrameError};
+use callsheet_transport::net::{Handler, Link, block_on, pool};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::time::Duration;
 
-use callsheet_protocol::fork;
+use callsheet_transport::fork;
 
 /// How long an executor has for its exit handlers, and for the threads that tasks have left running.
 pub(crate) const EXIT_PATIENCE: Duration = Duration::from_secs(3);

@@ -7,9 +7,9 @@ use callsheet_protocol::messages::{
     BackupFailure, BackupOrder, Durability, Logged, Origin, Place, Snapshot, StartActor, ToScheduler, Witness,
     arguments_size,
 };
-use callsheet_protocol::net::{Link, pool};
 use callsheet_protocol::transfers::wall_clock;
 use callsheet_protocol::{Error, ErrorKind, Result};
+use callsheet_transport::net::{Link, pool};
 
 use super::conduit::Conduit;
 use super::hosted::Desk;

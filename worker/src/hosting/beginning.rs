@@ -4,13 +4,13 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
-use callsheet_protocol::frame::{Frame, FrameError};
 use callsheet_protocol::ids::{Host, Runtime};
 use callsheet_protocol::messages::{
     Backup, Durability, FromBackup, FromHost, Origin, Place, StartActor, ToBackup, ToHost,
 };
-use callsheet_protocol::net::{Handler, Link};
 use callsheet_protocol::{Error, ErrorKind, Result};
+use callsheet_transport::frame::{Frame, FrameError};
+use callsheet_transport::net::{Handler, Link};
 
 use super::{Behaviour, Birth, Hosted};
 use crate::backup_folder::BackupFolder;

@@ -5,13 +5,13 @@ use std::sync::{Arc, Weak};
 
 use callsheet_client::host::CallTraffic;
 use callsheet_protocol::Result;
-use callsheet_protocol::frame::{Frame, FrameError};
 use callsheet_protocol::ids::{ActorId, PeerId};
 use callsheet_protocol::messages::{
     BackupFailure, BackupOrder, FromBackup, FromHost, Logged, Place, Snapshot, ToBackup, ToHost,
 };
-use callsheet_protocol::net::{Handler, Link, pool};
 use callsheet_protocol::transfers::{Direction, LoggedTransfer, wall_clock};
+use callsheet_transport::frame::{Frame, FrameError};
+use callsheet_transport::net::{Handler, Link, pool};
 use parking_lot::Mutex;
 
 use super::Hosted;

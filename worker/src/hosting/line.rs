@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use callsheet_client::host::CallTraffic;
 use callsheet_protocol::ids::{ActorId, PeerId};
 use callsheet_protocol::messages::{FromBackup, FromHost, Logged, Notice, ToActor, ToBackup, arguments_size};
-use callsheet_protocol::net::{Link, pool};
 use callsheet_protocol::transfers::{Direction, LoggedTransfer};
+use callsheet_transport::net::{Link, pool};
 use rustc_hash::FxHashMap;
 
 use super::Hosted;

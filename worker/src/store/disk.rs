@@ -12,9 +12,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytesize::ByteSize;
+use callsheet_os::files::{is_in_memory, punch_hole};
 use callsheet_protocol::buffer::{Format, Outline, Payload};
 use callsheet_protocol::{Error, Result};
-use rustix::fs::FallocateFlags;
 
 /// Results start on a block of their own, so that freeing one frees whole blocks.
 const BLOCK: u64 = 4096;
@@ -54,7 +54,6 @@ pub(super) struct Disk {
 
 /// Checks the directory that the user has chosen, or else chooses one that is not itself in memory.
 pub(crate) fn prepare_directory(chosen: Option<&Path>) -> Result<PathBuf> {
-    let is_in_memory = |path: &Path| rustix::fs::statfs(path).is_ok_and(|found| found.f_type == libc::TMPFS_MAGIC);
     let Some(chosen) = chosen else {
         let mut usual = [std::env::temp_dir(), "/var/tmp".into()].into_iter();
         let usable = usual.find(|path| !is_in_memory(path) && tempfile::tempfile_in(path).is_ok());
@@ -148,12 +147,11 @@ impl Disk {
 
     /// A file system without holes gets its space back only when a whole file is free.
     fn return_space(&mut self, dead_bytes_left: u64) {
-        let hole = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
         for record in self.files.values_mut() {
             while self.dead_bytes > dead_bytes_left
                 && let Some(span) = record.dead.last()
             {
-                if rustix::fs::fallocate(&record.file, hole, span.start, length(span)).is_err() {
+                if punch_hole(&record.file, span.start, length(span)).is_err() {
                     return;
                 }
                 self.dead_bytes -= length(span);

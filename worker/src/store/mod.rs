@@ -16,6 +16,7 @@ use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
 use callsheet_client::host::Value;
+use callsheet_os::usage::OwnMemory;
 use callsheet_protocol::buffer::Payload;
 use callsheet_protocol::ids::{JobId, Run};
 use callsheet_protocol::messages::{MemoryNews, MemoryState};
@@ -26,7 +27,6 @@ use self::disk::Disk;
 pub(crate) use self::disk::prepare_directory;
 pub(crate) use self::leases::{Lease, Unavailable};
 use self::ledger::{INPUTS_SHARE, Ledger, PAUSE_SHARE};
-use crate::usage::OwnMemory;
 
 /// The process is measured again whenever this share of the limit, in percent, has been stored or reserved.
 const MEASURED_SHARE: u64 = 1;

@@ -33,7 +33,7 @@ pub(super) fn run(store: &Store, mut disk: Disk, release_spares: fn()) {
             Some(Chore::Reclaim) => {
                 MutexGuard::unlocked(&mut ledger, || {
                     release_spares();
-                    trim_heap();
+                    callsheet_os::heap::trim();
                 });
                 ledger.is_overgrown = ledger.freed_bytes == 0;
             }
@@ -64,13 +64,4 @@ fn write(ledger: &mut MutexGuard<Ledger>, disk: &mut Disk, id: u64, value: Value
 fn evict(ledger: &mut MutexGuard<Ledger>, id: u64) {
     let value = ledger.evict(id);
     MutexGuard::unlocked(ledger, || drop(catch_unwind(AssertUnwindSafe(|| drop(value)))));
-}
-
-/// glibc keeps freed memory in the arena that it came from, where other threads cannot use it.
-fn trim_heap() {
-    #[cfg(target_env = "gnu")]
-    // SAFETY: it touches only memory that is free.
-    unsafe {
-        libc::malloc_trim(0);
-    }
 }

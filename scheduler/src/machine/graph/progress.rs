@@ -3,10 +3,10 @@
 use std::mem;
 
 use callsheet_protocol::buffer::INLINE_BYTES_MAX;
-use callsheet_protocol::frame::BODY_BYTES_MAX;
 use callsheet_protocol::ids::{Host, PeerId, TaskId};
 use callsheet_protocol::messages::{Location, Product, ToClient};
 use callsheet_protocol::{Error, ErrorKind};
+use callsheet_transport::frame::BODY_BYTES_MAX;
 
 use super::{Outcome, State, TaskKey};
 use crate::machine::Machine;

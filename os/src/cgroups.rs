@@ -1,14 +1,24 @@
-//! The memory limits of a process's control groups, of both versions. Linux only.
+//! The memory limits of a process's control groups, of both versions.
 //!
 //! Containers have theirs at the root of the hierarchy. Slurm and systemd put theirs on some group in between.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::machine::Memory;
+/// An amount of memory, in bytes.
+pub struct Memory {
+    /// All of it.
+    pub total: u64,
+    /// What is not in use.
+    pub available: u64,
+}
 
-/// Every limit on the groups of the process with this folder in `/proc`, and on the groups above them.
-pub(crate) fn limits(process: &Path) -> Vec<Memory> {
+/// Every limit on the groups of this process, and on the groups above them.
+pub fn own_limits() -> Vec<Memory> {
+    limits(Path::new("/proc/self"))
+}
+
+fn limits(process: &Path) -> Vec<Memory> {
     let [groups, mounts] = ["cgroup", "mountinfo"].map(|name| read(&process.join(name)));
     let hierarchies = mounts.lines().filter_map(|mount| own_group(mount, &groups));
     let limits_within = |(mount_point, group): (PathBuf, PathBuf)| {

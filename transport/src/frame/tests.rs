@@ -1,10 +1,10 @@
 use std::os::unix::net::UnixStream;
 
+use callsheet_protocol::messages::ToScheduler;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::messages::ToScheduler;
 
 type Message = (u64, Vec<Buffer>);
 

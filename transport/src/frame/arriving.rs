@@ -3,8 +3,10 @@
 use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use callsheet_os::shared_memory::Draft;
+use callsheet_protocol::buffer::{Buffer, Words};
+
 use super::{ATTACHED_BYTES_MAX, DESCRIPTOR_BYTES, FOR_EXECUTORS, FrameError};
-use crate::buffer::{Buffer, Draft, Words};
 
 static SERVES_EXECUTORS: AtomicBool = AtomicBool::new(false);
 

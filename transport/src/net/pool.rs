@@ -5,17 +5,15 @@
 
 use std::cell::{Cell, RefCell};
 use std::io;
-use std::mem::{self, MaybeUninit};
-use std::os::fd::{AsFd, OwnedFd};
+use std::mem;
+use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use callsheet_os::poll::{Poller, Signal, Timer};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
-use rustix::event::epoll::{self, EventData, EventFlags};
-use rustix::event::{EventfdFlags, eventfd};
-use rustix::time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec};
 
 use super::Link;
 pub use super::backlog::JOBS_MAX;
@@ -45,20 +43,14 @@ thread_local! {
 }
 
 pub(super) struct Pool {
-    epoll: OwnedFd,
-    job_signal: OwnedFd,
+    pub(super) poller: Poller,
+    job_signal: Signal,
     jobs: Mutex<Backlog<Job>>,
     review_timer: Timer,
     idle: AtomicUsize,
     links: Mutex<(u64, FxHashMap<u64, Arc<Link>>)>,
     pub(super) flush_later: Delay,
     pub(super) resume_later: Delay,
-}
-
-/// Wakes a thread a fixed time after it is set.
-struct Timer {
-    descriptor: OwnedFd,
-    after: Timespec,
 }
 
 /// Links that are due for attention after a fixed time.
@@ -107,8 +99,8 @@ impl Pool {
 
     fn new() -> io::Result<Self> {
         let pool = Self {
-            epoll: epoll::create(epoll::CreateFlags::CLOEXEC)?,
-            job_signal: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
+            poller: Poller::new()?,
+            job_signal: Signal::new()?,
             jobs: Mutex::new(Backlog::new(std::thread::available_parallelism().map_or(1, usize::from))),
             review_timer: Timer::new(REVIEW_DELAY)?,
             idle: AtomicUsize::new(0),
@@ -117,13 +109,12 @@ impl Pool {
             resume_later: Delay::new(RESUME_DELAY)?,
         };
         for (source, token) in [
-            (&pool.job_signal, JOB_TOKEN),
-            (&pool.flush_later.timer.descriptor, FLUSH_TOKEN),
-            (&pool.resume_later.timer.descriptor, RESUME_TOKEN),
-            (&pool.review_timer.descriptor, REVIEW_TOKEN),
+            (pool.job_signal.as_fd(), JOB_TOKEN),
+            (pool.flush_later.timer.as_fd(), FLUSH_TOKEN),
+            (pool.resume_later.timer.as_fd(), RESUME_TOKEN),
+            (pool.review_timer.as_fd(), REVIEW_TOKEN),
         ] {
-            // Each write or expiry is an edge, so none of these is ever read.
-            epoll::add(&pool.epoll, source, EventData::new_u64(token), EventFlags::IN | EventFlags::ET)?;
+            pool.poller.watch_edges(source, token)?;
         }
         Ok(pool)
     }
@@ -141,19 +132,9 @@ impl Pool {
         drop(removed);
     }
 
-    /// Asks for one event from `source`; empty `flags` withdraw the request.
-    pub(super) fn watch(&self, source: impl AsFd, token: u64, flags: EventFlags) -> io::Result<()> {
-        let (data, flags) = (EventData::new_u64(token), flags | EventFlags::ONESHOT);
-        match epoll::modify(&self.epoll, &source, data, flags) {
-            Err(rustix::io::Errno::NOENT) => Ok(epoll::add(&self.epoll, &source, data, flags)?),
-            other => Ok(other?),
-        }
-    }
-
     fn call_for(&self, help: Help) {
         match help {
-            // It fails only when the counter is full, after 2^64 signals.
-            Help::Now => _ = rustix::io::write(&self.job_signal, &1u64.to_ne_bytes()),
+            Help::Now => self.job_signal.raise(),
             Help::AfterReview => self.review_timer.set(),
             Help::No => {}
         }
@@ -167,14 +148,13 @@ impl Pool {
 
     fn serve(&'static self) {
         loop {
-            let mut events = [MaybeUninit::uninit()];
-            let Ok((&mut [event], _)) = epoll::wait(&self.epoll, &mut events, None) else { continue };
+            let Some(token) = self.poller.wait() else { continue };
             if self.idle.fetch_sub(1, Ordering::SeqCst) == 1
                 && let Err(error) = self.add_thread()
             {
                 tracing::warn!("cannot start another thread ({error}); raise the limit with `ulimit -u`");
             }
-            self.attend(event.data.u64());
+            self.attend(token);
             if self.idle.fetch_add(1, Ordering::SeqCst) >= IDLE_THREADS_MAX {
                 // Others may have woken since, and the last one asleep must stay.
                 let leave = |idle| (idle > 1).then(|| idle - 1);
@@ -223,19 +203,6 @@ impl Pool {
             jobs = self.jobs.lock();
             next = jobs.finish();
         }
-    }
-}
-
-impl Timer {
-    fn new(after: Duration) -> io::Result<Self> {
-        let descriptor = rustix::time::timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?;
-        Ok(Self { descriptor, after: after.try_into().map_err(io::Error::other)? })
-    }
-
-    fn set(&self) {
-        let once = Itimerspec { it_interval: Timespec::default(), it_value: self.after };
-        rustix::time::timerfd_settime(&self.descriptor, TimerfdTimerFlags::empty(), &once)
-            .expect("the timer is open and the delay is valid");
     }
 }
 

@@ -1,7 +1,9 @@
-//! Memory that processes on one machine share. Linux only: a segment is a memfd, found through `/proc`.
+//! Memory that processes on one machine share. A segment is a memfd, found through `/proc`.
 //!
 //! The kernel counts the descriptors and mappings of a segment, so it lives for exactly as long as anyone uses it,
 //! whoever crashes.
+
+mod draft;
 
 use std::ffi::c_void;
 use std::fs::File;
@@ -12,12 +14,13 @@ use std::ptr::{self, NonNull};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{LazyLock, OnceLock};
 
+pub use draft::Draft;
 use rustix::fs::MemfdFlags;
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 use rustix::process::{Resource, getrlimit};
 use serde::{Deserialize, Serialize};
 
-pub(super) const HUGE_PAGE: usize = 2 << 20;
+const HUGE_PAGE: usize = 2 << 20;
 /// Up to this size the pages are entered at once, which is cheaper than faults if most are then read.
 const POPULATED_BYTES_MAX: usize = 64 << 20;
 
@@ -49,7 +52,7 @@ pub fn memory_file(label: &str) -> io::Result<File> {
 }
 
 /// Segments take at most three quarters of the descriptors, which the kernel numbers from the lowest free one.
-pub(super) fn leaves_descriptors(file: &File) -> bool {
+fn leaves_descriptors(file: &File) -> bool {
     static LIMIT: LazyLock<u64> = LazyLock::new(|| getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX));
     u64::from(file.as_raw_fd().unsigned_abs()) < *LIMIT / 4 * 3
 }
@@ -64,11 +67,13 @@ pub struct Segment {
 
 impl Segment {
     /// Sends from the segment's own pages, with neither a mapping nor a copy. The socket must not block.
-    pub(crate) fn send_to(&self, socket: impl AsFd, from: usize) -> rustix::io::Result<usize> {
-        rustix::fs::sendfile(socket, &self.file, Some(&mut (from as u64)), self.len - from)
+    pub fn send_to(&self, socket: impl AsFd, from: usize) -> io::Result<usize> {
+        let send = || rustix::fs::sendfile(&socket, &self.file, Some(&mut (from as u64)), self.len - from);
+        Ok(rustix::io::retry_on_intr(send)?)
     }
 
-    pub(crate) fn leaves_descriptors(&self) -> bool {
+    /// Whether enough descriptors remain for it to be kept open.
+    pub fn leaves_descriptors(&self) -> bool {
         leaves_descriptors(&self.file)
     }
 
@@ -81,7 +86,7 @@ impl Segment {
         Ok(Self::new(file, len))
     }
 
-    pub(super) fn new(file: File, len: usize) -> Self {
+    fn new(file: File, len: usize) -> Self {
         BYTES_OPEN.fetch_add(len as u64, Ordering::Relaxed);
         Self { file, len, view: OnceLock::new() }
     }
@@ -96,7 +101,9 @@ impl Segment {
         FileAddress::of(&self.file)
     }
 
-    pub(super) fn len(&self) -> usize {
+    /// Its length in bytes.
+    #[inline]
+    pub fn size(&self) -> usize {
         self.len
     }
 
@@ -110,7 +117,8 @@ impl Segment {
         Ok(mapping)
     }
 
-    pub(super) fn bytes(&self) -> &[u8] {
+    /// Its bytes, which are mapped at the first call.
+    pub fn bytes(&self) -> &[u8] {
         // Like a failed allocation, this happens only when the address space or the kernel's memory is used up.
         self.view.get_or_init(|| self.map().expect("cannot map a stored value; raise vm.max_map_count"))
     }
@@ -136,8 +144,13 @@ unsafe impl Send for Mapping {}
 unsafe impl Sync for Mapping {}
 
 impl Mapping {
+    /// A view whose changes reach the file, which must not shrink.
+    pub fn shared(file: &File, len: usize) -> io::Result<Self> {
+        Self::new(file, len, MapFlags::SHARED)
+    }
+
     /// A long one starts on a huge page and covers its last one whole, or the kernel would map them in small pieces.
-    pub(crate) fn new(file: &File, len: usize, sharing: MapFlags) -> io::Result<Self> {
+    fn new(file: &File, len: usize, sharing: MapFlags) -> io::Result<Self> {
         let (access, sharing) = (ProtFlags::READ | ProtFlags::WRITE, sharing | MapFlags::NORESERVE);
         let owned = |start: *mut c_void, length| {
             let start = NonNull::new(start.cast()).ok_or(io::ErrorKind::OutOfMemory)?;
@@ -158,7 +171,9 @@ impl Mapping {
         }
     }
 
-    pub(crate) fn start(&self) -> NonNull<u8> {
+    /// Where it begins, which is at a page.
+    #[inline]
+    pub fn start(&self) -> NonNull<u8> {
         self.start
     }
 }
@@ -166,6 +181,7 @@ impl Mapping {
 impl Deref for Mapping {
     type Target = [u8];
 
+    #[inline]
     fn deref(&self) -> &[u8] {
         // SAFETY: the range is mapped until the drop, and a segment's file is not written to.
         unsafe { std::slice::from_raw_parts(self.start.as_ptr(), self.len) }

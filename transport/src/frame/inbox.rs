@@ -2,9 +2,10 @@
 
 use std::time::Instant;
 
+use callsheet_protocol::buffer::{ATTACHMENTS_MAX, Buffer};
+
 use super::arriving::{Arriving, allocate};
 use super::{BODY_BYTES_MAX, DESCRIPTOR_BYTES, Frame, FrameError, HEADER_BYTES};
-use crate::buffer::{ATTACHMENTS_MAX, Buffer};
 use crate::wire::Wire;
 
 /// One read takes in this much, which is also the slice in which the scheduler takes in a large graph.

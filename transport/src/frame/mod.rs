@@ -13,12 +13,11 @@ use std::time::Instant;
 
 pub use arriving::serve_executors;
 pub use backlog::Backlog;
+use callsheet_protocol::buffer::{Buffer, with_attachments};
 pub use inbox::{Filled, Inbox};
 pub use outbox::Outbox;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-
-use crate::buffer::{Buffer, with_attachments};
 
 const HEADER_BYTES: usize = 6;
 const DESCRIPTOR_BYTES: usize = 9;

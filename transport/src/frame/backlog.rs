@@ -2,11 +2,11 @@
 
 use std::collections::VecDeque;
 
+use callsheet_protocol::buffer::{Buffer, with_attachments};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::Frame;
-use crate::buffer::{Buffer, with_attachments};
 
 /// This much is kept even after it has been acknowledged, for a scheduler whose journal has lost its end.
 const SPARE_BYTES: u64 = 1 << 20;

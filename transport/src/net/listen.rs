@@ -1,4 +1,4 @@
-//! Listening sockets, and the options of connections.
+//! Listening sockets.
 
 use std::io;
 use std::net::{IpAddr, SocketAddr, TcpListener};
@@ -7,41 +7,29 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use callsheet_protocol::credentials::Secret;
+use callsheet_protocol::messages::Endpoint;
+use callsheet_protocol::{Error, ErrorKind, Result};
 use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
 
-use crate::handshake::{self, HandshakeError, Secret};
+use crate::handshake::{self, HandshakeError};
 use crate::tls::Identity;
 use crate::wire::Stream;
-use crate::{Error, ErrorKind, Result};
 
 /// Further connections wait in the kernel's backlog until one of these is through or times out.
 const UNAUTHENTICATED_MAX: usize = 512;
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
-/// Where a worker and its executors listen, and how others get there.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Endpoint {
-    /// What they bind.
-    pub host: IpAddr,
-    /// Each takes the first that is free.
-    pub ports: RangeInclusive<u16>,
-    /// What others dial. A port other than 0 stands for the first of `ports`, and the next for the next.
-    pub advertised: SocketAddr,
-}
-
-impl Endpoint {
-    /// Returns the address to advertise too.
-    pub fn bind(&self) -> Result<(TcpListener, SocketAddr)> {
-        let listener = bind(self.host, self.ports.clone(), "--port")?;
-        let own = listener.local_addr()?.port();
-        let port = match self.advertised.port() {
-            0 => own,
-            first => first.saturating_add(own - self.ports.start()),
-        };
-        Ok((listener, SocketAddr::new(self.advertised.ip(), port)))
-    }
+/// Binds the first free port of an endpoint. It returns the address to advertise too.
+pub fn bind_endpoint(endpoint: &Endpoint) -> Result<(TcpListener, SocketAddr)> {
+    let listener = bind(endpoint.host, endpoint.ports.clone(), "--port")?;
+    let own = listener.local_addr()?.port();
+    let port = match endpoint.advertised.port() {
+        0 => own,
+        first => first.saturating_add(own - endpoint.ports.start()),
+    };
+    Ok((listener, SocketAddr::new(endpoint.advertised.ip(), port)))
 }
 
 /// Binds the first of these ports that is free. `flag` is the option that chooses others.
@@ -103,14 +91,4 @@ pub async fn serve(
             drop(permit);
         });
     }
-}
-
-/// Has the kernel end a connection whose other end cannot be reached for this long, be it in use or idle.
-pub fn limit_silence(socket: &std::net::TcpStream, limit: Duration) -> io::Result<()> {
-    use rustix::net::sockopt;
-    let probe_every = (limit / 2).clamp(Duration::from_secs(1), Duration::from_secs(3600));
-    sockopt::set_socket_keepalive(socket, true)?;
-    sockopt::set_tcp_keepidle(socket, probe_every)?;
-    sockopt::set_tcp_keepintvl(socket, probe_every)?;
-    Ok(sockopt::set_tcp_user_timeout(socket, limit.as_millis().min(i32::MAX as u128) as u32)?)
 }

@@ -7,9 +7,7 @@ use std::fs::File;
 use std::io;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
-use rustix::mm::MapFlags;
-
-use crate::buffer::segment::{FileAddress, Mapping, memory_file};
+use callsheet_os::shared_memory::{FileAddress, Mapping, memory_file};
 
 /// Either end's view of the word.
 pub struct Gauge {
@@ -52,7 +50,7 @@ impl Gauge {
     }
 
     fn map(file: File) -> io::Result<Self> {
-        Ok(Self { mapping: Mapping::new(&file, size_of::<u64>(), MapFlags::SHARED)?, file })
+        Ok(Self { mapping: Mapping::shared(&file, size_of::<u64>())?, file })
     }
 
     /// Where the executor finds it.

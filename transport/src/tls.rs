@@ -5,16 +5,14 @@
 
 use std::sync::{Arc, LazyLock};
 
+use callsheet_protocol::credentials::Fingerprint;
+use callsheet_protocol::{Error, ErrorKind, Result};
 pub use rustls::ServerConfig;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{CryptoProvider, ring};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::{CertificateError, CipherSuite, ClientConfig, DigitallySignedStruct, SignatureScheme};
-use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
-
-use crate::{Error, ErrorKind, Result};
 
 static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
     #[allow(
@@ -26,16 +24,6 @@ static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
     provider.cipher_suites.sort_by_key(|suite| suite.suite() != CipherSuite::TLS13_AES_128_GCM_SHA256);
     Arc::new(provider)
 });
-
-/// The SHA-256 of a certificate.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Fingerprint(#[serde(with = "hex")] [u8; 32]);
-
-impl Fingerprint {
-    fn of(certificate: &CertificateDer<'_>) -> Self {
-        Self(Sha256::digest(certificate).into())
-    }
-}
 
 /// A certificate with its key.
 #[derive(Clone)]
@@ -61,8 +49,10 @@ impl Identity {
     pub fn from_pem(certificates: &[u8], key: &[u8]) -> Result<Self> {
         let invalid = |why: String| Error::new(ErrorKind::Invalid, why);
         let chain: Vec<_> = CertificateDer::pem_slice_iter(certificates).collect::<Result<_, _>>().unwrap_or_default();
-        let fingerprint =
-            chain.first().map(Fingerprint::of).ok_or_else(|| invalid("there is no PEM certificate".into()))?;
+        let fingerprint = chain
+            .first()
+            .map(|own| Fingerprint::of(own))
+            .ok_or_else(|| invalid("there is no PEM certificate".into()))?;
         let key = PrivateKeyDer::from_pem_slice(key).map_err(|_| invalid("there is no unencrypted PEM key".into()))?;
         let mut config = ServerConfig::builder_with_provider(Arc::clone(&PROVIDER))
             .with_protocol_versions(&[&rustls::version::TLS13])

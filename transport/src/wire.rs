@@ -7,7 +7,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 
 use parking_lot::Mutex;
-use rustix::net::{RecvFlags, SendAncillaryBuffer, SendFlags};
+use rustix::net::RecvFlags;
 
 use crate::frame::{Filled, FrameError};
 
@@ -213,11 +213,7 @@ impl Write for Sender<'_> {
     }
 
     fn write_vectored(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
-        let flags = SendFlags::NOSIGNAL | SendFlags::DONTWAIT;
-        Ok(rustix::io::retry_on_intr(|| match slices {
-            [only] => rustix::net::send(self.0, only, flags),
-            _ => rustix::net::sendmsg(self.0, slices, &mut SendAncillaryBuffer::default(), flags),
-        })?)
+        callsheet_os::socket::send(self.0, slices)
     }
 
     fn flush(&mut self) -> io::Result<()> {

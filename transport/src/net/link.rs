@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
+use callsheet_os::poll::Interest;
 use parking_lot::{Condvar, Mutex};
-use rustix::event::epoll::EventFlags;
 use serde::Serialize;
 
 use super::pool::{FLUSH_DELAY, Pool};
@@ -190,7 +190,7 @@ impl Link {
     fn resume_locked(&self, readers: &mut Readers) {
         if readers.muted && !readers.leader {
             readers.muted = false;
-            self.watch(EventFlags::IN);
+            self.watch(Interest::Read);
         }
     }
 
@@ -198,8 +198,8 @@ impl Link {
         let _ = rustix::net::shutdown(&self.stream.socket, rustix::net::Shutdown::Both);
     }
 
-    fn watch(&self, flags: EventFlags) {
-        if let Err(error) = self.pool.watch(&self.stream.socket, self.token, flags) {
+    fn watch(&self, interest: Interest) {
+        if let Err(error) = self.pool.poller.watch_once(&self.stream.socket, self.token, interest) {
             tracing::error!("cannot wait for a socket: {error}");
             self.shut_down();
         }
@@ -238,7 +238,7 @@ impl Link {
     fn await_writable(&self, writer: &mut Writer) -> io::Result<()> {
         let half = writer.write_half.take().map_or_else(|| self.stream.socket.try_clone(), Ok)?;
         writer.socket_full = true;
-        self.pool.watch(writer.write_half.insert(half), self.token | 1, EventFlags::OUT)
+        self.pool.poller.watch_once(writer.write_half.insert(half), self.token | 1, Interest::Write)
     }
 
     pub(super) fn writable(&self) {
@@ -268,7 +268,7 @@ impl Link {
         drop(inbox);
         let readers = self.readers.lock();
         if !readers.muted && open != Some(None) {
-            self.watch(EventFlags::IN);
+            self.watch(Interest::Read);
         }
     }
 
@@ -305,7 +305,7 @@ impl Link {
         }
         readers.leader = true;
         if !std::mem::replace(&mut readers.muted, true) {
-            self.watch(EventFlags::empty());
+            self.watch(Interest::None);
         }
         true
     }

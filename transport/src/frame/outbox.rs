@@ -4,12 +4,12 @@ use std::collections::VecDeque;
 use std::io::{self, IoSlice};
 use std::mem;
 
+use callsheet_protocol::buffer::{Buffer, with_attachments};
 use serde::Serialize;
 use smallvec::SmallVec;
 
 use super::arriving::is_serving_executors;
 use super::{FOR_EXECUTORS, HEADER_BYTES};
-use crate::buffer::{Buffer, with_attachments};
 use crate::wire::Wire;
 
 const SLICES_PER_WRITE: usize = 16;
@@ -95,7 +95,7 @@ impl Outbox {
         let buffers =
             self.sealed.iter().filter_map(|piece| if let Piece::Data(buffer) = piece { Some(buffer) } else { None });
         if let Some((segment, socket)) = buffers.clone().next().and_then(Buffer::segment).zip(socket) {
-            return Ok(rustix::io::retry_on_intr(|| segment.send_to(socket, self.offset))?);
+            return segment.send_to(socket, self.offset);
         }
         let mut offset = self.offset;
         let slices: SmallVec<[IoSlice; SLICES_PER_WRITE]> = (buffers

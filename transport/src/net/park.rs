@@ -1,13 +1,13 @@
 //! Blocks a thread until something is ready, and reads a link for it meanwhile.
 
 use std::io;
-use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering::SeqCst};
 use std::task::{Poll, Wake, Waker};
 use std::time::Instant;
 
-use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd};
+use callsheet_os::poll::Signal;
+use rustix::event::{PollFd, PollFlags, Timespec};
 
 use super::Link;
 
@@ -17,14 +17,13 @@ const WOKEN: u8 = 2;
 
 struct Parker {
     state: AtomicU8,
-    signal: OwnedFd,
+    signal: Signal,
 }
 
 impl Wake for Parker {
     fn wake(self: Arc<Self>) {
         if self.state.swap(WOKEN, SeqCst) == ASLEEP {
-            // It fails only when the counter is full, and then the thread is awake anyway.
-            let _ = rustix::io::write(&self.signal, &1u64.to_ne_bytes());
+            self.signal.raise();
         }
     }
 }
@@ -41,10 +40,7 @@ pub fn block_on<T>(
 ) -> io::Result<Option<T>> {
     let parker = match PARKER.try_with(std::cell::Cell::take) {
         Ok(Some(parker)) => parker,
-        _ => Arc::new(Parker {
-            state: AtomicU8::new(AWAKE),
-            signal: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
-        }),
+        _ => Arc::new(Parker { state: AtomicU8::new(AWAKE), signal: Signal::new()? }),
     };
     let waker = Waker::from(Arc::clone(&parker));
     let wait = link.map(|link| Wait { leads: link.begin_wait(), link });
@@ -93,7 +89,7 @@ impl Parker {
         // An interrupted sleep is only an early one.
         let _ = rustix::event::poll(&mut sources[..1 + usize::from(link.is_some())], left.as_ref());
         if !sources[0].revents().is_empty() {
-            let _ = rustix::io::read(&self.signal, &mut [0; 8]);
+            self.signal.clear();
         }
         !sources[1].revents().is_empty()
     }

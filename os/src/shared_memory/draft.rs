@@ -1,4 +1,4 @@
-//! Fills a [`Segment`], in huge pages where the kernel gives them. Linux only.
+//! Fills a [`Segment`], in huge pages where the kernel gives them.
 //!
 //! Most systems have huge pages switched off for shared memory, but `MADV_COLLAPSE` (Linux 6.1) makes them all the same.
 //! They are filled in a third of the time of small ones, and mapped and freed in a twentieth.
@@ -7,16 +7,14 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 
-use rustix::mm::MapFlags;
-
-use super::segment::{HUGE_PAGE, Mapping, Segment, leaves_descriptors, memory_file};
+use super::{HUGE_PAGE, Mapping, Segment, leaves_descriptors, memory_file};
 
 /// A length is rounded up to whole huge pages if that wastes at most one part in this many.
 const WASTE_DIVISOR: usize = 16;
 const MADV_COLLAPSE: libc::c_int = 25;
 
 /// A segment whose bytes are still coming.
-pub(crate) struct Draft {
+pub struct Draft {
     file: File,
     len: usize,
     written: usize,
@@ -33,7 +31,7 @@ impl Draft {
         let whole = len.next_multiple_of(HUGE_PAGE);
         let room = if whole - len <= len / WASTE_DIVISOR { whole } else { len };
         file.set_len(room as u64).ok()?;
-        let view = (room >= HUGE_PAGE).then(|| Mapping::new(&file, room, MapFlags::SHARED).ok()).flatten();
+        let view = (room >= HUGE_PAGE).then(|| Mapping::shared(&file, room).ok()).flatten();
         Some(Self { file, len, written: 0, view, huge_end: 0 })
     }
 
@@ -45,10 +43,12 @@ impl Draft {
         Some(&mut self.view.as_mut()?[self.written..self.huge_end.min(self.len)])
     }
 
+    /// Counts bytes that were put in [`Self::vacant`].
     pub fn advance(&mut self, count: usize) {
         self.written += count;
     }
 
+    /// Copies the next bytes in.
     pub fn append(&mut self, mut bytes: &[u8]) -> io::Result<()> {
         while !bytes.is_empty()
             && let Some(vacant @ [_, ..]) = self.vacant()
@@ -62,10 +62,12 @@ impl Draft {
         self.file.write_all_at(bytes, self.written as u64).map(|()| self.advance(bytes.len()))
     }
 
+    /// The bytes that are still to come.
     pub fn missing(&self) -> usize {
         self.len - self.written
     }
 
+    /// Ends the writing.
     pub fn finish(self) -> Segment {
         Segment::new(self.file, self.len)
     }

@@ -5,7 +5,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use crate::{Error, Result};
+use callsheet_protocol::{Error, Result};
 
 static IS_CHILD: AtomicBool = AtomicBool::new(false);
 

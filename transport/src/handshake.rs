@@ -4,17 +4,15 @@
 //! own, or with zeros to refuse. All four have a fixed size, so nothing that a stranger sends is ever parsed.
 //! With TLS all this happens inside the session, and the proofs are good for that session alone.
 
-use std::fmt;
 use std::io::{self, Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::time::Duration;
 
-use hmac::{Hmac, Mac};
-use serde::{Deserialize, Serialize};
-use sha2::Sha256;
+use callsheet_protocol::credentials::{Fingerprint, Privacy, Secret, random};
+use hmac::Mac;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-use crate::tls::{self, Fingerprint, Identity};
+use crate::tls::{self, Identity};
 use crate::wire::Stream;
 
 /// Rises with any change to a message.
@@ -31,46 +29,6 @@ type Proof = [u8; 32];
 /// What both ends of one TLS session know, and nobody else does. Without TLS it is zeros.
 type Binding = [u8; 32];
 type Preamble = [u8; MAGIC.len() + 2];
-
-/// What a process must know to join a cluster.
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Secret(#[serde(with = "hex")] [u8; 32]);
-
-impl Secret {
-    /// Draws a new secret from the operating system.
-    pub fn generate() -> io::Result<Self> {
-        random().map(Self)
-    }
-
-    pub(crate) fn parse(digits: &str) -> Option<Self> {
-        hex::FromHex::from_hex(digits).ok().map(Self)
-    }
-
-    /// The dashboard's token. It does not reveal the secret, so a leaked link cannot run code.
-    pub fn dashboard_token(&self) -> String {
-        hex::encode(&self.mac(&[b"dashboard"]).finalize().into_bytes()[..20])
-    }
-
-    fn mac(&self, parts: &[&[u8]]) -> Hmac<Sha256> {
-        let mac = Hmac::new_from_slice(&self.0).expect("HMAC takes a key of any length");
-        parts.iter().fold(mac, |mac, part| mac.chain_update(part))
-    }
-}
-
-impl fmt::Debug for Secret {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Secret(..)")
-    }
-}
-
-/// Whether a link is encrypted.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Privacy {
-    /// It is not.
-    Plain,
-    /// It is, and the listener must have this certificate, if one is given.
-    Tls(Option<Fingerprint>),
-}
 
 /// Why a link was not opened.
 #[derive(Debug, thiserror::Error)]
@@ -119,12 +77,6 @@ impl From<io::Error> for HandshakeError {
             _ => Self::Io(error),
         }
     }
-}
-
-fn random() -> io::Result<[u8; 32]> {
-    let mut bytes = [0; 32];
-    getrandom::fill(&mut bytes).map_err(|error| io::Error::other(error.to_string()))?;
-    Ok(bytes)
 }
 
 fn greeting(version: u16, nonce: &Nonce) -> Vec<u8> {

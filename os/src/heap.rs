@@ -1,0 +1,33 @@
+//! Pages for an allocator. Nothing here allocates.
+
+use std::ptr;
+
+use rustix::mm::{self, Advice, MremapFlags};
+
+/// Asks for huge pages. A kernel without them refuses, and ordinary ones will do.
+///
+/// # Safety
+/// The range must be mapped.
+pub unsafe fn prefer_huge_pages(start: *mut u8, length: usize) {
+    // SAFETY: the advice changes none of its contents.
+    let _ = unsafe { mm::madvise(start.cast(), length, Advice::LinuxHugepage) };
+}
+
+/// Resizes a mapping without a copy, and says where it now starts. Null means that it is as it was.
+///
+/// # Safety
+/// The range must be a whole mapping that nothing else refers to.
+pub unsafe fn remap(start: *mut u8, old_length: usize, new_length: usize) -> *mut u8 {
+    // SAFETY: as the caller promises.
+    let moved = unsafe { mm::mremap(start.cast(), old_length, new_length, MremapFlags::MAYMOVE) };
+    moved.map_or(ptr::null_mut(), <*mut _>::cast)
+}
+
+/// Gives freed memory back. glibc keeps it in the arena that it came from, where other threads cannot use it.
+pub fn trim() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it touches only memory that is free.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
