@@ -137,6 +137,7 @@ impl LaunchCommand {
     }
 
     /// The words that run this program's `callsheet` command from a shell.
+    #[cfg(feature = "launchers")]
     pub fn shell_words() -> Result<Vec<String>> {
         let Self { program, mut arguments, .. } = Self::this_program()?;
         arguments.extend(env::args_os().nth(1).filter(|flag| flag == COMMAND_FLAG));

@@ -24,17 +24,23 @@
 //!
 //! [`Client::from_env`] joins a cluster that is already up, if there is one.
 //! Start with [`Client`], then see [`task`], [`actor`] and [`arrays`].
+//!
+//! Each library is a cargo feature of its name, as are `dashboard`, `launchers`, `bench` and `parquet`. All are on by
+//! default.
 
 // The attributes expand to paths that start with `::callsheet`.
 extern crate self as callsheet;
 
 mod allocation;
 mod allocator;
+#[cfg(feature = "bench")]
 mod bench;
 mod cli;
+#[cfg(feature = "arrays")]
 mod demo;
 mod jobs;
 mod launch;
+#[cfg(feature = "launchers")]
 mod launchers;
 mod lifetime;
 mod local;
@@ -43,6 +49,7 @@ mod supervised;
 mod temporary_folder;
 
 pub use allocator::Allocator;
+#[cfg(feature = "arrays")]
 pub use callsheet_arrays as arrays;
 #[doc(hidden)]
 pub use callsheet_client::__private;
@@ -53,10 +60,15 @@ pub use callsheet_client::{
     Error, ErrorKind, Handle, Progress, Recoveries, Remote, Result, SplitFirst, Task, TaskId, TaskOrigin, actor, board,
     is_cancelled, task, telemetry, worker_name,
 };
+#[cfg(feature = "files")]
 pub use callsheet_files as files;
+#[cfg(feature = "learn")]
 pub use callsheet_learn as learn;
+#[cfg(feature = "tables")]
 pub use callsheet_tables as tables;
+#[cfg(feature = "topics")]
 pub use callsheet_topics as topics;
+#[cfg(feature = "trainers")]
 pub use callsheet_trainers as trainers;
 #[doc(hidden)]
 pub use cli::run as run_command_line;
@@ -70,6 +82,7 @@ pub use ndarray;
 
 /// What most programs use.
 pub mod prelude {
+    #[cfg(feature = "arrays")]
     pub use callsheet_arrays::prelude::*;
     pub use ndarray::{Array1, Array2, ArrayView1, ArrayView2, Axis};
 

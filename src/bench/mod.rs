@@ -23,6 +23,7 @@ use clap::ValueEnum;
 use serde_json::{Map, Value};
 
 use crate::cli::output;
+use crate::demo::median;
 
 /// Each workload is repeated for this long, and at least [`REPEATS_MIN`] times.
 const REPEAT_FOR: Duration = Duration::from_secs(1);
@@ -227,11 +228,6 @@ fn repeat<const N: usize>(mut round: impl FnMut() -> Result<[f64; N]>) -> Result
         rounds.push(round()?);
     }
     Ok(std::array::from_fn(|figure| median(&mut rounds.iter().map(|round| round[figure]).collect::<Vec<_>>())))
-}
-
-pub(crate) fn median(values: &mut [f64]) -> f64 {
-    values.sort_by(f64::total_cmp);
-    values.get(values.len() / 2).copied().unwrap_or(f64::NAN)
 }
 
 fn check(is_right: bool, what: &str) -> Result<()> {

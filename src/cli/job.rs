@@ -36,7 +36,7 @@ impl Job {
 
     /// Connects, and opens the table.
     pub fn open(&self, options: &ReadOptions) -> Result<Dataset> {
-        reading::read(&self.connect()?, &self.file, options)
+        read(&self.connect()?, &self.file, options)
     }
 
     /// What the flags say. Where they say nothing, the table is read as that of an earlier model was.
@@ -63,6 +63,13 @@ pub(crate) fn connect(cluster: &ClusterChoice) -> Result<Client> {
         client.workers_joined(1).wait()
     })?;
     Ok(client)
+}
+
+/// Opens a table, and says on standard error what was detected.
+pub(crate) fn read(client: &Client, path: &Path, options: &ReadOptions) -> Result<Dataset> {
+    let table = Dataset::read(client, path, options)?;
+    reading::report(&table.schema().notes);
+    Ok(table)
 }
 
 pub(crate) fn check_output(output: &Path, input: &Path, prints_json: bool) -> Result<()> {

@@ -1,22 +1,32 @@
 //! The command line.
 
 mod encryption;
+#[cfg(feature = "learn")]
 mod factor;
+#[cfg(feature = "learn")]
 mod figures;
+#[cfg(feature = "learn")]
 mod fit;
 mod inspect;
+#[cfg(feature = "learn")]
 mod job;
 mod network;
 pub(crate) mod output;
+#[cfg(feature = "learn")]
 mod predict;
+#[cfg(feature = "files")]
 pub(crate) mod reading;
+#[cfg(feature = "files")]
 mod records;
+#[cfg(feature = "dashboard")]
 mod report;
 mod retire;
 mod scheduler;
 mod settings;
+#[cfg(feature = "learn")]
 mod stats;
 mod submit;
+#[cfg(feature = "launchers")]
 mod up;
 mod worker;
 
@@ -31,24 +41,28 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt;
 use tracing_subscriber::prelude::*;
 
-use crate::{Client, Result, bench, demo, launchers};
+use crate::{Client, Result};
 
 /// A cluster task scheduler with stateful actors, block arrays and a live dashboard.
 #[derive(Parser)]
 #[command(name = "callsheet", version)]
 enum Command {
     /// Run the parameter-server job, on the configured cluster or a local one
-    Demo(demo::Options),
+    #[cfg(feature = "arrays")]
+    Demo(crate::demo::Options),
     /// Start a scheduler and its dashboard
     Scheduler(scheduler::Options),
     /// Start a worker
     Worker(worker::Options),
     /// Start a cluster on SSH hosts or in Slurm jobs
     #[command(subcommand)]
+    #[cfg(feature = "launchers")]
     Up(up::Place),
     /// Set the number of Slurm jobs of a cluster that `up` has started
+    #[cfg(feature = "launchers")]
     Scale(up::ScaleOptions),
     /// Stop a cluster that `up` has started
+    #[cfg(feature = "launchers")]
     Down(up::DownOptions),
     /// Run a program on the cluster, where it goes on without this process
     Submit(submit::SubmitOptions),
@@ -67,29 +81,39 @@ enum Command {
     /// Say what a task is waiting for
     Explain(inspect::ExplainOptions),
     /// Save a job's views as a page, or its tasks as a trace
+    #[cfg(feature = "dashboard")]
     Report(report::Options),
     /// Give the moments of a table's columns, and their covariance or correlation
+    #[cfg(feature = "learn")]
     Stats(stats::Options),
     /// Fit a model to a table
     #[command(subcommand)]
+    #[cfg(feature = "learn")]
     Fit(fit::Kind),
     /// Factor a tall table
     #[command(subcommand)]
+    #[cfg(feature = "learn")]
     Factor(factor::Kind),
     /// Apply a saved model to a table
+    #[cfg(feature = "learn")]
     Predict(predict::Options),
     /// Make and describe record files, which feed trainers
     #[command(subcommand)]
+    #[cfg(feature = "files")]
     Records(records::Action),
     /// Time the engine on a local cluster, beside the machine's limits
-    Bench(bench::Options),
+    #[cfg(feature = "bench")]
+    Bench(crate::bench::Options),
     /// Print the script that completes these commands in a shell
     Completions { shell: clap_complete::Shell },
     #[command(hide = true)]
+    #[cfg(feature = "launchers")]
     HostAgent,
     #[command(hide = true)]
+    #[cfg(feature = "launchers")]
     SlurmKeeper { folder: PathBuf },
     #[command(hide = true)]
+    #[cfg(feature = "bench")]
     BarePeer { address: std::net::SocketAddr },
 }
 
@@ -127,14 +151,22 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Ok(parsed) => parsed,
         Err(status) => return status,
     };
-    let is_daemon = matches!(command, Command::Scheduler(_) | Command::Worker(_) | Command::SlurmKeeper { .. });
+    let is_daemon = match command {
+        Command::Scheduler(_) | Command::Worker(_) => true,
+        #[cfg(feature = "launchers")]
+        Command::SlurmKeeper { .. } => true,
+        _ => false,
+    };
     start_logging(is_daemon && !crate::launch::is_child());
     raise_open_file_limit();
     let outcome = match command {
         Command::Scheduler(options) => return scheduler::run(&options, words[1..].to_vec()),
         Command::Worker(options) => worker::run(&options),
+        #[cfg(feature = "launchers")]
         Command::Up(place) => up::run(&place),
+        #[cfg(feature = "launchers")]
         Command::Scale(options) => up::scale(&options),
+        #[cfg(feature = "launchers")]
         Command::Down(options) => up::down(&options),
         Command::Submit(options) => return submit::submit(&options).unwrap_or_else(|error| output::fail(&error)),
         Command::Jobs(options) => submit::list(&options),
@@ -144,18 +176,29 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Status(options) => inspect::status(&options),
         Command::Transfers(options) => inspect::transfers(&options),
         Command::Explain(options) => inspect::explain(&options),
+        #[cfg(feature = "dashboard")]
         Command::Report(options) => report::run(&options),
+        #[cfg(feature = "learn")]
         Command::Stats(options) => job::with_progress(|| stats::run(&options)),
+        #[cfg(feature = "learn")]
         Command::Fit(kind) => job::with_progress(|| fit::run(&kind)),
+        #[cfg(feature = "learn")]
         Command::Factor(kind) => job::with_progress(|| factor::run(&kind)),
+        #[cfg(feature = "learn")]
         Command::Predict(options) => job::with_progress(|| predict::run(&options)),
+        #[cfg(feature = "files")]
         Command::Records(action) => records::run(&action),
-        Command::Demo(options) => demo::run(&options),
-        Command::Bench(options) => bench::run(&options),
+        #[cfg(feature = "arrays")]
+        Command::Demo(options) => crate::demo::run(&options),
+        #[cfg(feature = "bench")]
+        Command::Bench(options) => crate::bench::run(&options),
         Command::Completions { shell } => print_completions(shell),
-        Command::HostAgent => launchers::agent::serve(),
-        Command::SlurmKeeper { folder } => launchers::slurm::keep(&folder),
-        Command::BarePeer { address } => bench::limits::serve(address),
+        #[cfg(feature = "launchers")]
+        Command::HostAgent => crate::launchers::agent::serve(),
+        #[cfg(feature = "launchers")]
+        Command::SlurmKeeper { folder } => crate::launchers::slurm::keep(&folder),
+        #[cfg(feature = "bench")]
+        Command::BarePeer { address } => crate::bench::limits::serve(address),
     };
     outcome.map_or_else(|error| output::fail(&error), |()| 0)
 }

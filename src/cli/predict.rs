@@ -32,7 +32,9 @@ pub fn run(options: &Options) -> Result<()> {
     options.out.iter().try_for_each(|out| check_spares(out, &options.model))?;
     let envelope = Envelope::load(&options.model).map_err(|error| error.context("the first argument is the model"))?;
     let predict = fit::predictor_for(&envelope).ok_or_else(|| {
-        invalid(format!("{} holds a `{}`, which cannot predict", options.model.display(), envelope.tag()))
+        let has_all = cfg!(all(feature = "topics", feature = "trainers"));
+        let remedy = if has_all { "" } else { " in this build; add the cargo features `topics` and `trainers`" };
+        invalid(format!("{} holds a `{}`, which cannot predict{remedy}", options.model.display(), envelope.tag()))
     })?;
     predict(&envelope, options)
 }

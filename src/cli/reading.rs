@@ -2,13 +2,11 @@
 
 use std::io::{self, Write};
 use std::num::NonZeroUsize;
-use std::path::Path;
 
 use clap::Args;
 
 use super::output;
-use crate::files::{Column, Dataset, Encoding, Format, ReadOptions};
-use crate::{Client, Result};
+use crate::files::{Column, Encoding, Format, ReadOptions};
 
 #[derive(Args, Clone, Default)]
 #[command(about = None, long_about = None)]
@@ -81,13 +79,6 @@ impl Reading {
         options.stream = self.stream;
         options
     }
-}
-
-/// Opens a table, and says on standard error what was detected.
-pub(crate) fn read(client: &Client, path: &Path, options: &ReadOptions) -> Result<Dataset> {
-    let table = Dataset::read(client, path, options)?;
-    report(&table.schema().notes);
-    Ok(table)
 }
 
 pub(crate) fn report(notes: &[String]) {

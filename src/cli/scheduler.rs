@@ -21,7 +21,7 @@ use super::network::{self, Binding};
 use crate::launch::{self, LaunchCommand};
 use crate::supervised::Supervised;
 use crate::temporary_folder::{self, TemporaryFolder};
-use crate::{Client, Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result};
 
 const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 const DASHBOARD_PORT: u16 = 8787;
@@ -180,32 +180,34 @@ fn serve(options: &Options, has_served: &mut bool) -> Result<Ending> {
     };
     let dashboard_before = before.as_ref().and_then(|before| before.dashboard);
     let dashboard = bind_dashboard(host, options.dashboard_address, dashboard_before)?;
-    let (bound, dashboard_address) = (listener.local_addr()?, dashboard.local_addr()?);
+    let (bound, dashboard_address) =
+        (listener.local_addr()?, dashboard.as_ref().map(TcpListener::local_addr).transpose()?);
     let with_port =
         |address: &SocketAddr| if address.port() == 0 { (address.ip(), bound.port()).into() } else { *address };
     let mut file = before.map_or_else(ConnectionFile::generate, Ok)?;
     file.secret = secret_from_environment()?.unwrap_or(file.secret);
     file.addresses = options.advertise.iter().map(with_port).chain(network::addresses_of(bound)?).collect();
-    let is_https = options.encryption.covers_dashboard(dashboard_address);
-    (file.dashboard, file.tls) = (Some(dashboard_address), options.encryption.covers_links(&file.addresses));
+    let is_https = dashboard_address.is_some_and(|address| options.encryption.covers_dashboard(address));
+    (file.dashboard, file.tls) = (dashboard_address, options.encryption.covers_links(&file.addresses));
     let identity =
         (file.tls || is_https).then(|| options.encryption.identity(&file.addresses, state.as_ref())).transpose()?;
-    let (for_links, for_dashboard) = (identity.clone().filter(|_| file.tls), identity.filter(|_| is_https));
+    let for_links = identity.clone().filter(|_| file.tls);
     file.certificate_sha256 = for_links.as_ref().map(|identity| identity.fingerprint());
     check_replaceable(&path, &file)?;
     unless_temporary(options, state.as_ref().map_or(Ok(()), |state| state.keep_identity(&file)))?;
     let token = file.secret.dashboard_token();
-    let mut shown = dashboard_address;
-    if shown.ip().is_unspecified() {
-        shown.set_ip(file.addresses.first().map_or(LOOPBACK, SocketAddr::ip));
-    }
-    let scheme = if is_https { "https" } else { "http" };
-    let link = format!("{scheme}://{shown}/?token={token}");
+    let page = dashboard_address.map(|mut shown| {
+        if shown.ip().is_unspecified() {
+            shown.set_ip(file.addresses.first().map_or(LOOPBACK, SocketAddr::ip));
+        }
+        format!("{}://{shown}/", if is_https { "https" } else { "http" })
+    });
+    let link = page.as_ref().map(|page| format!("{page}?token={token}"));
     own_file.get_or_init(|| file.clone());
     let settings = Settings {
         cluster: file.clone(),
         identity: for_links,
-        dashboard: Some(link.clone()),
+        dashboard: link.clone(),
         worker_timeout: options.worker_timeout,
         client_timeout: options.client_timeout,
         state: state.as_ref(),
@@ -219,18 +221,23 @@ fn serve(options: &Options, has_served: &mut bool) -> Result<Ending> {
         }
         *has_served = true;
         tracing::info!(addresses = ?file.addresses, tls = file.tls, file = %path.display(), "the scheduler is listening");
-        if !launch::is_child() || options.announce && !is_restarted {
+        if let Some((page, link)) = page.zip(link)
+            && (!launch::is_child() || options.announce && !is_restarted)
+        {
             // Output that is not a terminal is often kept where others can read it.
-            let bare = format!("{scheme}://{shown}/ (`callsheet status` prints the link with its token)");
+            let bare = format!("{page} (`callsheet status` prints the link with its token)");
             super::output::line(format!("Dashboard: {}", if stdout().is_terminal() { &link } else { &bare }))?;
         }
-        std::thread::spawn(move || {
-            if let Err(error) = Client::connect(path)
-                .and_then(|client| callsheet_dashboard::start(dashboard, for_dashboard, token, client))
-            {
-                tracing::error!("the dashboard could not start: {error}");
-            }
-        });
+        #[cfg(feature = "dashboard")]
+        if let Some(dashboard) = dashboard {
+            let identity = identity.filter(|_| is_https);
+            std::thread::spawn(move || {
+                let start = |client| callsheet_dashboard::start(dashboard, identity, token, client);
+                if let Err(error) = crate::Client::connect(path).and_then(start) {
+                    tracing::error!("the dashboard could not start: {error}");
+                }
+            });
+        }
         stop.await;
         tracing::info!("stopping");
         Ok(())
@@ -258,7 +265,11 @@ fn bind_dashboard(
     host: IpAddr,
     chosen: Option<(Option<IpAddr>, u16)>,
     before: Option<SocketAddr>,
-) -> Result<TcpListener> {
+) -> Result<Option<TcpListener>> {
+    if !cfg!(feature = "dashboard") {
+        let message = "this build has no dashboard; give it no address, or add the cargo feature `dashboard`";
+        return chosen.map_or(Ok(None), |_| Err(Error::new(ErrorKind::Invalid, message)));
+    }
     let host = chosen.and_then(|(host, _)| host).unwrap_or(host);
     let bind = |port| net::bind(host, port..=port, "--dashboard-address");
     let preferred = [before.map(|before| before.port()), chosen.is_none().then_some(DASHBOARD_PORT)];
@@ -266,6 +277,7 @@ fn bind_dashboard(
         Some((_, port @ 1..)) => bind(port),
         _ => preferred.into_iter().flatten().find_map(|port| bind(port).ok()).map_or_else(|| bind(0), Ok),
     }
+    .map(Some)
 }
 
 /// Only an empty file, or that of a scheduler which has ended, may be overwritten.

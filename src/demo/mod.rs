@@ -80,7 +80,9 @@ pub fn run(options: &Options) -> Result<()> {
             "{rows} rows take {size}, but the workers' memory limits add up to {room}; lower --rows"
         )));
     }
-    say(format!("Dashboard: {}", status.dashboard.unwrap_or_default()))?;
+    if let Some(link) = &status.dashboard {
+        say(format!("Dashboard: {link}"))?;
+    }
     say(format!("{rows} x {COLUMNS} random numbers ({}) on {} workers", output::bytes(size), status.workers.len()))?;
     let repeats = !options.once && std::io::stdout().is_terminal();
     if repeats {
@@ -126,7 +128,7 @@ fn round(client: &Client, rows: usize, has_chaos: bool, say: &dyn Fn(String) -> 
         updates,
         generate_s,
         train_s,
-        fetch_us: crate::bench::median(&mut fetches),
+        fetch_us: median(&mut fetches),
         transferred_bytes,
         kills,
     })
@@ -140,6 +142,11 @@ fn follow<T>(client: &Client, step: &'static str, futures: &[Remote<T>]) -> Resu
 fn progress_bar(step: &'static str, blocks: usize) -> ProgressBar {
     let style = ProgressStyle::with_template("{msg:>10} {bar:40} {pos}/{len} blocks").expect("the template is valid");
     ProgressBar::new(blocks as u64).with_style(style).with_message(step)
+}
+
+pub(crate) fn median(values: &mut [f64]) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values.get(values.len() / 2).copied().unwrap_or(f64::NAN)
 }
 
 fn describe(figures: &Figures) -> String {

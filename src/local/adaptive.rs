@@ -62,6 +62,7 @@ impl Policy {
     }
 
     /// How many workers the last look called for.
+    #[cfg(feature = "launchers")]
     pub fn wanted(&self) -> usize {
         self.wanted_before
     }

@@ -74,7 +74,7 @@ impl LocalCluster {
             restarts_workers: true,
             restarts_scheduler: true,
             has_state_dir: false,
-            dashboard_address: ":0".into(),
+            dashboard_address: if cfg!(feature = "dashboard") { ":0" } else { "auto" }.into(),
             command: None,
             environment: Vec::new(),
         }

@@ -3,22 +3,27 @@
 //! A kind is a module with `Options`, `run`, the `TAG` of its saved models and `predict` for those, and a line in the
 //! list below.
 
+#[cfg(feature = "trainers")]
 mod factors;
 mod kmeans;
+#[cfg(feature = "topics")]
 mod lda;
 mod linear;
+#[cfg(feature = "trainers")]
 mod logistic;
 mod naive_bayes;
+#[cfg(feature = "trainers")]
 mod network;
 mod pca;
 mod ridge;
+#[cfg(feature = "trainers")]
 mod training;
 
 use std::path::PathBuf;
 
 use super::figures::{Figures, one_or_all};
-use super::job::{Job, check_spares, note};
-use super::{predict, reading};
+use super::job::{Job, check_spares, note, read};
+use super::predict;
 use crate::Result;
 use crate::files::{Column, Compression, Dataset, Envelope, ReadOptions};
 use crate::learn::{Model, Save};
@@ -26,20 +31,20 @@ use crate::learn::{Model, Save};
 type Predict = fn(&Envelope, &predict::Options) -> Result<()>;
 
 macro_rules! kinds {
-    ($($about:literal $kind:ident $module:ident,)*) => {
+    ($($about:literal $kind:ident $module:ident $(if $feature:literal)?,)*) => {
         #[derive(clap::Subcommand)]
         pub enum Kind {
-            $(#[command(about = $about)] $kind($module::Options),)*
+            $($(#[cfg(feature = $feature)])? #[command(about = $about)] $kind($module::Options),)*
         }
 
         pub fn run(kind: &Kind) -> Result<()> {
             match kind {
-                $(Kind::$kind(options) => $module::run(options),)*
+                $($(#[cfg(feature = $feature)])? Kind::$kind(options) => $module::run(options),)*
             }
         }
 
         pub fn predictor_for(envelope: &Envelope) -> Option<Predict> {
-            let known = [$(($module::TAG, $module::predict as Predict)),*];
+            let known = [$($(#[cfg(feature = $feature)])? ($module::TAG, $module::predict as Predict)),*];
             known.into_iter().find(|(tag, _)| envelope.holds(tag)).map(|(_, predict)| predict)
         }
     };
@@ -49,12 +54,12 @@ kinds! {
     "Least squares, with standard errors" Linear linear,
     "Least squares with a penalty on the coefficients" Ridge ridge,
     "A multinomial naive Bayes classifier of counts" NaiveBayes naive_bayes,
-    "Topics of a corpus, by latent Dirichlet allocation" Lda lda,
+    "Topics of a corpus, by latent Dirichlet allocation" Lda lda if "topics",
     "Clusters, by Lloyd's algorithm" Kmeans kmeans,
     "Principal components" Pca pca,
-    "Logistic regression, for two classes or more, dense or sparse" Logistic logistic,
-    "A neural network of dense layers, for classes" Network network,
-    "Matrix factorisation of user, item, rating rows" Factors factors,
+    "Logistic regression, for two classes or more, dense or sparse" Logistic logistic if "trainers",
+    "A neural network of dense layers, for classes" Network network if "trainers",
+    "Matrix factorisation of user, item, rating rows" Factors factors if "trainers",
 }
 
 /// The flags of every kind.
@@ -101,7 +106,7 @@ impl Common {
         same.dialect = schema.dialect.clone();
         same.targets = schema.targets.iter().map(Column::from).collect();
         same.labels = schema.labels.iter().map(Column::from).collect();
-        let test = self.test.as_ref().map(|path| reading::read(train.client(), path, &same)).transpose()?;
+        let test = self.test.as_ref().map(|path| read(train.client(), path, &same)).transpose()?;
         Ok(Tables { train, test })
     }
 
