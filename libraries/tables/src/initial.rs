@@ -1,11 +1,11 @@
 //! The value of a row that has not been written.
 
 use callsheet::Result;
+use callsheet_splitmix as splitmix;
 use serde::{Deserialize, Serialize};
 
-use crate::{invalid, mix};
+use crate::invalid;
 
-const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
 /// Box and Muller's method on 24 bits gives nothing further from the mean than this many deviations.
 const DEVIATIONS_MAX: f32 = 6.0;
 
@@ -58,10 +58,9 @@ impl Initial {
         if let Self::Constant(value) = self {
             return row.fill(value);
         }
-        let mut state = mix(mix(seed.wrapping_add(GOLDEN_RATIO)) ^ key);
+        let mut state = splitmix::mix(splitmix::nth(seed, 0) ^ key);
         for pair in row.chunks_mut(2) {
-            state = state.wrapping_add(GOLDEN_RATIO);
-            let bits = mix(state);
+            let bits = splitmix::next(&mut state);
             let values = self.shape([bits as u32, (bits >> 32) as u32].map(|half| (half >> 8) as f32 / 16_777_216.0));
             pair.iter_mut().zip(values).for_each(|(slot, value)| *slot = value);
         }

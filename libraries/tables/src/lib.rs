@@ -42,11 +42,3 @@ pub use table::{ArrayTable, KeyValueTable, Pending, Table};
 fn invalid(message: impl Into<String>) -> callsheet::Error {
     callsheet::Error::new(callsheet::ErrorKind::Invalid, message)
 }
-
-/// SplitMix64's finaliser. Saved tables depend on it for the rows that they do not hold.
-#[inline]
-fn mix(mut bits: u64) -> u64 {
-    bits = (bits ^ (bits >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-    bits = (bits ^ (bits >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-    bits ^ (bits >> 31)
-}

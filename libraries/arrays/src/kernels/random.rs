@@ -7,22 +7,15 @@
 use std::mem::MaybeUninit;
 
 use callsheet::Result;
+use callsheet_splitmix::{INCREMENT, mix};
 use ndarray::Array2;
 
 use super::layout;
 use crate::Element;
 use crate::grid::Pair;
 
-const INCREMENT: u64 = 0x9e37_79b9_7f4a_7c15;
-const MULTIPLIERS: [u64; 2] = [0xbf58_476d_1ce4_e5b9, 0x94d0_49bb_1331_11eb];
 const STRETCH: u64 = 1024;
 const LANES: usize = 8;
-
-fn mix(state: u64) -> u64 {
-    let bits = (state ^ state >> 30).wrapping_mul(MULTIPLIERS[0]);
-    let bits = (bits ^ bits >> 27).wrapping_mul(MULTIPLIERS[1]);
-    bits ^ bits >> 31
-}
 
 /// The block of this shape that starts at `origin` in an array of `array_columns` columns.
 pub fn block<T: Element>(seed: u64, array_columns: usize, origin: Pair, shape: Pair) -> Result<Array2<T>> {
@@ -48,8 +41,7 @@ fn seed_stretch(stream: u64, stretch: u64) -> States {
     let mut state = stream.wrapping_add(stretch.wrapping_mul(4 * LANES as u64).wrapping_mul(INCREMENT));
     let mut words = [[0; LANES]; 4];
     for word in words.as_flattened_mut() {
-        state = state.wrapping_add(INCREMENT);
-        *word = mix(state);
+        *word = callsheet_splitmix::next(&mut state);
     }
     words
 }

@@ -8,6 +8,7 @@ use std::sync::mpsc::{self, Receiver};
 use std::thread::{self, JoinHandle};
 
 use callsheet::{Error, ErrorKind, Result};
+use callsheet_splitmix as splitmix;
 use serde::{Deserialize, Serialize};
 
 use super::batch::Samples;
@@ -177,24 +178,17 @@ impl Iterator for Feeder {
     }
 }
 
-/// SplitMix64. An order is a promise, which a library's generator would not keep from version to version.
+/// The state of a SplitMix64 stream.
 struct Shuffler(u64);
 
 impl Shuffler {
     fn new(keys: [u64; 3]) -> Self {
-        keys.into_iter().fold(Self(0), |mut shuffler, key| Self(shuffler.next() ^ key))
-    }
-
-    fn next(&mut self) -> u64 {
-        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let mixed = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-        mixed ^ (mixed >> 31)
+        Self(keys.into_iter().fold(0, |state, key| splitmix::nth(state, 0) ^ key))
     }
 
     fn shuffle<T>(&mut self, items: &mut [T]) {
         for last in 1..items.len() {
-            items.swap(last, ((u128::from(self.next()) * (last as u128 + 1)) >> 64) as usize);
+            items.swap(last, ((u128::from(splitmix::next(&mut self.0)) * (last as u128 + 1)) >> 64) as usize);
         }
     }
 }

@@ -1,9 +1,10 @@
 //! Clusters a summary of a table in this process: its rows in small cells, each known by its count and its sum.
 
 use callsheet_kernels::{GroupSums, Rows, nearest, sum_groups};
+use callsheet_splitmix as splitmix;
 use ndarray::{Array1, Array2, ArrayView2, Axis, s};
 
-use super::draws::{mix, random_key};
+use super::draws::random_key;
 
 const TRIES_MAX: usize = 8;
 /// A large summary gets fewer tries, of about this many multiplications in all.
@@ -25,7 +26,7 @@ pub fn best_centres(groups: &GroupSums, clusters: usize, seed: u64) -> Array2<f6
     let sums = groups.sums.select(Axis(0), &filled).as_standard_layout().into_owned();
     let cells = Cells { means: &sums / &counts.view().insert_axis(Axis(1)), counts, sums };
     let tries = (WORK_MAX / (ITERATIONS_MAX * clusters * cells.sums.len())).clamp(1, TRIES_MAX);
-    cheapest((0..tries as u64).map(|index| cells.improve(cells.seed(clusters, mix(seed, index)))))
+    cheapest((0..tries as u64).map(|index| cells.improve(cells.seed(clusters, splitmix::nth(seed, index)))))
 }
 
 fn cheapest<T>(choices: impl Iterator<Item = (f64, T)>) -> T {
@@ -46,7 +47,7 @@ impl Cells {
         let (mut chosen, mut distances) = (Vec::new(), Vec::new());
         for round in 0..clusters.min(self.counts.len()) {
             let weight = |cell: usize| self.counts[cell] * distances.get(cell).unwrap_or(&1.0);
-            let key = |cell: usize| (random_key(mix(seed, round as u64), cell as u64, weight(cell)), cell);
+            let key = |cell: usize| (random_key(splitmix::nth(seed, round as u64), cell as u64, weight(cell)), cell);
             let mut keys: Vec<_> = (0..self.counts.len()).map(key).collect();
             let trials = if round == 0 { 1 } else { keys.len().min(2 + (clusters as f64).ln() as usize) };
             keys.select_nth_unstable_by(trials - 1, |left, right| left.0.total_cmp(&right.0));

@@ -6,6 +6,7 @@
 use callsheet::{Call, Error, Remote, Result, Task};
 use callsheet_files::{Block, Dataset};
 use callsheet_kernels::nearest;
+use callsheet_splitmix as splitmix;
 use ndarray::{Array2, ArrayView2};
 use serde::{Deserialize, Serialize};
 
@@ -89,17 +90,9 @@ fn of_block(distances: Option<&Distances>, index: usize) -> Call<Vec<f64>> {
     distances.map_or_else(|| no_distances.bind(()), |distances| distances[index].clone().into())
 }
 
-/// SplitMix64's finaliser, which serves as a generator that can start anywhere.
-pub fn mix(seed: u64, position: u64) -> u64 {
-    let mut bits = seed.wrapping_add(position.wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15));
-    bits = (bits ^ (bits >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-    bits = (bits ^ (bits >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-    bits ^ (bits >> 31)
-}
-
 /// An exponential waiting time at the rate `weight`. Each of several is the shortest in proportion to its weight.
 pub fn random_key(seed: u64, position: u64, weight: f64) -> f64 {
-    let uniform = ((mix(seed, position) >> 12) as f64 + 0.5) / (1u64 << 52) as f64;
+    let uniform = ((splitmix::nth(seed, position) >> 12) as f64 + 0.5) / (1u64 << 52) as f64;
     -uniform.ln() / weight
 }
 

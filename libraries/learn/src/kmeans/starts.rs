@@ -1,11 +1,12 @@
 //! The ways to choose the first centres.
 
 use callsheet::Result;
+use callsheet_splitmix as splitmix;
 use ndarray::{Array2, Axis};
 
 use super::assignment;
 use super::cells::best_centres;
-use super::draws::{Points, Rule, mix};
+use super::draws::{Points, Rule};
 use crate::invalid;
 
 /// A round draws this many more rows than there are clusters.
@@ -37,13 +38,14 @@ impl Start {
     }
 
     pub(super) fn centres(&self, points: &Points, clusters: usize, [seed, run]: [u64; 2]) -> Result<Array2<f64>> {
-        let (seed, shape) = (mix(mix(seed, 0), run), (clusters, points.data.schema().columns.len()));
+        let (seed, shape) =
+            (splitmix::nth(splitmix::nth(seed, 0), run), (clusters, points.data.schema().columns.len()));
         let chosen = match self {
             Self::First => points.draw(Rule::First, clusters, None)?.rows,
             Self::Random => points.draw(Rule::Random(seed), clusters, None)?.rows,
             Self::PlusPlus | Self::Parallel => {
                 let cells = assignment(&points.data, "weighing centres", &spread_out(points, clusters, seed)?)?.groups;
-                best_centres(&cells, clusters, mix(seed, u64::MAX))
+                best_centres(&cells, clusters, splitmix::nth(seed, u64::MAX))
             }
             Self::Given(centres) if centres.dim() == shape && centres.iter().all(|x| x.is_finite()) => centres.clone(),
             Self::Given(_) => {
@@ -63,7 +65,7 @@ fn spread_out(points: &Points, clusters: usize, seed: u64) -> Result<Array2<f64>
     let (mut all, mut distances, mut before) = (newest.clone(), None::<Vec<_>>, f64::INFINITY);
     for round in 0..ROUNDS_MAX {
         distances = Some(points.distances(newest, distances.as_deref()));
-        let drawn = points.draw(Rule::Random(mix(seed, round)), count, distances.as_deref())?;
+        let drawn = points.draw(Rule::Random(splitmix::nth(seed, round)), count, distances.as_deref())?;
         all.append(Axis(0), drawn.rows.view()).expect("the rows have the same columns");
         if drawn.rows.nrows() < count || (drawn.total_weight > before / 2.0 && all.nrows() > 2 * clusters) {
             break;

@@ -24,7 +24,7 @@ pub(super) struct Index {
 /// Shards are chosen by the high bits of the same hash.
 #[inline]
 pub(super) fn hash(key: u64) -> u64 {
-    crate::mix(key).rotate_left(32)
+    callsheet_splitmix::mix(key).rotate_left(32)
 }
 
 impl Index {

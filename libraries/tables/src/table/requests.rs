@@ -5,12 +5,13 @@ use std::hash::BuildHasher;
 use std::sync::atomic::Ordering;
 
 use callsheet::{Actor, Attempt, Handle, Remote, Result};
+use callsheet_splitmix::mix;
 use ndarray::{Array2, ArrayView2};
 use rustc_hash::FxBuildHasher;
 
 use super::{Pending, Shared, Table};
 use crate::shard::{Origin, PushHeader, Shard};
-use crate::{Consistency, invalid, mix};
+use crate::{Consistency, invalid};
 
 /// A synchronous trainer that pushes this often without reading waits for the others, since shards hold its pushes.
 const LEAD_MAX: u32 = 8;
