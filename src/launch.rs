@@ -60,7 +60,7 @@ fn serve(command: &str) -> Result<u8> {
 
 /// What `#[callsheet::main]` calls.
 pub fn enter_main() {
-    callsheet_client::host::declare_entry_point();
+    callsheet_runtime::declare_entry_point();
     serve_if_launched();
 }
 

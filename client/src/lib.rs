@@ -1,29 +1,25 @@
-//! Tasks, futures and actors. This crate is an implementation detail: use them through `callsheet`.
+//! Tasks, futures and actors, with the types that the runtime leaves out.
+//!
+//! This crate is an implementation detail: use them through `callsheet`.
 
-mod activity;
-mod actors;
-mod attempt;
+mod arguments;
 pub mod board;
+mod call;
 mod client;
-mod code;
-#[doc(hidden)]
-pub mod foreign;
-mod futures;
-mod output;
-mod session;
-mod values;
+mod durable;
+mod handle;
+mod remote;
 
-pub use activity::{is_cancelled, worker_name};
-pub use actors::{Actor, Answer, Handle, Progress};
-pub use attempt::Attempt;
+pub use arguments::{Arg, Args, Arguments, SplitFirst};
+pub use call::{Call, Task};
 pub use callsheet_macros::{actor, task};
 pub use callsheet_protocol::ids::{ActorId, TaskId, TaskOrigin};
 pub use callsheet_protocol::messages::{Durability, Recoveries};
 pub use callsheet_protocol::{Error, ErrorKind, Result};
+pub use callsheet_runtime::{Attempt, Awaiting, Data, is_cancelled, worker_name};
 pub use client::Client;
-pub use code::{Arg, Args, Arguments, Call, SplitFirst, Task};
-pub use futures::{AsCompleted, Awaiting, Remote};
-pub use values::Data;
+pub use handle::{Actor, Answer, Handle, Progress};
+pub use remote::{AsCompleted, Remote};
 
 /// What the cluster says about itself.
 pub mod telemetry {
@@ -37,26 +33,11 @@ pub mod telemetry {
 #[doc(hidden)]
 pub mod __private {
     pub use callsheet_macros::main;
+    pub use callsheet_runtime::{
+        ActorEntry, Encoded, Extract, ExtractAny, ExtractList, Fallible, Identity, Inputs, Linked, MethodEntry, Opaque,
+        Probe, Serialisable, TaskEntry, Value,
+    };
     pub use {inventory, ndarray};
 
-    pub use crate::actors::{Proxy, spawn};
-    pub use crate::code::{
-        ActorEntry, Extract, ExtractAny, ExtractList, Fallible, Identity, Inputs, Linked, MethodEntry, Opaque, Probe,
-        Reply, Serialisable, TaskEntry,
-    };
-    pub use crate::values::{Encoded, Value};
-}
-
-/// For the worker and the launcher. Not a public interface.
-#[doc(hidden)]
-pub mod host {
-    pub use crate::activity::{Activity, capture_panics};
-    pub use crate::actors::numbering::{Numbering, OnRerun};
-    pub use crate::actors::pending::{Pending, new_call};
-    pub use crate::client::Launcher;
-    pub use crate::code::{
-        ActorEntry, Inputs, MethodEntry, StateCodec, TaskEntry, execute, find_actor, find_task, linked_functions,
-    };
-    pub use crate::session::{CallTraffic, Embedding, Fetched, Session, Uplink, declare_entry_point, reach_scheduler};
-    pub use crate::values::{Encoded, Value};
+    pub use crate::handle::{Proxy, Reply, spawn};
 }

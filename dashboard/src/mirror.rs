@@ -9,6 +9,7 @@ use callsheet_protocol::ids::{JobId, Ref};
 use callsheet_protocol::status::Status;
 use callsheet_protocol::transfers::Transfer;
 use callsheet_protocol::views::{Inspection, JobDetail, Page, Sample, Span};
+use callsheet_runtime::Scope;
 use serde::Serialize;
 use tokio::sync::{MappedMutexGuard, Mutex, MutexGuard};
 
@@ -64,12 +65,12 @@ impl Mirror {
 
     /// Asks the scheduler afresh.
     pub async fn ask<T: Data>(&self, inspection: Inspection) -> Result<T, Refusal> {
-        Ok(patiently("the scheduler", self.client.inspect(inspection)).await??)
+        Ok(patiently("the scheduler", Scope::of(&self.client).inspect(inspection).take_async()).await??)
     }
 
     /// The inner error is the worker's.
     pub async fn stack(&self, worker: &str, subject: Ref) -> Result<callsheet_client::Result<String>, Refusal> {
-        patiently(worker, self.client.stack_of(worker, subject)).await
+        patiently(worker, Scope::of(&self.client).stack_of(worker, subject)).await
     }
 
     /// The answer as JSON, shared with other readers.

@@ -1,7 +1,6 @@
 //! The calling side of an actor.
 
-use callsheet_client::foreign;
-use callsheet_client::host::OnRerun;
+use callsheet_runtime::OnRerun;
 use pyo3::prelude::*;
 
 use crate::errors::blocking;
@@ -10,7 +9,7 @@ use crate::values::{from_python, private_copy};
 
 /// A claim on an actor.
 #[pyclass(frozen, module = "callsheet._native")]
-pub struct ActorRef(pub foreign::ActorRef);
+pub struct ActorRef(pub callsheet_runtime::ActorRef);
 
 #[pymethods]
 impl ActorRef {

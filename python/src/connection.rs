@@ -4,12 +4,13 @@ use std::path::PathBuf;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
-use callsheet_client::{Client, Data, TaskId, foreign};
+use callsheet_client::{Client, Data, TaskId};
 use callsheet_protocol::buffer::Payload;
-use callsheet_protocol::ids::Ref;
-use callsheet_protocol::messages::{Question, RunCall};
+use callsheet_protocol::ids::{Function, Ref, Runtime};
+use callsheet_protocol::messages::{Query, Question, RunCall};
 use callsheet_protocol::views::{ActorView, Inspection};
 use callsheet_protocol::{Error, Result};
+use callsheet_runtime::{Gathering, RawFuture, Scope};
 use parking_lot::Mutex;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -45,11 +46,15 @@ pub struct Connection(pub Mutex<Client>);
 
 /// A kind of task or actor.
 #[pyclass(frozen, module = "callsheet._native")]
-pub struct Definition(foreign::Definition);
+pub struct Definition(callsheet_runtime::Definition);
 
 impl Connection {
     pub fn client(&self) -> Client {
         self.0.lock().clone()
+    }
+
+    pub fn scope(&self) -> Scope {
+        Scope::of(&*self.0.lock()).clone()
     }
 
     fn client_with(&self, options: Options) -> Client {
@@ -78,7 +83,7 @@ impl Connection {
         timeout: Option<f64>,
         read: impl Fn(Payload) -> PyResult<Bound<'py, PyAny>>,
     ) -> PyResult<Vec<(String, Py<PyAny>)>> {
-        let answers = blocking(py, || self.client().ask(workers, question, deadline(timeout)))?;
+        let answers = blocking(py, || self.scope().ask(workers, question, deadline(timeout)))?;
         let convert = |answer: Result<Payload>| {
             let value = answer.map_err(|error| exception(py, &error)).and_then(&read);
             value.map_or_else(|error| error.into_value(py).into_any(), Bound::unbind)
@@ -107,8 +112,13 @@ fn subject(id: &str) -> PyResult<Ref> {
     parse(id.into()).map(Ref::Actor).or_else(|_| parse(id.into()).map(Ref::Task))
 }
 
-fn futures(remotes: &[Bound<'_, Remote>]) -> Vec<Result<foreign::Future>> {
+fn futures(remotes: &[Bound<'_, Remote>]) -> Vec<Result<RawFuture>> {
     remotes.iter().map(|remote| remote.get().future()).collect()
+}
+
+/// It ends soon after any has failed.
+fn payloads(futures: &[RawFuture], deadline: Option<Instant>) -> Result<Vec<Payload>> {
+    Gathering::new(futures.iter().cloned(), true).failing_early().wait(deadline)?.into_payloads()
 }
 
 #[pymethods]
@@ -120,15 +130,15 @@ impl Connection {
 
     #[staticmethod]
     fn to_address(py: Python<'_>, address: &str) -> PyResult<Self> {
-        blocking(py, || Client::connect_to_address(address)).map(|client| Self(client.into()))
+        blocking(py, || Scope::connect_to_address(address)).map(|scope| Self(Client::from(scope).into()))
     }
 
     fn job(&self) -> String {
-        self.client().job().to_string()
+        self.scope().job().to_string()
     }
 
     fn capture_output(&self) -> Output {
-        Output(self.client().capture_output())
+        Output(self.scope().capture_output())
     }
 
     #[pyo3(signature = (timeout=None))]
@@ -138,17 +148,17 @@ impl Connection {
     }
 
     fn define(&self, py: Python<'_>, name: &str, python: &str, code: &[u8], options: Options) -> PyResult<Definition> {
-        blocking(py, || self.client_with(options).define_python(name, python, code.into())).map(Definition)
+        blocking(py, || Scope::of(&self.client_with(options)).define_python(name, python, code.into())).map(Definition)
     }
 
     fn scatter(&self, value: &Bound<'_, PyAny>, options: Options) -> PyResult<Remote> {
         let encoded = from_python(value, private_copy)?;
-        blocking(value.py(), || Ok(self.client_with(options).scatter_payload(encoded, false).into()))
+        blocking(value.py(), || Ok(Scope::of(&self.client_with(options)).scatter(Ok(encoded), false).into()))
     }
 
     fn scatter_retained(&self, value: &Bound<'_, PyAny>) -> PyResult<Remote> {
         let encoded = from_python(value, private_copy)?;
-        blocking(value.py(), || Ok(self.client().scatter_payload(encoded, true).into()))
+        blocking(value.py(), || Ok(self.scope().scatter(Ok(encoded), true).into()))
     }
 
     fn coordinate(
@@ -160,23 +170,24 @@ impl Connection {
         value: Option<Value<'_>>,
         waits: bool,
     ) -> PyResult<Claim> {
-        Claim::request(py, &self.client(), name, operation, number, value, waits)
+        Claim::request(py, &self.scope(), name, operation, number, value, waits)
     }
 
     fn announce(&self, tasks: u64) {
-        self.client().announce(tasks);
+        self.scope().announce(tasks);
     }
 
     fn future_of(&self, id: &str) -> PyResult<Remote> {
-        Ok(self.client().future_of(parse(id.into())?).into())
+        Ok(self.scope().future_of(parse(id.into())?).into())
     }
 
     fn actor_of(&self, id: &str) -> PyResult<ActorRef> {
-        Ok(ActorRef(self.client().actor_of(parse(id.into())?)))
+        Ok(ActorRef(self.scope().actor_of(parse(id.into())?)))
     }
 
     fn find_actor(&self, py: Python<'_>, name: &str, python: &str) -> PyResult<ActorRef> {
-        blocking(py, || self.client().find_python_actor(name, python)).map(ActorRef)
+        let any = Function { runtime: Runtime::Python, program: python.to_owned(), name: String::new() };
+        blocking(py, || self.scope().find_actor(name, any)).map(ActorRef)
     }
 
     /// Gives `None` as soon as one has failed, so that a task's exception is not mistaken for one of the wait.
@@ -187,8 +198,8 @@ impl Connection {
         timeout: Option<f64>,
     ) -> PyResult<Option<Vec<Bound<'py, PyAny>>>> {
         let Ok(futures) = futures(&remotes).into_iter().collect::<Result<Vec<_>>>() else { return Ok(None) };
-        let has_failed = |future: &foreign::Future| matches!(future.poll_outcome(Waker::noop()), Some(Err(_)));
-        let payloads = blocking(py, || match self.client().gather_payloads(&futures, true, deadline(timeout)) {
+        let has_failed = |future: &RawFuture| matches!(future.poll_outcome(Waker::noop()), Some(Err(_)));
+        let payloads = blocking(py, || match payloads(&futures, deadline(timeout)) {
             Err(_) if futures.iter().any(has_failed) => Ok(None),
             gathered => gathered.map(Some),
         })?;
@@ -199,9 +210,9 @@ impl Connection {
     fn wait(&self, py: Python<'_>, remotes: Vec<Bound<'_, Remote>>, timeout: Option<f64>) -> PyResult<()> {
         let futures = futures(&remotes);
         blocking(py, || {
-            let (client, deadline) = (self.client(), deadline(timeout));
+            let deadline = deadline(timeout);
             for future in futures.iter().flatten().filter(|future| !future.is_done()) {
-                let waited = client.gather_payloads(std::slice::from_ref(future), false, deadline);
+                let waited = Gathering::new([future.clone()], false).wait(deadline);
                 if !future.is_done() {
                     waited?;
                 }
@@ -225,7 +236,7 @@ impl Connection {
         blocking(py, || match subject {
             Ref::Task(task) => Ok(wait(&self.client().explain(task), timeout)?.reasons),
             Ref::Actor(actor) => {
-                let actor: ActorView = wait(&self.client().inspect(Inspection::Actor(actor)), timeout)?;
+                let actor: ActorView = self.scope().inspect(Inspection::Actor(actor)).take(deadline(timeout))?;
                 let reason = actor.reason.map(|reason| format!(": {reason}")).unwrap_or_default();
                 Ok(vec![format!("actor `{}` is {}{reason}", actor.type_name, actor.state)])
             }
@@ -234,7 +245,7 @@ impl Connection {
 
     fn holdings(&self, py: Python<'_>, ids: Option<Vec<String>>) -> PyResult<Vec<(String, u64, Vec<String>)>> {
         let tasks = ids.map(|ids| parse::<Vec<TaskId>>(ids.into())).transpose()?;
-        let holdings = blocking(py, || self.client().holdings(tasks).wait())?;
+        let holdings: Vec<(TaskId, u64, _)> = blocking(py, || self.scope().query(Query::Holdings(tasks)).take(None))?;
         Ok(holdings.into_iter().map(|(task, size, holders)| (task.to_string(), size, holders)).collect())
     }
 
@@ -248,14 +259,14 @@ impl Connection {
         timeout: Option<f64>,
         warns_of: Option<(String, String)>,
     ) -> PyResult<Vec<(String, Py<PyAny>)>> {
-        let warning = warns_of.map(|(function, token)| RunCall { job: self.client().job(), function, token });
+        let warning = warns_of.map(|(function, token)| RunCall { job: self.scope().job(), function, token });
         self.ask(py, workers, Question::Chore { body: body.into(), name, warning }, timeout, |answer| {
             to_python(py, answer)
         })
     }
 
     fn forget_chore(&self, py: Python<'_>, name: String, timeout: Option<f64>) -> PyResult<()> {
-        blocking(py, || self.client().ask(Vec::new(), Question::ForgetChore(name), deadline(timeout))).map(drop)
+        blocking(py, || self.scope().ask(Vec::new(), Question::ForgetChore(name), deadline(timeout))).map(drop)
     }
 
     fn stack(&self, py: Python<'_>, id: &str, timeout: Option<f64>) -> PyResult<Vec<(String, Py<PyAny>)>> {
@@ -267,13 +278,13 @@ impl Connection {
 
     fn replace_executors(&self, py: Python<'_>, workers: Vec<String>, timeout: Option<f64>) -> PyResult<()> {
         blocking(py, || {
-            let answers = self.client().ask(workers, Question::Restart, deadline(timeout))?;
+            let answers = self.scope().ask(workers, Question::Restart, deadline(timeout))?;
             answers.into_iter().try_for_each(|(_, answer)| answer.map(drop))
         })
     }
 
     fn restart(&self, py: Python<'_>, timeout: Option<f64>) -> PyResult<()> {
-        blocking(py, || self.client().restart(deadline(timeout)))
+        blocking(py, || self.scope().query(Query::Restart).payload(deadline(timeout)).map(drop))
     }
 
     /// Says what could not be handed over.
@@ -282,7 +293,7 @@ impl Connection {
     }
 
     fn shut_down(&self, py: Python<'_>, timeout: Option<f64>) -> PyResult<()> {
-        blocking(py, || wait(&self.client().shut_down(), timeout))
+        blocking(py, || self.scope().query(Query::Shutdown).take(deadline(timeout)))
     }
 }
 

@@ -1,8 +1,8 @@
 //! Requests about locks, queues and the like.
 
-use callsheet_client::{Client, foreign};
 use callsheet_protocol::coordination::{Ending, Operation, Parcel};
 use callsheet_protocol::{Error, ErrorKind};
+use callsheet_runtime::Scope;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
@@ -13,7 +13,7 @@ use crate::values::holds_of;
 
 /// A request, and what it has been granted.
 #[pyclass(frozen, module = "callsheet._native")]
-pub struct Claim(foreign::Claim);
+pub struct Claim(callsheet_runtime::Claim);
 
 /// A pickle, and the futures and actors in it.
 pub type Value<'py> = (Bound<'py, PyBytes>, Vec<Bound<'py, PyAny>>);
@@ -21,7 +21,7 @@ pub type Value<'py> = (Bound<'py, PyBytes>, Vec<Bound<'py, PyAny>>);
 impl Claim {
     pub fn request(
         py: Python<'_>,
-        client: &Client,
+        scope: &Scope,
         name: String,
         operation: &str,
         number: Option<u64>,
@@ -29,7 +29,7 @@ impl Claim {
         waits: bool,
     ) -> PyResult<Self> {
         let holds = value.as_ref().map_or(Ok(Vec::new()), |(_, holds)| holds_of(holds))?;
-        let references = || holds.iter().map(foreign::Hold::reference).collect();
+        let references = || holds.iter().map(|held| held.reference).collect();
         let parcel = value.map(|(pickle, _)| Parcel { bytes: pickle.as_bytes().into(), holds: references() });
         let operation = match (operation, number, parcel) {
             ("acquire", Some(leases), None) => Operation::Acquire(leases),
@@ -42,7 +42,7 @@ impl Claim {
             ("count", None, None) => Operation::Count,
             _ => return Err(PyValueError::new_err(format!("no operation {operation:?} takes such arguments"))),
         };
-        blocking(py, || client.coordinate(name, operation, holds, waits)).map(Self)
+        blocking(py, || scope.coordinate(name, operation, holds, waits)).map(Self)
     }
 }
 

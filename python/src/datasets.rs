@@ -187,7 +187,7 @@ impl Dataset {
         let mut schema = Schema::default();
         [schema.columns, schema.targets, schema.labels] = names;
         schema.sparse = sparse;
-        let typed = blocks.iter().map(|block| Ok(block.get().future()?.typed::<files::Block>()));
+        let typed = blocks.iter().map(|block| Ok(callsheet::Remote::<files::Block>::from(block.get().future()?)));
         let blocks = typed.collect::<Result<Vec<_>>>().map_err(|error| exception(py, &error))?;
         Ok(Self(files::Dataset::from_calls(&link.client(), schema, blocks)))
     }

@@ -2,11 +2,11 @@
 
 use std::sync::{Arc, OnceLock};
 
-use callsheet_client::host::{Encoded, Session};
-use callsheet_client::{Client, TaskId, foreign};
+use callsheet_client::{Client, TaskId};
 use callsheet_protocol::buffer::{Buffer, Payload};
 use callsheet_protocol::messages::{Durability, Kind, Method, Passed};
 use callsheet_protocol::{Error, ErrorKind, Result};
+use callsheet_runtime::{Encoded, Scope, Session};
 use callsheet_worker::executor::{Language, Surroundings};
 use callsheet_worker::{Behaviour, Birth, Request};
 use parking_lot::Mutex;
@@ -34,7 +34,7 @@ pub fn serve(py: Python<'_>, runtime: Py<PyAny>) -> PyResult<()> {
 #[pyfunction]
 pub fn lend_slot(py: Python<'_>, lent: bool) {
     if !callsheet_transport::fork::is_child() {
-        py.detach(|| foreign::lend_slot(lent));
+        py.detach(|| callsheet_runtime::lend_slot(lent));
     }
 }
 
@@ -62,7 +62,7 @@ fn only_argument(mut arguments: Vec<Passed<Payload>>) -> Result<Payload> {
 impl Interpreter {
     /// What any thread submits from now on belongs to the job of the running task or actor.
     fn enter_job(&self, session: &Arc<Session>) {
-        self.connection.get().inspect(|connection| *connection.get().0.lock() = Client::of_session(session));
+        self.connection.get().inspect(|connection| *connection.get().0.lock() = Client::from(Scope::within(session)));
     }
 }
 
@@ -73,7 +73,7 @@ impl Language for Interpreter {
 
     fn begin(&self, Surroundings { session, threads, stacks }: &Surroundings) -> Result<()> {
         attached(|py| {
-            let connection = Py::new(py, Connection(Client::of_session(session).into()))?;
+            let connection = Py::new(py, Connection(Client::from(Scope::within(session)).into()))?;
             let connection = self.connection.get_or_init(|| connection);
             self.runtime.call_method1(py, "begin", (connection, session.name(), threads, stacks.path())).map(drop)
         })
@@ -108,7 +108,7 @@ impl Language for Interpreter {
         let (limit, is_logged) =
             (kind.options.time_limit.map(|limit| limit.as_secs_f64()), kind.options.durability == Durability::Logged);
         self.enter_job(session);
-        crate::board::OF_ACTOR.get_or_init(|| Client::of_session(session).board());
+        crate::board::OF_ACTOR.get_or_init(|| Client::from(Scope::within(session)).board());
         attached(|py| {
             let settings = (kind.name(), to_python(py, argument)?, limit, is_saved, is_logged);
             let host = self.runtime.call_method1(py, "construct", settings)?;

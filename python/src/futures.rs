@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::task::{Poll, Wake, Waker};
 
-use callsheet_client::foreign::{Future, block_until};
 use callsheet_protocol::{Error, ErrorKind, Result};
+use callsheet_runtime::RawFuture;
 use callsheet_transport::net::block_on;
 use parking_lot::Mutex;
 use pyo3::prelude::*;
@@ -16,16 +16,16 @@ use crate::values::to_python;
 
 /// A future, or nothing once it has been cancelled.
 #[pyclass(frozen, weakref, module = "callsheet._native")]
-pub struct Remote(Mutex<Option<Future>>);
+pub struct Remote(Mutex<Option<RawFuture>>);
 
-impl From<Future> for Remote {
-    fn from(future: Future) -> Self {
+impl From<RawFuture> for Remote {
+    fn from(future: RawFuture) -> Self {
         Self(Mutex::new(Some(future)))
     }
 }
 
 impl Remote {
-    pub fn future(&self) -> Result<Future> {
+    pub fn future(&self) -> Result<RawFuture> {
         self.0.lock().clone().ok_or_else(|| Error::new(ErrorKind::Cancelled, "the future was cancelled or released"))
     }
 
@@ -70,11 +70,11 @@ impl Remote {
 
     fn cancel(&self) {
         let future = self.0.lock().take();
-        future.inspect(Future::cancel);
+        future.inspect(RawFuture::cancel);
     }
 
     fn detach(&self) {
-        self.future().into_iter().for_each(Future::detach);
+        self.future().into_iter().for_each(RawFuture::detach);
     }
 }
 
@@ -82,7 +82,7 @@ impl Remote {
 #[pyclass(frozen, module = "callsheet._native")]
 #[derive(Default)]
 pub struct Watcher {
-    watched: Mutex<FxHashMap<u64, Future>>,
+    watched: Mutex<FxHashMap<u64, RawFuture>>,
     news: Arc<Mutex<News>>,
 }
 
@@ -119,7 +119,7 @@ impl Watcher {
         let mut watched = self.watched.lock();
         // A call that is parked also wakes its waker.
         tokens.retain(|token| {
-            let is_pending = |future: &Future| future.poll_outcome(&self.signal(*token)).is_none();
+            let is_pending = |future: &RawFuture| future.poll_outcome(&self.signal(*token)).is_none();
             let has_finished = !watched.get(token).is_some_and(is_pending);
             if has_finished {
                 watched.remove(token);
@@ -153,7 +153,7 @@ impl Watcher {
     /// Without a connection the wait is for a background thread: it takes no turns at reading, and ignores signals.
     fn take(&self, py: Python<'_>, connection: Option<&Connection>, timeout: Option<f64>) -> PyResult<Vec<u64>> {
         blocking(py, || match connection {
-            Some(connection) => block_until(&connection.client(), deadline(timeout), |waker| self.poll(waker)),
+            Some(connection) => connection.scope().block_until(deadline(timeout), |waker| self.poll(waker)),
             None => {
                 let poll = |waker: &Waker| self.poll(waker).map_or(Poll::Pending, Poll::Ready);
                 Ok(block_on(None, deadline(timeout), poll)?.unwrap_or_default())

@@ -48,7 +48,7 @@ fn cores() -> u32 {
 
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    callsheet_client::foreign::set_interrupt_check(errors::is_interrupted);
+    callsheet_runtime::set_interrupt_check(errors::is_interrupted);
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add_class::<actors::ActorRef>()?;
     module.add_class::<board::Board>()?;

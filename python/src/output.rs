@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use callsheet_client::foreign::OutputQueue;
 use callsheet_protocol::measurements::Stream;
+use callsheet_runtime::OutputQueue;
 use pyo3::prelude::*;
 
 /// The lines that a client has been sent.

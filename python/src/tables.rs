@@ -146,14 +146,14 @@ impl Table {
     #[staticmethod]
     fn unpack(py: Python<'_>, link: &Connection, has_keys: bool, document: &[u8]) -> PyResult<Self> {
         let unpacked = match has_keys {
-            true => link.client().read_document(document).map(Kind::Keyed),
-            false => link.client().read_document(document).map(Kind::Dense),
+            true => link.scope().read_document(document).map(Kind::Keyed),
+            false => link.scope().read_document(document).map(Kind::Dense),
         };
         unpacked.map(Self).map_err(|error| exception(py, &error))
     }
 
     fn pack(&self, py: Python<'_>, link: &Connection) -> PyResult<(Vec<u8>, Vec<ActorRef>)> {
-        let packed = either!(&self.0, table => link.client().write_document(table));
+        let packed = either!(&self.0, table => link.scope().write_document(table));
         let (document, actors) = packed.map_err(|error| exception(py, &error))?;
         Ok((document, actors.into_iter().map(ActorRef).collect()))
     }

@@ -6,9 +6,8 @@
 use std::ffi::c_int;
 use std::ptr::NonNull;
 
-use callsheet_client::foreign::Hold;
-use callsheet_client::host::Encoded;
 use callsheet_protocol::buffer::{Buffer, Format, MAPPED_BYTES_MIN, Payload};
+use callsheet_runtime::{Encoded, Held};
 use pyo3::buffer::PyUntypedBuffer;
 use pyo3::exceptions::{PyBufferError, PyTypeError};
 use pyo3::prelude::*;
@@ -72,7 +71,7 @@ pub fn to_python(py: Python<'_>, payload: Payload) -> PyResult<Bound<'_, PyAny>>
 pub fn from_python(packed: &Bound<'_, PyAny>, copy: fn(&[u8]) -> Buffer) -> PyResult<Encoded> {
     let py = packed.py();
     let copy = |bytes: &[u8]| if bytes.len() < MAPPED_BYTES_MIN { copy(bytes) } else { py.detach(|| copy(bytes)) };
-    let encoded = |header, buffers, holds| Encoded::foreign(Payload { format: Format::Pickle, header, buffers }, holds);
+    let encoded = |header, buffers, holds| Encoded::new(Payload { format: Format::Pickle, header, buffers }, holds);
     if let Ok(pickle) = packed.cast::<PyBytes>() {
         return Ok(encoded(copy(pickle.as_bytes()), Vec::new(), Vec::new()));
     }
@@ -103,7 +102,7 @@ pub fn private_copy(bytes: &[u8]) -> Buffer {
     bytes.into()
 }
 
-pub fn holds_of(references: &[Bound<'_, PyAny>]) -> PyResult<Vec<Hold>> {
+pub fn holds_of(references: &[Bound<'_, PyAny>]) -> PyResult<Vec<Held>> {
     let hold = |reference: &Bound<'_, PyAny>| match reference.cast::<ActorRef>() {
         Ok(actor) => Ok(actor.get().0.hold()),
         Err(_) => {

@@ -13,7 +13,7 @@ const TASKS_PER_PAGE: u64 = 1000;
 
 #[pyfunction]
 pub fn workers_view(py: Python<'_>, connection: &Connection) -> PyResult<String> {
-    blocking(py, || Ok(json!(connection.client().inspect::<Workers>(Inspection::Workers).wait()?).to_string()))
+    blocking(py, || Ok(json!(connection.scope().inspect(Inspection::Workers).take::<Workers>(None)?).to_string()))
 }
 
 /// One page, which may be empty though there is a `next`.
@@ -32,7 +32,7 @@ pub fn search_tasks(
             after,
             ..Search::default()
         };
-        let Found { tasks, next } = connection.client().inspect(Inspection::Tasks(Box::new(search))).wait()?;
+        let Found { tasks, next } = connection.scope().inspect(Inspection::Tasks(Box::new(search))).take(None)?;
         Ok(json!({ "tasks": tasks, "next": next.map(|next| next.to_string()) }).to_string())
     })
 }
@@ -42,7 +42,7 @@ pub fn search_tasks(
 pub fn job_report(py: Python<'_>, connection: &Connection, as_trace: bool) -> PyResult<(String, u64)> {
     blocking(py, || -> Result<_> {
         let client = connection.client();
-        let report = Report::gather(&client, Some(&client.job().to_string()))?;
+        let report = Report::gather(&client, Some(&connection.scope().job().to_string()))?;
         Ok((if as_trace { report.trace() } else { report.html()? }, report.tasks_missed()))
     })
 }

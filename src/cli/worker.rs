@@ -10,9 +10,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
-use callsheet_client::host::Session;
 use callsheet_os::process::Vitals;
 use callsheet_protocol::messages::RESOURCE_UNIT;
+use callsheet_runtime::Session;
 use callsheet_worker::{Ending, GPU_RESOURCE, Listening, MemoryOptions, Python, Scheduler};
 use clap::value_parser;
 use rustix::process::Signal;

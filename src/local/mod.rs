@@ -8,8 +8,8 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use callsheet_client::host::Launcher;
 use callsheet_protocol::connection_file::{ConnectionFile, LOCAL_PREFIX};
+use callsheet_runtime::Launcher;
 use tempfile::TempPath;
 
 use self::adaptive::Adapter;

@@ -4,6 +4,8 @@ use std::fs;
 
 use callsheet::prelude::*;
 use callsheet::{ErrorKind, Result};
+use callsheet_protocol::messages::Query;
+use callsheet_runtime::Scope;
 use rustix::process::Signal;
 
 use crate::faults::{Diary, assert_each_in_order, scribble};
@@ -148,7 +150,7 @@ fn a_state_folder_serves_one_scheduler_and_ends_with_a_shutdown() {
     daemons.restart();
     assert_eq!(kept.wait().unwrap(), 2);
 
-    daemons.client.shut_down().wait().unwrap();
+    Scope::of(&daemons.client).query(Query::Shutdown).take::<()>(None).unwrap();
     daemons.scheduler.take().unwrap().succeeds();
     daemons.workers.remove(0).succeeds();
     assert_fails(daemons.client.submit(inc, 1).wait(), ErrorKind::Connection, &["stopped"]);

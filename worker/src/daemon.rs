@@ -8,11 +8,11 @@ use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use actix::System;
-use callsheet_client::host::{Session, capture_panics, linked_functions};
 use callsheet_protocol::connection_file::ConnectionFile;
 use callsheet_protocol::messages::{Endpoint, FromWorker, Resources, Role, WorkerSpec};
 use callsheet_protocol::platform::Platform;
 use callsheet_protocol::{Error, ErrorKind, Result};
+use callsheet_runtime::{Session, capture_panics, linked_functions};
 use callsheet_transport::{frame, net};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::mpsc::Receiver;

@@ -3,11 +3,11 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use callsheet_client::host::Fetched;
 use callsheet_protocol::Result;
 use callsheet_protocol::buffer::Payload;
 use callsheet_protocol::ids::{Host, Run};
 use callsheet_protocol::messages::{FromWorker, MemoryNews, ToScheduler};
+use callsheet_runtime::Fetched;
 use callsheet_transport::net::{Link, pool};
 
 use crate::machine::Event;

@@ -3,10 +3,10 @@
 use std::net::{IpAddr, SocketAddr};
 use std::ops::RangeInclusive;
 
-use callsheet_client::host::reach_scheduler;
 use callsheet_protocol::connection_file::ConnectionFile;
 use callsheet_protocol::messages::Endpoint;
 use callsheet_protocol::{Error, ErrorKind, Result};
+use callsheet_runtime::reach_scheduler;
 
 /// What the user has said about it. By default it is any port of the address that the scheduler is reached from.
 #[derive(Clone, Debug, Default)]

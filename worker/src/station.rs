@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use callsheet_client::host::{CallTraffic, Session};
 use callsheet_protocol::ids::PeerId;
 use callsheet_protocol::measurements::{ActorReport, Report};
 use callsheet_protocol::transfers::LoggedTransfer;
+use callsheet_runtime::{CallTraffic, Session};
 use parking_lot::Mutex;
 
 use crate::hosting::Actors;

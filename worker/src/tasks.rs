@@ -8,11 +8,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use callsheet_client::host::{Activity, TaskEntry, Value, execute, find_actor, find_task};
 use callsheet_protocol::ids::{Run, Runtime};
 use callsheet_protocol::measurements::{Timing, Waits};
 use callsheet_protocol::messages::{Assignment, FromWorker, Inventory, Kind, Product, ToScheduler};
 use callsheet_protocol::{Error, ErrorKind, Result};
+use callsheet_runtime::{Activity, TaskEntry, Value, execute, find_actor, find_task};
 use callsheet_transport::net::pool;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;

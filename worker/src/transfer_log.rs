@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::Instant;
 
-use callsheet_client::host::CallTraffic;
 use callsheet_protocol::ids::PeerId;
 use callsheet_protocol::measurements::Report;
 use callsheet_protocol::ring::Ring;
 use callsheet_protocol::transfers::{Direction, LoggedTransfer, TransferKind, wall_clock};
+use callsheet_runtime::CallTraffic;
 use parking_lot::Mutex;
 
 /// Per direction. Records only wait here for the next report, and the byte counts stay exact if some roll out.

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use callsheet_client::host::{CallTraffic, Embedding, Encoded, Value};
 use callsheet_protocol::ids::{ActorId, PeerId, Run, TaskId};
 use callsheet_protocol::measurements::{Line, Usage};
 use callsheet_protocol::messages::{
@@ -12,6 +11,7 @@ use callsheet_protocol::messages::{
 };
 use callsheet_protocol::transfers::LoggedTransfer;
 use callsheet_protocol::{Error, Result};
+use callsheet_runtime::{CallTraffic, Embedding, Encoded, Value};
 use callsheet_transport::net::pool;
 use parking_lot::Mutex;
 use tokio::sync::mpsc;

@@ -3,7 +3,7 @@
 mod html;
 mod trace;
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use callsheet_client::{Client, Data};
 use callsheet_protocol::board::{JobBoard, Revised};
@@ -12,6 +12,7 @@ use callsheet_protocol::views::{
     Actors, Diagnosis, Errors, Inspection, JobDetail, Jobs, Page, Running, Sample, Span, Workers,
 };
 use callsheet_protocol::{Error, ErrorKind, Result};
+use callsheet_runtime::Scope;
 
 use crate::log::Record;
 
@@ -80,7 +81,7 @@ impl Report {
 }
 
 fn ask<T: Data>(client: &Client, inspection: Inspection) -> Result<T> {
-    client.inspect(inspection).wait_timeout(PATIENCE)
+    Scope::of(client).inspect(inspection).take(Some(Instant::now() + PATIENCE))
 }
 
 /// A whole log as one page.

@@ -10,6 +10,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use callsheet_protocol::connection_file::ConnectionFile;
+use callsheet_protocol::messages::Query;
+use callsheet_runtime::Scope;
 pub use commands::parse_time;
 pub use keeper::keep;
 use serde::{Deserialize, Serialize};
@@ -171,7 +173,8 @@ pub(super) fn stop(id: &str, host: &str, folder: &Path) -> Result<()> {
     let folder = Folder(folder.to_owned());
     // Login nodes share their home folders, and a user may get another at each login.
     if host != this_host() {
-        let shut_down = crate::Client::connect(folder.connection_file(SCHEDULER)).and_then(|it| it.shut_down().wait());
+        let shut_down = Scope::connect(&folder.connection_file(SCHEDULER))
+            .and_then(|it| it.query(Query::Shutdown).take::<()>(None));
         shut_down.map_err(|error| error.context(format!("the scheduler is on {host}; run this there")))?;
     }
     folder.stop(KEEPER);

@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use callsheet_client::host::{Pending, new_call};
 use callsheet_protocol::ids::{ActorId, JobId, Ref};
 use callsheet_protocol::messages::{FromHost, Method, Notice, Once, Passed, ToClient, Whereabouts};
 use callsheet_protocol::{Error, ErrorKind};
+use callsheet_runtime::{Pending, new_call};
 
 use crate::client::Context;
 use crate::diaries::{Key, pack, unpack};

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use callsheet_client::host::Numbering;
 use callsheet_protocol::ids::{ActorId, PeerId, Run};
 use callsheet_protocol::messages::{Durability, Invocation, Method, Once, ToActor};
+use callsheet_runtime::Numbering;
 use callsheet_scheduler::journal::{Extent, Image};
 use callsheet_scheduler::machine::Machine;
 use callsheet_worker::backup_folder::read_backup;

@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use callsheet_client::host::Numbering;
 use callsheet_protocol::buffer::Payload;
 use callsheet_protocol::ids::{ActorId, JobId, Ref, Run, TaskId};
 use callsheet_protocol::measurements::Timing;
 use callsheet_protocol::messages::{FromWorker, Inventory, Once, Product, ToScheduler, ToWorker};
 use callsheet_protocol::{Error, ErrorKind, Result};
+use callsheet_runtime::Numbering;
 use callsheet_worker::machine::{Effect, Event, Machine, Start};
 
 use crate::calls::Calls;

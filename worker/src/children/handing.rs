@@ -1,9 +1,9 @@
 //! Makes tasks ready to be handed to an executor.
 
-use callsheet_client::host::Value;
 use callsheet_protocol::Result;
 use callsheet_protocol::buffer::Payload;
 use callsheet_protocol::messages::HandedTask;
+use callsheet_runtime::Value;
 
 use crate::tasks::Started;
 

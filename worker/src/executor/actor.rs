@@ -4,10 +4,10 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use actix::System;
-use callsheet_client::host::Encoded;
 use callsheet_protocol::buffer::Payload;
 use callsheet_protocol::messages::{Briefing, FromExecutor, StartActor, Started};
 use callsheet_protocol::{Error, Result};
+use callsheet_runtime::Encoded;
 use callsheet_transport::gauge::{Gauge, Reading};
 use callsheet_transport::net::{bind_endpoint, pool};
 

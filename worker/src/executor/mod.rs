@@ -13,13 +13,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use baseline::Baseline;
-use callsheet_client::host::{Activity, Encoded, Session, capture_panics};
 use callsheet_os::shared_memory::FileAddress;
 use callsheet_protocol::buffer::{Buffer, Payload, Portable};
 use callsheet_protocol::ids::{JobId, Ref, TaskId};
 use callsheet_protocol::measurements::Waits;
 use callsheet_protocol::messages::{Briefing, FromExecutor, HandedTask, Kind, Role};
 use callsheet_protocol::{Error, ErrorKind, Result};
+use callsheet_runtime::{Activity, Encoded, Session, capture_panics};
 use callsheet_transport::frame;
 use callsheet_transport::gauge::Gauge;
 use callsheet_transport::handshake::{HandshakeError, PROTOCOL_VERSION};

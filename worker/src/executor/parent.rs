@@ -6,7 +6,6 @@ use std::sync::{Arc, OnceLock};
 use std::task::{Poll, Waker};
 
 use actix::System;
-use callsheet_client::host::{Activity, CallTraffic, Embedding, Encoded, Session, Value};
 use callsheet_protocol::buffer::{Buffer, Payload};
 use callsheet_protocol::ids::{ActorId, PeerId, Run, TaskId};
 use callsheet_protocol::messages::{
@@ -14,6 +13,7 @@ use callsheet_protocol::messages::{
 };
 use callsheet_protocol::transfers::LoggedTransfer;
 use callsheet_protocol::{Error, ErrorKind, Result};
+use callsheet_runtime::{Activity, CallTraffic, Embedding, Encoded, Session, Value};
 use callsheet_transport::frame::{Frame, FrameError};
 use callsheet_transport::net::{Handler, Link, block_on, pool};
 use parking_lot::Mutex;

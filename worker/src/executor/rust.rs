@@ -3,11 +3,11 @@
 use std::io::Write;
 use std::sync::Arc;
 
-use callsheet_client::host::{Encoded, Session, TaskEntry, Value, execute, find_task};
 use callsheet_protocol::buffer::{Buffer, Payload};
 use callsheet_protocol::ids::TaskId;
 use callsheet_protocol::messages::Kind;
 use callsheet_protocol::{Error, ErrorKind, Result};
+use callsheet_runtime::{Encoded, Session, TaskEntry, Value, execute, find_task};
 
 use super::Language;
 use crate::hosting::{Behaviour, Birth, construct_linked};

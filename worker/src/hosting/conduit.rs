@@ -3,13 +3,13 @@
 use std::mem;
 use std::sync::{Arc, Weak};
 
-use callsheet_client::host::CallTraffic;
 use callsheet_protocol::Result;
 use callsheet_protocol::ids::{ActorId, PeerId};
 use callsheet_protocol::messages::{
     BackupFailure, BackupOrder, FromBackup, FromHost, Logged, Place, Snapshot, ToBackup, ToHost,
 };
 use callsheet_protocol::transfers::{Direction, LoggedTransfer, wall_clock};
+use callsheet_runtime::CallTraffic;
 use callsheet_transport::frame::{Frame, FrameError};
 use callsheet_transport::net::{Handler, Link, pool};
 use parking_lot::Mutex;

@@ -3,11 +3,11 @@
 use std::mem;
 use std::sync::Arc;
 
-use callsheet_client::host::Activity;
 use callsheet_protocol::ids::{ActorId, PeerId};
 use callsheet_protocol::measurements::ActorReport;
 use callsheet_protocol::messages::{StartActor, Stop, ToActor, ToScheduler, Watched};
 use callsheet_protocol::{Error, ErrorKind};
+use callsheet_runtime::Activity;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;

@@ -4,10 +4,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use callsheet_client::host::CallTraffic;
 use callsheet_protocol::ids::{ActorId, PeerId};
 use callsheet_protocol::messages::{FromBackup, FromHost, Logged, Notice, ToActor, ToBackup, arguments_size};
 use callsheet_protocol::transfers::{Direction, LoggedTransfer};
+use callsheet_runtime::CallTraffic;
 use callsheet_transport::net::{Link, pool};
 use rustc_hash::FxHashMap;
 

@@ -4,10 +4,10 @@ use std::any::Any;
 use std::mem;
 use std::sync::Arc;
 
-use callsheet_client::host::{ActorEntry, Encoded, Inputs, Session, StateCodec, Value, find_actor};
 use callsheet_protocol::buffer::Payload;
 use callsheet_protocol::messages::{Kind, Method, Passed};
 use callsheet_protocol::{Error, ErrorKind, Result};
+use callsheet_runtime::{ActorEntry, Encoded, Inputs, Session, StateCodec, Value, find_actor};
 
 use super::{Behaviour, Birth, Request};
 

@@ -12,12 +12,12 @@ mod request;
 use std::mem;
 use std::sync::{Arc, Weak};
 
-use callsheet_client::host::Encoded;
 use callsheet_protocol::buffer::Payload;
 use callsheet_protocol::ids::{ActorId, TaskId};
 use callsheet_protocol::measurements::ActorReport;
 use callsheet_protocol::messages::{BackupOrder, Passed, StartActor, Stop, Watched};
 use callsheet_protocol::{Error, Result};
+use callsheet_runtime::Encoded;
 use hosted::Hosted;
 pub(crate) use line::Line;
 pub(crate) use linked::construct_linked;

@@ -4,12 +4,12 @@ use std::mem;
 use std::sync::Arc;
 use std::time::Instant;
 
-use callsheet_client::host::{Activity, Encoded};
 use callsheet_protocol::buffer::Payload;
 use callsheet_protocol::ids::{ActorId, PeerId};
 use callsheet_protocol::measurements::{ActorReport, MethodReport};
 use callsheet_protocol::messages::{Invocation, Method, Passed};
 use callsheet_protocol::{Error, ErrorKind, Result};
+use callsheet_runtime::{Activity, Encoded};
 use rustc_hash::FxHashMap;
 
 use super::Hosted;

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::{Duration, Instant};
 
-use callsheet_client::host::Value;
 use callsheet_protocol::{Error, ErrorKind};
+use callsheet_runtime::Value;
 use parking_lot::MutexGuard;
 
 use super::disk::Extent;

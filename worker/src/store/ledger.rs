@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
-use callsheet_client::host::Value;
+use callsheet_runtime::Value;
 use rustc_hash::FxHashMap;
 
 use super::disk::Extent;

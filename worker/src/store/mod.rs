@@ -15,12 +15,12 @@ use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
-use callsheet_client::host::Value;
 use callsheet_os::usage::OwnMemory;
 use callsheet_protocol::buffer::Payload;
 use callsheet_protocol::ids::{JobId, Run};
 use callsheet_protocol::messages::{MemoryNews, MemoryState};
 use callsheet_protocol::{Error, ErrorKind, Result};
+use callsheet_runtime::Value;
 use parking_lot::{Condvar, Mutex};
 
 use self::disk::Disk;

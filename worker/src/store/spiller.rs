@@ -4,7 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Instant;
 
-use callsheet_client::host::Value;
+use callsheet_runtime::Value;
 use parking_lot::MutexGuard;
 
 use super::Store;

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
 use callsheet::{Attempt, Handle, Remote, Result};
+use callsheet_runtime::Activity;
 use parking_lot::{Condvar, Mutex};
 
 use super::{Lineup, Roster, watch};
@@ -82,7 +83,7 @@ impl Seat {
         let seat = Self { member, repeats_until, lead: AtomicU32::new(0) };
         let watch = (options.trainers > 1).then(|| watch::start(Arc::clone(&seat.member), options)).transpose()?;
         let member = Arc::clone(&seat.member);
-        Attempt::at_end(move |has_succeeded| {
+        Activity::at_end_of_attempt(move |has_succeeded| {
             if has_succeeded {
                 // If this fails, the others find out by the silence.
                 let _ = member.leave();

@@ -5,11 +5,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::thread::JoinHandle;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use callsheet::telemetry::Explanation;
-use callsheet::{Client, Data, ErrorKind, Result, TaskId};
+use callsheet::{Data, ErrorKind, Result, TaskId};
 use callsheet_protocol::views::{Bookmark, Found, Inspection, Search, Stage, TaskDetail};
+use callsheet_runtime::{ActorRef, Scope};
 
 use super::seat::{Member, Standing};
 use super::{Lineup, Presence};
@@ -22,7 +23,7 @@ const SCHEDULER_PATIENCE: Duration = Duration::from_secs(2);
 
 struct Watch {
     member: Arc<Member>,
-    client: Client,
+    scope: Scope,
     interval: Duration,
     skips_lost_trainers: bool,
 }
@@ -36,7 +37,7 @@ enum Fate {
 
 pub(super) fn start(member: Arc<Member>, options: &TableOptions) -> Result<JoinHandle<()>> {
     let watch = Watch {
-        client: Client::of_handle(&member.roster),
+        scope: ActorRef::from(&member.roster).scope(),
         member,
         interval: options.patience / BEATS_PER_PATIENCE,
         skips_lost_trainers: options.skip_lost_trainers || !options.consistency.holds_pushes(),
@@ -112,7 +113,7 @@ impl Watch {
     }
 
     fn ask<T: Data>(&self, inspection: Inspection) -> Result<T> {
-        self.client.inspect(inspection).wait_timeout(SCHEDULER_PATIENCE)
+        self.scope.inspect(inspection).take(Some(Instant::now() + SCHEDULER_PATIENCE))
     }
 
     fn fate_of_task(&self, task: TaskId) -> Result<Fate> {
@@ -130,7 +131,7 @@ impl Watch {
 
     /// Which task it will be is unknown, so it may come for as long as any other task of the job can get on.
     fn fate_of_newcomer(&self, trainers: &BTreeMap<usize, TaskId>) -> Result<Fate> {
-        let mut search = Search { job: Some(self.client.job()), limit: 100, ..Search::default() };
+        let mut search = Search { job: Some(self.scope.job()), limit: 100, ..Search::default() };
         while !self.skips_lost_trainers && !matches!(search.after, Some(Bookmark::Finished(_))) {
             let found: Found = self.ask(Inspection::Tasks(Box::new(search.clone())))?;
             for task in found.tasks.iter().filter(|task| !trainers.values().any(|&known| known == task.id)) {

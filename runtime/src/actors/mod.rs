@@ -1,0 +1,15 @@
+//! The caller's side of actors: references, and the routes that their calls take.
+
+mod attachment;
+mod call_link;
+mod credit;
+pub mod numbering;
+pub mod pending;
+mod reference;
+mod route;
+
+pub(crate) use attachment::Attachment;
+pub(crate) use call_link::CallLink;
+pub use reference::ActorRef;
+pub(crate) use reference::resolve;
+pub(crate) use route::Route;

@@ -1,0 +1,65 @@
+//! Tasks and actors whose code is in another language, and travels with their kind.
+
+use callsheet_protocol::buffer::Buffer;
+use callsheet_protocol::messages::{Origin, Passed, ToScheduler, priority_of};
+use callsheet_protocol::{Error, ErrorKind, Result};
+use callsheet_transport::fork;
+
+use crate::Scope;
+use crate::actors::{ActorRef, Attachment};
+use crate::code::BODY_BYTES_MAX;
+use crate::futures::RawFuture;
+use crate::values::{Encoded, Held};
+
+/// A kind of task or actor, with the options and the job of the scope that defined it. Dropping it undefines it.
+pub struct Definition {
+    pub(crate) scope: Scope,
+    pub(crate) number: u32,
+}
+
+impl Definition {
+    /// Submits a task. Its executor gets `body` and the values of `inputs`, which must all differ, in this order.
+    ///
+    /// A task that runs again knows those that it submits by their `label`, and their order among those that have it.
+    pub fn submit(
+        &self,
+        label: &str,
+        priority: f64,
+        body: Buffer,
+        inputs: &[&RawFuture],
+        holds: &[Held],
+    ) -> Result<RawFuture> {
+        if body.len() > BODY_BYTES_MAX {
+            let message = format!(
+                "a task's function and arguments take over {} MiB; scatter the large ones",
+                BODY_BYTES_MAX >> 20
+            );
+            return Err(Error::new(ErrorKind::Invalid, message));
+        }
+        let session = &self.scope.session;
+        let inputs = inputs.iter().map(|input| input.0.as_task()).collect::<Result<Vec<_>>>()?;
+        inputs.iter().map(|(_, held)| held).chain(holds).try_for_each(|held| session.check_owns(held))?;
+        let (ids, holds) =
+            (inputs.iter().map(|(task, _)| *task).collect(), holds.iter().map(|held| held.reference).collect());
+        session.submit_defined(self.number, label, priority_of(priority), ids, holds, body).map(RawFuture)
+    }
+
+    /// Starts an actor, whose executor gets the one argument. With a name, it waits to hear that the name is free.
+    pub fn spawn(&self, name: Option<&str>, argument: &Encoded) -> Result<ActorRef> {
+        let origin = Origin::New(vec![Passed::One(argument.payload.clone())]);
+        Attachment::spawn(&self.scope.session, self.number, name, origin, &argument.holds).map(ActorRef)
+    }
+
+    /// Starts an actor from the backup of that name, and waits until it has started.
+    pub fn restore(&self, name: &str) -> Result<ActorRef> {
+        Attachment::spawn(&self.scope.session, self.number, Some(name), Origin::Saved, &[]).map(ActorRef)
+    }
+}
+
+impl Drop for Definition {
+    fn drop(&mut self) {
+        if !fork::is_child() {
+            self.scope.session.control().send_lazily(&ToScheduler::Undefine(self.number));
+        }
+    }
+}
