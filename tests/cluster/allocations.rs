@@ -120,7 +120,7 @@ fn a_job_script_has_options_as_text_and_drains_before_the_wall_time() {
     assert_says(script, &["'--partition=a;b'", "--time=1440", "--lifetime=86330", r"'--local-directory=$HOME'\''s'"]);
     up(&["--walltime=1"]).fails(&["raise --walltime"]);
     up(&["--jobs=3", "--max-jobs=2"]).fails(&["minimum of 3"]);
-    up(&["--worker-option=--nworkers=2"]).fails(&["--nworkers", "one worker"]);
+    up(&["--worker-option=--nworkers=2"]).fails(&["--nworkers", "--processes"]);
     site.run(&["up", "ssh", "--", "-oProxyCommand=true"]).fails(&["[USER@]HOST"]);
     site.run(&["down"]).fails(&["has started no cluster"]);
 }
