@@ -2,13 +2,29 @@
 //!
 //! This crate is an implementation detail: depend on `callsheet`.
 
+/// Returns a description of a broken invariant.
+macro_rules! ensure {
+    ($condition:expr, $($violation:tt)+) => {
+        if !$condition {
+            return Err(format!($($violation)+));
+        }
+    };
+}
+
+mod actors;
 mod connection;
 mod coordination;
+mod core;
 pub mod journal;
 pub mod machine;
+mod placement;
+mod recovery;
 mod relay;
+mod requests;
 mod server;
 mod state_folder;
+mod telemetry;
+mod watchdog;
 
 pub use server::{Ending, STOP_PATIENCE, Settings, run};
 pub use state_folder::StateFolder;

@@ -77,7 +77,9 @@ pub fn run(listener: TcpListener, settings: Settings, stop: impl Future<Output =
         }),
         Err(error) if is_durable => return Err(error),
         Err(error) => {
-            state.inspect(|state| state.drop_journal());
+            if let Some(state) = state {
+                state.drop_journal();
+            }
             tracing::warn!("{error}; {WITHOUT_JOURNAL}");
             None
         }
@@ -201,7 +203,9 @@ impl Scheduler {
             self.end(Err(error));
             return false;
         }
-        self.journal.take().map(|journal| journal.erase());
+        if let Some(journal) = self.journal.take() {
+            let _ = journal.erase();
+        }
         self.machine.stop_recording(format!("{error}; {WITHOUT_JOURNAL}"));
         true
     }
@@ -219,7 +223,9 @@ impl Scheduler {
                 }
                 Effect::Stop => is_shut_down = true,
                 Effect::Disconnect(peer, reason) => {
-                    self.connections.remove(&peer).inspect(|connection| connection.close(reason));
+                    if let Some(connection) = self.connections.remove(&peer) {
+                        connection.close(reason);
+                    }
                 }
             }
         }
@@ -278,7 +284,9 @@ impl Scheduler {
             let farewell = FromScheduler::Client(farewell);
             self.connections.values().filter(|connection| connection.push(&farewell)).for_each(Connection::flush);
         }
-        self.ended.take().map(|ended| ended.send(ending));
+        if let Some(ended) = self.ended.take() {
+            let _ = ended.send(ending);
+        }
     }
 }
 

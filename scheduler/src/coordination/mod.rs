@@ -3,9 +3,9 @@
 //! A request is answered only when the journal has its claim, so a later scheduler grants nothing twice. This part
 //! knows nothing of tasks or peers: it is told what it needs, and queues [`Effect`]s.
 
-mod ledger;
-mod lines;
 mod reruns;
+mod store;
+mod waiters;
 
 use std::collections::BTreeSet;
 use std::mem;
@@ -17,12 +17,10 @@ use callsheet_protocol::coordination::{Ending, Operation, Parcel, Request, STORE
 use callsheet_protocol::ids::{PeerId, Ref, TaskId};
 use callsheet_protocol::messages::ToClient;
 use callsheet_protocol::{Error, ErrorKind, Result};
-pub(crate) use ledger::Ledger;
-pub use ledger::{Change, Grant, Ticket};
-use lines::{Lines, cost_of_request, line_of};
 use reruns::Earlier;
-
-use crate::journal::record::Record;
+pub(crate) use store::Store;
+pub use store::{Change, Grant, Ticket};
+use waiters::{Waiters, cost_of_request, line_of};
 
 /// How long a lease outlasts the object that could have released it.
 const ORPHAN_TIME: Duration = Duration::from_secs(30);
@@ -31,7 +29,7 @@ const TASKS_PER_REVIEW: u64 = 4096;
 
 /// Something for the scheduler to do.
 pub(crate) enum Effect {
-    Record(Record),
+    Record(Box<Change>),
     /// This turn's messages must wait for the disk.
     Sync,
     Tell(PeerId, ToClient),
@@ -41,8 +39,8 @@ pub(crate) enum Effect {
 
 #[derive(Default)]
 pub(crate) struct Coordination {
-    ledger: Ledger,
-    lines: Lines,
+    store: Store,
+    waiters: Waiters,
     /// The requests that have come on their peers' present links, and have not been ended.
     asked: BTreeSet<Ticket>,
     /// The futures and actors that the scheduler keeps for the sake of values.
@@ -65,10 +63,10 @@ fn answer(number: Option<u64>, values: &[Parcel]) -> Result<Payload> {
 
 impl Coordination {
     /// Goes on from a journal, in which only these peers may have claims.
-    pub fn restore(ledger: Ledger, is_present: impl Fn(PeerId) -> bool) -> Self {
+    pub fn restore(store: Store, is_present: impl Fn(PeerId) -> bool) -> Self {
         let gone: BTreeSet<_> =
-            ledger.claims().keys().map(|(peer, _)| *peer).filter(|peer| !is_present(*peer)).collect();
-        let mut restored = Self { unsettled: ledger.holds().collect(), ledger, ..Self::default() };
+            store.claims().keys().map(|(peer, _)| *peer).filter(|peer| !is_present(*peer)).collect();
+        let mut restored = Self { unsettled: store.holds().collect(), store, ..Self::default() };
         gone.into_iter().for_each(|peer| restored.on_left(peer));
         restored
     }
@@ -78,7 +76,7 @@ impl Coordination {
         if !self.asked.insert(ticket) {
             return;
         }
-        if let Some(claim) = self.ledger.claims().get(&ticket) {
+        if let Some(claim) = self.store.claims().get(&ticket) {
             return self.reply(ticket, answer(Some(0), &claim.values));
         }
         if let Some(outcome) = self.first_outcome(&request).or_else(|| self.check(&request).err().map(Err)) {
@@ -88,12 +86,12 @@ impl Coordination {
             request.operation,
             Operation::Acquire(_) | Operation::Put(_) | Operation::Take(_) | Operation::Read
         );
-        if !may_wait || (self.is_possible(&request) && self.lines.first(&line_of(&request)).is_none()) {
+        if !may_wait || (self.is_possible(&request) && self.waiters.first(&line_of(&request)).is_none()) {
             let name = request.name.clone();
             self.carry_out(ticket, request);
             self.serve(&name);
         } else if request.waits {
-            self.lines.join(ticket, request);
+            self.waiters.join(ticket, request);
             self.effects.push(Effect::Tell(ticket.0, ToClient::Parked(ticket.1)));
         } else {
             self.reply(ticket, answer(None, &[]));
@@ -102,7 +100,7 @@ impl Coordination {
 
     /// For a request whose time is up. If it has been granted, that answer is on its way.
     pub fn stop_waiting(&mut self, ticket: Ticket) {
-        if let Some(request) = self.lines.leave(ticket) {
+        if let Some(request) = self.waiters.leave(ticket) {
             self.reply(ticket, answer(None, &[]));
             self.serve(&request.name);
         }
@@ -110,10 +108,10 @@ impl Coordination {
 
     pub fn end(&mut self, ticket: Ticket, ending: Ending, now: Duration) {
         self.asked.remove(&ticket);
-        if let Some(request) = self.lines.leave(ticket) {
+        if let Some(request) = self.waiters.leave(ticket) {
             self.serve(&request.name);
         }
-        let Some((name, grant)) = self.ledger.claims().get(&ticket).map(|claim| (claim.name.clone(), claim.grant))
+        let Some((name, grant)) = self.store.claims().get(&ticket).map(|claim| (claim.name.clone(), claim.grant))
         else {
             return;
         };
@@ -131,13 +129,13 @@ impl Coordination {
         let tickets: Vec<_> = self.asked.range(tickets_of(peer)).copied().collect();
         tickets.iter().for_each(|ticket| _ = self.asked.remove(ticket));
         // All leave first, so that none of them is served.
-        let requests: Vec<_> = tickets.into_iter().filter_map(|ticket| self.lines.leave(ticket)).collect();
+        let requests: Vec<_> = tickets.into_iter().filter_map(|ticket| self.waiters.leave(ticket)).collect();
         requests.iter().for_each(|request| self.serve(&request.name));
     }
 
     pub fn on_left(&mut self, peer: PeerId) {
         self.on_cut(peer);
-        let claims = self.ledger.claims().range(tickets_of(peer)).map(|(ticket, claim)| (*ticket, claim.name.clone()));
+        let claims = self.store.claims().range(tickets_of(peer)).map(|(ticket, claim)| (*ticket, claim.name.clone()));
         let claims: Vec<_> = claims.collect();
         // Newest first, so that values go back in order.
         claims.iter().rev().for_each(|(ticket, _)| self.change(Change::Ended(*ticket, false)));
@@ -146,7 +144,7 @@ impl Coordination {
 
     /// Empties every queue, variable and event. Leases stay with their holders.
     pub fn clear_values(&mut self) {
-        for name in self.ledger.names_with_values() {
+        for name in self.store.names_with_values() {
             self.change(Change::Cleared(name.clone()));
             self.serve(&name);
         }
@@ -154,17 +152,17 @@ impl Coordination {
 
     /// Ends orphaned leases, and lets go of what no rerun will need or there is no room for.
     pub fn review(&mut self, now: Duration, may_run: impl Fn(TaskId) -> bool, size_of: impl Fn(Ref) -> u64) {
-        let over = self.ledger.orphans().iter().filter(|(_, end)| **end <= now.as_secs()).map(|(ticket, _)| *ticket);
+        let over = self.store.orphans().iter().filter(|(_, end)| **end <= now.as_secs()).map(|(ticket, _)| *ticket);
         over.collect::<Vec<_>>().into_iter().for_each(|ticket| self.end(ticket, Ending::Undo, now));
 
-        let reruns = self.ledger.reruns();
+        let reruns = self.store.reruns();
         let count = TASKS_PER_REVIEW + 2 * (reruns.made() - self.reviewed.1);
         let keys: Vec<_> = reruns.keys_after(self.reviewed.0.as_ref()).take(count as usize).collect();
         let ended = keys.iter().filter(|key| !may_run(key.0.root)).map(|&key| Change::Forgotten(key.clone()));
         let ended: Vec<_> = ended.collect();
         self.reviewed = (keys.last().copied().cloned(), reruns.made());
         ended.into_iter().for_each(|change| self.change(change));
-        self.ledger.reruns().excess(Some(&size_of)).into_iter().for_each(|change| self.change(change));
+        self.store.reruns().excess(Some(&size_of)).into_iter().for_each(|change| self.change(change));
     }
 
     pub fn has_effects(&self) -> bool {
@@ -172,9 +170,9 @@ impl Coordination {
     }
 
     pub fn take_effects(&mut self, exists: impl Fn(Ref) -> bool) -> Vec<Effect> {
-        self.ledger.reruns().excess(None).into_iter().for_each(|change| self.change(change));
+        self.store.reruns().excess(None).into_iter().for_each(|change| self.change(change));
         for reference in mem::take(&mut self.unsettled) {
-            if !self.ledger.is_holding(reference) {
+            if !self.store.is_holding(reference) {
                 self.effects.extend(self.kept.remove(&reference).then_some(Effect::Unkeep(reference)));
             } else if exists(reference) && self.kept.insert(reference) {
                 self.effects.push(Effect::Keep(reference));
@@ -191,7 +189,7 @@ impl Coordination {
     fn first_outcome(&self, Request { name, operation, step, .. }: &Request) -> Option<Result<Payload>> {
         let diverged =
             |what: String| Some(Err(Error::new(ErrorKind::Diverged, format!("this task runs again, {what}"))));
-        match (operation, self.ledger.reruns().find(name, (*step)?)?) {
+        match (operation, self.store.reruns().find(name, (*step)?)?) {
             (_, Earlier::Missed) => Some(answer(None, &[])),
             (Operation::Take(_), Earlier::Done(None)) => diverged(format!(
                 "and what it took from the {name} before has gone, since the scheduler keeps {} MiB of such values; \
@@ -209,9 +207,9 @@ impl Coordination {
     }
 
     fn check(&self, request: &Request) -> Result<()> {
-        let (name, object) = (&request.name, self.ledger.object(&request.name));
+        let (name, object) = (&request.name, self.store.object(&request.name));
         let (limit, invalid) = (object.limit, |message: String| Err(Error::new(ErrorKind::Invalid, message)));
-        let is_full = self.ledger.bytes() + self.lines.bytes() + cost_of_request(request) > STORED_BYTES_MAX;
+        let is_full = self.store.bytes() + self.waiters.bytes() + cost_of_request(request) > STORED_BYTES_MAX;
         match request.operation {
             Operation::Acquire(leases) if object.leases > 0 && leases != limit => {
                 invalid(format!("the {name} is in use with max_leases={limit}, not {leases}"))
@@ -227,7 +225,7 @@ impl Coordination {
     }
 
     fn is_possible(&self, request: &Request) -> bool {
-        let object = self.ledger.object(&request.name);
+        let object = self.store.object(&request.name);
         let length = object.values.len() as u64;
         match request.operation {
             Operation::Acquire(limit) => object.leases < limit,
@@ -239,7 +237,7 @@ impl Coordination {
     }
 
     fn carry_out(&mut self, ticket: Ticket, Request { name, operation, mut step, .. }: Request) {
-        let object = self.ledger.object(&name);
+        let object = self.store.object(&name);
         let (limit, opened, length) = (object.limit, object.opened, object.values.len() as u64);
         let mut grant = Grant::Receipt;
         match operation {
@@ -271,17 +269,21 @@ impl Coordination {
             Operation::Take(count) => grant = Grant::Values(count.unwrap_or(length), step.take()),
             Operation::Assign(value) => {
                 self.change(Change::Cleared(name.clone()));
-                value.into_iter().for_each(|value| self.change(Change::Pushed(name.clone(), value, None)));
+                if let Some(value) = value {
+                    self.change(Change::Pushed(name.clone(), value, None));
+                }
             }
         }
-        step.into_iter().for_each(|step| self.change(Change::Done(name.clone(), step, None)));
+        if let Some(step) = step {
+            self.change(Change::Done(name.clone(), step, None));
+        }
         self.change(Change::Claimed(ticket, name, grant));
         self.confirm(ticket);
     }
 
     fn confirm(&mut self, ticket: Ticket) {
         self.effects.push(Effect::Sync);
-        self.reply(ticket, answer(Some(0), &self.ledger.claims()[&ticket].values));
+        self.reply(ticket, answer(Some(0), &self.store.claims()[&ticket].values));
     }
 
     /// Lets those who wait for an object go on, for as long as any can.
@@ -291,8 +293,8 @@ impl Coordination {
         let may_go =
             |this: &Self, request: &Request| this.is_possible(request) || this.first_outcome(request).is_some();
         while let Some((ticket, _)) =
-            lines.iter().filter_map(|line| self.lines.first(line)).find(|(_, request)| may_go(self, request))
-            && let Some(request) = self.lines.leave(ticket)
+            lines.iter().filter_map(|line| self.waiters.first(line)).find(|(_, request)| may_go(self, request))
+            && let Some(request) = self.waiters.leave(ticket)
         {
             match self.first_outcome(&request) {
                 Some(outcome) => self.reply(ticket, outcome),
@@ -302,9 +304,9 @@ impl Coordination {
     }
 
     fn change(&mut self, change: Change) {
-        self.effects.push(Effect::Record(Record::Coordination(Box::new(change.clone()))));
-        self.ledger.apply(change);
-        self.unsettled.extend(self.ledger.take_changed_holds());
+        self.effects.push(Effect::Record(Box::new(change.clone())));
+        self.store.apply(change);
+        self.unsettled.extend(self.store.take_changed_holds());
     }
 
     fn reply(&mut self, (peer, request): Ticket, outcome: Result<Payload>) {

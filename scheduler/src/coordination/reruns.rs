@@ -7,7 +7,7 @@ use std::ops::Bound;
 use callsheet_protocol::coordination::{Parcel, Series, Step};
 use callsheet_protocol::ids::{Ref, TaskOrigin};
 
-use super::ledger::{Change, ENTRY_BYTES, Usage, cost, cost_of_name};
+use super::store::{Change, ENTRY_BYTES, Usage, cost, cost_of_name};
 
 /// Beyond this, values are dropped. Positions never are, since an update could then run twice.
 pub(super) const KEPT_BYTES_MAX: u64 = 128 << 20;

@@ -13,7 +13,7 @@ use smallvec::SmallVec;
 
 use super::FORMAT;
 use super::record::{ActorState, Birth, Life, Progress, Recipe, Record};
-use crate::coordination::Ledger;
+use crate::coordination::Store;
 
 /// The cluster, as far as it outlasts its scheduler. Wants and copies may name peers that have left.
 #[derive(Default)]
@@ -27,7 +27,7 @@ pub struct Image {
     pub(crate) pins: BTreeMap<JobId, BTreeSet<Ref>>,
     pub(crate) programs: BTreeMap<String, Program>,
     pub(crate) chores: Vec<(String, Buffer)>,
-    pub(crate) coordination: Ledger,
+    pub(crate) coordination: Store,
 }
 
 pub(crate) struct Member {
@@ -210,15 +210,21 @@ impl Image {
     }
 
     fn change_member(&mut self, id: PeerId, change: impl FnOnce(&mut Member)) {
-        self.members.get_mut(&id).map(change);
+        if let Some(member) = self.members.get_mut(&id) {
+            change(member);
+        }
     }
 
     fn change_task(&mut self, id: TaskId, change: impl FnOnce(&mut StoredTask)) {
-        self.tasks.get_mut(&id).map(change);
+        if let Some(task) = self.tasks.get_mut(&id) {
+            change(task);
+        }
     }
 
     fn change_actor(&mut self, id: ActorId, change: impl FnOnce(&mut StoredActor)) {
-        self.actors.get_mut(&id).map(change);
+        if let Some(actor) = self.actors.get_mut(&id) {
+            change(actor);
+        }
     }
 
     fn change_wants(&mut self, reference: Ref, change: impl FnOnce(&mut SmallVec<[PeerId; 2]>)) {

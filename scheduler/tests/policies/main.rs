@@ -5,6 +5,7 @@ mod coordination;
 mod diagnosis;
 mod findings;
 mod history;
+mod layers;
 mod order;
 mod peers;
 mod placement;

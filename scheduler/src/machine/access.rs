@@ -1,0 +1,76 @@
+//! What the driver and the tests may ask of the machine between events.
+
+use callsheet_protocol::ids::{PeerId, Run};
+use callsheet_protocol::status::Status;
+
+use super::Machine;
+use crate::core::Unheard;
+
+impl Machine {
+    /// Has `write` add the records since the last time to the journal, and wait for the disk if it is told to.
+    ///
+    /// This must follow each [`Event::BatchEnded`](super::Event::BatchEnded), before any effect is carried out.
+    pub fn write_records<E>(&mut self, write: impl FnOnce(&[u8], bool) -> Result<(), E>) -> Result<(), E> {
+        self.core.write_records(write)
+    }
+
+    /// For when the journal has been given up.
+    pub fn stop_recording(&mut self, why: String) {
+        self.core.stop_recording(why);
+        self.record_facts();
+    }
+
+    /// Moves all backups to disk, for a scheduler that is about to stop with a journal that outlasts it.
+    pub fn prepare_to_stop(&mut self) {
+        self.actors.prepare_to_stop(&mut self.core);
+    }
+
+    /// Whether no backup is still on its way to disk.
+    pub fn is_ready_to_stop(&self) -> bool {
+        self.actors.is_ready_to_stop(&self.core)
+    }
+
+    /// Those whose processes are worth a look. With `all`, that includes some that still have their links.
+    pub fn unheard(&self, all: bool) -> Vec<Unheard> {
+        self.core.unheard(all)
+    }
+
+    /// What `callsheet status` shows.
+    pub fn status(&self) -> Status {
+        self.view().status()
+    }
+
+    /// Whether it holds no task, actor or kind, nor any job but those of present peers.
+    pub fn is_empty(&self) -> bool {
+        self.core.is_empty()
+    }
+
+    /// The results that the scheduler believes a worker to hold.
+    pub fn results_on(&self, worker: PeerId) -> Vec<Run> {
+        self.core.results_on(worker)
+    }
+
+    /// Whether another [`Event::BatchEnded`] should come soon, even if nothing else happens.
+    pub fn has_work_left(&self) -> bool {
+        self.core.has_departures() || self.cancellations.is_cancelling() || self.placement.needs_dispatch(&self.core)
+    }
+
+    /// Whether an [`Event::Tick`] would have anything to do. An idle scheduler sleeps.
+    pub fn needs_tick(&self) -> bool {
+        self.core.has_timed_work()
+            || self.stalls.needs_tick()
+            || self.replicas.needs_tick()
+            || self.retirements.needs_tick()
+            || !self.actors.waiting().is_empty()
+    }
+
+    /// Describes the first invariant that is broken.
+    pub fn check(&self) -> Result<(), String> {
+        let actors = self.actors.records();
+        let kept = actors.values().flat_map(|actor| &actor.holds).copied().chain(self.coordination.kept());
+        self.core.check(kept, |id| actors[id].kind)?;
+        self.actors.check(&self.core)?;
+        self.telemetry.check(&self.core)?;
+        if self.has_work_left() { Ok(()) } else { self.placement.check(&self.core) }
+    }
+}

@@ -1,0 +1,207 @@
+//! Workers, what they are running, and actors.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use callsheet_protocol::ids::{ActorId, JobId, TaskId};
+use callsheet_protocol::measurements::Histogram;
+use callsheet_protocol::views::{
+    ActorView, Actors, Caller, Latency, MethodView, Running, RunningTask, StoredResult, WorkerDetail, WorkerView,
+    Workers,
+};
+use callsheet_protocol::{Error, ErrorKind, Result};
+
+use super::View;
+use crate::core::{State, TaskKey, Worker};
+use crate::telemetry::history::actors::ActorRecord;
+use crate::telemetry::history::jobs::Group;
+
+const RUNNING_LISTED_MAX: usize = 4_000;
+const LARGEST_LISTED: usize = 20;
+const ACTORS_LISTED_MAX: usize = 200;
+const CALLERS_LISTED: usize = 10;
+
+/// A task that its worker has reported as running, and has not answered since.
+pub struct Underway<'a> {
+    pub task: TaskId,
+    pub group: &'a Group,
+    pub worker: &'a Arc<str>,
+    pub lane: u32,
+    pub start: f64,
+}
+
+impl Underway<'_> {
+    fn view(self) -> RunningTask {
+        let Self { task, group, worker, lane, start } = self;
+        RunningTask { task, name: group.name.clone(), job: group.job, worker: worker.clone(), lane, start }
+    }
+}
+
+impl View<'_> {
+    fn underway_on<'a>(&'a self, worker: &'a Worker) -> impl Iterator<Item = Underway<'a>> {
+        let stats = &self.history.workers[&worker.id];
+        stats.running.iter().filter_map(move |&(run, lane, start)| {
+            Some(Underway {
+                task: run.task,
+                group: self.history.group_of(worker.runs.get(&run)?.kind),
+                worker: &stats.name,
+                lane,
+                start,
+            })
+        })
+    }
+
+    pub(super) fn underway(&self) -> impl Iterator<Item = Underway<'_>> {
+        self.core.workers().values().flat_map(|worker| self.underway_on(worker))
+    }
+
+    pub(in crate::telemetry) fn running(&self, worker: Option<&str>, job: Option<JobId>) -> Running {
+        let tasks = self.underway().filter(|task| {
+            worker.is_none_or(|worker| worker == &**task.worker) && job.is_none_or(|job| job == task.group.job)
+        });
+        Running { now: self.core.seconds(), tasks: tasks.take(RUNNING_LISTED_MAX).map(Underway::view).collect() }
+    }
+
+    pub(super) fn workers_view(&self) -> Workers {
+        Workers { workers: self.core.workers().values().map(|worker| self.worker_view(worker)).collect() }
+    }
+
+    fn worker_view(&self, worker: &Worker) -> WorkerView {
+        let latest = &self.history.workers[&worker.id].latest;
+        WorkerView {
+            status: self.worker_status(worker),
+            joined: self.history.workers[&worker.id].joined,
+            cores: latest.cores,
+            memory_bytes: latest.memory_bytes,
+            other_bytes: latest.memory_bytes.saturating_sub(latest.stored_bytes - latest.spilled_bytes),
+            incoming_rate: latest.incoming_rate,
+            outgoing_rate: latest.outgoing_rate,
+            running: self.underway_on(worker).count() as u64,
+            results: worker.results.len() as u64,
+            actors: worker.actors.len() as u64,
+            executors: self.history.workers[&worker.id].executors,
+        }
+    }
+
+    pub(super) fn worker_detail(&self, name: &str) -> Result<WorkerDetail> {
+        let absent = || Error::new(ErrorKind::NotFound, format!("no worker is named `{name}`; it may have left"));
+        let worker = &self.core.workers()[self.core.directory().by_name.get(name).ok_or_else(absent)?];
+        let largest = worker.results_by_size.iter().rev().take(LARGEST_LISTED).map(|&(size, key)| {
+            let task = &self.core.tasks()[key];
+            StoredResult { task: task.id, name: self.history.group_of(task.kind).name.clone(), size }
+        });
+        Ok(WorkerDetail {
+            worker: self.worker_view(worker),
+            running: self.underway_on(worker).map(Underway::view).collect(),
+            largest: largest.collect(),
+            log: self.history.workers[&worker.id].log.since(0).1.cloned().collect(),
+        })
+    }
+
+    /// A job's actors are those that it started, and those that its tasks waited for.
+    pub(super) fn actors_view(&self, job: Option<JobId>) -> Actors {
+        let awaited = job.and_then(|job| self.history.job_record(job).ok()).map(|job| &job.actor_waits);
+        let records = self.history.actors.records.iter().filter(|(id, record)| {
+            job.is_none_or(|job| job == record.job) || awaited.is_some_and(|awaited| awaited.contains_key(id))
+        });
+        let order = |record: &ActorRecord| {
+            let percent_busy = (record.rates(self.core.seconds()).1 * 100.0) as u32;
+            Reverse((record.end.is_none(), percent_busy, record.activity.calls))
+        };
+        let mut ranked: Vec<_> = records.map(|(id, record)| (order(record), *id)).collect();
+        let omitted = ranked.len().saturating_sub(ACTORS_LISTED_MAX);
+        if omitted > 0 {
+            ranked.select_nth_unstable(ACTORS_LISTED_MAX);
+            ranked.truncate(ACTORS_LISTED_MAX);
+        }
+        ranked.sort_unstable();
+        let actors = ranked.into_iter().filter_map(|(_, id)| self.actor_view(id).ok()).collect();
+        Actors { actors, omitted: omitted as u64 }
+    }
+
+    pub(super) fn actor_view(&self, id: ActorId) -> Result<ActorView> {
+        let absent =
+            || Error::new(ErrorKind::NotFound, format!("no actor has the id {id}; it may have ended long ago"));
+        let record = self.history.actors.records.get(&id).ok_or_else(absent)?;
+        let (activity, (calls_per_second, busy)) = (&record.activity, record.rates(self.core.seconds()));
+        let (state, reason, worker, (queued, parked)) = match &record.end {
+            Some(end) => {
+                let state = if end.reason.is_some() { "dead" } else { "ended" };
+                (state.to_owned(), end.reason.clone(), end.host.map(|host| self.history.names.name_of(host)), (0, 0))
+            }
+            None => {
+                let status = self.actor_status(id, self.actors.records().get(&id).ok_or_else(absent)?);
+                (status.state, status.reason, status.worker, (activity.queued, activity.parked))
+            }
+        };
+        let present = self.actors.records().get(&id).map(|actor| self.actor_status(id, actor)).unwrap_or_default();
+        let methods = activity.methods.iter().map(|method| MethodView {
+            name: method.name.clone(),
+            calls: method.running.count(),
+            errors: method.errors,
+            waiting: latency(&method.waiting),
+            running: latency(&method.running),
+        });
+        Ok(ActorView {
+            id,
+            type_name: record.type_name.clone(),
+            name: record.name.clone(),
+            job: record.job,
+            worker,
+            state,
+            reason,
+            durability: record.durability,
+            backup: present.backup,
+            recoveries: record.end.as_ref().map_or(present.recoveries, |end| end.recoveries),
+            started: record.started,
+            ended: record.end.as_ref().map(|end| end.time),
+            calls: activity.calls,
+            errors: activity.errors,
+            calls_per_second,
+            busy,
+            queued,
+            parked,
+            peak_queued: activity.peak_queued,
+            task_wait: activity.task_wait,
+            methods: methods.collect(),
+            callers: self.top_callers(record),
+        })
+    }
+
+    /// A worker's executors call under its name, and are counted with it.
+    fn top_callers(&self, record: &ActorRecord) -> Vec<Caller> {
+        let mut by_name = BTreeMap::<_, u64>::new();
+        for (&peer, &calls) in &record.activity.callers {
+            let total = by_name.entry(self.history.names.name_of(peer)).or_default();
+            *total = total.saturating_add(calls);
+        }
+        let mut callers: Vec<_> = by_name.into_iter().map(|(name, calls)| Caller { name, calls }).collect();
+        callers.sort_by_key(|caller| Reverse(caller.calls));
+        callers.truncate(CALLERS_LISTED);
+        callers
+    }
+
+    /// The id, size and holders of results. One that the scheduler keeps itself has no holder.
+    pub fn holdings(&self, tasks: Option<Vec<TaskId>>) -> Vec<(TaskId, u64, Vec<String>)> {
+        let keys: Vec<TaskKey> = match tasks {
+            Some(tasks) => tasks.iter().filter_map(|task| self.core.task_keys().get(task)).copied().collect(),
+            None => self.core.task_keys().values().copied().collect(),
+        };
+        let holding = |key: TaskKey| {
+            let State::Done(outcome) = &self.core.tasks()[key].state else { return None };
+            Some((
+                self.core.tasks()[key].id,
+                outcome.size,
+                outcome.holders.iter().map(|holder| self.core.workers()[holder].name.clone()).collect(),
+            ))
+        };
+        keys.into_iter().filter_map(holding).collect()
+    }
+}
+
+fn latency(histogram: &Histogram) -> Latency {
+    let [p50, p90, p99] = [0.5, 0.9, 0.99].map(|share| histogram.quantile(share).unwrap_or(0.0));
+    let total = histogram.total().as_secs_f64();
+    Latency { p50, p90, p99, mean: total / histogram.count().max(1) as f64, total }
+}

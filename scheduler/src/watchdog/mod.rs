@@ -1,0 +1,9 @@
+//! Notices work that cannot go on, and says why.
+
+mod deadlocks;
+mod obstacles;
+mod stalls;
+
+pub use self::deadlocks::wait_began;
+pub use self::obstacles::obstacle;
+pub use self::stalls::Stalls;
