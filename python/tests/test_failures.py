@@ -185,7 +185,7 @@ def test_another_python_is_refused_naming_both(client, monkeypatch):
 def test_one_crash_among_a_thousand_fails_only_itself_and_its_dependents(client):
     def work(number):
         if number == 500:
-            print("last words", file=sys.stderr)
+            print("last words", "and a long line " * 200, file=sys.stderr)
             os.abort()
         return number
 

@@ -22,8 +22,10 @@ const BURST_BYTES: f64 = 1e6;
 const STEADY_BYTES_PER_SECOND: f64 = 1e5;
 const LINE_BYTES_MAX: usize = 8 << 10;
 /// The end of a flood is kept for the report of a crash.
-const TAIL_BYTES: u64 = 2 << 10;
+const TAIL_BYTES: u64 = 32 << 10;
 const TAIL_LINES: usize = 10;
+/// Python ends its report with one line that lists every extension module.
+const TAIL_LINE_BYTES: usize = 300;
 const PAGE_MULTIPLE: u64 = 64 << 10;
 
 pub(super) struct Capture {
@@ -116,7 +118,7 @@ impl Capture {
     /// The last lines of the task that is running, as far as they have been drained.
     pub fn last_lines(&mut self) -> String {
         let text = String::from_utf8_lossy(self.tail.make_contiguous());
-        let lines: Vec<_> = text.lines().collect();
+        let lines: Vec<_> = text.lines().map(|line| &line[..line.floor_char_boundary(TAIL_LINE_BYTES)]).collect();
         lines[lines.len().saturating_sub(TAIL_LINES)..].join("\n")
     }
 }
