@@ -10,7 +10,7 @@ use rustix::process::Signal;
 
 use crate::faults::{Diary, assert_each_in_order, scribble};
 use crate::fixtures::{Gate, MB, inc, length, occupy, total};
-use crate::program::{Process, Site};
+use crate::program::{Process, Site, is_running};
 use crate::support::{assert_fails, assert_says, eventually, signal, until};
 
 /// A cluster of daemons that are started by hand.
@@ -103,6 +103,28 @@ fn restarts_amid_a_stream_of_tasks_and_the_death_of_a_host_change_no_result() {
     assert_eq!(client.gather(sums).unwrap(), [2_001_000; 3]);
     assert_eq!(client.gather(replies).unwrap(), [1, 2, 3, 4]);
     assert_each_in_order(&diary, 1, 4);
+}
+
+#[test]
+fn named_actors_and_the_list_of_jobs_outlast_a_stop_of_the_whole_cluster_in_any_order() {
+    for is_scheduler_first in [true, false] {
+        let mut daemons = Daemons::start(2);
+        let diary = Diary::spawn_named(&daemons.client.with_durability(Durability::Logged), "diary").unwrap();
+        daemons.client.wait((0..20).map(|number| diary.write(0, number)).collect::<Vec<_>>()).unwrap();
+        daemons.site.run(&["submit", "--", "echo", "yesterday"]).succeeds();
+        if !is_scheduler_first {
+            daemons.workers.iter().for_each(|worker| signal(worker.pid(), Signal::TERM));
+            // Waiting for one would close its pipe, which ends it at once.
+            until("the workers have retired", || daemons.workers.iter().all(|worker| !is_running(worker.pid())));
+        }
+        let scheduler = daemons.scheduler.take().unwrap();
+        signal(scheduler.pid(), Signal::TERM);
+        scheduler.succeeds();
+        daemons.workers = vec![daemons.site.linked_worker(&daemons.site.default_file(), "--name=w0")];
+        daemons.restart();
+        assert_each_in_order(&daemons.site.client().actor("diary").unwrap(), 1, 20);
+        assert_eq!(daemons.site.run(&["logs", "1"]).succeeds(), "yesterday\n");
+    }
 }
 
 #[test]
