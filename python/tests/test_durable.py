@@ -174,6 +174,50 @@ def test_work_goes_on_when_the_scheduler_and_a_worker_are_killed(tmp_path, event
         eventually(lambda: sorted(worker["pid"] != before for worker in client._workers()) == [True, True])
 
 
+@pytest.mark.parametrize("limit", [None, 1])
+def test_a_logged_actor_goes_on_without_a_call_that_exits_or_never_returns(limit):
+    class Fragile(Diary):
+        def fail(self):
+            if limit is None:
+                os._exit(3)
+            threading.Event().wait()
+
+    with Client(n_workers=1, dashboard_address=None, silence_logs=True) as client:
+        diary = client.submit(Fragile, actor=True, durability="logged", time_limit=limit).result()
+        assert diary.write("before").result() == 1
+        if limit is None:
+            # Nobody waits for this one.
+            diary.fail()
+        awaited, later = diary.fail(), diary.write("after")
+        with pytest.raises(ActorDied, match="goes on without that call"):
+            awaited.result()
+        assert (later.result(), diary.entries) == (2, ["before", "after"])
+
+
+@pytest.mark.parametrize("exits", [False, True])
+def test_the_backup_of_an_actor_that_cannot_be_brought_back_is_kept(tmp_path, monkeypatch, exits):
+    fault = tmp_path / "fault"
+
+    class Fragile(Diary):
+        def __setstate__(self, state):
+            if fault.exists():
+                if exits:
+                    os._exit(3)
+                raise OSError("not now")
+            vars(self).update(state)
+
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    with Client(n_workers=2, dashboard_address=None, silence_logs=True) as client:
+        diary = client.submit(Fragile, actor=True, actor_name="diary", durability="logged").result()
+        diary.write("kept").result()
+        fault.touch()
+        os.kill(diary.place().result()[1], signal.SIGKILL)
+        with pytest.raises(ActorDied, match="starts in a row" if exits else "not now"):
+            diary.place().result()
+        fault.unlink()
+        assert client.restore("diary").entries == ["kept"]
+
+
 def test_holding_the_gil_for_three_timeouts_is_no_death():
     def hold():
         # A `PyDLL` keeps the GIL.

@@ -74,10 +74,8 @@ impl Actors {
             return false;
         };
         // Whatever has killed the last host might take the backup with the next.
-        if is_holder(host)
-            && (actor.life.is_recovering || actor.life.deaths_while_starting > 0)
-            && self.save_backup(core, id)
-        {
+        let shares_fate = is_holder(host) && (actor.life.is_recovering || actor.life.deaths_while_starting > 0);
+        if (shares_fate || actor.life.is_backup_at_stake()) && self.save_backup(core, id) {
             return true;
         }
         let actor = &self.records[&id];

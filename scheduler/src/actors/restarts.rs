@@ -10,7 +10,7 @@ use callsheet_protocol::{Error, ErrorKind, Result};
 use super::backups::{durability_of, raise};
 use super::{Actor, Actors};
 use crate::core::{Core, Worker};
-use crate::journal::record::ActorState;
+use crate::journal::record::{ActorState, Life};
 
 /// After this many deaths in a row before it has started, its state is taken for the cause.
 const DEATHS_WHILE_STARTING_MAX: u32 = 4;
@@ -32,6 +32,13 @@ impl Recoveries {
 
     pub fn awaits_own_machine(&self, id: ActorId, now: Duration) -> bool {
         self.deadlines.get(&id).is_some_and(|deadline| now < *deadline)
+    }
+}
+
+impl Life {
+    /// Whether a failure of its next start would end the actor, and so drop a backup that is only in memory.
+    pub(crate) fn is_backup_at_stake(&self) -> bool {
+        matches!(self.backup, Some(Place::Worker(_))) && self.deaths_while_starting + 1 >= DEATHS_WHILE_STARTING_MAX
     }
 }
 
@@ -90,7 +97,15 @@ impl Actors {
     pub(super) fn on_recovery_failed(&mut self, core: &mut Core, id: ActorId, worker: PeerId, error: &Error) {
         let (who, host) = (self.describe_actor(core, id), &core.workers()[&worker]);
         let failure = format!("{who} could not be brought back on {}: {error}", host.name);
-        let elsewhere = self.records[&id].life.written_at.filter(|ip| *ip != host.spec.address.ip());
+        let life = &self.records[&id].life;
+        // A host whose replay has diverged has saved the backup itself.
+        let is_in_memory = matches!(life.backup, Some(Place::Worker(_))) && error.kind() != ErrorKind::Diverged;
+        if is_in_memory && !life.is_backup_at_stake() {
+            core.warn_of_incident(format!("{failure}; it is tried once more, from disk"));
+            self.change_actor(core, id, |actor| actor.life.deaths_while_starting = DEATHS_WHILE_STARTING_MAX - 1);
+            return self.move_actor(core, id);
+        }
+        let elsewhere = life.written_at.filter(|ip| *ip != host.spec.address.ip());
         match elsewhere.filter(|_| !self.recoveries.deadlines.contains_key(&id)) {
             Some(ip) => {
                 let patience = core.terms().outage_patience();

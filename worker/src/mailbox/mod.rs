@@ -90,6 +90,10 @@ pub struct Mailbox {
     accepted: u64,
     safe: u64,
     withheld: VecDeque<(u64, PeerId, u64, Notice)>,
+    /// For a logged actor: each caller's last call from before its attachment. Such a call may have killed the last host
+    /// before it was in the log, and would do so for ever, so nothing runs until `safe` has reached `last_resent`.
+    resent_up_to: BTreeMap<PeerId, u64>,
+    last_resent: u64,
     /// The number of each caller's latest attachment, and whether its link is up.
     attachments: BTreeMap<PeerId, (u64, bool)>,
     /// Calls that run in the background, and the repeats that wait for their replies.
@@ -164,7 +168,12 @@ impl Mailbox {
         match message {
             ToActor::Attach { number, awaited, .. } => return self.attach(caller, number, &awaited),
             ToActor::Call(call, _) if self.ledger.is_repeat(&call) => {}
-            ToActor::Call(call, received) => self.accept(Logged::Call(call, received)),
+            ToActor::Call(call, received) => {
+                if self.resent_up_to.get(&caller).is_some_and(|last| call.sequence <= *last) {
+                    self.last_resent = self.accepted + 1;
+                }
+                self.accept(Logged::Call(call, received));
+            }
             ToActor::Received(received) => {
                 self.ledger.forget_replies(caller, &received);
                 if self.heeds_withdrawals() && self.ledger.has_withdrawn_calls() {
@@ -190,6 +199,7 @@ impl Mailbox {
             let entry = match ended {
                 Watched::Peer(caller) => {
                     self.attachments.remove(&caller);
+                    self.resent_up_to.remove(&caller);
                     Logged::Left(caller)
                 }
                 Watched::Job(job) => Logged::JobEnded(job),
@@ -212,12 +222,16 @@ impl Mailbox {
 
     /// Whether [`Self::next_call`] may have something.
     pub fn has_work(&self) -> bool {
-        self.ledger.has_work() && !self.is_frozen
+        self.ledger.has_work() && self.may_run()
+    }
+
+    fn may_run(&self) -> bool {
+        !self.is_frozen && self.safe >= self.last_resent
     }
 
     /// The next call to run. It must be [finished](Self::finish) or [put in the background](Self::background).
     pub fn next_call(&mut self) -> Option<Invocation> {
-        while !self.is_frozen {
+        while self.may_run() {
             let call = self.ledger.next_call(self.heeds_withdrawals())?;
             let identity = (!self.background.is_empty()).then(|| Identity::of(&call)).flatten();
             if let Some(repeats) = identity.and_then(|identity| self.background.get_mut(&identity)) {
@@ -252,8 +266,11 @@ impl Mailbox {
         matches!(call.once, Once::Key(_)) || self.ledger.is_awaited(call.caller, call.sequence)
     }
 
-    /// Whether the call's caller has said that it has the reply. `None` if it has left.
+    /// Whether the call's reply is in the log, or its caller has said that it has it. `None` if that has left.
     pub fn was_answered(&self, (caller, sequence): (PeerId, u64)) -> Option<bool> {
+        if self.witnesses.contains_key(&(caller, sequence)) {
+            return Some(true);
+        }
         (!self.ledger.has_departed(caller)).then(|| !self.ledger.is_awaited(caller, sequence))
     }
 
@@ -372,6 +389,7 @@ impl Mailbox {
     /// Gives up an order for a last snapshot that cannot be taken, and goes on running calls.
     pub fn abandon_order(&mut self) {
         self.protection.iter_mut().for_each(|protection| protection.is_connected = false);
+        self.last_resent = 0;
     }
 
     /// A withdrawal is not logged, so neither a logged actor nor a replay may depend on one.
@@ -384,6 +402,9 @@ impl Mailbox {
             return false;
         }
         self.attachments.insert(caller, (number, true));
+        if let (Durability::Logged, Some(&last)) = (self.durability, awaited.last()) {
+            self.resent_up_to.insert(caller, last);
+        }
         self.watch(Watched::Peer(caller));
         self.accept(Logged::Back(caller));
         for (sequence, notice) in self.ledger.recall(caller, awaited) {
