@@ -233,9 +233,7 @@ impl Core {
         if !self.workers.contains_key(&host.id) {
             return self.evaluate(key);
         }
-        // A silent worker will be given up, or else come back.
-        let is_heard = self.peers.get(&host.id).is_some_and(|peer| !peer.presence.is_silent());
-        self.tasks[key].failed_transfers += u8::from(is_heard || self.tasks[key].failed_transfers < QUICK_TRIES);
+        self.count_failed_transfer(key, host.id);
         if self.tasks[key].failed_transfers < FAILED_TRANSFERS_MAX {
             self.set_state(key, State::Deferred);
             return self.defer_after_failure(key);
@@ -257,6 +255,12 @@ impl Core {
             State::Promised(_) if task.submitter() == peer => self.on_upload_failed(key),
             _ => self.graph.relocations.push((peer, key)),
         }
+    }
+
+    /// A silent worker will be given up, or else come back, so failures to reach it only slow the tries down.
+    pub(super) fn count_failed_transfer(&mut self, key: TaskKey, worker: PeerId) {
+        let is_silent = self.peers.get(&worker).is_some_and(|peer| peer.presence.is_silent());
+        self.tasks[key].failed_transfers += u8::from(!is_silent || self.tasks[key].failed_transfers < QUICK_TRIES);
     }
 
     pub(super) fn defer_after_failure(&mut self, key: TaskKey) {

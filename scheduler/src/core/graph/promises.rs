@@ -79,7 +79,7 @@ impl Core {
         let State::Promised(Some(upload)) = &mut self.tasks[key].state else { return };
         let Some((target, size)) = upload.target.take().map(|target| (target, upload.product.size)) else { return };
         self.forget_upload(key, target, size);
-        self.tasks[key].failed_transfers += 1;
+        self.count_failed_transfer(key, target);
         if self.tasks[key].failed_transfers < FAILED_TRANSFERS_MAX {
             return self.defer_after_failure(key);
         }
