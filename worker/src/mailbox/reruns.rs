@@ -27,7 +27,8 @@ const GROWTH_BYTES_MAX: u64 = 16 << 20;
 const CHANGES_MAX: usize = 1 << 16;
 const METHODS_MAX: usize = 1024;
 const UNKNOWN_METHOD: u16 = u16::MAX;
-/// The positions of this many ended reruns are kept, against an earlier attempt that was frozen and wakes up.
+/// The positions of this many ended reruns are kept, against an earlier attempt that was frozen and wakes up. So are
+/// those of the other tasks that have ended last, against a rerun that was cancelled with its calls on their way.
 const LINGERING_MAX: usize = 10_000;
 
 #[derive(Default, Serialize, Deserialize)]
@@ -40,6 +41,8 @@ pub(super) struct Reruns {
     reply_bytes: u64,
     #[serde(skip)]
     bytes_when_asked: u64,
+    #[serde(skip)]
+    ended_count: usize,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -125,7 +128,7 @@ impl Reruns {
     pub fn admit(&mut self, call: &Numbered, method: &Method) -> Result<(), Method> {
         let method = self.index_of(method);
         let record = self.tasks.entry(call.task).or_default();
-        record.is_rerun |= call.is_rerun;
+        record.is_rerun |= call.is_rerun && !record.has_ended;
         if call.position < record.arrived {
             let first = record.method_at(call.position);
             return self.methods.get(usize::from(first)).filter(|_| first != method).cloned().map_or(Ok(()), Err);
@@ -206,14 +209,15 @@ impl Reruns {
 
     pub fn forget(&mut self, ended: Vec<TaskId>) {
         let ended: FxHashSet<_> = ended.into_iter().collect();
-        self.tasks.retain(|task, record| {
-            if record.has_ended || !ended.contains(&task.root) {
-                return true;
+        if self.ended_count > self.lingering.len() + LINGERING_MAX {
+            self.tasks.retain(|_, record| !record.has_ended || record.is_rerun);
+        }
+        for (task, record) in &mut self.tasks {
+            if !record.has_ended && ended.contains(&task.root) {
+                (record.has_ended, record.changes, record.replies) = (true, SmallVec::new(), SmallVec::new());
+                self.lingering.extend(record.is_rerun.then_some(*task));
             }
-            (record.has_ended, record.changes, record.replies) = (true, SmallVec::new(), SmallVec::new());
-            self.lingering.extend(record.is_rerun.then_some(*task));
-            record.is_rerun
-        });
+        }
         for task in self.lingering.drain(..self.lingering.len().saturating_sub(LINGERING_MAX)) {
             self.tasks.remove(&task);
         }
@@ -225,7 +229,7 @@ impl Reruns {
     }
 
     fn bytes(&self) -> u64 {
-        let unended = self.tasks.len().saturating_sub(self.lingering.len());
+        let unended = self.tasks.len().saturating_sub(self.ended_count);
         self.reply_bytes.saturating_add((unended * size_of::<(TaskOrigin, Record)>()) as u64)
     }
 
@@ -243,6 +247,7 @@ impl Reruns {
     }
 
     fn recount(&mut self) {
+        self.ended_count = self.tasks.values().filter(|record| record.has_ended).count();
         let all = self.tasks.values().flat_map(|record| &record.replies);
         self.reply_bytes = all.map(|replies| replies.bytes).fold(0, u64::saturating_add);
         self.bytes_when_asked = self.bytes_when_asked.min(self.bytes());
