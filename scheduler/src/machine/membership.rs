@@ -36,6 +36,10 @@ impl Machine {
     pub(super) fn on_inventory(&mut self, id: PeerId, inventory: Inventory) {
         if self.core.awaits_inventory(id) {
             self.core.reconcile_tasks(id, &inventory);
+            // Copies that were lost with the old link must not count against the worker once it is available.
+            while let Some(notice) = self.core.next_notice() {
+                self.on_notice(notice);
+            }
             self.actors.reconcile(&mut self.core, id, inventory.actors.into_iter().collect(), &inventory.backups);
             self.questions.repeat(&mut self.core, id);
             self.retirements.drain(&mut self.core, &mut self.actors, id);
