@@ -85,6 +85,7 @@ fn what_is_wrong_or_doubtful_is_named_with_its_place() {
         ("a;b\n1,234;5\n", "line 2, column 1: `1,234` could be 1234 or 1.234"),
         ("a;b\n1,5;2,5\n3.5;4\n", "line 3, column 1 (`a`): `3.5` is not a number; correct it, or say with --decimal"),
         ("1,abc,3\n4,5,6\n7,8,9\n", "say --header or --no-header"),
+        ("0\n0.5\n-1.25\n0.75\n", "say --header or --no-header"),
         ("0,1,2\n5,1,7\n3,3,1\n", "say --header or --no-header"),
         ("leaf,400,402,404,406,408\noak,3,1,4,1,5\n", "say --header or --no-header"),
         ("a,b\n1.5,1\ntbd,2\ntbd,3\n2.5,9\ntbd,5\n", "line 3, column 1 (`a`): `tbd` is not a number"),

@@ -36,6 +36,7 @@ pub(super) fn judge(row: &Row, others: &[Row], numeric: &[usize]) -> Verdict {
             (count + usize::from(has_words) >= 3 || is_mixed, count > 1 || has_words || has_fractions)
         }
         // As pandas numbers columns that have no names.
+        [0.0] => (false, !others.iter().any(is_whole)),
         &[start @ (0.0 | 1.0), _, ..] if numbers.alone(counts_up) => {
             let is_long = count >= if start == 0.0 { 3 } else { 5 };
             (is_mixed || (start == 0.0 && (row.kind(0) == Kind::Empty || (has_fractions && is_long))), is_long)
