@@ -84,7 +84,8 @@ def call(pickled: bytes, wait: bool = True) -> Any:
 def run(name: str | None, token: str, pickled: bytes, wait: bool) -> Any:
     """Makes a call once, however often it is asked for."""
     global _last_outcome
-    if token not in _calls:
+    # Callbacks in journals of version 1 all have an empty token.
+    if not token or token not in _calls:
         _calls.append(token)
         if name is not None:
             _runs[name] = token

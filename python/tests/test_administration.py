@@ -93,6 +93,12 @@ def test_a_run_that_is_asked_for_again_gives_its_first_result(client):
     assert first == again
 
 
+def test_every_callback_of_a_journal_of_version_1_runs(client):
+    call = pickle.dumps((os.urandom, (8,), {}))
+    first, second = (client.submit(lambda: [_chores.run(None, "", call, True) for _ in range(2)])).result()
+    assert first != second
+
+
 def test_nothing_runs_in_an_executor_whose_plugin_has_failed(client, tmp_path):
     class Flaky(WorkerPlugin):
         name = "flaky"
