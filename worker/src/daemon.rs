@@ -19,9 +19,9 @@ use tokio::sync::mpsc::Receiver;
 
 use crate::children::{Children, Launch, Setup};
 use crate::listening::Listening;
+use crate::node::Node;
 use crate::peers;
 use crate::reporter::Reporter;
-use crate::station::Station;
 use crate::store::{self, MemoryOptions, Store};
 use crate::tasks::Tasks;
 use crate::usage::Sampler;
@@ -100,7 +100,7 @@ pub fn run(options: &Options, on_joined: impl FnOnce(&Arc<Session>, Box<dyn Fn()
     capture_panics();
     frame::serve_executors();
     let (ended, end) = tokio::sync::mpsc::channel(1);
-    let station = Station::new(&session);
+    let node = Node::new(&session);
     let store = Store::start(session.name(), &options.memory, spill_directory)?;
     let setup = Setup {
         cluster: file.clone(),
@@ -112,9 +112,9 @@ pub fn run(options: &Options, on_joined: impl FnOnce(&Arc<Session>, Box<dyn Fn()
         python: options.python.as_ref().map(|python| python.launch.clone()),
     };
     let worker = Arc::new_cyclic(|worker| Worker {
-        tasks: Tasks::new(worker.clone(), &station, store, options.threads),
+        tasks: Tasks::new(worker.clone(), &node, store, options.threads),
         children: Children::new(worker.clone(), setup),
-        station: Arc::clone(&station),
+        node: Arc::clone(&node),
         epochs: Default::default(),
         ended,
     });
@@ -123,12 +123,12 @@ pub fn run(options: &Options, on_joined: impl FnOnce(&Arc<Session>, Box<dyn Fn()
     worker.children.warm_up();
     let ending = System::new().block_on(async {
         let (reported, mut sampler) = (Arc::clone(&worker), Sampler::default());
-        Reporter::launch(&station, move |_, is_regular| {
+        Reporter::launch(&node, move |_, is_regular| {
             reported.report(is_regular.then(|| sampler.sample(reported.children.footprints())))
         });
         let terminate = signal(SignalKind::terminate())?;
         session.start(Some(worker.clone()))?;
-        actix::spawn(peers::serve(listener, peers::credentials(&file)?, station, Some(Arc::clone(&worker.tasks))));
+        actix::spawn(peers::serve(listener, peers::credentials(&file)?, node, Some(Arc::clone(&worker.tasks))));
         Ok(await_end(&worker, end, terminate, options.drain_timeout).await)
     });
     stop(&worker);
@@ -139,7 +139,7 @@ pub fn run(options: &Options, on_joined: impl FnOnce(&Arc<Session>, Box<dyn Fn()
 fn stop(worker: &Worker) {
     static STOP: Once = Once::new();
     STOP.call_once(|| {
-        worker.station.session.close(&Error::new(ErrorKind::Cancelled, "the worker is stopping"));
+        worker.node.session.close(&Error::new(ErrorKind::Cancelled, "the worker is stopping"));
         worker.children.end_all();
     });
 }

@@ -34,7 +34,7 @@ impl Tasks {
     pub fn take_upload(self: &Arc<Self>, link: &Arc<Link>, result: Run, payload: Payload) {
         if let Err(error) = self.take_in(result, payload, Origin::New) {
             let refusal = FromWorker::Memory(MemoryNews::NotStored(result, Some(error)));
-            self.station.session.control().send(&ToScheduler::Worker(refusal));
+            self.node.session.control().send(&ToScheduler::Worker(refusal));
         }
         if self.store.is_behind() {
             link.hold();
@@ -50,7 +50,7 @@ impl Tasks {
         let size = payload.size();
         let (stored, _pin) = self.store.keep(result, payload.into(), size, origin)?;
         self.handle(Event::Arrived(result, stored));
-        self.station.pulse.nudge();
+        self.node.pulse.nudge();
         Ok(())
     }
 
@@ -75,7 +75,7 @@ impl Tasks {
         drop(intake);
         for (host, result, size) in due {
             let this = Arc::clone(self);
-            self.station.session.fetch(host, result, size, move |fetched| {
+            self.node.session.fetch(host, result, size, move |fetched| {
                 this.on_fetched(host, result, fetched);
                 this.intake.lock().in_flight_bytes -= size;
                 this.advance_fetches();

@@ -18,14 +18,14 @@ use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::hosting::Line;
-use crate::station::Station;
+use crate::node::Node;
 use crate::tasks::Tasks;
 
 /// Further callers are turned away, and try again.
 const LINKS_MAX: usize = 4096;
 
 struct Incoming {
-    station: Arc<Station>,
+    node: Arc<Node>,
     /// An executor has no store.
     tasks: Option<Arc<Tasks>>,
     from: SocketAddr,
@@ -44,7 +44,7 @@ pub(crate) fn credentials(cluster: &ConnectionFile) -> Result<Credentials> {
 pub(crate) async fn serve(
     listener: TcpListener,
     (secret, identity): Credentials,
-    station: Arc<Station>,
+    node: Arc<Node>,
     tasks: Option<Arc<Tasks>>,
 ) {
     let vacancies = Arc::new(Semaphore::new(LINKS_MAX));
@@ -52,9 +52,9 @@ pub(crate) async fn serve(
         let Ok(_vacancy) = Arc::clone(&vacancies).try_acquire_owned() else {
             return tracing::warn!("turned away {from}: this process has {LINKS_MAX} incoming links already");
         };
-        let patience = station.session.control().terms().client_timeout;
-        let (station, tasks) = (Arc::clone(&station), tasks.clone());
-        let handler = Incoming { station, tasks, from, line: Mutex::default(), _vacancy };
+        let patience = node.session.control().terms().client_timeout;
+        let (node, tasks) = (Arc::clone(&node), tasks.clone());
+        let handler = Incoming { node, tasks, from, line: Mutex::default(), _vacancy };
         // A caller that vanishes must not keep its link for ever.
         let stream = stream.into_std().and_then(|stream| net::limit_silence(&stream.socket, patience).map(|()| stream));
         match stream.and_then(|stream| Link::new(stream, handler)) {
@@ -75,19 +75,19 @@ impl Handler for Incoming {
         let start = || wall_clock() - began.map_or(0.0, |began| began.elapsed().as_secs_f64());
         let mut opened = self.line.lock();
         match (frame.decode()?, &mut *opened) {
-            (ToHost::Open(peer), None) => *opened = Some(Line::new(&self.station, link, peer)),
+            (ToHost::Open(peer), None) => *opened = Some(Line::new(&self.node, link, peer)),
             (ToHost::Open(_), Some(_)) | (_, None) => {
                 return Err(FrameError::Malformed("a link must say once, and first, whose it is".into()));
             }
             (ToHost::Actor(actor, message), Some(line)) => line.on_call(actor, message),
             (ToHost::Backup(actor, message), Some(line)) => line.on_backup(actor, message, start),
             (ToHost::Fetch(results), Some(line)) => {
-                let (station, tasks, link, peer) = (Arc::clone(&self.station), tasks()?, Arc::clone(link), line.peer());
-                pool::spawn(move || send_results(station, &tasks, &link, peer, &results));
+                let (node, tasks, link, peer) = (Arc::clone(&self.node), tasks()?, Arc::clone(link), line.peer());
+                pool::spawn(move || send_results(node, &tasks, &link, peer, &results));
             }
             (ToHost::Put(result, payload), Some(line)) => {
                 let keys = [(result, payload.size())];
-                self.station.log_transfer(LoggedTransfer::of_blocks(Direction::Incoming, line.peer(), &keys, start()));
+                self.node.log_transfer(LoggedTransfer::of_blocks(Direction::Incoming, line.peer(), &keys, start()));
                 tasks()?.take_upload(link, result, payload);
             }
         }
@@ -102,7 +102,7 @@ impl Handler for Incoming {
     }
 }
 
-fn send_results(station: Arc<Station>, tasks: &Arc<Tasks>, link: &Link, peer: PeerId, results: &[Run]) {
+fn send_results(node: Arc<Node>, tasks: &Arc<Tasks>, link: &Link, peer: PeerId, results: &[Run]) {
     let start = wall_clock();
     let stored: Vec<_> = results.iter().map(|&result| tasks.stored(result)?.handle().cloned()).collect();
     let (served, room) = tasks.store.serve(&stored.iter().flatten().cloned().collect::<Vec<_>>());
@@ -112,7 +112,7 @@ fn send_results(station: Arc<Station>, tasks: &Arc<Tasks>, link: &Link, peer: Pe
     let sizes = values.iter().map(|value| value.as_ref()?.as_ref().ok().map(Payload::size));
     let sent: Vec<_> = results.iter().zip(sizes).filter_map(|(result, size)| Some((*result, size?))).collect();
     link.send_then(&FromHost::Values(values), move || {
-        station.log_transfer(LoggedTransfer::of_blocks(Direction::Outgoing, peer, &sent, start));
+        node.log_transfer(LoggedTransfer::of_blocks(Direction::Outgoing, peer, &sent, start));
         drop(room);
     });
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use actix::{Actor, AsyncContext, Context, Handler, Message, Recipient};
 
-use crate::station::Station;
+use crate::node::Node;
 
 /// Also the interval over which actor traffic is summed.
 const BUSY_INTERVAL: Duration = Duration::from_millis(50);
@@ -42,22 +42,22 @@ impl Wake for Pulse {
 }
 
 /// It is told whether this is the turn that comes every second, and says whether another should come soon.
-type Turn = Box<dyn FnMut(&Station, bool) -> bool>;
+type Turn = Box<dyn FnMut(&Node, bool) -> bool>;
 
 pub(crate) struct Reporter {
-    station: Arc<Station>,
+    node: Arc<Node>,
     turn: Turn,
 }
 
 impl Reporter {
-    pub fn launch(station: &Arc<Station>, turn: impl FnMut(&Station, bool) -> bool + 'static) {
-        let address = Self { station: Arc::clone(station), turn: Box::new(turn) }.start();
-        station.pulse.reporter.get_or_init(|| address.recipient());
+    pub fn launch(node: &Arc<Node>, turn: impl FnMut(&Node, bool) -> bool + 'static) {
+        let address = Self { node: Arc::clone(node), turn: Box::new(turn) }.start();
+        node.pulse.reporter.get_or_init(|| address.recipient());
     }
 
     fn take_turn(&mut self, is_regular: bool) {
-        if (self.turn)(&self.station, is_regular) {
-            self.station.pulse.nudge();
+        if (self.turn)(&self.node, is_regular) {
+            self.node.pulse.nudge();
         }
     }
 }
@@ -75,9 +75,9 @@ impl Handler<Nudge> for Reporter {
     type Result = ();
 
     fn handle(&mut self, Nudge: Nudge, context: &mut Context<Self>) {
-        self.station.transfers.begin_interval();
+        self.node.transfers.begin_interval();
         context.run_later(BUSY_INTERVAL, |reporter, _| {
-            reporter.station.pulse.is_due.store(false, Ordering::SeqCst);
+            reporter.node.pulse.is_due.store(false, Ordering::SeqCst);
             reporter.take_turn(false);
         });
     }

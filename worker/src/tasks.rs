@@ -22,7 +22,7 @@ use crate::children::{Flavour, gpus};
 use crate::intake::Intake;
 use crate::lanes::{Lanes, Seat};
 use crate::machine::{Effect, Event, Machine, Start};
-use crate::station::Station;
+use crate::node::Node;
 use crate::store::{Handle, Lease, Origin, Pin, Store, Stored, Unavailable};
 use crate::worker::Worker;
 
@@ -55,7 +55,7 @@ pub(crate) struct Started {
 
 pub(crate) struct Tasks {
     worker: Weak<Worker>,
-    pub station: Arc<Station>,
+    pub node: Arc<Node>,
     pub store: Arc<Store>,
     pub intake: Mutex<Intake>,
     state: Mutex<State>,
@@ -84,10 +84,10 @@ pub(crate) fn flavour_for(kind: &Kind, has_gpus: bool) -> Option<Flavour> {
 }
 
 impl Tasks {
-    pub fn new(worker: Weak<Worker>, station: &Arc<Station>, store: Arc<Store>, threads: u32) -> Arc<Self> {
+    pub fn new(worker: Weak<Worker>, node: &Arc<Node>, store: Arc<Store>, threads: u32) -> Arc<Self> {
         let (kinds, begun, lanes, effects) = Default::default();
         let state = Mutex::new(State { machine: Machine::new(threads), kinds, begun, lanes, effects });
-        Arc::new(Self { worker, station: Arc::clone(station), store, intake: Mutex::default(), state })
+        Arc::new(Self { worker, node: Arc::clone(node), store, intake: Mutex::default(), state })
     }
 
     pub fn define(&self, number: u64, spec: Kind) {
@@ -120,14 +120,14 @@ impl Tasks {
         let state = self.state.lock();
         let (kinds, actors, backups) = (state.kinds.keys().copied().collect(), others.actors, others.backups);
         let inventory = Inventory { kinds, actors, backups, ..state.machine.inventory() };
-        self.station.session.control().enqueue(&ToScheduler::Worker(FromWorker::Inventory(Box::new(inventory))));
+        self.node.session.control().enqueue(&ToScheduler::Worker(FromWorker::Inventory(Box::new(inventory))));
     }
 
     /// Each running task's lane and start.
     pub fn running(&self) -> Vec<(Run, u32, f64)> {
         let state = self.state.lock();
         let seated = state.begun.iter().filter_map(|(run, (_, seat))| Some((*run, (*seat)?)));
-        seated.map(|(run, seat)| (run, seat.lane, self.station.transfers.scheduler_time(seat.since))).collect()
+        seated.map(|(run, seat)| (run, seat.lane, self.node.transfers.scheduler_time(seat.since))).collect()
     }
 
     pub fn assign(self: &Arc<Self>, assignment: Assignment) {
@@ -135,7 +135,7 @@ impl Tasks {
         match code.map(|code| (code.spec.job, code)) {
             Some((job, code)) => self.handle(Event::Assigned(assignment, code, job)),
             None => self
-                .station
+                .node
                 .session
                 .close(&Error::new(ErrorKind::Invalid, "the scheduler sent a task of an undefined kind")),
         }
@@ -264,10 +264,10 @@ impl Tasks {
         let Start { run, ref kind, body, inputs, .. } = start;
         let outcome = activity.run(move || {
             let (_inputs, values) = (inputs, lease.as_ref().map_or(&[][..], |lease| &lease.values));
-            let value = execute(kind.functions.as_ref().map_err(Clone::clone)?, &body, values, &self.station.session)?;
+            let value = execute(kind.functions.as_ref().map_err(Clone::clone)?, &body, values, &self.node.session)?;
             let product = value.describe()?;
             if !product.holds.is_empty() {
-                self.station.session.hand_over(&product.holds)?;
+                self.node.session.hand_over(&product.holds)?;
             }
             Ok((product, value))
         });
@@ -326,7 +326,7 @@ impl Tasks {
     }
 
     fn begin(&self, state: &mut State, start: Start<Stored, Code>, seat: Option<Seat>, began: Instant) -> Started {
-        let activity = Activity::of_task(&self.station.session, start.kind.spec.job, start.run, start.origin);
+        let activity = Activity::of_task(&self.node.session, start.kind.spec.job, start.run, start.origin);
         state.begun.insert(start.run, (Arc::clone(&activity), seat));
         Started { start, activity, began, lease: None }
     }
@@ -336,7 +336,7 @@ impl Tasks {
         let seat = state.begun.remove(&run).and_then(|(_, seat)| seat);
         let Some(seat) = seat else {
             return Timing {
-                start: self.station.transfers.scheduler_time(Instant::now()),
+                start: self.node.transfers.scheduler_time(Instant::now()),
                 duration,
                 waits,
                 ..Timing::default()
@@ -348,7 +348,7 @@ impl Tasks {
             None => state.lanes.leave(seat, end),
         }
         Timing {
-            start: self.station.transfers.scheduler_time(seat.since),
+            start: self.node.transfers.scheduler_time(seat.since),
             duration,
             lane: seat.lane,
             fetching: seat.fetching,
@@ -363,7 +363,7 @@ impl Tasks {
         frees_a_slot: bool,
         make: impl FnOnce(&mut State) -> Event<Stored, Code>,
     ) -> Option<Started> {
-        let control = self.station.session.control();
+        let control = self.node.session.control();
         let (mut started, mut reported) = (SmallVec::<[Started; 1]>::new(), false);
         let mut unlocked_work = SmallVec::<[Effect<Stored, Code>; 1]>::new();
         let mut state = self.state.lock();
@@ -379,7 +379,7 @@ impl Tasks {
                 Effect::Start(start) => {
                     let seat = state.lanes.enter(has_fetched);
                     started.push(self.begin(&mut state, start, Some(seat), seat.since));
-                    self.station.pulse.nudge();
+                    self.node.pulse.nudge();
                 }
                 Effect::Cancel(run) => {
                     let reason = Error::new(ErrorKind::Cancelled, "this task was cancelled");

@@ -21,14 +21,14 @@ use crate::children::Children;
 use crate::hosting::construct_linked;
 use crate::log_tail;
 use crate::machine::Event;
-use crate::station::Station;
+use crate::node::Node;
 use crate::tasks::{Tasks, flavour_for};
 
 /// Output is dropped while the scheduler has this much of the worker's messages unread.
 const UNSENT_BYTES_MAX: usize = 64 << 20;
 
 pub(crate) struct Worker {
-    pub station: Arc<Station>,
+    pub node: Arc<Node>,
     pub tasks: Arc<Tasks>,
     pub children: Children,
     /// The epoch of each actor that it has been told to start, and not yet to stop.
@@ -39,15 +39,13 @@ pub(crate) struct Worker {
 
 impl Worker {
     pub fn tell(&self, message: FromWorker) {
-        self.station.session.control().send(&ToScheduler::Worker(message));
+        self.node.session.control().send(&ToScheduler::Worker(message));
     }
 
     /// Passes on lines of output, unless the scheduler has fallen far behind.
     pub fn print(&self, mut lines: Vec<Line>) {
-        if !lines.is_empty()
-            && self.station.session.control().wait_for_room(UNSENT_BYTES_MAX, std::time::Duration::ZERO)
-        {
-            let offset = self.station.transfers.clock_offset();
+        if !lines.is_empty() && self.node.session.control().wait_for_room(UNSENT_BYTES_MAX, std::time::Duration::ZERO) {
+            let offset = self.node.transfers.clock_offset();
             lines.iter_mut().for_each(|line| line.time += offset);
             self.tell(FromWorker::Lines(lines));
         }
@@ -59,7 +57,7 @@ impl Worker {
         let news = self.tasks.store.review();
         news.into_iter().for_each(|news| self.tell(FromWorker::Memory(news)));
         self.print(log_tail::take());
-        let mut report = self.station.report();
+        let mut report = self.node.report();
         (report.running, report.usage) = (self.tasks.running(), usage);
         let has_news = !(report.transfers.is_empty() && report.actors.is_empty() && report.running.is_empty());
         self.tell(FromWorker::Report(Box::new(report)));
@@ -73,24 +71,24 @@ impl Worker {
             return self.children.start_actor(self, flavour, start);
         }
         let (session, control, kind) =
-            (Arc::clone(&self.station.session), Arc::clone(self.station.session.control()), start.spec.clone());
+            (Arc::clone(&self.node.session), Arc::clone(self.node.session.control()), start.spec.clone());
         let build = move |birth| construct_linked(&session, &kind, birth);
         let report = move |outcome: Result<Option<f64>>| {
             let outcome = outcome.map(|snapshot_time| Started { apart: None, snapshot_time });
             control.send(&ToScheduler::Worker(FromWorker::ActorStarted { actor, epoch, outcome }));
         };
-        self.station.actors.start(&self.station, *start, Arc::new(pool::spawn), build, report);
+        self.node.actors.start(&self.node, *start, Arc::new(pool::spawn), build, report);
     }
 
     fn save_backup(&self, start: Box<StartActor>) {
         let (actor, Origin::Backup(_, term)) = (start.actor, &start.origin) else { return };
-        let (term, station) = (*term, Arc::clone(&self.station));
+        let (term, node) = (*term, Arc::clone(&self.node));
         pool::spawn(move || {
-            let backup = station.vault.lock().reclaim(actor, term).cloned();
+            let backup = node.vault.lock().reclaim(actor, term).cloned();
             let backup = backup.ok_or_else(|| Error::other("its holder no longer has it"));
             let saved = backup.and_then(|backup| BackupFolder::of(&start)?.save(term, &backup));
             let outcome = saved.map_err(BackupFailure::Unwritable);
-            station.session.control().send(&ToScheduler::BackedUp { actor, term, outcome });
+            node.session.control().send(&ToScheduler::BackedUp { actor, term, outcome });
         });
     }
 
@@ -129,34 +127,33 @@ impl Embedding for Worker {
             ToWorker::Copy { result, size, host } => self.tasks.handle(Event::Copy(host, result, size)),
             ToWorker::StartActor(start) => self.start_actor(start),
             ToWorker::SaveBackup(start) => self.save_backup(start),
-            ToWorker::DropBackup { actor, term } => drop(self.station.vault.lock().discard(actor, term)),
+            ToWorker::DropBackup { actor, term } => drop(self.node.vault.lock().discard(actor, term)),
             ToWorker::KillExecutor(pid) => self.children.kill_silent(pid),
             ToWorker::StopActor { actor, stop } => {
                 self.epochs.lock().remove(&actor);
                 if !self.children.stop_actor(actor, &stop) {
-                    self.station.actors.stop(actor, stop);
+                    self.node.actors.stop(actor, stop);
                 }
-                self.station.pulse.nudge();
+                self.node.pulse.nudge();
             }
-            ToWorker::Clock { echo, scheduler } => self.station.transfers.on_clock(echo, scheduler),
+            ToWorker::Clock { echo, scheduler } => self.node.transfers.on_clock(echo, scheduler),
         }
     }
 
     fn on_backup_order(&self, actor: ActorId, epoch: u32, order: BackupOrder) {
-        self.station.actors.on_order(actor, epoch, order);
+        self.node.actors.on_order(actor, epoch, order);
     }
 
     fn on_tasks_ended(&self, actor: ActorId, tasks: Vec<TaskId>) {
-        self.station.actors.on_tasks_ended(actor, tasks);
+        self.node.actors.on_tasks_ended(actor, tasks);
     }
 
     fn on_ended(&self, ended: Watched) {
-        self.station.actors.on_ended(ended);
+        self.node.actors.on_ended(ended);
     }
 
     fn on_return(&self) {
-        let (actors, backups) =
-            (self.epochs.lock().clone().into_iter().collect(), self.station.vault.lock().contents());
+        let (actors, backups) = (self.epochs.lock().clone().into_iter().collect(), self.node.vault.lock().contents());
         self.tasks.report_inventory(Inventory { actors, backups, ..Inventory::default() });
     }
 
@@ -174,10 +171,10 @@ impl Embedding for Worker {
     }
 
     fn log_transfer(&self, transfer: LoggedTransfer) {
-        self.station.log_transfer(transfer);
+        self.node.log_transfer(transfer);
     }
 
     fn call_traffic(&self, peer: PeerId) -> Option<Arc<CallTraffic>> {
-        self.station.call_traffic(peer)
+        self.node.call_traffic(peer)
     }
 }

@@ -1,4 +1,4 @@
-//! Calls in backups of version 1 carry numbers of their own, and replaying them needs the ledger that told repeats.
+//! Calls in backups of version 1 carry numbers of their own, and replaying them needs the positions that told repeats.
 
 use callsheet::TaskId;
 use rustc_hash::FxHashMap;
@@ -14,12 +14,12 @@ pub(crate) type Stamp = Option<(TaskId, Position)>;
 
 /// The furthest position of each task.
 #[derive(Default, Serialize, Deserialize)]
-pub(crate) struct Ledger {
+pub(crate) struct Positions {
     recent: FxHashMap<TaskId, Position>,
     older: FxHashMap<TaskId, Position>,
 }
 
-impl Ledger {
+impl Positions {
     /// Records it, unless it is a repeat.
     pub fn is_new(&mut self, stamp: Stamp) -> bool {
         let Some((task, position)) = stamp else { return true };

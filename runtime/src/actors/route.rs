@@ -1,4 +1,4 @@
-//! The way from this process to one actor. It mends a broken link, and follows the actor from host to host.
+//! The way from this process to one actor. It reconnects after a broken link, and follows the actor from host to host.
 
 use std::sync::{Arc, Weak};
 use std::task::Waker;
@@ -21,8 +21,8 @@ use crate::futures::{Blocked, Slot};
 use crate::session::{Session, warn};
 
 const RETRY_PAUSE_MAX: Duration = Duration::from_millis(250);
-/// A link that breaks sooner than this after it was made does not count as mended.
-const MENDED_AFTER: Duration = Duration::from_secs(1);
+/// A link that breaks sooner than this after it was made does not count as restored.
+const STABLE_AFTER: Duration = Duration::from_secs(1);
 const UNKNOWN_OUTCOME: &str = "the outcome is unknown, since this call may or may not have run";
 
 /// It outlives the handles, so that a stream of tasks does not look the actor up again and again.
@@ -172,7 +172,7 @@ impl Route {
     pub(super) fn on_link_closed(self: &Arc<Self>, link: &Arc<Link>) {
         let mut state = self.state.lock();
         if let Some((_, attached)) = state.link.take_if(|(own, _)| Arc::ptr_eq(&own.link, link)) {
-            let is_same_trouble = attached.elapsed() < MENDED_AFTER && !state.pending.is_empty();
+            let is_same_trouble = attached.elapsed() < STABLE_AFTER && !state.pending.is_empty();
             state.failing_since = is_same_trouble.then(|| state.failing_since.unwrap_or_else(Instant::now));
             self.connect_if_needed(&mut state);
         }

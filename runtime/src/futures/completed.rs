@@ -22,9 +22,9 @@ struct News {
     listener: Option<Waker>,
 }
 
-struct Herald(usize, Arc<Mutex<News>>);
+struct CompletionWaker(usize, Arc<Mutex<News>>);
 
-impl Wake for Herald {
+impl Wake for CompletionWaker {
     fn wake(self: Arc<Self>) {
         let mut news = self.1.lock();
         news.positions.push_back(self.0);
@@ -53,7 +53,7 @@ impl Completions {
 
     /// Says whether the future is done, and otherwise asks for news of it.
     fn watch(&self, position: usize, future: &RawFuture) -> bool {
-        future.0.poll(&Arc::new(Herald(position, Arc::clone(&self.news))).into(), |_| ()).is_ok()
+        future.0.poll(&Arc::new(CompletionWaker(position, Arc::clone(&self.news))).into(), |_| ()).is_ok()
     }
 }
 

@@ -107,7 +107,7 @@ impl Session {
         let stream = self.dialler.connect(host.address)?;
         limit_silence(&stream.socket, self.control.terms().worker_timeout)?;
         let link = Link::new(stream, handler)?;
-        link.enqueue(&ToHost::Open(self.station));
+        link.enqueue(&ToHost::Open(self.node));
         Ok(link)
     }
 }

@@ -8,8 +8,8 @@ mod embedding;
 mod hosts;
 mod joining;
 mod literals;
-mod mending;
 mod program;
+mod reconnecting;
 mod references;
 mod submissions;
 mod uplink;
@@ -45,7 +45,7 @@ pub(crate) use crate::output::warn;
 /// Lives as long as any client, future or handle that belongs to it.
 pub struct Session {
     id: PeerId,
-    station: PeerId,
+    node: PeerId,
     name: String,
     job: JobId,
     dialler: dialling::Dialler,
@@ -57,7 +57,7 @@ pub struct Session {
     hosts: hosts::Hosts,
     literals: literals::Literals,
     /// Until it is started.
-    mender: Mutex<Option<mending::Mender>>,
+    reconnector: Mutex<Option<reconnecting::Reconnector>>,
     embedding: OnceLock<Arc<dyn Embedding>>,
     /// Set by a binding that prints tasks' output itself.
     pub(crate) output: OnceLock<Arc<OutputQueue>>,
@@ -114,7 +114,7 @@ impl Session {
         let uplink = Uplink::new(Link::new(socket, control::Control(Arc::clone(&owner)))?, terms);
         let session = Arc::new(Self {
             id,
-            station: parent.unwrap_or(id),
+            node: parent.unwrap_or(id),
             output: OnceLock::new(),
             board: Default::default(),
             name,
@@ -125,14 +125,14 @@ impl Session {
             state: Mutex::default(),
             hosts: hosts::Hosts::default(),
             literals: Default::default(),
-            mender: Mutex::default(),
+            reconnector: Mutex::default(),
             embedding: OnceLock::new(),
             cluster: Mutex::default(),
         });
         owner.get_or_init(|| Arc::downgrade(&session));
         ticket.join.returning_as = Some(id);
-        let mender = mending::Mender { session: Arc::downgrade(&session), uplink, ticket, patience };
-        *session.mender.lock() = Some(mender);
+        let reconnector = reconnecting::Reconnector { session: Arc::downgrade(&session), uplink, ticket, patience };
+        *session.reconnector.lock() = Some(reconnector);
         Ok(session)
     }
 
@@ -142,8 +142,8 @@ impl Session {
             self.embedding.get_or_init(|| embedding);
         }
         self.control.link().resume();
-        if let Some(mender) = self.mender.lock().take() {
-            std::thread::Builder::new().name("callsheet-beat".into()).spawn(|| mender.run())?;
+        if let Some(reconnector) = self.reconnector.lock().take() {
+            std::thread::Builder::new().name("callsheet-beat".into()).spawn(|| reconnector.run())?;
         }
         Ok(())
     }
@@ -154,8 +154,8 @@ impl Session {
     }
 
     /// The worker or client that this process's transfers are put down to: for an executor its worker.
-    pub fn station(&self) -> PeerId {
-        self.station
+    pub fn node(&self) -> PeerId {
+        self.node
     }
 
     /// Blocks until the scheduler has handled everything that this process has sent.

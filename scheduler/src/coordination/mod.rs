@@ -72,7 +72,7 @@ impl Coordination {
     }
 
     pub fn on_request(&mut self, ticket: Ticket, request: Request) {
-        // One that is made while its link is being mended comes twice.
+        // One that is made while its link is being restored comes twice.
         if !self.asked.insert(ticket) {
             return;
         }

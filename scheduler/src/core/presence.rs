@@ -1,6 +1,6 @@
 //! Who is there: heartbeats, broken links, and peers that come back.
 //!
-//! A worker's or executor's closed link counts as its death. A client's may be mended, so its work is kept for a while.
+//! A worker's or executor's closed link counts as its death. A client's may be restored, so its work is kept for a while.
 
 use std::collections::BTreeSet;
 use std::mem;

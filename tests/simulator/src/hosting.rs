@@ -33,7 +33,7 @@ pub struct Hosted {
     /// The caller on each link, and the number of its attachment; and the link of each caller.
     attached: BTreeMap<LinkId, (PeerId, u64)>,
     callers: BTreeMap<PeerId, LinkId>,
-    conduit: Option<LinkId>,
+    channel: Option<LinkId>,
     is_due: bool,
 }
 
@@ -70,10 +70,10 @@ pub fn keep_backup(net: &mut Network, vault: &mut Vault, link: LinkId, actor: Ac
 
 impl Hosting {
     pub fn start(&mut self, cx: &mut Context, StartActor { actor: id, epoch, spec, origin, .. }: StartActor) {
-        let (durability, (diary, reclaim, attached, callers, conduit, is_due)) =
+        let (durability, (diary, reclaim, attached, callers, channel, is_due)) =
             (spec.options.durability, Default::default());
         let mailbox = Mailbox::new(durability);
-        let mut hosted = Hosted { id, epoch, durability, mailbox, diary, reclaim, attached, callers, conduit, is_due };
+        let mut hosted = Hosted { id, epoch, durability, mailbox, diary, reclaim, attached, callers, channel, is_due };
         match origin {
             Origin::Backup(place, term) => {
                 hosted.reclaim = Some(Reclaim { place, term, link: None, arriving: None });
@@ -157,7 +157,7 @@ impl Hosted {
 
     fn on_answer(&mut self, cx: &mut Context, link: LinkId, answer: FromBackup) {
         if let (FromBackup::Held(index), Some(order)) =
-            (&answer, self.mailbox.order().filter(|_| self.conduit == Some(link)))
+            (&answer, self.mailbox.order().filter(|_| self.channel == Some(link)))
         {
             return self.mailbox.on_held(order.term, *index);
         }
@@ -190,7 +190,7 @@ impl Hosted {
         } else if let Some(reclaim) = self.reclaim.as_mut().filter(|reclaim| reclaim.link == Some(link)) {
             (reclaim.link, reclaim.arriving) = (None, None);
             cx.net.within(50_000, Delivery::Peer(cx.session.id, Input::Redial(self.id)));
-        } else if let (Some(_), Some(order)) = (self.conduit.take_if(|own| *own == link), self.mailbox.order()) {
+        } else if let (Some(_), Some(order)) = (self.channel.take_if(|own| *own == link), self.mailbox.order()) {
             self.mailbox.on_connected(order.term, false);
             if cx.net.chance(5) {
                 let outcome = Err(BackupFailure::Unreachable);
@@ -204,8 +204,8 @@ impl Hosted {
         if let Some(Reclaim { place, term, link: link @ None, .. }) = &mut self.reclaim {
             let link = *link.insert(cx.net.dial(cx.session.id, holder(*place)));
             cx.net.request(link, ToHost::Backup(self.id, ToBackup::Reclaim(*term)));
-        } else if let Some(order) = self.mailbox.order().filter(|_| self.conduit.is_none()) {
-            self.conduit = Some(cx.net.dial(cx.session.id, holder(order.place)));
+        } else if let Some(order) = self.mailbox.order().filter(|_| self.channel.is_none()) {
+            self.channel = Some(cx.net.dial(cx.session.id, holder(order.place)));
             self.mailbox.on_connected(order.term, true);
         }
     }
@@ -236,7 +236,7 @@ impl Hosted {
     }
 
     fn tell_backup(&self, cx: &mut Context, message: ToBackup) {
-        self.conduit.into_iter().for_each(|link| cx.net.request(link, ToHost::Backup(self.id, message.clone())));
+        self.channel.into_iter().for_each(|link| cx.net.request(link, ToHost::Backup(self.id, message.clone())));
     }
 
     fn carry_out(&mut self, cx: &mut Context) {
@@ -248,7 +248,7 @@ impl Hosted {
                     }
                 }
                 Effect::Connect(_) => {
-                    self.conduit.take().into_iter().for_each(|link| cx.net.break_link(link));
+                    self.channel.take().into_iter().for_each(|link| cx.net.break_link(link));
                     self.redial(cx);
                 }
                 Effect::Log(index, entry) => {

@@ -75,14 +75,14 @@ impl World {
     /// The peer stops using its link to the scheduler, and tries for a new one.
     pub fn drop_uplink(&mut self, id: PeerId) {
         if self.net.uplinks.get_mut(&id).and_then(|uplink| uplink.link.take()).is_some() {
-            self.net.within(20_000, Delivery::Peer(id, Input::Mend));
+            self.net.within(20_000, Delivery::Peer(id, Input::Reconnect));
         }
     }
 
-    pub fn mend(&mut self, id: PeerId) {
+    pub fn reconnect(&mut self, id: PeerId) {
         let join = self.net.uplinks[&id].join.clone();
         let (admitted, link) = match (!self.net.cut_off.contains(&id)).then(|| self.present(&join)).flatten() {
-            None => return self.net.after(RETRY_AFTER, Delivery::Peer(id, Input::Mend)),
+            None => return self.net.after(RETRY_AFTER, Delivery::Peer(id, Input::Reconnect)),
             Some(Err(_)) => return self.kill(id),
             Some(Ok(admission)) => admission,
         };

@@ -36,7 +36,7 @@ pub enum Input {
     Control(LinkId, FromScheduler),
     ControlEnded(LinkId),
     /// It tries to come back to the scheduler.
-    Mend,
+    Reconnect,
     Fetch(Fetch),
     Fetched(Fetch, Option<Payload>),
     Put(PeerId, Run, Payload),

@@ -149,7 +149,7 @@ impl World {
             Input::Control(link, _) | Input::ControlEnded(link) if uplink != Some(link) => {}
             Input::ControlEnded(_) => self.drop_uplink(to),
             Input::Control(_, FromScheduler::Client(ToClient::Farewell(_))) => self.end_process(to),
-            Input::Mend => self.mend(to),
+            Input::Reconnect => self.reconnect(to),
             Input::Fetch(crate::network::Fetch { reader: from, .. }) | Input::Put(from, ..)
                 if !self.net.can_reach(from, to) || self.net.chance(self.failed_transfer_percent) =>
             {

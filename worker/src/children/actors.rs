@@ -171,7 +171,7 @@ impl Children {
             }
         }
         if !actors.starting.is_empty() {
-            worker.station.pulse.nudge();
+            worker.node.pulse.nudge();
         }
     }
 
@@ -193,5 +193,5 @@ impl Children {
 
 fn report(worker: &Worker, Request { start, .. }: &Request, outcome: Result<Started>) {
     worker.tell(FromWorker::ActorStarted { actor: start.actor, epoch: start.epoch, outcome });
-    worker.station.pulse.nudge();
+    worker.node.pulse.nudge();
 }

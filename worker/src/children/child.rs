@@ -123,7 +123,7 @@ impl Child {
             protocol_version: PROTOCOL_VERSION,
             cluster: setup.cluster.clone(),
             endpoint: setup.endpoint.clone(),
-            worker: worker.station.session.id(),
+            worker: worker.node.session.id(),
             threads: setup.threads,
             gauge: gauge.address(),
             stacks: FileAddress::of(&stacks),
@@ -321,7 +321,7 @@ impl Child {
             worker.children.recycle(self);
         } else if has_refs {
             // The executor's futures must outlast the scheduler's hearing that the result holds them.
-            let (session, link) = (Arc::clone(&worker.station.session), Arc::clone(&self.link));
+            let (session, link) = (Arc::clone(&worker.node.session), Arc::clone(&self.link));
             pool::spawn(move || session.barrier().into_iter().for_each(|()| link.send(&retire)));
         }
         Some(())
@@ -353,7 +353,7 @@ impl Child {
     }
 
     /// Works out how it ended, and settles what it was doing.
-    fn bury(&self, worker: &Worker) {
+    fn on_exit(&self, worker: &Worker) {
         let mut state = self.state.lock();
         let Some((status, peak)) = state.process.take().map(Process::reap) else { return };
         let mut duty = mem::replace(&mut state.duty, Duty::Dead);
@@ -477,7 +477,7 @@ impl Handler for Reports {
             FromExecutor::Unfit(reason) => child.on_unfit(worker, &reason),
             FromExecutor::ActorStarted(outcome) => worker.children.on_actor_started(worker, &child, outcome),
             FromExecutor::ChoreDone { ticket, outcome } => worker.children.on_chore_done(child.pid, ticket, outcome),
-            FromExecutor::Report(report) => worker.station.absorb(*report),
+            FromExecutor::Report(report) => worker.node.absorb(*report),
         }
         Ok(())
     }
@@ -485,7 +485,7 @@ impl Handler for Reports {
     fn on_close(&self, _: FrameError) {
         if let Some(child) = self.child() {
             let worker = Arc::clone(&self.worker);
-            pool::spawn(move || child.bury(&worker));
+            pool::spawn(move || child.on_exit(&worker));
         }
     }
 }

@@ -83,7 +83,7 @@ impl Children {
     pub(super) fn recycle(&self, child: &Arc<Child>) {
         let child = Arc::clone(child);
         self.later(move |worker| {
-            let _ = worker.station.session.barrier();
+            let _ = worker.node.session.barrier();
             child.dismiss();
         });
     }

@@ -35,22 +35,22 @@ pub(super) fn start<L: Language>(
     let (language, gauge, kind) = (Arc::clone(language), Arc::clone(gauge), start.spec.clone());
     let (for_constructor, for_outcome) = (Arc::clone(parent), Arc::clone(parent));
     let build = move |birth| {
-        let inner = language.construct(&for_constructor.station.session, &kind, birth)?;
+        let inner = language.construct(&for_constructor.node.session, &kind, birth)?;
         Ok(Box::new(Gauged { inner, gauge, calls: 0, parent: for_constructor }) as Box<dyn Behaviour>)
     };
-    let apart = Some((address, parent.station.session.id()));
+    let apart = Some((address, parent.node.session.id()));
     let report = move |outcome: Result<Option<f64>>| {
         for_outcome
             .link
             .send(&FromExecutor::ActorStarted(outcome.map(|snapshot_time| Started { apart, snapshot_time })));
     };
-    parent.station.actors.start(&parent.station, *start, spawner, build, report);
+    parent.node.actors.start(&parent.node, *start, spawner, build, report);
 }
 
 fn listen(parent: &Parent, briefing: &Briefing) -> Result<SocketAddr> {
-    let ((listener, address), station) = (bind_endpoint(&briefing.endpoint)?, Arc::clone(&parent.station));
+    let ((listener, address), node) = (bind_endpoint(&briefing.endpoint)?, Arc::clone(&parent.node));
     let credentials = peers::credentials(&briefing.cluster)?;
-    let serve = move || System::new().block_on(peers::serve(listener, credentials, station, None));
+    let serve = move || System::new().block_on(peers::serve(listener, credentials, node, None));
     std::thread::Builder::new().spawn(serve)?;
     Ok(address)
 }
@@ -86,8 +86,8 @@ impl Behaviour for Gauged {
     fn end(self: Box<Self>, reason: &Error) {
         self.inner.end(reason);
         // Once this process has left, other actors refuse its calls.
-        let _ = self.parent.station.session.flush_calls(None);
-        let _ = self.parent.station.session.barrier();
+        let _ = self.parent.node.session.flush_calls(None);
+        let _ = self.parent.node.session.barrier();
         self.parent.end();
     }
 }

@@ -184,7 +184,7 @@ fn run_task<L: Language>(
     task: HandedTask,
 ) -> (Result<(Portable, Vec<Ref>)>, Duration, Waits) {
     let HandedTask { run, origin, body, inputs, .. } = task;
-    let session = &parent.station.session;
+    let session = &parent.node.session;
     let activity = Activity::of_task(session, *job, run, origin);
     parent.set_running(Some((run, Arc::clone(&activity))));
     let began = Instant::now();

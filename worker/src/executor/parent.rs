@@ -20,8 +20,8 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
 use super::termination;
+use crate::node::Node;
 use crate::reporter::Reporter;
-use crate::station::Station;
 
 /// Work for the main thread.
 pub(super) enum Errand {
@@ -37,7 +37,7 @@ type RunChore = Box<dyn Fn(Buffer, bool) -> Result<Payload> + Send + Sync>;
 
 pub(super) struct Parent {
     pub link: Arc<Link>,
-    pub station: Arc<Station>,
+    pub node: Arc<Node>,
     run_chore: RunChore,
     state: Mutex<State>,
 }
@@ -58,7 +58,7 @@ impl Parent {
     pub fn connect(socket: UnixStream, session: &Arc<Session>, run_chore: RunChore) -> Result<Arc<Self>> {
         let owner = Arc::new(OnceLock::new());
         let link = Link::new(socket, Orders(Arc::clone(&owner)))?;
-        let parent = Arc::new(Self { link, station: Station::new(session), run_chore, state: Mutex::default() });
+        let parent = Arc::new(Self { link, node: Node::new(session), run_chore, state: Mutex::default() });
         owner.get_or_init(|| Arc::clone(&parent));
         session.start(Some(parent.clone()))?;
         Ok(parent)
@@ -70,8 +70,8 @@ impl Parent {
         let this = Arc::clone(self);
         std::thread::spawn(move || {
             System::new().block_on(async {
-                Reporter::launch(&Arc::clone(&this.station), move |station, _| {
-                    let report = station.report();
+                Reporter::launch(&Arc::clone(&this.node), move |node, _| {
+                    let report = node.report();
                     let has_news = !report.transfers.is_empty() || !report.actors.is_empty();
                     has_news.then(|| this.link.send(&FromExecutor::Report(Box::new(report)))).is_some()
                 });
@@ -113,13 +113,13 @@ impl Parent {
             termination::kill_group();
         }
         // Its callers are cut off and its backup stays, as if it had died: it may come back elsewhere.
-        actor.inspect(|actor| _ = self.station.actors.stop(*actor, Stop::Moved));
+        actor.inspect(|actor| _ = self.node.actors.stop(*actor, Stop::Moved));
         self.change(|state| {
             if !std::mem::replace(&mut state.is_ending, true) {
                 termination::set_deadline();
             }
         });
-        self.station.session.close(&Error::new(ErrorKind::Cancelled, "the executor is ending"));
+        self.node.session.close(&Error::new(ErrorKind::Cancelled, "the executor is ending"));
     }
 
     pub fn is_ending(&self) -> bool {
@@ -164,7 +164,7 @@ impl Parent {
             }
             ToExecutor::StopActor(stop) => {
                 let actor = self.state.lock().actor;
-                if !actor.is_some_and(|actor| self.station.actors.stop(actor, stop)) {
+                if !actor.is_some_and(|actor| self.node.actors.stop(actor, stop)) {
                     self.end();
                 }
             }
@@ -213,15 +213,15 @@ impl Embedding for Parent {
     }
 
     fn on_backup_order(&self, actor: ActorId, epoch: u32, order: BackupOrder) {
-        self.station.actors.on_order(actor, epoch, order);
+        self.node.actors.on_order(actor, epoch, order);
     }
 
     fn on_tasks_ended(&self, actor: ActorId, tasks: Vec<TaskId>) {
-        self.station.actors.on_tasks_ended(actor, tasks);
+        self.node.actors.on_tasks_ended(actor, tasks);
     }
 
     fn on_ended(&self, ended: Watched) {
-        self.station.actors.on_ended(ended);
+        self.node.actors.on_ended(ended);
     }
 
     fn on_return(&self) {}
@@ -240,10 +240,10 @@ impl Embedding for Parent {
     }
 
     fn log_transfer(&self, transfer: LoggedTransfer) {
-        self.station.log_transfer(transfer);
+        self.node.log_transfer(transfer);
     }
 
     fn call_traffic(&self, peer: PeerId) -> Option<Arc<CallTraffic>> {
-        self.station.call_traffic(peer)
+        self.node.call_traffic(peer)
     }
 }

@@ -11,8 +11,8 @@ use callsheet_protocol::transfers::wall_clock;
 use callsheet_protocol::{Error, ErrorKind, Result};
 use callsheet_transport::net::{Link, pool};
 
-use super::conduit::Conduit;
-use super::hosted::Desk;
+use super::backup_channel::BackupChannel;
+use super::hosted::Inner;
 use super::{Behaviour, Hosted};
 use crate::backup_folder::BackupFolder;
 use crate::mailbox::Mailbox;
@@ -33,7 +33,7 @@ pub(super) struct Backing {
     has_used_folder: bool,
     /// The folder that it was restored from, which goes once its own is written.
     superseded: Option<BackupFolder>,
-    conduit: Option<Conduit>,
+    channel: Option<BackupChannel>,
     failing_since: Option<Instant>,
     /// The size of the last snapshot, and how long it took.
     last_snapshot: (u64, Duration),
@@ -53,7 +53,7 @@ impl Backing {
             folder: BackupFolder::of(start),
             has_used_folder: matches!(start.origin, Origin::Backup(Place::Disk, _)),
             superseded: None,
-            conduit: None,
+            channel: None,
             failing_since: None,
             last_snapshot: (0, Duration::ZERO),
             log_bytes: 0,
@@ -64,7 +64,7 @@ impl Backing {
     }
 
     pub fn link(&self) -> Option<&Arc<Link>> {
-        self.conduit.as_ref()?.link()
+        self.channel.as_ref()?.link()
     }
 
     pub fn is_postponed(&self) -> bool {
@@ -85,7 +85,7 @@ impl Backing {
         if self.log_bytes > self.last_snapshot.0.max(LOG_BYTES_MIN) {
             mailbox.ask_for_snapshot();
         }
-        self.conduit.as_ref().inspect(|conduit| conduit.log(index, entry, bytes));
+        self.channel.as_ref().inspect(|channel| channel.log(index, entry, bytes));
     }
 
     /// A call that may have changed the state has run for this long.
@@ -112,7 +112,7 @@ impl Backing {
     }
 
     pub fn end(&mut self, is_for_good: bool) {
-        self.conduit = None;
+        self.channel = None;
         if is_for_good {
             self.remove_folder();
         }
@@ -127,7 +127,7 @@ impl Backing {
 
 impl Hosted {
     pub(super) fn on_order(self: &Arc<Self>, order: BackupOrder) {
-        self.change(|Desk { mailbox, backing, .. }| {
+        self.change(|Inner { mailbox, backing, .. }| {
             mailbox.on_order(order);
             match (mailbox.order() == Some(order) && order.is_accepted, order.place) {
                 (true, Place::Disk) => backing.superseded.take().into_iter().for_each(|folder| folder.remove()),
@@ -137,44 +137,44 @@ impl Hosted {
         });
     }
 
-    pub(super) fn connect_backup(self: &Arc<Self>, desk: &mut Desk, order: BackupOrder) {
-        let backing = &mut desk.backing;
-        (backing.conduit, backing.failing_since, backing.postponed) = (None, None, None);
+    pub(super) fn connect_backup(self: &Arc<Self>, inner: &mut Inner, order: BackupOrder) {
+        let backing = &mut inner.backing;
+        (backing.channel, backing.failing_since, backing.postponed) = (None, None, None);
         backing.has_used_folder |= order.place == Place::Disk;
         let this = Arc::clone(self);
-        pool::spawn(move || this.open_conduit(order));
+        pool::spawn(move || this.open_channel(order));
     }
 
-    fn open_conduit(self: &Arc<Self>, order: BackupOrder) {
+    fn open_channel(self: &Arc<Self>, order: BackupOrder) {
         let is_wanted =
-            |desk: &Desk| desk.stop.is_none() && desk.mailbox.order().is_some_and(|now| now.term == order.term);
-        let Some(folder) = self.change(|desk| is_wanted(desk).then(|| desk.backing.folder.clone())) else { return };
-        match Conduit::open(self, order, folder) {
-            Err(failure) => self.on_conduit_broken(order, failure),
-            Ok(conduit) => self.change(|desk| {
-                if is_wanted(desk) {
-                    conduit.start();
-                    desk.backing.conduit = Some(conduit);
-                    desk.mailbox.on_connected(order.term, true);
+            |inner: &Inner| inner.stop.is_none() && inner.mailbox.order().is_some_and(|now| now.term == order.term);
+        let Some(folder) = self.change(|inner| is_wanted(inner).then(|| inner.backing.folder.clone())) else { return };
+        match BackupChannel::open(self, order, folder) {
+            Err(failure) => self.on_channel_broken(order, failure),
+            Ok(channel) => self.change(|inner| {
+                if is_wanted(inner) {
+                    channel.start();
+                    inner.backing.channel = Some(channel);
+                    inner.mailbox.on_connected(order.term, true);
                 }
             }),
         }
     }
 
     pub(super) fn on_held(self: &Arc<Self>, term: u32, index: u64) {
-        self.change(|desk| {
-            desk.backing.failing_since = None;
-            desk.mailbox.on_held(term, index);
+        self.change(|inner| {
+            inner.backing.failing_since = None;
+            inner.mailbox.on_held(term, index);
         });
     }
 
     /// Tries again for as long as the order stands, and tells the scheduler when that looks hopeless.
-    pub(super) fn on_conduit_broken(self: &Arc<Self>, order: BackupOrder, failure: BackupFailure) {
-        let patience = self.station.session.control().patience_with_workers();
-        let failing = self.change(|Desk { mailbox, backing, stop, .. }| {
+    pub(super) fn on_channel_broken(self: &Arc<Self>, order: BackupOrder, failure: BackupFailure) {
+        let patience = self.node.session.control().patience_with_workers();
+        let failing = self.change(|Inner { mailbox, backing, stop, .. }| {
             mailbox.order().filter(|now| now.term == order.term && stop.is_none())?;
             mailbox.on_connected(order.term, false);
-            backing.conduit = None;
+            backing.channel = None;
             let is_first = backing.failing_since.is_none();
             let lasted = backing.failing_since.get_or_insert_with(Instant::now).elapsed();
             let is_news = match failure {
@@ -190,18 +190,18 @@ impl Hosted {
         let this = Arc::clone(self);
         pool::spawn(move || {
             std::thread::sleep(lasted.clamp(Duration::from_millis(2), RETRY_PAUSE_MAX));
-            this.open_conduit(order);
+            this.open_channel(order);
         });
     }
 
     /// Takes a snapshot, between two calls.
     pub(super) fn save(self: &Arc<Self>, behaviour: &mut dyn Behaviour) {
-        let (began, session) = (Instant::now(), &self.station.session);
-        let Some(order) = self.change(|desk| desk.mailbox.order()) else { return };
+        let (began, session) = (Instant::now(), &self.node.session);
+        let Some(order) = self.change(|inner| inner.mailbox.order()) else { return };
         // What its handles and futures refer to must outlast this process.
         let saved = self.activity.run(|| behaviour.save()?.map(|state| state.escape(session)).transpose());
         let patience = session.control().terms().worker_timeout;
-        let failure = self.change(|Desk { mailbox, backing, .. }| {
+        let failure = self.change(|Inner { mailbox, backing, .. }| {
             if mailbox.order().is_none_or(|now| now.term != order.term) {
                 return None;
             }
@@ -224,7 +224,7 @@ impl Hosted {
             (backing.log_bytes, backing.replay_time, backing.changed_at, backing.postponed) = Default::default();
             let (type_name, methods) = (self.name.clone(), behaviour.method_names());
             let snapshot = Snapshot { index, time: wall_clock(), type_name, methods, state, mailbox: bytes };
-            backing.conduit.as_ref()?.send_snapshot(snapshot);
+            backing.channel.as_ref()?.send_snapshot(snapshot);
             None
         });
         if let Some(error) = failure {

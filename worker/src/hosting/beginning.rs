@@ -29,7 +29,7 @@ impl Hosted {
         let backup = match &mut start.origin {
             Origin::New(arguments) => {
                 let behaviour = build(Birth::New(std::mem::take(arguments)))?;
-                self.change(|desk| desk.mailbox.open(behaviour.method_names()));
+                self.change(|inner| inner.mailbox.open(behaviour.method_names()));
                 return Ok((behaviour, None));
             }
             Origin::Saved => self.read_namesake(&start)?,
@@ -43,22 +43,22 @@ impl Hosted {
         }
         let mut behaviour =
             build(Birth::Saved(state)).map_err(|error| error.context("its saved state cannot be loaded"))?;
-        self.change(|desk| desk.mailbox = mailbox);
-        while let Some(request) = self.change(|desk| self.next_request(desk)) {
+        self.change(|inner| inner.mailbox = mailbox);
+        while let Some(request) = self.change(|inner| self.next_request(inner)) {
             let Some(request) = self.screen(&start, request)? else { continue };
             self.guarded(|| behaviour.serve(request));
-            if let Some(Doubt { method, replies }) = self.change(|desk| desk.mailbox.take_doubt())
+            if let Some(Doubt { method, replies }) = self.change(|inner| inner.mailbox.take_doubt())
                 && !replies.is_some_and(|(first, again)| behaviour.is_same_reply(first, again))
             {
                 return Err(self.diverged(&start, &backup, &method));
             }
         }
-        self.change(|desk| {
+        self.change(|inner| {
             // The callers and jobs of another cluster mean nothing here.
             if is_saved {
-                desk.mailbox = Mailbox::new(durability);
+                inner.mailbox = Mailbox::new(durability);
             }
-            desk.mailbox.open(behaviour.method_names());
+            inner.mailbox.open(behaviour.method_names());
         });
         Ok((behaviour, Some(time)))
     }
@@ -95,7 +95,7 @@ impl Hosted {
             let message = format!("the backup is of a `{}`; restore it as that type", backup.snapshot.type_name);
             return Err(Error::new(ErrorKind::Invalid, message));
         }
-        self.change(|desk| desk.backing.supersede(folder));
+        self.change(|inner| inner.backing.supersede(folder));
         Ok(backup)
     }
 
@@ -107,7 +107,7 @@ impl Hosted {
                 Err(error) if error.kind() == ErrorKind::Connection && !self.activity.is_cancelled() => error,
                 outcome => return outcome,
             };
-            match self.station.session.control().patience_with_workers() {
+            match self.node.session.control().patience_with_workers() {
                 Some(patience) if failing_since.elapsed() > patience => {
                     return Err(error.context(format!("its backup at {} cannot be reached", holder.address)));
                 }
@@ -120,7 +120,7 @@ impl Hosted {
 
     fn download(&self, holder: Host, term: u32) -> Result<Backup> {
         let (sender, arrivals) = mpsc::channel();
-        let link = self.station.session.dial(holder, Download(sender))?;
+        let link = self.node.session.dial(holder, Download(sender))?;
         link.send(&ToHost::Backup(self.id, ToBackup::Reclaim(term)));
         let next = || loop {
             match arrivals.recv_timeout(LOOK_UP_EVERY) {

@@ -21,10 +21,10 @@ impl Hosted {
         if start.is_retry && start.spec.options.durability == Durability::Logged {
             // Leaving out a call that was answered would lose an update. Another cluster's callers that have left
             // probably had their answers, and it is this build that cannot run their calls.
-            let was_answered = self.change(|desk| desk.mailbox.was_answered(call));
+            let was_answered = self.change(|inner| inner.mailbox.was_answered(call));
             let call = (!was_answered.unwrap_or(start.origin == Origin::Saved)).then_some(call);
             self.tell_scheduler(&ToScheduler::Replaying { actor: self.id, epoch: self.epoch, call });
-            self.station.session.barrier()?;
+            self.node.session.barrier()?;
         }
         Ok(Some(request))
     }

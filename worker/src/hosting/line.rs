@@ -12,7 +12,7 @@ use callsheet_transport::net::{Link, pool};
 use rustc_hash::FxHashMap;
 
 use super::Hosted;
-use crate::station::Station;
+use crate::node::Node;
 
 /// An actor pauses while a caller has this much of its replies unread.
 const UNREAD_BYTES_MAX: usize = 256 << 20;
@@ -22,7 +22,7 @@ const UNREAD_PATIENCE: Duration = Duration::from_secs(30);
 /// The way back to one calling process.
 pub(super) struct ReplyTo {
     /// The worker or client that its traffic is put down to.
-    pub station: PeerId,
+    pub node: PeerId,
     pub link: Arc<Link>,
     traffic: Option<Arc<CallTraffic>>,
     /// The index that a backup is about to confirm, or zero.
@@ -70,25 +70,21 @@ struct Attached {
 
 /// Dropping it tells the actors that the link has ended.
 pub(crate) struct Line {
-    station: Arc<Station>,
+    node: Arc<Node>,
     reply_to: Arc<ReplyTo>,
     attached: FxHashMap<ActorId, Attached>,
 }
 
 impl Line {
-    pub fn new(station: &Arc<Station>, link: &Arc<Link>, peer: PeerId) -> Self {
-        let reply_to = ReplyTo {
-            station: peer,
-            link: Arc::clone(link),
-            traffic: station.call_traffic(peer),
-            unconfirmed: 0.into(),
-        };
-        Self { station: Arc::clone(station), reply_to: Arc::new(reply_to), attached: FxHashMap::default() }
+    pub fn new(node: &Arc<Node>, link: &Arc<Link>, peer: PeerId) -> Self {
+        let reply_to =
+            ReplyTo { node: peer, link: Arc::clone(link), traffic: node.call_traffic(peer), unconfirmed: 0.into() };
+        Self { node: Arc::clone(node), reply_to: Arc::new(reply_to), attached: FxHashMap::default() }
     }
 
     /// The worker or client at the other end.
     pub fn peer(&self) -> PeerId {
-        self.reply_to.station
+        self.reply_to.node
     }
 
     /// What is meant for an actor that is not here gets no answer: the scheduler tells the caller where it has gone.
@@ -99,8 +95,7 @@ impl Line {
                 self.attached.retain(|_, attached| attached.actor.strong_count() > 0);
                 self.attached.reserve(self.attached.len());
             }
-            let actor =
-                self.station.actors.find(id, epoch).filter(|actor| actor.attach(caller, message, &self.reply_to));
+            let actor = self.node.actors.find(id, epoch).filter(|actor| actor.attach(caller, message, &self.reply_to));
             return self
                 .attached
                 .extend(actor.map(|actor| (id, Attached { actor: Arc::downgrade(&actor), caller, number })));
@@ -112,21 +107,16 @@ impl Line {
             self.reply_to.count(Direction::Incoming, arguments_size(&call.arguments));
             (call.caller, call.arrived) = (caller, Some(Instant::now()));
         }
-        actor.change(|desk| desk.stop.is_none() && desk.mailbox.on_message(caller, message));
+        actor.change(|inner| inner.stop.is_none() && inner.mailbox.on_message(caller, message));
     }
 
     /// The message began to arrive at `start`.
     pub fn on_backup(&self, actor: ActorId, message: ToBackup, start: impl FnOnce() -> f64) {
-        let mut vault = self.station.vault.lock();
+        let mut vault = self.node.vault.lock();
         let held = match message {
             ToBackup::Snapshot(term, snapshot) => {
                 let bytes = snapshot.state.size() + snapshot.mailbox.len() as u64;
-                self.station.log_transfer(LoggedTransfer::of_snapshot(
-                    Direction::Incoming,
-                    self.peer(),
-                    bytes,
-                    start(),
-                ));
+                self.node.log_transfer(LoggedTransfer::of_snapshot(Direction::Incoming, self.peer(), bytes, start()));
                 vault.store(actor, term, *snapshot)
             }
             ToBackup::Log(term, index, entry) => {

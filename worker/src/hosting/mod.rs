@@ -1,8 +1,8 @@
 //! Hosts actors. Each has a mailbox, and borrows a thread while that is not empty.
 
 mod backing;
+mod backup_channel;
 mod beginning;
-mod conduit;
 mod fatal_calls;
 mod hosted;
 mod line;
@@ -25,7 +25,7 @@ use parking_lot::Mutex;
 pub use request::Request;
 use rustc_hash::FxHashMap;
 
-use crate::station::Station;
+use crate::node::Node;
 
 /// An actor's state and methods. It is called by one thread at a time.
 pub trait Behaviour: Send {
@@ -75,24 +75,24 @@ impl Actors {
     /// `report` gets the time of the snapshot that the actor has started from, if it has.
     pub fn start(
         &self,
-        station: &Arc<Station>,
+        node: &Arc<Node>,
         start: StartActor,
         spawner: Spawner,
         build: impl FnOnce(Birth) -> Result<Box<dyn Behaviour>> + Send + 'static,
         report: impl FnOnce(Result<Option<f64>>) + Send + 'static,
     ) {
-        let actor = Hosted::new(station, &start, Arc::clone(&spawner));
+        let actor = Hosted::new(node, &start, Arc::clone(&spawner));
         self.hosted.lock().insert(start.actor, Arc::clone(&actor));
         spawner(Box::new(move || match actor.activity.run(|| actor.begin(start, build)) {
             Ok((behaviour, snapshot_time)) => {
                 // In an executor, the scheduler must hear of the handles that the actor keeps before it lets go of them.
-                let session = &actor.station.session;
-                let is_apart = session.id() != session.station();
+                let session = &actor.node.session;
+                let is_apart = session.id() != session.node();
                 report(if is_apart { session.barrier() } else { Ok(()) }.map(|()| snapshot_time));
                 actor.work(behaviour);
             }
             Err(error) => {
-                let mut hosted = actor.station.actors.hosted.lock();
+                let mut hosted = actor.node.actors.hosted.lock();
                 if hosted.get(&actor.id).is_some_and(|listed| Arc::ptr_eq(listed, &actor)) {
                     hosted.remove(&actor.id);
                 }
@@ -119,7 +119,7 @@ impl Actors {
 
     pub fn on_tasks_ended(&self, id: ActorId, tasks: Vec<TaskId>) {
         let actor = self.hosted.lock().get(&id).cloned();
-        actor.inspect(|actor| actor.change(|desk| desk.mailbox.on_tasks_ended(tasks)));
+        actor.inspect(|actor| actor.change(|inner| inner.mailbox.on_tasks_ended(tasks)));
     }
 
     fn find(&self, id: ActorId, epoch: u32) -> Option<Arc<Hosted>> {
@@ -135,12 +135,12 @@ impl Actors {
         }
         watchers.push(Arc::downgrade(actor));
         drop(all);
-        actor.station.session.watch(subject);
+        actor.node.session.watch(subject);
     }
 
     fn list_as_active(&self, actor: &Arc<Hosted>) {
         self.active.lock().push(Arc::clone(actor));
-        actor.station.pulse.nudge();
+        actor.node.pulse.nudge();
     }
 
     /// An actor is reported while it is busy, and once more when it no longer is.

@@ -13,7 +13,7 @@ use callsheet_runtime::{Activity, Encoded};
 use rustc_hash::FxHashMap;
 
 use super::Hosted;
-use super::hosted::Desk;
+use super::hosted::Inner;
 use crate::mailbox::Outcome;
 
 /// Further names, which only a Python actor's `__getattr__` can bring, are not told apart.
@@ -97,9 +97,9 @@ impl Request {
     /// Says that it will be answered while later calls run, so that a waiting task lends out its slot.
     pub fn go_to_background(&mut self) {
         if let (Some(call), false) = (&self.call, mem::replace(&mut self.is_in_background, true)) {
-            self.actor.change(|desk| {
-                desk.tally.in_background += 1;
-                desk.mailbox.background(call);
+            self.actor.change(|inner| {
+                inner.tally.in_background += 1;
+                inner.mailbox.background(call);
             });
         }
     }
@@ -111,7 +111,7 @@ impl Request {
 
     /// Replies. It blocks while the caller has too much unread.
     pub fn answer(mut self, method: &str, outcome: Result<Encoded>, may_have_changed: bool) {
-        let session = &self.actor.station.session;
+        let session = &self.actor.node.session;
         let describe =
             |error: Error| error.context(format!("`{}::{method}` failed on {}", self.actor.name, session.name()));
         let reply = outcome.and_then(|reply| reply.escape(session)).map_err(describe);
@@ -130,7 +130,7 @@ impl Request {
             Outcome::Replied(reply, has_changed) => (reply.is_err(), *has_changed),
             Outcome::NotYet => (false, true),
         };
-        let reply_to = self.actor.change(|Desk { mailbox, backing, tally, callers, unhurried, .. }| {
+        let reply_to = self.actor.change(|Inner { mailbox, backing, tally, callers, unhurried, .. }| {
             mailbox.finish(call, outcome);
             if has_changed {
                 backing.note_change(mailbox, self.began, ran);
@@ -139,7 +139,7 @@ impl Request {
                 mailbox.next_caller().filter(|next| *next == caller && method.is_some() && !self.is_in_background);
             tally.in_background -= usize::from(self.is_in_background);
             let (method, arrived, reply_to) = (method?, arrived?, callers.get(&caller));
-            *tally.callers.entry(reply_to.map_or(caller, |to| to.station)).or_default() += 1;
+            *tally.callers.entry(reply_to.map_or(caller, |to| to.node)).or_default() += 1;
             let figures = tally.method(method);
             figures.errors += u64::from(has_failed);
             figures.waiting.record(self.began - arrived);

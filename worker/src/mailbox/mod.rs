@@ -3,9 +3,9 @@
 //! It has no sockets, threads or clock, so the simulator can drive it. A logged actor's entries go to its backup as
 //! they are accepted, while the calls run; a reply is withheld until the backup has all that came before it.
 
-mod ledger;
 mod replay;
 mod reruns;
+mod state;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -15,8 +15,8 @@ use callsheet_protocol::messages::{
     Backup, BackupOrder, Durability, Invocation, Logged, Method, Notice, Once, ToActor, Watched, Witness,
 };
 use callsheet_protocol::{Error, ErrorKind, Result};
-use ledger::Ledger;
 pub use replay::Doubt;
+use state::MailboxState;
 
 /// MessagePack for `()`.
 const UNIT: &[u8] = &[0xc0];
@@ -85,7 +85,7 @@ struct Protection {
 #[derive(Default)]
 pub struct Mailbox {
     durability: Durability,
-    ledger: Ledger,
+    state: MailboxState,
     /// How many entries it has accepted, and how many of those a recovery would find.
     accepted: u64,
     safe: u64,
@@ -122,9 +122,9 @@ impl Mailbox {
     /// The mailbox of a backup. Running its calls on the snapshot's state brings that up to date.
     pub fn restore(durability: Durability, Backup { snapshot, entries }: Backup, is_other_build: bool) -> Result<Self> {
         let unreadable = |error| Error::new(ErrorKind::Invalid, format!("its mailbox cannot be read ({error})"));
-        let ledger = Ledger::from_bytes(&snapshot.mailbox).map_err(unreadable)?;
+        let state = MailboxState::from_bytes(&snapshot.mailbox).map_err(unreadable)?;
         let accepted = snapshot.index.saturating_add(entries.len() as u64);
-        let mut mailbox = Self { ledger, accepted, method_names: snapshot.methods, ..Self::new(durability) };
+        let mut mailbox = Self { state, accepted, method_names: snapshot.methods, ..Self::new(durability) };
         for entry in entries {
             match entry {
                 Logged::Replied(caller, sequence, first) => drop(mailbox.witnesses.insert((caller, sequence), first)),
@@ -132,7 +132,7 @@ impl Mailbox {
             }
         }
         if is_other_build {
-            mailbox.ledger.call_methods_by_name(&mailbox.method_names);
+            mailbox.state.call_methods_by_name(&mailbox.method_names);
         }
         Ok(mailbox)
     }
@@ -146,28 +146,28 @@ impl Mailbox {
     ///
     /// Their callers send them again, and can then tell which one to give up.
     pub fn disown_queued_calls(&mut self) {
-        self.ledger.disown_queued_calls();
+        self.state.disown_queued_calls();
     }
 
     /// For when the restored calls have run, and before any caller attaches.
     pub fn open(&mut self, method_names: Vec<String>) {
         (self.method_names, self.witnesses) = (method_names, BTreeMap::new());
         self.watched = Some(BTreeSet::new());
-        for caller in self.ledger.callers() {
+        for caller in self.state.callers() {
             self.watch(Watched::Peer(caller));
             self.accept(Logged::Away(caller));
         }
-        self.ledger.jobs().into_iter().for_each(|job| self.watch(Watched::Job(job)));
+        self.state.jobs().into_iter().for_each(|job| self.watch(Watched::Job(job)));
     }
 
     /// Takes a message from the link on which `caller` has attached. False for an attachment that is refused.
     pub fn on_message(&mut self, caller: PeerId, message: ToActor) -> bool {
-        if self.ledger.has_departed(caller) {
+        if self.state.has_departed(caller) {
             return false;
         }
         match message {
             ToActor::Attach { number, awaited, .. } => return self.attach(caller, number, &awaited),
-            ToActor::Call(call, _) if self.ledger.is_repeat(&call) => {}
+            ToActor::Call(call, _) if self.state.is_repeat(&call) => {}
             ToActor::Call(call, received) => {
                 if self.resent_up_to.get(&caller).is_some_and(|last| call.sequence <= *last) {
                     self.last_resent = self.accepted + 1;
@@ -175,9 +175,9 @@ impl Mailbox {
                 self.accept(Logged::Call(call, received));
             }
             ToActor::Received(received) => {
-                self.ledger.forget_replies(caller, &received);
-                if self.heeds_withdrawals() && self.ledger.has_withdrawn_calls() {
-                    self.ledger.note_change();
+                self.state.forget_replies(caller, &received);
+                if self.heeds_withdrawals() && self.state.has_withdrawn_calls() {
+                    self.state.note_change();
                 }
             }
             ToActor::Confirm { sequence, checkpoint } => self.confirm(caller, sequence, checkpoint),
@@ -217,12 +217,12 @@ impl Mailbox {
 
     /// The tasks whose updates it remembers, and that it does not know to have ended.
     pub fn remembered_tasks(&self) -> Vec<TaskId> {
-        self.ledger.reruns.unended()
+        self.state.reruns.unended()
     }
 
     /// Whether [`Self::next_call`] may have something.
     pub fn has_work(&self) -> bool {
-        self.ledger.has_work() && self.may_run()
+        self.state.has_work() && self.may_run()
     }
 
     fn may_run(&self) -> bool {
@@ -232,7 +232,7 @@ impl Mailbox {
     /// The next call to run. It must be [finished](Self::finish) or [put in the background](Self::background).
     pub fn next_call(&mut self) -> Option<Invocation> {
         while self.may_run() {
-            let call = self.ledger.next_call(self.heeds_withdrawals())?;
+            let call = self.state.next_call(self.heeds_withdrawals())?;
             let identity = (!self.background.is_empty()).then(|| Identity::of(&call)).flatten();
             if let Some(repeats) = identity.and_then(|identity| self.background.get_mut(&identity)) {
                 repeats.push((call.caller, call.sequence));
@@ -241,12 +241,12 @@ impl Mailbox {
             }
             let known = match &call.once {
                 Once::No => None,
-                Once::Key(key) => self.ledger.reply_for_key(key),
+                Once::Key(key) => self.state.reply_for_key(key),
                 Once::Numbered(numbered) => {
-                    self.ledger.reruns.reply_for(numbered, &call.method, || name_of(&call.method, &self.method_names))
+                    self.state.reruns.reply_for(numbered, &call.method, || name_of(&call.method, &self.method_names))
                 }
                 Once::Progress(task) => {
-                    let progress = rmp_serde::to_vec(&self.ledger.reruns.progress(*task));
+                    let progress = rmp_serde::to_vec(&self.state.reruns.progress(*task));
                     Some(progress.map(Payload::message_pack).map_err(Error::other))
                 }
             };
@@ -258,12 +258,12 @@ impl Mailbox {
 
     /// Whose call comes next, if that is plain to see.
     pub fn next_caller(&self) -> Option<PeerId> {
-        self.ledger.next_caller()
+        self.state.next_caller()
     }
 
     /// Whether anybody will ever get the call's reply. One that is replayed and changes nothing need not run if not.
     pub fn is_awaited(&self, call: &Invocation) -> bool {
-        matches!(call.once, Once::Key(_)) || self.ledger.is_awaited(call.caller, call.sequence)
+        matches!(call.once, Once::Key(_)) || self.state.is_awaited(call.caller, call.sequence)
     }
 
     /// Whether the call's reply is in the log, or its caller has said that it has it. `None` if that has left.
@@ -271,7 +271,7 @@ impl Mailbox {
         if self.witnesses.contains_key(&(caller, sequence)) {
             return Some(true);
         }
-        (!self.ledger.has_departed(caller)).then(|| !self.ledger.is_awaited(caller, sequence))
+        (!self.state.has_departed(caller)).then(|| !self.state.is_awaited(caller, sequence))
     }
 
     /// The call goes on while later ones run.
@@ -284,10 +284,10 @@ impl Mailbox {
     pub fn finish(&mut self, call: Invocation, outcome: Outcome) {
         let Outcome::Replied(reply, has_changed) = outcome else {
             self.notify(call.caller, call.sequence, Notice::Parked);
-            return self.ledger.park(call);
+            return self.state.park(call);
         };
         if has_changed {
-            self.ledger.note_change();
+            self.state.note_change();
         }
         if has_changed && self.durability == Durability::Logged {
             self.witness(&call, &reply);
@@ -299,11 +299,11 @@ impl Mailbox {
         match call.once {
             Once::Key(key) => {
                 self.watch(Watched::Job(key.0));
-                self.ledger.keep_for_key(*key, reply.clone());
+                self.state.keep_for_key(*key, reply.clone());
             }
             Once::Numbered(numbered) if has_changed => {
-                self.ledger.reruns.keep(&numbered, &call.method, &reply);
-                self.effects.extend(self.ledger.reruns.tasks_to_ask_about(false).map(Effect::FindEnded));
+                self.state.reruns.keep(&numbered, &call.method, &reply);
+                self.effects.extend(self.state.reruns.tasks_to_ask_about(false).map(Effect::FindEnded));
             }
             Once::No | Once::Numbered(_) | Once::Progress(_) => {}
         }
@@ -312,13 +312,13 @@ impl Mailbox {
 
     /// The calls that are queued, and those that are parked.
     pub fn depth(&self) -> (usize, usize) {
-        self.ledger.depth()
+        self.state.depth()
     }
 
     /// Gives back the room that its queues needed at their longest.
     pub(crate) fn shrink(&mut self) {
-        self.effects.extend(self.ledger.reruns.tasks_to_ask_about(true).map(Effect::FindEnded));
-        self.ledger.shrink();
+        self.effects.extend(self.state.reruns.tasks_to_ask_about(true).map(Effect::FindEnded));
+        self.state.shrink();
         self.withheld.shrink_to_fit();
         self.effects.shrink_to_fit();
     }
@@ -383,7 +383,7 @@ impl Mailbox {
         self.accepted += 1;
         (protection.is_streaming, protection.snapshot) = (true, self.accepted);
         (self.wants_snapshot, self.is_frozen) = (false, protection.order.is_final);
-        Some((protection.order.term, self.accepted, self.ledger.to_bytes().into()))
+        Some((protection.order.term, self.accepted, self.state.to_bytes().into()))
     }
 
     /// Gives up an order for a last snapshot that cannot be taken, and goes on running calls.
@@ -407,7 +407,7 @@ impl Mailbox {
         }
         self.watch(Watched::Peer(caller));
         self.accept(Logged::Back(caller));
-        for (sequence, notice) in self.ledger.recall(caller, awaited) {
+        for (sequence, notice) in self.state.recall(caller, awaited) {
             self.tell(caller, sequence, notice, self.durability == Durability::Logged);
         }
         true
@@ -441,7 +441,7 @@ impl Mailbox {
     fn enqueue(&mut self, entry: Logged) {
         let mut refusal = None;
         if let Logged::Call(Invocation { caller, sequence, once: Once::Numbered(call), method, .. }, _) = &entry
-            && let Err(first) = self.ledger.reruns.admit(call, method)
+            && let Err(first) = self.state.reruns.admit(call, method)
         {
             let [first, now] = [&first, method].map(|method| name_of(method, &self.method_names));
             let message = format!(
@@ -452,9 +452,9 @@ impl Mailbox {
             );
             refusal = Some((*caller, *sequence, Error::new(ErrorKind::Diverged, message)));
         }
-        self.ledger.accept(entry);
+        self.state.accept(entry);
         if let Some((caller, sequence, error)) = refusal {
-            self.ledger.refuse_last();
+            self.state.refuse_last();
             self.notify(caller, sequence, Notice::Reply(Err(error)));
         }
     }
@@ -470,7 +470,7 @@ impl Mailbox {
 
     fn notify(&mut self, caller: PeerId, sequence: u64, notice: Notice) {
         let is_attached = self.attachments.get(&caller).is_some_and(|(_, is_up)| *is_up);
-        if self.ledger.note(caller, sequence, &notice, is_attached) && is_attached {
+        if self.state.note(caller, sequence, &notice, is_attached) && is_attached {
             let waits = self.durability == Durability::Logged && matches!(notice, Notice::Reply(_));
             self.tell(caller, sequence, notice, waits);
         }

@@ -14,7 +14,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::ledger::size;
+use super::state::size;
 
 /// Beyond this, the heaviest replies are dropped. Positions never are, since an update could then run twice.
 const REPLY_BYTES_MAX: u64 = 128 << 20;

@@ -11,8 +11,8 @@ use callsheet_protocol::{Error, ErrorKind};
 use callsheet_runtime::Value;
 use parking_lot::MutexGuard;
 
+use super::catalog::Catalog;
 use super::disk::Extent;
-use super::ledger::Ledger;
 use super::{Handle, Pin, Store, Stored, bytes};
 
 /// A smaller result is not worth reserving room for.
@@ -54,7 +54,7 @@ impl Drop for Room {
     fn drop(&mut self) {
         self.store.count(self.borrower).fetch_sub(1, Ordering::SeqCst);
         if self.bytes > 0 || self.store.is_tight() {
-            self.store.update(|ledger| ledger.reserved_bytes -= self.bytes);
+            self.store.update(|catalog| catalog.reserved_bytes -= self.bytes);
         }
     }
 }
@@ -80,17 +80,17 @@ impl Store {
         handles.sort_unstable_by_key(|handle| handle.id);
         handles.dedup_by_key(|handle| handle.id);
         self.check_fit(handles.iter().map(|handle| handle.size).sum()).map_err(Unavailable::Refused)?;
-        let (began, mut ledger) = (Instant::now(), self.ledger.lock());
-        let need = |ledger: &Ledger| result_bytes + absent_bytes(ledger, &handles);
+        let (began, mut catalog) = (Instant::now(), self.catalog.lock());
+        let need = |catalog: &Catalog| result_bytes + absent_bytes(catalog, &handles);
         let cancelled = || Unavailable::Refused(Error::new(ErrorKind::Cancelled, "this task was cancelled"));
         let had_to_wait =
-            self.await_room(&mut ledger, &handles, Borrower::Task, need, should_wait).ok_or_else(cancelled)?;
-        let absent: Vec<_> = handles.iter().filter(|handle| !ledger.is_resident(handle.id)).collect();
-        let mut room = self.room(Borrower::Task, need(&ledger));
-        ledger.reserved_bytes += room.bytes;
-        handles.iter().for_each(|handle| ledger.pin(handle.id, 1));
-        self.publish(&ledger);
-        drop(ledger);
+            self.await_room(&mut catalog, &handles, Borrower::Task, need, should_wait).ok_or_else(cancelled)?;
+        let absent: Vec<_> = handles.iter().filter(|handle| !catalog.is_resident(handle.id)).collect();
+        let mut room = self.room(Borrower::Task, need(&catalog));
+        catalog.reserved_bytes += room.bytes;
+        handles.iter().for_each(|handle| catalog.pin(handle.id, 1));
+        self.publish(&catalog);
+        drop(catalog);
         let pins = handles.iter().map(|&handle| Pin(Arc::clone(handle))).collect();
         for &&handle in &absent {
             self.load(handle, &mut room).ok_or_else(|| Unavailable::Damaged(Arc::clone(handle)))?;
@@ -103,19 +103,19 @@ impl Store {
     ///
     /// What is read from disk does not displace other results, and what is in memory never waits.
     pub fn serve(self: &Arc<Self>, results: &[Arc<Handle>]) -> (Vec<Result<Value, Arc<Handle>>>, Option<Room>) {
-        let (began, mut ledger) = (Instant::now(), self.ledger.lock());
-        let found: Vec<_> = results.iter().map(|handle| ledger.look_up(handle.id)).collect();
+        let (began, mut catalog) = (Instant::now(), self.catalog.lock());
+        let found: Vec<_> = results.iter().map(|handle| catalog.look_up(handle.id)).collect();
         let absent = results.iter().zip(&found).filter(|(_, found)| found.is_err());
         let need: u64 = absent.map(|(handle, _)| handle.size).sum();
         let room = (need > 0).then(|| {
             let is_patient = || began.elapsed() < SERVING_PATIENCE;
-            self.await_room(&mut ledger, &[], Borrower::Fetch, |_| need, is_patient);
-            ledger.reserved_bytes += need;
-            ledger.read_bytes += need;
-            self.publish(&ledger);
+            self.await_room(&mut catalog, &[], Borrower::Fetch, |_| need, is_patient);
+            catalog.reserved_bytes += need;
+            catalog.read_bytes += need;
+            self.publish(&catalog);
             self.room(Borrower::Fetch, need)
         });
-        drop(ledger);
+        drop(catalog);
         let read = |(handle, found): (&Arc<Handle>, Result<Value, Arc<Extent>>)| {
             found.or_else(|extent| self.read(handle, &extent).ok_or_else(|| Arc::clone(handle)))
         };
@@ -152,31 +152,31 @@ impl Store {
     /// Says whether it had to wait, unless it gave up. A waiter pins nothing, or several could keep each other out.
     fn await_room(
         &self,
-        ledger: &mut MutexGuard<Ledger>,
+        catalog: &mut MutexGuard<Catalog>,
         wanted: &[&Arc<Handle>],
         borrower: Borrower,
-        need: impl Fn(&Ledger) -> u64,
+        need: impl Fn(&Catalog) -> u64,
         should_wait: impl Fn() -> bool,
     ) -> Option<bool> {
-        wanted.iter().for_each(|handle| drop(ledger.look_up(handle.id)));
+        wanted.iter().for_each(|handle| drop(catalog.look_up(handle.id)));
         let mut has_waited = false;
         loop {
-            let bytes = need(ledger);
-            self.measure_after(ledger, bytes);
-            if ledger.has_room_for(bytes) {
+            let bytes = need(catalog);
+            self.measure_after(catalog, bytes);
+            if catalog.has_room_for(bytes) {
                 return Some(has_waited);
             }
-            ledger.wanted_bytes += bytes;
-            let may_get_room = ledger.is_making_room() || self.count(borrower).load(Ordering::SeqCst) > 0;
+            catalog.wanted_bytes += bytes;
+            let may_get_room = catalog.is_making_room() || self.count(borrower).load(Ordering::SeqCst) > 0;
             let waits = may_get_room && should_wait();
             if waits {
-                ledger.waiters += 1;
+                catalog.waiters += 1;
                 self.is_tight.store(true, Ordering::SeqCst);
-                self.wake_spiller(ledger);
-                self.room_has_changed.wait_for(ledger, LOOK_UP_EVERY);
-                ledger.waiters -= 1;
+                self.wake_spiller(catalog);
+                self.room_has_changed.wait_for(catalog, LOOK_UP_EVERY);
+                catalog.waiters -= 1;
             }
-            ledger.wanted_bytes -= bytes;
+            catalog.wanted_bytes -= bytes;
             if !waits {
                 return (!may_get_room).then_some(has_waited);
             }
@@ -187,18 +187,18 @@ impl Store {
     /// Brings a pinned result into memory, where it takes the place of its part of `room`.
     fn load(&self, handle: &Handle, room: &mut Room) -> Option<()> {
         let _alone = handle.loading.lock();
-        let found = self.ledger.lock().look_up(handle.id);
+        let found = self.catalog.lock().look_up(handle.id);
         let read = match found {
             Ok(_) => None,
             Err(extent) => Some(self.read(handle, &extent)?),
         };
         room.bytes -= handle.size;
-        self.update(|ledger| {
-            ledger.reserved_bytes -= handle.size;
+        self.update(|catalog| {
+            catalog.reserved_bytes -= handle.size;
             if let Some(value) = read {
-                ledger.note_loaded(handle.id, value);
-                ledger.read_bytes += handle.size;
-                self.measure_after(ledger, handle.size);
+                catalog.note_loaded(handle.id, value);
+                catalog.read_bytes += handle.size;
+                self.measure_after(catalog, handle.size);
             }
         });
         Some(())
@@ -212,6 +212,6 @@ impl Store {
     }
 }
 
-fn absent_bytes(ledger: &Ledger, handles: &[&Arc<Handle>]) -> u64 {
-    handles.iter().filter(|handle| !ledger.is_resident(handle.id)).map(|handle| handle.size).sum()
+fn absent_bytes(catalog: &Catalog, handles: &[&Arc<Handle>]) -> u64 {
+    handles.iter().filter(|handle| !catalog.is_resident(handle.id)).map(|handle| handle.size).sum()
 }

@@ -3,9 +3,9 @@
 //! The machine deals in [`Stored`] handles, wherever their values are. Whoever wants a value takes a lease, and waits
 //! for room on its own thread. The store's lock is never held during disk I/O, nor while a value is dropped.
 
+mod catalog;
 mod disk;
 mod leases;
-mod ledger;
 mod spiller;
 
 use std::collections::BTreeMap;
@@ -23,10 +23,10 @@ use callsheet_protocol::{Error, ErrorKind, Result};
 use callsheet_runtime::Value;
 use parking_lot::{Condvar, Mutex};
 
+use self::catalog::{Catalog, INPUTS_SHARE, PAUSE_SHARE};
 use self::disk::Disk;
 pub(crate) use self::disk::prepare_directory;
 pub(crate) use self::leases::{Lease, Unavailable};
-use self::ledger::{INPUTS_SHARE, Ledger, PAUSE_SHARE};
 
 /// The process is measured again whenever this share of the limit, in percent, has been stored or reserved.
 const MEASURED_SHARE: u64 = 1;
@@ -82,7 +82,7 @@ pub(crate) struct Store {
     limit: u64,
     worker: String,
     directory: PathBuf,
-    ledger: Mutex<Ledger>,
+    catalog: Mutex<Catalog>,
     chore_is_due: Condvar,
     room_has_changed: Condvar,
     /// Whether there is no room, for those who would rather not take the lock.
@@ -124,21 +124,21 @@ impl Stored {
     pub fn in_memory(&self) -> Option<Value> {
         match self {
             Self::Small(value) => Some(value.clone()),
-            Self::Large(handle) => handle.store.ledger.lock().look_up(handle.id).ok(),
+            Self::Large(handle) => handle.store.catalog.lock().look_up(handle.id).ok(),
         }
     }
 }
 
 impl Drop for Handle {
     fn drop(&mut self) {
-        let value = self.store.update(|ledger| ledger.remove(self.id));
+        let value = self.store.update(|catalog| catalog.remove(self.id));
         drop(value);
     }
 }
 
 impl Drop for Pin {
     fn drop(&mut self) {
-        self.0.store.update(|ledger| ledger.pin(self.0.id, -1));
+        self.0.store.update(|catalog| catalog.pin(self.0.id, -1));
     }
 }
 
@@ -150,7 +150,7 @@ impl Store {
             limit: options.limit,
             worker: worker.to_owned(),
             directory,
-            ledger: Mutex::new(Ledger::new(options.limit)),
+            catalog: Mutex::new(Catalog::new(options.limit)),
             chore_is_due: Condvar::new(),
             room_has_changed: Condvar::new(),
             is_tight: false.into(),
@@ -173,11 +173,11 @@ impl Store {
 
     /// Takes a result, unless memory and disk are both full. It does not wait.
     pub fn keep(self: &Arc<Self>, result: Run, value: Value, size: u64, origin: Origin) -> Result<(Stored, Pin)> {
-        let (id, refusal) = self.update(|ledger| {
-            let id = ledger.insert(value, size);
-            self.measure_after(ledger, size);
-            let ceiling = ledger.share(if let Origin::New = origin { PAUSE_SHARE } else { INPUTS_SHARE });
-            (id, ledger.refusal.as_ref().filter(|_| ledger.fixed_bytes() > ceiling).cloned())
+        let (id, refusal) = self.update(|catalog| {
+            let id = catalog.insert(value, size);
+            self.measure_after(catalog, size);
+            let ceiling = catalog.share(if let Origin::New = origin { PAUSE_SHARE } else { INPUTS_SHARE });
+            (id, catalog.refusal.as_ref().filter(|_| catalog.fixed_bytes() > ceiling).cloned())
         });
         let handle = Arc::new(Handle { store: Arc::clone(self), id, result, size, loading: Mutex::default() });
         let Some(refusal) = refusal else { return Ok((Stored::Large(Arc::clone(&handle)), Pin(handle))) };
@@ -192,12 +192,12 @@ impl Store {
 
     /// Whether more should not be taken in until [`Self::wait_for_spilling`] has returned.
     pub fn is_behind(&self) -> bool {
-        self.is_tight() && self.ledger.lock().is_behind()
+        self.is_tight() && self.catalog.lock().is_behind()
     }
 
     /// Returns once there is room, or nothing more can be spilled.
     pub fn wait_for_spilling(&self) {
-        self.room_has_changed.wait_while(&mut self.ledger.lock(), |ledger| ledger.is_behind());
+        self.room_has_changed.wait_while(&mut self.catalog.lock(), |catalog| catalog.is_behind());
     }
 
     /// What all executors use together.
@@ -216,13 +216,13 @@ impl Store {
         if may_retry {
             unreported.last_retry = Some(Instant::now());
         }
-        let state = self.update(|ledger| {
-            self.measure(ledger);
-            let state = self.state(ledger);
+        let state = self.update(|catalog| {
+            self.measure(catalog);
+            let state = self.state(catalog);
             // Tasks free memory too, and nothing counts that.
-            ledger.is_reclaim_due = true;
+            catalog.is_reclaim_due = true;
             if may_retry {
-                ledger.review_refusal();
+                catalog.review_refusal();
             }
             state
         });
@@ -231,10 +231,10 @@ impl Store {
         waits.chain(has_changed.then(|| MemoryNews::State(Box::new(state)))).collect()
     }
 
-    fn state(&self, ledger: &Ledger) -> MemoryState {
+    fn state(&self, catalog: &Catalog) -> MemoryState {
         let refused =
-            ledger.refusal.as_ref().map(|refusal| format!("{} is short of memory, and {refusal}", self.worker));
-        let overgrown = ledger.is_overgrown.then(|| {
+            catalog.refusal.as_ref().map(|refusal| format!("{} is short of memory, and {refusal}", self.worker));
+        let overgrown = catalog.is_overgrown.then(|| {
             format!(
                 "{} runs one task at a time, because tasks, actors or leaks take over {PAUSE_SHARE}% of its \
                  --memory-limit of {}; raise that, or run code that leaks with isolation",
@@ -242,7 +242,7 @@ impl Store {
                 bytes(self.limit)
             )
         });
-        let is_stalled = ledger.is_paused() && ledger.chore_began.is_some_and(|began| began.elapsed() > SLOW_WRITE);
+        let is_stalled = catalog.is_paused() && catalog.chore_began.is_some_and(|began| began.elapsed() > SLOW_WRITE);
         let stalled = is_stalled.then(|| {
             format!(
                 "{} has paused, and is waiting for a slow write to {}; check that disk, or choose another \
@@ -252,46 +252,46 @@ impl Store {
             )
         });
         MemoryState {
-            spilled_bytes: ledger.spilled_bytes,
-            written_bytes: ledger.written_bytes,
-            read_bytes: ledger.read_bytes,
-            is_paused: ledger.is_paused(),
+            spilled_bytes: catalog.spilled_bytes,
+            written_bytes: catalog.written_bytes,
+            read_bytes: catalog.read_bytes,
+            is_paused: catalog.is_paused(),
             trouble: refused.or(stalled).or(overgrown),
         }
     }
 
-    fn update<T>(&self, change: impl FnOnce(&mut Ledger) -> T) -> T {
-        let mut ledger = self.ledger.lock();
-        let outcome = change(&mut ledger);
-        self.publish(&ledger);
+    fn update<T>(&self, change: impl FnOnce(&mut Catalog) -> T) -> T {
+        let mut catalog = self.catalog.lock();
+        let outcome = change(&mut catalog);
+        self.publish(&catalog);
         outcome
     }
 
-    /// Tells whoever is concerned that the ledger has changed.
-    fn publish(&self, ledger: &Ledger) {
-        self.is_tight.store(ledger.is_paused(), Ordering::SeqCst);
+    /// Tells whoever is concerned that the catalog has changed.
+    fn publish(&self, catalog: &Catalog) {
+        self.is_tight.store(catalog.is_paused(), Ordering::SeqCst);
         self.room_has_changed.notify_all();
-        self.wake_spiller(ledger);
+        self.wake_spiller(catalog);
     }
 
-    fn wake_spiller(&self, ledger: &Ledger) {
-        if ledger.chore_began.is_none() && ledger.has_chore() {
+    fn wake_spiller(&self, catalog: &Catalog) {
+        if catalog.chore_began.is_none() && catalog.has_chore() {
             self.chore_is_due.notify_one();
         }
     }
 
-    fn measure(&self, ledger: &mut Ledger) {
+    fn measure(&self, catalog: &mut Catalog) {
         let total = self.own_memory.bytes() + self.executor_bytes.load(Ordering::Relaxed);
-        ledger.other_bytes = total.saturating_sub(ledger.resident_bytes);
-        ledger.is_overgrown &= ledger.other_bytes > ledger.share(PAUSE_SHARE);
+        catalog.other_bytes = total.saturating_sub(catalog.resident_bytes);
+        catalog.is_overgrown &= catalog.other_bytes > catalog.share(PAUSE_SHARE);
         self.unmeasured_bytes.store(0, Ordering::Relaxed);
     }
 
     /// A figure from before `bytes` came is good enough while there is plenty of room.
-    fn measure_after(&self, ledger: &mut Ledger, bytes: u64) {
+    fn measure_after(&self, catalog: &mut Catalog, bytes: u64) {
         let unmeasured = self.unmeasured_bytes.fetch_add(bytes, Ordering::Relaxed) + bytes;
-        if unmeasured >= ledger.share(MEASURED_SHARE) || ledger.is_crowded() {
-            self.measure(ledger);
+        if unmeasured >= catalog.share(MEASURED_SHARE) || catalog.is_crowded() {
+            self.measure(catalog);
         }
     }
 }

@@ -8,60 +8,60 @@ use callsheet_runtime::Value;
 use parking_lot::MutexGuard;
 
 use super::Store;
+use super::catalog::{Catalog, SpillJob};
 use super::disk::Disk;
-use super::ledger::{Chore, Ledger};
 
 pub(super) fn run(store: &Store, mut disk: Disk, release_spares: fn()) {
-    let mut ledger = store.ledger.lock();
+    let mut catalog = store.catalog.lock();
     loop {
-        let chore = ledger.next_chore();
-        ledger.chore_began = chore.is_some().then(Instant::now);
-        store.publish(&ledger);
-        match chore {
+        let job = catalog.next_job();
+        catalog.chore_began = job.is_some().then(Instant::now);
+        store.publish(&catalog);
+        match job {
             None => {
-                store.chore_is_due.wait(&mut ledger);
+                store.chore_is_due.wait(&mut catalog);
                 continue;
             }
-            Some(Chore::Free(extents)) => {
-                MutexGuard::unlocked(&mut ledger, || {
+            Some(SpillJob::Free(extents)) => {
+                MutexGuard::unlocked(&mut catalog, || {
                     extents.into_iter().for_each(|extent| disk.free(&extent));
                     disk.tidy();
                 });
                 // Only the next write can tell whether the disk is still full.
-                ledger.refusal = None;
+                catalog.refusal = None;
             }
-            Some(Chore::Reclaim) => {
-                MutexGuard::unlocked(&mut ledger, || {
+            Some(SpillJob::Reclaim) => {
+                MutexGuard::unlocked(&mut catalog, || {
                     release_spares();
                     callsheet_os::heap::trim();
                 });
-                ledger.is_overgrown = ledger.freed_bytes == 0;
+                catalog.is_overgrown = catalog.freed_bytes == 0;
             }
-            Some(Chore::Drop(id)) => evict(&mut ledger, id),
-            Some(Chore::Write(id, value)) => write(&mut ledger, &mut disk, id, value),
+            Some(SpillJob::Drop(id)) => evict(&mut catalog, id),
+            Some(SpillJob::Write(id, value)) => write(&mut catalog, &mut disk, id, value),
         }
-        store.measure(&mut ledger);
+        store.measure(&mut catalog);
     }
 }
 
-fn write(ledger: &mut MutexGuard<Ledger>, disk: &mut Disk, id: u64, value: Value) {
-    let written = MutexGuard::unlocked(ledger, || {
+fn write(catalog: &mut MutexGuard<Catalog>, disk: &mut Disk, id: u64, value: Value) {
+    let written = MutexGuard::unlocked(catalog, || {
         // Encoding runs the user's `Serialize`.
         let payload = catch_unwind(AssertUnwindSafe(move || value.payload())).ok()?.ok()?;
         Some(disk.write(&payload))
     });
     match written {
-        None => ledger.pin(id, 1),
-        Some(Err(refusal)) => (ledger.refusal, ledger.may_retry) = (Some(refusal), false),
+        None => catalog.pin(id, 1),
+        Some(Err(refusal)) => (catalog.refusal, catalog.may_retry) = (Some(refusal), false),
         Some(Ok(extent)) => {
-            ledger.refusal = None;
-            ledger.note_written(id, Arc::new(extent));
-            evict(ledger, id);
+            catalog.refusal = None;
+            catalog.note_written(id, Arc::new(extent));
+            evict(catalog, id);
         }
     }
 }
 
-fn evict(ledger: &mut MutexGuard<Ledger>, id: u64) {
-    let value = ledger.evict(id);
-    MutexGuard::unlocked(ledger, || drop(catch_unwind(AssertUnwindSafe(|| drop(value)))));
+fn evict(catalog: &mut MutexGuard<Catalog>, id: u64) {
+    let value = catalog.evict(id);
+    MutexGuard::unlocked(catalog, || drop(catch_unwind(AssertUnwindSafe(|| drop(value)))));
 }

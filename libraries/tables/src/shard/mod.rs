@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::store::{Layout, Step, Store};
 use crate::team::Lineup;
-use crate::version_1::{Ledger, Stamp};
+use crate::version_1::{Positions, Stamp};
 use crate::{SolverOptions, TableOptions};
 
 #[derive(Serialize, Deserialize)]
@@ -24,7 +24,7 @@ pub(crate) struct Shard {
     options: SolverOptions,
     store: Store,
     rounds: Rounds,
-    ledger: Ledger,
+    ledger: Positions,
     pushes: u64,
     /// The solver's steps, in which a round of averaged pushes counts once.
     applied: u64,
@@ -68,7 +68,7 @@ impl Shard {
             options: options.solver_options,
             store: Store::new(layout),
             rounds: Rounds::new(options.consistency, options.trainers),
-            ledger: Ledger::default(),
+            ledger: Positions::default(),
             pushes: 0,
             applied: 0,
             gauges: RefCell::default(),

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use callsheet::{Answer, Error, ErrorKind, Result, TaskId};
 use serde::{Deserialize, Serialize};
 
-use crate::version_1::{Ledger, Stamp};
+use crate::version_1::{Positions, Stamp};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Presence {
@@ -93,7 +93,7 @@ impl Lineup {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Roster {
     lineup: Lineup,
-    ledger: Ledger,
+    ledger: Positions,
     /// Of the trainers that have joined from a task.
     #[serde(default)]
     tasks: BTreeMap<usize, TaskId>,
@@ -107,7 +107,7 @@ impl Roster {
     pub fn new(trainers: usize) -> Self {
         Self {
             lineup: Lineup::new(trainers),
-            ledger: Ledger::default(),
+            ledger: Positions::default(),
             tasks: BTreeMap::new(),
             beats: RefCell::default(),
         }

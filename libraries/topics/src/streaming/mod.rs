@@ -4,7 +4,7 @@
 //! knows which documents have been merged.
 
 mod budget;
-mod ledger;
+mod merged;
 pub mod posterior;
 pub mod start;
 mod tasks;
@@ -16,7 +16,7 @@ use callsheet::{Client, Durability, Error, Result};
 use callsheet_tables::{Initial, KeyValueTable, Solver, TableOptions};
 
 use self::budget::Budget;
-use self::ledger::{Checkpoint, Contribution, Fingerprint, Ledger, Place};
+use self::merged::{Checkpoint, Contribution, Fingerprint, Merged, Place};
 use self::posterior::Prior;
 use self::tasks::Topics;
 use crate::bits::WordSet;
@@ -48,7 +48,7 @@ struct Run<'a, 'b, 'scope, 'env> {
     gate: &'env RwLock<()>,
     reporter: &'a mut Reporter<'b>,
     budget: Budget,
-    ledger: Ledger,
+    ledger: Merged,
     totals: Vec<f64>,
     /// The size of the vocabulary so far, and the words that the table may have.
     words: usize,
@@ -70,7 +70,7 @@ pub fn train(lda: &Lda, client: &Client, corpus: &mut Corpus, reporter: &mut Rep
     let options = TableOptions::new().with_name("topics").with_solver(Solver::Add).with_initial(Initial::Constant(0.0));
     let keeper = client.with_durability(Durability::Logged);
     let topics = Topics { client: client.clone(), table: KeyValueTable::create(&keeper, lda.topics, &options)? };
-    let (mut totals, mut ledger, mut stored) = (vec![0.0; lda.topics], Ledger::default(), WordSet::default());
+    let (mut totals, mut ledger, mut stored) = (vec![0.0; lda.topics], Merged::default(), WordSet::default());
     if let Some(saved) = saved {
         topics.merge(&saved.counts, &Counts::default())?;
         saved.counts.add_to(&mut totals, 1.0);

@@ -44,7 +44,7 @@ pub struct Contribution {
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Ledger {
+pub struct Merged {
     /// From start to end, the runs of documents that are in the topics. Batches finish in any order, so there are gaps.
     merged: BTreeMap<u64, u64>,
     /// The end of the last run, and the stream's fingerprint there.
@@ -55,7 +55,7 @@ pub struct Ledger {
     pub documents: u64,
 }
 
-impl Ledger {
+impl Merged {
     pub fn record(&mut self, place: &Place) {
         let Range { start, end } = place.documents;
         self.documents += end - start;
@@ -80,7 +80,7 @@ pub struct Checkpoint {
     pub alpha: f64,
     pub eta: f64,
     pub counts: Counts,
-    pub ledger: Ledger,
+    pub ledger: Merged,
 }
 
 impl Checkpoint {
@@ -114,7 +114,7 @@ mod tests {
 
     #[test]
     fn batches_in_any_order_close_up_into_one_run() {
-        let mut ledger = Ledger::default();
+        let mut ledger = Merged::default();
         let mut record = |documents| {
             ledger.record(&Place { documents, fingerprint: Fingerprint::default() });
             (ledger.merged.len(), [0, 4, 8, 9, 12].map(|document| ledger.has(document)))

@@ -24,7 +24,7 @@ const WARN_AFTER: Duration = Duration::from_secs(2);
 const REMINDERS_PER_MESSAGE: usize = 4096;
 
 /// It holds the session only for moments, so that it never keeps one alive.
-pub(super) struct Mender {
+pub(super) struct Reconnector {
     pub session: Weak<Session>,
     pub uplink: Arc<Uplink>,
     pub ticket: Ticket,
@@ -32,7 +32,7 @@ pub(super) struct Mender {
     pub patience: Option<Duration>,
 }
 
-impl Mender {
+impl Reconnector {
     pub fn run(mut self) {
         let (mut reads, mut silent_beats) = (0, 0);
         while self.uplink.pause(self.uplink.terms().beat(), true) {
@@ -43,7 +43,7 @@ impl Mender {
             // Early enough to be back before the scheduler gives this process up.
             if link.is_closed() || silent_beats > terms.beats_in(terms.worker_timeout) / 2 {
                 silent_beats = 0;
-                if let (Err(reason), Some(session)) = (self.mend(&link), self.session.upgrade()) {
+                if let (Err(reason), Some(session)) = (self.reconnect(&link), self.session.upgrade()) {
                     return session.end(&reason);
                 }
             }
@@ -51,7 +51,7 @@ impl Mender {
     }
 
     /// A silent link is left open meanwhile, since the scheduler takes a worker's closed link for its death.
-    fn mend(&mut self, old: &Link) -> Result<()> {
+    fn reconnect(&mut self, old: &Link) -> Result<()> {
         let (began, terms, reads) = (Instant::now(), self.uplink.terms(), old.reads());
         let patience = self.patience.unwrap_or(if terms.is_durable { RESTART_PATIENCE } else { terms.client_timeout });
         let lost = |why: &str| Error::new(ErrorKind::Connection, format!("lost the scheduler: {why}"));

@@ -13,7 +13,7 @@ use crate::reporter::Pulse;
 use crate::transfer_log::TransferLog;
 use crate::vault::Vault;
 
-pub(crate) struct Station {
+pub(crate) struct Node {
     pub session: Arc<Session>,
     pub actors: Actors,
     pub vault: Mutex<Vault>,
@@ -23,7 +23,7 @@ pub(crate) struct Station {
     relayed: Mutex<Vec<ActorReport>>,
 }
 
-impl Station {
+impl Node {
     pub fn new(session: &Arc<Session>) -> Arc<Self> {
         let (actors, vault, transfers, pulse, relayed) = Default::default();
         Arc::new(Self { session: Arc::clone(session), actors, vault, transfers, pulse, relayed })
@@ -31,14 +31,14 @@ impl Station {
 
     /// What passes between a worker and its own executors is no transfer.
     pub fn log_transfer(&self, transfer: LoggedTransfer) {
-        if transfer.peer != self.session.station() {
+        if transfer.peer != self.session.node() {
             self.transfers.record(transfer);
             self.pulse.nudge();
         }
     }
 
     pub fn call_traffic(&self, peer: PeerId) -> Option<Arc<CallTraffic>> {
-        (peer != self.session.station()).then(|| self.transfers.call_traffic(peer, Arc::clone(&self.pulse).into()))
+        (peer != self.session.node()).then(|| self.transfers.call_traffic(peer, Arc::clone(&self.pulse).into()))
     }
 
     pub fn report(&self) -> Report {

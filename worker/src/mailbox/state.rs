@@ -22,7 +22,7 @@ const DEPARTED_MAX: usize = 10_000;
 const UNDELIVERED_BYTES_MAX: u64 = 1 << 30;
 
 #[derive(Default, Serialize, Deserialize)]
-pub(super) struct Ledger {
+pub(super) struct MailboxState {
     callers: BTreeMap<PeerId, Caller>,
     departed: BTreeSet<PeerId>,
     /// Bounded by the credit of its callers.
@@ -66,10 +66,10 @@ impl Caller {
     }
 }
 
-impl Ledger {
+impl MailboxState {
     pub fn from_bytes(bytes: &[u8]) -> postcard::Result<Self> {
-        let (ledger, rest) = postcard::take_from_bytes(bytes)?;
-        Ok(if rest.is_empty() { ledger } else { Self { reruns: postcard::from_bytes(rest)?, ..ledger } })
+        let (state, rest) = postcard::take_from_bytes(bytes)?;
+        Ok(if rest.is_empty() { state } else { Self { reruns: postcard::from_bytes(rest)?, ..state } })
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {
@@ -287,11 +287,11 @@ mod tests {
             let (method, arguments) = (Method::Index(0), Vec::new());
             Invocation { caller: PeerId(1), sequence, once: Once::No, method, arguments, arrived: None }
         };
-        let mut ledger = Ledger::default();
-        (1..=3).for_each(|sequence| ledger.accept(Logged::Call(call(sequence), Vec::new())));
-        assert_eq!(ledger.next_call(false), Some(call(1)));
-        ledger.disown_queued_calls();
-        assert_eq!(ledger.next_call(false), None);
-        assert_eq!([1, 2, 3].map(|sequence| ledger.is_repeat(&call(sequence))), [true, false, false]);
+        let mut state = MailboxState::default();
+        (1..=3).for_each(|sequence| state.accept(Logged::Call(call(sequence), Vec::new())));
+        assert_eq!(state.next_call(false), Some(call(1)));
+        state.disown_queued_calls();
+        assert_eq!(state.next_call(false), None);
+        assert_eq!([1, 2, 3].map(|sequence| state.is_repeat(&call(sequence))), [true, false, false]);
     }
 }

@@ -29,7 +29,7 @@ struct Entry {
 }
 
 /// What the spilling thread should do next.
-pub(super) enum Chore {
+pub(super) enum SpillJob {
     Free(Vec<Arc<Extent>>),
     Reclaim,
     Drop(u64),
@@ -37,7 +37,7 @@ pub(super) enum Chore {
 }
 
 #[derive(Default)]
-pub(super) struct Ledger {
+pub(super) struct Catalog {
     pub limit: u64,
     entries: FxHashMap<u64, Entry>,
     clock: u64,
@@ -70,7 +70,7 @@ pub(super) struct Ledger {
     pub read_bytes: u64,
 }
 
-impl Ledger {
+impl Catalog {
     pub fn new(limit: u64) -> Self {
         Self { limit, ..Self::default() }
     }
@@ -128,18 +128,18 @@ impl Ledger {
         self.waiters > 0 || !self.has_room_for(0)
     }
 
-    pub fn next_chore(&mut self) -> Option<Chore> {
+    pub fn next_job(&mut self) -> Option<SpillJob> {
         if !self.garbage.is_empty() {
-            return Some(Chore::Free(std::mem::take(&mut self.garbage)));
+            return Some(SpillJob::Free(std::mem::take(&mut self.garbage)));
         }
         if self.should_reclaim() {
             (self.freed_bytes, self.is_reclaim_due) = (0, false);
-            return Some(Chore::Reclaim);
+            return Some(SpillJob::Reclaim);
         }
         let id = self.victim()?;
         match &self.entries[&id] {
-            Entry { extent: None, value, .. } => Some(Chore::Write(id, value.clone()?)),
-            _ => Some(Chore::Drop(id)),
+            Entry { extent: None, value, .. } => Some(SpillJob::Write(id, value.clone()?)),
+            _ => Some(SpillJob::Drop(id)),
         }
     }
 
@@ -241,18 +241,18 @@ mod tests {
 
     #[test]
     fn the_least_recently_used_result_that_is_not_in_use_goes_first() {
-        let mut ledger = Ledger::new(1000);
-        let mut add = |size| ledger.insert(Value::new(()), size);
+        let mut catalog = Catalog::new(1000);
+        let mut add = |size| catalog.insert(Value::new(()), size);
         let [pinned, reused, oldest, newest] = [150; 4].map(&mut add);
-        [reused, oldest, newest].into_iter().for_each(|id| ledger.pin(id, -1));
-        assert!(ledger.look_up(reused).is_ok());
-        assert_eq!(ledger.victim(), None, "results take no more than their share");
-        ledger.other_bytes = 101;
+        [reused, oldest, newest].into_iter().for_each(|id| catalog.pin(id, -1));
+        assert!(catalog.look_up(reused).is_ok());
+        assert_eq!(catalog.victim(), None, "results take no more than their share");
+        catalog.other_bytes = 101;
         for expected in [oldest, newest, reused] {
-            assert_eq!(ledger.victim(), Some(expected));
-            ledger.remove(expected);
-            ledger.other_bytes += 150;
+            assert_eq!(catalog.victim(), Some(expected));
+            catalog.remove(expected);
+            catalog.other_bytes += 150;
         }
-        assert_eq!((ledger.victim(), ledger.is_resident(pinned), ledger.resident_bytes), (None, true, 150));
+        assert_eq!((catalog.victim(), catalog.is_resident(pinned), catalog.resident_bytes), (None, true, 150));
     }
 }

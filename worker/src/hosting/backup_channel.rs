@@ -16,23 +16,23 @@ use parking_lot::Mutex;
 
 use super::Hosted;
 use crate::backup_folder::{BackupFolder, Writer};
-use crate::station::Station;
+use crate::node::Node;
 
 /// Dropping it closes it.
-pub(super) enum Conduit {
+pub(super) enum BackupChannel {
     Link {
         link: Arc<Link>,
         actor: ActorId,
         term: u32,
         holder: PeerId,
-        station: Arc<Station>,
+        node: Arc<Node>,
         traffic: Option<Arc<CallTraffic>>,
     },
-    Disk(Arc<Scribe>),
+    Disk(Arc<DiskChannel>),
 }
 
 /// Writes on a thread of the pool. What gathers during one write goes in the next, and shares its wait for the disk.
-pub(super) struct Scribe {
+pub(super) struct DiskChannel {
     actor: Weak<Hosted>,
     order: BackupOrder,
     folder: BackupFolder,
@@ -49,22 +49,22 @@ struct Unwritten {
     writer: Option<Writer>,
 }
 
-impl Conduit {
+impl BackupChannel {
     pub fn open(actor: &Arc<Hosted>, order: BackupOrder, folder: Result<BackupFolder>) -> Result<Self, BackupFailure> {
-        let (station, weak) = (Arc::clone(&actor.station), Arc::downgrade(actor));
+        let (node, weak) = (Arc::clone(&actor.node), Arc::downgrade(actor));
         let Place::Worker(holder) = order.place else {
             let folder = folder.map_err(BackupFailure::Unwritable)?;
             let writer =
                 folder.open(order.term).map_err(|error| BackupFailure::Unwritable(folder.unwritable(&error)))?;
             let unwritten = Mutex::new(Unwritten { writer: Some(writer), ..Unwritten::default() });
-            return Ok(Self::Disk(Arc::new(Scribe { actor: weak, order, folder, unwritten })));
+            return Ok(Self::Disk(Arc::new(DiskChannel { actor: weak, order, folder, unwritten })));
         };
-        let link = station
+        let link = node
             .session
             .dial_unread(holder, Receipts { actor: weak, order })
             .map_err(|_| BackupFailure::Unreachable)?;
-        let traffic = station.call_traffic(holder.id);
-        Ok(Self::Link { link, actor: actor.id, term: order.term, holder: holder.id, station, traffic })
+        let traffic = node.call_traffic(holder.id);
+        Ok(Self::Link { link, actor: actor.id, term: order.term, holder: holder.id, node, traffic })
     }
 
     /// For once the actor has it, so that no news of it comes earlier.
@@ -83,33 +83,33 @@ impl Conduit {
                 traffic.as_ref().inspect(|traffic| traffic.count(Direction::Outgoing, bytes));
                 link.enqueue(&ToHost::Backup(*actor, ToBackup::Log(*term, index, entry)));
             }
-            Self::Disk(scribe) => scribe.add(index, |unwritten| unwritten.entries.push(entry)),
+            Self::Disk(disk) => disk.add(index, |unwritten| unwritten.entries.push(entry)),
         }
     }
 
     pub fn send_snapshot(&self, snapshot: Snapshot) {
         match self {
-            Self::Link { link, actor, term, holder, station, .. } => {
-                let (station, start) = (Arc::clone(station), wall_clock());
+            Self::Link { link, actor, term, holder, node, .. } => {
+                let (node, start) = (Arc::clone(node), wall_clock());
                 let (actor, holder, bytes) = (*actor, *holder, snapshot.state.size() + snapshot.mailbox.len() as u64);
                 link.send_then(&ToHost::Backup(actor, ToBackup::Snapshot(*term, Box::new(snapshot))), move || {
-                    station.log_transfer(LoggedTransfer::of_snapshot(Direction::Outgoing, holder, bytes, start));
+                    node.log_transfer(LoggedTransfer::of_snapshot(Direction::Outgoing, holder, bytes, start));
                 });
             }
-            Self::Disk(scribe) => scribe.add(snapshot.index, |unwritten| {
+            Self::Disk(disk) => disk.add(snapshot.index, |unwritten| {
                 (unwritten.snapshot, unwritten.entries) = (Some(snapshot), Vec::new());
             }),
         }
     }
 }
 
-impl Drop for Conduit {
+impl Drop for BackupChannel {
     fn drop(&mut self) {
         self.link().inspect(|link| link.close());
     }
 }
 
-impl Scribe {
+impl DiskChannel {
     fn add(self: &Arc<Self>, index: u64, add: impl FnOnce(&mut Unwritten)) {
         let mut unwritten = self.unwritten.lock();
         add(&mut unwritten);
@@ -134,7 +134,7 @@ impl Scribe {
                 Ok(false) => return,
                 Err(error) => {
                     return actor
-                        .on_conduit_broken(self.order, BackupFailure::Unwritable(self.folder.unwritable(&error)));
+                        .on_channel_broken(self.order, BackupFailure::Unwritable(self.folder.unwritable(&error)));
                 }
             }
         }
@@ -155,6 +155,6 @@ impl Handler for Receipts {
     }
 
     fn on_close(&self, _: FrameError) {
-        self.actor.upgrade().inspect(|actor| actor.on_conduit_broken(self.order, BackupFailure::Unreachable));
+        self.actor.upgrade().inspect(|actor| actor.on_channel_broken(self.order, BackupFailure::Unreachable));
     }
 }
