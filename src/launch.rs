@@ -86,7 +86,9 @@ pub(crate) fn own_python() -> Option<Python> {
 
 fn end_with_parent(mut parent: &File) {
     let _ = parent.read_exact(&mut [0]);
-    LAST_WILL.get().inspect(|will| will());
+    if let Some(will) = LAST_WILL.get() {
+        will();
+    }
     std::process::exit(0);
 }
 

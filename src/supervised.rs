@@ -120,7 +120,9 @@ impl Supervised {
     /// Has it end at once, in order, and lets it stay ended.
     pub fn hang_up(&self) {
         self.set_restarts(false);
-        self.0.lock().daemon.iter_mut().for_each(Daemon::hang_up);
+        if let Some(daemon) = &mut self.0.lock().daemon {
+            daemon.hang_up();
+        }
     }
 
     pub fn process_id(&self) -> Option<u32> {

@@ -62,7 +62,9 @@ fn only_argument(mut arguments: Vec<Passed<Payload>>) -> Result<Payload> {
 impl Interpreter {
     /// What any thread submits from now on belongs to the job of the running task or actor.
     fn enter_job(&self, session: &Arc<Session>) {
-        self.connection.get().inspect(|connection| *connection.get().0.lock() = Client::from(Scope::within(session)));
+        if let Some(connection) = self.connection.get() {
+            *connection.get().0.lock() = Client::from(Scope::within(session));
+        }
     }
 }
 

@@ -70,11 +70,15 @@ impl Remote {
 
     fn cancel(&self) {
         let future = self.0.lock().take();
-        future.inspect(RawFuture::cancel);
+        if let Some(future) = future {
+            future.cancel();
+        }
     }
 
     fn detach(&self) {
-        self.future().into_iter().for_each(RawFuture::detach);
+        if let Ok(future) = self.future() {
+            future.detach();
+        }
     }
 }
 

@@ -217,7 +217,9 @@ impl Activity {
         change(&mut state);
         let listener = state.listener.take();
         drop(state);
-        listener.into_iter().for_each(Waker::wake);
+        if let Some(waker) = listener {
+            waker.wake();
+        }
     }
 }
 

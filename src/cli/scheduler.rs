@@ -148,7 +148,9 @@ fn serve(options: &Options, has_served: &mut bool) -> Result<Ending> {
     let clear_up = {
         let (path, own_file) = (path.clone(), Arc::clone(&own_file));
         move || {
-            own_file.get().inspect(|file| withdraw(&path, file));
+            if let Some(file) = own_file.get() {
+                withdraw(&path, file);
+            }
             temporary.as_ref().map(std::fs::remove_dir_all);
         }
     };
@@ -165,8 +167,11 @@ fn serve(options: &Options, has_served: &mut bool) -> Result<Ending> {
         (None, Some(folder)) => unless_temporary(options, StateFolder::open_temporary(folder))?,
         (None, None) => None,
     };
-    if !is_durable && options.deaths >= Some(DEATHS_MAX) {
-        state.iter().for_each(StateFolder::drop_journal);
+    if !is_durable
+        && options.deaths >= Some(DEATHS_MAX)
+        && let Some(state) = &state
+    {
+        state.drop_journal();
     }
     let before = unless_temporary(options, state.as_ref().map_or(Ok(None), StateFolder::identity))?.flatten();
     // Even without its folder it must be found, to tell its peers so.

@@ -164,7 +164,9 @@ pub fn run(options: &Options) -> Result<()> {
     let on_joined = |session: &Arc<Session>, stop: Box<dyn Fn() + Send + Sync>| {
         let outlasted = options.outlast_scheduler.then(|| Arc::clone(session));
         launch::before_ending_with_parent(move || {
-            outlasted.as_ref().inspect(|session| await_scheduler_end(session));
+            if let Some(session) = outlasted.as_ref() {
+                await_scheduler_end(session);
+            }
             stop();
         });
     };

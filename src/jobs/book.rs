@@ -112,7 +112,9 @@ impl Book {
         }
         while self.jobs.values().map(|job| job.output.len()).sum::<usize>() > ALL_OUTPUT_BYTES_MAX {
             let longest = self.jobs.values_mut().max_by_key(|job| job.output.len());
-            longest.into_iter().for_each(|job| job.keep_last(job.output.len() / 2));
+            if let Some(job) = longest {
+                job.keep_last(job.output.len() / 2);
+            }
         }
     }
 

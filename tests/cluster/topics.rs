@@ -118,7 +118,9 @@ fn a_killed_worker_changes_no_total() {
         let cluster = Cluster::of(3);
         let mut victim = Some(cluster.worker(victim).pid);
         let kill = |progress: &Progress| {
-            victim.take_if(|_| progress.documents > 1500).into_iter().for_each(|pid| signal(pid, Signal::KILL));
+            if let Some(pid) = victim.take_if(|_| progress.documents > 1500) {
+                signal(pid, Signal::KILL);
+            }
             Ok(())
         };
         let fitted = lda(method).with_passes(6).fit_with(&cluster, &mut corpus(0..3000), kill).unwrap();
@@ -134,7 +136,9 @@ fn a_run_that_loses_its_only_worker_starts_afresh_on_the_next() {
     let cluster = Cluster::from(crate::support::builder().with_n_workers(1).with_restart_workers(true));
     let mut victim = Some(cluster.worker("worker-0").pid);
     let kill = |progress: &Progress| {
-        victim.take_if(|_| progress.documents > 1500).into_iter().for_each(|pid| signal(pid, Signal::KILL));
+        if let Some(pid) = victim.take_if(|_| progress.documents > 1500) {
+            signal(pid, Signal::KILL);
+        }
         Ok(())
     };
     let fitted = lda(Method::Langevin).with_passes(6).fit_with(&cluster, &mut corpus(0..3000), kill).unwrap();

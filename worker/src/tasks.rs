@@ -183,7 +183,9 @@ impl Tasks {
     ) {
         let following = self.step(next.is_none(), |state| {
             let timing = self.unseat(state, run, next, duration, waits);
-            next.inspect(|next| state.machine.pass_slot(run, *next));
+            if let Some(next) = next {
+                state.machine.pass_slot(run, next);
+            }
             event(timing)
         });
         following.into_iter().for_each(|task| self.spawn(task));
@@ -199,7 +201,9 @@ impl Tasks {
 
     fn take_back(state: &mut State, start: Start<Stored, Code>, is_aborted: bool) -> Event<Stored, Code> {
         let seat = state.begun.remove(&start.run).and_then(|(_, seat)| seat);
-        seat.inspect(|seat| state.lanes.leave(*seat, Instant::now()));
+        if let Some(seat) = seat {
+            state.lanes.leave(seat, Instant::now());
+        }
         Event::Requeue { start, is_aborted }
     }
 
@@ -383,7 +387,9 @@ impl Tasks {
                 }
                 Effect::Cancel(run) => {
                     let reason = Error::new(ErrorKind::Cancelled, "this task was cancelled");
-                    state.begun.get(&run).inspect(|(activity, _)| activity.cancel(reason));
+                    if let Some((activity, _)) = state.begun.get(&run) {
+                        activity.cancel(reason);
+                    }
                 }
                 Effect::Fetch(..) | Effect::Discard(_) => unlocked_work.push(effect),
             }

@@ -53,7 +53,9 @@ impl Covariance {
 
     fn pairs(&self) -> Pairwise {
         let mut pairs = self.products.complete.pairwise();
-        self.products.incomplete.iter().for_each(|incomplete| pairs.merge(incomplete));
+        if let Some(incomplete) = &self.products.incomplete {
+            pairs.merge(incomplete);
+        }
         pairs
     }
 

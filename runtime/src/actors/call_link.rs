@@ -76,7 +76,9 @@ impl Handler for Replies {
             traffic.count(Direction::Incoming, payload.size());
         }
         let route = self.0.routes.lock().as_ref().and_then(|routes| routes.get(&actor)?.upgrade());
-        route.inspect(|route| route.on_notice(epoch, sequence, notice));
+        if let Some(route) = route {
+            route.on_notice(epoch, sequence, notice);
+        }
         Ok(())
     }
 

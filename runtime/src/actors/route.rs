@@ -101,7 +101,9 @@ impl Route {
         let state = &mut *guard;
         let Notice::Reply(outcome) = notice else {
             let Some(awaited) = state.pending.park(epoch, sequence) else { return };
-            awaited.debt.iter_mut().for_each(|debt| state.credit.park(debt));
+            if let Some(debt) = &mut awaited.debt {
+                state.credit.park(debt);
+            }
             let slot = Arc::clone(&awaited.slot);
             self.withdraw(guard, &[sequence]);
             return slot.park();
@@ -125,9 +127,13 @@ impl Route {
     fn withdraw(&self, mut guard: MutexGuard<'_, State>, sequences: &[u64]) {
         let (state, mut withdrawn) = (&mut *guard, Vec::new());
         for (mut awaited, message) in sequences.iter().filter_map(|&sequence| state.pending.withdraw(sequence)) {
-            state.link.as_ref().inspect(|(link, _)| link.send(&message));
+            if let Some((link, _)) = state.link.as_ref() {
+                link.send(&message);
+            }
             // Without its debt, it causes no warning of a failed call.
-            awaited.debt.take().inspect(|debt| state.credit.refund(*debt));
+            if let Some(debt) = awaited.debt.take() {
+                state.credit.refund(debt);
+            }
             withdrawn.push((awaited, Err(Error::new(ErrorKind::Cancelled, "the calling task was cancelled"))));
         }
         self.settle(guard, withdrawn);
@@ -195,7 +201,9 @@ impl Route {
     {
         let mut unheeded = None;
         for (Awaited { slot, debt, mismatch }, outcome) in &calls {
-            debt.inspect(|debt| state.credit.refund(*debt));
+            if let Some(debt) = debt {
+                state.credit.refund(*debt);
+            }
             let error = outcome.as_ref().err().filter(|error| match (error.kind(), mismatch) {
                 // A call that outlasts its client's connection has not failed: the actor still runs it.
                 (ErrorKind::Connection, _) => false,

@@ -30,7 +30,9 @@ impl Wake for CompletionWaker {
         news.positions.push_back(self.0);
         let listener = news.listener.take();
         drop(news);
-        listener.into_iter().for_each(Waker::wake);
+        if let Some(waker) = listener {
+            waker.wake();
+        }
     }
 }
 

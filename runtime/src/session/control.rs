@@ -34,7 +34,9 @@ impl Handler for Control {
     }
 
     fn on_close(&self, _: FrameError) {
-        self.session().inspect(|session| session.control.note_break());
+        if let Some(session) = self.session() {
+            session.control.note_break();
+        }
     }
 }
 
@@ -50,7 +52,9 @@ impl Session {
                 if outcome.is_err() {
                     self.literals.remove(task);
                 }
-                slot.inspect(|slot| slot.settle(outcome));
+                if let Some(slot) = slot {
+                    slot.settle(outcome);
+                }
                 drop(upload);
             }
             ToClient::Failed { task, number, error } => {
@@ -86,17 +90,23 @@ impl Session {
                 drop(state);
                 let message =
                     format!("actor {actor} has ended, since no handle to it was left; give it a name to keep it");
-                gone.inspect(|(route, _)| route.close(&Error::new(ErrorKind::ActorDied, message)));
+                if let Some((route, _)) = gone {
+                    route.close(&Error::new(ErrorKind::ActorDied, message));
+                }
             }
             ToClient::Answer { request, outcome } => {
                 let slot = state.queries.remove(&request).and_then(|(slot, _)| slot.upgrade());
                 drop(state);
-                slot.inspect(|slot| slot.settle(outcome.map(Location::Inline)));
+                if let Some(slot) = slot {
+                    slot.settle(outcome.map(Location::Inline));
+                }
             }
             ToClient::Parked(request) => {
                 let slot = state.queries.get(&request).and_then(|(slot, _)| slot.upgrade());
                 drop(state);
-                slot.inspect(|slot| slot.park());
+                if let Some(slot) = slot {
+                    slot.park();
+                }
             }
             ToClient::Warning(text) => warn(&text),
             ToClient::SendProgram(hash) => {
@@ -110,10 +120,14 @@ impl Session {
                 queue.push(stream, format!("[{source}] {text}\n"));
             }
             ToClient::Deadlock { token, error } => {
-                state.waits.get(&token).inspect(|(activity, _)| activity.report_deadlock(error));
+                if let Some((activity, _)) = state.waits.get(&token) {
+                    activity.report_deadlock(error);
+                }
             }
             ToClient::Lend { token } => {
-                state.waits.get(&token).inspect(|(activity, _)| activity.ask_to_lend());
+                if let Some((activity, _)) = state.waits.get(&token) {
+                    activity.ask_to_lend();
+                }
             }
             ToClient::JobEnded(job) => {
                 self.forget_job(&mut state, job);
@@ -122,7 +136,9 @@ impl Session {
             }
             ToClient::TasksEnded(actor, tasks) => {
                 drop(state);
-                self.embedding().inspect(|embedding| embedding.on_tasks_ended(actor, tasks));
+                if let Some(embedding) = self.embedding() {
+                    embedding.on_tasks_ended(actor, tasks);
+                }
             }
             ToClient::PeerLeft(peer) => {
                 drop(state);
@@ -131,7 +147,9 @@ impl Session {
             }
             ToClient::Backup { actor, epoch, order } => {
                 drop(state);
-                self.embedding().inspect(|embedding| embedding.on_backup_order(actor, epoch, order));
+                if let Some(embedding) = self.embedding() {
+                    embedding.on_backup_order(actor, epoch, order);
+                }
             }
             ToClient::Heard(count) => self.control.acknowledge(count),
             ToClient::Outage(is_on) => self.control.set_in_outage(is_on),
@@ -144,6 +162,8 @@ impl Session {
 
     fn on_ended(&self, ended: Watched) {
         self.watched.lock().remove(&ended);
-        self.embedding().inspect(|embedding| embedding.on_ended(ended));
+        if let Some(embedding) = self.embedding() {
+            embedding.on_ended(ended);
+        }
     }
 }

@@ -96,7 +96,9 @@ impl DataLink {
     }
 
     pub fn close(&self) {
-        self.state.lock().link.as_ref().inspect(|link| link.close());
+        if let Some(link) = self.state.lock().link.as_ref() {
+            link.close();
+        }
     }
 
     /// Fails what is waiting, even if the link is still being opened.

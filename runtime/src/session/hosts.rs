@@ -33,7 +33,9 @@ impl Hosts {
     /// For a worker that has left. If it is merely frozen, its links would never end by themselves.
     pub fn forget(&self, worker: PeerId) {
         let data = self.data.lock().remove(&worker);
-        data.inspect(|link| link.abandon());
+        if let Some(link) = data {
+            link.abandon();
+        }
         let cells: Vec<_> = self.calls.lock().extract_if(|host, _| host.id == worker).collect();
         cells.iter().filter_map(|(_, cell)| cell.try_lock()?.take()).for_each(|calls| calls.link.close());
     }

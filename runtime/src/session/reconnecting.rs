@@ -38,7 +38,9 @@ impl Reconnector {
         while self.uplink.pause(self.uplink.terms().beat(), true) {
             let (link, terms) = (self.uplink.link(), self.uplink.terms());
             link.send(&ToScheduler::Beat);
-            self.session.upgrade().inspect(|session| session.hosts.close_idle());
+            if let Some(session) = self.session.upgrade() {
+                session.hosts.close_idle();
+            }
             silent_beats = if std::mem::replace(&mut reads, link.reads()) == reads { silent_beats + 1 } else { 0 };
             // Early enough to be back before the scheduler gives this process up.
             if link.is_closed() || silent_beats > terms.beats_in(terms.worker_timeout) / 2 {
@@ -105,7 +107,9 @@ impl Reconnector {
 impl Session {
     /// Asks again for all that the scheduler may have said, or been about to say, on the old connection.
     fn catch_up(self: &Arc<Self>) {
-        self.embedding().inspect(|embedding| embedding.on_return());
+        if let Some(embedding) = self.embedding() {
+            embedding.on_return();
+        }
         let state = self.state.lock();
         let slots: Vec<_> = state.tasks.iter().filter_map(|(task, slot)| Some((*task, slot.upgrade()?))).collect();
         let actors: Vec<_> = state.actors.keys().map(|actor| Ref::Actor(*actor)).collect();
@@ -131,6 +135,8 @@ impl Session {
     /// For when the cluster is done with this process. A worker is given up with [`ErrorKind::Lost`].
     pub(super) fn end(&self, reason: &Error) {
         self.close(&Error::new(ErrorKind::Connection, reason.message()));
-        self.embedding().inspect(|embedding| embedding.on_close(reason.clone()));
+        if let Some(embedding) = self.embedding() {
+            embedding.on_close(reason.clone());
+        }
     }
 }

@@ -66,7 +66,9 @@ pub fn run(options: &Options) -> Result<()> {
     if let Some(test) = &tables.test {
         let errors = model.errors(test)?[0];
         set_test_rows(&mut figures, errors.rows, errors.dropped_rows);
-        model.unseen(test)?.note().into_iter().for_each(note);
+        if let Some(text) = model.unseen(test)?.note() {
+            note(text);
+        }
         figures.set("rmse", errors.rmse);
     }
     figures.print(common.job.json)
@@ -76,6 +78,8 @@ pub fn predict(envelope: &Envelope, options: &predict::Options) -> Result<()> {
     let model = FactorsModel::from_envelope(envelope)?;
     let (reading, _) = pair_options(&options.job, [model.users(), model.items()].map(|side| side.column().into()))?;
     let table = options.job.open(&reading.with_dialect(model.dialect()).with_keep_empty_rows(true))?;
-    model.unseen(&table)?.note().into_iter().for_each(note);
+    if let Some(text) = model.unseen(&table)?.note() {
+        note(text);
+    }
     options.write(&model.predict(&table)?)
 }

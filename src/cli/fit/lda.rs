@@ -257,7 +257,9 @@ fn print(options: &Options, fitted: &Fitted, corpus: &Corpus) -> Result<()> {
     figures.set_json("empty_documents", tally.empty_documents);
     figures.set_json("unknown_words", tally.unknown_words);
     figures.set("seconds", (fitted.seconds * 1e3).round() / 1e3);
-    fitted.perplexity.into_iter().for_each(|perplexity| figures.set("perplexity", perplexity));
+    if let Some(perplexity) = fitted.perplexity {
+        figures.set("perplexity", perplexity);
+    }
     figures.set_json("topic_tokens", model.topic_tokens());
     figures.set_json("top_words", top_words);
     if options.compare_merges {

@@ -123,7 +123,9 @@ impl Common {
             Some(test) if !test.schema().labels.is_empty() => {
                 let found = model.accuracy(test)?;
                 set_test_rows(&mut figures, found.rows, found.dropped_rows);
-                found.note().into_iter().for_each(note);
+                if let Some(text) = found.note() {
+                    note(text);
+                }
                 figures.set("accuracy", found.accuracy);
             }
             Some(test) if !test.schema().targets.is_empty() => {

@@ -56,8 +56,12 @@ pub fn set_summary(figures: &mut Figures, summary: &Summary) {
     if !is_by_steps {
         figures.set("iterations", summary.epochs);
     }
-    summary.converged.into_iter().for_each(|converged| figures.set("converged", converged));
-    summary.warning().into_iter().for_each(note);
+    if let Some(converged) = summary.converged {
+        figures.set("converged", converged);
+    }
+    if let Some(text) = summary.warning() {
+        note(text);
+    }
     figures.set("loss", summary.loss());
     figures.set_json("losses", &summary.losses[..]);
 }

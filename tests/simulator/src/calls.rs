@@ -57,7 +57,9 @@ impl Calls {
         let entry = (!route.is_closed).then(|| diary.add(cx.session.id, key))?;
         let call = new_call(Method::Index(0), vec![Passed::One(pack(&[entry]))], once);
         let message = route.pending.add(call, entry, route.link.is_some());
-        route.link.into_iter().for_each(|link| cx.net.request(link, message.clone()));
+        if let Some(link) = route.link {
+            cx.net.request(link, message.clone());
+        }
         route.unanswered.insert(entry);
         route.connect(cx);
         Some(entry)
@@ -72,7 +74,9 @@ impl Calls {
                 diary.has_started = true;
                 if route.pending.enter_epoch(whereabouts.epoch) {
                     route.whereabouts = Some(*whereabouts);
-                    route.link.take().into_iter().for_each(|link| cx.net.break_link(link));
+                    if let Some(link) = route.link.take() {
+                        cx.net.break_link(link);
+                    }
                     route.connect(cx);
                 }
             }

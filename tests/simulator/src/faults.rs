@@ -81,8 +81,16 @@ impl World {
         let outage = self.net.pick(&OUTAGE_MICROS_MAX);
         match fault {
             Fault::WorkerJoins(number) => self.add_worker(number),
-            Fault::WorkerDies => worker.into_iter().for_each(|id| self.kill(id)),
-            Fault::WorkerRetires => worker.into_iter().for_each(|id| self.retire(id)),
+            Fault::WorkerDies => {
+                if let Some(id) = worker {
+                    self.kill(id);
+                }
+            }
+            Fault::WorkerRetires => {
+                if let Some(id) = worker {
+                    self.retire(id);
+                }
+            }
             Fault::DrainEnds(id) if self.peers.contains_key(&id) => self.kill(id),
             Fault::DrainEnds(_) => {}
             Fault::PeerFreezes => {
@@ -96,13 +104,17 @@ impl World {
             }
             Fault::Partition => {
                 let is_isolated = self.net.chance(50);
-                peer.into_iter().for_each(|id| self.cut_off(id, is_isolated, outage));
+                if let Some(id) = peer {
+                    self.cut_off(id, is_isolated, outage);
+                }
             }
             Fault::Outage => workers.into_iter().for_each(|id| self.cut_off(id, true, 4 * outage)),
             Fault::PartitionHeals(id) => drop((self.net.cut_off.remove(&id), self.net.isolated.remove(&id))),
             Fault::LinkBreaks => {
                 let links: Vec<_> = self.net.links.keys().copied().collect();
-                self.net.pick_any(&links).into_iter().for_each(|link| self.net.break_link(link));
+                if let Some(link) = self.net.pick_any(&links) {
+                    self.net.break_link(link);
+                }
             }
             Fault::ResultIsDamaged => self.damage_a_result(),
             Fault::ClientJoins => self.add_client(),
@@ -113,12 +125,18 @@ impl World {
                     self.drop_uplink(id);
                 }
             }
-            Fault::ClientLeaves => client.into_iter().for_each(|id| self.leave(id)),
+            Fault::ClientLeaves => {
+                if let Some(id) = client {
+                    self.leave(id);
+                }
+            }
             Fault::SchedulerDies => self.kill_scheduler(),
             Fault::JournalWriteIsTorn => self.scheduler.is_doomed = true,
             Fault::PowerFails => self.cut_power(),
             Fault::JournalIsCompacted if self.scheduler.machine.is_some() => {
-                self.scheduler.journal.iter_mut().for_each(Journal::compact);
+                if let Some(journal) = &mut self.scheduler.journal {
+                    journal.compact();
+                }
             }
             Fault::JournalIsCompacted => {}
             Fault::SchedulerStarts => self.start_scheduler(),

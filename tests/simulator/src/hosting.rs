@@ -236,7 +236,9 @@ impl Hosted {
     }
 
     fn tell_backup(&self, cx: &mut Context, message: ToBackup) {
-        self.channel.into_iter().for_each(|link| cx.net.request(link, ToHost::Backup(self.id, message.clone())));
+        if let Some(link) = self.channel {
+            cx.net.request(link, ToHost::Backup(self.id, message.clone()));
+        }
     }
 
     fn carry_out(&mut self, cx: &mut Context) {
@@ -248,7 +250,9 @@ impl Hosted {
                     }
                 }
                 Effect::Connect(_) => {
-                    self.channel.take().into_iter().for_each(|link| cx.net.break_link(link));
+                    if let Some(link) = self.channel.take() {
+                        cx.net.break_link(link);
+                    }
                     self.redial(cx);
                 }
                 Effect::Log(index, entry) => {

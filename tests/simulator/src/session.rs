@@ -211,7 +211,9 @@ impl Session {
     pub fn absorb(&mut self, net: &mut Network, book: &Book, reading: &mut Reading, payload: &Payload) {
         let value = book.open(payload);
         reading.sum = reading.sum.wrapping_add(value.number);
-        value.future.inspect(|&inner| self.claim(net, Ref::Task(inner)));
+        if let Some(inner) = value.future {
+            self.claim(net, Ref::Task(inner));
+        }
         reading.pending.extend(value.future);
     }
 

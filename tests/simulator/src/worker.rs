@@ -237,6 +237,8 @@ impl Worker {
     pub fn on_confirmed(&mut self, cx: &mut Context, run: Run) {
         let Ending { outcome, duration, future } = self.unconfirmed.remove(&run).expect("it has returned");
         self.handle(cx, Event::Finished(run, outcome, Timing { duration, ..Timing::default() }));
-        future.inspect(|&future| cx.session.release(cx.net, Ref::Task(future)));
+        if let Some(future) = future {
+            cx.session.release(cx.net, Ref::Task(future));
+        }
     }
 }

@@ -192,7 +192,9 @@ impl Pool {
 
     fn run_jobs(&self, first: Option<Job>) {
         let mut jobs = self.jobs.lock();
-        first.into_iter().for_each(|job| jobs.push(job));
+        if let Some(job) = first {
+            jobs.push(job);
+        }
         let mut next = jobs.join();
         loop {
             let help = jobs.wanted_help();

@@ -111,7 +111,9 @@ impl Children {
     pub(super) fn on_actor_started(&self, worker: &Worker, child: &Child, outcome: Result<Started>) {
         let mut actors = self.actors.lock();
         self.kill_excess(&mut actors);
-        actors.take_starting(child).inspect(|request| report(worker, request, outcome));
+        if let Some(request) = actors.take_starting(child) {
+            report(worker, &request, outcome);
+        }
         self.admit_actors(worker, &mut actors);
     }
 

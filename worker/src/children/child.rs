@@ -249,7 +249,9 @@ impl Child {
     pub fn kill(&self, reason: Option<Error>) {
         let mut state = self.state.lock();
         state.fate.get_or_insert_with(|| reason.unwrap_or_else(dismissed));
-        state.process.as_ref().inspect(|process| process.kill());
+        if let Some(process) = state.process.as_ref() {
+            process.kill();
+        }
         self.link.close();
     }
 
@@ -287,7 +289,9 @@ impl Child {
         let (next, finished) = (tasks.front().map(|next| next.start.run), *finished);
         (state.since, state.deadline) = (Instant::now(), None);
         let spent = next.is_none().then(|| mem::replace(&mut state.duty, Duty::Idle));
-        spent.as_ref().inspect(|_| self.gpus.release());
+        if spent.is_some() {
+            self.gpus.release();
+        }
         let is_reusable = spent.is_some() && state.fate.is_none();
         drop(guard);
         let (is_named, has_refs) =

@@ -87,7 +87,9 @@ impl Children {
         for (ticket, (_, answer)) in finished {
             let outcome =
                 answer.unwrap_or_else(|| Err(Error::new(ErrorKind::NotFound, "the worker has no Python executor")));
-            self.worker.upgrade().inspect(|worker| worker.tell(FromWorker::Answer { ticket, outcome }));
+            if let Some(worker) = self.worker.upgrade() {
+                worker.tell(FromWorker::Answer { ticket, outcome });
+            }
         }
     }
 }

@@ -33,7 +33,9 @@ impl Census {
         self.ancestors.retain(|pid, _| running.contains(pid));
         let mut families = BTreeMap::<_, Vec<_>>::new();
         for (pid, ancestor) in &self.ancestors {
-            ancestor.inspect(|executor| families.entry(*executor).or_default().push(*pid));
+            if let Some(executor) = ancestor {
+                families.entry(*executor).or_default().push(*pid);
+            }
         }
         running.difference(executors).for_each(|pid| _ = trace(*pid, executors, &mut self.ancestors));
         families

@@ -162,7 +162,9 @@ impl Children {
         let child = self.state.lock().all.get(&pid).cloned();
         let reason =
             || Error::new(ErrorKind::Crashed, "its executor froze for longer than --worker-timeout, and was killed");
-        child.inspect(|child| child.kill(Some(reason())));
+        if let Some(child) = child {
+            child.kill(Some(reason()));
+        }
     }
 
     /// Ends every executor and waits for it, since this process may go on as another worker.
@@ -239,7 +241,9 @@ impl Children {
     fn remove(&self, child: &Child) {
         let mut state = self.state.lock();
         state.all.remove(&child.pid);
-        state.idle.get_mut(&child.flavour).into_iter().for_each(|idle| idle.retain(|other| other.pid != child.pid));
+        if let Some(idle) = state.idle.get_mut(&child.flavour) {
+            idle.retain(|other| other.pid != child.pid);
+        }
     }
 
     fn launch(&self, state: &mut State, flavour: &Flavour, gpus: Claim) -> Result<Arc<Child>> {

@@ -113,7 +113,9 @@ impl Parent {
             termination::kill_group();
         }
         // Its callers are cut off and its backup stays, as if it had died: it may come back elsewhere.
-        actor.inspect(|actor| _ = self.node.actors.stop(*actor, Stop::Moved));
+        if let Some(actor) = actor {
+            self.node.actors.stop(actor, Stop::Moved);
+        }
         self.change(|state| {
             if !std::mem::replace(&mut state.is_ending, true) {
                 termination::set_deadline();
@@ -140,7 +142,9 @@ impl Parent {
         change(&mut state);
         let main_thread = state.main_thread.take();
         drop(state);
-        main_thread.into_iter().for_each(Waker::wake);
+        if let Some(waker) = main_thread {
+            waker.wake();
+        }
     }
 
     fn on_order(self: &Arc<Self>, order: ToExecutor) {
@@ -150,9 +154,9 @@ impl Parent {
             ToExecutor::Batch { number, tasks } => self.add_errand(Errand::Batch(number, tasks)),
             ToExecutor::Cancel(run) => {
                 let running = self.state.lock().running.clone().filter(|(running, _)| *running == run);
-                running.inspect(|(_, activity)| {
-                    activity.cancel(Error::new(ErrorKind::Cancelled, "this task was cancelled"))
-                });
+                if let Some((_, activity)) = running {
+                    activity.cancel(Error::new(ErrorKind::Cancelled, "this task was cancelled"));
+                }
             }
             ToExecutor::Retire(run) => {
                 let retired = self.state.lock().retained.remove(&run);
@@ -203,7 +207,9 @@ impl Handler for Orders {
     }
 
     fn on_close(&self, _: FrameError) {
-        self.0.get().inspect(|parent| parent.end());
+        if let Some(parent) = self.0.get() {
+            parent.end();
+        }
     }
 }
 

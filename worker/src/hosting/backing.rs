@@ -85,7 +85,9 @@ impl Backing {
         if self.log_bytes > self.last_snapshot.0.max(LOG_BYTES_MIN) {
             mailbox.ask_for_snapshot();
         }
-        self.channel.as_ref().inspect(|channel| channel.log(index, entry, bytes));
+        if let Some(channel) = self.channel.as_ref() {
+            channel.log(index, entry, bytes);
+        }
     }
 
     /// A call that may have changed the state has run for this long.
@@ -104,7 +106,9 @@ impl Backing {
 
     /// Does what is due, and says whether more will be.
     pub fn tick(&mut self, mailbox: &mut Mailbox) -> bool {
-        self.postponed.iter_mut().for_each(|(_, may_try)| *may_try = true);
+        if let Some((_, may_try)) = &mut self.postponed {
+            *may_try = true;
+        }
         if self.changed_at.take_if(|changed| changed.elapsed() >= self.interval).is_some() {
             mailbox.ask_for_snapshot();
         }

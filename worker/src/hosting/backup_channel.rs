@@ -69,7 +69,9 @@ impl BackupChannel {
 
     /// For once the actor has it, so that no news of it comes earlier.
     pub fn start(&self) {
-        self.link().inspect(|link| link.resume());
+        if let Some(link) = self.link() {
+            link.resume();
+        }
     }
 
     pub fn link(&self) -> Option<&Arc<Link>> {
@@ -80,7 +82,9 @@ impl BackupChannel {
     pub fn log(&self, index: u64, entry: Logged, bytes: u64) {
         match self {
             Self::Link { link, actor, term, traffic, .. } => {
-                traffic.as_ref().inspect(|traffic| traffic.count(Direction::Outgoing, bytes));
+                if let Some(traffic) = traffic.as_ref() {
+                    traffic.count(Direction::Outgoing, bytes);
+                }
                 link.enqueue(&ToHost::Backup(*actor, ToBackup::Log(*term, index, entry)));
             }
             Self::Disk(disk) => disk.add(index, |unwritten| unwritten.entries.push(entry)),
@@ -105,7 +109,9 @@ impl BackupChannel {
 
 impl Drop for BackupChannel {
     fn drop(&mut self) {
-        self.link().inspect(|link| link.close());
+        if let Some(link) = self.link() {
+            link.close();
+        }
     }
 }
 
@@ -155,6 +161,8 @@ impl Handler for Receipts {
     }
 
     fn on_close(&self, _: FrameError) {
-        self.actor.upgrade().inspect(|actor| actor.on_channel_broken(self.order, BackupFailure::Unreachable));
+        if let Some(actor) = self.actor.upgrade() {
+            actor.on_channel_broken(self.order, BackupFailure::Unreachable);
+        }
     }
 }

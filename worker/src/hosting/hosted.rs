@@ -109,7 +109,9 @@ impl Hosted {
         let becomes_active =
             (has_work || inner.tally.has_news()) && !mem::replace(&mut inner.is_listed_as_active, true);
         drop(guard);
-        log.inspect(|link| link.release());
+        if let Some(link) = log {
+            link.release();
+        }
         urgent.iter().for_each(|to| to.link.flush());
         if becomes_active {
             self.node.actors.list_as_active(self);
@@ -200,7 +202,9 @@ impl Hosted {
     /// Runs calls until the mailbox is empty.
     pub fn work(self: &Arc<Self>, behaviour: Box<dyn Behaviour>) {
         let log = self.inner.lock().backing.link().cloned();
-        log.as_ref().inspect(|link| link.flush());
+        if let Some(link) = log.as_ref() {
+            link.flush();
+        }
         let mut held = Some(behaviour);
         loop {
             match (self.change(|inner| self.next_step(inner, &mut held)), &mut held) {

@@ -47,7 +47,9 @@ impl ReplyTo {
     }
 
     fn count(&self, direction: Direction, bytes: u64) {
-        self.traffic.as_ref().inspect(|traffic| traffic.count(direction, bytes));
+        if let Some(traffic) = self.traffic.as_ref() {
+            traffic.count(direction, bytes);
+        }
     }
 
     /// One receipt serves for all that a read has brought, since the job runs when the read is done.
@@ -134,14 +136,18 @@ impl Line {
                 return link.flush();
             }
         };
-        held.inspect(|index| self.reply_to.confirm(*index));
+        if let Some(index) = held {
+            self.reply_to.confirm(index);
+        }
     }
 }
 
 impl Drop for Line {
     fn drop(&mut self) {
         for Attached { actor, caller, number } in self.attached.values() {
-            actor.upgrade().inspect(|actor| actor.detach(*caller, *number, &self.reply_to));
+            if let Some(actor) = actor.upgrade() {
+                actor.detach(*caller, *number, &self.reply_to);
+            }
         }
     }
 }

@@ -109,7 +109,9 @@ impl Actors {
     }
 
     pub fn on_order(&self, id: ActorId, epoch: u32, order: BackupOrder) {
-        self.find(id, epoch).inspect(|actor| actor.on_order(order));
+        if let Some(actor) = self.find(id, epoch) {
+            actor.on_order(order);
+        }
     }
 
     pub fn on_ended(&self, ended: Watched) {
@@ -119,7 +121,9 @@ impl Actors {
 
     pub fn on_tasks_ended(&self, id: ActorId, tasks: Vec<TaskId>) {
         let actor = self.hosted.lock().get(&id).cloned();
-        actor.inspect(|actor| actor.change(|inner| inner.mailbox.on_tasks_ended(tasks)));
+        if let Some(actor) = actor {
+            actor.change(|inner| inner.mailbox.on_tasks_ended(tasks));
+        }
     }
 
     fn find(&self, id: ActorId, epoch: u32) -> Option<Arc<Hosted>> {

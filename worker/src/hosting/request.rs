@@ -146,7 +146,9 @@ impl Request {
             figures.running.record(ran);
             reply_to.cloned()
         });
-        reply_to.inspect(|to| to.wait_until_read());
+        if let Some(to) = reply_to {
+            to.wait_until_read();
+        }
     }
 }
 

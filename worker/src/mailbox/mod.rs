@@ -388,7 +388,9 @@ impl Mailbox {
 
     /// Gives up an order for a last snapshot that cannot be taken, and goes on running calls.
     pub fn abandon_order(&mut self) {
-        self.protection.iter_mut().for_each(|protection| protection.is_connected = false);
+        if let Some(protection) = &mut self.protection {
+            protection.is_connected = false;
+        }
         self.last_resent = 0;
     }
 

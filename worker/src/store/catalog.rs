@@ -29,7 +29,7 @@ struct Entry {
 }
 
 /// What the spilling thread should do next.
-pub(super) enum SpillJob {
+pub(super) enum SpillStep {
     Free(Vec<Arc<Extent>>),
     Reclaim,
     Drop(u64),
@@ -62,7 +62,7 @@ pub(super) struct Catalog {
     pub is_overgrown: bool,
     pub garbage: Vec<Arc<Extent>>,
     /// When the spilling thread began what it is doing, if anything.
-    pub chore_began: Option<Instant>,
+    pub step_began: Option<Instant>,
     /// Why the last write failed.
     pub refusal: Option<String>,
     pub may_retry: bool,
@@ -111,13 +111,13 @@ impl Catalog {
         oldest.filter(|_| self.should_spill()).map(|(_, id)| *id)
     }
 
-    pub fn has_chore(&self) -> bool {
+    pub fn has_work(&self) -> bool {
         !self.garbage.is_empty() || self.should_reclaim() || self.victim().is_some()
     }
 
     /// Whether waiting for the spilling thread may bring room.
     pub fn is_making_room(&self) -> bool {
-        self.chore_began.is_some() || self.has_chore()
+        self.step_began.is_some() || self.has_work()
     }
 
     pub fn is_behind(&self) -> bool {
@@ -128,18 +128,18 @@ impl Catalog {
         self.waiters > 0 || !self.has_room_for(0)
     }
 
-    pub fn next_job(&mut self) -> Option<SpillJob> {
+    pub fn next_step(&mut self) -> Option<SpillStep> {
         if !self.garbage.is_empty() {
-            return Some(SpillJob::Free(std::mem::take(&mut self.garbage)));
+            return Some(SpillStep::Free(std::mem::take(&mut self.garbage)));
         }
         if self.should_reclaim() {
             (self.freed_bytes, self.is_reclaim_due) = (0, false);
-            return Some(SpillJob::Reclaim);
+            return Some(SpillStep::Reclaim);
         }
         let id = self.victim()?;
         match &self.entries[&id] {
-            Entry { extent: None, value, .. } => Some(SpillJob::Write(id, value.clone()?)),
-            _ => Some(SpillJob::Drop(id)),
+            Entry { extent: None, value, .. } => Some(SpillStep::Write(id, value.clone()?)),
+            _ => Some(SpillStep::Drop(id)),
         }
     }
 

@@ -83,7 +83,7 @@ pub(crate) struct Store {
     worker: String,
     directory: PathBuf,
     catalog: Mutex<Catalog>,
-    chore_is_due: Condvar,
+    work_is_due: Condvar,
     room_has_changed: Condvar,
     /// Whether there is no room, for those who would rather not take the lock.
     is_tight: AtomicBool,
@@ -151,7 +151,7 @@ impl Store {
             worker: worker.to_owned(),
             directory,
             catalog: Mutex::new(Catalog::new(options.limit)),
-            chore_is_due: Condvar::new(),
+            work_is_due: Condvar::new(),
             room_has_changed: Condvar::new(),
             is_tight: false.into(),
             working: 0.into(),
@@ -242,7 +242,7 @@ impl Store {
                 bytes(self.limit)
             )
         });
-        let is_stalled = catalog.is_paused() && catalog.chore_began.is_some_and(|began| began.elapsed() > SLOW_WRITE);
+        let is_stalled = catalog.is_paused() && catalog.step_began.is_some_and(|began| began.elapsed() > SLOW_WRITE);
         let stalled = is_stalled.then(|| {
             format!(
                 "{} has paused, and is waiting for a slow write to {}; check that disk, or choose another \
@@ -275,8 +275,8 @@ impl Store {
     }
 
     fn wake_spiller(&self, catalog: &Catalog) {
-        if catalog.chore_began.is_none() && catalog.has_chore() {
-            self.chore_is_due.notify_one();
+        if catalog.step_began.is_none() && catalog.has_work() {
+            self.work_is_due.notify_one();
         }
     }
 

@@ -8,21 +8,21 @@ use callsheet_runtime::Value;
 use parking_lot::MutexGuard;
 
 use super::Store;
-use super::catalog::{Catalog, SpillJob};
+use super::catalog::{Catalog, SpillStep};
 use super::disk::Disk;
 
 pub(super) fn run(store: &Store, mut disk: Disk, release_spares: fn()) {
     let mut catalog = store.catalog.lock();
     loop {
-        let job = catalog.next_job();
-        catalog.chore_began = job.is_some().then(Instant::now);
+        let step = catalog.next_step();
+        catalog.step_began = step.is_some().then(Instant::now);
         store.publish(&catalog);
-        match job {
+        match step {
             None => {
-                store.chore_is_due.wait(&mut catalog);
+                store.work_is_due.wait(&mut catalog);
                 continue;
             }
-            Some(SpillJob::Free(extents)) => {
+            Some(SpillStep::Free(extents)) => {
                 MutexGuard::unlocked(&mut catalog, || {
                     extents.into_iter().for_each(|extent| disk.free(&extent));
                     disk.tidy();
@@ -30,15 +30,15 @@ pub(super) fn run(store: &Store, mut disk: Disk, release_spares: fn()) {
                 // Only the next write can tell whether the disk is still full.
                 catalog.refusal = None;
             }
-            Some(SpillJob::Reclaim) => {
+            Some(SpillStep::Reclaim) => {
                 MutexGuard::unlocked(&mut catalog, || {
                     release_spares();
                     callsheet_os::heap::trim();
                 });
                 catalog.is_overgrown = catalog.freed_bytes == 0;
             }
-            Some(SpillJob::Drop(id)) => evict(&mut catalog, id),
-            Some(SpillJob::Write(id, value)) => write(&mut catalog, &mut disk, id, value),
+            Some(SpillStep::Drop(id)) => evict(&mut catalog, id),
+            Some(SpillStep::Write(id, value)) => write(&mut catalog, &mut disk, id, value),
         }
         store.measure(&mut catalog);
     }

@@ -24,7 +24,8 @@ pub(crate) struct Shard {
     options: SolverOptions,
     store: Store,
     rounds: Rounds,
-    ledger: Positions,
+    #[serde(rename = "ledger")]
+    old_positions: Positions,
     pushes: u64,
     /// The solver's steps, in which a round of averaged pushes counts once.
     applied: u64,
@@ -68,7 +69,7 @@ impl Shard {
             options: options.solver_options,
             store: Store::new(layout),
             rounds: Rounds::new(options.consistency, options.trainers),
-            ledger: Positions::default(),
+            old_positions: Positions::default(),
             pushes: 0,
             applied: 0,
             gauges: RefCell::default(),
@@ -93,7 +94,7 @@ impl Shard {
 
     pub fn add(&mut self, header: PushHeader, keys: Vec<u64>, values: Vec<f32>) -> Result<()> {
         self.store.check_size(&keys, &values)?;
-        if !self.ledger.is_new(header.stamp) {
+        if !self.old_positions.is_new(header.stamp) {
             return Ok(());
         }
         self.gauges.get_mut().count_push(header.origin, keys.len(), values.len(), self.applied);
@@ -111,7 +112,7 @@ impl Shard {
 
     /// As backups of version 1 have it.
     pub fn set(&mut self, stamp: Stamp, keys: &[u64], rows: &[f32]) -> Result<()> {
-        if self.ledger.is_new(stamp) { self.replace(keys, rows) } else { Ok(()) }
+        if self.old_positions.is_new(stamp) { self.replace(keys, rows) } else { Ok(()) }
     }
 
     pub fn make(&mut self, keys: &[u64]) -> Result<()> {

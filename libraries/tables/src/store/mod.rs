@@ -212,7 +212,9 @@ impl Store {
         let hashes = || self.records.chunks_exact(self.stride).map(|record| hash(key_of(record)));
         let mut coming = hashes().skip(AHEAD);
         for (number, hash) in hashes().enumerate() {
-            coming.next().into_iter().for_each(|hash| index.prefetch(hash));
+            if let Some(hash) = coming.next() {
+                index.prefetch(hash);
+            }
             index.insert(hash, number);
         }
         Some(())

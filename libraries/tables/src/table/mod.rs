@@ -156,7 +156,9 @@ impl<Kind: Clone> Table<Kind> {
     /// Does what dropping this handle and all its clones would.
     #[doc(hidden)]
     pub fn release(&self) {
-        self.seat.iter().for_each(|seat| seat.release());
+        if let Some(seat) = &self.seat {
+            seat.release();
+        }
     }
 
     /// In a task that is run again, skips the pushes that all shards have had from it, and says how many they are.

@@ -88,7 +88,9 @@ impl<Kind: Clone> Table<Kind> {
         let pushes = attempt.as_ref().map_or(u64::MAX, |attempt| attempt.position(self.id()));
         let keeps_step = self.shared.options.consistency != Consistency::Asynchronous;
         let seat = self.seat()?.filter(|seat| keeps_step && pushes >= seat.repeats_until);
-        self.seat.iter().for_each(|seat| seat.lead.store(0, Ordering::Relaxed));
+        if let Some(seat) = &self.seat {
+            seat.lead.store(0, Ordering::Relaxed);
+        }
 
         let (origin, (owners, parts)) = (self.origin(attempt.as_ref(), keys), self.shared.split(keys));
         let (mut reads, mut reply_of) = (Vec::new(), Vec::new());
@@ -135,7 +137,9 @@ impl<Kind: Clone> Table<Kind> {
         let parts = self.shared.deal(keys, values).filter(|(_, keys, _)| is_for_all || !keys.is_empty());
         let writes = parts.map(|(shard, keys, rows)| self.write(shard, |shard| shard.add(header, keys, rows)));
         let writes = writes.collect();
-        next.inspect(|(position, attempt)| self.skip_to(attempt, *position));
+        if let Some((position, attempt)) = next {
+            self.skip_to(&attempt, position);
+        }
         Ok(Pending::writing(writes))
     }
 

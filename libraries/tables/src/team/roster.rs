@@ -93,7 +93,8 @@ impl Lineup {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Roster {
     lineup: Lineup,
-    ledger: Positions,
+    #[serde(rename = "ledger")]
+    old_positions: Positions,
     /// Of the trainers that have joined from a task.
     #[serde(default)]
     tasks: BTreeMap<usize, TaskId>,
@@ -107,7 +108,7 @@ impl Roster {
     pub fn new(trainers: usize) -> Self {
         Self {
             lineup: Lineup::new(trainers),
-            ledger: Positions::default(),
+            old_positions: Positions::default(),
             tasks: BTreeMap::new(),
             beats: RefCell::default(),
         }
@@ -185,7 +186,7 @@ impl Roster {
 
     /// As backups of version 1 have it.
     pub fn join(&mut self, trainer: usize, stamp: Stamp, clock: u64) -> Lineup {
-        if !self.ledger.is_new(stamp) {
+        if !self.old_positions.is_new(stamp) {
             return self.come_back(trainer);
         }
         self.enter(trainer, stamp.map(|(task, _)| task), clock);
@@ -194,7 +195,7 @@ impl Roster {
 
     /// As backups of version 1 have it.
     pub fn arrive(&mut self, trainer: usize, stamp: Stamp, clock: u64) -> Lineup {
-        if self.ledger.is_new(stamp) {
+        if self.old_positions.is_new(stamp) {
             self.reach_barrier(trainer, clock);
         }
         self.lineup()

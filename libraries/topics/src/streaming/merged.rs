@@ -80,7 +80,8 @@ pub struct Checkpoint {
     pub alpha: f64,
     pub eta: f64,
     pub counts: Counts,
-    pub ledger: Merged,
+    #[serde(rename = "ledger")]
+    pub merged: Merged,
 }
 
 impl Checkpoint {
@@ -92,14 +93,14 @@ impl Checkpoint {
     pub fn load(path: &Path, lda: &Lda) -> Result<Self> {
         let cannot = |error: callsheet::Error| error.context(format!("cannot resume from {}", path.display()));
         let checkpoint: Self = Envelope::load(path).and_then(|envelope| envelope.value(TAG)).map_err(cannot)?;
-        let Self { topics, alpha, eta, counts, ledger } = &checkpoint;
+        let Self { topics, alpha, eta, counts, merged } = &checkpoint;
         let fits = |counts: &Counts| counts.fits(*topics, crate::corpus::WORDS_MAX);
         let problem = if (*topics, *alpha, *eta) != (lda.topics, lda.alpha(), lda.eta()) {
             format!("it has {topics} topics, alpha {alpha} and eta {eta}; give the same")
-        } else if !(fits(counts) && ledger.contributions.values().all(|kept| fits(&kept.counts))) {
+        } else if !(fits(counts) && merged.contributions.values().all(|kept| fits(&kept.counts))) {
             "its counts are damaged".into()
-        } else if ledger.documents > 0 && ledger.contributions.is_empty() == (lda.passes.unwrap_or(1) > 1) {
-            let had = if ledger.contributions.is_empty() { "one pass" } else { "several passes" };
+        } else if merged.documents > 0 && merged.contributions.is_empty() == (lda.passes.unwrap_or(1) > 1) {
+            let had = if merged.contributions.is_empty() { "one pass" } else { "several passes" };
             format!("it is of a run with {had}; ask for the same")
         } else {
             return Ok(checkpoint);
@@ -114,10 +115,10 @@ mod tests {
 
     #[test]
     fn batches_in_any_order_close_up_into_one_run() {
-        let mut ledger = Merged::default();
+        let mut merged = Merged::default();
         let mut record = |documents| {
-            ledger.record(&Place { documents, fingerprint: Fingerprint::default() });
-            (ledger.merged.len(), [0, 4, 8, 9, 12].map(|document| ledger.has(document)))
+            merged.record(&Place { documents, fingerprint: Fingerprint::default() });
+            (merged.merged.len(), [0, 4, 8, 9, 12].map(|document| merged.has(document)))
         };
         assert_eq!(record(9..12), (1, [false, false, false, true, false]));
         assert_eq!(record(0..4), (2, [true, false, false, true, false]));

@@ -48,14 +48,14 @@ struct Run<'a, 'b, 'scope, 'env> {
     gate: &'env RwLock<()>,
     reporter: &'a mut Reporter<'b>,
     budget: Budget,
-    ledger: Merged,
+    merged: Merged,
     totals: Vec<f64>,
     /// The size of the vocabulary so far, and the words that the table may have.
     words: usize,
     stored: WordSet,
     outcomes: (mpsc::Sender<Outcome>, mpsc::Receiver<Outcome>),
     in_flight: usize,
-    /// The ledger's documents at the last checkpoint, and the thread that may still be writing it.
+    /// The merged documents at the last checkpoint, and the thread that may still be writing it.
     checkpointed: u64,
     writer: Option<ScopedJoinHandle<'scope, Result<()>>>,
 }
@@ -70,13 +70,13 @@ pub fn train(lda: &Lda, client: &Client, corpus: &mut Corpus, reporter: &mut Rep
     let options = TableOptions::new().with_name("topics").with_solver(Solver::Add).with_initial(Initial::Constant(0.0));
     let keeper = client.with_durability(Durability::Logged);
     let topics = Topics { client: client.clone(), table: KeyValueTable::create(&keeper, lda.topics, &options)? };
-    let (mut totals, mut ledger, mut stored) = (vec![0.0; lda.topics], Merged::default(), WordSet::default());
+    let (mut totals, mut merged, mut stored) = (vec![0.0; lda.topics], Merged::default(), WordSet::default());
     if let Some(saved) = saved {
         topics.merge(&saved.counts, &Counts::default())?;
         saved.counts.add_to(&mut totals, 1.0);
         stored.extend(saved.counts.words().iter().copied());
-        ledger = saved.ledger;
-        reporter.notes.push(format!("resumed after {} documents", ledger.documents));
+        merged = saved.merged;
+        reporter.notes.push(format!("resumed after {} documents", merged.documents));
     }
     let gate = RwLock::new(());
     std::thread::scope(|scope| {
@@ -87,8 +87,8 @@ pub fn train(lda: &Lda, client: &Client, corpus: &mut Corpus, reporter: &mut Rep
             gate: &gate,
             reporter,
             budget,
-            checkpointed: ledger.documents,
-            ledger,
+            checkpointed: merged.documents,
+            merged,
             totals,
             words: 0,
             stored,
@@ -107,7 +107,7 @@ pub fn train(lda: &Lda, client: &Client, corpus: &mut Corpus, reporter: &mut Rep
 impl Run<'_, '_, '_, '_> {
     /// Reads the stream, and returns its batches if there is to be another pass.
     fn first_pass(&mut self, corpus: &mut Corpus) -> Result<Vec<Job>> {
-        let (resumed, passes) = (self.ledger.clone(), self.lda.passes.unwrap_or(1));
+        let (resumed, passes) = (self.merged.clone(), self.lda.passes.unwrap_or(1));
         let (mut kept, mut kept_entries) = (Vec::new(), 0);
         let (mut position, mut fingerprint) = (0, Fingerprint::default());
         loop {
@@ -158,7 +158,7 @@ impl Run<'_, '_, '_, '_> {
         self.wait_until_in_flight(0)?;
         for job in batches {
             if let Some(last) =
-                self.ledger.contributions.get(&job.place.documents.start).filter(|last| last.passes < pass)
+                self.merged.contributions.get(&job.place.documents.start).filter(|last| last.passes < pass)
             {
                 self.dispatch(Job { earlier: Arc::clone(&last.counts), pass, ..job.clone() })?;
             }
@@ -211,13 +211,13 @@ impl Run<'_, '_, '_, '_> {
             }
             counts.add_to(&mut self.totals, 1.0);
             job.earlier.add_to(&mut self.totals, -1.0);
-            self.ledger.record(&job.place);
+            self.merged.record(&job.place);
             if self.lda.passes.unwrap_or(1) > 1 {
                 let kept = Contribution { end: job.place.documents.end, passes: job.pass, counts: Arc::new(counts) };
-                self.ledger.contributions.insert(job.place.documents.start, kept);
+                self.merged.contributions.insert(job.place.documents.start, kept);
             }
         }
-        self.reporter.now.documents = self.ledger.documents;
+        self.reporter.now.documents = self.merged.documents;
         self.reporter.tell()
     }
 
@@ -232,7 +232,7 @@ impl Run<'_, '_, '_, '_> {
     /// Merges wait while the table is copied. Learning goes on, and the file is written in the background.
     fn checkpoint_if_due(&mut self) -> Result<()> {
         let every = self.lda.checkpoint_every.unwrap_or(CHECKPOINT_EVERY);
-        if self.lda.checkpoint.is_none() || self.ledger.documents / every == self.checkpointed / every {
+        if self.lda.checkpoint.is_none() || self.merged.documents / every == self.checkpointed / every {
             return Ok(());
         }
         self.wait_for_writer()?;
@@ -245,9 +245,9 @@ impl Run<'_, '_, '_, '_> {
     }
 
     fn start_writer(&mut self, counts: Counts) {
-        let (lda, ledger) = (self.lda, self.ledger.clone());
-        self.checkpointed = ledger.documents;
-        let checkpoint = Checkpoint { topics: lda.topics, alpha: lda.alpha(), eta: lda.eta(), counts, ledger };
+        let (lda, merged) = (self.lda, self.merged.clone());
+        self.checkpointed = merged.documents;
+        let checkpoint = Checkpoint { topics: lda.topics, alpha: lda.alpha(), eta: lda.eta(), counts, merged };
         self.writer = lda.checkpoint.as_ref().map(|path| self.scope.spawn(move || checkpoint.save(path)));
     }
 

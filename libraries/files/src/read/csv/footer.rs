@@ -111,7 +111,9 @@ impl Ending<'_> {
                 _ if starts_notes && rest.iter().all(|last| usual.is_note(&last.row)) => "which holds notes",
                 _ if starts_notes => return Err(in_doubt(rest, "notes")),
                 _ => {
-                    sums.iter_mut().for_each(|sums| sums.add(row));
+                    if let Some(sums) = &mut sums {
+                        sums.add(row);
+                    }
                     continue;
                 }
             };
@@ -144,7 +146,9 @@ impl Ending<'_> {
         if table.is_whole {
             return Ok(Some(sums));
         }
-        previous.iter().for_each(|previous| sums.add(&previous.row));
+        if let Some(previous) = &previous {
+            sums.add(&previous.row);
+        }
         let is_suspect = |own: &Last| sums.are_dwarfed_by(&own.row) || usual.mark(own) == Mark::Named;
         let Some(suspect) = last.iter().rposition(is_suspect) else { return Ok(None) };
         let span = self.body.start..last[last.len() - 1].start;
