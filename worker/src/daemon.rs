@@ -126,6 +126,8 @@ pub fn run(options: &Options, on_joined: impl FnOnce(&Arc<Session>, Box<dyn Fn()
         Reporter::launch(&node, move |_, is_regular| {
             reported.report(is_regular.then(|| sampler.sample(reported.children.footprints())))
         });
+        // An actor that is dropped before it has started would set its timer outside the runtime, and panic.
+        tokio::task::yield_now().await;
         let terminate = signal(SignalKind::terminate())?;
         session.start(Some(worker.clone()))?;
         actix::spawn(peers::serve(listener, peers::credentials(&file)?, node, Some(Arc::clone(&worker.tasks))));
