@@ -203,8 +203,8 @@ def test_a_logged_actor_goes_on_without_a_call_that_exits_or_never_returns(limit
         assert (later.result(), diary.entries) == (2, ["before", "after"])
 
 
-@pytest.mark.parametrize("exits", [False, True])
-def test_the_backup_of_an_actor_that_cannot_be_brought_back_is_kept(tmp_path, monkeypatch, exits):
+@pytest.mark.parametrize(("exits", "moves"), [(False, False), (True, False), (False, True)])
+def test_the_backup_of_an_actor_that_cannot_be_brought_back_is_kept(tmp_path, monkeypatch, exits, moves):
     fault = tmp_path / "fault"
 
     class Fragile(Diary):
@@ -220,7 +220,13 @@ def test_the_backup_of_an_actor_that_cannot_be_brought_back_is_kept(tmp_path, mo
         diary = client.submit(Fragile, actor=True, actor_name="diary", durability="logged").result()
         diary.write("kept").result()
         fault.touch()
-        os.kill(diary.place().result()[1], signal.SIGKILL)
+        worker, executor = diary.place().result()
+        if moves:
+            client.cluster.scale(3)
+            client.wait_for_workers(3)
+            client.retire_workers([worker])
+        else:
+            os.kill(executor, signal.SIGKILL)
         with pytest.raises(ActorDied, match="starts in a row" if exits else "not now"):
             diary.place().result()
         fault.unlink()

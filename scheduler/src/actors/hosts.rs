@@ -150,9 +150,10 @@ impl Actors {
         let Some(actor @ Actor { state: ActorState::Starting(_), .. }) = self.hosted(worker, id, epoch) else { return };
         let (durability, is_recovering) = (core.kinds()[actor.kind].spec.options.durability, actor.life.is_recovering);
         let (who, host) = (self.describe_actor(core, id), &core.workers()[&worker].name);
+        let has_backup = durability != Durability::Plain && actor.life.backup.is_some();
         let Started { apart, snapshot_time } = match outcome {
             Ok(started) => started,
-            Err(error) if is_recovering || actor.life.written_at.is_some() => {
+            Err(error) if is_recovering || has_backup || actor.life.written_at.is_some() => {
                 return self.on_recovery_failed(core, id, worker, &error);
             }
             Err(error) => {
