@@ -138,8 +138,13 @@ impl Children {
     fn kill_excess(&self, actors: &mut Actors) {
         actors.starting.iter_mut().for_each(Starting::measure);
         loop {
-            actors.starting.retain(|starting| starting.child.state.lock().fate.is_none());
-            let new = actors.starting.iter().filter(|it| !matches!(it.request.start.origin, Origin::Backup(..)));
+            // One whose executor is unfit is about to be started again.
+            actors.starting.retain(|starting| {
+                let state = starting.child.state.lock();
+                state.fate.is_none() || state.is_unfit
+            });
+            let living = actors.starting.iter().filter(|starting| starting.child.state.lock().fate.is_none());
+            let new = living.filter(|it| !matches!(it.request.start.origin, Origin::Backup(..)));
             let Some(largest) = new.max_by_key(|starting| starting.child.state.lock().bytes()) else { return };
             let (count, bytes) = actors.load();
             if count == 1 || bytes <= self.memory_for_actors() {

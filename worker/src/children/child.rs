@@ -67,7 +67,7 @@ pub(super) struct State {
     pub output: [Capture; 2],
     /// It was started ahead of need.
     pub is_spare: bool,
-    is_unfit: bool,
+    pub is_unfit: bool,
     is_lending: bool,
     batches: u32,
     kinds: FxHashSet<u64>,
