@@ -230,10 +230,22 @@ impl Coordination {
         match request.operation {
             Operation::Acquire(limit) => object.leases < limit,
             Operation::Put(_) => object.limit == 0 || length < object.limit,
-            Operation::Take(count) => length >= count.unwrap_or(1),
+            Operation::Take(count) => length >= count.unwrap_or(1) && !self.is_being_taken(request),
             Operation::Read => length > 0,
             Operation::Open(_) | Operation::Close | Operation::Assign(_) | Operation::Count => true,
         }
+    }
+
+    /// Whether another attempt at its task has taken values at this position, and may yet keep them.
+    fn is_being_taken(&self, request: &Request) -> bool {
+        request.step.is_some_and(|own| {
+            self.store.claims().values().any(|claim| match claim.grant {
+                Grant::Values(_, Some(step)) => {
+                    (step.task, step.position) == (own.task, own.position) && claim.name == request.name
+                }
+                _ => false,
+            })
+        })
     }
 
     fn carry_out(&mut self, ticket: Ticket, Request { name, operation, mut step, .. }: Request) {

@@ -97,6 +97,21 @@ fn restarted(file: &[u8], clients: &[PeerId]) -> Rig {
 }
 
 #[test]
+fn two_attempts_that_overlap_take_one_value_between_them() {
+    let mut rig = Rig::default();
+    let (a, b) = (rig.client(), rig.client());
+    let place = Some((TaskId::new(a, 1), 0));
+    for (number, byte) in [(1, 7), (2, 8)] {
+        assert_eq!(ask(&mut rig, (a, number), Operation::Put(value(byte))), DONE);
+    }
+    assert_eq!(ask_as(&mut rig, (a, 3), Operation::Take(Some(1)), place), Said::Yes(vec![7]));
+    assert_eq!(ask_as(&mut rig, (b, 4), Operation::Take(Some(1)), place), Said::Wait);
+    end(&mut rig, (a, 3), Ending::Commit);
+    assert_eq!(said(&mut rig, 4), Said::Yes(vec![7]));
+    assert_eq!(ask(&mut rig, (b, 5), Operation::Take(Some(1))), Said::Yes(vec![8]));
+}
+
+#[test]
 fn requests_that_are_made_again_after_a_restart_take_effect_once() {
     let mut rig = with_journal();
     let (a, b) = (rig.client(), rig.client());
