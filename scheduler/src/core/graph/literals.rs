@@ -52,7 +52,11 @@ impl Core {
         let Some(&key) = self.task_keys.get(&task).filter(|_| task.submitter() == peer) else { return };
         let is_promised = self.peers[&peer].promises.contains(&key);
         match self.graph.literals.records.get_mut(&task) {
-            Some(literal) if literal.deposit == Deposit::Granted && product.inline.is_some() => {
+            // It may be an earlier scheduler that has asked for it.
+            Some(literal) if literal.deposit != Deposit::Refused && product.inline.is_some() => {
+                if mem::replace(&mut literal.deposit, Deposit::Granted) == Deposit::Unasked {
+                    self.graph.literals.deposited_bytes += literal.product.size;
+                }
                 literal.product.inline = product.inline;
                 self.recorder.add(|| Record::Retained(task, Box::new(literal.product.clone())));
             }
