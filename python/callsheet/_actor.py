@@ -10,7 +10,7 @@ import itertools
 import json
 import pickle
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from callsheet import _serialization
 from callsheet._asynchronous import Done
@@ -60,9 +60,6 @@ class Interface(NamedTuple):
         getters = tuple(name for name in methods if is_getter(members[name], members))
         others = tuple(sorted(attributes.difference(methods)))
         return cls(constructor.__name__, methods, coroutines, others, read_only, getters)
-
-    def effect(self, method: str) -> Literal["read", "get", "update"]:
-        return "read" if method in self.read_only else "get" if method in self.getters else "update"
 
     def check_loggable(self) -> None:
         if self.coroutines:
@@ -155,14 +152,15 @@ def _read(actor: Actor, name: str) -> Any:
 
 
 def _call(actor: Actor, once: str | None, method: str, /, *args: Any, **kwargs: Any) -> ActorFuture[Any]:
+    interface = actor._actor_interface
     if not kwargs and ATOMS.issuperset(map(type, args)):
         packed: Any = pickle.dumps((args, kwargs), 5)
     else:
         # The caller waits for futures among the arguments, which keeps its calls in order.
-        what = f"the arguments of {actor._actor_interface.name}.{method}"
+        what = f"the arguments of {interface.name}.{method}"
         packed = _serialization.dump(with_values((args, kwargs)), what)
-    reply = actor._actor_ref.call(method, packed, once, actor._actor_interface.effect(method))
-    return ActorFuture(method, actor._actor_client, reply)
+    effect = "read" if method in interface.read_only else "get" if method in interface.getters else "update"
+    return ActorFuture(method, actor._actor_client, actor._actor_ref.call(method, packed, once, effect))
 
 
 def _restore(origin: str, actor: str, key: Key, interface: tuple[Any, ...]) -> Actor:

@@ -29,7 +29,11 @@ def finish_call() -> None:
     """Called in a `finally` clause around users' code."""
     if _fork.is_child:
         _fork.exit_child(sys.exception())
-    flush(getattr(sys, "stdout", None), getattr(sys, "stderr", None))
+    try:
+        sys.stdout.flush()
+        sys.stderr.flush()
+    except (AttributeError, OSError, ValueError):
+        flush(getattr(sys, "stderr", None))
 
 
 class Kind:

@@ -103,7 +103,10 @@ impl Replies {
 
     /// Returns what keeping it costs.
     fn keep(&mut self, position: u64, reply: &Result<Payload>) -> u64 {
-        let mut at = self.stretches.partition_point(|(first, ..)| *first <= position);
+        let mut at = match self.stretches.last() {
+            Some((first, ..)) if *first > position => self.stretches.partition_point(|(first, ..)| *first <= position),
+            _ => self.stretches.len(),
+        };
         if let Some((_, last, same)) = at.checked_sub(1).map(|before| &mut self.stretches[before]) {
             if same == reply {
                 *last = position.max(*last);
