@@ -159,8 +159,13 @@ def _call(actor: Actor, once: str | None, method: str, /, *args: Any, **kwargs: 
         # The caller waits for futures among the arguments, which keeps its calls in order.
         what = f"the arguments of {interface.name}.{method}"
         packed = _serialization.dump(with_values((args, kwargs)), what)
-    effect = "read" if method in interface.read_only else "get" if method in interface.getters else "update"
-    return ActorFuture(method, actor._actor_client, actor._actor_ref.call(method, packed, once, effect))
+    reply = actor._actor_ref.call(
+        method,
+        packed,
+        once,
+        "read" if method in interface.read_only else "get" if method in interface.getters else "update",
+    )
+    return ActorFuture(method, actor._actor_client, reply)
 
 
 def _restore(origin: str, actor: str, key: Key, interface: tuple[Any, ...]) -> Actor:
