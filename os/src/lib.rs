@@ -8,6 +8,7 @@ pub mod heap;
 pub mod poll;
 pub mod process;
 pub mod shared_memory;
+pub mod shared_word;
 pub mod socket;
 pub mod usage;
 

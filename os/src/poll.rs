@@ -3,10 +3,10 @@
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::event::epoll::{self, EventData, EventFlags};
-use rustix::event::{EventfdFlags, eventfd};
+use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd};
 use rustix::time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec};
 
 /// Any number of threads may wait on it, and an event wakes one of them.
@@ -71,9 +71,18 @@ impl Signal {
         let _ = rustix::io::write(&self.0, &1u64.to_ne_bytes());
     }
 
-    /// Undoes that.
-    pub fn clear(&self) {
-        let _ = rustix::io::read(&self.0, &mut [0; 8]);
+    /// Sleeps until it is raised, which this undoes, or until the deadline or bytes on `socket`. Says whether there
+    /// are bytes.
+    pub fn wait(&self, socket: Option<BorrowedFd<'_>>, deadline: Option<Instant>) -> bool {
+        let left = deadline.and_then(|end| Timespec::try_from(end.saturating_duration_since(Instant::now())).ok());
+        let mut sources =
+            [self.as_fd(), socket.unwrap_or(self.as_fd())].map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
+        // An interrupted sleep is only an early one.
+        let _ = rustix::event::poll(&mut sources[..1 + usize::from(socket.is_some())], left.as_ref());
+        if !sources[0].revents().is_empty() {
+            let _ = rustix::io::read(&self.0, &mut [0; 8]);
+        }
+        !sources[1].revents().is_empty()
     }
 }
 

@@ -7,5 +7,6 @@ pub mod frame;
 pub mod gauge;
 pub mod handshake;
 pub mod net;
+mod sys;
 pub mod tls;
 pub mod wire;

@@ -111,6 +111,7 @@ impl BackupFolder {
     }
 
     pub fn remove(&self) {
+        crate::locks::assert_none_held();
         let _ = fs::remove_dir_all(&self.0);
     }
 

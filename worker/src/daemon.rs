@@ -17,7 +17,8 @@ use callsheet_transport::{frame, net};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::mpsc::Receiver;
 
-use crate::children::{Children, Launch, Setup};
+use crate::executor_pool::machine::Pool;
+use crate::executor_pool::{ExecutorPool, Launch, Setup};
 use crate::listening::Listening;
 use crate::node::Node;
 use crate::peers;
@@ -113,18 +114,18 @@ pub fn run(options: &Options, on_joined: impl FnOnce(&Arc<Session>, Box<dyn Fn()
     };
     let worker = Arc::new_cyclic(|worker| Worker {
         tasks: Tasks::new(worker.clone(), &node, store, options.threads),
-        children: Children::new(worker.clone(), setup),
+        executors: ExecutorPool::new(worker.clone(), setup),
         node: Arc::clone(&node),
         epochs: Default::default(),
         ended,
     });
     let stopped = Arc::clone(&worker);
     on_joined(&session, Box::new(move || stop(&stopped)));
-    worker.children.warm_up();
+    worker.executors.step(Pool::warm_up);
     let ending = System::new().block_on(async {
         let (reported, mut sampler) = (Arc::clone(&worker), Sampler::default());
         Reporter::launch(&node, move |_, is_regular| {
-            reported.report(is_regular.then(|| sampler.sample(reported.children.footprints())))
+            reported.report(is_regular.then(|| sampler.sample(reported.executors.footprints())))
         });
         // An actor that is dropped before it has started would set its timer outside the runtime, and panic.
         tokio::task::yield_now().await;
@@ -142,7 +143,7 @@ fn stop(worker: &Worker) {
     static STOP: Once = Once::new();
     STOP.call_once(|| {
         worker.node.session.close(&Error::new(ErrorKind::Cancelled, "the worker is stopping"));
-        worker.children.end_all();
+        worker.executors.shut_down(worker);
     });
 }
 

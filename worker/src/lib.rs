@@ -3,13 +3,15 @@
 //! This crate is an implementation detail: depend on `callsheet`.
 
 pub mod backup_folder;
-mod children;
 mod daemon;
 pub mod executor;
+pub mod executor_pool;
 mod hosting;
 mod intake;
 mod lanes;
+pub mod launch;
 mod listening;
+mod locks;
 mod log_tail;
 pub mod machine;
 pub mod mailbox;
@@ -23,8 +25,9 @@ mod usage;
 pub mod vault;
 mod worker;
 
-pub use children::{GPU_RESOURCE, GPU_VARIABLE, Launch, launch};
 pub use daemon::{Ending, Options, Python, Scheduler, run};
+pub use executor_pool::Launch;
+pub use executor_pool::machine::gpus::{GPU_RESOURCE, GPU_VARIABLE};
 pub use hosting::{Behaviour, Birth, Request};
 pub use listening::Listening;
 pub use log_tail::LogTail;

@@ -5,11 +5,12 @@ use std::io;
 
 use callsheet_protocol::measurements::{Line, Stream};
 use callsheet_protocol::transfers::wall_clock;
-use parking_lot::Mutex;
+
+use crate::locks::{Mutex, rank};
 
 const LINES_MAX: usize = 200;
 
-static UNSENT: Mutex<VecDeque<Line>> = Mutex::new(VecDeque::new());
+static UNSENT: Mutex<VecDeque<Line>, { rank::LOG }> = Mutex::new(VecDeque::new());
 
 /// A writer for a log subscriber. Each write is one or more whole lines.
 pub struct LogTail;

@@ -101,7 +101,8 @@ struct Fetch {
 /// A worker's tasks and results. `K` is what it knows about a kind of task.
 pub struct Machine<V, K> {
     threads: usize,
-    waiting_tasks: u32,
+    /// Below zero for a moment if a loan's end, on one thread, has overtaken its beginning on another.
+    waiting_tasks: i32,
     running: BTreeSet<Run>,
     /// With an executor, behind a running task whose slot they will inherit.
     lined_up: BTreeSet<Run>,
@@ -146,7 +147,7 @@ impl<V: Clone + From<Payload>, K> Machine<V, K> {
     pub fn inventory(&self) -> Inventory {
         let runs = self.running.iter().chain(&self.lined_up).chain(&self.confirming).chain(self.unstarted.keys());
         let (runs, results) = (runs.copied().collect(), self.results().collect());
-        Inventory { runs, results, lent: self.waiting_tasks.min(LENT_SLOTS_MAX), ..Inventory::default() }
+        Inventory { runs, results, lent: self.lent(), ..Inventory::default() }
     }
 
     /// Whether it has no task, fetch or result.
@@ -219,8 +220,8 @@ impl<V: Clone + From<Payload>, K> Machine<V, K> {
                 effects.push(Effect::Report(FromWorker::Crashed { run, error, timing }));
             }
             Event::Lend(lent) => {
-                self.waiting_tasks = if lent { self.waiting_tasks + 1 } else { self.waiting_tasks - 1 };
-                effects.push(Effect::Report(FromWorker::Lent(self.waiting_tasks.min(LENT_SLOTS_MAX))));
+                self.waiting_tasks += if lent { 1 } else { -1 };
+                effects.push(Effect::Report(FromWorker::Lent(self.lent())));
             }
         }
         while self.running.len() < self.slots()
@@ -248,8 +249,12 @@ impl<V: Clone + From<Payload>, K> Machine<V, K> {
         !self.fetching.is_empty()
     }
 
+    fn lent(&self) -> u32 {
+        self.waiting_tasks.max(0).unsigned_abs().min(LENT_SLOTS_MAX)
+    }
+
     fn slots(&self) -> usize {
-        self.threads + self.waiting_tasks.min(LENT_SLOTS_MAX) as usize
+        self.threads + self.lent() as usize
     }
 
     fn admit(&mut self, assignment: Assignment, kind: Arc<K>, job: JobId, effects: &mut Vec<Effect<V, K>>) {

@@ -6,9 +6,9 @@ use callsheet_protocol::ids::PeerId;
 use callsheet_protocol::measurements::{ActorReport, Report};
 use callsheet_protocol::transfers::LoggedTransfer;
 use callsheet_runtime::{CallTraffic, Session};
-use parking_lot::Mutex;
 
 use crate::hosting::Actors;
+use crate::locks::{Mutex, rank};
 use crate::reporter::Pulse;
 use crate::transfer_log::TransferLog;
 use crate::vault::Vault;
@@ -16,11 +16,11 @@ use crate::vault::Vault;
 pub(crate) struct Node {
     pub session: Arc<Session>,
     pub actors: Actors,
-    pub vault: Mutex<Vault>,
+    pub vault: Mutex<Vault, { rank::VAULT }>,
     pub transfers: TransferLog,
     pub pulse: Arc<Pulse>,
     /// From executors, until the next report.
-    relayed: Mutex<Vec<ActorReport>>,
+    relayed: Mutex<Vec<ActorReport>, { rank::LEAF }>,
 }
 
 impl Node {

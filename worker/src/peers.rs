@@ -14,10 +14,10 @@ use callsheet_transport::frame::{Frame, FrameError};
 use callsheet_transport::net::{self, Handler, Link, pool};
 use callsheet_transport::tls::Identity;
 use callsheet_transport::wire::Stream;
-use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::hosting::Line;
+use crate::locks::{Mutex, rank};
 use crate::node::Node;
 use crate::tasks::Tasks;
 
@@ -30,7 +30,7 @@ struct Incoming {
     tasks: Option<Arc<Tasks>>,
     from: SocketAddr,
     /// Set by the first message, and cleared at the end, since it refers to the link that owns this handler.
-    line: Mutex<Option<Line>>,
+    line: Mutex<Option<Line>, { rank::INCOMING_LINK }>,
     _vacancy: OwnedSemaphorePermit,
 }
 
@@ -88,6 +88,7 @@ impl Handler for Incoming {
             (ToHost::Put(result, payload), Some(line)) => {
                 let keys = [(result, payload.size())];
                 self.node.log_transfer(LoggedTransfer::of_blocks(Direction::Incoming, line.peer(), &keys, start()));
+                drop(opened);
                 tasks()?.take_upload(link, result, payload);
             }
         }

@@ -8,19 +8,20 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
+use callsheet_protocol::buffer::Payload;
 use callsheet_protocol::ids::{Run, Runtime};
 use callsheet_protocol::measurements::{Timing, Waits};
-use callsheet_protocol::messages::{Assignment, FromWorker, Inventory, Kind, Product, ToScheduler};
+use callsheet_protocol::messages::{Assignment, FromWorker, HandedTask, Inventory, Kind, Product, ToScheduler};
 use callsheet_protocol::{Error, ErrorKind, Result};
 use callsheet_runtime::{Activity, TaskEntry, Value, execute, find_actor, find_task};
 use callsheet_transport::net::pool;
-use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use crate::children::{Flavour, gpus};
+use crate::executor_pool::machine::{Flavour, Task, gpus};
 use crate::intake::Intake;
 use crate::lanes::{Lanes, Seat};
+use crate::locks::{Mutex, rank};
 use crate::machine::{Effect, Event, Machine, Start};
 use crate::node::Node;
 use crate::store::{Handle, Lease, Origin, Pin, Store, Stored, Unavailable};
@@ -47,18 +48,49 @@ pub(crate) struct Code {
 
 pub(crate) struct Started {
     pub start: Start<Stored, Code>,
-    pub activity: Arc<Activity>,
+    activity: Arc<Activity>,
     pub began: Instant,
     /// Its inputs, once they are in memory.
-    pub lease: Option<Lease>,
+    lease: Option<Lease>,
+    /// Keeps open the inputs that its executor is to map.
+    segments: Vec<Payload>,
+}
+
+impl Task for Started {
+    fn run(&self) -> Run {
+        self.start.run
+    }
+
+    fn kind(&self) -> &Kind {
+        &self.start.kind.spec
+    }
+
+    fn is_cancelled(&self) -> bool {
+        self.activity.is_cancelled()
+    }
+}
+
+impl Started {
+    /// Puts large inputs where an executor can map them, which is a copy the first time.
+    fn prepare_handing(&mut self) -> Result<HandedTask> {
+        let share = |input: &Value| {
+            let payload = input.shareable()?;
+            let portable = payload.portable();
+            self.segments.extend(portable.is_named().then_some(payload));
+            Ok(portable)
+        };
+        let inputs = self.lease.iter().flat_map(|lease| &lease.values).map(share).collect::<Result<_>>()?;
+        let Start { run, origin, ref kind, ref body, .. } = self.start;
+        Ok(HandedTask { run, origin, kind: kind.number, body: body.clone(), inputs })
+    }
 }
 
 pub(crate) struct Tasks {
     worker: Weak<Worker>,
     pub node: Arc<Node>,
     pub store: Arc<Store>,
-    pub intake: Mutex<Intake>,
-    state: Mutex<State>,
+    pub intake: Mutex<Intake, { rank::LEAF }>,
+    state: Mutex<State, { rank::TASKS }>,
 }
 
 struct State {
@@ -91,7 +123,7 @@ impl Tasks {
     }
 
     pub fn define(&self, number: u64, spec: Kind) {
-        let has_gpus = self.worker.upgrade().is_some_and(|worker| worker.children.has_gpus());
+        let has_gpus = self.worker.upgrade().is_some_and(|worker| worker.executors.has_gpus());
         let (flavour, functions) = (flavour_for(&spec, has_gpus), spec.functions.iter().map(find_task).collect());
         self.state.lock().kinds.insert(
             number,
@@ -264,7 +296,7 @@ impl Tasks {
     }
 
     /// Runs one task, and returns the next for this thread.
-    fn run_here(self: &Arc<Self>, Started { start, activity, began, lease }: Started) -> Option<Started> {
+    fn run_here(self: &Arc<Self>, Started { start, activity, began, lease, .. }: Started) -> Option<Started> {
         let Start { run, ref kind, body, inputs, .. } = start;
         let outcome = activity.run(move || {
             let (_inputs, values) = (inputs, lease.as_ref().map_or(&[][..], |lease| &lease.values));
@@ -321,10 +353,15 @@ impl Tasks {
             task.lease = self.store.lease(&task.start.inputs, 0, || false).ok();
             task.lease.is_none()
         });
-        unprovided.into_iter().for_each(|index| self.requeue(batch.split_off(index + 1).into()));
-        if let Err((mut batch, error)) = worker.children.run(&worker, flavour, gpu_need, batch) {
-            self.requeue(batch.split_off(1).into());
-            self.fail_handed(batch.pop()?, error, Duration::ZERO, None);
+        if let Some(index) = unprovided {
+            self.requeue(batch.split_off(index + 1).into());
+        }
+        match batch.iter_mut().map(Started::prepare_handing).collect() {
+            Ok(handed) => worker.executors.step(|pool| pool.run(flavour, batch, handed)),
+            Err(error) => {
+                self.requeue(batch.split_off(1).into());
+                self.fail_handed(batch.pop()?, error, Duration::ZERO, None);
+            }
         }
         None
     }
@@ -332,7 +369,7 @@ impl Tasks {
     fn begin(&self, state: &mut State, start: Start<Stored, Code>, seat: Option<Seat>, began: Instant) -> Started {
         let activity = Activity::of_task(&self.node.session, start.kind.spec.job, start.run, start.origin);
         state.begun.insert(start.run, (Arc::clone(&activity), seat));
-        Started { start, activity, began, lease: None }
+        Started { start, activity, began, lease: None, segments: Vec::new() }
     }
 
     /// Frees a task's lane, or passes it to `heir`, and says where its time went.

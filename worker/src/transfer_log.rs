@@ -10,14 +10,15 @@ use callsheet_protocol::measurements::Report;
 use callsheet_protocol::ring::Ring;
 use callsheet_protocol::transfers::{Direction, LoggedTransfer, TransferKind, wall_clock};
 use callsheet_runtime::CallTraffic;
-use parking_lot::Mutex;
+
+use crate::locks::{Mutex, rank};
 
 /// Per direction. Records only wait here for the next report, and the byte counts stay exact if some roll out.
 const RECORDS_KEPT: usize = 10_000;
 /// The best reading of the scheduler's clock counts for this much less with each later one, since clocks drift.
 const READING_DECAY: f64 = 1.05;
 
-pub(crate) struct TransferLog(Mutex<State>);
+pub(crate) struct TransferLog(Mutex<State, { rank::LEAF }>);
 
 struct State {
     /// Indexed by direction.

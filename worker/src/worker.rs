@@ -13,12 +13,13 @@ use callsheet_protocol::transfers::LoggedTransfer;
 use callsheet_protocol::{Error, Result};
 use callsheet_runtime::{CallTraffic, Embedding, Encoded, Value};
 use callsheet_transport::net::pool;
-use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
 use crate::backup_folder::BackupFolder;
-use crate::children::Children;
+use crate::executor_pool::ExecutorPool;
+use crate::executor_pool::machine::Pool;
 use crate::hosting::construct_linked;
+use crate::locks::{Mutex, rank};
 use crate::log_tail;
 use crate::machine::Event;
 use crate::node::Node;
@@ -30,9 +31,9 @@ const UNSENT_BYTES_MAX: usize = 64 << 20;
 pub(crate) struct Worker {
     pub node: Arc<Node>,
     pub tasks: Arc<Tasks>,
-    pub children: Children,
+    pub executors: ExecutorPool,
     /// The epoch of each actor that it has been told to start, and not yet to stop.
-    pub epochs: Mutex<BTreeMap<ActorId, u32>>,
+    pub epochs: Mutex<BTreeMap<ActorId, u32>, { rank::LEAF }>,
     /// Takes the reason why the link to the scheduler ended.
     pub ended: mpsc::Sender<Error>,
 }
@@ -53,7 +54,7 @@ impl Worker {
 
     /// Does the periodic work, and says whether it is due again soon.
     pub fn report(&self, usage: Option<Usage>) -> bool {
-        let needs_watching = self.children.supervise(self);
+        let needs_watching = self.executors.supervise(self);
         let news = self.tasks.store.review();
         news.into_iter().for_each(|news| self.tell(FromWorker::Memory(news)));
         self.print(log_tail::take());
@@ -67,8 +68,8 @@ impl Worker {
     fn start_actor(&self, start: Box<StartActor>) {
         let (actor, epoch) = (start.actor, start.epoch);
         self.epochs.lock().insert(actor, epoch);
-        if let Some(flavour) = flavour_for(&start.spec, self.children.has_gpus()) {
-            return self.children.start_actor(self, flavour, start);
+        if let Some(flavour) = flavour_for(&start.spec, self.executors.has_gpus()) {
+            return self.executors.step(|pool| pool.start_actor(flavour, start));
         }
         let (session, control, kind) =
             (Arc::clone(&self.node.session), Arc::clone(self.node.session.control()), start.spec.clone());
@@ -96,12 +97,14 @@ impl Worker {
         let answer =
             move |outcome: Result<Encoded>| FromWorker::Answer { ticket, outcome: outcome.map(Encoded::into_payload) };
         match question {
-            Question::Chore { body, name, .. } => return self.children.run_chore(ticket, &body, name),
-            Question::ForgetChore(name) => self.children.forget_chore(&name),
-            Question::Restart => self.children.restart(),
+            Question::Chore { body, name, .. } => {
+                return self.executors.step(|pool| pool.broadcast(ticket, &body, name));
+            }
+            Question::ForgetChore(name) => self.executors.step(|pool| pool.forget_broadcast(&name)),
+            Question::Restart => self.executors.step(Pool::restart),
             Question::Stack(subject) => {
-                return self.children.later(move |worker| {
-                    worker.tell(answer(worker.children.stack(subject).and_then(Encoded::from_owned)))
+                return self.executors.in_background(move |worker| {
+                    worker.tell(answer(worker.executors.stack(subject).and_then(Encoded::from_owned)))
                 });
             }
         }
@@ -115,10 +118,10 @@ impl Embedding for Worker {
             ToWorker::Define { kind, spec } => self.tasks.define(kind, *spec),
             ToWorker::Forget { kind } => {
                 self.tasks.forget(kind);
-                self.children.forget_kind(kind);
+                self.executors.step(|pool| pool.forget_kind(kind));
             }
-            ToWorker::Program(program) => self.children.add_program(&program),
-            ToWorker::ForgetProgram(hash) => self.children.forget_program(hash),
+            ToWorker::Program(program) => self.executors.add_program(&program),
+            ToWorker::ForgetProgram(hash) => self.executors.forget_program(hash),
             ToWorker::Ask { ticket, question } => self.answer(ticket, question),
             ToWorker::Assign(assignment) => self.tasks.assign(assignment),
             ToWorker::Abort(run) => self.tasks.handle(Event::Abort(run)),
@@ -128,10 +131,10 @@ impl Embedding for Worker {
             ToWorker::StartActor(start) => self.start_actor(start),
             ToWorker::SaveBackup(start) => self.save_backup(start),
             ToWorker::DropBackup { actor, term } => drop(self.node.vault.lock().discard(actor, term)),
-            ToWorker::KillExecutor(pid) => self.children.kill_silent(pid),
+            ToWorker::KillExecutor(pid) => self.executors.kill_silent(pid),
             ToWorker::StopActor { actor, stop } => {
                 self.epochs.lock().remove(&actor);
-                if !self.children.stop_actor(actor, &stop) {
+                if !self.executors.step(|pool| pool.stop_actor(actor, &stop)) {
                     self.node.actors.stop(actor, stop);
                 }
                 self.node.pulse.nudge();
@@ -153,7 +156,8 @@ impl Embedding for Worker {
     }
 
     fn on_return(&self) {
-        let (actors, backups) = (self.epochs.lock().clone().into_iter().collect(), self.node.vault.lock().contents());
+        let actors = self.epochs.lock().clone().into_iter().collect();
+        let backups = self.node.vault.lock().contents();
         self.tasks.report_inventory(Inventory { actors, backups, ..Inventory::default() });
     }
 

@@ -6,12 +6,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use callsheet_os::poll::Interest;
-use parking_lot::{Condvar, Mutex};
 use serde::Serialize;
 
 use super::pool::{FLUSH_DELAY, Pool};
 use crate::frame::{Filled, Frame, FrameError, Inbox, Outbox};
+use crate::sys::{Condvar, Interest, Mutex};
 use crate::wire::Stream;
 
 /// Messages written one by one before a sender counts as sending a burst.

@@ -1,15 +1,14 @@
 //! Blocks a thread until something is ready, and reads a link for it meanwhile.
 
 use std::io;
+use std::os::fd::AsFd;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
 use std::task::{Poll, Wake, Waker};
 use std::time::Instant;
 
-use callsheet_os::poll::Signal;
-use rustix::event::{PollFd, PollFlags, Timespec};
-
 use super::Link;
+use crate::sys::{AtomicU8, Signal};
 
 const AWAKE: u8 = 0;
 const ASLEEP: u8 = 1;
@@ -54,7 +53,7 @@ pub fn block_on<T>(
             link.flush();
         }
         while parker.state.compare_exchange(AWAKE, ASLEEP, SeqCst, SeqCst).is_ok() {
-            let readable = parker.sleep(led, deadline);
+            let readable = parker.signal.wait(led.map(|link| link.stream.socket.as_fd()), deadline);
             let _ = parker.state.compare_exchange(ASLEEP, AWAKE, SeqCst, SeqCst);
             if readable {
                 led = led.filter(|link| link.read_as_leader().is_some());
@@ -77,20 +76,5 @@ struct Wait<'a> {
 impl Drop for Wait<'_> {
     fn drop(&mut self) {
         self.link.end_wait(self.leads);
-    }
-}
-
-impl Parker {
-    /// Sleeps until a signal, the deadline or bytes on the link, and says whether there are bytes.
-    fn sleep(&self, link: Option<&Arc<Link>>, deadline: Option<Instant>) -> bool {
-        let left = deadline.and_then(|end| Timespec::try_from(end.saturating_duration_since(Instant::now())).ok());
-        let signal = PollFd::new(&self.signal, PollFlags::IN);
-        let mut sources = [signal.clone(), link.map_or(signal, |link| PollFd::new(&link.stream.socket, PollFlags::IN))];
-        // An interrupted sleep is only an early one.
-        let _ = rustix::event::poll(&mut sources[..1 + usize::from(link.is_some())], left.as_ref());
-        if !sources[0].revents().is_empty() {
-            self.signal.clear();
-        }
-        !sources[1].revents().is_empty()
     }
 }

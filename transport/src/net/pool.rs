@@ -3,23 +3,21 @@
 //! All idle threads sleep on one epoll. The one that is woken reads the link and then runs the first job that the
 //! frames gave rise to. Another is always left asleep, so a job may take as long as it likes.
 
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 use std::io;
 use std::mem;
 use std::os::fd::AsFd;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use callsheet_os::poll::{Poller, Signal, Timer};
-use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
 use super::Link;
 pub use super::backlog::JOBS_MAX;
 use super::backlog::{Backlog, Help, REVIEW_DELAY};
+use crate::sys::{AtomicUsize, IDLE_THREADS_MAX, Mutex, OnceLock, Poller, Signal, ThreadBuilder, Timer};
 
-const IDLE_THREADS_MAX: usize = 16;
 const THREAD_NAME: &str = "callsheet-pool";
 /// Tasks get the stack that a program's main thread has.
 const STACK_BYTES: usize = 8 << 20;
@@ -39,7 +37,7 @@ type Job = Box<dyn FnOnce() + Send>;
 
 thread_local! {
     static READING: Cell<bool> = const { Cell::new(false) };
-    static NEXT_JOB: RefCell<Option<Job>> = const { RefCell::new(None) };
+    static NEXT_JOB: Cell<Option<Job>> = const { Cell::new(None) };
 }
 
 pub(super) struct Pool {
@@ -142,7 +140,7 @@ impl Pool {
 
     fn add_thread(&'static self) -> io::Result<()> {
         self.idle.fetch_add(1, Ordering::SeqCst);
-        let thread = std::thread::Builder::new().name(THREAD_NAME.into()).stack_size(STACK_BYTES);
+        let thread = ThreadBuilder::new().name(THREAD_NAME.into()).stack_size(STACK_BYTES);
         thread.spawn(|| self.serve()).map(drop).inspect_err(|_| _ = self.idle.fetch_sub(1, Ordering::SeqCst))
     }
 

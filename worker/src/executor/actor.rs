@@ -12,7 +12,7 @@ use callsheet_transport::gauge::{Gauge, Reading};
 use callsheet_transport::net::{bind_endpoint, pool};
 
 use super::Language;
-use super::parent::{Errand, Parent};
+use super::parent::{Command, Parent};
 use crate::hosting::{Behaviour, Request, Spawner};
 use crate::peers;
 
@@ -29,7 +29,7 @@ pub(super) fn start<L: Language>(
     };
     let main_thread = Arc::clone(parent);
     let spawner: Spawner = match L::KEEPS_ACTORS_ON_MAIN_THREAD {
-        true => Arc::new(move |job| main_thread.add_errand(Errand::Job(job))),
+        true => Arc::new(move |job| main_thread.add_command(Command::Job(job))),
         false => Arc::new(pool::spawn),
     };
     let (language, gauge, kind) = (Arc::clone(language), Arc::clone(gauge), start.spec.clone());

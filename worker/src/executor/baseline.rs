@@ -1,6 +1,6 @@
 //! The standard descriptors and the working directory that every task starts with, whatever earlier ones did to them.
 //!
-//! Only a chore can change them for good.
+//! Only a broadcast can change them for good.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -24,7 +24,7 @@ pub(super) struct Baseline([Kept; 4]);
 struct Kept {
     file: Option<OwnedFd>,
     identity: Identity,
-    /// What came to be in its place during a chore.
+    /// What came to be in its place during a broadcast.
     proposed: Identity,
 }
 
@@ -53,10 +53,10 @@ impl Baseline {
         Self(std::array::from_fn(Kept::of))
     }
 
-    /// Runs a chore. What changes meanwhile is kept, unless it was a task's doing and is undone by the end of that.
-    pub fn amend<T>(&mut self, chore: impl FnOnce() -> T) -> T {
+    /// Runs a broadcast. What changes meanwhile is kept, unless it was a task's doing and is undone by the end of that.
+    pub fn amend<T>(&mut self, broadcast: impl FnOnce() -> T) -> T {
         let before: [Identity; 4] = std::array::from_fn(identify);
-        let outcome = chore();
+        let outcome = broadcast();
         for (place, kept) in self.0.iter_mut().enumerate() {
             kept.proposed = identify(place).filter(|now| Some(*now) != before[place]).or(kept.proposed);
         }

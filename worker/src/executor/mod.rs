@@ -14,6 +14,7 @@ use std::time::{Duration, Instant};
 
 use baseline::Baseline;
 use callsheet_os::shared_memory::FileAddress;
+use callsheet_os::shared_word::SharedWord;
 use callsheet_protocol::buffer::{Buffer, Payload, Portable};
 use callsheet_protocol::ids::{JobId, Ref, TaskId};
 use callsheet_protocol::measurements::Waits;
@@ -24,15 +25,15 @@ use callsheet_transport::frame;
 use callsheet_transport::gauge::Gauge;
 use callsheet_transport::handshake::{HandshakeError, PROTOCOL_VERSION};
 use output::Output;
-use parent::{Errand, Parent};
+use parent::{Command, Parent};
 use parking_lot::Mutex;
 pub use rust::Rust;
 use rustc_hash::FxHashMap;
 use rustix::event::{PollFd, PollFlags, poll};
 pub(crate) use termination::EXIT_PATIENCE;
 
-use crate::children::launch::take_input;
 use crate::hosting::{Behaviour, Birth};
+use crate::launch::take_input;
 
 const RETRY_EVERY: Duration = Duration::from_millis(50);
 
@@ -65,10 +66,10 @@ pub trait Language: Send + Sync + 'static {
     /// Runs an actor's constructor, or loads its saved state.
     fn construct(&self, session: &Arc<Session>, kind: &Kind, birth: Birth) -> Result<Box<dyn Behaviour>>;
 
-    /// Runs a chore, on a thread of its own.
+    /// Runs code that was broadcast to every executor, on a thread of its own.
     fn chore(&self, body: Buffer) -> Result<Payload>;
 
-    /// Asked after each chore: why the executor is not set up as it should be, if it is not.
+    /// Asked after each broadcast: why the executor is not set up as it should be, if it is not.
     fn setup_failure(&self) -> Option<Error> {
         None
     }
@@ -84,14 +85,14 @@ pub struct Surroundings {
     pub stacks: FileAddress,
 }
 
-/// What chores have made of the executor. It is locked while one runs, so that no task starts meanwhile.
+/// What broadcasts have made of the executor. It is locked while one runs, so that no task starts meanwhile.
 struct Setup {
     baseline: Baseline,
     failure: Option<Error>,
 }
 
 impl Setup {
-    fn run_chore(&mut self, language: &impl Language, body: Buffer, is_idle: bool) -> Result<Payload> {
+    fn run_broadcast(&mut self, language: &impl Language, body: Buffer, is_idle: bool) -> Result<Payload> {
         if is_idle {
             // A failure shows again before the next task.
             let _ = self.baseline.restore();
@@ -125,18 +126,18 @@ pub fn serve<L: Language>(language: L) -> Result<()> {
     let language = Arc::new(language);
     let output = Output::divert(briefing.pipes)?;
     let setup = Arc::new(Mutex::new(Setup { baseline: Baseline::new(), failure: None }));
-    let (chore_language, chore_setup) = (Arc::clone(&language), Arc::clone(&setup));
-    let run_chore = move |body, is_idle| chore_setup.lock().run_chore(&*chore_language, body, is_idle);
-    let parent = Parent::connect(socket, &session, Box::new(run_chore))?;
+    let (broadcast_language, broadcast_setup) = (Arc::clone(&language), Arc::clone(&setup));
+    let run_broadcast = move |body, is_idle| broadcast_setup.lock().run_broadcast(&*broadcast_language, body, is_idle);
+    let parent = Parent::connect(socket, &session, Box::new(run_broadcast))?;
     language.begin(&Surroundings { session, threads: briefing.threads, stacks: briefing.stacks })?;
-    let gauge = Arc::new(Gauge::open(briefing.gauge)?);
+    let gauge = Arc::new(Gauge(SharedWord::open(briefing.gauge)?));
     let (mut kinds, mut last_printed) = (FxHashMap::default(), output.printed());
     parent.start(last_printed);
-    while let Some(errand) = parent.next_errand()? {
-        match errand {
-            Errand::Define(number, spec) => drop(kinds.insert(number, (spec.job, language.load(&spec)))),
-            Errand::Forget(number) => drop(kinds.remove(&number)),
-            Errand::Batch(number, tasks) => {
+    while let Some(command) = parent.next_command()? {
+        match command {
+            Command::Define(number, spec) => drop(kinds.insert(number, (spec.job, language.load(&spec)))),
+            Command::Forget(number) => drop(kinds.remove(&number)),
+            Command::Batch(number, tasks) => {
                 for task in tasks.into_iter().take_while(|_| setup.lock().prepare(&parent) && gauge.claim(number)) {
                     let code = kinds.get(&task.kind).ok_or_else(|| Error::other("a task's kind was not defined"))?;
                     let (outcome, duration, waits) = run_task(&*language, &parent, code, task);
@@ -153,12 +154,12 @@ pub fn serve<L: Language>(language: L) -> Result<()> {
                 }
                 parent.link.flush();
             }
-            Errand::StartActor(start) => {
+            Command::StartActor(start) => {
                 if setup.lock().prepare(&parent) {
                     actor::start(&language, &parent, &gauge, &briefing, start);
                 }
             }
-            Errand::Job(job) => job(),
+            Command::Job(job) => job(),
         }
     }
     termination::note_end_of_serving();

@@ -24,7 +24,7 @@ use crate::node::Node;
 use crate::reporter::Reporter;
 
 /// Work for the main thread.
-pub(super) enum Errand {
+pub(super) enum Command {
     Define(u64, Box<Kind>),
     Forget(u64),
     Batch(u32, Vec<HandedTask>),
@@ -33,20 +33,20 @@ pub(super) enum Errand {
 }
 
 /// It is told whether the executor has neither a running task nor an actor.
-type RunChore = Box<dyn Fn(Buffer, bool) -> Result<Payload> + Send + Sync>;
+type RunBroadcast = Box<dyn Fn(Buffer, bool) -> Result<Payload> + Send + Sync>;
 
 pub(super) struct Parent {
     pub link: Arc<Link>,
     pub node: Arc<Node>,
-    run_chore: RunChore,
+    run_broadcast: RunBroadcast,
     state: Mutex<State>,
 }
 
 #[derive(Default)]
 struct State {
-    errands: VecDeque<Errand>,
-    /// The first is running. Errands wait until there are none.
-    chores: VecDeque<(u64, Buffer)>,
+    commands: VecDeque<Command>,
+    /// The first is running. Commands wait until there are none.
+    broadcasts: VecDeque<(u64, Buffer)>,
     main_thread: Option<Waker>,
     running: Option<(Run, Arc<Activity>)>,
     retained: FxHashMap<Run, Encoded>,
@@ -55,10 +55,10 @@ struct State {
 }
 
 impl Parent {
-    pub fn connect(socket: UnixStream, session: &Arc<Session>, run_chore: RunChore) -> Result<Arc<Self>> {
+    pub fn connect(socket: UnixStream, session: &Arc<Session>, run_broadcast: RunBroadcast) -> Result<Arc<Self>> {
         let owner = Arc::new(OnceLock::new());
         let link = Link::new(socket, Orders(Arc::clone(&owner)))?;
-        let parent = Arc::new(Self { link, node: Node::new(session), run_chore, state: Mutex::default() });
+        let parent = Arc::new(Self { link, node: Node::new(session), run_broadcast, state: Mutex::default() });
         owner.get_or_init(|| Arc::clone(&parent));
         session.start(Some(parent.clone()))?;
         Ok(parent)
@@ -81,16 +81,16 @@ impl Parent {
     }
 
     /// `None` once the executor is to exit. The main thread reads the link itself while it waits.
-    pub fn next_errand(&self) -> Result<Option<Errand>> {
+    pub fn next_command(&self) -> Result<Option<Command>> {
         let poll = |waker: &Waker| {
             let mut state = self.state.lock();
             if state.is_ending {
                 // A job is left if an actor has yet to end.
-                let job = state.errands.iter().position(|errand| matches!(errand, Errand::Job(_)));
-                return Poll::Ready(job.and_then(|index| state.errands.remove(index)));
+                let job = state.commands.iter().position(|command| matches!(command, Command::Job(_)));
+                return Poll::Ready(job.and_then(|index| state.commands.remove(index)));
             }
-            match if state.chores.is_empty() { state.errands.pop_front() } else { None } {
-                Some(errand) => Poll::Ready(Some(errand)),
+            match if state.broadcasts.is_empty() { state.commands.pop_front() } else { None } {
+                Some(command) => Poll::Ready(Some(command)),
                 None => {
                     state.main_thread = Some(waker.clone());
                     Poll::Pending
@@ -100,8 +100,8 @@ impl Parent {
         block_on(Some(&self.link), None, poll)?.ok_or_else(|| Error::other("a wait without a deadline has timed out"))
     }
 
-    pub fn add_errand(&self, errand: Errand) {
-        self.change(|state| state.errands.push_back(errand));
+    pub fn add_command(&self, command: Command) {
+        self.change(|state| state.commands.push_back(command));
     }
 
     /// Leaves the cluster, and has the main thread return.
@@ -149,9 +149,9 @@ impl Parent {
 
     fn on_order(self: &Arc<Self>, order: ToExecutor) {
         match order {
-            ToExecutor::Define { kind, spec } => self.add_errand(Errand::Define(kind, spec)),
-            ToExecutor::Forget { kind } => self.add_errand(Errand::Forget(kind)),
-            ToExecutor::Batch { number, tasks } => self.add_errand(Errand::Batch(number, tasks)),
+            ToExecutor::Define { kind, spec } => self.add_command(Command::Define(kind, spec)),
+            ToExecutor::Forget { kind } => self.add_command(Command::Forget(kind)),
+            ToExecutor::Batch { number, tasks } => self.add_command(Command::Batch(number, tasks)),
             ToExecutor::Cancel(run) => {
                 let running = self.state.lock().running.clone().filter(|(running, _)| *running == run);
                 if let Some((_, activity)) = running {
@@ -164,7 +164,7 @@ impl Parent {
             }
             ToExecutor::StartActor(start) => {
                 self.state.lock().actor = Some(start.actor);
-                self.add_errand(Errand::StartActor(start));
+                self.add_command(Command::StartActor(start));
             }
             ToExecutor::StopActor(stop) => {
                 let actor = self.state.lock().actor;
@@ -175,25 +175,25 @@ impl Parent {
             ToExecutor::End => self.end(),
             ToExecutor::Chore { ticket, body } => {
                 let mut state = self.state.lock();
-                state.chores.push_back((ticket, body));
-                if state.chores.len() == 1 {
+                state.broadcasts.push_back((ticket, body));
+                if state.broadcasts.len() == 1 {
                     let this = Arc::clone(self);
-                    pool::spawn(move || this.run_chores());
+                    pool::spawn(move || this.run_broadcasts());
                 }
             }
         }
     }
 
-    fn run_chores(&self) {
-        let mut next = self.state.lock().chores.front().cloned();
+    fn run_broadcasts(&self) {
+        let mut next = self.state.lock().broadcasts.front().cloned();
         while let Some((ticket, body)) = next.take() {
             let state = self.state.lock();
             let is_idle = state.running.is_none() && state.actor.is_none();
             drop(state);
-            self.link.send(&FromExecutor::ChoreDone { ticket, outcome: (self.run_chore)(body, is_idle) });
+            self.link.send(&FromExecutor::ChoreDone { ticket, outcome: (self.run_broadcast)(body, is_idle) });
             self.change(|state| {
-                state.chores.pop_front();
-                next = state.chores.front().cloned();
+                state.broadcasts.pop_front();
+                next = state.broadcasts.front().cloned();
             });
         }
     }

@@ -43,6 +43,6 @@ impl Language for Rust {
     }
 
     fn chore(&self, _: Buffer) -> Result<Payload> {
-        Err(Error::new(ErrorKind::Invalid, "chores are Python code"))
+        Err(Error::new(ErrorKind::Invalid, "broadcasts are Python code"))
     }
 }

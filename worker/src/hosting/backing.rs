@@ -115,30 +115,30 @@ impl Backing {
         self.changed_at.is_some()
     }
 
-    pub fn end(&mut self, is_for_good: bool) {
+    /// Returns the folder to remove.
+    pub fn end(&mut self, is_for_good: bool) -> Option<BackupFolder> {
         self.channel = None;
-        if is_for_good {
-            self.remove_folder();
-        }
+        is_for_good.then(|| self.give_up_folder())?
     }
 
-    fn remove_folder(&mut self) {
-        if let (true, Ok(folder)) = (std::mem::take(&mut self.has_used_folder), &self.folder) {
-            folder.remove();
-        }
+    fn give_up_folder(&mut self) -> Option<BackupFolder> {
+        std::mem::take(&mut self.has_used_folder).then(|| self.folder.clone().ok())?
     }
 }
 
 impl Hosted {
     pub(super) fn on_order(self: &Arc<Self>, order: BackupOrder) {
-        self.change(|Inner { mailbox, backing, .. }| {
+        let outdated = self.change(|Inner { mailbox, backing, .. }| {
             mailbox.on_order(order);
             match (mailbox.order() == Some(order) && order.is_accepted, order.place) {
-                (true, Place::Disk) => backing.superseded.take().into_iter().for_each(|folder| folder.remove()),
-                (true, Place::Worker(_)) => backing.remove_folder(),
-                (false, _) => {}
+                (true, Place::Disk) => backing.superseded.take(),
+                (true, Place::Worker(_)) => backing.give_up_folder(),
+                (false, _) => None,
             }
         });
+        if let Some(folder) = outdated {
+            folder.remove();
+        }
     }
 
     pub(super) fn connect_backup(self: &Arc<Self>, inner: &mut Inner, order: BackupOrder) {
@@ -204,7 +204,7 @@ impl Hosted {
         let Some(order) = self.change(|inner| inner.mailbox.order()) else { return };
         // What its handles and futures refer to must outlast this process.
         let saved = self.activity.run(|| behaviour.save()?.map(|state| state.escape(session)).transpose());
-        let patience = session.control().terms().worker_timeout;
+        let (patience, methods) = (session.control().terms().worker_timeout, behaviour.method_names());
         let failure = self.change(|Inner { mailbox, backing, .. }| {
             if mailbox.order().is_none_or(|now| now.term != order.term) {
                 return None;
@@ -226,7 +226,7 @@ impl Hosted {
             let (_, index, bytes) = mailbox.snapshot()?;
             backing.last_snapshot = (state.size() + bytes.len() as u64, began.elapsed());
             (backing.log_bytes, backing.replay_time, backing.changed_at, backing.postponed) = Default::default();
-            let (type_name, methods) = (self.name.clone(), behaviour.method_names());
+            let type_name = self.name.clone();
             let snapshot = Snapshot { index, time: wall_clock(), type_name, methods, state, mailbox: bytes };
             backing.channel.as_ref()?.send_snapshot(snapshot);
             None

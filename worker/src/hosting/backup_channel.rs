@@ -12,10 +12,10 @@ use callsheet_protocol::transfers::{Direction, LoggedTransfer, wall_clock};
 use callsheet_runtime::CallTraffic;
 use callsheet_transport::frame::{Frame, FrameError};
 use callsheet_transport::net::{Handler, Link, pool};
-use parking_lot::Mutex;
 
 use super::Hosted;
 use crate::backup_folder::{BackupFolder, Writer};
+use crate::locks::{Mutex, rank};
 use crate::node::Node;
 
 /// Dropping it closes it.
@@ -36,7 +36,7 @@ pub(super) struct DiskChannel {
     actor: Weak<Hosted>,
     order: BackupOrder,
     folder: BackupFolder,
-    unwritten: Mutex<Unwritten>,
+    unwritten: Mutex<Unwritten, { rank::LEAF }>,
 }
 
 #[derive(Default)]

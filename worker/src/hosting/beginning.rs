@@ -29,7 +29,8 @@ impl Hosted {
         let backup = match &mut start.origin {
             Origin::New(arguments) => {
                 let behaviour = build(Birth::New(std::mem::take(arguments)))?;
-                self.change(|inner| inner.mailbox.open(behaviour.method_names()));
+                let methods = behaviour.method_names();
+                self.change(|inner| inner.mailbox.open(methods));
                 return Ok((behaviour, None));
             }
             Origin::Saved => self.read_namesake(&start)?,
@@ -53,12 +54,13 @@ impl Hosted {
                 return Err(self.diverged(&start, &backup, &method));
             }
         }
+        let methods = behaviour.method_names();
         self.change(|inner| {
             // The callers and jobs of another cluster mean nothing here.
             if is_saved {
                 inner.mailbox = Mailbox::new(durability);
             }
-            inner.mailbox.open(behaviour.method_names());
+            inner.mailbox.open(methods);
         });
         Ok((behaviour, Some(time)))
     }

@@ -8,7 +8,6 @@ use callsheet_protocol::measurements::ActorReport;
 use callsheet_protocol::messages::{StartActor, Stop, ToActor, ToScheduler, Watched};
 use callsheet_protocol::{Error, ErrorKind};
 use callsheet_runtime::Activity;
-use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
@@ -16,6 +15,7 @@ use super::backing::Backing;
 use super::line::ReplyTo;
 use super::request::{Request, Tally};
 use super::{Behaviour, Spawner};
+use crate::locks::{Mutex, rank};
 use crate::mailbox::{Effect, Mailbox};
 use crate::node::Node;
 
@@ -27,7 +27,7 @@ pub(super) struct Hosted {
     pub node: Arc<Node>,
     pub activity: Arc<Activity>,
     spawner: Spawner,
-    inner: Mutex<Inner>,
+    inner: Mutex<Inner, { rank::ACTOR }>,
 }
 
 pub(super) struct Inner {
@@ -38,6 +38,8 @@ pub(super) struct Inner {
     /// Replies to this caller may wait briefly, since another is about to follow.
     pub unhurried: Option<PeerId>,
     pub stop: Option<Stop>,
+    /// It may not end meanwhile, since its executor would exit.
+    is_removing_backup: bool,
     /// `None` while a thread is working on the actor.
     idle: Option<Box<dyn Behaviour>>,
     is_listed_as_active: bool,
@@ -52,6 +54,10 @@ enum Step {
 }
 
 impl Inner {
+    fn due_stop(&self) -> Option<&Stop> {
+        self.stop.as_ref().filter(|_| !self.is_removing_backup)
+    }
+
     fn wants_saving(&self) -> bool {
         self.mailbox.wants_snapshot() && !self.backing.is_postponed()
     }
@@ -59,8 +65,10 @@ impl Inner {
 
 impl Hosted {
     pub fn new(node: &Arc<Node>, start: &StartActor, spawner: Spawner) -> Arc<Self> {
-        let (tally, callers, unhurried, stop, idle, is_listed_as_active) = Default::default();
+        let (tally, callers, unhurried, stop, is_removing_backup, idle, is_listed_as_active) = Default::default();
         let (mailbox, backing) = (Mailbox::new(start.spec.options.durability), Backing::new(start));
+        let inner =
+            Inner { mailbox, backing, tally, callers, unhurried, stop, is_removing_backup, idle, is_listed_as_active };
         Arc::new(Self {
             id: start.actor,
             epoch: start.epoch,
@@ -68,7 +76,7 @@ impl Hosted {
             node: Arc::clone(node),
             activity: Activity::of_actor(&node.session, start.spec.job, start.actor),
             spawner,
-            inner: Mutex::new(Inner { mailbox, backing, tally, callers, unhurried, stop, idle, is_listed_as_active }),
+            inner: Mutex::new(inner),
         })
     }
 
@@ -102,7 +110,7 @@ impl Hosted {
         }
         inner.mailbox.effects = effects;
         let has_work =
-            inner.idle.is_some() && (inner.mailbox.has_work() || inner.wants_saving() || inner.stop.is_some());
+            inner.idle.is_some() && (inner.mailbox.has_work() || inner.wants_saving() || inner.due_stop().is_some());
         let idle = inner.idle.take_if(|_| has_work);
         // A thread that is about to start sends the log first, with whatever has arrived by then.
         let log = inner.backing.link().filter(|_| has_logged && idle.is_none()).cloned();
@@ -163,14 +171,19 @@ impl Hosted {
         if stop != Stop::Unneeded {
             self.activity.cancel(self.last_error(&stop));
         }
-        self.change(|inner| {
+        let folder = self.change(|inner| {
             inner.mailbox.abandon_order();
-            inner.backing.end(stop != Stop::Moved);
+            let folder = inner.backing.end(stop != Stop::Moved);
             if stop != Stop::Unneeded {
                 inner.callers.clear();
             }
-            inner.stop = Some(stop);
+            (inner.stop, inner.is_removing_backup) = (Some(stop), folder.is_some());
+            folder
         });
+        if let Some(folder) = folder {
+            folder.remove();
+            self.change(|inner| inner.is_removing_backup = false);
+        }
     }
 
     fn last_error(&self, stop: &Stop) -> Error {
@@ -222,7 +235,7 @@ impl Hosted {
         if inner.wants_saving() {
             return Step::Save;
         }
-        match (self.next_request(inner), &inner.stop) {
+        match (self.next_request(inner), inner.due_stop()) {
             (Some(request), _) => Step::Serve(request),
             (None, Some(stop)) => Step::End(self.last_error(stop)),
             (None, None) => {

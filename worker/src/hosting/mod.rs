@@ -21,10 +21,10 @@ use callsheet_runtime::Encoded;
 use hosted::Hosted;
 pub(crate) use line::Line;
 pub(crate) use linked::construct_linked;
-use parking_lot::Mutex;
 pub use request::Request;
 use rustc_hash::FxHashMap;
 
+use crate::locks::{Mutex, rank};
 use crate::node::Node;
 
 /// An actor's state and methods. It is called by one thread at a time.
@@ -65,10 +65,10 @@ pub(crate) type Spawner = Arc<dyn Fn(Box<dyn FnOnce() + Send>) + Send + Sync>;
 
 #[derive(Default)]
 pub(crate) struct Actors {
-    hosted: Mutex<FxHashMap<ActorId, Arc<Hosted>>>,
+    hosted: Mutex<FxHashMap<ActorId, Arc<Hosted>>, { rank::LEAF }>,
     /// Those with something to report, so that idle ones cost nothing.
-    active: Mutex<Vec<Arc<Hosted>>>,
-    watchers: Mutex<FxHashMap<Watched, Vec<Weak<Hosted>>>>,
+    active: Mutex<Vec<Arc<Hosted>>, { rank::LEAF }>,
+    watchers: Mutex<FxHashMap<Watched, Vec<Weak<Hosted>>>, { rank::LEAF }>,
 }
 
 impl Actors {
@@ -82,7 +82,7 @@ impl Actors {
         report: impl FnOnce(Result<Option<f64>>) + Send + 'static,
     ) {
         let actor = Hosted::new(node, &start, Arc::clone(&spawner));
-        self.hosted.lock().insert(start.actor, Arc::clone(&actor));
+        let _dropped_outside_the_lock = self.hosted.lock().insert(start.actor, Arc::clone(&actor));
         spawner(Box::new(move || match actor.activity.run(|| actor.begin(start, build)) {
             Ok((behaviour, snapshot_time)) => {
                 // In an executor, the scheduler must hear of the handles that the actor keeps before it lets go of them.

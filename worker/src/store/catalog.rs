@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use callsheet_runtime::Value;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::disk::Extent;
 
@@ -60,6 +60,8 @@ pub(super) struct Catalog {
     pub is_reclaim_due: bool,
     /// Whether `other_bytes` alone leave no room, even after that.
     pub is_overgrown: bool,
+    /// Results that are being read from disk. A second reader waits, and shares the copy.
+    pub loading: FxHashSet<u64>,
     pub garbage: Vec<Arc<Extent>>,
     /// When the spilling thread began what it is doing, if anything.
     pub step_began: Option<Instant>,

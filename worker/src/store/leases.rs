@@ -9,11 +9,11 @@ use std::time::{Duration, Instant};
 
 use callsheet_protocol::{Error, ErrorKind};
 use callsheet_runtime::Value;
-use parking_lot::MutexGuard;
 
 use super::catalog::Catalog;
 use super::disk::Extent;
-use super::{Handle, Pin, Store, Stored, bytes};
+use super::{Handle, LockedCatalog, Pin, Store, Stored, bytes};
+use crate::locks;
 
 /// A smaller result is not worth reserving room for.
 const RESERVED_BYTES_MIN: u64 = 64 << 10;
@@ -152,7 +152,7 @@ impl Store {
     /// Says whether it had to wait, unless it gave up. A waiter pins nothing, or several could keep each other out.
     fn await_room(
         &self,
-        catalog: &mut MutexGuard<Catalog>,
+        catalog: &mut LockedCatalog,
         wanted: &[&Arc<Handle>],
         borrower: Borrower,
         need: impl Fn(&Catalog) -> u64,
@@ -161,8 +161,9 @@ impl Store {
         wanted.iter().for_each(|handle| drop(catalog.look_up(handle.id)));
         let mut has_waited = false;
         loop {
+            let expected = need(catalog);
+            self.measure_after(catalog, expected);
             let bytes = need(catalog);
-            self.measure_after(catalog, bytes);
             if catalog.has_room_for(bytes) {
                 return Some(has_waited);
             }
@@ -173,7 +174,7 @@ impl Store {
                 catalog.waiters += 1;
                 self.is_tight.store(true, Ordering::SeqCst);
                 self.wake_spiller(catalog);
-                self.room_has_changed.wait_for(catalog, LOOK_UP_EVERY);
+                catalog.wait(&self.room_has_changed, Some(LOOK_UP_EVERY));
                 catalog.waiters -= 1;
             }
             catalog.wanted_bytes -= bytes;
@@ -186,25 +187,28 @@ impl Store {
 
     /// Brings a pinned result into memory, where it takes the place of its part of `room`.
     fn load(&self, handle: &Handle, room: &mut Room) -> Option<()> {
-        let _alone = handle.loading.lock();
-        let found = self.catalog.lock().look_up(handle.id);
-        let read = match found {
-            Ok(_) => None,
-            Err(extent) => Some(self.read(handle, &extent)?),
-        };
-        room.bytes -= handle.size;
-        self.update(|catalog| {
+        let mut catalog = self.catalog.lock();
+        while !catalog.loading.insert(handle.id) {
+            catalog.wait(&self.room_has_changed, None);
+        }
+        let read = catalog.look_up(handle.id).err().map(|extent| catalog.unlocked(|| self.read(handle, &extent)));
+        catalog.loading.remove(&handle.id);
+        let is_sound = !matches!(read, Some(None));
+        if is_sound {
+            room.bytes -= handle.size;
             catalog.reserved_bytes -= handle.size;
-            if let Some(value) = read {
-                catalog.note_loaded(handle.id, value);
-                catalog.read_bytes += handle.size;
-                self.measure_after(catalog, handle.size);
-            }
-        });
-        Some(())
+        }
+        if let Some(Some(value)) = read {
+            catalog.note_loaded(handle.id, value);
+            catalog.read_bytes += handle.size;
+            self.measure_after(&mut catalog, handle.size);
+        }
+        self.publish(&catalog);
+        is_sound.then_some(())
     }
 
     fn read(&self, handle: &Handle, extent: &Extent) -> Option<Value> {
+        locks::assert_none_held();
         let (task, directory) = (handle.result.task, self.directory.display());
         let warn =
             |error: &_| tracing::warn!("the result of {task} is damaged in its spill file in {directory}: {error}");

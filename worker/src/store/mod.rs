@@ -1,7 +1,7 @@
 //! Keeps a worker within its memory limit, by moving results to disk and back and by holding work back.
 //!
 //! The machine deals in [`Stored`] handles, wherever their values are. Whoever wants a value takes a lease, and waits
-//! for room on its own thread. The store's lock is never held during disk I/O, nor while a value is dropped.
+//! for room on its own thread. The store's lock is never held during I/O, nor while a value is dropped.
 
 mod catalog;
 mod disk;
@@ -21,12 +21,13 @@ use callsheet_protocol::ids::{JobId, Run};
 use callsheet_protocol::messages::{MemoryNews, MemoryState};
 use callsheet_protocol::{Error, ErrorKind, Result};
 use callsheet_runtime::Value;
-use parking_lot::{Condvar, Mutex};
+use parking_lot::Condvar;
 
 use self::catalog::{Catalog, INPUTS_SHARE, PAUSE_SHARE};
 use self::disk::Disk;
 pub(crate) use self::disk::prepare_directory;
 pub(crate) use self::leases::{Lease, Unavailable};
+use crate::locks::{Guard, Mutex, rank};
 
 /// The process is measured again whenever this share of the limit, in percent, has been stored or reserved.
 const MEASURED_SHARE: u64 = 1;
@@ -62,8 +63,6 @@ pub(crate) struct Handle {
     id: u64,
     pub result: Run,
     size: u64,
-    /// Held while it is read from disk, so that two tasks share one copy.
-    loading: Mutex<()>,
 }
 
 /// Keeps a result in memory.
@@ -82,7 +81,7 @@ pub(crate) struct Store {
     limit: u64,
     worker: String,
     directory: PathBuf,
-    catalog: Mutex<Catalog>,
+    catalog: Mutex<Catalog, { rank::STORE }>,
     work_is_due: Condvar,
     room_has_changed: Condvar,
     /// Whether there is no room, for those who would rather not take the lock.
@@ -94,8 +93,10 @@ pub(crate) struct Store {
     own_memory: OwnMemory,
     executor_bytes: AtomicU64,
     unmeasured_bytes: AtomicU64,
-    unreported: Mutex<Unreported>,
+    unreported: Mutex<Unreported, { rank::LEAF }>,
 }
+
+type LockedCatalog<'a> = Guard<'a, Catalog, { rank::STORE }>;
 
 #[derive(Default)]
 struct Unreported {
@@ -179,7 +180,7 @@ impl Store {
             let ceiling = catalog.share(if let Origin::New = origin { PAUSE_SHARE } else { INPUTS_SHARE });
             (id, catalog.refusal.as_ref().filter(|_| catalog.fixed_bytes() > ceiling).cloned())
         });
-        let handle = Arc::new(Handle { store: Arc::clone(self), id, result, size, loading: Mutex::default() });
+        let handle = Arc::new(Handle { store: Arc::clone(self), id, result, size });
         let Some(refusal) = refusal else { return Ok((Stored::Large(Arc::clone(&handle)), Pin(handle))) };
         let (worker, size, limit) = (&self.worker, bytes(size), bytes(self.limit));
         let message = format!("{worker} has no room for {size} within its --memory-limit of {limit}, and {refusal}");
@@ -197,7 +198,10 @@ impl Store {
 
     /// Returns once there is room, or nothing more can be spilled.
     pub fn wait_for_spilling(&self) {
-        self.room_has_changed.wait_while(&mut self.catalog.lock(), |catalog| catalog.is_behind());
+        let mut catalog = self.catalog.lock();
+        while catalog.is_behind() {
+            catalog.wait(&self.room_has_changed, None);
+        }
     }
 
     /// What all executors use together.
@@ -216,6 +220,7 @@ impl Store {
         if may_retry {
             unreported.last_retry = Some(Instant::now());
         }
+        drop(unreported);
         let state = self.update(|catalog| {
             self.measure(catalog);
             let state = self.state(catalog);
@@ -226,6 +231,7 @@ impl Store {
             }
             state
         });
+        let mut unreported = self.unreported.lock();
         let waits = std::mem::take(&mut unreported.waits).into_iter().map(|(job, wait)| MemoryNews::Waited(job, wait));
         let has_changed = std::mem::replace(&mut unreported.last_state, state.clone()) != state;
         waits.chain(has_changed.then(|| MemoryNews::State(Box::new(state)))).collect()
@@ -260,7 +266,7 @@ impl Store {
         }
     }
 
-    fn update<T>(&self, change: impl FnOnce(&mut Catalog) -> T) -> T {
+    fn update<T>(&self, change: impl FnOnce(&mut LockedCatalog) -> T) -> T {
         let mut catalog = self.catalog.lock();
         let outcome = change(&mut catalog);
         self.publish(&catalog);
@@ -280,15 +286,17 @@ impl Store {
         }
     }
 
-    fn measure(&self, catalog: &mut Catalog) {
-        let total = self.own_memory.bytes() + self.executor_bytes.load(Ordering::Relaxed);
-        catalog.other_bytes = total.saturating_sub(catalog.resident_bytes);
-        catalog.is_overgrown &= catalog.other_bytes > catalog.share(PAUSE_SHARE);
+    /// It lets go of the lock meanwhile. A result that comes or goes just then is not taken for other memory.
+    fn measure(&self, catalog: &mut LockedCatalog) {
+        let resident_before = catalog.resident_bytes;
+        let total = catalog.unlocked(|| self.own_memory.bytes()) + self.executor_bytes.load(Ordering::Relaxed);
+        catalog.other_bytes = total.saturating_sub(catalog.resident_bytes.max(resident_before));
+        catalog.is_overgrown = catalog.is_overgrown && catalog.other_bytes > catalog.share(PAUSE_SHARE);
         self.unmeasured_bytes.store(0, Ordering::Relaxed);
     }
 
     /// A figure from before `bytes` came is good enough while there is plenty of room.
-    fn measure_after(&self, catalog: &mut Catalog, bytes: u64) {
+    fn measure_after(&self, catalog: &mut LockedCatalog, bytes: u64) {
         let unmeasured = self.unmeasured_bytes.fetch_add(bytes, Ordering::Relaxed) + bytes;
         if unmeasured >= catalog.share(MEASURED_SHARE) || catalog.is_crowded() {
             self.measure(catalog);

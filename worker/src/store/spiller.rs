@@ -5,11 +5,10 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use callsheet_runtime::Value;
-use parking_lot::MutexGuard;
 
-use super::Store;
-use super::catalog::{Catalog, SpillStep};
+use super::catalog::SpillStep;
 use super::disk::Disk;
+use super::{LockedCatalog, Store};
 
 pub(super) fn run(store: &Store, mut disk: Disk, release_spares: fn()) {
     let mut catalog = store.catalog.lock();
@@ -19,11 +18,11 @@ pub(super) fn run(store: &Store, mut disk: Disk, release_spares: fn()) {
         store.publish(&catalog);
         match step {
             None => {
-                store.work_is_due.wait(&mut catalog);
+                catalog.wait(&store.work_is_due, None);
                 continue;
             }
             Some(SpillStep::Free(extents)) => {
-                MutexGuard::unlocked(&mut catalog, || {
+                catalog.unlocked(|| {
                     extents.into_iter().for_each(|extent| disk.free(&extent));
                     disk.tidy();
                 });
@@ -31,7 +30,7 @@ pub(super) fn run(store: &Store, mut disk: Disk, release_spares: fn()) {
                 catalog.refusal = None;
             }
             Some(SpillStep::Reclaim) => {
-                MutexGuard::unlocked(&mut catalog, || {
+                catalog.unlocked(|| {
                     release_spares();
                     callsheet_os::heap::trim();
                 });
@@ -44,8 +43,8 @@ pub(super) fn run(store: &Store, mut disk: Disk, release_spares: fn()) {
     }
 }
 
-fn write(catalog: &mut MutexGuard<Catalog>, disk: &mut Disk, id: u64, value: Value) {
-    let written = MutexGuard::unlocked(catalog, || {
+fn write(catalog: &mut LockedCatalog, disk: &mut Disk, id: u64, value: Value) {
+    let written = catalog.unlocked(|| {
         // Encoding runs the user's `Serialize`.
         let payload = catch_unwind(AssertUnwindSafe(move || value.payload())).ok()?.ok()?;
         Some(disk.write(&payload))
@@ -61,7 +60,7 @@ fn write(catalog: &mut MutexGuard<Catalog>, disk: &mut Disk, id: u64, value: Val
     }
 }
 
-fn evict(catalog: &mut MutexGuard<Catalog>, id: u64) {
+fn evict(catalog: &mut LockedCatalog, id: u64) {
     let value = catalog.evict(id);
-    MutexGuard::unlocked(catalog, || drop(catch_unwind(AssertUnwindSafe(|| drop(value)))));
+    catalog.unlocked(|| drop(catch_unwind(AssertUnwindSafe(|| drop(value)))));
 }

@@ -12,7 +12,6 @@ use std::time::Instant;
 
 use callsheet_os::files::{empty_pipe, punch_hole};
 use callsheet_os::shared_memory::{FileAddress, memory_file};
-use callsheet_protocol::ids::{JobId, Ref};
 use callsheet_protocol::measurements::{Line, Stream};
 use callsheet_protocol::transfers::wall_clock;
 use rustix::fs::OFlags;
@@ -65,12 +64,12 @@ impl Capture {
         self.file.metadata().map_or(self.read, |metadata| metadata.len())
     }
 
-    /// Turns the bytes up to `end` into lines. If `source` has finished, an open line is closed.
-    pub fn drain(&mut self, end: u64, source: Option<(Ref, JobId)>, has_finished: bool, lines: &mut Vec<Line>) {
+    /// Turns the bytes up to `end` into lines. If their writer has finished, an open line is closed.
+    pub fn drain(&mut self, end: u64, has_finished: bool, lines: &mut Vec<Line>) {
         let stream = self.stream;
         let mut emit = |bytes: &[u8]| {
             let text = String::from_utf8_lossy(bytes.strip_suffix(b"\r").unwrap_or(bytes)).into_owned();
-            lines.push(Line { time: wall_clock(), stream, source, text });
+            lines.push(Line { time: wall_clock(), stream, source: None, text });
         };
         let was_flooding = self.cut_bytes > 0;
         let fresh = self.take(end);

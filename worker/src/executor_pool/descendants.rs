@@ -1,12 +1,15 @@
 //! Counts the memory of the processes that executors have started.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use callsheet_os::{process, usage};
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::Children;
+use super::ExecutorPool;
+use super::process::Process;
+use crate::locks;
 
 const INTERVAL_MIN: Duration = Duration::from_millis(100);
 /// The kernel walks the pages of each process, so a census of large ones is repeated only after this many times its cost.
@@ -23,7 +26,7 @@ pub(super) struct Census {
 }
 
 impl Census {
-    fn is_due(&self) -> bool {
+    pub fn is_due(&self) -> bool {
         self.next.is_none_or(|next| Instant::now() >= next)
     }
 
@@ -60,38 +63,25 @@ fn bytes_of(executor: u32, descendants: &[u32]) -> u64 {
     [executor].iter().chain(descendants).copied().filter_map(usage::proportional_bytes).sum()
 }
 
-impl Children {
-    pub(super) fn weigh_descendants_if_due(&self) {
-        if self.census.try_lock().is_some_and(|census| census.is_due()) && !self.state.lock().all.is_empty() {
-            self.later(|worker| worker.children.weigh_descendants());
-        }
-    }
-
-    /// It also kills each executor that is over the limit with them, since only a fresh reading can show that.
-    fn weigh_descendants(&self) {
-        let Some(mut census) = self.census.try_lock().filter(|census| census.is_due()) else { return };
-        let (began, all, limit) = (Instant::now(), self.all(), self.setup.memory_limit);
-        let families = census.take(&all.iter().map(|child| child.pid).collect());
-        for child in all {
-            let Some(descendants) = families.get(&child.pid) else {
-                child.state.lock().descendant_bytes = 0;
-                continue;
-            };
-            let mut bytes = bytes_of(child.pid, descendants);
+impl ExecutorPool {
+    /// It also kills each family that is over the limit, since only a fresh reading can show that.
+    pub(super) fn measure_descendants(&self, mut census: Census, executors: &[Arc<Process>]) {
+        locks::assert_none_held();
+        let (began, families) = (Instant::now(), census.take(&executors.iter().map(|process| process.pid).collect()));
+        for process in executors {
+            let descendants = families.get(&process.pid);
+            let read = || descendants.map_or(0, |descendants| bytes_of(process.pid, descendants));
+            let mut bytes = read();
             // A process that ends during a reading leaves its share to the others, and that counts twice.
-            if bytes > limit {
-                bytes = bytes.min(bytes_of(child.pid, descendants));
+            if bytes > self.setup.memory_limit {
+                bytes = bytes.min(read());
             }
-            let mut state = child.state.lock();
-            state.descendant_bytes = bytes.saturating_sub(state.growth.bytes);
-            state.peak_bytes = state.peak_bytes.max(bytes);
-            drop(state);
-            if bytes > limit {
-                child.kill(Some(self.over_limit("its executor and the processes that it had started were", bytes)));
-                let pids = descendants.iter().filter_map(|pid| Pid::from_raw(pid.cast_signed()));
+            if self.step(|pool| pool.on_family_measured(process.id, bytes)) {
+                let pids = descendants.into_iter().flatten().filter_map(|pid| Pid::from_raw(pid.cast_signed()));
                 pids.for_each(|pid| _ = kill_process(pid, Signal::KILL));
             }
         }
         census.next = Some(Instant::now() + INTERVAL_MIN.max(began.elapsed() * REST_FACTOR));
+        *self.census.lock() = Some(census);
     }
 }

@@ -17,8 +17,8 @@ pub(super) struct Loans {
 }
 
 impl Loans {
-    pub fn new(threads: u32) -> Self {
-        Self { threads, waiting: 0, allowance: threads + LENT_AT_ONCE, last_change: Instant::now() }
+    pub fn new(threads: u32, now: Instant) -> Self {
+        Self { threads, waiting: 0, allowance: threads + LENT_AT_ONCE, last_change: now }
     }
 
     /// Notes that an executor has begun to wait, or has stopped. Says whether a slot changes hands with that.
@@ -39,14 +39,14 @@ impl Loans {
             return false;
         }
         (self.allowance, self.last_change) = (self.allowance + 1, now);
-        if self.allowance == self.threads + LENT_MAX {
-            tracing::warn!(
-                "{} executors are waiting, and no more will start; pass futures as arguments instead of waiting for \
-                 them inside tasks",
-                self.waiting
-            );
-        }
         true
+    }
+
+    /// What to say if the last slot has been lent.
+    pub fn warning(&self) -> Option<String> {
+        let remedy = "pass futures as arguments instead of waiting for them inside tasks";
+        (self.allowance == self.threads + LENT_MAX)
+            .then(|| format!("{} executors are waiting, and no more will start; {remedy}", self.waiting))
     }
 }
 
@@ -56,7 +56,8 @@ mod tests {
 
     #[test]
     fn further_slots_are_lent_only_at_a_standstill_and_all_come_back() {
-        let (mut loans, now) = (Loans::new(1), Instant::now());
+        let now = Instant::now();
+        let mut loans = Loans::new(1, now);
         assert_eq!((0..10).filter(|_| loans.note(true, now)).count(), 9);
         assert!(!loans.extend(now));
         assert!(loans.extend(now + STANDSTILL));

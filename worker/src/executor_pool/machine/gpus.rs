@@ -4,7 +4,6 @@
 //! its list of devices once, so an executor keeps the same ones for life, and is reused only by those that get them.
 
 use std::cmp::Reverse;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use callsheet_protocol::messages::{Kind, RESOURCE_UNIT};
 
@@ -20,36 +19,20 @@ pub(crate) fn need_of(kind: &Kind) -> u64 {
 }
 
 /// The devices of one executor.
-#[derive(Debug, Default)]
 pub(super) struct Claim {
     /// Places in the worker's list, in order.
     pub devices: Vec<usize>,
-    /// How much of each it is using, in thousandths.
-    share: AtomicU64,
+    /// How much of each it is using, in thousandths. It must be zero before the scheduler hears that they are free.
+    pub share: u64,
 }
 
 impl Claim {
-    pub fn on(devices: Vec<usize>) -> Self {
-        Self { devices, share: AtomicU64::new(0) }
-    }
-
-    pub fn hold(&self, need: u64) {
-        self.share.store(need.min(WHOLE), Ordering::Relaxed);
-    }
-
-    /// It must come before the scheduler hears that the resource is free.
-    pub fn release(&self) {
-        self.hold(0);
+    pub fn hold(&mut self, need: u64) {
+        self.share = need.min(WHOLE);
     }
 
     pub fn overlaps(&self, devices: &[usize]) -> bool {
         self.devices.iter().any(|device| devices.contains(device))
-    }
-
-    /// The value of [`GPU_VARIABLE`]. A worker without GPUs leaves that alone.
-    pub fn visible(&self, names: &[String]) -> Option<String> {
-        let own: Vec<_> = self.devices.iter().map(|&device| names[device].as_str()).collect();
-        (!names.is_empty()).then(|| own.join(","))
     }
 }
 
@@ -60,7 +43,7 @@ pub(super) fn choose<'a>(need: u64, count: usize, claims: impl Iterator<Item = &
     }
     let mut loads = vec![0; count];
     for claim in claims {
-        claim.devices.iter().for_each(|&device| loads[device] += claim.share.load(Ordering::Relaxed));
+        claim.devices.iter().for_each(|&device| loads[device] += claim.share);
     }
     let mut devices: Vec<_> = (0..count).collect();
     devices.sort_by_key(|&device| ((loads[device] + need.min(WHOLE)).saturating_sub(WHOLE), Reverse(loads[device])));
@@ -82,8 +65,7 @@ mod tests {
             (500, [0, 500, 750], &[1]),
             (600, [700, 600, 800], &[1]),
         ] {
-            let claims = [0, 1, 2].map(|device| Claim::on(vec![device]));
-            claims.iter().zip(loads).for_each(|(claim, load)| claim.hold(load));
+            let claims = [0, 1, 2].map(|device| Claim { devices: vec![device], share: loads[device] });
             assert_eq!(choose(need, 3, claims.iter()), expected, "{need} beside {loads:?}");
         }
     }

@@ -4,16 +4,14 @@
 //! load again. What it adds after that is its leak. Beyond the memory limit, that distinction is dropped.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use bytesize::ByteSize;
-use callsheet_os::usage::Footprint;
-use callsheet_protocol::messages::{FromWorker, Kind, MemoryNews};
+use callsheet_protocol::ids::JobId;
+use callsheet_protocol::messages::{FromWorker, MemoryNews};
+use callsheet_transport::gauge::Gauge;
 
-use super::Children;
-use super::child::Child;
-use crate::worker::Worker;
+use super::executor::{Executor, dismissed};
+use super::{Effect, ExecutorId, Pool, Task};
 
 /// Measuring costs several short tasks' time.
 const MEASURE_EVERY: Duration = Duration::from_millis(5);
@@ -35,6 +33,10 @@ struct Added {
 }
 
 impl Growth {
+    pub fn is_reading_due(&self, now: Instant) -> bool {
+        self.measured.is_none_or(|last| now >= last + MEASURE_EVERY)
+    }
+
     fn note(&mut self, function: &str, bytes: u64) {
         let added = bytes.saturating_sub(self.highest_at_rest);
         (self.bytes, self.highest_at_rest) = (bytes, self.highest_at_rest + added);
@@ -54,38 +56,25 @@ impl Growth {
     }
 }
 
-impl Children {
+impl<T: Task, P: AsRef<Gauge>> Pool<T, P> {
     /// The sum of the latest readings of the executors and their descendants.
-    pub(super) fn executor_bytes(&self) -> u64 {
-        self.all().iter().map(|child| child.state.lock().bytes()).sum()
+    pub fn bytes(&self) -> u64 {
+        self.executors.values().map(Executor::bytes).sum()
     }
 
-    /// For an executor that has just run out of tasks, the last being of this kind. Says whether it should be replaced:
-    /// when executors take half the worker's memory, and its leaks an eighth of one thread's share.
-    pub(super) fn has_leaked(&self, worker: &Worker, child: &Child, kind: &Kind) -> bool {
-        let mut state = child.state.lock();
-        if state.growth.measured.is_some_and(|last| last.elapsed() < MEASURE_EVERY) {
-            return false;
-        }
-        state.growth.measured = Some(Instant::now());
-        state.growth.note(kind.name(), Footprint::of(child.pid).unwrap_or_default().private_bytes);
-        drop(state);
-        let (total, limit) = (self.executor_bytes(), self.setup.memory_limit);
-        worker.tasks.store.note_executors(total);
-        let culprit = || child.state.lock().growth.culprit(limit / 8 / u64::from(self.setup.threads), total > limit);
-        let Some((function, bytes)) = (total > limit / 2).then(culprit).flatten() else { return false };
-        tracing::info!("replacing an executor in which `{function}` has leaked {}", ByteSize(bytes).display().si());
-        worker.tell(FromWorker::Memory(MemoryNews::Leaked { job: kind.job, function, bytes }));
-        true
-    }
-
-    /// Ends an executor, once the scheduler has heard of the futures that its results hold.
-    pub(super) fn recycle(&self, child: &Arc<Child>) {
-        let child = Arc::clone(child);
-        self.later(move |worker| {
-            let _ = worker.node.session.barrier();
-            child.dismiss();
-        });
+    /// Takes the reading that [`Effect::Measure`] asked for. The executor is retired if executors take half the
+    /// worker's memory, and its leaks an eighth of one thread's share. Otherwise it is free for more work.
+    pub fn check_for_leak(&mut self, id: ExecutorId, job: JobId, function: &str, bytes: u64) {
+        let (others, limit) = (self.bytes(), self.capacity.memory);
+        let Some(executor) = self.executors.get_mut(&id).filter(|executor| executor.is_idle()) else { return };
+        let total = others - executor.growth.bytes + bytes;
+        executor.growth.measured = Some(self.now);
+        executor.growth.note(function, bytes);
+        let culprit = || executor.growth.culprit(limit / 8 / u64::from(self.capacity.threads), total > limit);
+        let Some((function, bytes)) = (total > limit / 2).then(culprit).flatten() else { return self.idle.push(id) };
+        executor.fate = Some(dismissed());
+        self.effects.push(Effect::Report(FromWorker::Memory(MemoryNews::Leaked { job, function, bytes })));
+        self.effects.push(Effect::Retire(id));
     }
 }
 

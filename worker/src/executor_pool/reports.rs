@@ -1,0 +1,107 @@
+//! Turns what an executor says, and the end of its link, into events for the pool.
+
+use std::io;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
+
+use callsheet_protocol::buffer::{INLINE_BYTES_MAX, Portable};
+use callsheet_protocol::ids::Ref;
+use callsheet_protocol::measurements::Waits;
+use callsheet_protocol::messages::{FromExecutor, Product, ToExecutor};
+use callsheet_protocol::{Error, ErrorKind, Result};
+use callsheet_transport::frame::{Frame, FrameError};
+use callsheet_transport::net::{Handler, Link, pool};
+
+use super::process::Process;
+use crate::worker::Worker;
+
+pub(super) struct Reports {
+    pub worker: Arc<Worker>,
+    pub process: Arc<OnceLock<Weak<Process>>>,
+}
+
+impl Handler for Reports {
+    fn on_frame(&self, _: &Arc<Link>, frame: Frame<'_>) -> Result<(), FrameError> {
+        let (process, worker) = (self.process.get().and_then(Weak::upgrade).ok_or(FrameError::Closed)?, &self.worker);
+        let (id, executors) = (process.id, &worker.executors);
+        match frame.decode()? {
+            FromExecutor::Ready { printed } => {
+                process.pass_on_output(worker, printed, true, || None);
+                process.is_ready.store(true, Ordering::SeqCst);
+                let bytes = process.footprint().unwrap_or_default().private_bytes;
+                executors.step(|pool| pool.on_ready(id, bytes));
+            }
+            FromExecutor::Finished { outcome, duration, waits, printed } => {
+                process.pass_on_output(worker, printed, true, || executors.machine.lock().writers(id)[0]);
+                on_finished(worker, &process, outcome, duration, waits);
+            }
+            FromExecutor::Lend(is_lent) => executors.step(|pool| pool.on_lend(id, is_lent)),
+            FromExecutor::Unfit(reason) => executors.step(|pool| pool.on_unfit(id, &reason)),
+            FromExecutor::ActorStarted(outcome) => {
+                let starting = executors.machine.lock().starting_actors();
+                starting.iter().for_each(|process| executors.measure(process));
+                executors.step(|pool| pool.on_actor_started(id, outcome));
+            }
+            FromExecutor::ChoreDone { ticket, outcome } => {
+                executors.step(|pool| pool.on_broadcast_done(id, ticket, outcome))
+            }
+            FromExecutor::Report(report) => worker.node.absorb(*report),
+        }
+        Ok(())
+    }
+
+    fn on_close(&self, _: FrameError) {
+        let Some(process) = self.process.get().and_then(Weak::upgrade) else { return };
+        self.worker.executors.in_background(move |worker| {
+            let Some((status, peak_bytes)) = process.reap() else { return };
+            let (printed, [_, writer]) = (process.printed(), worker.executors.writers(&process));
+            process.pass_on_output(worker, printed, false, || writer);
+            let last_lines = process.last_lines();
+            process.pass_on_output(worker, printed, true, || writer);
+            worker.executors.step(|pool| pool.on_exited(process.id, status, peak_bytes, &last_lines));
+        });
+    }
+}
+
+fn on_finished(
+    worker: &Worker,
+    process: &Process,
+    outcome: Result<(Portable, Vec<Ref>)>,
+    duration: Duration,
+    waits: Waits,
+) {
+    let (is_named, has_refs) =
+        outcome.as_ref().map_or((false, false), |(value, holds)| (value.is_named(), !holds.is_empty()));
+    let adopted = match outcome {
+        Ok((value, holds)) => value.adopt().map(|payload| {
+            let size = payload.size();
+            let inline = (size <= INLINE_BYTES_MAX as u64).then(|| payload.clone());
+            Ok((Product { size, inline, holds }, payload.into()))
+        }),
+        Err(error) => io::Result::Ok(Err(error)),
+    };
+    let Some((task, next)) = worker.executors.step(|pool| pool.on_finished(process.id, adopted.is_err())) else {
+        return;
+    };
+    let retire = ToExecutor::Retire(task.start.run);
+    if is_named && !has_refs {
+        process.link.send_lazily(&retire);
+    }
+    match adopted {
+        Ok(outcome) => worker.tasks.finish_handed(task, outcome, duration, waits, next),
+        Err(error) => {
+            let message = format!("its result could not be taken over from its executor, which may have died: {error}");
+            worker.tasks.fail_handed(task, Error::new(ErrorKind::Crashed, message), duration, next);
+        }
+    }
+    if has_refs {
+        // The executor's futures must outlast the scheduler's hearing that the result holds them.
+        let (session, link) = (Arc::clone(&worker.node.session), Arc::clone(&process.link));
+        pool::spawn(move || {
+            if session.barrier().is_ok() {
+                link.send(&retire);
+            }
+        });
+    }
+}
