@@ -5,6 +5,9 @@ use sysinfo::System;
 
 use crate::allocation;
 
+/// Of one worker.
+pub(crate) const THREADS_MAX: u32 = 1024;
+
 /// The cores that this process may use.
 pub fn cores() -> u32 {
     let usable = std::thread::available_parallelism().map_or(1, |cores| cores.get() as u64);

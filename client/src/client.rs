@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use callsheet_protocol::Result;
 use callsheet_protocol::connection_file;
 use callsheet_protocol::ids::TaskId;
-use callsheet_protocol::messages::{Query, RESOURCE_UNIT, TaskOptions};
+use callsheet_protocol::messages::{Query, TaskOptions};
 use callsheet_protocol::status::{Explanation, Status};
 use callsheet_protocol::transfers::TransferPage;
 use callsheet_protocol::views::Inspection;
@@ -100,12 +100,7 @@ impl Client {
     /// and one that is not above zero asks for nothing.
     #[must_use]
     pub fn with_resource(&self, name: &str, amount: f64) -> Self {
-        self.with_options(|options| {
-            options.resources.retain(|(known, _)| known != name);
-            if amount > 0.0 {
-                options.resources.push((name.to_owned(), ((amount * RESOURCE_UNIT).round() as u64).max(1)));
-            }
-        })
+        self.with_options(|options| options.set_resource(name, amount))
     }
 
     /// Uses only the workers with these names. An empty list allows all. Work waits for them if they have left.

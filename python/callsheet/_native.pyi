@@ -1,11 +1,10 @@
 """The Rust half of the client and the executor. Timeouts are in seconds, and every wait releases the GIL."""
 
 import os
-from collections.abc import Iterable, Sequence
-from typing import Any, Literal, TypeAlias, final
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Final, Literal, TypeAlias, final
 
 from callsheet._clusters.local import _Settings
-from callsheet._submission import Options
 from callsheet.learn import File
 from callsheet.records import Plan
 
@@ -56,6 +55,25 @@ class Claim:
     def end(self, commits: bool) -> None: ...
 
 @final
+class Options:
+    def __new__(
+        cls,
+        *,
+        workers: Sequence[str] | None = None,
+        allow_other_workers: bool | None = None,
+        resources: Mapping[str, float] | None = None,
+        retries: int | None = None,
+        time_limit: float | None = None,
+        replicas: int | None = None,
+    ) -> Options: ...
+    def for_actor(self, durability: str | None, interval: float | None, backup_folder: str | None) -> Options: ...
+
+    workers: Final[list[str]]
+    time_limit: Final[float | None]
+    replicas: Final[int]
+    is_logged: Final[bool]
+
+@final
 class Definition:
     def submit(
         self, label: str, priority: float, body: bytes, inputs: Sequence[Remote], holds: Sequence[Remote | ActorRef]
@@ -69,8 +87,11 @@ class Cluster:
     def scheduler_file(self) -> str: ...
     def workers(self) -> list[tuple[str, int]]: ...
     def scale(self, workers: int) -> None: ...
-    def adapt(self, minimum: int, maximum: int) -> None: ...
+    def adapt(self, minimum: int, maximum: float | None) -> None: ...
     def close(self) -> None: ...
+
+    #: Of each worker.
+    threads: Final[int]
 
 @final
 class Output:
@@ -268,7 +289,7 @@ class Table:
         self,
         keys: Any,
         values: Any,
-        options: dict[str, float],
+        options: Mapping[str, object],
         weight: float | None,
         once: str | None,
         is_odd_turn: bool,
@@ -309,5 +330,4 @@ def convert_to_records(
     element_type: str,
 ) -> list[str]: ...
 def inspect_records(path: str | os.PathLike[str], verify: bool) -> tuple[int, int, str]: ...
-def cores() -> int: ...
 def run_command_line(interpreter: str, version: str, arguments: Sequence[str]) -> int: ...

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import hashlib
 import itertools
-import math
-import numbers
 import operator
 import os
 import pickle
 import weakref
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from callsheet import _bodies, _sharing
@@ -18,7 +16,7 @@ from callsheet._actor import Actor, ActorStart, Interface
 from callsheet._functions import ATOMS, name_of
 from callsheet._future import Future, named
 from callsheet._interpreter import VERSION
-from callsheet._native import ActorRef, Connection, Definition, Remote
+from callsheet._native import ActorRef, Connection, Definition, Options, Remote
 from callsheet._reference import Key
 from callsheet._serialization import (
     SMALL_FUNCTION_BYTES_MAX,
@@ -40,21 +38,6 @@ if TYPE_CHECKING:
 BODY_BYTES_MAX = 16 << 20
 _DEFINITIONS_MAX = 1024
 _LARGE_DEFINITIONS_MAX = 8
-
-
-class Options(NamedTuple):
-    """What tasks can share. `Submitter._options` makes it."""
-
-    retries: int = 0
-    resources: tuple[tuple[str, float], ...] = ()
-    workers: tuple[str, ...] = ()
-    time_limit: float | None = None
-    allow_other_workers: bool = False
-    replicas: int = 1
-    durability: str = "plain"
-    checkpoint_interval: float | None = None
-    backup_folder: str | None = None
-
 
 NO_OPTIONS = Options()
 
@@ -120,31 +103,10 @@ class Submitter:
         self._live[key] = remote
         named.add(remote)
 
-    def _options(
-        self,
-        *,
-        workers: Any = None,
-        allow_other_workers: bool = False,
-        resources: Mapping[str, float] | None = None,
-        retries: int | None = None,
-        time_limit: Duration | None = None,
-    ) -> Options:
-        """Checks the options of `submit`. It may ask the scheduler, so make them once for many tasks."""
-        if not isinstance(allow_other_workers, bool):
-            raise TypeError("allow_other_workers= must be True or False")
-        if allow_other_workers and workers is None:
-            raise ValueError("Only use allow_other_workers= if using workers=")
-        if retries is not None and not (isinstance(retries, int) and 0 <= retries < 2**32):
-            raise ValueError(f"retries= must be a whole number that is not negative, not {retries!r}")
-        if resources is not None and not isinstance(resources, Mapping):
-            raise TypeError(f"resources= must be a dict such as {{'GPU': 1}}, not {resources!r}")
-        amounts = tuple(sorted((name, float(amount)) for name, amount in (resources or {}).items()))
-        if not all(0 <= amount < math.inf for _, amount in amounts):
-            raise ValueError(f"resources= must have amounts that are finite and not negative, not {resources!r}")
-        limit = seconds(time_limit)
-        if limit is not None and not limit > 0:
-            raise ValueError(f"time_limit= must be above zero, not {time_limit!r}")
-        return Options(retries or 0, amounts, cast("Client", self)._worker_names(workers), limit, allow_other_workers)
+    def _options(self, *, workers: Any = None, time_limit: Duration | None = None, **others: Any) -> Options:
+        """Takes the options of `submit`. It may ask the scheduler, so make them once for many tasks."""
+        names = None if workers is None else cast("Client", self)._worker_names(workers)
+        return Options(workers=names, time_limit=seconds(time_limit), **others)
 
     def _submit_task(
         self,
@@ -294,8 +256,6 @@ class Submitter:
     def _send(
         self, function: Prepared, arguments: Pickled, inputs: list[Remote], priority: float, label: str
     ) -> Remote:
-        if type(priority) is not int and not (isinstance(priority, numbers.Real) and not math.isnan(priority)):
-            raise TypeError(f"priority= must be a number, and higher starts first; it is {priority!r}")
         holds = function.holds + arguments.holds
         if not arguments.buffers and len(arguments.pickle) <= BODY_BYTES_MAX:
             return function.definition.submit(label, priority, function.head + arguments.pickle, inputs, holds)
@@ -312,12 +272,10 @@ class Submitter:
         name: str | None,
         options: Options,
     ) -> Future[Any]:
-        if options.retries:
-            raise ValueError("retries= does not apply to an actor; pass durability= to have it outlive its worker")
         if key is not None and (known := self._future_for(key)) is not None:
             return known
         interface, label = Interface.of(constructor) if isinstance(constructor, type) else None, name_of(constructor)
-        if interface is not None and options.durability == "logged":
+        if interface is not None and options.is_logged:
             interface.check_loggable()
         start = dump((interface, constructor, tuple(args), kwargs), f"the actor {label!r}")
         ref = self._definition(label, options).spawn(name, start)

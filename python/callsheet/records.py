@@ -198,8 +198,6 @@ class Plan:
 
     def feed(self, trainer: int = 0, trainers: int = 1) -> Feeder:
         """Starts reading the share of one of so many trainers. In each epoch, every sample goes to exactly one."""
-        if min(trainer, trainers) < 0:
-            raise ValueError(f"there is no trainer {trainer} among {trainers}; they are numbered from 0")
         with opening():
             return Feeder(_native.Feeder(self, trainer, trainers))
 

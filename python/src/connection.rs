@@ -22,23 +22,9 @@ use crate::actors::ActorRef;
 use crate::coordination::{Claim, Value};
 use crate::errors::{blocking, deadline, exception};
 use crate::futures::Remote;
+use crate::options::{self, Options};
 use crate::output::Output;
 use crate::values::{from_python, holds_of, private_copy, to_python};
-
-/// Read from the attributes of `callsheet._submission.Options`.
-#[derive(FromPyObject)]
-struct Options {
-    retries: u32,
-    resources: Vec<(String, f64)>,
-    workers: Vec<String>,
-    /// In seconds.
-    time_limit: Option<f64>,
-    allow_other_workers: bool,
-    replicas: u32,
-    durability: String,
-    checkpoint_interval: Option<f64>,
-    backup_folder: Option<PathBuf>,
-}
 
 /// In an executor, its client changes with the job of the running task.
 #[pyclass(frozen, module = "callsheet._native")]
@@ -57,21 +43,8 @@ impl Connection {
         Scope::of(&*self.0.lock()).clone()
     }
 
-    fn client_with(&self, options: Options) -> Client {
-        let duration = |seconds: Option<f64>| Duration::try_from_secs_f64(seconds?).ok();
-        let mut client = self
-            .client()
-            .with_retries(options.retries)
-            .with_workers(options.workers)
-            .with_other_workers(options.allow_other_workers)
-            .with_replicas(options.replicas)
-            .with_durability(parse(options.durability.into()).unwrap_or_default());
-        client = options.resources.iter().fold(client, |client, (name, amount)| client.with_resource(name, *amount));
-        client = duration(options.time_limit).into_iter().fold(client, |client, limit| client.with_time_limit(limit));
-        client = options.backup_folder.iter().fold(client, |client, folder| client.with_backup_folder(folder));
-        duration(options.checkpoint_interval)
-            .into_iter()
-            .fold(client, |client, time| client.with_checkpoint_interval(time))
+    fn scope_with(&self, options: &Options) -> Scope {
+        self.scope().with_options(|own| own.clone_from(&options.0))
     }
 
     /// Each worker's name, with its answer or its exception.
@@ -147,13 +120,13 @@ impl Connection {
         blocking(py, || self.client().close_timeout(left))
     }
 
-    fn define(&self, py: Python<'_>, name: &str, python: &str, code: &[u8], options: Options) -> PyResult<Definition> {
-        blocking(py, || Scope::of(&self.client_with(options)).define_python(name, python, code.into())).map(Definition)
+    fn define(&self, py: Python<'_>, name: &str, python: &str, code: &[u8], options: &Options) -> PyResult<Definition> {
+        blocking(py, || self.scope_with(options).define_python(name, python, code.into())).map(Definition)
     }
 
-    fn scatter(&self, value: &Bound<'_, PyAny>, options: Options) -> PyResult<Remote> {
+    fn scatter(&self, value: &Bound<'_, PyAny>, options: &Options) -> PyResult<Remote> {
         let encoded = from_python(value, private_copy)?;
-        blocking(value.py(), || Ok(Scope::of(&self.client_with(options)).scatter(Ok(encoded), false).into()))
+        blocking(value.py(), || Ok(self.scope_with(options).scatter(Ok(encoded), false).into()))
     }
 
     fn scatter_retained(&self, value: &Bound<'_, PyAny>) -> PyResult<Remote> {
@@ -303,7 +276,7 @@ impl Definition {
         &self,
         py: Python<'_>,
         label: &str,
-        priority: f64,
+        #[pyo3(from_py_with = options::priority)] priority: f64,
         body: &[u8],
         inputs: Vec<Bound<'_, Remote>>,
         holds: Vec<Bound<'_, PyAny>>,

@@ -15,6 +15,7 @@ mod fitted;
 mod fork;
 mod futures;
 mod learn;
+mod options;
 mod output;
 mod records;
 mod tables;
@@ -40,12 +41,6 @@ fn run_command_line(py: Python<'_>, interpreter: OsString, version: String, argu
     })
 }
 
-/// The cores that this process may use, within its control group and its Slurm allocation.
-#[pyfunction]
-fn cores() -> u32 {
-    callsheet::__cores()
-}
-
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     callsheet_runtime::set_interrupt_check(errors::is_interrupted);
@@ -65,6 +60,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<futures::Remote>()?;
     module.add_class::<futures::Watcher>()?;
     module.add_class::<learn::Learn>()?;
+    module.add_class::<options::Options>()?;
     module.add_class::<output::Output>()?;
     module.add_class::<records::Feeder>()?;
     module.add_class::<records::RecordWriter>()?;
@@ -82,6 +78,5 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(files::write_table, module)?)?;
     module.add_function(wrap_pyfunction!(records::convert_to_records, module)?)?;
     module.add_function(wrap_pyfunction!(records::inspect_records, module)?)?;
-    module.add_function(wrap_pyfunction!(cores, module)?)?;
     module.add_function(wrap_pyfunction!(run_command_line, module)?)
 }

@@ -12,6 +12,7 @@ use crate::datasets::{Choice, File};
 use crate::errors::blocking;
 use crate::files::memory;
 use crate::fork::ProcessLocal;
+use crate::options::unsigned;
 
 fn to_json(fields: &[Field]) -> Result<String> {
     serde_json::to_string(fields).map_err(Error::other)
@@ -78,7 +79,8 @@ pub struct Feeder {
 #[pymethods]
 impl Feeder {
     #[new]
-    fn new(py: Python<'_>, options: PlanOptions, trainer: usize, trainers: usize) -> PyResult<Self> {
+    fn new(options: PlanOptions, trainer: &Bound<'_, PyAny>, trainers: &Bound<'_, PyAny>) -> PyResult<Self> {
+        let (py, trainer, trainers) = (trainer.py(), unsigned("trainer", trainer)?, unsigned("trainers", trainers)?);
         let plan = Plan::new(options.files).with_epochs(options.epochs).with_batch_size(options.batch_size);
         let plan = plan.with_shuffle_bytes(options.shuffle_bytes).with_prefetch_bytes(options.prefetch_bytes);
         let plan = options.shuffle.into_iter().fold(plan, Plan::with_shuffle);

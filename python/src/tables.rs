@@ -6,14 +6,17 @@ use std::time::Duration;
 use callsheet::ndarray::ArrayView2;
 use callsheet::tables::{ArrayTable, Initial, KeyValueTable, Pending, SolverOptions, TableOptions};
 use callsheet::{Client, Durability, Error, ErrorKind, Result};
+use callsheet_tables::solver_setter;
 use parking_lot::Mutex;
 use pyo3::buffer::{Element, PyBuffer};
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
 use crate::actors::ActorRef;
 use crate::connection::Connection;
 use crate::errors::{blocking, exception};
+use crate::options::{real, unsigned};
 use crate::values::Memory;
 
 enum Kind {
@@ -70,7 +73,22 @@ fn rows_of<'a>(table: &KeyValueTable, values: &'a [f32]) -> Result<ArrayView2<'a
 
 fn solver_options(named: &Bound<'_, PyDict>) -> PyResult<SolverOptions> {
     named.iter().try_fold(SolverOptions::new(), |options, (name, value)| {
-        options.with_named(&name.extract::<String>()?, value.extract()?).map_err(|error| exception(named.py(), &error))
+        let name: String = name.extract()?;
+        let setter = solver_setter(&name).map_err(|error| exception(named.py(), &error))?;
+        Ok(setter(options, real(&name, &value)?))
+    })
+}
+
+/// Those that [`settings`] knows beside the solver's.
+const TABLE_OPTIONS: &str =
+    "solver, initial, seed, padding, shards, trainers, consistency, patience, skip_lost_trainers, durable, name";
+
+fn initial(given: &Bound<'_, PyAny>) -> PyResult<Initial> {
+    let (kind, first, second): (String, Bound<'_, PyAny>, Bound<'_, PyAny>) = given.extract()?;
+    Ok(match kind.as_str() {
+        "normal" => Initial::Normal { mean: real("mean", &first)?, deviation: real("deviation", &second)? },
+        "uniform" => Initial::Uniform { low: real("low", &first)?, high: real("high", &second)? },
+        _ => Initial::Constant(first.extract()?),
     })
 }
 
@@ -90,28 +108,21 @@ fn settings(link: &Connection, given: &Bound<'_, PyDict>) -> PyResult<(Client, C
                     client.with_durability(if value.is_truthy()? { Durability::Logged } else { Durability::Plain });
                 continue;
             }
-            "name" => set(TableOptions::with_name, value.extract::<String>()?),
-            "solver" => set(TableOptions::with_solver, value.extract::<String>()?.parse().map_err(raise)?),
-            "consistency" => set(TableOptions::with_consistency, value.extract::<String>()?.parse().map_err(raise)?),
-            "seed" => set(TableOptions::with_seed, value.extract()?),
+            "name" => set(TableOptions::with_name, value.to_string()),
+            "solver" => set(TableOptions::with_solver, value.to_string().parse().map_err(raise)?),
+            "consistency" => set(TableOptions::with_consistency, value.to_string().parse().map_err(raise)?),
+            "seed" => set(TableOptions::with_seed, unsigned("seed", &value)?),
             "padding" => set(TableOptions::with_padding, value.extract()?),
-            "shards" => set(TableOptions::with_shards, value.extract()?),
-            "trainers" => set(TableOptions::with_trainers, value.extract()?),
+            "shards" => set(TableOptions::with_shards, unsigned("shards", &value)?),
+            "trainers" => set(TableOptions::with_trainers, unsigned("trainers", &value)?),
             "patience" => set(TableOptions::with_patience, duration(value.extract()?)),
             "skip_lost_trainers" => set(TableOptions::with_skip_lost_trainers, value.is_truthy()?),
-            "constant" => set(TableOptions::with_initial, Initial::Constant(value.extract()?)),
-            "normal" => {
-                let (mean, deviation) = value.extract()?;
-                set(TableOptions::with_initial, Initial::Normal { mean, deviation })
+            "initial" => set(TableOptions::with_initial, initial(&value)?),
+            other => {
+                let unknown = |error| PyValueError::new_err(format!("{error}, or the table's own: {TABLE_OPTIONS}"));
+                let setter = solver_setter(other).map_err(unknown)?;
+                set(TableOptions::with_solver_options, setter(SolverOptions::new(), real(other, &value)?))
             }
-            "uniform" => {
-                let (low, high) = value.extract()?;
-                set(TableOptions::with_initial, Initial::Uniform { low, high })
-            }
-            other => set(
-                TableOptions::with_solver_options,
-                SolverOptions::new().with_named(other, value.extract()?).map_err(raise)?,
-            ),
         });
     }
     Ok((client, Box::new(|options| changes.into_iter().fold(options, |options, change| change(options)))))
@@ -124,7 +135,13 @@ fn duration(seconds: f64) -> Duration {
 #[pymethods]
 impl Table {
     #[staticmethod]
-    fn create(link: &Connection, has_keys: bool, length: usize, options: &Bound<'_, PyDict>) -> PyResult<Self> {
+    fn create(
+        link: &Connection,
+        has_keys: bool,
+        length: &Bound<'_, PyAny>,
+        options: &Bound<'_, PyDict>,
+    ) -> PyResult<Self> {
+        let length = unsigned(if has_keys { "row_length" } else { "length" }, length)?;
         let (client, change) = settings(link, options)?;
         let made = blocking(options.py(), || match (has_keys, change(TableOptions::new())) {
             (true, options) => KeyValueTable::create(&client, length, &options).map(Kind::Keyed),
@@ -189,12 +206,13 @@ impl Table {
         keys: Option<PyBuffer<u64>>,
         values: PyBuffer<f32>,
         options: &Bound<'_, PyDict>,
-        weight: Option<f32>,
+        weight: Option<&Bound<'_, PyAny>>,
         once: Option<&str>,
         is_odd_turn: bool,
     ) -> PyResult<Request> {
         let py = options.py();
         let (keys, values, options) = (copied(py, keys)?, values.to_vec(py)?, solver_options(options)?);
+        let weight: Option<f32> = weight.map(|weight| real("weight", weight)).transpose()?;
         blocking(py, || {
             let mut tuned = either!(wrap &self.0, table => table.with_solver_options(options))?;
             if let Some(weight) = weight {
@@ -227,7 +245,8 @@ impl Table {
         Ok((keys.into(), rows.into_raw_vec_and_offset().0.into()))
     }
 
-    fn trainer(&self, py: Python<'_>, index: usize) -> PyResult<Self> {
+    fn trainer(&self, py: Python<'_>, index: &Bound<'_, PyAny>) -> PyResult<Self> {
+        let index = unsigned("index", index)?;
         blocking(py, || either!(wrap &self.0, table => table.trainer(index))).map(Self)
     }
 

@@ -17,6 +17,10 @@ OPTIONS |= {"resources": {"GPU": 1}, "actor": False, "fifo_timeout": 1, "batch_s
     [
         ({"retries": -1}, "retries="),
         ({"resources": {"GPU": -1}}, "resources="),
+        ({"retries": 1.5}, "retries= must be a whole number from 0 to .*, not 1.5"),
+        ({"resources": ["GPU"]}, "resources= must be like"),
+        ({"retries": 1, "actor": True}, "does not apply to an actor"),
+        ({"time_limit": 0}, "time_limit= must be above zero"),
         ({"time_limit": "soon"}, "not a duration"),
         ({"allow_other_workers": True}, "workers="),
         ({"actor_name": "a"}, "actor=True"),

@@ -68,8 +68,8 @@ def test_a_bad_push_is_refused_whole():
     ("options", "text"),
     [
         ({"solver": "adamw"}, "adam, adagrad"),
-        ({"lr": 0.1}, "no option 'lr'; it has learning_rate"),
-        ({"shards": -1}, "`shards` must not be negative"),
+        ({"lr": 0.1}, 'no solver option "lr"; use learning_rate.*shards'),
+        ({"shards": -1}, "shards= must be a whole number from 0"),
         ({"initial": Normal(0, -1)}, "not negative"),
         ({"consistency": "synchronous"}, "needs `trainers`"),
         ({"patience": -1}, "at least 100ms"),

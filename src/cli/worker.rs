@@ -22,7 +22,7 @@ use super::ClusterChoice;
 use super::network::{self, Binding};
 use crate::allocation::{self, Share};
 use crate::launch::{self, LaunchCommand};
-use crate::machine::{cores, memory, threads_for_each_of};
+use crate::machine::{THREADS_MAX, cores, memory, threads_for_each_of};
 use crate::supervised::Supervised;
 use crate::{Error, ErrorKind, Result};
 
@@ -38,7 +38,7 @@ pub struct Options {
     #[arg(long, value_name = "PATH")]
     python: Option<OsString>,
     /// Tasks that each worker runs at once [default: the cores, shared among --nworkers]
-    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=1024))]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=i64::from(THREADS_MAX)))]
     nthreads: Option<u32>,
     /// Worker processes to start; one that dies is started again [default: this process is the one worker]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=1024))]

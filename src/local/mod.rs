@@ -15,6 +15,7 @@ use tempfile::TempPath;
 use self::adaptive::Adapter;
 use self::fleet::Fleet;
 use crate::launch::LaunchCommand;
+use crate::machine::{THREADS_MAX, threads_for_each_of};
 use crate::supervised::Supervised;
 use crate::temporary_folder::TemporaryFolder;
 use crate::{Client, Error, ErrorKind, Result};
@@ -264,6 +265,11 @@ impl LocalClusterBuilder {
 
     /// Starts the processes, and returns when every worker has joined.
     pub fn start(self) -> Result<LocalCluster> {
+        let threads = self.threads.unwrap_or_else(|| threads_for_each_of(self.workers));
+        if !(1..=THREADS_MAX).contains(&threads) {
+            let message = format!("threads_per_worker must be from 1 to {THREADS_MAX}, not {threads}");
+            return Err(Error::new(ErrorKind::Invalid, message));
+        }
         let command = self.command.clone().map_or_else(LaunchCommand::this_program, Ok)?;
         let command = LaunchCommand { environment: self.environment.clone(), ..command };
         let file = tempfile::Builder::new().prefix(LOCAL_PREFIX).suffix(".json").tempfile()?.into_temp_path();
@@ -282,7 +288,6 @@ impl LocalClusterBuilder {
             Ok(ConnectionFile::read(&file).is_ok())
         })?;
         scheduler.set_restarts(self.restarts_scheduler);
-        let threads = self.threads.unwrap_or_else(|| crate::machine::threads_for_each_of(self.workers.max(1)));
         let mut flags = [&self.worker_flags[..], &named].concat();
         flags.extend(self.has_state_dir.then(|| "--outlast-scheduler".into()));
         let workers = Arc::new(Fleet::new(command, flags, threads, self.restarts_workers, self.workers.max(1)));

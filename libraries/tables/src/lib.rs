@@ -36,7 +36,7 @@ pub use initial::Initial;
 pub use local::LocalTable;
 pub use options::{Consistency, TableOptions};
 pub use shard::ShardStatistics;
-pub use solver::{Solver, SolverOptions};
+pub use solver::{Solver, SolverOptions, solver_setter};
 pub use table::{ArrayTable, KeyValueTable, Pending, Table};
 
 fn invalid(message: impl Into<String>) -> callsheet::Error {

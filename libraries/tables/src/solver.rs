@@ -114,23 +114,22 @@ macro_rules! options {
             $(pub $name: f32,)*
         }
 
+        /// The method that sets the option of this name.
+        pub fn solver_setter(name: &str) -> Result<fn(SolverOptions, f32) -> SolverOptions> {
+            match name {
+                $(stringify!($name) => Ok(SolverOptions::$setter),)*
+                _ => {
+                    let known = [$(stringify!($name)),*].join(", ");
+                    Err(invalid(format!("there is no solver option {name:?}; use {known}")))
+                }
+            }
+        }
+
         impl SolverOptions {
             $($(#[$doc])*
             pub fn $setter(self, value: f32) -> Self {
                 Self { $name: Some(value), ..self }
             })*
-
-            /// Sets an option by its name.
-            #[doc(hidden)]
-            pub fn with_named(self, name: &str, value: f32) -> Result<Self> {
-                match name {
-                    $(stringify!($name) => Ok(self.$setter(value)),)*
-                    _ => {
-                        let known = [$(stringify!($name)),*].join(", ");
-                        Err(invalid(format!("there is no solver option {name:?}; use {known}")))
-                    }
-                }
-            }
 
             /// These options, and those of `fallback` where these are silent.
             pub(crate) fn or(&self, fallback: &Self) -> Self {

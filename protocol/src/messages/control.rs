@@ -66,6 +66,16 @@ pub struct TaskOptions {
     pub backup_folder: Option<OsString>,
 }
 
+impl TaskOptions {
+    /// An amount that is not above zero asks for nothing.
+    pub fn set_resource(&mut self, name: &str, amount: f64) {
+        self.resources.retain(|(known, _)| known != name);
+        if amount > 0.0 {
+            self.resources.push((name.to_owned(), ((amount * RESOURCE_UNIT).round() as u64).max(1)));
+        }
+    }
+}
+
 /// A Rust program, for workers to run in executors.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Program {

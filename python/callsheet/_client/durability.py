@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import os
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, cast, get_args
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, cast
 
 from callsheet._actor import Actor
 from callsheet._asynchronous import awaitable
 from callsheet._interpreter import VERSION
-from callsheet._submission import Options, Submitter
+from callsheet._native import Options
+from callsheet._submission import Submitter
 from callsheet._units import Duration, seconds
 
 if TYPE_CHECKING:
@@ -31,17 +32,7 @@ class Recoveries:
 def with_durability(
     options: Options, durability: Durability | None, interval: Duration | None, folder: str | os.PathLike[str] | None
 ) -> Options:
-    if durability not in (None, *get_args(Durability)):
-        raise ValueError(f"durability= must be 'plain', 'checkpointed' or 'logged', not {durability!r}")
-    if interval is not None and durability != "checkpointed":
-        raise ValueError("Only use checkpoint_interval= with durability='checkpointed'")
-    if folder is not None and durability in (None, "plain"):
-        raise ValueError("Only use backup_folder= with durability='checkpointed' or 'logged'")
-    limit = seconds(interval)
-    if limit is not None and not 0 <= limit < 1e9:
-        raise ValueError(f"checkpoint_interval= must be a finite time that is not negative, not {interval!r}")
-    path = None if folder is None else os.path.abspath(folder)
-    return options._replace(durability=durability or "plain", checkpoint_interval=limit, backup_folder=path)
+    return options.for_actor(durability, seconds(interval), None if folder is None else os.path.abspath(folder))
 
 
 class DurabilityMixin(Submitter):

@@ -16,11 +16,12 @@ from callsheet._failures import first_failure, releases_on_error
 from callsheet._functions import name_of
 from callsheet._future import Future
 from callsheet._interpreter import VERSION
+from callsheet._native import Options
 from callsheet._options import takes_options
 from callsheet._reference import Key, check_key
 from callsheet._serialization import dump, state, unpack_for, with_handles
 from callsheet._structures import find_futures, replace_futures
-from callsheet._submission import NO_OPTIONS, Options, token_of
+from callsheet._submission import NO_OPTIONS, token_of
 from callsheet._units import Duration, seconds
 from callsheet._waiting import futures_of
 
@@ -230,14 +231,12 @@ class TasksMixin(DurabilityMixin):
         """
         if isinstance(data, Iterator):
             raise TypeError("scatter does not take an iterator, which may never end; pass a list")
-        if not (isinstance(replicas, int) and 0 < replicas < 2**32):
-            raise ValueError(f"replicas= must be a whole number of at least 1, not {replicas!r}")
         if isinstance(data, range):
             data = list(data)
         is_record = isinstance(data, tuple) and hasattr(data, "_make")
         is_many = is_record or type(data) in (list, tuple, set, frozenset)
         items = list(data.items()) if type(data) is dict else [(None, item) for item in (data if is_many else [data])]
-        options, limit = self._options(workers=workers)._replace(replicas=replicas), seconds(timeout)
+        options, limit = self._options(workers=workers, replicas=replicas), seconds(timeout)
         futures, started, began = [], [], time.monotonic()
 
         def left() -> float | None:

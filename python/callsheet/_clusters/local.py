@@ -32,8 +32,8 @@ class WorkerProcess:
 
 class _Settings(NamedTuple):
     interpreter: str
-    workers: int
-    threads: int
+    workers: int | None
+    threads: int | None
     dashboard_address: str
     restart_workers: bool
     restart_scheduler: bool
@@ -98,14 +98,13 @@ class LocalCluster(Cluster):
 
             message = "processes=False is not available: tasks run in other processes, and share no objects with this"
             warnings.warn(message, stacklevel=2)
-        n_workers, self._threads = _shape(n_workers, threads_per_worker)
         self._is_asynchronous = asynchronous
         self.name = name or "LocalCluster"
         timeouts = {"worker": seconds(worker_timeout), "client": seconds(client_timeout)}
         settings = _Settings(
             interpreter=sys.executable,
             workers=n_workers,
-            threads=self._threads,
+            threads=threads_per_worker,
             dashboard_address="auto" if dashboard_address == ":8787" else str(dashboard_address or ":0"),
             restart_workers=bool(restart_workers),
             restart_scheduler=bool(restart_scheduler),
@@ -136,7 +135,7 @@ class LocalCluster(Cluster):
 
         A worker that retires first hands its results and actors to the others.
         """
-        self._daemons.scale(_count(n, "the number of workers"))
+        self._daemons.scale(n)
 
     @immediate
     def adapt(self, *, minimum: int = 0, maximum: float | None = None) -> None:
@@ -144,31 +143,11 @@ class LocalCluster(Cluster):
 
         By default there are at most as many as fill the cores.
         """
-        _count(minimum, "minimum")
-        if maximum is None or maximum == float("inf"):
-            maximum = max(minimum, _native.cores() // self._threads, 1)
-        self._daemons.adapt(minimum, _count(maximum, "maximum"))
+        self._daemons.adapt(minimum, None if maximum == float("inf") else maximum)
 
     def __repr__(self) -> str:
         workers = len(self.workers)
-        return f"LocalCluster({self.scheduler_address!r}, workers={workers}, threads={workers * self._threads})"
-
-
-def _shape(workers: int | None, threads: int | None) -> tuple[int, int]:
-    for name, value, least in (("n_workers", workers, 0), ("threads_per_worker", threads, 1)):
-        if value is not None and (not isinstance(value, int) or value < least):
-            raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}")
-    cores = _native.cores()
-    if workers is None:
-        # Executors of one worker share its results without a copy, so few workers are better than many.
-        workers = min(cores, 2) if threads is None else max(1, cores // threads)
-    return workers, threads or max(1, -(-cores // max(workers, 1)))
-
-
-def _count(value: object, what: str) -> int:
-    if not isinstance(value, int) or not 0 <= value < 2**32:
-        raise ValueError(f"{what} must be a whole number that is not negative, not {value!r}")
-    return value
+        return f"LocalCluster({self.scheduler_address!r}, workers={workers}, threads={workers * self._daemons.threads})"
 
 
 def _memory_flags(limit: str | float | None) -> list[str]:

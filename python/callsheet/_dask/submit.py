@@ -23,10 +23,11 @@ from callsheet._dask.plan import MissingKey, Plan, make_plan
 from callsheet._failures import graph_keys
 from callsheet._functions import ATOMS
 from callsheet._future import Future
+from callsheet._native import Options
 from callsheet._options import ANNOTATIONS
 from callsheet._reference import Key
 from callsheet._serialization import dump
-from callsheet._submission import NO_OPTIONS, Options
+from callsheet._submission import NO_OPTIONS
 from callsheet.errors import CancelledError
 
 if TYPE_CHECKING:

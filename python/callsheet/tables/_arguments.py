@@ -1,11 +1,10 @@
-"""Checks keys, values and options, and puts them in the form that the native module takes."""
+"""Puts keys, values and options in the form that the native module takes."""
 
 from __future__ import annotations
 
 import dataclasses
 import numbers
-import operator
-from typing import Any, TypeAlias, TypedDict, cast
+from typing import Any, TypeAlias, TypedDict
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -85,45 +84,18 @@ def as_values(values: ArrayLike, shape: tuple[int, ...]) -> Values:
     return np.require(array, None, ("C", "A")).reshape(-1)
 
 
-def whole(name: str, value: Any) -> int:
-    if not isinstance(value, numbers.Integral):
-        raise TypeError(f"{name} must be a whole number, not {value!r}")
-    if not 0 <= int(value) < 2**64:
-        raise ValueError(f"{name} must not be negative, and must fit in 64 bits, but is {value}")
-    return operator.index(value)
+def converted(options: Options) -> dict[str, Any]:
+    """The options as the native module takes them, which checks them."""
+    forms: dict[str, Any] = {"padding": _key, "patience": seconds, "initial": _initial}
+    given = {name: value for name, value in options.items() if value is not None}
+    return {name: forms[name](value) if name in forms else value for name, value in given.items()}
 
 
-def real(name: str, value: Any) -> float:
-    if not isinstance(value, numbers.Real):
-        raise TypeError(f"`{name}` must be a number, not {value!r}")
-    return float(value)
-
-
-def checked_options(options: Options) -> dict[str, Any]:
-    """The options as the native module takes them."""
-    checked: dict[str, Any] = {}
-    for name, value in cast(dict[str, Any], options).items():
-        if name not in Options.__optional_keys__:
-            raise ValueError(f"a table has no option {name!r}; it has {', '.join(Options.__annotations__)}")
-        if value is None:
-            continue
-        if name == "initial":
-            checked |= _initial(value)
-        elif name in ("seed", "shards", "trainers"):
-            checked[name] = whole(f"`{name}`", value)
-        elif name in ("solver", "consistency", "name"):
-            checked[name] = str(value)
-        elif name in ("durable", "skip_lost_trainers"):
-            checked[name] = bool(value)
-        else:
-            special: dict[str, Any] = {"padding": _key, "patience": seconds}
-            checked[name] = special[name](value) if name in special else real(name, value)
-    return checked
-
-
-def _initial(initial: Any) -> dict[str, Any]:
-    if isinstance(initial, Normal | Uniform):
-        return {type(initial).__name__.lower(): tuple(real(*field) for field in vars(initial).items())}
+def _initial(initial: Any) -> tuple[Any, ...]:
+    if isinstance(initial, Normal):
+        return "normal", initial.mean, initial.deviation
+    if isinstance(initial, Uniform):
+        return "uniform", initial.low, initial.high
     if not isinstance(initial, numbers.Real):
-        raise TypeError(f"`initial` must be a Normal, a Uniform or a number, not {initial!r}")
-    return {"constant": float(initial)}
+        raise TypeError(f"initial= must be a Normal, a Uniform or a number, not {initial!r}")
+    return "constant", initial, None

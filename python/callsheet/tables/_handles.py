@@ -18,9 +18,7 @@ from callsheet.tables._arguments import (
     Values,
     as_keys,
     as_values,
-    checked_options,
-    real,
-    whole,
+    converted,
 )
 from callsheet.tables._pending import Pending
 
@@ -61,8 +59,7 @@ class _Table:
 
     def _create(self, length: int, client: Client | None, options: Options) -> None:
         self._client = client or _context.get_client()
-        length = whole("the length", length)
-        self._table = _native.Table.create(self._client._connection, self._has_keys, length, checked_options(options))
+        self._table = _native.Table.create(self._client._connection, self._has_keys, length, converted(options))
 
     @classmethod
     def _of(cls, client: Client, table: _native.Table) -> Self:
@@ -79,7 +76,7 @@ class _Table:
     def load(cls, path: str | os.PathLike[str], *, client: Client | None = None, **options: Unpack[Options]) -> Self:
         """Starts a table from a file that `save` wrote. Options, such as `shards`, replace the saved ones."""
         client = client or _context.get_client()
-        return cls._of(client, _native.Table.load(client._connection, cls._has_keys, path, checked_options(options)))
+        return cls._of(client, _native.Table.load(client._connection, cls._has_keys, path, converted(options)))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the options, the values and the solver's state to one file. Call it at a barrier or after training."""
@@ -96,7 +93,7 @@ class _Table:
         It leaves at the end of a `with` block, at `leave`, when it is garbage, or when its task succeeds. If its task
         fails, the others wait for that to be run again.
         """
-        return self._of(self._client, self._table.trainer(whole("a trainer's index", index)))
+        return self._of(self._client, self._table.trainer(index))
 
     def barrier(self) -> None:
         """Waits until every trainer is here or has left. All that they pushed has then been applied."""
@@ -117,10 +114,8 @@ class _Table:
     def _push(
         self, keys: Keys | None, values: Values, weight: float | None, once: object, options: SolverOptions
     ) -> Pending[None]:
-        named = {name: real(name, value) for name, value in options.items()}
-        weight = None if weight is None else real("weight", weight)
         once = None if once is None else str(once)
-        return Pending(self._table.add(keys, values, named, weight, once, self._is_odd_turn), None)
+        return Pending(self._table.add(keys, values, options, weight, once, self._is_odd_turn), None)
 
     def __enter__(self) -> Self:
         return self

@@ -165,7 +165,7 @@ fn a_bad_push_is_refused_whole() {
 fn bad_options_name_the_remedy() {
     let cluster = Cluster::of(1);
     assert_fails("adamw".parse::<Solver>(), Invalid, &["no solver \"adamw\"", "adam, adagrad"]);
-    assert_fails(SolverOptions::new().with_named("lr", 0.1), Invalid, &["\"lr\"", "learning_rate"]);
+    assert_fails(callsheet_tables::solver_setter("lr"), Invalid, &["\"lr\"", "learning_rate"]);
     let new = TableOptions::new;
     for (options, phrase) in [
         (

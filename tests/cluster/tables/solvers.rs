@@ -85,7 +85,9 @@ impl Textbook {
 }
 
 fn named(options: &[(&str, f32)]) -> SolverOptions {
-    options.iter().fold(SolverOptions::new(), |set, &(name, value)| set.with_named(name, value).unwrap())
+    options
+        .iter()
+        .fold(SolverOptions::new(), |set, &(name, value)| callsheet_tables::solver_setter(name).unwrap()(set, value))
 }
 
 fn options(solver: &str, own: &[(&str, f32)]) -> TableOptions {
