@@ -61,24 +61,29 @@ pub use callsheet_client::{
     is_cancelled, task, telemetry, worker_name,
 };
 #[cfg(feature = "files")]
-pub use callsheet_files as files;
+pub use callsheet_files::public as files;
 #[cfg(feature = "learn")]
-pub use callsheet_learn as learn;
+pub use callsheet_learn::public as learn;
 #[cfg(feature = "tables")]
-pub use callsheet_tables as tables;
+pub use callsheet_tables::public as tables;
 #[cfg(feature = "topics")]
-pub use callsheet_topics as topics;
+pub use callsheet_topics::public as topics;
 #[cfg(feature = "trainers")]
-pub use callsheet_trainers as trainers;
+pub use callsheet_trainers::public as trainers;
 #[doc(hidden)]
-pub use cli::run as run_command_line;
+pub use launch::enter_main as __enter_main;
 pub use launch::serve_if_launched;
-#[doc(hidden)]
-pub use launch::{embed_in_python as __embed_in_python, enter_main as __enter_main};
 pub use local::{LocalCluster, LocalClusterBuilder};
-#[doc(hidden)]
-pub use machine::cores as __cores;
 pub use ndarray;
+
+/// For the `callsheet` command and the Python package, which are released with this crate. **Not part of the API:** any
+/// release may change it.
+pub mod internal {
+    pub use crate::cli::run as run_command_line;
+    pub use crate::launch::embed_in_python;
+    pub use crate::local::with_flags;
+    pub use crate::machine::cores;
+}
 
 /// What most programs use.
 pub mod prelude {

@@ -4,5 +4,5 @@ use std::process::ExitCode;
 
 #[callsheet::main]
 fn main() -> ExitCode {
-    callsheet::run_command_line(std::env::args_os().skip(1)).into()
+    callsheet::internal::run_command_line(std::env::args_os().skip(1)).into()
 }

@@ -56,8 +56,14 @@ struct Details {
 }
 
 /// Equal for an error and its clones alone. It keeps neither text nor exception in memory.
-#[doc(hidden)]
 pub struct ErrorId(Weak<Details>);
+
+impl ErrorId {
+    /// That of this error.
+    pub fn of(error: &Error) -> Self {
+        Self(Arc::downgrade(&error.0))
+    }
+}
 
 impl PartialEq for ErrorId {
     fn eq(&self, other: &Self) -> bool {
@@ -82,23 +88,6 @@ impl Error {
             message.push_str(" [cut]");
         }
         Self(Arc::new(Details { kind, message, exception: None }))
-    }
-
-    /// Attaches the error in its own language's form, such as a pickled exception.
-    #[doc(hidden)]
-    #[must_use]
-    pub fn with_exception(&self, exception: Option<Arc<[u8]>>) -> Self {
-        Self(Arc::new(Details { kind: self.kind(), message: self.0.message.clone(), exception }))
-    }
-
-    #[doc(hidden)]
-    pub fn exception(&self) -> Option<&[u8]> {
-        self.0.exception.as_deref()
-    }
-
-    #[doc(hidden)]
-    pub fn id(&self) -> ErrorId {
-        ErrorId(Arc::downgrade(&self.0))
     }
 
     /// Wraps a text or any other error as [`ErrorKind::Failed`], keeping the text of all its sources. An [`Error`]
@@ -130,7 +119,7 @@ impl Error {
     /// Puts what was being done in front of the text.
     #[must_use]
     pub fn context(&self, doing: impl fmt::Display) -> Self {
-        Self::new(self.kind(), format!("{doing}: {self}")).with_exception(self.0.exception.clone())
+        with_exception(&Self::new(self.kind(), format!("{doing}: {self}")), self.0.exception.clone())
     }
 }
 
@@ -153,4 +142,14 @@ impl From<std::io::Error> for Error {
     fn from(error: std::io::Error) -> Self {
         Self::new(ErrorKind::Io, error.to_string())
     }
+}
+
+/// Attaches the error in its own language's form, such as a pickled exception.
+pub fn with_exception(error: &Error, exception: Option<Arc<[u8]>>) -> Error {
+    Error(Arc::new(Details { kind: error.kind(), message: error.0.message.clone(), exception }))
+}
+
+/// What [`with_exception`] has attached.
+pub fn exception_of(error: &Error) -> Option<&[u8]> {
+    error.0.exception.as_deref()
 }

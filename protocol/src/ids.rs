@@ -21,15 +21,16 @@ pub struct TaskId {
     counter: u64,
 }
 
-impl TaskId {
-    #[doc(hidden)]
-    pub fn new(submitter: PeerId, counter: u64) -> Self {
-        Self { submitter, counter }
+/// These are not methods of [`TaskId`], which users see.
+impl PeerId {
+    /// The id of the task that this peer has given that number.
+    pub fn task(self, counter: u64) -> TaskId {
+        TaskId { submitter: self, counter }
     }
 
-    #[doc(hidden)]
-    pub fn submitter(self) -> PeerId {
-        self.submitter
+    /// The peer that has submitted a task.
+    pub fn of(task: TaskId) -> Self {
+        task.submitter
     }
 }
 
@@ -45,7 +46,7 @@ impl FromStr for TaskId {
     fn from_str(text: &str) -> Result<Self, Error> {
         let parse = || {
             let (submitter, counter) = text.trim().split_once('-')?;
-            Some(Self::new(PeerId(submitter.parse().ok()?), counter.parse().ok()?))
+            Some(PeerId(submitter.parse().ok()?).task(counter.parse().ok()?))
         };
         parse()
             .ok_or_else(|| Error::new(ErrorKind::Invalid, format!("`{text}` is not a task id; ids look like `3-17`")))
@@ -67,7 +68,7 @@ impl<'de> Deserialize<'de> for TaskId {
         if deserializer.is_human_readable() {
             String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
         } else {
-            Deserialize::deserialize(deserializer).map(|(submitter, counter)| Self::new(submitter, counter))
+            Deserialize::deserialize(deserializer).map(|(submitter, counter)| Self { submitter, counter })
         }
     }
 }
@@ -106,16 +107,14 @@ impl TaskOrigin {
 }
 
 macro_rules! uuid_name {
-    ($(#[$doc:meta])* $name:ident) => {
+    ($(#[$doc:meta])* $name:ident, $constructor:ident) => {
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
         pub struct $name(Uuid);
 
-        impl $name {
-            #[doc(hidden)]
-            pub fn new(uuid: Uuid) -> Self {
-                Self(uuid)
-            }
+        /// The one that a UUID names.
+        pub fn $constructor(uuid: Uuid) -> $name {
+            $name(uuid)
         }
 
         impl fmt::Display for $name {
@@ -137,11 +136,11 @@ macro_rules! uuid_name {
 
 uuid_name! {
     /// Names an actor.
-    ActorId
+    ActorId, actor_id
 }
 uuid_name! {
     /// Names a job: the work of one client, with everything that its tasks submit in turn.
-    JobId
+    JobId, job_id
 }
 
 /// Something that lives for as long as it is referred to.

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use callsheet::LocalCluster;
+use callsheet::internal::{cores, with_flags};
 use parking_lot::Mutex;
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
@@ -55,18 +56,17 @@ impl Cluster {
     fn start(py: Python<'_>, settings: Settings<'_>) -> PyResult<Self> {
         let workers: Option<u32> = settings.workers.map(|count| unsigned("n_workers", &count)).transpose()?;
         let threads: Option<u32> = settings.threads.map(|count| unsigned("threads_per_worker", &count)).transpose()?;
-        let cores = callsheet::__cores();
+        let cores = cores();
         // Executors of one worker share its results without a copy, so few workers are better than many.
         let workers = workers.unwrap_or(threads.map_or(cores.min(2), |threads| (cores / threads.max(1)).max(1)));
         let threads = threads.unwrap_or(cores.div_ceil(workers.max(1)));
-        let mut builder = LocalCluster::builder()
+        let mut builder = with_flags(LocalCluster::builder(), settings.scheduler_flags, settings.worker_flags)
             .with_command(settings.interpreter, ["-P", "-m", "callsheet"])
             .with_n_workers(workers)
             .with_threads_per_worker(threads)
             .with_dashboard_address(settings.dashboard_address)
             .with_restart_workers(settings.restart_workers)
-            .with_restart_scheduler(settings.restart_scheduler)
-            .with_flags(settings.scheduler_flags, settings.worker_flags);
+            .with_restart_scheduler(settings.restart_scheduler);
         if let Some(folder) = settings.state_dir {
             builder = builder.with_state_dir(folder);
         }
@@ -91,7 +91,7 @@ impl Cluster {
 
     fn adapt(&self, py: Python<'_>, minimum: &Bound<'_, PyAny>, maximum: Option<&Bound<'_, PyAny>>) -> PyResult<()> {
         let (cluster, minimum): (_, u32) = (self.running()?, unsigned("minimum", minimum)?);
-        let filling_cores = (callsheet::__cores() / self.threads).max(minimum).max(1);
+        let filling_cores = (cores() / self.threads).max(minimum).max(1);
         let maximum = maximum.map_or(Ok(filling_cores), |maximum| unsigned("maximum", maximum))?;
         blocking(py, || cluster.adapt(minimum, maximum))
     }

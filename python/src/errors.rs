@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
+use callsheet_protocol::error::exception_of;
 use callsheet_protocol::{Error, Result};
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
@@ -18,7 +19,7 @@ pub fn is_interrupted() -> bool {
 }
 
 pub fn exception(py: Python<'_>, error: &Error) -> PyErr {
-    let pickled = error.exception().map(|bytes| PyBytes::new(py, bytes));
+    let pickled = exception_of(error).map(|bytes| PyBytes::new(py, bytes));
     let arguments = (format!("{:?}", error.kind()), error.to_string(), pickled);
     let made = py.import("callsheet.errors").and_then(|errors| errors.call_method1("from_native", arguments));
     made.map_or_else(|failure| failure, PyErr::from_value)

@@ -4,6 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use callsheet_client::{Client, TaskId};
 use callsheet_protocol::buffer::{Buffer, Payload};
+use callsheet_protocol::error::with_exception;
 use callsheet_protocol::messages::{Durability, Kind, Method, Passed};
 use callsheet_protocol::{Error, ErrorKind, Result};
 use callsheet_runtime::{Encoded, Scope, Session};
@@ -43,7 +44,7 @@ fn failure(py: Python<'_>, raised: PyErr) -> Error {
     let describe = || -> PyResult<Error> {
         let described = py.import("callsheet.errors")?.call_method1("to_native", (raised.into_value(py),))?;
         let (message, pickled): (String, Bound<'_, PyBytes>) = described.extract()?;
-        Ok(Error::new(ErrorKind::Failed, message).with_exception(Some(pickled.as_bytes().into())))
+        Ok(with_exception(&Error::new(ErrorKind::Failed, message), Some(pickled.as_bytes().into())))
     };
     describe().unwrap_or_else(|_| Error::new(ErrorKind::Failed, fallback))
 }

@@ -119,7 +119,9 @@ impl Fitted {
 
     /// With any note on unseen classes.
     fn accuracy(&self, py: Python<'_>, data: &Dataset) -> PyResult<(f64, Option<String>)> {
-        blocking(py, || self.model()?.accuracy(&data.0).map(|found| (found.accuracy, found.note())))
+        blocking(py, || {
+            self.model()?.accuracy(&data.0).map(|found| (found.accuracy, callsheet_learn::unseen_classes(&found)))
+        })
     }
 
     /// Each target's RMSE and R².

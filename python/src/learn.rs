@@ -3,10 +3,12 @@
 use callsheet::Result;
 use callsheet::files::Envelope;
 use callsheet::learn::{
-    ColumnStatistics, Covariance, KMeans, LinearModel, Method, Model, Moments, NaiveBayes, Pca, Prior, Qr, Regression,
-    Response, Save, Saved, Start, Svd, Table,
+    Covariance, KMeans, LinearModel, Method, Model, Moments, NaiveBayes, Pca, Prior, Qr, Regression, Response, Save,
+    Saved, Start, Svd, Table,
 };
 use callsheet::ndarray::{Array2, ArrayView, Dimension};
+use callsheet_files::holds;
+use callsheet_learn::{FIGURE_NAMES, TAGS, figures_of};
 use pyo3::buffer::PyBuffer;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -18,7 +20,7 @@ use crate::errors::blocking;
 use crate::fitted::{Fit, Fitted};
 
 pub fn load(envelope: &Envelope) -> Option<Result<Fitted>> {
-    Saved::TAGS.iter().any(|tag| envelope.holds(tag)).then(|| Saved::from_envelope(envelope).map(Fitted::new))
+    TAGS.iter().any(|tag| holds(envelope, tag)).then(|| Saved::from_envelope(envelope).map(Fitted::new))
 }
 
 fn compute<T: Into<Saved>>(py: Python<'_>, work: impl FnOnce() -> Result<T> + Send) -> PyResult<Fitted> {
@@ -170,8 +172,8 @@ impl Attributes<'_, '_> {
     }
 
     fn moments(&self, moments: &Moments) -> PyResult<()> {
-        let figures = Array2::from(moments.iter().map(|(_, own)| own.to_array()).collect::<Vec<_>>());
-        ColumnStatistics::NAMES.iter().zip(figures.columns()).try_for_each(|(name, own)| self.array(name, own))?;
+        let figures = Array2::from(moments.iter().map(|(_, own)| figures_of(own)).collect::<Vec<_>>());
+        FIGURE_NAMES.iter().zip(figures.columns()).try_for_each(|(name, own)| self.array(name, own))?;
         self.0.set_item("columns", moments.columns())?;
         self.0.set_item("rows", moments.rows())
     }

@@ -35,9 +35,9 @@ static ALLOCATOR: callsheet::Allocator = callsheet::Allocator::new();
 #[pyfunction]
 fn run_command_line(py: Python<'_>, interpreter: OsString, version: String, arguments: Vec<OsString>) -> u8 {
     py.detach(|| {
-        callsheet::__embed_in_python(interpreter, version);
+        callsheet::internal::embed_in_python(interpreter, version);
         callsheet::serve_if_launched();
-        callsheet::run_command_line(arguments)
+        callsheet::internal::run_command_line(arguments)
     })
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use callsheet::ndarray::ArrayView2;
 use callsheet::tables::{ArrayTable, Initial, KeyValueTable, Pending, SolverOptions, TableOptions};
 use callsheet::{Client, Durability, Error, ErrorKind, Result};
-use callsheet_tables::solver_setter;
+use callsheet_tables::{in_turn, release, settle_within, solver_setter};
 use parking_lot::Mutex;
 use pyo3::buffer::{Element, PyBuffer};
 use pyo3::exceptions::PyValueError;
@@ -54,7 +54,7 @@ impl Drop for Table {
             // The place among the trainers is the parent's, and the last handle would give it up.
             either!(&self.0, table => std::mem::forget(table.clone()));
         } else if either!(&self.0, table => table.trainer_index().is_some()) {
-            Python::try_attach(|py| py.detach(|| either!(&self.0, table => table.release())));
+            Python::try_attach(|py| py.detach(|| either!(&self.0, table => release(table))));
         }
     }
 }
@@ -195,7 +195,7 @@ impl Table {
         let keys = copied(py, keys)?;
         blocking(py, || match &self.0 {
             Kind::Keyed(table) => {
-                Ok(request(table.in_turn(is_odd_turn).get_async(&keys)?, |rows| rows.into_raw_vec_and_offset().0))
+                Ok(request(in_turn(table, is_odd_turn).get_async(&keys)?, |rows| rows.into_raw_vec_and_offset().0))
             }
             Kind::Dense(table) => Ok(request(table.get_async()?, |values| values.into_raw_vec_and_offset().0)),
         })
@@ -222,7 +222,7 @@ impl Table {
                 tuned = either!(wrap &tuned, table => table.once(key))?;
             }
             let pushed = match &tuned {
-                Kind::Keyed(table) => table.in_turn(is_odd_turn).add_async(&keys, rows_of(table, &values)?),
+                Kind::Keyed(table) => in_turn(table, is_odd_turn).add_async(&keys, rows_of(table, &values)?),
                 Kind::Dense(table) => table.add_async(&values),
             };
             Ok(request(pushed?, |()| Vec::new()))
@@ -259,7 +259,7 @@ impl Table {
     }
 
     fn release(&self, py: Python<'_>) {
-        py.detach(|| either!(&self.0, table => table.release()));
+        py.detach(|| either!(&self.0, table => release(table)));
     }
 
     fn resume(&self, py: Python<'_>) -> PyResult<u64> {
@@ -284,7 +284,7 @@ impl Request {
     }
 
     fn settle_within(&self, py: Python<'_>, timeout: f64) -> PyResult<()> {
-        blocking(py, || self.0.lock().as_ref().map_or(Ok(()), |pending| pending.settle_within(duration(timeout))))
+        blocking(py, || self.0.lock().as_ref().map_or(Ok(()), |pending| settle_within(pending, duration(timeout))))
     }
 
     fn take(&self, py: Python<'_>) -> PyResult<Memory> {

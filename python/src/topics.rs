@@ -7,6 +7,7 @@ use callsheet::learn::Model;
 use callsheet::ndarray::ArrayView1;
 use callsheet::topics::{Corpus, CorpusOptions, Document, Lda, StopWords, TopicModel, Vocabulary};
 use callsheet::{Error, ErrorKind, Result};
+use callsheet_topics::{TAG, check_settings};
 use pyo3::buffer::PyBuffer;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyIterator, PyString};
@@ -77,7 +78,7 @@ impl Settings {
         lda = self.checkpoint_every.into_iter().fold(lda, Lda::with_checkpoint_every);
         lda = self.sweeps.into_iter().fold(lda, Lda::with_sweeps);
         lda = self.scratch.into_iter().fold(lda, Lda::with_scratch);
-        lda.check().map(|()| lda)
+        check_settings(&lda).map(|()| lda)
     }
 }
 
@@ -142,11 +143,11 @@ fn rows(chunk: &Bound<'_, PyAny>) -> PyResult<Vec<Vec<(u32, u32)>>> {
 
 impl Fit for TopicModel {
     fn tag(&self) -> &'static str {
-        Self::TAG
+        TAG
     }
 
     fn envelope(&self) -> Result<Envelope> {
-        Envelope::new(Self::TAG, self)
+        Envelope::new(TAG, self)
     }
 
     fn describe(&self, attributes: &Bound<'_, PyDict>) -> PyResult<()> {
@@ -164,7 +165,7 @@ impl Fit for TopicModel {
 }
 
 pub fn load(envelope: &Envelope) -> Option<Result<Fitted>> {
-    (envelope.tag() == TopicModel::TAG).then(|| envelope.value::<TopicModel>(TopicModel::TAG).map(Fitted::new))
+    (envelope.tag() == TAG).then(|| envelope.value::<TopicModel>(TAG).map(Fitted::new))
 }
 
 /// The functions of the topics library.

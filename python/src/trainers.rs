@@ -4,6 +4,7 @@ use callsheet::Result;
 use callsheet::files::Envelope;
 use callsheet::learn::{Model, Save};
 use callsheet::trainers::{Classifier, Factors, FactorsModel, Logistic, Network, Summary, Training};
+use callsheet_files::holds;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
@@ -16,10 +17,10 @@ const NETWORK: &str = "network/2";
 const FACTORS: &str = "factors/2";
 
 pub fn load(envelope: &Envelope) -> Option<Result<Fitted>> {
-    if envelope.holds(LOGISTIC) || envelope.holds(NETWORK) {
+    if holds(envelope, LOGISTIC) || holds(envelope, NETWORK) {
         return Some(Classifier::from_envelope(envelope).map(Fitted::new));
     }
-    envelope.holds(FACTORS).then(|| FactorsModel::from_envelope(envelope).map(Fitted::new))
+    holds(envelope, FACTORS).then(|| FactorsModel::from_envelope(envelope).map(Fitted::new))
 }
 
 #[derive(FromPyObject)]
@@ -82,7 +83,7 @@ impl Trainers {
     /// A note on the ids that a factorisation has not seen, if there are any.
     #[staticmethod]
     fn unseen(py: Python<'_>, model: &Fitted, data: &Dataset) -> PyResult<Option<String>> {
-        blocking(py, || Ok(model.get::<FactorsModel>()?.unseen(&data.0)?.note()))
+        blocking(py, || Ok(callsheet_trainers::unseen_ids(model.get::<FactorsModel>()?.unseen(&data.0)?)))
     }
 
     #[staticmethod]

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use callsheet_protocol::board::{Axes, Cell, Dropped, Entry, Post, Trace};
+use callsheet_protocol::board::{Axes, Cell, Dropped, Entry, Post, Trace, weight_of};
 use callsheet_protocol::ids::{ActorId, JobId, Ref};
 use callsheet_protocol::messages::{Query, ToScheduler};
 use callsheet_protocol::views::Inspection;
@@ -75,7 +75,7 @@ fn weight(entry: &Entry) -> usize {
         + match entry {
             Entry::Points { curve, line, trace, .. } => curve.len() + line.len() + trace.weight(),
             Entry::Row { table, key, cells, .. } => {
-                let cells = cells.iter().flatten().map(|(column, cell)| column.len() + cell.weight());
+                let cells = cells.iter().flatten().map(|(column, cell)| column.len() + weight_of(cell));
                 table.len() + key.len() + cells.sum::<usize>()
             }
             Entry::Round { name, .. } => name.len(),

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use callsheet::{Error, Result};
 use callsheet_protocol::buffer::Payload;
-use callsheet_protocol::ids::{Function, JobId, PeerId, Run, Runtime};
+use callsheet_protocol::ids::{Function, PeerId, Run, Runtime, job_id};
 use callsheet_protocol::measurements::{Report, Timing};
 use callsheet_protocol::messages::{
     FromScheduler, FromWorker, Join, Kind, Product, Role, Submission, ToScheduler, ToWorker, WorkerSpec,
@@ -55,7 +55,7 @@ fn microseconds_per_task(count: u32) -> Result<f64> {
     let job = Uuid::new_v4();
     let client = join(job, Role::Client)?;
     let (code, options) = Default::default();
-    let kind = Kind { job: JobId::new(job), functions: vec![function], program: None, code, options };
+    let kind = Kind { job: job_id(job), functions: vec![function], program: None, code, options };
     crowd.turn(Event::Received(client, ToScheduler::Define(1, kind.into())));
     let (seconds, ()) = timed(|| {
         for counter in 1..=TASKS {

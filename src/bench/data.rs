@@ -53,7 +53,8 @@ pub fn transfer(figures: &mut Figures) -> Result<()> {
 
 pub fn tls(figures: &mut Figures) -> Result<()> {
     let cluster =
-        LocalCluster::builder().with_threads_per_worker(1).with_flags(vec!["--tls".into()], Vec::new()).start()?;
+        crate::local::with_flags(LocalCluster::builder().with_threads_per_worker(1), vec!["--tls".into()], Vec::new())
+            .start()?;
     let (encrypted, plain) = (cluster.client()?, Bench::warm()?);
     let [with, without] = repeat(|| Ok([transfer_gb_per_s(&encrypted)?, transfer_gb_per_s(&plain.client)?]))?;
     figures.set_against("tls_gb_per_s", with, "plain_gb_per_s", without);

@@ -5,9 +5,10 @@ use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use callsheet::prelude::*;
-use callsheet::topics::{Corpus, CorpusOptions, Fitted, Lda, Matching, Method, Planted, TopicModel, Weights};
+use callsheet::topics::{Corpus, CorpusOptions, Fitted, Lda, Matching, Method, TopicModel, Weights};
 use callsheet::{LocalClusterBuilder, Result};
 use callsheet_os::usage::Resident;
+use callsheet_topics::Planted;
 use clap::ValueEnum;
 
 use super::footprint::memory_bytes;

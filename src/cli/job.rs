@@ -5,6 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use callsheet_learn::report_progress;
 use indicatif::{ProgressBar, ProgressStyle};
 use ndarray::ArrayView2;
 
@@ -98,7 +99,7 @@ pub(crate) fn note(text: impl Into<String>) {
     reading::report(&[text.into()]);
 }
 
-/// Runs a command, and at a terminal shows what it passes to [`Progress::report`].
+/// Runs a command, and at a terminal shows what it passes to [`report_progress`].
 pub(crate) fn with_progress(command: impl FnOnce() -> Result<()>) -> Result<()> {
     let style = ProgressStyle::with_template("{msg:>16} {bar:40} {pos}/{len}").expect("the template is valid");
     let shown = RefCell::new(None);
@@ -144,7 +145,7 @@ pub(crate) fn write_table(path: &Path, table: &Dataset, includes_values: bool) -
         let block = block?;
         writer.write_labelled(block.labels(), block.to_dense().slice(ndarray::s![.., ..width]))?;
         if path.as_os_str() != "-" {
-            Progress::report("writing", index + 1, table.block_count());
+            report_progress("writing", index + 1, table.block_count());
         }
     }
     writer.finish()

@@ -91,7 +91,7 @@ fn describe(file: &RecordFile, as_json: bool) -> Result<()> {
             Some((first, rest @ [_, ..])) => format!("{} and {} more", first.join(", "), rest.len()),
             _ => field.names.join(", "),
         };
-        [field.name.clone(), field.element_type.to_string(), field.shape_text(), level, names]
+        [field.name.clone(), field.element_type.to_string(), callsheet_files::shape_text(field), level, names]
     };
     output::table(["FIELD", "TYPE", "SHAPE", "LEVEL", "NAMES"], file.fields().iter().map(row))
 }

@@ -78,8 +78,8 @@ fn write_statistics(path: &Path, moments: &Moments) -> Result<()> {
     let has_names = !path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npy"));
     let labels = Vec::from_iter(has_names.then(|| moments.columns().iter().map(Some).collect()));
     let mut header = Vec::from_iter(has_names.then_some("column"));
-    header.extend(crate::learn::ColumnStatistics::NAMES);
-    let rows: Vec<_> = moments.iter().map(|(_, own)| own.to_array()).collect();
+    header.extend(callsheet_learn::FIGURE_NAMES);
+    let rows: Vec<_> = moments.iter().map(|(_, own)| callsheet_learn::figures_of(own)).collect();
     let mut writer = TableWriter::create(path, &header)?;
     writer.write_labelled(&labels, Array2::from(rows).view())?;
     writer.finish()

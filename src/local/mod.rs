@@ -255,14 +255,6 @@ impl LocalClusterBuilder {
         self
     }
 
-    /// For other languages, which pass on settings as their users have spelled them.
-    #[doc(hidden)]
-    pub fn with_flags(mut self, scheduler: Vec<OsString>, worker: Vec<OsString>) -> Self {
-        self.scheduler_flags.extend(scheduler);
-        self.worker_flags.extend(worker);
-        self
-    }
-
     /// Starts the processes, and returns when every worker has joined.
     pub fn start(self) -> Result<LocalCluster> {
         let threads = self.threads.unwrap_or_else(|| threads_for_each_of(self.workers));
@@ -326,3 +318,14 @@ callsheet_client::__private::inventory::submit!(Launcher(|| {
     let cluster = LocalCluster::builder().start()?;
     Ok((cluster.scheduler_file().to_owned(), Box::new(cluster)))
 }));
+
+/// For other languages, which pass on settings as their users have spelled them.
+pub fn with_flags(
+    mut builder: LocalClusterBuilder,
+    scheduler: Vec<OsString>,
+    worker: Vec<OsString>,
+) -> LocalClusterBuilder {
+    builder.scheduler_flags.extend(scheduler);
+    builder.worker_flags.extend(worker);
+    builder
+}

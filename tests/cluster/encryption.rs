@@ -19,7 +19,7 @@ fn reversed(mut bytes: Vec<u8>) -> Vec<u8> {
 
 #[test]
 fn values_of_every_size_and_streams_of_calls_pass_whole() {
-    let cluster = Cluster::from(builder().with_flags(vec!["--tls".into()], Vec::new()));
+    let cluster = Cluster::from(callsheet::internal::with_flags(builder(), vec!["--tls".into()], Vec::new()));
     for size in [0, 1, 4090, 16_384, 16_385, 262_144, 9 * MB + 1] {
         let bytes: Vec<_> = (0..size).map(|index| (index % 251) as u8).collect();
         let there = cluster.on("worker-0").with_isolation(true).submit(reversed, cluster.scatter(bytes.clone()));

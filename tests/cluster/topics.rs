@@ -6,10 +6,9 @@ use std::path::{Path, PathBuf};
 
 use callsheet::files::Save;
 use callsheet::prelude::*;
-use callsheet::topics::{
-    Corpus, CorpusOptions, Lda, Matching, Method, Planted, Progress, TopicModel, Vocabulary, Weights,
-};
+use callsheet::topics::{Corpus, CorpusOptions, Lda, Matching, Method, Progress, TopicModel, Vocabulary, Weights};
 use callsheet::{Error, ErrorKind};
+use callsheet_topics::Planted;
 use rustix::process::Signal;
 
 use crate::program::Site;

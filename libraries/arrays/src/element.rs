@@ -12,14 +12,11 @@ impl Element for f32 {}
 impl Element for f64 {}
 
 pub trait Sealed: Sized {
-    #[doc(hidden)]
     const TASKS: Tasks<Self>;
 
-    #[doc(hidden)]
     fn rounded_from(wide: f64) -> Self;
 
     /// Maps random bits to `[0, 1)`. Filling a mantissa vectorises, where converting a 64-bit integer does not.
-    #[doc(hidden)]
     fn uniform_from(bits: u64) -> Self;
 }
 

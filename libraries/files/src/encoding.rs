@@ -22,14 +22,19 @@ pub enum Encoding {
     Utf16Be,
     /// Windows-1252, and so Latin-1.
     Windows1252,
-    #[doc(hidden)]
-    Other(&'static encoding_rs::Encoding),
+    /// One that only its name gives.
+    #[non_exhaustive]
+    Other(Codec),
 }
+
+/// Keeps `encoding_rs` out of the public interface.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Codec(&'static encoding_rs::Encoding);
 
 impl Encoding {
     fn of(codec: &'static encoding_rs::Encoding) -> Self {
         let named = [Self::Utf8, Self::Utf16Le, Self::Utf16Be, Self::Windows1252];
-        named.into_iter().find(|named| named.codec() == codec).unwrap_or(Self::Other(codec))
+        named.into_iter().find(|named| named.codec() == codec).unwrap_or(Self::Other(Codec(codec)))
     }
 
     fn codec(self) -> &'static encoding_rs::Encoding {
@@ -38,32 +43,8 @@ impl Encoding {
             Self::Utf16Le => encoding_rs::UTF_16LE,
             Self::Utf16Be => encoding_rs::UTF_16BE,
             Self::Windows1252 => encoding_rs::WINDOWS_1252,
-            Self::Other(codec) => codec,
+            Self::Other(Codec(codec)) => codec,
         }
-    }
-
-    /// That of a byte-order mark, or else the chosen one, or else UTF-8; with the length of the mark.
-    #[doc(hidden)]
-    pub fn of_file(start: &[u8], chosen: Option<Self>) -> (Self, usize) {
-        let marked = encoding_rs::Encoding::for_bom(start).map(|(codec, length)| (Self::of(codec), length));
-        marked.unwrap_or((chosen.unwrap_or(Self::Utf8), 0))
-    }
-
-    /// The text. The caller adds the place to the error.
-    #[doc(hidden)]
-    pub fn decode(self, bytes: &[u8]) -> Result<Cow<'_, str>> {
-        self.codec().decode_without_bom_handling_and_without_replacement(bytes).ok_or_else(|| {
-            let usual = if self == Self::Utf8 { ", such as --encoding windows-1252" } else { "" };
-            invalid(format!(
-                "it has bytes that are not {self}; correct them, or say which --encoding the file has{usual}"
-            ))
-        })
-    }
-
-    /// The bytes that a line end takes.
-    #[doc(hidden)]
-    pub fn unit_bytes(self) -> usize {
-        if matches!(self, Self::Utf16Le | Self::Utf16Be) { 2 } else { 1 }
     }
 
     /// One byte for each unit, which keeps ASCII and is enough to find lines and cells.
@@ -73,10 +54,40 @@ impl Encoding {
             _ => bytes.as_chunks().0.iter().map(|&pair| self.narrow_unit(pair)).collect(),
         }
     }
+}
 
+/// What readers do with an [`Encoding`].
+pub trait Decode: Sized {
+    /// That of a byte-order mark, or else the chosen one, or else UTF-8; with the length of the mark.
+    fn of_file(start: &[u8], chosen: Option<Self>) -> (Self, usize);
+    /// The text. The caller adds the place to the error.
+    fn decode(self, bytes: &[u8]) -> Result<Cow<'_, str>>;
+    /// The bytes that a line end takes.
+    fn unit_bytes(self) -> usize;
     /// A unit of UTF-16 as ASCII, or else as a byte that is not.
-    #[doc(hidden)]
-    pub fn narrow_unit(self, pair: [u8; 2]) -> u8 {
+    fn narrow_unit(self, pair: [u8; 2]) -> u8;
+}
+
+impl Decode for Encoding {
+    fn of_file(start: &[u8], chosen: Option<Self>) -> (Self, usize) {
+        let marked = encoding_rs::Encoding::for_bom(start).map(|(codec, length)| (Self::of(codec), length));
+        marked.unwrap_or((chosen.unwrap_or(Self::Utf8), 0))
+    }
+
+    fn decode(self, bytes: &[u8]) -> Result<Cow<'_, str>> {
+        self.codec().decode_without_bom_handling_and_without_replacement(bytes).ok_or_else(|| {
+            let usual = if self == Self::Utf8 { ", such as --encoding windows-1252" } else { "" };
+            invalid(format!(
+                "it has bytes that are not {self}; correct them, or say which --encoding the file has{usual}"
+            ))
+        })
+    }
+
+    fn unit_bytes(self) -> usize {
+        if matches!(self, Self::Utf16Le | Self::Utf16Be) { 2 } else { 1 }
+    }
+
+    fn narrow_unit(self, pair: [u8; 2]) -> u8 {
         (if self == Self::Utf16Be { u16::from_be_bytes(pair) } else { u16::from_le_bytes(pair) }).min(0x80) as u8
     }
 }

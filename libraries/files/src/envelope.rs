@@ -75,20 +75,6 @@ impl Envelope {
         T::deserialize(&mut reader).map_err(|error| invalid(format!("it is not a valid `{tag}`: {error}")))
     }
 
-    /// Whether it has this tag, such as `factors/2`, or that of an earlier version.
-    #[doc(hidden)]
-    pub fn holds(&self, tag: &str) -> bool {
-        let split =
-            |tag| str::rsplit_once(tag, '/').and_then(|(kind, version)| Some((kind, version.parse::<u32>().ok()?)));
-        split(&self.tag).zip(split(tag)).is_some_and(|(own, newest)| own.0 == newest.0 && own.1 <= newest.1)
-    }
-
-    /// The value of a type that reads all its versions up to this one.
-    #[doc(hidden)]
-    pub fn value_up_to<T: DeserializeOwned>(&self, tag: &str) -> Result<T> {
-        self.value(if self.holds(tag) { &self.tag } else { tag })
-    }
-
     /// Its stored form.
     pub fn to_bytes(&self, compression: Compression) -> Vec<u8> {
         let deflated = (compression == Compression::Deflate).then(|| {
@@ -171,6 +157,17 @@ pub(crate) fn up_to(input: impl Read, length: u64) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     input.take(length).read_to_end(&mut bytes)?;
     Ok(bytes)
+}
+
+/// Whether an envelope has this tag, such as `factors/2`, or that of an earlier version.
+pub fn holds(envelope: &Envelope, tag: &str) -> bool {
+    let split = |tag| str::rsplit_once(tag, '/').and_then(|(kind, version)| Some((kind, version.parse::<u32>().ok()?)));
+    split(&envelope.tag).zip(split(tag)).is_some_and(|(own, newest)| own.0 == newest.0 && own.1 <= newest.1)
+}
+
+/// The value of a type that reads all its versions up to this one.
+pub fn value_up_to<T: DeserializeOwned>(envelope: &Envelope, tag: &str) -> Result<T> {
+    envelope.value(if holds(envelope, tag) { &envelope.tag } else { tag })
 }
 
 #[cfg(test)]

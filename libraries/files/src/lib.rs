@@ -1,6 +1,4 @@
-//! Files for callsheet: tables read in parallel into blocks of rows, and the files that results are kept in.
-//!
-//! Start from [`Dataset::read`]. [`TableWriter`] writes results, and an [`Envelope`] holds any value.
+//! Users see [`public`], as `callsheet::files`. All else here is for callsheet's other crates, and is no promise.
 
 // The `task` attribute expands to paths under `::callsheet`.
 extern crate callsheet_client as callsheet;
@@ -12,26 +10,20 @@ mod disk;
 mod encoding;
 mod envelope;
 mod options;
-#[doc(hidden)]
+pub mod public;
 pub mod raw;
 mod read;
 pub mod records;
 mod save;
-#[doc(hidden)]
 pub mod spelling;
 mod write;
 
-pub use block::{Block, Csr, Labels, Values};
-pub use dataset::{Dataset, Schema};
-pub use dialect::Dialect;
-#[doc(hidden)]
 pub use disk::{AtomicFile, open};
-pub use encoding::Encoding;
-pub use envelope::{Compression, Envelope};
-pub use options::{Column, Format, ReadOptions};
-pub use read::TableReader;
-pub use save::Save;
-pub use write::TableWriter;
+pub use encoding::Decode;
+pub use envelope::{holds, value_up_to};
+pub use options::usual_column;
+pub use public::*;
+pub use records::field::shape_text;
 
 fn invalid(message: impl Into<String>) -> callsheet::Error {
     callsheet::Error::new(callsheet::ErrorKind::Invalid, message)

@@ -18,9 +18,14 @@ pub enum Column {
     Position(usize),
     /// The last one that is no index, key of a partition or Parquet's time. In a LIBSVM file it is the label.
     Last,
-    /// As a label or target, the one with the first of these names that is there, or else the first that is free.
-    #[doc(hidden)]
+    /// One that a model looks for under its usual names.
+    #[non_exhaustive]
     Usual(&'static [&'static str]),
+}
+
+/// As a label or target, the column with the first of these names that is there, or else the first that is free.
+pub const fn usual_column(names: &'static [&'static str]) -> Column {
+    Column::Usual(names)
 }
 
 impl<S: AsRef<str>> From<S> for Column {

@@ -9,6 +9,7 @@ use serde::{Deserializer, Serializer};
 
 const _: () = assert!(cfg!(target_endian = "little"), "stored numbers are little-endian");
 
+/// Writes them as one string of bytes.
 pub fn serialize<T: Pod, S: Serializer>(elements: &[T], serializer: S) -> Result<S::Ok, S::Error> {
     let bytes: &[u8] = bytemuck::cast_slice(elements);
     // MessagePack would write a longer length cut to 32 bits.
@@ -20,6 +21,7 @@ pub fn serialize<T: Pod, S: Serializer>(elements: &[T], serializer: S) -> Result
     serializer.serialize_bytes(bytes)
 }
 
+/// Reads what [`serialize`] wrote.
 pub fn deserialize<'de, T: Pod, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<T>, D::Error> {
     deserializer.deserialize_bytes(Elements(PhantomData))
 }
@@ -52,11 +54,13 @@ pub mod matrix {
     #[derive(Deserialize)]
     struct Owned(usize, usize, #[serde(with = "super")] Vec<f64>);
 
+    /// Writes its shape, and its elements in row order.
     pub fn serialize<S: Serializer>(matrix: &Array2<f64>, serializer: S) -> Result<S::Ok, S::Error> {
         let in_row_order = matrix.as_standard_layout();
         Borrowed(matrix.nrows(), matrix.ncols(), in_row_order.as_slice().unwrap_or_default()).serialize(serializer)
     }
 
+    /// Reads what [`serialize`] wrote.
     pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Array2<f64>, D::Error> {
         let Owned(rows, columns, elements) = Owned::deserialize(deserializer)?;
         Array2::from_shape_vec((rows, columns), elements).map_err(serde::de::Error::custom)

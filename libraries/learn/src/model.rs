@@ -119,15 +119,6 @@ pub struct Accuracy {
     pub unseen_rows: u64,
 }
 
-impl Accuracy {
-    /// A sentence on the unseen rows, if there are any.
-    #[doc(hidden)]
-    pub fn note(&self) -> Option<String> {
-        let Self { unseen_rows, rows, .. } = self;
-        (*unseen_rows > 0).then(|| format!("{unseen_rows} of {rows} test rows have a class that training never saw"))
-    }
-}
-
 /// How far the predictions of one target are off.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
@@ -194,4 +185,10 @@ fn compare_targets(predicted: &Block, given: &Block) -> Totals {
     targets.assign(&given.targets());
     both.rows_mut().into_iter().filter(|row| row.iter().any(|x| x.is_nan())).for_each(|mut row| row.fill(f64::NAN));
     Totals::of(Rows::Dense(both.view()))
+}
+
+/// A sentence on the unseen rows, if there are any.
+pub fn unseen_classes(accuracy: &Accuracy) -> Option<String> {
+    let Accuracy { unseen_rows, rows, .. } = accuracy;
+    (*unseen_rows > 0).then(|| format!("{unseen_rows} of {rows} test rows have a class that training never saw"))
 }

@@ -146,42 +146,6 @@ impl Moments {
 }
 
 impl ColumnStatistics {
-    /// The names of the figures in [`Self::to_array`].
-    #[doc(hidden)]
-    pub const NAMES: [&str; 12] = [
-        "count",
-        "missing",
-        "minimum",
-        "maximum",
-        "sum",
-        "sum_of_squares",
-        "centred_sum_of_squares",
-        "mean",
-        "second_raw_moment",
-        "variance",
-        "standard_deviation",
-        "variation",
-    ];
-
-    /// All the figures, as a row of a table.
-    #[doc(hidden)]
-    pub fn to_array(&self) -> [f64; 12] {
-        [
-            self.count as f64,
-            self.missing as f64,
-            self.minimum,
-            self.maximum,
-            self.sum,
-            self.sum_of_squares,
-            self.centred_sum_of_squares,
-            self.mean,
-            self.second_raw_moment,
-            self.variance,
-            self.standard_deviation,
-            self.variation,
-        ]
-    }
-
     fn new(column: &ColumnMoments, rows: u64) -> Self {
         let given = |needed: u64, figure: f64| if column.count >= needed { figure } else { f64::NAN };
         let (count, mean) = (column.count as f64, column.mean().rounded());
@@ -223,4 +187,38 @@ merging_task!(merge_both, (Totals, Products), merge_pair);
 fn merge_pair(own: &mut (Totals, Products), other: &(Totals, Products)) {
     own.0.merge(&other.0);
     own.1.merge(&other.1);
+}
+
+/// The names of the [figures](figures_of) of a column.
+pub const FIGURE_NAMES: [&str; 12] = [
+    "count",
+    "missing",
+    "minimum",
+    "maximum",
+    "sum",
+    "sum_of_squares",
+    "centred_sum_of_squares",
+    "mean",
+    "second_raw_moment",
+    "variance",
+    "standard_deviation",
+    "variation",
+];
+
+/// All the figures, as a row of a table.
+pub fn figures_of(column: ColumnStatistics) -> [f64; 12] {
+    [
+        column.count as f64,
+        column.missing as f64,
+        column.minimum,
+        column.maximum,
+        column.sum,
+        column.sum_of_squares,
+        column.centred_sum_of_squares,
+        column.mean,
+        column.second_raw_moment,
+        column.variance,
+        column.standard_deviation,
+        column.variation,
+    ]
 }

@@ -33,12 +33,9 @@ pub fn watch<T>(watcher: impl Fn(Progress<'_>) + 'static, work: impl FnOnce() ->
     work()
 }
 
-impl Progress<'_> {
-    /// Tells whoever [watches](watch) this thread.
-    #[doc(hidden)]
-    pub fn report(step: &str, done: usize, total: usize) {
-        if let Some(watcher) = WATCHER.with_borrow(Clone::clone) {
-            watcher(Progress { step, done, total });
-        }
+/// Tells whoever [watches](watch) this thread.
+pub fn report_progress(step: &str, done: usize, total: usize) {
+    if let Some(watcher) = WATCHER.with_borrow(Clone::clone) {
+        watcher(Progress { step, done, total });
     }
 }

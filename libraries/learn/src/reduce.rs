@@ -7,7 +7,7 @@ use callsheet_files::{Block, Dataset, Values};
 use callsheet_kernels::{Csr, Form, Rows, Scatter};
 use ndarray::Array2;
 
-use crate::{Progress, checks, invalid};
+use crate::{checks, invalid, report_progress};
 
 /// The partials that one task merges. Each level of the tree holds up to this many at a time.
 pub const FAN_IN: usize = 4;
@@ -66,9 +66,9 @@ pub fn for_each_block<P>(
     let (mut pending, mut done) = (VecDeque::new(), 0);
     let mut finish = |future: Remote<P>| {
         done += 1;
-        data.client().wait([future]).map(|()| Progress::report(step, done, data.block_count()))
+        data.client().wait([future]).map(|()| report_progress(step, done, data.block_count()))
     };
-    Progress::report(step, 0, data.block_count());
+    report_progress(step, 0, data.block_count());
     for future in data.submit_each(bind) {
         pending.push_back(future.clone());
         take(future);

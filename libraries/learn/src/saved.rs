@@ -23,11 +23,10 @@ macro_rules! saved {
             $(#[doc = concat!("One with the tag `", $tag, "`.")] $kind($kind)),*
         }
 
-        impl Saved {
-            /// The tags that it is written with. Earlier versions are read too.
-            #[doc(hidden)]
-            pub const TAGS: &[&str] = &[$($tag),*];
+        /// The tags that a [`Saved`] is written with. Earlier versions are read too.
+        pub const TAGS: &[&str] = &[$($tag),*];
 
+        impl Saved {
             /// The tag of its envelope.
             pub fn tag(&self) -> &'static str {
                 match self {
@@ -45,7 +44,7 @@ macro_rules! saved {
 
             fn from_envelope(envelope: &Envelope) -> Result<Self> {
                 match envelope.tag() {
-                    $(_ if envelope.holds($tag) => $kind::from_envelope(envelope).map(Self::$kind),)*
+                    $(_ if callsheet_files::holds(envelope, $tag) => $kind::from_envelope(envelope).map(Self::$kind),)*
                     other => Err(invalid(format!("it holds a `{other}`, which is not a result of this library"))),
                 }
             }
@@ -65,7 +64,7 @@ macro_rules! saved {
 
                 fn from_envelope(envelope: &Envelope) -> Result<Self> {
                     let unsound = || invalid(format!("it is not a valid `{}`: its parts do not fit each other", $tag));
-                    Some(envelope.value_up_to::<Self>($tag)?).filter(Self::is_sound).ok_or_else(unsound)
+                    Some(callsheet_files::value_up_to::<Self>(envelope, $tag)?).filter(Self::is_sound).ok_or_else(unsound)
                 }
             }
         )*

@@ -3,7 +3,7 @@
 use callsheet::Result;
 use ndarray::{Array2, AsArray, Ix2};
 
-use crate::{KeyValueTable, Pending, SolverOptions};
+use crate::{KeyValueTable, Pending, SolverOptions, in_turn};
 
 /// A key-value table that fetches the next batch's rows, and sends the last batch's gradients, while a trainer computes.
 ///
@@ -36,10 +36,10 @@ impl Embedding {
         self.is_odd_turn = !self.is_odd_turn;
         let rows = match self.ahead.take() {
             Some((announced, rows)) if announced == keys => rows,
-            _ => self.table.in_turn(self.is_odd_turn).get_async(keys)?,
+            _ => in_turn(&self.table, self.is_odd_turn).get_async(keys)?,
         };
         if !next_keys.is_empty() {
-            self.ahead = Some((next_keys.to_vec(), self.table.in_turn(!self.is_odd_turn).get_async(next_keys)?));
+            self.ahead = Some((next_keys.to_vec(), in_turn(&self.table, !self.is_odd_turn).get_async(next_keys)?));
         }
         rows.wait()
     }
@@ -58,7 +58,7 @@ impl Embedding {
     ) -> Result<()> {
         self.pushed.take().map_or(Ok(()), Pending::wait)?;
         self.pushed =
-            Some(self.table.with_solver_options(options)?.in_turn(self.is_odd_turn).add_async(keys, gradients)?);
+            Some(in_turn(&self.table.with_solver_options(options)?, self.is_odd_turn).add_async(keys, gradients)?);
         Ok(())
     }
 

@@ -222,7 +222,7 @@ impl Lda {
         corpus: &mut Corpus,
         observe: &mut dyn FnMut(&Progress) -> Result<()>,
     ) -> Result<Fitted> {
-        self.check()?;
+        check_settings(self)?;
         corpus.keep_to_vocabulary();
         let mut reporter = Reporter::new(self, client, corpus.vocabulary().cloned(), observe);
         let counts = match self.method {
@@ -239,48 +239,6 @@ impl Lda {
 
     pub(crate) fn eta(&self) -> f64 {
         self.eta.unwrap_or(1.0 / self.topics as f64)
-    }
-
-    /// Refuses settings that cannot work, as fitting would.
-    #[doc(hidden)]
-    pub fn check(&self) -> Result<()> {
-        check_model(self.topics, self.alpha(), self.eta())?;
-        let keeps = self.checkpoint.is_some();
-        let matches = self.matching != Matching::None || self.compares_merges;
-        let faults = [
-            (self.passes == Some(0), "passes must be 1 or more".into()),
-            (self.batch == Some(0), "a batch must have 1 document or more".into()),
-            (self.checkpoint_every == Some(0), "checkpoints must be 1 document or more apart".into()),
-            (
-                self.sweeps.is_some_and(|n| !(1..=SWEEPS_MAX).contains(&n)),
-                format!("sweeps must be from 1 to {SWEEPS_MAX}"),
-            ),
-            (
-                matches && self.topics > matching::TOPICS_MAX,
-                format!("at most {} topics can be matched", matching::TOPICS_MAX),
-            ),
-        ];
-        let own_settings = [
-            (Method::Streaming, "synchronous", self.is_synchronous),
-            (Method::Streaming, "weights", self.weights != Weights::default()),
-            (Method::Streaming, "checkpoint", keeps),
-            (Method::Streaming, "checkpoint_every", self.checkpoint_every.is_some()),
-            (Method::Streaming, "resume", self.resumes),
-            (Method::Langevin, "sweeps", self.sweeps.is_some()),
-            (Method::Langevin, "matching", self.matching != Matching::None),
-            (Method::Langevin, "compare_merges", self.compares_merges),
-            (Method::Langevin, "scratch", self.scratch.is_some()),
-        ];
-        let misplaced = own_settings.map(|(method, name, is_set)| {
-            (
-                is_set && method != self.method,
-                format!("`{name}` is for the {method} method; choose that, or leave it out"),
-            )
-        });
-        let lacks_file = (self.resumes || self.checkpoint_every.is_some()) && !keeps;
-        let all =
-            faults.into_iter().chain(misplaced).chain([(lacks_file, "no checkpoint is named; give its file".into())]);
-        all.into_iter().find(|(is_so, _)| *is_so).map_or(Ok(()), |(_, problem): (_, String)| Err(invalid(problem)))
     }
 }
 
@@ -305,4 +263,38 @@ pub(crate) fn workers(client: &Client) -> Result<Vec<WorkerStatus>> {
     workers.iter_mut().filter(|worker| worker.memory_limit == 0).for_each(|worker| worker.memory_limit = 1 << 48);
     workers.sort_by(|a, b| a.name.cmp(&b.name));
     Ok(workers)
+}
+
+/// Refuses settings that cannot work, as fitting would.
+pub fn check_settings(lda: &Lda) -> Result<()> {
+    check_model(lda.topics, lda.alpha(), lda.eta())?;
+    let keeps = lda.checkpoint.is_some();
+    let matches = lda.matching != Matching::None || lda.compares_merges;
+    let faults = [
+        (lda.passes == Some(0), "passes must be 1 or more".into()),
+        (lda.batch == Some(0), "a batch must have 1 document or more".into()),
+        (lda.checkpoint_every == Some(0), "checkpoints must be 1 document or more apart".into()),
+        (lda.sweeps.is_some_and(|n| !(1..=SWEEPS_MAX).contains(&n)), format!("sweeps must be from 1 to {SWEEPS_MAX}")),
+        (
+            matches && lda.topics > matching::TOPICS_MAX,
+            format!("at most {} topics can be matched", matching::TOPICS_MAX),
+        ),
+    ];
+    let own_settings = [
+        (Method::Streaming, "synchronous", lda.is_synchronous),
+        (Method::Streaming, "weights", lda.weights != Weights::default()),
+        (Method::Streaming, "checkpoint", keeps),
+        (Method::Streaming, "checkpoint_every", lda.checkpoint_every.is_some()),
+        (Method::Streaming, "resume", lda.resumes),
+        (Method::Langevin, "sweeps", lda.sweeps.is_some()),
+        (Method::Langevin, "matching", lda.matching != Matching::None),
+        (Method::Langevin, "compare_merges", lda.compares_merges),
+        (Method::Langevin, "scratch", lda.scratch.is_some()),
+    ];
+    let misplaced = own_settings.map(|(method, name, is_set)| {
+        (is_set && method != lda.method, format!("`{name}` is for the {method} method; choose that, or leave it out"))
+    });
+    let lacks_file = (lda.resumes || lda.checkpoint_every.is_some()) && !keeps;
+    let all = faults.into_iter().chain(misplaced).chain([(lacks_file, "no checkpoint is named; give its file".into())]);
+    all.into_iter().find(|(is_so, _)| *is_so).map_or(Ok(()), |(_, problem): (_, String)| Err(invalid(problem)))
 }

@@ -1,16 +1,4 @@
-//! Topic models for callsheet: latent Dirichlet allocation by streaming variational Bayes or by Langevin chains.
-//!
-//! Open a [`Corpus`], fit an [`Lda`] to it, and use the [`TopicModel`] that comes out.
-//!
-//! ```no_run
-//! # use callsheet_client::{Client, Result};
-//! # use callsheet_topics::{Corpus, CorpusOptions, Lda};
-//! # fn run(client: &Client) -> Result<()> {
-//! let mut corpus = Corpus::open("posts.txt", &CorpusOptions::new())?;
-//! let model = Lda::new(50).fit(client, &mut corpus)?.model;
-//! println!("{:?}", model.top_words(10));
-//! # Ok(()) }
-//! ```
+//! Users see [`public`], as `callsheet::topics`. All else here is for callsheet's other crates, and is no promise.
 
 // The attributes expand to paths under `::callsheet`.
 extern crate callsheet_client as callsheet;
@@ -26,17 +14,15 @@ mod math;
 mod model;
 mod planted;
 mod progress;
+pub mod public;
 mod sparse;
 mod store;
 mod streaming;
 
-pub use corpus::{Corpus, CorpusOptions, Document, Format, StopWords, Tally, Vocabulary};
-pub use lda::{Fitted, Lda, Method, Weights};
-pub use matching::Matching;
-pub use model::TopicModel;
-#[doc(hidden)]
+pub use lda::check_settings;
+pub use model::{TAG, topic_names};
 pub use planted::Planted;
-pub use progress::{Merges, Progress};
+pub use public::*;
 
 fn invalid(message: impl Into<String>) -> callsheet::Error {
     callsheet::Error::new(callsheet::ErrorKind::Invalid, message)

@@ -61,11 +61,10 @@ impl TryFrom<Stored> for TopicModel {
     }
 }
 
-impl TopicModel {
-    /// The tag of a saved model's [`Envelope`].
-    #[doc(hidden)]
-    pub const TAG: &str = "topic-model/1";
+/// The tag of a saved model's [`Envelope`].
+pub const TAG: &str = "topic-model/1";
 
+impl TopicModel {
     /// A model from tokens by topic and word, such as another library's. `eta` is added to each.
     pub fn from_counts(counts: ArrayView2<f64>, alpha: f64, eta: f64) -> Result<Self> {
         if !counts.iter().all(|count| (0.0..1e15).contains(count)) {
@@ -191,15 +190,9 @@ impl TopicModel {
 
     /// Writes the mixtures to a `.npy` or CSV file, or to standard output for `-`.
     pub fn predict_to(&self, corpus: &mut Corpus, path: impl AsRef<Path>) -> Result<()> {
-        let mut writer = TableWriter::create(path, &self.topic_names())?;
+        let mut writer = TableWriter::create(path, &topic_names(self))?;
         self.predict_blocks(corpus, |block| writer.write(block))?;
         writer.finish()
-    }
-
-    /// The names of the mixtures' columns: `topic_0` and so on.
-    #[doc(hidden)]
-    pub fn topic_names(&self) -> Vec<String> {
-        (0..self.topics).map(|topic| format!("topic_{topic}")).collect()
     }
 
     fn for_each_block(&self, corpus: &mut Corpus, mut take: impl FnMut(&Documents) -> Result<()>) -> Result<()> {
@@ -236,11 +229,11 @@ impl TopicModel {
 
 impl Save for TopicModel {
     fn to_envelope(&self) -> Result<Envelope> {
-        Envelope::new(Self::TAG, self)
+        Envelope::new(TAG, self)
     }
 
     fn from_envelope(envelope: &Envelope) -> Result<Self> {
-        envelope.value(Self::TAG)
+        envelope.value(TAG)
     }
 }
 
@@ -276,6 +269,11 @@ pub(crate) fn top_words(topics: Frozen, vocabulary: Option<&Vocabulary>, count: 
         heap.into_sorted_vec().into_iter().map(entry).collect()
     };
     best.into_iter().enumerate().map(describe).collect()
+}
+
+/// The names of the mixtures' columns: `topic_0` and so on.
+pub fn topic_names(model: &TopicModel) -> Vec<String> {
+    (0..model.topics).map(|topic| format!("topic_{topic}")).collect()
 }
 
 #[cfg(test)]

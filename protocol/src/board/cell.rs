@@ -95,10 +95,9 @@ impl Cell {
     pub fn unit(&self) -> Option<Unit> {
         if let Value::Number(_, unit) = self.0 { Some(unit) } else { None }
     }
+}
 
-    /// The memory that it takes.
-    #[doc(hidden)]
-    pub fn weight(&self) -> usize {
-        size_of::<Self>() + self.as_text().map_or(0, str::len)
-    }
+/// The memory that a cell takes.
+pub fn weight_of(cell: &Cell) -> usize {
+    size_of::<Cell>() + cell.as_text().map_or(0, str::len)
 }

@@ -120,13 +120,3 @@ impl TableContents {
         self.rows.iter().find(|row| row.key == key)?.cells.get(column)?.as_ref()
     }
 }
-
-impl Dropped {
-    #[doc(hidden)]
-    pub fn add(&mut self, more: Self) {
-        self.points = self.points.saturating_add(more.points);
-        self.rows = self.rows.saturating_add(more.rows);
-        self.cells = self.cells.saturating_add(more.cells);
-        self.rounds = self.rounds.saturating_add(more.rounds);
-    }
-}

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::cell::{Cell, Unit};
+pub use self::cell::{Cell, Unit, weight_of};
 pub use self::contents::{Contents, CurveContents, Dropped, Line, RoundRecord, Row, TableContents};
 pub use self::trace::{POINTS_PER_LINE_MAX, Trace};
 use crate::ids::{ActorId, JobId};

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::ToClient;
-use crate::error::ErrorId;
+use crate::error::{ErrorId, exception_of};
 use crate::{Error, ErrorKind};
 
 /// What the receiver of one link keeps. Beyond either, the numbering starts again.
@@ -21,15 +21,15 @@ impl SentErrors {
     /// Turns a [`ToClient::Settled`] with an error into a [`ToClient::Failed`].
     pub fn shorten(&mut self, message: ToClient) -> ToClient {
         let ToClient::Settled { task, outcome: Err(error) } = message else { return message };
-        if let Some(&number) = self.numbers.get(&error.id()) {
+        if let Some(&number) = self.numbers.get(&ErrorId::of(&error)) {
             return ToClient::Failed { task, number, error: None };
         }
         if self.numbers.len() >= ERRORS_MAX || self.bytes >= ERROR_BYTES_MAX {
             *self = Self::default();
         }
         let number = self.numbers.len() as u32;
-        self.numbers.insert(error.id(), number);
-        self.bytes += error.message().len() + error.exception().map_or(0, <[u8]>::len);
+        self.numbers.insert(ErrorId::of(&error), number);
+        self.bytes += error.message().len() + exception_of(&error).map_or(0, <[u8]>::len);
         ToClient::Failed { task, number, error: Some(error) }
     }
 }
@@ -53,7 +53,7 @@ impl ReceivedErrors {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::ids::{PeerId, TaskId};
+    use crate::ids::PeerId;
 
     #[test]
     fn each_error_crosses_once_and_the_receiver_keeps_only_so_many() {
@@ -61,7 +61,7 @@ mod tests {
         for round in 0..ERRORS_MAX {
             let errors = ["a", "b"].map(|name| Error::other(format!("{name}{round}")));
             for original in errors.iter().cycle().take(6) {
-                let settled = ToClient::Settled { task: TaskId::new(PeerId(1), 1), outcome: Err(original.clone()) };
+                let settled = ToClient::Settled { task: PeerId(1).task(1), outcome: Err(original.clone()) };
                 let ToClient::Failed { number, error, .. } = sent.shorten(settled) else { panic!("it is unchanged") };
                 crossings += usize::from(error.is_some());
                 assert_eq!(received.resolve(number, error), *original);

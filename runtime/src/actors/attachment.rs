@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use callsheet_protocol::buffer::Payload;
-use callsheet_protocol::ids::{ActorId, Ref};
+use callsheet_protocol::ids::{Ref, actor_id};
 use callsheet_protocol::messages::{Method, Once, Origin, Passed, Query, Spawn, ToActor, ToScheduler, arguments_size};
 use callsheet_protocol::{Error, ErrorKind, Result};
 use uuid::Uuid;
@@ -35,7 +35,7 @@ impl Attachment {
         holds: &[Held],
     ) -> Result<Arc<Self>> {
         holds.iter().try_for_each(|held| session.check_owns(held))?;
-        let (actor, is_saved) = (ActorId::new(Uuid::new_v4()), origin == Origin::Saved);
+        let (actor, is_saved) = (actor_id(Uuid::new_v4()), origin == Origin::Saved);
         let holds = holds.iter().map(|held| held.reference).collect();
         let spawn = Spawn { actor, kind, name: name.map(str::to_owned), holds, origin };
         let attachment = session.attach_new(actor);

@@ -153,7 +153,7 @@ mod tests {
 
     #[test]
     fn values_beyond_the_limit_come_back_from_a_file_that_ends_with_them() {
-        let (literals, task) = (Literals::default(), |number: u8| TaskId::new(PeerId(1), number.into()));
+        let (literals, task) = (Literals::default(), |number: u8| PeerId(1).task(number.into()));
         let value = |number: u8| {
             let buffers = vec![vec![number; 5000].into(), Buffer::default()];
             Payload { format: Format::Pickle, header: vec![number; 100].into(), buffers }

@@ -21,7 +21,7 @@ use std::time::{Duration, Instant};
 
 use callsheet_os::process::Process;
 use callsheet_protocol::connection_file::ConnectionFile;
-use callsheet_protocol::ids::{ActorId, JobId, PeerId, Ref, TaskId};
+use callsheet_protocol::ids::{ActorId, JobId, PeerId, Ref, TaskId, job_id};
 use callsheet_protocol::messages::{Admitted, Join, Query, ReceivedErrors, Role, ToScheduler, Watched};
 use callsheet_protocol::{Error, Result};
 use callsheet_transport::fork;
@@ -118,7 +118,7 @@ impl Session {
             output: OnceLock::new(),
             board: Default::default(),
             name,
-            job: JobId::new(uuid),
+            job: job_id(uuid),
             dialler: dialling::Dialler::new(ticket.file.clone(), ticket.join.role == Role::Client),
             control: Arc::clone(&uplink),
             watched: Mutex::default(),

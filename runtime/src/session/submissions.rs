@@ -156,7 +156,7 @@ impl Session {
     /// The values and replies that detached tasks may still need from this process.
     pub(crate) fn owed_to_detached(&self) -> Vec<Arc<Slot>> {
         let state = self.state.lock();
-        let owed = state.promises.range(..=TaskId::new(self.id, state.made_at_detach));
+        let owed = state.promises.range(..=self.id.task(state.made_at_detach));
         owed.filter_map(|task| state.tasks.get(task)?.upgrade()).collect()
     }
 
@@ -222,7 +222,7 @@ impl Session {
         let mut state = self.state.lock();
         let kind = kind(&mut state)?;
         state.tasks_made += 1;
-        let task = TaskId::new(self.id, state.tasks_made);
+        let task = self.id.task(state.tasks_made);
         let slot = Slot::new(self, Source::Task(task));
         state.tasks.insert(task, Arc::downgrade(&slot));
         self.send(&message(state.tasks_made, kind));

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::mem;
 use std::time::Duration;
 
-use callsheet_protocol::ids::{JobId, PeerId, Ref, TaskId};
+use callsheet_protocol::ids::{JobId, PeerId, Ref, TaskId, job_id};
 use callsheet_protocol::messages::{Admission, Admitted, Join, Role, ToClient, WorkerSpec};
 use callsheet_protocol::{Error, ErrorKind, Result};
 
@@ -76,7 +76,7 @@ impl Peer {
 impl Core {
     /// Makes the records of a peer, which has a name already if it comes from the journal. Returns its name.
     pub(super) fn admit(&mut self, id: PeerId, join: Join, name: Option<String>) -> Result<String> {
-        let job = JobId::new(join.uuid);
+        let job = job_id(join.uuid);
         if self.jobs.get(&job).is_some_and(|job| job.owner.is_some() || name.is_none()) || self.peers.contains_key(&id)
         {
             return Err(Error::new(ErrorKind::Invalid, "another process has already joined with this id"));

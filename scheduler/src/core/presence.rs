@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use std::mem;
 
 use callsheet_os::process::Process;
-use callsheet_protocol::ids::{JobId, PeerId};
+use callsheet_protocol::ids::{PeerId, job_id};
 use callsheet_protocol::messages::{Admission, Admitted, Join, Role, ToClient, ToScheduler, Watched};
 use callsheet_protocol::{Error, ErrorKind};
 
@@ -69,7 +69,7 @@ impl Core {
 
     /// Takes back a peer on a new link. What it may have missed, it asks for again.
     pub fn rejoin(&mut self, id: PeerId, join: &Join) -> Admission {
-        let is_it = |peer: &&mut Peer| peer.job == JobId::new(join.uuid);
+        let is_it = |peer: &&mut Peer| peer.job == job_id(join.uuid);
         let Some(peer) = self.peers.get_mut(&id).filter(is_it) else {
             let message = match join.role {
                 Role::Client => {

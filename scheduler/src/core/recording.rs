@@ -2,6 +2,7 @@
 
 use std::mem;
 
+use callsheet_protocol::error::ErrorId;
 use callsheet_protocol::ids::PeerId;
 use callsheet_protocol::messages::Product;
 
@@ -97,7 +98,9 @@ impl Core {
             }
             (State::Failed(error), _) => {
                 let mut inputs = task.inputs.iter().map(|&input| &self.tasks[input]);
-                match inputs.find(|input| matches!(&input.state, State::Failed(its) if its.id() == error.id())) {
+                match inputs
+                    .find(|input| matches!(&input.state, State::Failed(its) if ErrorId::of(its) == ErrorId::of(error)))
+                {
                     Some(input) => return self.recorder.add(|| Record::FailedLike(task.run(), input.id)),
                     None => Progress::Failed(error.clone()),
                 }

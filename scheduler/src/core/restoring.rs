@@ -62,7 +62,7 @@ impl Core {
             Ok(inputs) => self.set_recipe(key, body, inputs, self.existing(holds.into()), priority),
             Err(missing) => orphans.extend((!matches!(progress, Progress::Done(_))).then_some((key, missing))),
         }
-        let submitter = self.tasks[key].id.submitter();
+        let submitter = PeerId::of(self.tasks[key].id);
         holders.retain(|holder| self.workers.contains_key(holder));
         let is_awaited = self.peers.contains_key(&submitter);
         match progress {

@@ -6,6 +6,7 @@ use std::io::{self, Read};
 use callsheet_protocol::Result;
 use callsheet_protocol::block_file::Next;
 use callsheet_protocol::buffer::Buffer;
+use callsheet_protocol::error::ErrorId;
 use callsheet_protocol::ids::{ActorId, JobId, PeerId, Ref, Run, TaskId};
 use callsheet_protocol::messages::{Join, Kind, Product, Program};
 use rustc_hash::FxHashMap;
@@ -97,7 +98,7 @@ impl Image {
             Record::Unnumbered(id, number) => self.change_member(id, |member| _ = member.kinds.remove(&number)),
             Record::Task(id, recipe) => {
                 let progress = if recipe.body.is_some() { Progress::Unfinished } else { Progress::Promised };
-                let (holders, wanted_by) = (SmallVec::new(), smallvec::smallvec![id.submitter()]);
+                let (holders, wanted_by) = (SmallVec::new(), smallvec::smallvec![PeerId::of(id)]);
                 self.tasks.insert(
                     id,
                     StoredTask { recipe, attempt: 0, progress, holders, wanted_by, is_detached: false, retained: None },
@@ -178,7 +179,7 @@ impl Image {
             origin.map(|origin| write(Record::Nested(task, origin))).transpose()?;
             retained.map(|product| write(Record::Retained(task, product))).transpose()?;
             let first = match &progress {
-                Progress::Failed(error) => *first_to_fail.entry(error.id()).or_insert(task),
+                Progress::Failed(error) => *first_to_fail.entry(ErrorId::of(error)).or_insert(task),
                 _ => task,
             };
             if first != task {
@@ -191,7 +192,7 @@ impl Image {
                 .filter(|peer| present.contains(peer))
                 .try_for_each(|peer| write(Record::Copy(task, *peer)))?;
             is_detached.then(|| write(Record::Detached(task))).transpose()?;
-            let submitter = task.submitter();
+            let submitter = PeerId::of(task);
             (!wanted_by.contains(&submitter))
                 .then(|| write(Record::Release(submitter, Ref::Task(task))))
                 .transpose()?;

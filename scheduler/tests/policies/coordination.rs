@@ -100,7 +100,7 @@ fn restarted(file: &[u8], clients: &[PeerId]) -> Rig {
 fn two_attempts_that_overlap_take_one_value_between_them() {
     let mut rig = Rig::default();
     let (a, b) = (rig.client(), rig.client());
-    let place = Some((TaskId::new(a, 1), 0));
+    let place = Some((a.task(1), 0));
     for (number, byte) in [(1, 7), (2, 8)] {
         assert_eq!(ask(&mut rig, (a, number), Operation::Put(value(byte))), DONE);
     }
@@ -212,7 +212,7 @@ fn a_journal_of_version_2_opens() {
     for file in [compacted(&file), file] {
         let (a, b) = (PeerId(1), PeerId(2));
         let mut rig = restarted(&file, &[a, b]);
-        let (failed, putter, argument) = (TaskId::new(a, 3), TaskId::new(a, 4), TaskId::new(a, 41));
+        let (failed, putter, argument) = (a.task(3), a.task(4), a.task(41));
         rig.send(b, ToScheduler::Want(Ref::Task(failed)));
         let Some(ToClient::Settled { outcome: Err(error), .. }) = rig.told.pop() else { panic!("it has not failed") };
         assert!(error.message().contains("bad record"), "{error}");

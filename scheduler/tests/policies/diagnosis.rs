@@ -1,6 +1,6 @@
 //! Nothing waits for ever in silence.
 
-use callsheet_protocol::ids::{Ref, TaskId};
+use callsheet_protocol::ids::{PeerId, Ref, TaskId};
 use callsheet_protocol::messages::{FromWorker, Kind, Query, ToClient, ToScheduler};
 use callsheet_protocol::status::Explanation;
 use callsheet_protocol::views::Inspection;
@@ -12,7 +12,7 @@ fn warnings(rig: &Rig) -> Vec<&str> {
 }
 
 fn explain(rig: &mut Rig, task: TaskId) -> String {
-    rig.send(task.submitter(), ToScheduler::Query { request: 0, query: Query::Inspect(Inspection::Explain(task)) });
+    rig.send(PeerId::of(task), ToScheduler::Query { request: 0, query: Query::Inspect(Inspection::Explain(task)) });
     let Some(ToClient::Answer { outcome: Ok(answer), .. }) = rig.told.pop() else { panic!("no answer") };
     rmp_serde::from_slice::<Explanation>(&answer.header).unwrap().to_string()
 }

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use callsheet_protocol::ids::PeerId;
+
 use crate::rig::{MB, Rig, millis};
 
 const BLOCK: u64 = 8 * MB;
@@ -85,7 +87,7 @@ fn a_newcomer_gets_half_of_the_time_whatever_the_length_or_priority_of_the_other
             served = [0; 2];
             for _ in 0..100 {
                 let task = rig.runs[0].1.task;
-                let owner = usize::from(task.submitter() == clients[1]);
+                let owner = usize::from(PeerId::of(task) == clients[1]);
                 served[owner] += durations[owner];
                 rig.finish(task, millis(durations[owner]), 8);
             }

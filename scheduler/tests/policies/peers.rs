@@ -1,6 +1,6 @@
 //! Peers that misbehave or die.
 
-use callsheet_protocol::ids::{PeerId, Ref, Run, TaskId};
+use callsheet_protocol::ids::{PeerId, Ref, Run};
 use callsheet_protocol::messages::{Durability, FromWorker, Product, ToClient, ToScheduler, WorkerSpec};
 use callsheet_protocol::{Error, ErrorKind};
 
@@ -9,7 +9,7 @@ use crate::rig::{MB, Rig, millis, product};
 #[test]
 fn a_peer_that_breaks_the_protocol_is_disconnected_and_leaves_nothing() {
     // The client is peer 1, and has kind 1 and task 2.
-    let task = TaskId::new(PeerId(1), 2);
+    let task = PeerId(1).task(2);
     for (message, expected) in [
         (ToScheduler::Promise { counter: 9, kind: 7 }, "had not defined"),
         (ToScheduler::Promise { counter: 2, kind: 1 }, "two tasks with one id"),
@@ -38,7 +38,7 @@ fn reports_of_what_a_worker_cannot_have_change_nothing() {
     let (_, inline) = rig.runs[0];
     rig.finish(inline.task, millis(1), 8);
     let before = rig.machine.status();
-    for run in [inline, Run { task: TaskId::new(client, 99), attempt: 1 }] {
+    for run in [inline, Run { task: client.task(99), attempt: 1 }] {
         rig.send(worker, ToScheduler::Worker(FromWorker::Stored(run)));
         rig.send(worker, ToScheduler::Worker(FromWorker::Returned { run, unreachable: None }));
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use callsheet_protocol::ids::ActorId;
+use callsheet_protocol::ids::actor_id;
 use callsheet_protocol::messages::{Origin, Query, Spawn, ToScheduler};
 use uuid::Uuid;
 
@@ -80,13 +80,8 @@ fn a_full_worker_is_spared_only_if_another_can_take_the_task() {
                     (kind.options.resources, kind.options.workers) = (gpu(), vec!["other".to_owned()])
                 })
                 .1;
-            let spawn = Spawn {
-                actor: ActorId::new(Uuid::nil()),
-                kind,
-                name: None,
-                holds: vec![],
-                origin: Origin::New(vec![]),
-            };
+            let spawn =
+                Spawn { actor: actor_id(Uuid::nil()), kind, name: None, holds: vec![], origin: Origin::New(vec![]) };
             rig.send(client, ToScheduler::Query { request: 0, query: Query::Spawn(Box::new(spawn)) });
         }
         let task = rig.submit(kind, &[]);

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use callsheet_protocol::buffer::{INLINE_BYTES_MAX, Payload};
-use callsheet_protocol::ids::{ActorId, Function, JobId, PeerId, Ref, Run, Runtime, TaskId};
+use callsheet_protocol::ids::{ActorId, Function, JobId, PeerId, Ref, Run, Runtime, TaskId, actor_id, job_id};
 use callsheet_protocol::measurements::Timing;
 use callsheet_protocol::messages::{
     FromScheduler, FromWorker, Join, Kind, Location, Origin, Product, Query, Role, Spawn, Submission, ToClient,
@@ -30,7 +30,7 @@ pub fn gpu() -> Vec<(String, u64)> {
 }
 
 pub fn job_of(client: PeerId) -> JobId {
-    JobId::new(Uuid::from_u128(client.0.into()))
+    job_id(Uuid::from_u128(client.0.into()))
 }
 
 pub fn product(size: u64) -> Product {
@@ -124,11 +124,11 @@ impl Rig {
             client,
             ToScheduler::Submit(Submission { counter, kind, priority, inputs, holds, body, origin: None }),
         );
-        TaskId::new(client, counter)
+        client.task(counter)
     }
 
     pub fn release(&mut self, task: TaskId) {
-        self.send(task.submitter(), ToScheduler::Release(Ref::Task(task)));
+        self.send(PeerId::of(task), ToScheduler::Release(Ref::Task(task)));
     }
 
     pub fn worker_of(&self, task: TaskId) -> Option<PeerId> {
@@ -173,7 +173,7 @@ impl Rig {
 
     pub fn spawn(&mut self, Source(client, kind): Source) -> ActorId {
         self.counter += 1;
-        let actor = ActorId::new(Uuid::from_u128(self.counter.into()));
+        let actor = actor_id(Uuid::from_u128(self.counter.into()));
         let spawn = Spawn { actor, kind, name: None, holds: Vec::new(), origin: Origin::New(Vec::new()) };
         self.send(client, ToScheduler::Query { request: 0, query: Query::Spawn(Box::new(spawn)) });
         actor

@@ -66,7 +66,7 @@ pub fn run(options: &Options) -> Result<()> {
     if let Some(test) = &tables.test {
         let errors = model.errors(test)?[0];
         set_test_rows(&mut figures, errors.rows, errors.dropped_rows);
-        if let Some(text) = model.unseen(test)?.note() {
+        if let Some(text) = callsheet_trainers::unseen_ids(model.unseen(test)?) {
             note(text);
         }
         figures.set("rmse", errors.rmse);
@@ -78,7 +78,7 @@ pub fn predict(envelope: &Envelope, options: &predict::Options) -> Result<()> {
     let model = FactorsModel::from_envelope(envelope)?;
     let (reading, _) = pair_options(&options.job, [model.users(), model.items()].map(|side| side.column().into()))?;
     let table = options.job.open(&reading.with_dialect(model.dialect()).with_keep_empty_rows(true))?;
-    if let Some(text) = model.unseen(&table)?.note() {
+    if let Some(text) = callsheet_trainers::unseen_ids(model.unseen(&table)?) {
         note(text);
     }
     options.write(&model.predict(&table)?)

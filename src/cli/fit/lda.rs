@@ -16,7 +16,7 @@ use crate::topics::{
 };
 use crate::{Error, Result};
 
-pub const TAG: &str = TopicModel::TAG;
+pub const TAG: &str = callsheet_topics::TAG;
 
 #[derive(clap::Args)]
 #[command(allow_negative_numbers = true)]
@@ -183,7 +183,7 @@ impl Options {
 
 pub fn run(options: &Options) -> Result<()> {
     let mut lda = options.settings();
-    lda.check()?;
+    callsheet_topics::check_settings(&lda)?;
     options.check_outputs()?;
     let mut corpus = Corpus::open(&options.file, &options.reading()?)?;
     note(corpus.description());
@@ -322,7 +322,7 @@ pub fn predict(envelope: &Envelope, options: &predict::Options) -> Result<()> {
 
 fn print_mixtures(model: &TopicModel, corpus: &mut Corpus) -> Result<()> {
     let (mut output, mut before) = (BufWriter::new(io::stdout().lock()), "");
-    write!(output, r#"{{"columns":{},"predictions":["#, json!(model.topic_names()))?;
+    write!(output, r#"{{"columns":{},"predictions":["#, json!(callsheet_topics::topic_names(model)))?;
     model.predict_blocks(corpus, |block| {
         let mut write = |row: Vec<f64>| write!(output, "{}{}", std::mem::replace(&mut before, ","), json!(row));
         Ok(block.outer_iter().try_for_each(|row| write(row.to_vec()))?)

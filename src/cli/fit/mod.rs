@@ -45,7 +45,7 @@ macro_rules! kinds {
 
         pub fn predictor_for(envelope: &Envelope) -> Option<Predict> {
             let known = [$($(#[cfg(feature = $feature)])? ($module::TAG, $module::predict as Predict)),*];
-            known.into_iter().find(|(tag, _)| envelope.holds(tag)).map(|(_, predict)| predict)
+            known.into_iter().find(|(tag, _)| callsheet_files::holds(envelope, tag)).map(|(_, predict)| predict)
         }
     };
 }
@@ -123,7 +123,7 @@ impl Common {
             Some(test) if !test.schema().labels.is_empty() => {
                 let found = model.accuracy(test)?;
                 set_test_rows(&mut figures, found.rows, found.dropped_rows);
-                if let Some(text) = found.note() {
+                if let Some(text) = callsheet_learn::unseen_classes(&found) {
                     note(text);
                 }
                 figures.set("accuracy", found.accuracy);

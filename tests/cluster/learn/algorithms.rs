@@ -5,6 +5,7 @@ use callsheet::files::{Block, Csr, Dataset};
 use callsheet::learn::*;
 use callsheet::ndarray::{array, s};
 use callsheet::prelude::*;
+use callsheet_learn::figures_of;
 
 use super::{Sample, assert_near, fetched};
 use crate::support::{Cluster, assert_fails};
@@ -17,9 +18,9 @@ fn statistics_skip_missing_values_by_column_and_by_pair() {
     let x = array![[1.0, 2.0, NAN, 0.1], [2.0, NAN, NAN, 0.1], [3.0, 8.0, NAN, 0.1], [6.0, 5.0, NAN, 0.1]];
     let moments = Moments::with_covariance(&Sample::of(x, Array1::zeros(4)).in_blocks(&cluster, 3)).unwrap();
     let expected = [3.0, 1.0, 2.0, 8.0, 15.0, 93.0, 18.0, 5.0, 31.0, 9.0, 3.0, 0.6];
-    assert_near(&moments.column("2").unwrap().to_array(), &expected, 1e-16);
+    assert_near(&figures_of(moments.column("2").unwrap()), &expected, 1e-16);
     let empty = [0.0, 4.0, NAN, NAN, 0.0, 0.0, 0.0, NAN, NAN, NAN, NAN, NAN];
-    assert_near(&moments.column("3").unwrap().to_array(), &empty, 0.0);
+    assert_near(&figures_of(moments.column("3").unwrap()), &empty, 0.0);
     assert_eq!(moments.column("4").unwrap().variance, 0.0);
     let pairs = moments.covariance().unwrap();
     assert_eq!(pairs.counts().row(0), array![4, 3, 0, 4]);

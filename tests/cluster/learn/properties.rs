@@ -29,7 +29,7 @@ fn figures(result: &Saved) -> Vec<Vec<f64>> {
         Saved::Moments(moments) => {
             let pairs = moments.covariance().unwrap();
             let matrices = [pairs.covariance(), pairs.correlation()].map(|matrix| flat(matrix.view()));
-            moments.iter().map(|(_, own)| own.to_array().to_vec()).chain(matrices).collect()
+            moments.iter().map(|(_, own)| callsheet_learn::figures_of(own).to_vec()).chain(matrices).collect()
         }
         Saved::Svd(svd) => vec![flat(svd.qr().r()), flat(svd.singular_values()), flat(svd.v())],
         Saved::PcaModel(model) => vec![model.explained_variance().to_vec(), flat(model.components())],

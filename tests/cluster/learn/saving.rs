@@ -28,7 +28,7 @@ fn stored_results_of_every_kind_still_load_predict_and_merge() {
         NaiveBayes::new().fit(&data).unwrap().into(),
         KMeans::new(2).with_start(Start::First).fit(&data).unwrap().into(),
     ];
-    assert_eq!(fresh.each_ref().map(Saved::tag), Saved::TAGS);
+    assert_eq!(fresh.each_ref().map(Saved::tag), callsheet_learn::TAGS);
     let versions = |fresh: &Saved| {
         let (kind, newest) = fresh.tag().split_once('/').unwrap();
         (1..=newest.parse().unwrap()).map(move |version: u32| format!("{kind}-{version}"))

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use callsheet_protocol::ids::{ActorId, JobId, Ref, TaskId};
+use callsheet_protocol::ids::{ActorId, JobId, Ref, TaskId, actor_id};
 use callsheet_protocol::messages::{Origin, Query, Spawn, ToScheduler};
 use callsheet_protocol::views::Inspection;
 use callsheet_protocol::{Error, ErrorKind};
@@ -181,7 +181,7 @@ impl Client {
         let actor = cx.net.pick_any(&known).filter(|_| cx.net.chance(90)).unwrap_or_else(|| {
             let durability = cx.net.pick(&[0, 1, 2, 2, 2]);
             let kind = cx.session.kind(cx.net, self.job, Options { durability, ..Options::default() });
-            let actor = ActorId::new(Uuid::from_u64_pair(cx.session.id.0.into(), cx.session.ticket()));
+            let actor = actor_id(Uuid::from_u64_pair(cx.session.id.0.into(), cx.session.ticket()));
             let (name, holds, origin) = (Some(actor.to_string()), Vec::new(), Origin::New(Vec::new()));
             cx.book.diaries.insert(actor, Diary::new(DURABILITIES[durability]));
             cx.session.claim_new(Ref::Actor(actor));
@@ -205,7 +205,7 @@ impl Client {
                 let needs_gpu = cx.net.chance(40);
                 let options = Options { needs_gpu, only_on: needs_gpu.then_some(1), ..Options::default() };
                 let kind = cx.session.kind(cx.net, self.job, options);
-                let actor = ActorId::new(Uuid::from_u64_pair(cx.session.id.0.into(), cx.session.ticket()));
+                let actor = actor_id(Uuid::from_u64_pair(cx.session.id.0.into(), cx.session.ticket()));
                 let name = cx.net.chance(40).then(|| format!("a{}", cx.net.below(2)));
                 let futures = self.futures.last().map(|(task, _)| Ref::Task(*task));
                 let holds = futures.into_iter().chain(self.handles.last().copied().map(Ref::Actor)).collect();

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use callsheet_protocol::ids::{ActorId, PeerId, Run};
+use callsheet_protocol::ids::{PeerId, Run, actor_id};
 use callsheet_protocol::messages::{Durability, Invocation, Method, Once, ToActor};
 use callsheet_runtime::Numbering;
 use callsheet_scheduler::journal::{Extent, Image};
@@ -60,7 +60,7 @@ fn an_actors_backup_of_version_2_opens_and_knows_what_a_task_has_done() {
     mailbox.on_message(caller, ToActor::Attach { caller, epoch: 2, number: 1, awaited: Vec::new() });
     let mut rerun = Numbering::new(Run { task: "1-7".parse().unwrap(), attempt: 2 }, None);
     for sequence in 1..=5 {
-        let (once, method) = (Once::Numbered(rerun.next_call(ActorId::new(Uuid::nil()), false)), Method::Index(0));
+        let (once, method) = (Once::Numbered(rerun.next_call(actor_id(Uuid::nil()), false)), Method::Index(0));
         let call = Invocation { caller, sequence, once, method, arguments: Vec::new(), arrived: None };
         mailbox.on_message(caller, ToActor::Call(call, Vec::new()));
     }

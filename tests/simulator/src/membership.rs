@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use callsheet_protocol::ids::{JobId, PeerId};
+use callsheet_protocol::ids::{JobId, PeerId, job_id};
 use callsheet_protocol::messages::{self, Admitted, Join, ToScheduler, WorkerSpec};
 use callsheet_scheduler::machine::Event;
 use uuid::Uuid;
@@ -53,7 +53,7 @@ impl World {
         let join = Join::new(Uuid::from_u64_pair(self.net.below(u64::MAX), 0), role);
         let (Admitted { id, .. }, link) = self.present(&join)?.ok()?;
         assert!(!self.peers.contains_key(&id) && !self.book.departed.contains(&id), "{id:?} was given out twice");
-        let (job, join) = (JobId::new(join.uuid), Join { returning_as: Some(id), ..join });
+        let (job, join) = (job_id(join.uuid), Join { returning_as: Some(id), ..join });
         self.net.uplinks.insert(id, Uplink { join, link: Some(link), kept: Vec::new(), acknowledged: 0 });
         Some((id, job))
     }

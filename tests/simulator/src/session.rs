@@ -122,7 +122,7 @@ impl Session {
             }),
         };
         net.tell_scheduler(self.id, message);
-        let task = TaskId::new(self.id, counter);
+        let task = self.id.task(counter);
         self.claim_new(Ref::Task(task));
         task
     }

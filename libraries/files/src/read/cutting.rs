@@ -13,7 +13,7 @@ use super::site::Site;
 use super::source::{Piece, Source};
 use super::text::{self, LINE_BYTES_MAX, next_line};
 use super::{Place, libsvm};
-use crate::{Encoding, invalid};
+use crate::{Decode, Encoding, invalid};
 
 /// How far past its end a range first looks for the end of its last line.
 const OVERHANG_BYTES: u64 = 16 << 10;

@@ -6,7 +6,7 @@ use callsheet::Result;
 use memchr::memchr2;
 
 use super::source::Source;
-use crate::{Encoding, invalid};
+use crate::{Decode, Encoding, invalid};
 
 /// The longest line, and so the most that detection reads.
 pub(super) const LINE_BYTES_MAX: usize = 256 << 20;

@@ -142,14 +142,6 @@ impl Field {
             None => self.shape = Some(other.collect()),
         }
     }
-
-    /// Its shape for people, such as `[3, *]`.
-    #[doc(hidden)]
-    pub fn shape_text(&self) -> String {
-        let axes: Vec<_> =
-            self.axes().iter().map(|axis| axis.map_or("*".to_owned(), |length| length.to_string())).collect();
-        format!("[{}]", axes.join(", "))
-    }
 }
 
 /// Fields that are known to fit together.
@@ -199,4 +191,11 @@ impl Fields {
             invalid(format!("there is no field `{name}`; the fields are {names}"))
         })
     }
+}
+
+/// A field's shape for people, such as `[3, *]`.
+pub fn shape_text(field: &Field) -> String {
+    let axes: Vec<_> =
+        field.axes().iter().map(|axis| axis.map_or("*".to_owned(), |length| length.to_string())).collect();
+    format!("[{}]", axes.join(", "))
 }

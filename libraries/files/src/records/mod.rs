@@ -21,7 +21,7 @@
 mod batch;
 mod convert;
 mod feeder;
-mod field;
+pub(crate) mod field;
 mod file;
 mod packer;
 mod tensor;

@@ -5,6 +5,7 @@ use std::path::Path;
 use callsheet::{Error, Result};
 
 use super::batch::Samples;
+use super::field::shape_text;
 use super::field::{AXES_MAX, Fields};
 use super::file::{self, Index};
 use super::{Field, Tensor, Value};
@@ -111,10 +112,7 @@ impl RecordWriter {
             false => field.shape.as_ref().is_none_or(|seen| seen.len() == shape.len()),
         };
         if !fits {
-            return Err(format!(
-                "has a row of shape {shape:?}, but its field has rows of shape {}",
-                field.shape_text()
-            ));
+            return Err(format!("has a row of shape {shape:?}, but its field has rows of shape {}", shape_text(field)));
         }
         let lengths = shape.iter().map(|&length| u32::try_from(length).ok()).collect::<Option<Vec<_>>>();
         let lengths =

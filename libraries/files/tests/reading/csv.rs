@@ -194,7 +194,7 @@ fn what_is_written_reads_back_exactly() {
 
 #[test]
 fn usual_columns_are_found_by_name_and_else_in_order() {
-    let [user, item, rating] = [&["user"], &["item"], &["rating"]].map(|names| Column::Usual(names));
+    let [user, item, rating] = [&["user"], &["item"], &["rating"]].map(|names| callsheet_files::usual_column(names));
     let ids = ReadOptions::new().with_label(user).with_label(item);
     let usual = ids.clone().with_target(rating);
     for (header, options, expected) in [

@@ -14,7 +14,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 pub use array::ArrayTable;
 use callsheet::{ActorId, Attempt, Client, Durability, Handle, Remote, Result};
 pub use key_value::KeyValueTable;
-pub use pending::Pending;
+pub use pending::{Pending, settle_within};
 pub(crate) use requests::{checked_rows, matrix};
 use serde::{Deserialize, Serialize};
 
@@ -114,13 +114,6 @@ impl<Kind: Clone> Table<Kind> {
         Ok(Self { once: Some(key.to_string()), ..self.clone() })
     }
 
-    /// Shards measure a push's staleness from the last read of the same turn. A caller that reads one batch ahead
-    /// gives its batches even and odd turns.
-    #[doc(hidden)]
-    pub fn in_turn(&self, is_odd: bool) -> Self {
-        Self { is_odd_turn: is_odd, ..self.clone() }
-    }
-
     /// Joins as the trainer with this index, from 0, and returns the handle to train through.
     ///
     /// The trainer leaves at [`leave`](Self::leave), when its task succeeds, or when that handle and its clones are
@@ -151,14 +144,6 @@ impl<Kind: Clone> Table<Kind> {
     /// Leaves now, for this handle and its clones, so that the other trainers no longer wait for this one.
     pub fn leave(&self) -> Result<()> {
         self.seat.as_ref().map_or(Ok(()), |seat| seat.leave())
-    }
-
-    /// Does what dropping this handle and all its clones would.
-    #[doc(hidden)]
-    pub fn release(&self) {
-        if let Some(seat) = &self.seat {
-            seat.release();
-        }
     }
 
     /// In a task that is run again, skips the pushes that all shards have had from it, and says how many they are.
@@ -210,5 +195,18 @@ impl<Kind> fmt::Debug for Table<Kind> {
         write!(f, ", solver={}, shards={}", layout.solver, shards.len())?;
         self.seat.iter().try_for_each(|seat| write!(f, ", trainer={}", seat.trainer()))?;
         f.write_str(")")
+    }
+}
+
+/// Shards measure a push's staleness from the last read of the same turn. A caller that reads one batch ahead
+/// gives its batches even and odd turns.
+pub fn in_turn<Kind: Clone>(table: &Table<Kind>, is_odd: bool) -> Table<Kind> {
+    Table { is_odd_turn: is_odd, ..table.clone() }
+}
+
+/// Does what dropping this handle and all its clones would.
+pub fn release<Kind>(table: &Table<Kind>) {
+    if let Some(seat) = &table.seat {
+        seat.release();
     }
 }

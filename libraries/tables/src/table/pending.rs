@@ -43,15 +43,6 @@ impl<T> Pending<T> {
         self.reads.iter().all(Remote::is_done) && self.writes.iter().all(Remote::is_done)
     }
 
-    /// Blocks until [`wait`](Self::wait) no longer would, or gives up with [`TimedOut`](callsheet::ErrorKind::TimedOut).
-    #[doc(hidden)]
-    pub fn settle_within(&self, timeout: Duration) -> Result<()> {
-        let began = Instant::now();
-        let left = || timeout.saturating_sub(began.elapsed());
-        self.writes.iter().try_for_each(|write| write.wait_timeout(left()))?;
-        self.reads.iter().filter(|read| !read.is_done()).try_for_each(|read| read.wait_timeout(left()).map(drop))
-    }
-
     /// Blocks until every shard involved has answered.
     pub fn wait(self) -> Result<T> {
         self.writes.into_iter().try_for_each(Remote::take)?;
@@ -82,4 +73,12 @@ impl<T> fmt::Debug for Pending<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(if self.is_done() { "Pending(done)" } else { "Pending" })
     }
+}
+
+/// Blocks until [`Pending::wait`] no longer would, or gives up with [`TimedOut`](callsheet::ErrorKind::TimedOut).
+pub fn settle_within<T>(pending: &Pending<T>, timeout: Duration) -> Result<()> {
+    let began = Instant::now();
+    let left = || timeout.saturating_sub(began.elapsed());
+    pending.writes.iter().try_for_each(|write| write.wait_timeout(left()))?;
+    pending.reads.iter().filter(|read| !read.is_done()).try_for_each(|read| read.wait_timeout(left()).map(drop))
 }

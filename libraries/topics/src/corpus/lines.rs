@@ -7,7 +7,7 @@ use std::io::{self, BufRead, Cursor, Read};
 use std::path::Path;
 
 use callsheet::{Error, Result};
-use callsheet_files::Encoding;
+use callsheet_files::{Decode, Encoding};
 
 use crate::invalid;
 

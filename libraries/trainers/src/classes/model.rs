@@ -164,7 +164,7 @@ impl Save for Classifier {
 
     fn from_envelope(envelope: &Envelope) -> Result<Self> {
         let tag = if envelope.tag().starts_with("network/") { NETWORK_TAG } else { LOGISTIC_TAG };
-        Some(envelope.value_up_to::<Self>(tag)?).filter(Self::is_sound).ok_or_else(|| unsound(tag))
+        Some(callsheet_files::value_up_to::<Self>(envelope, tag)?).filter(Self::is_sound).ok_or_else(|| unsound(tag))
     }
 }
 

@@ -5,9 +5,9 @@ mod ratings;
 mod shrinkage;
 
 use callsheet::{Error, Result, Task};
-use callsheet_files::{Column, Dataset};
+use callsheet_files::{Column, Dataset, usual_column};
 use callsheet_tables::{Consistency, Embedding, Initial, KeyValueTable, SolverOptions};
-pub use model::{FactorsModel, Side, Unseen};
+pub use model::{FactorsModel, Side, Unseen, unseen_ids};
 use ndarray::ArrayView2;
 use ratings::{Ratings, Vocabulary, encode_ratings};
 use shrinkage::{Indexed, Shrinkage};
@@ -48,12 +48,12 @@ impl Default for Factors {
 
 impl Factors {
     /// A file's column of users: one with a name such as `user_id`, or else the first that is free.
-    pub const USER: Column = Column::Usual(&["user", "user_id", "userid", "customer", "customer_id"]);
+    pub const USER: Column = usual_column(&["user", "user_id", "userid", "customer", "customer_id"]);
     /// The same for items.
     pub const ITEM: Column =
-        Column::Usual(&["item", "item_id", "itemid", "movie", "movie_id", "movieid", "product", "product_id"]);
+        usual_column(&["item", "item_id", "itemid", "movie", "movie_id", "movieid", "product", "product_id"]);
     /// The same for ratings.
-    pub const RATING: Column = Column::Usual(&["rating", "stars", "score"]);
+    pub const RATING: Column = usual_column(&["rating", "stars", "score"]);
 
     /// The defaults.
     pub fn new() -> Self {

@@ -50,16 +50,6 @@ pub struct Unseen {
     pub items: u64,
 }
 
-impl Unseen {
-    /// A sentence on them, if there are any.
-    #[doc(hidden)]
-    pub fn note(&self) -> Option<String> {
-        let Self { rows, users, items } = self;
-        let note = || format!("of {rows} rows, {users} have a user and {items} an item that training never saw");
-        (users + items > 0).then(note)
-    }
-}
-
 /// Finds ids among those of a side.
 #[derive(Serialize, Deserialize)]
 struct Lookup {
@@ -170,7 +160,7 @@ impl Save for FactorsModel {
     }
 
     fn from_envelope(envelope: &Envelope) -> Result<Self> {
-        Some(envelope.value_up_to::<Self>(TAG)?).filter(Self::is_sound).ok_or_else(|| unsound(TAG))
+        Some(callsheet_files::value_up_to::<Self>(envelope, TAG)?).filter(Self::is_sound).ok_or_else(|| unsound(TAG))
     }
 }
 
@@ -239,4 +229,11 @@ fn predict_ratings(block: &Block, model: &FactorsModel, lookups: &Lookups) -> Re
         (model.mean + user[0] + item[0] + product).clamp(model.range[0], model.range[1])
     };
     Ok(Block::new(Array2::from_shape_fn((block.rows(), 1), predict)))
+}
+
+/// A sentence on the rows with ids that training never saw, if there are any.
+pub fn unseen_ids(unseen: Unseen) -> Option<String> {
+    let Unseen { rows, users, items } = unseen;
+    let note = || format!("of {rows} rows, {users} have a user and {items} an item that training never saw");
+    (users + items > 0).then(note)
 }

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use callsheet::{Call, Client, Data, Durability, Error, ErrorKind, Remote, Result};
 use callsheet_files::{Block, Dataset};
-use callsheet_learn::Progress;
+use callsheet_learn::report_progress;
 use callsheet_tables::{Consistency, Table, TableOptions};
 pub(crate) use feed::{Batch, Feed, Share};
 pub(crate) use moments::Moments;
@@ -121,7 +121,7 @@ impl<'a> Run<'a> {
         let trainers: Vec<_> = feeds.into_iter().map(|feed| client.submit_call(&train(feed))).collect();
         let updates = plan.steps() * plan.trainers as u64;
         let watched = watch(&trainers, table, updates);
-        Progress::report("training", updates as usize, updates as usize);
+        report_progress("training", updates as usize, updates as usize);
         watched?;
         if let Some(shard) = table.statistics()?.iter().find(|shard| shard.pushes != updates) {
             return Err(Error::other(format!("a shard has counted {} of {updates} updates", shard.pushes)));
@@ -152,7 +152,7 @@ fn watch<Kind: Clone>(trainers: &[Remote<Losses>], table: &Table<Kind>, updates:
         let Some(first) = running.first() else { return Ok(()) };
         match first.wait_timeout(REPORT_EVERY) {
             Err(error) if error.kind() != ErrorKind::TimedOut => return Err(error),
-            Err(_) => Progress::report("training", table.statistics()?[0].pushes as usize, updates as usize),
+            Err(_) => report_progress("training", table.statistics()?[0].pushes as usize, updates as usize),
             Ok(_) => {}
         }
     }

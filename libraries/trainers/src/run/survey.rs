@@ -2,7 +2,7 @@
 
 use callsheet::{Call, Data, Remote, Result, Task};
 use callsheet_files::{Block, Dataset};
-use callsheet_learn::Progress;
+use callsheet_learn::report_progress;
 use serde::{Deserialize, Serialize};
 
 const FAN_IN: usize = 8;
@@ -47,7 +47,7 @@ pub(crate) fn survey<S: Data>(
     let mut level = data.map_calls(|_, block| look(block));
     for (done, partial) in level.iter().enumerate() {
         data.client().wait([partial])?;
-        Progress::report("reading", done + 1, level.len());
+        report_progress("reading", done + 1, level.len());
     }
     while level.len() > 1 {
         level = level.chunks(FAN_IN).map(|partials| data.client().submit(merge, partials)).collect();

@@ -56,7 +56,7 @@ impl Core {
     }
 
     pub(super) fn add_task(&mut self, peer: PeerId, counter: u64, kind: u32) -> Result<TaskKey, Violation> {
-        let id = TaskId::new(peer, counter);
+        let id = peer.task(counter);
         let key = self.insert_task(id, self.kind_numbered(peer, kind)?).ok_or("it submitted two tasks with one id")?;
         self.tasks[key].wanted_by.push(peer);
         let submitter = self.peer(peer);

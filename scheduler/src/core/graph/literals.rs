@@ -49,7 +49,7 @@ impl Literals {
 impl Core {
     /// Fulfils a promise with a value that its submitter retains, or takes the deposit of one.
     pub fn on_retained(&mut self, peer: PeerId, task: TaskId, mut product: Product) {
-        let Some(&key) = self.task_keys.get(&task).filter(|_| task.submitter() == peer) else { return };
+        let Some(&key) = self.task_keys.get(&task).filter(|_| PeerId::of(task) == peer) else { return };
         let is_promised = self.peers[&peer].promises.contains(&key);
         match self.graph.literals.records.get_mut(&task) {
             // It may be an earlier scheduler that has asked for it.
@@ -93,7 +93,7 @@ impl Core {
         if self.supply_deposit(key) {
             return true;
         }
-        let (task, submitter) = (self.tasks[key].id, self.tasks[key].id.submitter());
+        let (task, submitter) = (self.tasks[key].id, PeerId::of(self.tasks[key].id));
         let (Some(literal), Some(peer)) = (self.graph.literals.records.get(&task), self.peers.get_mut(&submitter))
         else {
             return false;
@@ -108,7 +108,7 @@ impl Core {
         let task = self.tasks[key].id;
         let deposited = self.graph.literals.records.get(&task).filter(|literal| literal.product.inline.is_some());
         let Some(product) = deposited.map(|literal| literal.product.clone()) else { return false };
-        self.finish(key, product, task.submitter());
+        self.finish(key, product, PeerId::of(task));
         true
     }
 
@@ -118,8 +118,8 @@ impl Core {
         if literal.deposit == Deposit::Granted {
             self.graph.literals.deposited_bytes -= literal.product.size;
         }
-        if self.peers.contains_key(&task.submitter()) {
-            self.out.client(task.submitter(), ToClient::Settled { task, outcome: Err(forgotten(task)) });
+        if self.peers.contains_key(&PeerId::of(task)) {
+            self.out.client(PeerId::of(task), ToClient::Settled { task, outcome: Err(forgotten(task)) });
         }
     }
 
@@ -135,7 +135,7 @@ impl Core {
             if !mem::replace(&mut self.tasks[key].has_escaped, true) {
                 escaping.extend(self.tasks[key].inputs.iter().map(|&input| Ref::Task(self.tasks[input].id)));
                 escaping.extend(&self.tasks[key].holds);
-                if self.peers.get(&id.submitter()).is_some_and(|peer| peer.runs_tasks) {
+                if self.peers.get(&PeerId::of(id)).is_some_and(|peer| peer.runs_tasks) {
                     self.ask_for_deposit(id);
                 }
             }
@@ -152,7 +152,7 @@ impl Core {
 
     /// Asks for all that have escaped, whether or not the peer has been asked before.
     pub(in crate::core) fn ask_for_deposits(&mut self, peer: PeerId) {
-        let own = self.graph.literals.records.range(TaskId::new(peer, 0)..=TaskId::new(peer, u64::MAX));
+        let own = self.graph.literals.records.range(peer.task(0)..=peer.task(u64::MAX));
         let escaped = own.map(|(task, _)| *task).filter(|task| self.tasks[self.task_keys[task]].has_escaped);
         escaped.collect::<Vec<_>>().into_iter().for_each(|task| self.ask_for_deposit(task));
     }
@@ -167,6 +167,6 @@ impl Core {
             }
             (literal.deposit, *deposited_bytes) = (Deposit::Granted, *deposited_bytes + literal.product.size);
         }
-        self.out.client(task.submitter(), ToClient::Deposit(task));
+        self.out.client(PeerId::of(task), ToClient::Deposit(task));
     }
 }

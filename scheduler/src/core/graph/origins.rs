@@ -40,7 +40,7 @@ impl Core {
     /// Whether this task, or one that is nested in it, may yet run.
     pub fn may_run(&self, root: TaskId) -> bool {
         // One that the journal has lost is about to be submitted again.
-        let is_to_come = || self.peers.get(&root.submitter()).is_some_and(|peer| peer.latest_task < Some(root));
+        let is_to_come = || self.peers.get(&PeerId::of(root)).is_some_and(|peer| peer.latest_task < Some(root));
         self.graph.origins.count_by_root.contains_key(&root)
             || self.task_keys.get(&root).map_or_else(is_to_come, |&key| self.tasks[key].body.is_some())
     }

@@ -252,7 +252,7 @@ impl Core {
     pub fn relocate(&mut self, peer: PeerId, task: TaskId) {
         let Some(&key) = self.task_keys.get(&task) else { return };
         match self.tasks[key].state {
-            State::Promised(_) if task.submitter() == peer => self.on_upload_failed(key),
+            State::Promised(_) if PeerId::of(task) == peer => self.on_upload_failed(key),
             _ => self.graph.relocations.push((peer, key)),
         }
     }

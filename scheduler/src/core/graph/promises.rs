@@ -20,7 +20,7 @@ impl Core {
     }
 
     pub fn fulfil(&mut self, peer: PeerId, task: TaskId, outcome: Result<Product>) {
-        let Some(&key) = self.task_keys.get(&task).filter(|_| task.submitter() == peer) else { return };
+        let Some(&key) = self.task_keys.get(&task).filter(|_| PeerId::of(task) == peer) else { return };
         match (&self.tasks[key].state, outcome) {
             (State::Promised(_), Err(error)) => self.break_promise(key, &error),
             (State::Promised(None), Ok(product)) if product.inline.is_some() => self.finish(key, product, peer),
@@ -61,7 +61,7 @@ impl Core {
         worker.arriving_bytes += upload.product.size;
         task.attempt += 1;
         let host = Host { id, address: worker.spec.address };
-        self.out.client(task.id.submitter(), ToClient::Upload { result: task.run(), host });
+        self.out.client(PeerId::of(task.id), ToClient::Upload { result: task.run(), host });
     }
 
     /// Finishes the promise, if this is the upload that it is waiting for.
@@ -91,7 +91,7 @@ impl Core {
     }
 
     pub(super) fn end_promise(&mut self, key: TaskKey, upload: Option<Box<Upload>>) {
-        if let Some(peer) = self.peers.get_mut(&self.tasks[key].id.submitter()) {
+        if let Some(peer) = self.peers.get_mut(&PeerId::of(self.tasks[key].id)) {
             peer.promises.remove(&key);
         }
         if let Some(upload) = upload {

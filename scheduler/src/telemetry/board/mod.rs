@@ -62,7 +62,7 @@ impl Telemetry {
         let Self { jobs, actors, board_revisions, .. } = self;
         let board = &mut jobs.records[record].board;
         board.revision = next(board_revisions);
-        board.dropped.add(post.dropped);
+        add_dropped(&mut board.dropped, post.dropped);
         let mut has_swept = false;
         for entry in post.entries {
             let mut dropped = Dropped::default();
@@ -86,7 +86,7 @@ impl Telemetry {
                     board.rounds_revision = board.revision;
                 }
             }
-            board.dropped.add(dropped);
+            add_dropped(&mut board.dropped, dropped);
         }
     }
 
@@ -148,4 +148,11 @@ impl Telemetry {
 
 fn revised<T>(revision: u64, unless: Option<u64>, make: impl FnOnce() -> T) -> Revised<T> {
     Revised { revision, value: (unless != Some(revision)).then(make) }
+}
+
+fn add_dropped(total: &mut Dropped, more: Dropped) {
+    total.points = total.points.saturating_add(more.points);
+    total.rows = total.rows.saturating_add(more.rows);
+    total.cells = total.cells.saturating_add(more.cells);
+    total.rounds = total.rounds.saturating_add(more.rounds);
 }

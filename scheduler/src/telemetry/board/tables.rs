@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use callsheet_protocol::board::{COLUMNS_MAX, Cell, Dropped, Row, TableContents};
+use callsheet_protocol::board::{COLUMNS_MAX, Cell, Dropped, Row, TableContents, weight_of};
 use callsheet_protocol::ids::ActorId;
 
 const TABLES_MAX: usize = 100;
@@ -59,7 +59,7 @@ impl Tables {
         };
         let columns_before = table.columns.len();
         let cells = table.arrange(cells, &mut dropped.cells);
-        let weights = cells.iter().map(|cell| cell.as_ref().map_or(size_of::<Cell>(), Cell::weight));
+        let weights = cells.iter().map(|cell| cell.as_ref().map_or(size_of::<Cell>(), weight_of));
         let bytes = ROW_BYTES + key.len() + weights.sum::<usize>();
         let total = self.bytes + bytes - table.rows.get(&key).map_or(0, |older| older.bytes);
         if total <= BYTES_MAX {

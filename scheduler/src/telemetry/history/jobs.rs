@@ -318,7 +318,7 @@ impl Telemetry {
         // The result may have been dropped before the report came.
         let record = match core.task_keys().get(&task) {
             Some(&key) => Some(log.groups[self.kinds[core.tasks()[key].kind]].record),
-            None => log.by_client.get(&task.submitter()).copied(),
+            None => log.by_client.get(&PeerId::of(task)).copied(),
         };
         let Some(JobRecord { links, .. }) = record.and_then(|record| log.records.get_mut(record)) else { return };
         let pair = (transfer.peer, receiver);

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use callsheet_protocol::buffer::Buffer;
-use callsheet_protocol::ids::{ActorId, Function, JobId, PeerId, Run, Runtime, TaskId};
+use callsheet_protocol::ids::{ActorId, Function, PeerId, Run, Runtime, actor_id, job_id};
 use callsheet_protocol::messages::{Assignment, FromWorker, Kind, Origin, StartActor, Stop, TaskOptions};
 use callsheet_worker::GPU_RESOURCE;
 use callsheet_worker::executor_pool::machine::Flavour;
@@ -92,7 +92,7 @@ impl Scheduler {
             };
             let function =
                 Function { runtime: Runtime::Python, program: String::new(), name: format!("{behaviour:?}") };
-            let job = JobId::new(Uuid::nil());
+            let job = job_id(Uuid::nil());
             let spec = Kind { job, functions: vec![function], program: None, code: Buffer::default(), options };
             let flavour = if dice.random_ratio(1, 5) { Flavour::Own } else { Flavour::Python };
             Arc::new(Code { number, spec, flavour, behaviour })
@@ -121,7 +121,7 @@ impl World {
                 }
             }
             14..16 => {
-                let actor = ActorId::new(Uuid::from_u128(self.scheduler.actors.len() as u128));
+                let actor = actor_id(Uuid::from_u128(self.scheduler.actors.len() as u128));
                 self.scheduler.actors.insert(actor, Actor::default());
                 let (spec, origin) = (self.scheduler.codes[0].spec.clone(), Origin::New(Vec::new()));
                 let start =
@@ -148,7 +148,7 @@ impl World {
     }
 
     fn submit(&mut self, code: Arc<Code>) -> Run {
-        let run = Run { task: TaskId::new(PeerId(1), self.scheduler.tasks.len() as u64), attempt: 1 };
+        let run = Run { task: PeerId(1).task(self.scheduler.tasks.len() as u64), attempt: 1 };
         self.trace(format_args!("{} {:?}", run.task, code.behaviour));
         let task = Task { code: Arc::clone(&code), is_cancelled: Rc::default(), handing: 0, is_reported: false };
         self.scheduler.tasks.insert(run, task);

@@ -10,7 +10,7 @@ use crate::read::listed;
 use crate::read::numbers::Notation;
 use crate::read::source::Source;
 use crate::read::text::{is_blank, lines, to_utf8};
-use crate::{Encoding, invalid};
+use crate::{Decode, Encoding, invalid};
 
 /// How much of a file's end is searched.
 const TAIL_BYTES: u64 = 64 << 10;

@@ -21,7 +21,7 @@ use super::selection::{Names, Role, Rows, Selection, Unfit};
 use super::source::Piece;
 use super::text::shown;
 use super::{Opening, Place, Plan, npy};
-use crate::{Block, Encoding, Labels, invalid, spelling};
+use crate::{Block, Decode, Encoding, Labels, invalid, spelling};
 
 /// A page is decompressed whole, and common writers put about this many numbers in one.
 const PAGE_ROWS: u64 = 128 << 10;
