@@ -5,6 +5,9 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use procfs_core::process::MountInfo;
+use procfs_core::{FromRead, ProcessCGroups};
+
 /// An amount of memory, in bytes.
 pub struct Memory {
     /// All of it.
@@ -19,28 +22,26 @@ pub fn own_limits() -> Vec<Memory> {
 }
 
 fn limits(process: &Path) -> Vec<Memory> {
-    let [groups, mounts] = ["cgroup", "mountinfo"].map(|name| read(&process.join(name)));
-    let hierarchies = mounts.lines().filter_map(|mount| own_group(mount, &groups));
+    let Ok(groups) = ProcessCGroups::from_file(process.join("cgroup")) else { return Vec::new() };
+    // Line by line, so that an odd mount hides no other.
+    let mounts = read(&process.join("mountinfo"));
+    let hierarchies = mounts.lines().filter_map(|line| own_group(&MountInfo::from_line(line).ok()?, &groups));
     let limits_within = |(mount_point, group): (PathBuf, PathBuf)| {
         group.ancestors().filter_map(|group| limit_of(&mount_point.join(group))).collect::<Vec<_>>()
     };
     hierarchies.flat_map(limits_within).collect()
 }
 
-/// For a line of `mountinfo` that mounts a memory hierarchy: where, and the process's group below that.
-fn own_group(mount: &str, groups: &str) -> Option<(PathBuf, PathBuf)> {
-    let (place, system) = mount.split_once(" - ")?;
-    let mut paths = place.split(' ').skip(3).map(|path| path.replace("\\040", " ").replace("\\134", "\\"));
-    let (root, mount_point) = (paths.next()?, paths.next()?);
-    let lists = |list: &str, controller| list.split(',').any(|listed| listed == controller);
-    let controller = match system.split(' ').collect::<Vec<_>>()[..] {
-        ["cgroup2", ..] => "",
-        ["cgroup", _, options] if lists(options, "memory") => "memory",
-        _ => return None,
-    };
-    let mut memberships = groups.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'));
-    let (_, group) = memberships.find(|(controllers, _)| lists(controllers, controller))?;
-    Some((mount_point.into(), Path::new(group).strip_prefix(root).unwrap_or(Path::new("")).to_owned()))
+/// For a mount of a memory hierarchy: where it is, and the process's group below that.
+fn own_group(mount: &MountInfo, groups: &ProcessCGroups) -> Option<(PathBuf, PathBuf)> {
+    let group = groups.0.iter().find(|group| match mount.fs_type.as_str() {
+        "cgroup2" => group.controllers.is_empty(),
+        "cgroup" => mount.super_options.contains_key("memory") && group.controllers.iter().any(|name| name == "memory"),
+        _ => false,
+    })?;
+    let [root, mount_point] =
+        [&mount.root, mount.mount_point.to_str()?].map(|path| path.replace("\\040", " ").replace("\\134", "\\"));
+    Some((mount_point.into(), Path::new(&group.pathname).strip_prefix(root).unwrap_or(Path::new("")).to_owned()))
 }
 
 fn limit_of(group: &Path) -> Option<Memory> {

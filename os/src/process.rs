@@ -7,6 +7,8 @@ use std::process::Command;
 use std::sync::LazyLock;
 use std::time::Duration;
 
+use procfs_core::FromRead;
+use procfs_core::process::Stat;
 use rustix::process::{Pid, Signal, test_kill_process};
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
@@ -47,34 +49,8 @@ static PLACE: LazyLock<u64> = LazyLock::new(|| {
     digest.first_chunk().map_or(0, |bytes| u64::from_le_bytes(*bytes))
 });
 
-/// Fields of a `stat` file. Times are in clock ticks.
-pub(crate) struct Stat {
-    state: char,
-    parent: u32,
-    group: u32,
-    pub processor_time: u64,
-    started: u64,
-}
-
-impl Stat {
-    pub fn of(process: impl Display) -> Option<Self> {
-        let bytes = fs::read(format!("/proc/{process}/stat")).ok()?;
-        let text = String::from_utf8_lossy(&bytes);
-        // The program's name comes first, in brackets, and may hold anything.
-        let fields = text.rsplit_once(')')?.1;
-        Some(Self {
-            state: fields.trim_start().chars().next()?,
-            parent: number(fields, 1)? as u32,
-            // It is -1 once the process is being reaped.
-            group: number(fields, 2).unwrap_or(0) as u32,
-            processor_time: number(fields, 11)? + number(fields, 12)?,
-            started: number(fields, 19)?,
-        })
-    }
-}
-
-pub(crate) fn number(text: &str, index: usize) -> Option<u64> {
-    text.split_whitespace().nth(index)?.parse().ok()
+pub(crate) fn stat_of(process: impl Display) -> Option<Stat> {
+    Stat::from_file(format!("/proc/{process}/stat")).ok()
 }
 
 pub(crate) fn duration_of(ticks: u64) -> Duration {
@@ -88,7 +64,8 @@ pub fn running() -> impl Iterator<Item = u32> {
 
 /// The ids of a process's parent and group.
 pub fn parent_and_group(pid: u32) -> Option<[u32; 2]> {
-    Stat::of(pid).map(|stat| [stat.parent, stat.group])
+    // The group is -1 once the process is being reaped.
+    stat_of(pid).map(|stat| [stat.ppid, stat.pgrp].map(|id| id.try_into().unwrap_or(0)))
 }
 
 /// A process's arguments with zeros between them, or an empty text.
@@ -103,7 +80,7 @@ pub fn own_program_for_others() -> String {
 
 /// The time since this process started. It goes on across `exec`.
 pub fn own_age() -> Option<Duration> {
-    Duration::try_from(clock_gettime(ClockId::Boottime)).ok()?.checked_sub(duration_of(Stat::of("self")?.started))
+    Duration::try_from(clock_gettime(ClockId::Boottime)).ok()?.checked_sub(duration_of(stat_of("self")?.starttime))
 }
 
 /// Has the command's process killed when the thread that starts it ends.
@@ -120,9 +97,16 @@ pub fn offer_to_oom_killer(pid: Pid) {
 impl Process {
     /// This process.
     pub fn current() -> Self {
-        let pid = std::process::id();
-        let seen = |Stat { started, .. }| Self { place: *PLACE, pid, started };
-        Stat::of(pid).map_or(Self { pid, ..Self::default() }, seen)
+        Self::of(std::process::id())
+    }
+
+    /// The one that has this id now.
+    pub fn of(pid: u32) -> Self {
+        stat_of(pid).map_or(Self { pid, ..Self::default() }, |stat| Self {
+            place: *PLACE,
+            pid,
+            started: stat.starttime,
+        })
     }
 
     /// A text for it that fits in a file's name.
@@ -142,7 +126,7 @@ impl Process {
     pub fn vitals(self) -> Vitals {
         let pid = Pid::from_raw(self.pid.try_into().unwrap_or(0)).filter(|_| self.place != 0 && self.place == *PLACE);
         let Some(pid) = pid else { return Vitals::Unremarkable };
-        match Stat::of(self.pid).map(|stat| (stat.state, stat.started)) {
+        match stat_of(self.pid).map(|stat| (stat.state, stat.starttime)) {
             Some((state, started)) if started != self.started || matches!(state, 'Z' | 'X') => Vitals::Ended,
             Some(('T' | 't', _)) => Vitals::Stopped,
             // `/proc` may hide the processes of other users.

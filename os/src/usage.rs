@@ -7,9 +7,11 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::Duration;
 
+use procfs_core::FromRead;
+use procfs_core::process::{Schedstat, SmapsRollup, StatM, Status};
 use rustix::process::Pid;
 
-use crate::process::{Stat, duration_of, number};
+use crate::process::{duration_of, stat_of};
 use crate::shared_memory::Segment;
 
 /// What a process uses.
@@ -24,13 +26,13 @@ pub struct Footprint {
 impl Footprint {
     /// `None` if it has gone.
     pub fn of(pid: u32) -> Option<Self> {
-        let private_bytes = private_bytes_in(&fs::read_to_string(format!("/proc/{pid}/statm")).ok()?)?;
-        Some(Self { private_bytes, processor_time: duration_of(Stat::of(pid)?.processor_time) })
+        let (pages, stat) = (StatM::from_file(format!("/proc/{pid}/statm")).ok()?, stat_of(pid)?);
+        Some(Self { private_bytes: private_bytes(pages), processor_time: duration_of(stat.utime + stat.stime) })
     }
 }
 
-fn private_bytes_in(statm: &str) -> Option<u64> {
-    Some(number(statm, 1)?.saturating_sub(number(statm, 2)?) * rustix::param::page_size() as u64)
+fn private_bytes(pages: StatM) -> u64 {
+    pages.resident.saturating_sub(pages.shared) * rustix::param::page_size() as u64
 }
 
 /// Reads this process's memory in about a microsecond.
@@ -46,14 +48,14 @@ impl OwnMemory {
     pub fn bytes(&self) -> u64 {
         let mut text = [0; 128];
         let length = self.0.as_ref().and_then(|file| file.read_at(&mut text, 0).ok()).unwrap_or(0);
-        str::from_utf8(&text[..length]).ok().and_then(private_bytes_in).unwrap_or(0) + Segment::bytes_open()
+        StatM::from_read(&text[..length]).map_or(0, private_bytes) + Segment::bytes_open()
     }
 }
 
 /// A process's private memory, in which a page that several forks have counts in part. The kernel walks every page.
 pub fn proportional_bytes(pid: u32) -> Option<u64> {
-    let rollup = fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).ok()?;
-    Some(number(rollup.split_once("Pss_Anon:")?.1, 0)? << 10)
+    let rollup = SmapsRollup::from_file(format!("/proc/{pid}/smaps_rollup")).ok()?;
+    rollup.memory_map_rollup.iter().next()?.extension.map.get("Pss_Anon").copied()
 }
 
 /// Which reading of a process's resident memory is wanted.
@@ -67,17 +69,16 @@ pub enum Resident {
 
 /// A process's resident memory, shared pages included.
 pub fn resident_bytes(pid: u32, reading: Resident) -> io::Result<u64> {
-    let field = if matches!(reading, Resident::Now) { "VmRSS:" } else { "VmHWM:" };
-    let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
-    let kilobytes = status.lines().find_map(|line| number(line.strip_prefix(field)?, 0));
+    let status = Status::from_file(format!("/proc/{pid}/status")).map_err(io::Error::other)?;
+    let kilobytes = if matches!(reading, Resident::Now) { status.vmrss } else { status.vmhwm };
     kilobytes.map(|count| count << 10).ok_or_else(|| io::Error::other(format!("process {pid} shows no memory")))
 }
 
 /// The processor time of a process's present threads, to the nanosecond.
 pub fn time_of_threads(pid: u32) -> io::Result<Duration> {
     let time_of = |thread: io::Result<fs::DirEntry>| {
-        let times = fs::read_to_string(thread?.path().join("schedstat"))?;
-        number(&times, 0).map(Duration::from_nanos).ok_or(io::ErrorKind::InvalidData.into())
+        let times = Schedstat::from_file(thread?.path().join("schedstat")).map_err(io::Error::other)?;
+        Ok(Duration::from_nanos(times.sum_exec_runtime))
     };
     fs::read_dir(format!("/proc/{pid}/task"))?.map(time_of).sum()
 }
@@ -102,5 +103,23 @@ pub fn reap(pid: Pid) -> (ExitStatus, u64) {
             && io::Error::last_os_error().kind() == io::ErrorKind::Interrupted
         {}
         (ExitStatus::from_raw(status), usage.ru_maxrss.unsigned_abs() << 10)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_reading_of_memory_counts_a_block_that_has_been_written() {
+        const BLOCK: u64 = 32 << 20;
+        let (_block, pid) = (std::hint::black_box(vec![1_u8; BLOCK as usize]), std::process::id());
+        let resident = [Resident::Now, Resident::Peak].map(|reading| resident_bytes(pid, reading).unwrap());
+        let private =
+            [Footprint::of(pid).unwrap().private_bytes, OwnMemory::open().bytes(), proportional_bytes(pid).unwrap()];
+        assert!(
+            resident.iter().chain(&private).all(|bytes| (BLOCK..32 * BLOCK).contains(bytes)),
+            "{resident:?} {private:?}"
+        );
     }
 }

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import fcntl
 import functools
 import hashlib
@@ -17,7 +16,7 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from callsheet._processes import Process
+from callsheet import _native
 
 #: The scheduler keeps every upload, and sends it to each executor.
 _BYTES_MAX = 100 << 20
@@ -98,10 +97,8 @@ def local_directory() -> str:
     if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.getuid() or found.st_mode & 0o077:
         raise PermissionError(f"{root} must be a folder that only this user can open; remove it, or set TMPDIR")
     for other in root.iterdir():
-        with contextlib.suppress(ValueError):
-            space, pid, started = other.name.split("-")
-            if Process(space, int(pid), started).has_ended():
-                shutil.rmtree(other, ignore_errors=True)
-    own = root / "-".join(map(str, Process.of(os.getppid())))
+        if _native.has_ended(other.name):
+            shutil.rmtree(other, ignore_errors=True)
+    own = root / _native.process_label(os.getppid())
     own.mkdir(exist_ok=True)
     return str(own)

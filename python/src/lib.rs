@@ -26,6 +26,7 @@ mod views;
 
 use std::ffi::OsString;
 
+use callsheet_os::process::{Process, Vitals};
 use pyo3::prelude::*;
 
 #[global_allocator]
@@ -39,6 +40,18 @@ fn run_command_line(py: Python<'_>, interpreter: OsString, version: String, argu
         callsheet::serve_if_launched();
         callsheet::internal::run_command_line(arguments)
     })
+}
+
+/// Names a process in a way that outlasts the reuse of its id.
+#[pyfunction]
+fn process_label(pid: u32) -> String {
+    Process::of(pid).label()
+}
+
+/// Whether the process with this label is surely gone.
+#[pyfunction]
+fn has_ended(label: OsString) -> bool {
+    label.to_str().and_then(Process::from_label).is_some_and(|process| process.vitals() == Vitals::Ended)
 }
 
 #[pymodule]
@@ -78,5 +91,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(files::write_table, module)?)?;
     module.add_function(wrap_pyfunction!(records::convert_to_records, module)?)?;
     module.add_function(wrap_pyfunction!(records::inspect_records, module)?)?;
+    module.add_function(wrap_pyfunction!(process_label, module)?)?;
+    module.add_function(wrap_pyfunction!(has_ended, module)?)?;
     module.add_function(wrap_pyfunction!(run_command_line, module)?)
 }

@@ -9,7 +9,7 @@ import time
 import numpy as np
 import pytest
 
-from callsheet import ActorDied, Client, KilledWorker, LocalCluster, _processes
+from callsheet import ActorDied, Client, KilledWorker, LocalCluster, _native
 
 BLOCK = 1_000_000
 
@@ -64,7 +64,7 @@ def test_the_children_of_a_task_count_against_the_limit_and_shared_pages_count_o
     def start_hoarder():
         code = "import time; kept = b'x' * 300_000_000; time.sleep(600)"
         hoarder = subprocess.Popen([sys.executable, "-S", "-c", code], start_new_session=True)
-        (tmp_path / str(hoarder.pid)).touch()
+        (tmp_path / _native.process_label(hoarder.pid)).touch()
         hoarder.wait()
 
     with small_cluster(memory_limit="200MB") as client:
@@ -73,7 +73,7 @@ def test_the_children_of_a_task_count_against_the_limit_and_shared_pages_count_o
         assert client.submit(os.getpid).result() == executor
         with pytest.raises(KilledWorker, match=r"processes that it had started.*--memory-limit"):
             client.submit(start_hoarder).result()
-        eventually(lambda: not any(_processes.Process.of(int(path.name)).started for path in tmp_path.iterdir()))
+        eventually(lambda: {_native.has_ended(path.name) for path in tmp_path.iterdir()} == {True})
 
 
 def test_actors_beyond_the_limit_are_refused_and_the_others_live():

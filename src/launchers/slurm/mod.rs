@@ -62,13 +62,9 @@ fn job_name(id: &str) -> String {
     format!("callsheet-{id}")
 }
 
-fn this_host() -> String {
-    sysinfo::System::host_name().unwrap_or_default()
-}
-
 /// The host and the folder that such a cluster will have.
 pub fn site(id: &str) -> Result<(String, PathBuf)> {
-    Ok((this_host(), Folder::of(id)?.0))
+    Ok((callsheet_os::host_name(), Folder::of(id)?.0))
 }
 
 impl Job {
@@ -172,7 +168,7 @@ pub fn scale(folder: &Path, minimum: u32, maximum: u32) -> Result<()> {
 pub(super) fn stop(id: &str, host: &str, folder: &Path) -> Result<()> {
     let folder = Folder(folder.to_owned());
     // Login nodes share their home folders, and a user may get another at each login.
-    if host != this_host() {
+    if host != callsheet_os::host_name() {
         let shut_down = Scope::connect(&folder.connection_file(SCHEDULER))
             .and_then(|it| it.query(Query::Shutdown).take::<()>(None));
         shut_down.map_err(|error| error.context(format!("the scheduler is on {host}; run this there")))?;

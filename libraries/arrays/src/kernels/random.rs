@@ -61,9 +61,8 @@ fn step_plainly([a, b, c, d]: &mut States) -> [u64; LANES] {
 
 fn fill<T: Element>(run: &mut [MaybeUninit<T>], stream: u64, position: u64) {
     #[cfg(target_arch = "x86_64")]
-    if is_x86_feature_detected!("avx2") {
-        // SAFETY: the processor has AVX2, as just checked.
-        return unsafe { avx2::fill(run, stream, position) };
+    if let Some(simd) = pulp::x86::V3::try_new() {
+        return avx2::fill(simd, run, stream, position);
     }
     fill_by(step_plainly, run, stream, position);
 }
@@ -101,38 +100,42 @@ fn write<T: Element>(elements: &mut [MaybeUninit<T>], bits: &[u64]) {
     }
 }
 
-/// Left to itself, the compiler keeps the generators in scalar registers.
+/// Left to itself, the compiler makes code that takes two to four times as long.
 #[cfg(target_arch = "x86_64")]
 mod avx2 {
-    use std::arch::x86_64::*;
-    use std::mem::transmute;
+    use pulp::x86::V3;
+    use pulp::{cast, u64x4};
 
     use super::*;
 
-    #[target_feature(enable = "avx2")]
-    pub fn fill<T: Element>(run: &mut [MaybeUninit<T>], stream: u64, position: u64) {
-        fill_by(|states| step(states), run, stream, position);
+    pub fn fill<T: Element>(simd: V3, run: &mut [MaybeUninit<T>], stream: u64, position: u64) {
+        simd.vectorize(
+            #[inline(always)]
+            || {
+                fill_by(
+                    #[inline(always)]
+                    |states| step(simd, states),
+                    run,
+                    stream,
+                    position,
+                )
+            },
+        );
     }
 
-    #[inline]
-    #[target_feature(enable = "avx2")]
-    fn step(states: &mut States) -> [u64; LANES] {
-        // SAFETY: each pair of types is the same number of bytes of plain integers.
-        unsafe {
-            let [a, b, c, d] = transmute::<States, [[__m256i; 2]; 4]>(*states);
-            let [low, high] = [half([a[0], b[0], c[0], d[0]]), half([a[1], b[1], c[1], d[1]])];
-            *states =
-                transmute::<[__m256i; 8], States>([low[0], high[0], low[1], high[1], low[2], high[2], low[3], high[3]]);
-            transmute([_mm256_add_epi64(a[0], d[0]), _mm256_add_epi64(a[1], d[1])])
-        }
+    #[inline(always)]
+    fn step(simd: V3, states: &mut States) -> [u64; LANES] {
+        let [a, b, c, d]: [[u64x4; 2]; 4] = cast(*states);
+        let [low, high] = [half(simd, [a[0], b[0], c[0], d[0]]), half(simd, [a[1], b[1], c[1], d[1]])];
+        *states = cast([low[0], high[0], low[1], high[1], low[2], high[2], low[3], high[3]]);
+        cast([simd.wrapping_add_u64x4(a[0], d[0]), simd.wrapping_add_u64x4(a[1], d[1])])
     }
 
-    #[inline]
-    #[target_feature(enable = "avx2")]
-    fn half([a, b, c, d]: [__m256i; 4]) -> [__m256i; 4] {
-        let (c, d) = (_mm256_xor_si256(c, a), _mm256_xor_si256(d, b));
-        let rotated = _mm256_or_si256(_mm256_slli_epi64(d, 45), _mm256_srli_epi64(d, 19));
-        [_mm256_xor_si256(a, d), _mm256_xor_si256(b, c), _mm256_xor_si256(c, _mm256_slli_epi64(b, 17)), rotated]
+    #[inline(always)]
+    fn half(simd: V3, [a, b, c, d]: [u64x4; 4]) -> [u64x4; 4] {
+        let (c, d) = (simd.xor_u64x4(c, a), simd.xor_u64x4(d, b));
+        let rotated = simd.or_u64x4(simd.shl_const_u64x4::<45>(d), simd.shr_const_u64x4::<19>(d));
+        [simd.xor_u64x4(a, d), simd.xor_u64x4(b, c), simd.xor_u64x4(c, simd.shl_const_u64x4::<17>(b)), rotated]
     }
 }
 

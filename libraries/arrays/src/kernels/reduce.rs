@@ -91,16 +91,13 @@ fn fold_axes<T: Element>(
 
 /// Runs `kernel` compiled for AVX2 if this processor has it. That takes `#[inline(always)]` on the closure and on
 /// what it calls. The compiler never reorders floating-point operations, so both versions give the same bits.
+///
+/// `pulp::Arch` would choose AVX-512, with which minima took 2.3 to 3 times as long.
 #[inline(always)]
 fn vectorised<R>(kernel: impl FnOnce() -> R) -> R {
     #[cfg(target_arch = "x86_64")]
-    if is_x86_feature_detected!("avx2") {
-        #[target_feature(enable = "avx2")]
-        fn with_avx2<R>(kernel: impl FnOnce() -> R) -> R {
-            kernel()
-        }
-        // SAFETY: the processor has AVX2, as just checked.
-        return unsafe { with_avx2(kernel) };
+    if let Some(simd) = pulp::x86::V3::try_new() {
+        return simd.vectorize(kernel);
     }
     kernel()
 }
