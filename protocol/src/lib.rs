@@ -14,6 +14,7 @@ pub mod measurements;
 pub mod messages;
 pub mod platform;
 pub mod ring;
+pub mod spans;
 pub mod status;
 pub mod transfers;
 pub mod views;

@@ -8,6 +8,7 @@ use std::time::Duration;
 use actix::Addr;
 use callsheet_protocol::ids::PeerId;
 use callsheet_protocol::messages::{Admission, FromScheduler, Join, Opening, Role, SentErrors, ToScheduler};
+use callsheet_protocol::spans;
 use callsheet_protocol::{Error, ErrorKind};
 use callsheet_transport::frame::{Filled, FrameError, Inbox, Outbox};
 use callsheet_transport::wire::Stream;
@@ -16,6 +17,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::Interest;
 use tokio::net::TcpStream;
+use tracing::Instrument;
 
 use crate::relay::Relays;
 use crate::server::{Batch, Closed, Joining, Scheduler};
@@ -198,7 +200,10 @@ async fn serve_member(
         return FrameError::Closed;
     }
     let Ok(Some(peer)) = scheduler.send(Joining(join, Arc::clone(connection))).await else { return FrameError::Closed };
-    let Err(ended) = pass_on(connection, &mut inbox, peer, scheduler).await;
+    let span = spans::link(peer, from);
+    span.in_scope(|| tracing::debug!("is open"));
+    let Err(ended) = pass_on(connection, &mut inbox, peer, scheduler).instrument(span.clone()).await;
+    span.in_scope(|| tracing::debug!(reason = %ended, "is closed"));
     scheduler.do_send(Closed(peer, Arc::clone(connection)));
     ended
 }
@@ -215,6 +220,7 @@ async fn pass_on(
         // Part of a long message is a sign of life too.
         if !messages.is_empty() || matches!(read, Ok(Filled::More | Filled::Drained)) {
             messages.extend(messages.is_empty().then_some(ToScheduler::Beat));
+            tracing::trace!(messages = messages.len(), "has been read");
             scheduler.send(Batch(peer, Arc::clone(connection), messages)).await.map_err(|_| FrameError::Closed)?;
         }
         if read? == Filled::More {

@@ -10,6 +10,7 @@ mod fit;
 mod inspect;
 #[cfg(feature = "learn")]
 mod job;
+mod logging;
 mod network;
 pub(crate) mod output;
 #[cfg(feature = "learn")]
@@ -31,15 +32,11 @@ mod up;
 mod worker;
 
 use std::ffi::OsString;
-use std::io::{IsTerminal, Write};
+use std::io::Write;
 use std::path::PathBuf;
 
 use callsheet_protocol::connection_file;
 use clap::{Args, CommandFactory, Parser};
-use tracing::level_filters::LevelFilter;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::fmt;
-use tracing_subscriber::prelude::*;
 
 use crate::{Client, Result};
 
@@ -157,7 +154,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::SlurmKeeper { .. } => true,
         _ => false,
     };
-    start_logging(is_daemon && !crate::launch::is_child());
+    logging::start(is_daemon && !crate::launch::is_child());
     raise_open_file_limit();
     let outcome = match command {
         Command::Scheduler(options) => return scheduler::run(&options, words[1..].to_vec()),
@@ -228,31 +225,6 @@ fn print_completions(shell: clap_complete::Shell) -> Result<()> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut command, "callsheet", &mut script);
     output::line(String::from_utf8_lossy(&script).trim_end())
-}
-
-/// A daemon started by hand says what it is doing; anything else only warns. `CALLSHEET_LOG` overrides both.
-fn start_logging(is_talkative: bool) {
-    let chosen = std::env::var("CALLSHEET_LOG").ok().filter(|level| !level.is_empty());
-    let parsed = chosen.as_deref().map(str::parse::<LevelFilter>);
-    let default = if is_talkative { LevelFilter::INFO } else { LevelFilter::WARN };
-    // The web server announces its "workers", which are not ours.
-    let up_to = |level: LevelFilter| {
-        Targets::new().with_default(level).with_target("actix_server", level.min(LevelFilter::WARN))
-    };
-    let printed = fmt::layer()
-        .with_target(false)
-        .log_internal_errors(false)
-        .with_writer(std::io::stderr)
-        .with_ansi(std::io::stderr().is_terminal());
-    let for_dashboard =
-        fmt::layer().with_target(false).with_writer(|| callsheet_worker::LogTail).with_ansi(false).without_time();
-    let _ = tracing_subscriber::registry()
-        .with(printed.with_filter(up_to(parsed.clone().and_then(Result::ok).unwrap_or(default))))
-        .with(for_dashboard.with_filter(up_to(LevelFilter::INFO)))
-        .try_init();
-    if let Some(Err(_)) = parsed {
-        tracing::warn!("CALLSHEET_LOG is ignored: it must be off, error, warn, info, debug or trace");
-    }
 }
 
 /// The usual soft limit of 1,024 would cap a cluster at a few hundred workers.

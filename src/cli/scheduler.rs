@@ -14,9 +14,11 @@ use callsheet_transport::{handshake, net};
 use futures_util::future::select;
 use rustix::process::{Signal, getpid, kill_process};
 use tokio::signal::unix::{SignalKind, signal};
+use tracing::level_filters::LevelFilter;
 
 use super::ClusterChoice;
 use super::encryption::Encryption;
+use super::logging;
 use super::network::{self, Binding};
 use crate::launch::{self, LaunchCommand};
 use crate::supervised::Supervised;
@@ -107,8 +109,7 @@ fn supervise(options: &Options, mut words: Vec<OsString>) -> Result<u8> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let stop = runtime.block_on(async { stop_signal() })?;
     let (mut command, folder) = (LaunchCommand::this_program()?, TemporaryFolder::new());
-    let is_level_chosen = std::env::var_os("CALLSHEET_LOG").is_some_and(|level| !level.is_empty());
-    command.environment.extend((!is_level_chosen).then(|| ("CALLSHEET_LOG".into(), "info".into())));
+    command.environment.push((logging::FILTER_VARIABLE.into(), logging::directives(LevelFilter::INFO).into()));
     words.extend(["--announce".into(), "--temporary-dir".into(), folder.path().into()]);
     let scheduler = Arc::new(Supervised::start_scheduler(&command, words, true)?);
     let signalled = Arc::clone(&scheduler);

@@ -21,6 +21,7 @@ mod hosts;
 mod learn;
 mod lifetimes;
 mod links;
+mod logging;
 mod memory;
 mod network;
 mod processes;

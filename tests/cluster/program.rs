@@ -30,7 +30,7 @@ impl Site {
     fn command(&self, program: impl Into<OsString>, arguments: &[&str]) -> Command {
         let (mut command, folder) = (Command::new(program.into()), self.0.path());
         command.args(arguments).current_dir(folder).env("XDG_STATE_HOME", folder).env("TMPDIR", folder);
-        command.env_remove("CALLSHEET_SCHEDULER_FILE").env_remove("CALLSHEET_LOG");
+        command.env_remove("CALLSHEET_SCHEDULER_FILE").env_remove("CALLSHEET_LOG").env_remove("CALLSHEET_LOG_FORMAT");
         command.env("XDG_CONFIG_HOME", folder).env_remove("CALLSHEET_CONFIG");
         command
     }

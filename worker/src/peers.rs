@@ -9,6 +9,7 @@ use callsheet_protocol::connection_file::ConnectionFile;
 use callsheet_protocol::credentials::Secret;
 use callsheet_protocol::ids::{PeerId, Run};
 use callsheet_protocol::messages::{FromHost, ToHost};
+use callsheet_protocol::spans;
 use callsheet_protocol::transfers::{Direction, LoggedTransfer, wall_clock};
 use callsheet_transport::frame::{Frame, FrameError};
 use callsheet_transport::net::{self, Handler, Link, pool};
@@ -75,17 +76,23 @@ impl Handler for Incoming {
         let start = || wall_clock() - began.map_or(0.0, |began| began.elapsed().as_secs_f64());
         let mut opened = self.line.lock();
         match (frame.decode()?, &mut *opened) {
-            (ToHost::Open(peer), None) => *opened = Some(Line::new(&self.node, link, peer)),
+            (ToHost::Open(peer), None) => {
+                spans::link(peer, self.from).in_scope(|| tracing::debug!("is open"));
+                *opened = Some(Line::new(&self.node, link, peer));
+            }
             (ToHost::Open(_), Some(_)) | (_, None) => {
                 return Err(FrameError::Malformed("a link must say once, and first, whose it is".into()));
             }
             (ToHost::Actor(actor, message), Some(line)) => line.on_call(actor, message),
             (ToHost::Backup(actor, message), Some(line)) => line.on_backup(actor, message, start),
             (ToHost::Fetch(results), Some(line)) => {
+                spans::link(line.peer(), self.from)
+                    .in_scope(|| tracing::debug!(count = results.len(), "asks for values"));
                 let (node, tasks, link, peer) = (Arc::clone(&self.node), tasks()?, Arc::clone(link), line.peer());
                 pool::spawn(move || send_results(node, &tasks, &link, peer, &results));
             }
             (ToHost::Put(result, payload), Some(line)) => {
+                spans::link(line.peer(), self.from).in_scope(|| tracing::debug!(task = %result.task, "brings a value"));
                 let keys = [(result, payload.size())];
                 self.node.log_transfer(LoggedTransfer::of_blocks(Direction::Incoming, line.peer(), &keys, start()));
                 drop(opened);
@@ -96,7 +103,10 @@ impl Handler for Incoming {
     }
 
     fn on_close(&self, reason: FrameError) {
-        self.line.lock().take();
+        let line = self.line.lock().take();
+        if let Some(line) = line {
+            spans::link(line.peer(), self.from).in_scope(|| tracing::debug!(%reason, "is closed"));
+        }
         if !matches!(reason, FrameError::Closed) {
             tracing::warn!("closed the link from {}: {reason}", self.from);
         }

@@ -9,9 +9,10 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use callsheet_protocol::buffer::Payload;
-use callsheet_protocol::ids::{Run, Runtime};
+use callsheet_protocol::ids::{Ref, Run, Runtime};
 use callsheet_protocol::measurements::{Timing, Waits};
 use callsheet_protocol::messages::{Assignment, FromWorker, HandedTask, Inventory, Kind, Product, ToScheduler};
+use callsheet_protocol::spans::Spans;
 use callsheet_protocol::{Error, ErrorKind, Result};
 use callsheet_runtime::{Activity, TaskEntry, Value, execute, find_actor, find_task};
 use callsheet_transport::net::pool;
@@ -112,6 +113,12 @@ pub(crate) fn flavour_for(kind: &Kind, has_gpus: bool) -> Option<Flavour> {
     match is_linked {
         true => (kind.options.isolated || kind.options.time_limit.is_some() || needs_own_gpus).then_some(Flavour::Own),
         false => kind.program.clone().map(Flavour::Sent),
+    }
+}
+
+impl Code {
+    fn spans(&self, run: Run) -> Spans {
+        Spans::new(self.spec.job, Ref::Task(run.task), || self.spec.name())
     }
 }
 
@@ -300,7 +307,8 @@ impl Tasks {
         let Start { run, ref kind, body, inputs, .. } = start;
         let outcome = activity.run(move || {
             let (_inputs, values) = (inputs, lease.as_ref().map_or(&[][..], |lease| &lease.values));
-            let value = execute(kind.functions.as_ref().map_err(Clone::clone)?, &body, values, &self.node.session)?;
+            let functions = kind.functions.as_ref().map_err(Clone::clone)?;
+            let value = kind.spans(run).in_scope(|| execute(functions, &body, values, &self.node.session))?;
             let product = value.describe()?;
             if !product.holds.is_empty() {
                 self.node.session.hand_over(&product.holds)?;
@@ -367,6 +375,7 @@ impl Tasks {
     }
 
     fn begin(&self, state: &mut State, start: Start<Stored, Code>, seat: Option<Seat>, began: Instant) -> Started {
+        start.kind.spans(start.run).in_scope(|| tracing::debug!(attempt = start.run.attempt, "is starting"));
         let activity = Activity::of_task(&self.node.session, start.kind.spec.job, start.run, start.origin);
         state.begun.insert(start.run, (Arc::clone(&activity), seat));
         Started { start, activity, began, lease: None, segments: Vec::new() }

@@ -4,12 +4,14 @@
 
 mod board;
 mod history;
+mod log;
 mod reports;
 
 use std::sync::Arc;
 
 use callsheet_protocol::ids::Ref;
 use callsheet_protocol::ring::Ring;
+use callsheet_protocol::spans;
 use callsheet_protocol::status::Incident;
 use callsheet_protocol::transfers::Transfer;
 use callsheet_protocol::views::{LogLine, Sample, Span, Stage};
@@ -85,6 +87,9 @@ impl Telemetry {
     }
 
     pub fn record(&mut self, core: &Core, fact: &Fact) {
+        if spans::are_enabled() {
+            self.log_fact(core, fact);
+        }
         let now = core.seconds();
         match *fact {
             Fact::KindAdded(kind, job, ref name) => self.record_kind(core, kind, job, name),

@@ -3,9 +3,10 @@
 use std::mem;
 use std::sync::Arc;
 
-use callsheet_protocol::ids::{ActorId, PeerId};
+use callsheet_protocol::ids::{ActorId, PeerId, Ref};
 use callsheet_protocol::measurements::ActorReport;
 use callsheet_protocol::messages::{StartActor, Stop, ToActor, ToScheduler, Watched};
+use callsheet_protocol::spans::Spans;
 use callsheet_protocol::{Error, ErrorKind};
 use callsheet_runtime::Activity;
 use rustc_hash::FxHashMap;
@@ -26,6 +27,7 @@ pub(super) struct Hosted {
     pub name: String,
     pub node: Arc<Node>,
     pub activity: Arc<Activity>,
+    pub spans: Spans,
     spawner: Spawner,
     inner: Mutex<Inner, { rank::ACTOR }>,
 }
@@ -75,6 +77,7 @@ impl Hosted {
             name: start.spec.name().to_owned(),
             node: Arc::clone(node),
             activity: Activity::of_actor(&node.session, start.spec.job, start.actor),
+            spans: Spans::new(start.spec.job, Ref::Actor(start.actor), || start.spec.name()),
             spawner,
             inner: Mutex::new(inner),
         })
@@ -253,7 +256,7 @@ impl Hosted {
 
     pub fn guarded(&self, work: impl FnOnce()) {
         let outcome = self.activity.run(|| {
-            work();
+            self.spans.in_scope(work);
             Ok(())
         });
         if let Err(error) = outcome {

@@ -82,6 +82,7 @@ impl Actors {
         report: impl FnOnce(Result<Option<f64>>) + Send + 'static,
     ) {
         let actor = Hosted::new(node, &start, Arc::clone(&spawner));
+        actor.spans.in_scope(|| tracing::debug!(epoch = start.epoch, "is starting"));
         let _dropped_outside_the_lock = self.hosted.lock().insert(start.actor, Arc::clone(&actor));
         spawner(Box::new(move || match actor.activity.run(|| actor.begin(start, build)) {
             Ok((behaviour, snapshot_time)) => {

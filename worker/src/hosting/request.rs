@@ -115,6 +115,7 @@ impl Request {
         let describe =
             |error: Error| error.context(format!("`{}::{method}` failed on {}", self.actor.name, session.name()));
         let reply = outcome.and_then(|reply| reply.escape(session)).map_err(describe);
+        tracing::trace!(method, failed = reply.is_err(), "has answered");
         self.finish(Outcome::Replied(reply, may_have_changed), Some(method));
     }
 

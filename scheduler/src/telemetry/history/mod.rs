@@ -75,6 +75,9 @@ impl Telemetry {
     pub fn record_run(&mut self, core: &Core, id: PeerId, run: Run, timing: &Timing, outcome: &Result<Product>) {
         self.worker_stats(id).executed += 1;
         let Some(&booking) = core.workers()[&id].runs.get(&run) else { return };
+        if callsheet_protocol::spans::are_enabled() {
+            self.log_run(core, id, run, booking.kind, timing, outcome);
+        }
         self.record_slot_time(core, id, run, booking, timing, outcome.is_err());
         match outcome {
             _ if !core.is_current(booking.task, run) => {}
