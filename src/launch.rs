@@ -187,7 +187,9 @@ pub(crate) struct Daemon(pub Child);
 impl Daemon {
     /// Has it end as it would with this process, even if it is stopped.
     pub fn hang_up(&mut self) {
-        self.0.stdin.take().map(|mut pipe| pipe.write_all(b"\n"));
+        if let Some(mut pipe) = self.0.stdin.take() {
+            let _ = pipe.write_all(b"\n");
+        }
         let _ = rustix::process::kill_process(rustix::process::Pid::from_child(&self.0), rustix::process::Signal::CONT);
     }
 }

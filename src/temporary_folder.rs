@@ -7,7 +7,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use callsheet_os::process::{Process, Vitals};
+use callsheet_os::process::{Liveness, Process};
 
 const PREFIX: &str = "callsheet-journal-";
 
@@ -20,7 +20,7 @@ impl TemporaryFolder {
         let root = std::env::temp_dir();
         let root = std::path::absolute(&root).unwrap_or(root);
         for entry in fs::read_dir(&root).into_iter().flatten().flatten() {
-            let is_abandoned = owner_of(&entry.path()).is_some_and(|owner| owner.vitals() == Vitals::Ended);
+            let is_abandoned = owner_of(&entry.path()).is_some_and(|owner| owner.liveness() == Liveness::Ended);
             if is_abandoned && entry.metadata().is_ok_and(|found| found.uid() == rustix::process::geteuid().as_raw()) {
                 let _ = fs::remove_dir_all(entry.path());
             }

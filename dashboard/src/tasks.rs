@@ -5,7 +5,7 @@ use actix_web::web::{Data, Path};
 use actix_web::{HttpRequest, HttpResponse};
 use callsheet_protocol::Error;
 use callsheet_protocol::ids::Ref;
-use callsheet_protocol::views::{ActorView, Bookmark, Found, Inspection, Search, Stage, TaskDetail};
+use callsheet_protocol::views::{ActorView, Found, Inspection, Search, SearchCursor, Stage, TaskDetail};
 use serde_json::json;
 
 use crate::api::{self, Reply};
@@ -24,7 +24,7 @@ pub async fn search(request: HttpRequest, mirror: Data<Mirror>) -> Reply {
         ["job", "name", "search", "state", "worker", "after"].map(|name| parameters.text(name));
     let limit = parameters.number("limit", 1..=LIMIT_MAX)?.unwrap_or(LIMIT_DEFAULT);
     parameters.finish()?;
-    let (stage, after) = (stage.as_deref().map(stage_named).transpose()?, after.as_deref().map(bookmark).transpose()?);
+    let (stage, after) = (stage.as_deref().map(stage_named).transpose()?, after.as_deref().map(cursor).transpose()?);
     let search = Search { job: mirror.job_named(job).await?, name, text, stage, worker, limit, after };
     let question = Inspection::Tasks(Box::new(search.clone()));
     mirror.shared(&question, async || fill_page(&mirror, search).await).await.map(api::json)
@@ -48,7 +48,7 @@ fn stage_named(name: &str) -> Result<Stage, Refusal> {
     Stage::ALL.into_iter().find(|stage| stage.name() == name).ok_or_else(|| Refusal::bad_request(unknown()))
 }
 
-fn bookmark(text: &str) -> Result<Bookmark, Refusal> {
+fn cursor(text: &str) -> Result<SearchCursor, Refusal> {
     text.parse().map_err(|()| Refusal::bad_request(format!("`after` must be the `next` of an answer, not `{text}`")))
 }
 

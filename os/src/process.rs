@@ -32,9 +32,9 @@ pub struct Process {
 
 /// What the kernel says of a process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Vitals {
+pub enum Liveness {
     /// It runs, or is on another machine.
-    Unremarkable,
+    PresumedAlive,
     /// Ctrl-Z or a debugger holds it.
     Stopped,
     /// It is gone for good.
@@ -123,15 +123,15 @@ impl Process {
     }
 
     /// Asks the kernel.
-    pub fn vitals(self) -> Vitals {
+    pub fn liveness(self) -> Liveness {
         let pid = Pid::from_raw(self.pid.try_into().unwrap_or(0)).filter(|_| self.place != 0 && self.place == *PLACE);
-        let Some(pid) = pid else { return Vitals::Unremarkable };
+        let Some(pid) = pid else { return Liveness::PresumedAlive };
         match stat_of(self.pid).map(|stat| (stat.state, stat.starttime)) {
-            Some((state, started)) if started != self.started || matches!(state, 'Z' | 'X') => Vitals::Ended,
-            Some(('T' | 't', _)) => Vitals::Stopped,
+            Some((state, started)) if started != self.started || matches!(state, 'Z' | 'X') => Liveness::Ended,
+            Some(('T' | 't', _)) => Liveness::Stopped,
             // `/proc` may hide the processes of other users.
-            None if test_kill_process(pid) == Err(rustix::io::Errno::SRCH) => Vitals::Ended,
-            _ => Vitals::Unremarkable,
+            None if test_kill_process(pid) == Err(rustix::io::Errno::SRCH) => Liveness::Ended,
+            _ => Liveness::PresumedAlive,
         }
     }
 }
@@ -143,9 +143,9 @@ mod tests {
     #[test]
     fn only_a_process_that_is_surely_gone_has_ended() {
         let this = Process::current();
-        assert_eq!(this.vitals(), Vitals::Unremarkable);
-        assert_eq!(Process { started: this.started + 1, ..this }.vitals(), Vitals::Ended);
-        assert_eq!(Process { pid: i32::MAX as u32, ..this }.vitals(), Vitals::Ended);
-        assert_eq!(Process { pid: i32::MAX as u32, place: this.place ^ 1, ..this }.vitals(), Vitals::Unremarkable);
+        assert_eq!(this.liveness(), Liveness::PresumedAlive);
+        assert_eq!(Process { started: this.started + 1, ..this }.liveness(), Liveness::Ended);
+        assert_eq!(Process { pid: i32::MAX as u32, ..this }.liveness(), Liveness::Ended);
+        assert_eq!(Process { pid: i32::MAX as u32, place: this.place ^ 1, ..this }.liveness(), Liveness::PresumedAlive);
     }
 }

@@ -37,11 +37,11 @@ pub enum Operation {
     /// Counts one fewer, and after the last drops the values.
     Close,
     /// Adds a value at the back. A repeat is answered with the first attempt's value, if that has been kept.
-    Put(Parcel),
+    Put(OpaqueValue),
     /// Claims this many values from the front, or all if there are any.
     Take(Option<u64>),
     /// Replaces all values by one, or by none.
-    Assign(Option<Parcel>),
+    Assign(Option<OpaqueValue>),
     /// Waits for a value, and leaves it there.
     Read,
     /// How many leases or values there are.
@@ -50,7 +50,7 @@ pub enum Operation {
 
 /// A value, which the scheduler never opens.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Parcel {
+pub struct OpaqueValue {
     /// The value itself.
     pub bytes: Buffer,
     /// The futures and actors inside it.
@@ -104,9 +104,9 @@ impl Operation {
     }
 
     /// The value that it would store.
-    pub fn parcel(&self) -> Option<&Parcel> {
+    pub fn value(&self) -> Option<&OpaqueValue> {
         match self {
-            Self::Put(parcel) | Self::Assign(Some(parcel)) => Some(parcel),
+            Self::Put(value) | Self::Assign(Some(value)) => Some(value),
             _ => None,
         }
     }

@@ -1,4 +1,7 @@
-"""What `run`, plugins and uploads do inside each executor. An executor does one chore at a time."""
+"""What `run`, plugins and uploads broadcast to each executor, which runs one at a time.
+
+Pickles in stored journals name this module and its functions, so they cannot be renamed.
+"""
 
 from __future__ import annotations
 
@@ -25,20 +28,20 @@ _logger = logging.getLogger("callsheet")
 
 _REMEMBERED_CALLS = 1024
 
-#: The token of the latest call of each replayed `run` that has happened here, by its chore's name.
+#: The token of the latest call of each replayed `run` that has happened here, by its broadcast's name.
 _runs: dict[str, str] = {}
 #: The tokens of the latest calls, and the outcome of the last. A call comes again if its answer was lost.
 _calls: collections.deque[str] = collections.deque(maxlen=_REMEMBERED_CALLS)
 _last_outcome: Callable[[], Any]
-#: Why each kept chore has failed, by its name. No task starts while there is one.
+#: Why each kept broadcast has failed, by its name. No task starts while there is one.
 _failures: dict[str, str] = {}
-#: Those that lacked a module. A file that is uploaded again moves behind the chores that import it.
+#: Those that lacked a module. A file that is uploaded again moves behind the broadcasts that import it.
 _deferred: dict[str, bytes] = {}
 _background: set[object] = set()
 
 
 def kept(name: str, pickled: bytes) -> None:
-    """Does a chore that later executors repeat."""
+    """Runs a broadcast that later executors repeat."""
     _deferred.pop(name, None)
     _failures.pop(name, None)
     try:
@@ -175,9 +178,9 @@ def _raise(error: BaseException) -> None:
 
 @functools.cache
 def _loop() -> asyncio.AbstractEventLoop:
-    """It outlives each chore, since a coroutine may leave tasks on it."""
+    """It outlives each broadcast, since a coroutine may leave tasks on it."""
     import asyncio
 
     loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="callsheet-chores", daemon=True).start()
+    threading.Thread(target=loop.run_forever, name="callsheet-broadcasts", daemon=True).start()
     return loop

@@ -24,13 +24,13 @@ def flush(*streams: Any) -> None:
 
 
 class Streams:
-    """Only a chore can replace a stream for good. The native module does the same for the descriptors."""
+    """Only a broadcast can replace a stream for good. The native module does the same for the descriptors."""
 
     def __init__(self) -> None:
         self._own = _current()
         self._settings = [(stream.encoding, stream.write_through) for stream in self._own]
         self._kept = list(self._own)
-        #: What has come to be in a stream's place during a chore, by descriptor.
+        #: What has come to be in a stream's place during a broadcast, by descriptor.
         self.proposed: dict[int, Any] = {}
         # Python opened them as files, and they are pipes now.
         for descriptor in range(len(_NAMES)):

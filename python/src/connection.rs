@@ -223,7 +223,7 @@ impl Connection {
     }
 
     #[pyo3(signature = (workers, body, name, timeout, warns_of=None))]
-    fn run_chore(
+    fn run_broadcast(
         &self,
         py: Python<'_>,
         workers: Vec<String>,
@@ -238,7 +238,7 @@ impl Connection {
         })
     }
 
-    fn forget_chore(&self, py: Python<'_>, name: String, timeout: Option<f64>) -> PyResult<()> {
+    fn forget_broadcast(&self, py: Python<'_>, name: String, timeout: Option<f64>) -> PyResult<()> {
         blocking(py, || self.scope().ask(Vec::new(), Question::ForgetChore(name), deadline(timeout))).map(drop)
     }
 

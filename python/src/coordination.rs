@@ -1,6 +1,6 @@
 //! Requests about locks, queues and the like.
 
-use callsheet_protocol::coordination::{Ending, Operation, Parcel};
+use callsheet_protocol::coordination::{Ending, OpaqueValue, Operation};
 use callsheet_protocol::{Error, ErrorKind};
 use callsheet_runtime::Scope;
 use pyo3::exceptions::PyValueError;
@@ -30,14 +30,14 @@ impl Claim {
     ) -> PyResult<Self> {
         let holds = value.as_ref().map_or(Ok(Vec::new()), |(_, holds)| holds_of(holds))?;
         let references = || holds.iter().map(|held| held.reference).collect();
-        let parcel = value.map(|(pickle, _)| Parcel { bytes: pickle.as_bytes().into(), holds: references() });
-        let operation = match (operation, number, parcel) {
+        let opaque = value.map(|(pickle, _)| OpaqueValue { bytes: pickle.as_bytes().into(), holds: references() });
+        let operation = match (operation, number, opaque) {
             ("acquire", Some(leases), None) => Operation::Acquire(leases),
             ("open", Some(limit), None) => Operation::Open(limit),
             ("close", None, None) => Operation::Close,
-            ("put", None, Some(parcel)) => Operation::Put(parcel),
+            ("put", None, Some(opaque)) => Operation::Put(opaque),
             ("take", count, None) => Operation::Take(count),
-            ("assign", None, parcel) => Operation::Assign(parcel),
+            ("assign", None, opaque) => Operation::Assign(opaque),
             ("read", None, None) => Operation::Read,
             ("count", None, None) => Operation::Count,
             _ => return Err(PyValueError::new_err(format!("no operation {operation:?} takes such arguments"))),

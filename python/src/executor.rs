@@ -202,7 +202,9 @@ pub struct PendingCall(Mutex<Option<(Request, String)>>);
 impl PendingCall {
     fn finish(&self, py: Python<'_>, outcome: Result<Encoded>) {
         let call = self.0.lock().take();
-        py.detach(|| call.map(|(request, method)| request.answer(&method, outcome, true)));
+        if let Some((request, method)) = call {
+            py.detach(|| request.answer(&method, outcome, true));
+        }
     }
 }
 

@@ -26,7 +26,7 @@ mod views;
 
 use std::ffi::OsString;
 
-use callsheet_os::process::{Process, Vitals};
+use callsheet_os::process::{Liveness, Process};
 use pyo3::prelude::*;
 
 #[global_allocator]
@@ -51,7 +51,7 @@ fn process_label(pid: u32) -> String {
 /// Whether the process with this label is surely gone.
 #[pyfunction]
 fn has_ended(label: OsString) -> bool {
-    label.to_str().and_then(Process::from_label).is_some_and(|process| process.vitals() == Vitals::Ended)
+    label.to_str().and_then(Process::from_label).is_some_and(|process| process.liveness() == Liveness::Ended)
 }
 
 #[pymodule]

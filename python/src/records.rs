@@ -129,7 +129,9 @@ pub fn convert_to_records(
 pub fn inspect_records(py: Python<'_>, path: PathBuf, verify: bool) -> PyResult<(u64, u64, String)> {
     blocking(py, || {
         let file = RecordFile::open(path)?;
-        verify.then(|| file.verify()).transpose()?;
+        if verify {
+            file.verify()?;
+        }
         Ok((file.samples(), file.bytes(), to_json(file.fields())?))
     })
 }

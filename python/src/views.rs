@@ -25,7 +25,7 @@ pub fn search_tasks(
     after: Option<&str>,
 ) -> PyResult<String> {
     blocking(py, || {
-        let after = after.map(|text| text.parse().map_err(|()| Error::other("that is no bookmark"))).transpose()?;
+        let after = after.map(|text| text.parse().map_err(|()| Error::other("that is no cursor"))).transpose()?;
         let search = Search {
             stage: only_running.then_some(Stage::Processing),
             limit: TASKS_PER_PAGE,

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use actix::{Actor, AsyncContext, Context, Handler, Message, MessageResult, System};
-use callsheet_os::process::{Process, Vitals};
+use callsheet_os::process::{Liveness, Process};
 use callsheet_protocol::connection_file::ConnectionFile;
 use callsheet_protocol::ids::PeerId;
 use callsheet_protocol::messages::{FromScheduler, Join, Terms, ToClient, ToScheduler};
@@ -264,10 +264,10 @@ impl Scheduler {
 
     /// On this machine, a dead peer need not be waited for, and a client in a debugger is not given up.
     fn look_at_processes(&self, all: bool) -> Vec<Event> {
-        let news = |Unheard { peer, process, is_client }| match process.vitals() {
+        let news = |Unheard { peer, process, is_client }| match process.liveness() {
             // What a peer with a link has sent is read first.
-            Vitals::Ended if !self.connections.contains_key(&peer) => Some(Event::Left(peer)),
-            Vitals::Stopped if is_client => Some(Event::Received(peer, ToScheduler::Beat)),
+            Liveness::Ended if !self.connections.contains_key(&peer) => Some(Event::Left(peer)),
+            Liveness::Stopped if is_client => Some(Event::Received(peer, ToScheduler::Beat)),
             _ => None,
         };
         self.machine.unheard(all).into_iter().filter_map(news).collect()

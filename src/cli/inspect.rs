@@ -58,7 +58,9 @@ pub fn status(options: &StatusOptions) -> Result<()> {
 }
 
 fn print_status(status: &Status) -> Result<()> {
-    status.dashboard.iter().try_for_each(|link| output::line(format!("Dashboard: {link}")))?;
+    if let Some(link) = &status.dashboard {
+        output::line(format!("Dashboard: {link}"))?;
+    }
     let TaskCounts { waiting, queued, processing, done, failed, released, .. } = status.tasks;
     output::line(format!(
         "Tasks: {waiting} waiting, {queued} queued, {processing} processing, {done} done, {failed} failed, {released} released"

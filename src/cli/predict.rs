@@ -29,7 +29,9 @@ pub struct Options {
 
 pub fn run(options: &Options) -> Result<()> {
     options.job.check_outputs([&options.out])?;
-    options.out.iter().try_for_each(|out| check_spares(out, &options.model))?;
+    if let Some(out) = &options.out {
+        check_spares(out, &options.model)?;
+    }
     let envelope = Envelope::load(&options.model).map_err(|error| error.context("the first argument is the model"))?;
     let predict = fit::predictor_for(&envelope).ok_or_else(|| {
         let has_all = cfg!(all(feature = "topics", feature = "trainers"));

@@ -152,7 +152,9 @@ fn serve(options: &Options, has_served: &mut bool) -> Result<Ending> {
             if let Some(file) = own_file.get() {
                 withdraw(&path, file);
             }
-            temporary.as_ref().map(std::fs::remove_dir_all);
+            if let Some(folder) = &temporary {
+                let _ = std::fs::remove_dir_all(folder);
+            }
         }
     };
     let will = clear_up.clone();

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
-use callsheet_os::process::Vitals;
+use callsheet_os::process::Liveness;
 use callsheet_protocol::messages::RESOURCE_UNIT;
 use callsheet_runtime::Session;
 use callsheet_worker::{Ending, GPU_RESOURCE, Listening, MemoryOptions, Python, Scheduler};
@@ -153,7 +153,9 @@ pub fn run(options: &Options) -> Result<()> {
         gpus: options.gpu_share.of(&allocation::gpus(), resources.get(GPU_RESOURCE).copied()),
         resources: resources.into_iter().collect(),
     };
-    options.lifetime.map(crate::lifetime::end_at).transpose()?;
+    if let Some(lifetime) = options.lifetime {
+        crate::lifetime::end_at(lifetime)?;
+    }
     if options.nworkers.is_some() {
         return supervise(count, &worker);
     }
@@ -178,7 +180,7 @@ pub fn run(options: &Options) -> Result<()> {
 
 fn await_scheduler_end(session: &Session) {
     let (began, scheduler) = (Instant::now(), session.control().terms().scheduler);
-    while scheduler.vitals() != Vitals::Ended && began.elapsed() < callsheet_scheduler::STOP_PATIENCE {
+    while scheduler.liveness() != Liveness::Ended && began.elapsed() < callsheet_scheduler::STOP_PATIENCE {
         std::thread::sleep(LOOK_EVERY);
     }
 }

@@ -123,7 +123,9 @@ impl Unpacked {
         for Packed { path, is_executable, length } in files {
             let bytes = contents.split_off(..*length).filter(|_| stays_inside(Path::new(path)));
             let (bytes, path) = (bytes.ok_or_else(|| invalid("the job's files are damaged"))?, folder.join(path));
-            path.parent().map(fs::create_dir_all).transpose()?;
+            if let Some(folder) = path.parent() {
+                fs::create_dir_all(folder)?;
+            }
             let mode = if *is_executable { 0o777 } else { 0o666 };
             let mut file = File::options().write(true).create_new(true).mode(mode).open(&path)?;
             unpacked.files.push(path);

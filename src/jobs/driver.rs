@@ -87,7 +87,9 @@ impl Driver {
                 .in_new_folder(&program, &files, contents)
                 .unwrap_or_else(|error| (State::Failed, Some(CANNOT_START), error.to_string()));
             let _ = run.book.end(id, state, status, note, now()).wait();
-            client.actor::<Self>(&driver_name(id)).iter().for_each(|own| client.kill(own));
+            if let Ok(own) = client.actor::<Self>(&driver_name(id)) {
+                client.kill(&own);
+            }
         })?;
         Ok(Self { stop })
     }

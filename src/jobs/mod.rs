@@ -106,7 +106,9 @@ impl Jobs {
             Ok(driver) if answer(&self.book.read(id, u64::MAX))?.entry.state == State::Running => drop(driver.stop()),
             found => {
                 answer(&self.book.end(id, State::Cancelled, None::<u8>, "it had not started", now()))?;
-                found.iter().for_each(|driver| self.client.kill(driver));
+                if let Ok(driver) = found {
+                    self.client.kill(&driver);
+                }
             }
         }
         Ok(())

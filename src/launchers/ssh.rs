@@ -110,7 +110,9 @@ impl Hosts {
                 Error::new(ErrorKind::NotFound, format!("cannot run ssh ({error}); install OpenSSH's client"))
             })?;
         // If it has ended already, its status says why.
-        let _ = child.stdin.take().map(|mut input| input.write_all(request.as_bytes()));
+        if let Some(mut input) = child.stdin.take() {
+            let _ = input.write_all(request.as_bytes());
+        }
         let answer = child.wait_with_output()?;
         if let Some((_, reply)) = String::from_utf8_lossy(&answer.stdout).rsplit_once(REPLY_MARK) {
             let reply = reply.lines().next().unwrap_or_default();

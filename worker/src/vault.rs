@@ -11,12 +11,12 @@ const DROPPED_MAX: usize = 100_000;
 /// It never runs an actor's code, so any worker can hold any backup.
 #[derive(Default)]
 pub struct Vault {
-    shelves: BTreeMap<ActorId, Shelf>,
+    records: BTreeMap<ActorId, Record>,
     dropped: VecDeque<ActorId>,
 }
 
 #[derive(Default)]
-struct Shelf {
+struct Record {
     /// Earlier terms are refused.
     least_term: u32,
     /// With the term that it was stored under.
@@ -30,20 +30,20 @@ fn last_index(backup: &Backup) -> u64 {
 impl Vault {
     /// Returns the index up to which the sender may count on the backup, or `None` if it is shut out.
     pub fn store(&mut self, actor: ActorId, term: u32, snapshot: Snapshot) -> Option<u64> {
-        let shelf = Some(self.shelves.entry(actor).or_default()).filter(|shelf| term >= shelf.least_term)?;
-        shelf.least_term = term;
+        let record = Some(self.records.entry(actor).or_default()).filter(|record| term >= record.least_term)?;
+        record.least_term = term;
         // One from a link that has been replaced may be older than what is here.
         let is_newer = |(held, backup): &(u32, Backup)| (term, snapshot.index) > (*held, last_index(backup));
-        if shelf.backup.as_ref().is_none_or(is_newer) {
-            shelf.backup = Some((term, Backup { snapshot, entries: Vec::new() }));
+        if record.backup.as_ref().is_none_or(is_newer) {
+            record.backup = Some((term, Backup { snapshot, entries: Vec::new() }));
         }
-        shelf.backup.as_ref().map(|(_, backup)| last_index(backup))
+        record.backup.as_ref().map(|(_, backup)| last_index(backup))
     }
 
     /// Like [`Self::store`], for one more entry.
     pub fn append(&mut self, actor: ActorId, term: u32, index: u64, entry: Logged) -> Option<u64> {
-        let shelf = self.shelves.get_mut(&actor).filter(|shelf| term >= shelf.least_term)?;
-        let (_, backup) = shelf.backup.as_mut().filter(|(held, _)| *held == term)?;
+        let record = self.records.get_mut(&actor).filter(|record| term >= record.least_term)?;
+        let (_, backup) = record.backup.as_mut().filter(|(held, _)| *held == term)?;
         if index.checked_sub(1) == Some(last_index(backup)) {
             backup.entries.push(entry);
         }
@@ -52,30 +52,30 @@ impl Vault {
 
     /// The backup, for a new host. Earlier terms can add nothing to it from now on.
     pub fn reclaim(&mut self, actor: ActorId, term: u32) -> Option<&Backup> {
-        let shelf = self.shelves.get_mut(&actor)?;
-        shelf.least_term = shelf.least_term.max(term);
-        shelf.backup.as_ref().map(|(_, backup)| backup)
+        let record = self.records.get_mut(&actor)?;
+        record.least_term = record.least_term.max(term);
+        record.backup.as_ref().map(|(_, backup)| backup)
     }
 
     /// Drops what this term or an earlier one has stored, and refuses those from now on.
     pub fn discard(&mut self, actor: ActorId, term: u32) -> Option<Backup> {
-        let shelf = self.shelves.entry(actor).or_default();
-        shelf.least_term = shelf.least_term.max(term.saturating_add(1));
-        let discarded = shelf.backup.take_if(|(held, _)| *held <= term);
+        let record = self.records.entry(actor).or_default();
+        record.least_term = record.least_term.max(term.saturating_add(1));
+        let discarded = record.backup.take_if(|(held, _)| *held <= term);
         self.dropped.push_back(actor);
         if self.dropped.len() > DROPPED_MAX
             && let Some(oldest) = self
                 .dropped
                 .pop_front()
-                .filter(|oldest| self.shelves.get(oldest).is_some_and(|shelf| shelf.backup.is_none()))
+                .filter(|oldest| self.records.get(oldest).is_some_and(|record| record.backup.is_none()))
         {
-            self.shelves.remove(&oldest);
+            self.records.remove(&oldest);
         }
         discarded.map(|(_, backup)| backup)
     }
 
     /// The actors that it has backups of, each with its term.
     pub fn contents(&self) -> Vec<(ActorId, u32)> {
-        self.shelves.iter().filter_map(|(actor, shelf)| Some((*actor, shelf.backup.as_ref()?.0))).collect()
+        self.records.iter().filter_map(|(actor, record)| Some((*actor, record.backup.as_ref()?.0))).collect()
     }
 }

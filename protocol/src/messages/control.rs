@@ -11,7 +11,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    BackupFailure, BackupOrder, Durability, Inventory, Origin, StartActor, Started, Stop, Watched, Whereabouts,
+    ActorLocation, BackupFailure, BackupOrder, Durability, Inventory, Origin, StartActor, Started, Stop, Watched,
 };
 use crate::Error;
 use crate::board::Post;
@@ -368,7 +368,7 @@ pub enum ToClient {
     /// Where an actor takes calls, or why it never will again.
     Actor {
         actor: ActorId,
-        outcome: Result<Whereabouts, Error>,
+        outcome: Result<ActorLocation, Error>,
     },
     /// An actor has been forgotten, since nothing refers to it.
     ActorGone(ActorId),

@@ -81,7 +81,7 @@ pub struct Numbered {
 
 /// What a logged actor has replied, for a replay to be compared with.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Witness {
+pub enum ReplyDigest {
     Failed,
     /// The reply's header unless that is large, and the sum of its buffers' CRC-32s.
     Value(Option<Buffer>, u32),
@@ -101,7 +101,7 @@ pub enum Logged {
     /// Neither these tasks nor those nested in them can run again.
     TasksEnded(Vec<TaskId>),
     /// The reply to this caller's call of this number.
-    Replied(PeerId, u64, Witness),
+    Replied(PeerId, u64, ReplyDigest),
 }
 
 /// An actor at one moment.
@@ -209,7 +209,7 @@ pub enum BackupFailure {
 
 /// Where an actor takes calls, and what it has been through.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Whereabouts {
+pub struct ActorLocation {
     pub host: Host,
     pub epoch: u32,
     pub recoveries: Recoveries,

@@ -43,19 +43,19 @@ pub struct Search {
     pub stage: Option<Stage>,
     pub worker: Option<String>,
     pub limit: u64,
-    pub after: Option<Bookmark>,
+    pub after: Option<SearchCursor>,
 }
 
 /// Where a search has got to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Bookmark {
+pub enum SearchCursor {
     /// Unfinished tasks with higher ids are next.
     Unfinished(TaskId),
     /// Entries of the log of finished tasks below this one are next.
     Finished(u64),
 }
 
-impl fmt::Display for Bookmark {
+impl fmt::Display for SearchCursor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Unfinished(task) => write!(f, "u{task}"),
@@ -64,7 +64,7 @@ impl fmt::Display for Bookmark {
     }
 }
 
-impl FromStr for Bookmark {
+impl FromStr for SearchCursor {
     type Err = ();
 
     fn from_str(text: &str) -> Result<Self, ()> {
@@ -79,7 +79,7 @@ impl FromStr for Bookmark {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Found {
     pub tasks: Vec<TaskView>,
-    pub next: Option<Bookmark>,
+    pub next: Option<SearchCursor>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

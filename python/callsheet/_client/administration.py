@@ -62,8 +62,8 @@ class AdministrationMixin(InspectionMixin):
         name = f"run {token_of(call, repr(names).encode())}"
         details = (os.urandom(8).hex(), call, wait)
         warns_of = (str(getattr(function, "__name__", type(function).__name__)), name) if replay is None else None
-        chore = functools.partial(_chores.run, name if replay else None, *details)
-        answers = self._ask(chore, names, warns_of=warns_of)
+        broadcast = functools.partial(_chores.run, name if replay else None, *details)
+        answers = self._ask(broadcast, names, warns_of=warns_of)
         succeeded = [worker for worker, answer in answers.items() if not isinstance(answer, BaseException)]
         # It is kept only once it has worked, or a call that crashes would take every new executor with it.
         if replay and len(succeeded) == len(answers):
@@ -156,7 +156,7 @@ class AdministrationMixin(InspectionMixin):
         # Only executors know what all clients have run, and the old ones may have been too stuck to say.
         runs = {name for names in self._values(_chores.names_of_runs, deadline - time.monotonic()) for name in names}
         for name in runs:
-            self._connection.forget_chore(name, deadline - time.monotonic())
+            self._connection.forget_broadcast(name, deadline - time.monotonic())
         if runs:
             self._connection.replace_executors((), deadline - time.monotonic())
         return self
@@ -182,34 +182,34 @@ class AdministrationMixin(InspectionMixin):
 
     def _ask(
         self,
-        chore: Callable[[], Any],
+        broadcast: Callable[[], Any],
         workers: Sequence[str] = (),
         name: str | None = None,
         timeout: float | None = None,
         warns_of: tuple[str, str] | None = None,
     ) -> dict[str, Any]:
         """Each worker's pickled answer or exception, by its name. `warns_of` is the function and token of a `run`."""
-        body = dump(chore, "a function for the workers", None).pickle
-        return dict(sorted(dict(self._connection.run_chore(workers, body, name, timeout, warns_of)).items()))
+        body = dump(broadcast, "a function for the workers", None).pickle
+        return dict(sorted(dict(self._connection.run_broadcast(workers, body, name, timeout, warns_of)).items()))
 
     def _read(self, answer: Any) -> Any:
         return unpack_for(cast("Client", self), (answer,))[0]
 
-    def _values(self, chore: Callable[[], Any], timeout: float | None = None) -> list[Any]:
-        answers = self._ask(chore, timeout=timeout)
+    def _values(self, broadcast: Callable[[], Any], timeout: float | None = None) -> list[Any]:
+        answers = self._ask(broadcast, timeout=timeout)
         _raise_first(answers)
         return list(map(self._read, answers.values()))
 
-    def _keep(self, name: str, chore: Callable[[], Any], workers: Sequence[str] = ()) -> dict[str, Any]:
-        pickled = dump(chore, f"the {name}", None).pickle
+    def _keep(self, name: str, broadcast: Callable[[], Any], workers: Sequence[str] = ()) -> dict[str, Any]:
+        pickled = dump(broadcast, f"the {name}", None).pickle
         return self._ask(functools.partial(_chores.kept, name, pickled), workers, name)
 
     def _forget(self, name: str) -> None:
-        self._connection.forget_chore(name, None)
+        self._connection.forget_broadcast(name, None)
         self._ask(functools.partial(_chores.discard, name))
 
-    def _set_up(self, name: str, chore: Callable[[], Any]) -> dict[str, dict[str, str]]:
-        answers = self._keep(name, chore)
+    def _set_up(self, name: str, broadcast: Callable[[], Any]) -> dict[str, dict[str, str]]:
+        answers = self._keep(name, broadcast)
         if any(isinstance(answer, BaseException) for answer in answers.values()):
             self._forget(name)
             _raise_first(answers)

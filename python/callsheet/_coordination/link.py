@@ -54,9 +54,9 @@ class Shared:
         self, operation: str, number: int | None = None, value: Pickled | None = None, waits: bool = True
     ) -> Claim:
         """Whatever it is granted is its own until `end`."""
-        parcel = None if value is None else (value.pickle, value.holds)
+        opaque = None if value is None else (value.pickle, value.holds)
         number = None if number is None else min(number, 1 << 62)
-        return self.client._connection.coordinate(self._title, operation, number, parcel, waits)
+        return self.client._connection.coordinate(self._title, operation, number, opaque, waits)
 
     def _answer(self, claim: Claim, timeout: float | None) -> Steps[Answer]:
         if not (yield self.client, claim, timeout):

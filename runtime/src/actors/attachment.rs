@@ -8,7 +8,7 @@ use callsheet_protocol::messages::{Method, Once, Origin, Passed, Query, Spawn, T
 use callsheet_protocol::{Error, ErrorKind, Result};
 use uuid::Uuid;
 
-use super::credit::Debt;
+use super::credit::Charge;
 use super::numbering::{Mismatch, OnRerun};
 use super::pending::new_call;
 use super::route::{Awaited, Route};
@@ -70,16 +70,16 @@ impl Attachment {
             return Err(Error::new(ErrorKind::Invalid, message));
         }
         let activity = Activity::current();
-        let debt = Debt::new(activity.as_deref(), arguments_size(&arguments));
-        if self.route.charge(debt, None).is_err() {
-            block(self.route.link().as_ref(), None, |waker| self.route.charge(debt, Some(waker)))?;
+        let charge = Charge::new(activity.as_deref(), arguments_size(&arguments));
+        if self.route.charge(charge, None).is_err() {
+            block(self.route.link().as_ref(), None, |waker| self.route.charge(charge, Some(waker)))?;
         }
         let (once, mismatch) = self.identify(activity.as_deref(), on_rerun);
         let slot = Slot::new(&self.session, Source::Call(Arc::clone(self)));
         if let Some(activity) = &activity {
             activity.note_call(Ref::Actor(self.route.actor), &slot);
         }
-        let awaited = Awaited { slot: Arc::clone(&slot), debt: Some(debt), mismatch };
+        let awaited = Awaited { slot: Arc::clone(&slot), charge: Some(charge), mismatch };
         self.route.send(new_call(method, arguments, once), awaited);
         Ok(slot)
     }
@@ -117,7 +117,7 @@ impl Attachment {
 
     fn request(self: &Arc<Self>, request: ToActor) -> Arc<Slot> {
         let slot = Slot::new(&self.session, Source::Call(Arc::clone(self)));
-        self.route.send(request, Awaited { slot: Arc::clone(&slot), debt: None, mismatch: None });
+        self.route.send(request, Awaited { slot: Arc::clone(&slot), charge: None, mismatch: None });
         if let Some(link) = self.route.link() {
             link.flush();
             link.resume();

@@ -17,28 +17,28 @@ const CALL_OVERHEAD_BYTES: u64 = 512;
 
 /// What is held up when it runs out of credit.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Debtor {
+enum Caller {
     Activity(u64),
     Thread(ThreadId),
 }
 
 /// The credit that one call has taken.
 #[derive(Clone, Copy)]
-pub(super) struct Debt {
-    debtor: Debtor,
+pub(super) struct Charge {
+    caller: Caller,
     bytes: u64,
     is_parked: bool,
 }
 
-impl Debt {
+impl Charge {
     pub fn new(activity: Option<&Activity>, argument_bytes: u64) -> Self {
-        let debtor = activity
-            .map_or_else(|| Debtor::Thread(thread::current().id()), |activity| Debtor::Activity(activity.caller));
-        Self { debtor, bytes: argument_bytes + CALL_OVERHEAD_BYTES, is_parked: false }
+        let caller = activity
+            .map_or_else(|| Caller::Thread(thread::current().id()), |activity| Caller::Activity(activity.caller));
+        Self { caller, bytes: argument_bytes + CALL_OVERHEAD_BYTES, is_parked: false }
     }
 
     pub fn is_owed_by(&self, activity: &Activity) -> bool {
-        self.debtor == Debtor::Activity(activity.caller)
+        self.caller == Caller::Activity(activity.caller)
     }
 }
 
@@ -47,34 +47,34 @@ impl Debt {
 pub(super) struct Credit {
     /// The cost of the unanswered calls that are not parked.
     owed_bytes: u64,
-    parked_bytes: FxHashMap<Debtor, u64>,
+    parked_bytes: FxHashMap<Caller, u64>,
     waiting: Vec<Waker>,
 }
 
 impl Credit {
-    /// The error says whether the debtor has parked calls, which only other tasks may be able to release.
-    pub fn charge(&mut self, debt: Debt, waker: Option<&Waker>) -> Result<(), bool> {
-        let parked_bytes = self.parked_bytes.get(&debt.debtor).copied().unwrap_or(0);
+    /// The error says whether the caller has parked calls, which only other tasks may be able to release.
+    pub fn charge(&mut self, charge: Charge, waker: Option<&Waker>) -> Result<(), bool> {
+        let parked_bytes = self.parked_bytes.get(&charge.caller).copied().unwrap_or(0);
         if self.owed_bytes + parked_bytes >= CREDIT_BYTES {
             self.waiting.extend(waker.cloned());
             return Err(parked_bytes > 0);
         }
-        self.owed_bytes += debt.bytes;
+        self.owed_bytes += charge.bytes;
         Ok(())
     }
 
-    pub fn park(&mut self, debt: &mut Debt) {
-        if !mem::replace(&mut debt.is_parked, true) {
-            self.owed_bytes -= debt.bytes;
-            *self.parked_bytes.entry(debt.debtor).or_default() += debt.bytes;
+    pub fn park(&mut self, charge: &mut Charge) {
+        if !mem::replace(&mut charge.is_parked, true) {
+            self.owed_bytes -= charge.bytes;
+            *self.parked_bytes.entry(charge.caller).or_default() += charge.bytes;
         }
     }
 
-    pub fn refund(&mut self, debt: Debt) {
-        if !debt.is_parked {
-            self.owed_bytes -= debt.bytes;
-        } else if let Some(left @ 1..) = self.parked_bytes.remove(&debt.debtor).map(|bytes| bytes - debt.bytes) {
-            self.parked_bytes.insert(debt.debtor, left);
+    pub fn refund(&mut self, charge: Charge) {
+        if !charge.is_parked {
+            self.owed_bytes -= charge.bytes;
+        } else if let Some(left @ 1..) = self.parked_bytes.remove(&charge.caller).map(|bytes| bytes - charge.bytes) {
+            self.parked_bytes.insert(charge.caller, left);
         }
     }
 

@@ -6,14 +6,14 @@ use std::time::{Duration, Instant};
 
 use callsheet_protocol::buffer::Payload;
 use callsheet_protocol::ids::{ActorId, Ref};
-use callsheet_protocol::messages::{Location, Notice, Recoveries, ToActor, Whereabouts};
+use callsheet_protocol::messages::{ActorLocation, Location, Notice, Recoveries, ToActor};
 use callsheet_protocol::transfers::wall_clock;
 use callsheet_protocol::{Error, ErrorKind, Result};
 use callsheet_transport::net::{Link, pool};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::CallLink;
-use super::credit::{Credit, Debt};
+use super::credit::{Charge, Credit};
 use super::numbering::Mismatch;
 use super::pending::Pending;
 use crate::activity::Activity;
@@ -34,7 +34,7 @@ pub(crate) struct Route {
 }
 
 struct State {
-    whereabouts: Option<Whereabouts>,
+    location: Option<ActorLocation>,
     /// With the time when it was attached.
     link: Option<(Arc<CallLink>, Instant)>,
     /// The epoch that a thread is connecting to.
@@ -50,16 +50,16 @@ struct State {
 pub(super) struct Awaited {
     pub slot: Arc<Slot>,
     /// A confirmation has none.
-    pub debt: Option<Debt>,
+    pub charge: Option<Charge>,
     /// Only a numbered call has one.
     pub mismatch: Option<Mismatch>,
 }
 
 impl Route {
     pub fn new(actor: ActorId, session: &Arc<Session>) -> Arc<Self> {
-        let (whereabouts, link, connecting, failing_since, death, credit, last_warning) = Default::default();
+        let (location, link, connecting, failing_since, death, credit, last_warning) = Default::default();
         let pending = Pending::new(actor, session.id());
-        let state = State { whereabouts, link, connecting, failing_since, death, pending, credit, last_warning };
+        let state = State { location, link, connecting, failing_since, death, pending, credit, last_warning };
         Arc::new(Self { actor, session: Arc::downgrade(session), state: Mutex::new(state), has_news: Condvar::new() })
     }
 
@@ -72,14 +72,14 @@ impl Route {
     }
 
     pub fn recoveries(&self) -> Recoveries {
-        self.state.lock().whereabouts.map(|known| known.recoveries).unwrap_or_default()
+        self.state.lock().location.map(|known| known.recoveries).unwrap_or_default()
     }
 
-    pub(super) fn charge(&self, debt: Debt, waker: Option<&Waker>) -> Result<(), Blocked> {
+    pub(super) fn charge(&self, charge: Charge, waker: Option<&Waker>) -> Result<(), Blocked> {
         self.state
             .lock()
             .credit
-            .charge(debt, waker)
+            .charge(charge, waker)
             .map_err(|lends| Blocked { on: Some(Ref::Actor(self.actor)), lends })
     }
 
@@ -101,8 +101,8 @@ impl Route {
         let state = &mut *guard;
         let Notice::Reply(outcome) = notice else {
             let Some(awaited) = state.pending.park(epoch, sequence) else { return };
-            if let Some(debt) = &mut awaited.debt {
-                state.credit.park(debt);
+            if let Some(charge) = &mut awaited.charge {
+                state.credit.park(charge);
             }
             let slot = Arc::clone(&awaited.slot);
             self.withdraw(guard, &[sequence]);
@@ -118,8 +118,10 @@ impl Route {
     /// Withdraws the calls of a cancelled task that nothing else waits for, now or when they are parked.
     pub fn disown(&self, task: &Activity) {
         let mut state = self.state.lock();
-        let disowned = state.pending.disown(|Awaited { slot, debt, .. }| {
-            debt.is_some_and(|debt| debt.is_owed_by(task)) && Arc::strong_count(slot) == 1 && slot.task().is_none()
+        let disowned = state.pending.disown(|Awaited { slot, charge, .. }| {
+            charge.is_some_and(|charge| charge.is_owed_by(task))
+                && Arc::strong_count(slot) == 1
+                && slot.task().is_none()
         });
         self.withdraw(state, &disowned);
     }
@@ -130,9 +132,9 @@ impl Route {
             if let Some((link, _)) = state.link.as_ref() {
                 link.send(&message);
             }
-            // Without its debt, it causes no warning of a failed call.
-            if let Some(debt) = awaited.debt.take() {
-                state.credit.refund(debt);
+            // Without its charge, it causes no warning of a failed call.
+            if let Some(charge) = awaited.charge.take() {
+                state.credit.refund(charge);
             }
             withdrawn.push((awaited, Err(Error::new(ErrorKind::Cancelled, "the calling task was cancelled"))));
         }
@@ -140,15 +142,15 @@ impl Route {
     }
 
     /// Takes the scheduler's word on where the actor is.
-    pub fn locate(self: &Arc<Self>, whereabouts: Whereabouts) {
+    pub fn locate(self: &Arc<Self>, location: ActorLocation) {
         let mut state = self.state.lock();
-        if !state.pending.enter_epoch(whereabouts.epoch) {
+        if !state.pending.enter_epoch(location.epoch) {
             return;
         }
-        let before = state.whereabouts.replace(whereabouts);
+        let before = state.location.replace(location);
         (state.link, state.failing_since) = (None, None);
-        let has_recovered = before.is_some_and(|before| before.recoveries.count < whereabouts.recoveries.count);
-        let checkpoint = whereabouts.recoveries.rolled_back_to.filter(|_| has_recovered);
+        let has_recovered = before.is_some_and(|before| before.recoveries.count < location.recoveries.count);
+        let checkpoint = location.recoveries.rolled_back_to.filter(|_| has_recovered);
         let culprit = checkpoint.and_then(|_| state.pending.blame());
         self.connect_if_needed(&mut state);
         self.has_news.notify_all();
@@ -187,7 +189,7 @@ impl Route {
     fn abandon(&self, mut state: MutexGuard<'_, State>, cause: &Error) {
         let (calls, uncertain) = (state.pending.abandon(), cause.context(UNKNOWN_OUTCOME));
         let fail = |(awaited, was_sent): (Awaited, bool)| {
-            let error = if was_sent && awaited.debt.is_some() { &uncertain } else { cause };
+            let error = if was_sent && awaited.charge.is_some() { &uncertain } else { cause };
             (awaited, Err(error.clone()))
         };
         self.settle(state, calls.into_iter().map(fail).collect::<Vec<_>>());
@@ -200,9 +202,9 @@ impl Route {
         for<'a> &'a C: IntoIterator<Item = &'a (Awaited, Result<Payload>)>,
     {
         let mut unheeded = None;
-        for (Awaited { slot, debt, mismatch }, outcome) in &calls {
-            if let Some(debt) = debt {
-                state.credit.refund(*debt);
+        for (Awaited { slot, charge, mismatch }, outcome) in &calls {
+            if let Some(charge) = charge {
+                state.credit.refund(*charge);
             }
             let error = outcome.as_ref().err().filter(|error| match (error.kind(), mismatch) {
                 // A call that outlasts its client's connection has not failed: the actor still runs it.
@@ -215,7 +217,7 @@ impl Route {
                 }
                 _ => true,
             });
-            if error.is_some() && debt.is_some() && Arc::strong_count(slot) == 1 {
+            if error.is_some() && charge.is_some() && Arc::strong_count(slot) == 1 {
                 unheeded = error.cloned().map(|error| (error, Arc::clone(slot)));
             }
         }
@@ -233,16 +235,16 @@ impl Route {
     }
 
     fn connect_if_needed(self: &Arc<Self>, state: &mut State) {
-        if let Some(whereabouts) = state.whereabouts.filter(|_| !state.pending.is_empty())
-            && state.connecting.replace(whereabouts.epoch) != Some(whereabouts.epoch)
+        if let Some(location) = state.location.filter(|_| !state.pending.is_empty())
+            && state.connecting.replace(location.epoch) != Some(location.epoch)
         {
             let route = Arc::clone(self);
-            pool::spawn(move || route.connect(whereabouts));
+            pool::spawn(move || route.connect(location));
         }
     }
 
     /// Keeps trying until there is a link, or the scheduler says that the actor has moved or died.
-    fn connect(self: Arc<Self>, Whereabouts { host, epoch, .. }: Whereabouts) {
+    fn connect(self: Arc<Self>, ActorLocation { host, epoch, .. }: ActorLocation) {
         let is_wanted = |state: &State| state.connecting == Some(epoch) && state.death.is_none();
         let mut state = self.state.lock();
         loop {

@@ -80,7 +80,7 @@ impl Session {
                 let route = state.actors.get(&actor).map(|(route, _)| Arc::clone(route));
                 drop(state);
                 match (route, outcome) {
-                    (Some(route), Ok(whereabouts)) => route.locate(whereabouts),
+                    (Some(route), Ok(location)) => route.locate(location),
                     (Some(route), Err(death)) => route.close(&death),
                     (None, _) => {}
                 }

@@ -33,7 +33,7 @@ impl Session {
         waits: bool,
     ) -> Result<Claim> {
         holds.iter().try_for_each(|held| self.check_owns(held))?;
-        if (name.len() + operation.parcel().map_or(0, |parcel| parcel.bytes.len())) as u64 > STORED_BYTES_MAX {
+        if (name.len() + operation.value().map_or(0, |value| value.bytes.len())) as u64 > STORED_BYTES_MAX {
             return Err(no_room());
         }
         let step = Activity::current().zip(operation.series()).and_then(|(activity, series)| {

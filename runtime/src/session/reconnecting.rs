@@ -4,7 +4,7 @@ use std::net::TcpStream;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use callsheet_os::process::Vitals;
+use callsheet_os::process::Liveness;
 use callsheet_protocol::ids::Ref;
 use callsheet_protocol::messages::{Admitted, Query, ToScheduler, Watched};
 use callsheet_protocol::{Error, ErrorKind, Result};
@@ -60,7 +60,7 @@ impl Reconnector {
         let mut has_warned = false;
         self.uplink.set_in_doubt(true);
         loop {
-            if !terms.is_durable && terms.owner.vitals() == Vitals::Ended {
+            if !terms.is_durable && terms.owner.liveness() == Liveness::Ended {
                 return Err(lost("its process has ended, and nothing is left to start it again"));
             }
             let error = match self.ticket.present() {

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 
 use callsheet_protocol::ids::{ActorId, Function, Host, PeerId, Ref, Runtime};
-use callsheet_protocol::messages::{Origin, Place, Spawn, Stop, ToClient, Whereabouts};
+use callsheet_protocol::messages::{ActorLocation, Origin, Place, Spawn, Stop, ToClient};
 use callsheet_protocol::{Error, ErrorKind, Result};
 
 use self::backups::Backups;
@@ -236,7 +236,7 @@ impl Actors {
             ActorState::Alive(worker) => {
                 let host =
                     life.apart.map_or_else(|| core.host_of(*worker), |(address, _)| Host { id: *worker, address });
-                Ok(Whereabouts { host, epoch: life.epoch, recoveries: life.recoveries })
+                Ok(ActorLocation { host, epoch: life.epoch, recoveries: life.recoveries })
             }
             ActorState::Dead(reason) => Err(reason.clone()),
             ActorState::Waiting | ActorState::Starting(_) => return,

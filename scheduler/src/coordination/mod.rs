@@ -13,7 +13,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use callsheet_protocol::buffer::Payload;
-use callsheet_protocol::coordination::{Ending, Operation, Parcel, Request, STORED_BYTES_MAX, no_room};
+use callsheet_protocol::coordination::{Ending, OpaqueValue, Operation, Request, STORED_BYTES_MAX, no_room};
 use callsheet_protocol::ids::{PeerId, Ref, TaskId};
 use callsheet_protocol::messages::ToClient;
 use callsheet_protocol::{Error, ErrorKind, Result};
@@ -56,7 +56,7 @@ fn tickets_of(peer: PeerId) -> RangeInclusive<Ticket> {
     (peer, 0)..=(peer, u64::MAX)
 }
 
-fn answer(number: Option<u64>, values: &[Parcel]) -> Result<Payload> {
+fn answer(number: Option<u64>, values: &[OpaqueValue]) -> Result<Payload> {
     let header = Payload::message_pack(rmp_serde::to_vec(&number).map_err(Error::other)?);
     Ok(Payload { buffers: values.iter().map(|value| value.bytes.clone()).collect(), ..header })
 }

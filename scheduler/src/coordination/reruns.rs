@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::ops::Bound;
 
-use callsheet_protocol::coordination::{Parcel, Series, Step};
+use callsheet_protocol::coordination::{OpaqueValue, Series, Step};
 use callsheet_protocol::ids::{Ref, TaskOrigin};
 
 use super::store::{Change, ENTRY_BYTES, Usage, cost, cost_of_name};
@@ -32,7 +32,7 @@ struct Record {
     /// Once values have been dropped: the position after the last update. Nothing is listed from then on.
     dropped_until: Option<u64>,
     /// By position: the misses before it, and the values.
-    done: BTreeMap<u64, (u64, Option<Vec<Parcel>>)>,
+    done: BTreeMap<u64, (u64, Option<Vec<OpaqueValue>>)>,
     bytes: u64,
     holds: Vec<Ref>,
 }
@@ -42,7 +42,7 @@ pub(super) enum Earlier<'a> {
     /// It timed out, and a later one took its position.
     Missed,
     /// With its values, if they are kept.
-    Done(Option<&'a [Parcel]>),
+    Done(Option<&'a [OpaqueValue]>),
 }
 
 impl Reruns {
@@ -55,7 +55,7 @@ impl Reruns {
         Some(if step.misses < *misses { Earlier::Missed } else { Earlier::Done(values.as_deref()) })
     }
 
-    pub fn note(&mut self, name: &str, step: Step, values: Option<Vec<Parcel>>) {
+    pub fn note(&mut self, name: &str, step: Step, values: Option<Vec<OpaqueValue>>) {
         let key = (step.task, name.to_owned(), step.series);
         self.begin(&key);
         let Some(record) = self.records.get_mut(&key) else { return };

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::mem;
 
-use callsheet_protocol::coordination::{Parcel, Step};
+use callsheet_protocol::coordination::{OpaqueValue, Step};
 use callsheet_protocol::ids::{PeerId, Ref};
 use serde::{Deserialize, Serialize};
 
@@ -21,7 +21,7 @@ pub enum Change {
     /// Its limit on leases or values, and how many users have it open.
     Shaped(String, u64, u64),
     /// It has one more value, which a task may have put.
-    Pushed(String, Parcel, Option<Step>),
+    Pushed(String, OpaqueValue, Option<Step>),
     /// It has no values.
     Cleared(String),
     /// A request has been granted.
@@ -31,7 +31,7 @@ pub enum Change {
     /// With `true`, the values that it has taken stay taken.
     Ended(Ticket, bool),
     /// A task has made this update, with these values if they are kept.
-    Done(String, Step, Option<Vec<Parcel>>),
+    Done(String, Step, Option<Vec<OpaqueValue>>),
     /// A task has made the updates before this position, and their values are not kept.
     Dropped(Key, u64),
     /// The task cannot run again.
@@ -56,13 +56,13 @@ pub(super) struct Object {
     pub limit: u64,
     pub opened: u64,
     pub leases: u64,
-    pub values: VecDeque<Parcel>,
+    pub values: VecDeque<OpaqueValue>,
 }
 
 pub(super) struct Claim {
     pub name: String,
     pub grant: Grant,
-    pub values: Vec<Parcel>,
+    pub values: Vec<OpaqueValue>,
 }
 
 /// Counts the bytes and references of values.
@@ -82,8 +82,8 @@ pub(crate) struct Store {
     reruns: Reruns,
 }
 
-pub(super) fn cost(parcel: &Parcel) -> u64 {
-    (parcel.bytes.len() + size_of_val(&*parcel.holds)) as u64 + ENTRY_BYTES
+pub(super) fn cost(value: &OpaqueValue) -> u64 {
+    (value.bytes.len() + size_of_val(&*value.holds)) as u64 + ENTRY_BYTES
 }
 
 pub(super) fn cost_of_name(name: &str) -> u64 {
@@ -91,20 +91,20 @@ pub(super) fn cost_of_name(name: &str) -> u64 {
 }
 
 impl Usage {
-    pub fn add(&mut self, parcel: &Parcel) {
-        self.bytes += cost(parcel);
-        parcel.holds.iter().for_each(|&held| *self.counts.entry(held).or_default() += 1);
-        self.changed.extend(&parcel.holds);
+    pub fn add(&mut self, value: &OpaqueValue) {
+        self.bytes += cost(value);
+        value.holds.iter().for_each(|&held| *self.counts.entry(held).or_default() += 1);
+        self.changed.extend(&value.holds);
     }
 
-    pub fn remove(&mut self, parcel: &Parcel) {
-        self.bytes -= cost(parcel);
-        for &held in &parcel.holds {
+    pub fn remove(&mut self, value: &OpaqueValue) {
+        self.bytes -= cost(value);
+        for &held in &value.holds {
             if let Some(left @ 1..) = self.counts.remove(&held).map(|count| count - 1) {
                 self.counts.insert(held, left);
             }
         }
-        self.changed.extend(&parcel.holds);
+        self.changed.extend(&value.holds);
     }
 }
 
@@ -120,13 +120,13 @@ impl Store {
             Change::Shaped(name, limit, opened) => {
                 self.change(&name, |object, _| (object.limit, object.opened) = (limit, opened));
             }
-            Change::Pushed(name, parcel, step) => {
+            Change::Pushed(name, value, step) => {
                 if let Some(step) = step {
                     // Futures differ from one attempt to the next, so such a value is not compared.
-                    self.reruns.note(&name, step, parcel.holds.is_empty().then(|| vec![parcel.clone()]));
+                    self.reruns.note(&name, step, value.holds.is_empty().then(|| vec![value.clone()]));
                 }
-                self.usage.add(&parcel);
-                self.change(&name, |object, _| object.values.push_back(parcel));
+                self.usage.add(&value);
+                self.change(&name, |object, _| object.values.push_back(value));
             }
             Change::Cleared(name) => {
                 self.change(&name, |object, usage| object.values.drain(..).for_each(|value| usage.remove(&value)));

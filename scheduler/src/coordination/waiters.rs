@@ -22,7 +22,7 @@ pub(super) fn line_of(request: &Request) -> Line {
 }
 
 pub(super) fn cost_of_request(request: &Request) -> u64 {
-    cost_of_name(&request.name) + request.operation.parcel().map_or(0, cost)
+    cost_of_name(&request.name) + request.operation.value().map_or(0, cost)
 }
 
 impl Waiters {

@@ -27,7 +27,7 @@ pub struct Image {
     pub(crate) actors: BTreeMap<ActorId, StoredActor>,
     pub(crate) pins: BTreeMap<JobId, BTreeSet<Ref>>,
     pub(crate) programs: BTreeMap<String, Program>,
-    pub(crate) chores: Vec<(String, Buffer)>,
+    pub(crate) broadcasts: Vec<(String, Buffer)>,
     pub(crate) coordination: Store,
 }
 
@@ -141,12 +141,12 @@ impl Image {
             Record::ActorGone(id) => drop(self.actors.remove(&id)),
             Record::Program(program) => drop(self.programs.insert(program.0.hash.clone(), *program.0)),
             Record::ProgramGone(hash) => drop(self.programs.remove(&hash)),
-            Record::Chore(name, body) => {
-                self.chores.retain(|(kept, _)| *kept != name);
-                self.chores.push((name, body));
+            Record::Broadcast(name, body) => {
+                self.broadcasts.retain(|(kept, _)| *kept != name);
+                self.broadcasts.push((name, body));
             }
             Record::Coordination(change) => self.coordination.replay(*change),
-            Record::ChoreGone(name) => self.chores.retain(|(kept, _)| *kept != name),
+            Record::BroadcastGone(name) => self.broadcasts.retain(|(kept, _)| *kept != name),
         }
     }
 
@@ -156,7 +156,7 @@ impl Image {
         let heard: Vec<_> = self.members.iter().map(|(id, member)| Record::Heard(*id, member.heard)).collect();
         write(Record::Counters { peers: self.peers_reserved, lives: self.lives })?;
         self.programs.into_values().try_for_each(|program| write(Record::Program(program.into())))?;
-        self.chores.into_iter().try_for_each(|(name, body)| write(Record::Chore(name, body)))?;
+        self.broadcasts.into_iter().try_for_each(|(name, body)| write(Record::Broadcast(name, body)))?;
         self.kinds.into_iter().try_for_each(|(serial, kind)| write(Record::Kind(serial, kind.into())))?;
         for (id, Member { name, join, is_retiring, kinds, .. }) in self.members {
             write(Record::Joined(id, name, join.into()))?;
@@ -176,8 +176,12 @@ impl Image {
             let is_new = attempt == 0 && recipe.body.is_some() && matches!(progress, Progress::Unfinished);
             let origin = recipe.origin;
             write(Record::Task(task, recipe))?;
-            origin.map(|origin| write(Record::Nested(task, origin))).transpose()?;
-            retained.map(|product| write(Record::Retained(task, product))).transpose()?;
+            if let Some(origin) = origin {
+                write(Record::Nested(task, origin))?;
+            }
+            if let Some(product) = retained {
+                write(Record::Retained(task, product))?;
+            }
             let first = match &progress {
                 Progress::Failed(error) => *first_to_fail.entry(ErrorId::of(error)).or_insert(task),
                 _ => task,

@@ -244,15 +244,16 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("journal");
         let (mut journal, ..) = Journal::open(&path, true).unwrap();
-        let chore = |name: &str, bytes: u64| {
+        let broadcast = |name: &str, bytes: u64| {
             let mut block = Vec::new();
-            Record::ChoreGone("x".repeat(bytes as usize)).encode(&mut block);
-            Record::Chore(name.to_owned(), vec![1].into()).encode(&mut block);
+            Record::BroadcastGone("x".repeat(bytes as usize)).encode(&mut block);
+            Record::Broadcast(name.to_owned(), vec![1].into()).encode(&mut block);
             block
         };
-        journal.append(&chore("before", COMPACTED_BYTES_MIN), false).unwrap();
+        journal.append(&broadcast("before", COMPACTED_BYTES_MIN), false).unwrap();
         let held_back = journal.compacting.take();
-        journal.length = write_block(&*journal.file, journal.length, &chore("during", COMPACTED_BYTES_MIN)).unwrap();
+        journal.length =
+            write_block(&*journal.file, journal.length, &broadcast("during", COMPACTED_BYTES_MIN)).unwrap();
         journal.compacting = held_back;
         while journal.compacting.is_some() {
             thread::yield_now();
@@ -260,7 +261,7 @@ mod tests {
         }
         assert!(journal.length < 1000, "{} bytes", journal.length);
         let (_, image, loss) = Journal::open(&path, true).unwrap();
-        assert!(loss.is_none() && image.chores.iter().map(|(name, _)| name).eq(["before", "during"]));
+        assert!(loss.is_none() && image.broadcasts.iter().map(|(name, _)| name).eq(["before", "during"]));
     }
 
     #[test]
@@ -271,10 +272,13 @@ mod tests {
         fs::write(&path, old).unwrap();
         let (mut journal, before, _) = Journal::open(&path, true).unwrap();
         let mut block = Vec::new();
-        Record::Chore("later".to_owned(), vec![1].into()).encode(&mut block);
+        Record::Broadcast("later".to_owned(), vec![1].into()).encode(&mut block);
         journal.append(&block, true).unwrap();
         let (_, after, loss) = Journal::open(&path, true).unwrap();
-        assert_eq!((after.tasks.len(), after.chores.len(), loss), (before.tasks.len(), before.chores.len() + 1, None));
+        assert_eq!(
+            (after.tasks.len(), after.broadcasts.len(), loss),
+            (before.tasks.len(), before.broadcasts.len() + 1, None)
+        );
         let refusal = Format { version: 1, ..FORMAT }.read(File::open(&path).unwrap(), journal.length).err().unwrap();
         assert!(refusal.message().contains("format version 2"), "{refusal}");
     }
@@ -290,7 +294,7 @@ mod tests {
         assert_eq!(files(), 1);
 
         let mut block = Vec::new();
-        Record::ChoreGone("x".repeat(COMPACTED_BYTES_MIN as usize)).encode(&mut block);
+        Record::BroadcastGone("x".repeat(COMPACTED_BYTES_MIN as usize)).encode(&mut block);
         journal.append(&block, false).unwrap();
         assert_eq!(files(), 2);
         journal.erase().unwrap();

@@ -53,8 +53,8 @@ pub enum Record {
     ActorGone(ActorId),
     Program(Named<Program>),
     ProgramGone(String),
-    Chore(String, Buffer),
-    ChoreGone(String),
+    Broadcast(String, Buffer),
+    BroadcastGone(String),
     /// A task has submitted it.
     Nested(TaskId, TaskOrigin),
     /// It has failed with the error of that other task.

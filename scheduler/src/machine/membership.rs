@@ -25,7 +25,7 @@ impl Machine {
             self.actors.repeat_backup_orders(&mut self.core, admitted.id);
         } else if self.core.workers().contains_key(&admitted.id) {
             self.actors.add_host(admitted.id);
-            self.questions.send_kept_chores(&mut self.core, admitted.id);
+            self.questions.send_kept_broadcasts(&mut self.core, admitted.id);
             self.on_worker_available();
         }
         self.stalls.invalidate();

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use callsheet_protocol::ErrorKind;
 use callsheet_protocol::block_file::write_block;
-use callsheet_protocol::coordination::{Ending, Operation, Parcel, Request, Step};
+use callsheet_protocol::coordination::{Ending, OpaqueValue, Operation, Request, Step};
 use callsheet_protocol::ids::{PeerId, Ref, TaskId, TaskOrigin};
 use callsheet_protocol::messages::{Join, Query, Role, ToClient, ToScheduler};
 use callsheet_scheduler::journal::{Extent, FORMAT, Image, write_image};
@@ -24,8 +24,8 @@ enum Said {
 
 const DONE: Said = Said::Yes(Vec::new());
 
-fn value(byte: u8) -> Parcel {
-    Parcel { bytes: vec![byte].into(), holds: Vec::new() }
+fn value(byte: u8) -> OpaqueValue {
+    OpaqueValue { bytes: vec![byte].into(), holds: Vec::new() }
 }
 
 fn said(rig: &mut Rig, number: u64) -> Said {
@@ -177,7 +177,7 @@ fn what_a_task_has_taken_is_kept_only_while_it_can_run_and_there_is_room() {
         let (held, taker) = (rig.submit(kind, &[]), rig.submit(kind, &[]));
         rig.dispatch();
         rig.finish(held, millis(1), size);
-        ask(&mut rig, (client, 1), Operation::Put(Parcel { holds: vec![Ref::Task(held)], ..value(7) }));
+        ask(&mut rig, (client, 1), Operation::Put(OpaqueValue { holds: vec![Ref::Task(held)], ..value(7) }));
         rig.release(held);
         ask_as(&mut rig, (worker, 2), Operation::Take(Some(1)), Some((taker, 0)));
         end(&mut rig, (worker, 2), Ending::Commit);
@@ -195,7 +195,7 @@ fn positions_outlast_their_values_and_the_room_for_values_is_bounded() {
     let mut rig = Rig::default();
     let client = rig.client();
     let kind = rig.kind(client);
-    let (task, large) = (rig.submit(kind, &[]), Parcel { bytes: vec![0; 100 << 20].into(), holds: Vec::new() });
+    let (task, large) = (rig.submit(kind, &[]), OpaqueValue { bytes: vec![0; 100 << 20].into(), holds: Vec::new() });
     let put = |rig: &mut Rig, number, position| {
         ask_as(rig, (client, number), Operation::Put(large.clone()), Some((task, position)))
     };

@@ -212,8 +212,12 @@ pub fn run(options: &Options) -> Result<()> {
     fitted.notes.iter().for_each(note);
     note_skipped(&corpus, "skipped");
     let compression = if options.compress { Compression::Deflate } else { Compression::None };
-    options.out.iter().try_for_each(|path| fitted.model.save(path, compression))?;
-    options.out_topics.iter().try_for_each(|path| fitted.model.write_topic_words(path))?;
+    if let Some(path) = &options.out {
+        fitted.model.save(path, compression)?;
+    }
+    if let Some(path) = &options.out_topics {
+        fitted.model.write_topic_words(path)?;
+    }
     if options.out_topics.as_deref() == Some(Path::new("-")) {
         return Ok(());
     }

@@ -113,7 +113,7 @@ impl Common {
     /// Writes the model, if `--out` is given.
     pub fn save(&self, model: &impl Save) -> Result<()> {
         let compression = if self.compress { Compression::Deflate } else { Compression::None };
-        self.out.iter().try_for_each(|path| model.save(path, compression))
+        self.out.as_ref().map_or(Ok(()), |path| model.save(path, compression))
     }
 
     /// Saves the model, scores it on the test table's labels or targets, and prints the figures.

@@ -28,7 +28,9 @@ fn run(program: &str, arguments: impl IntoIterator<Item: AsRef<str>>, input: &st
             )
         })?;
     // If it has ended already, its status says why.
-    let _ = child.stdin.take().map(|mut pipe| pipe.write_all(input.as_bytes()));
+    if let Some(mut pipe) = child.stdin.take() {
+        let _ = pipe.write_all(input.as_bytes());
+    }
     let answer = child.wait_with_output()?;
     match answer.status.success() {
         true => Ok(String::from_utf8_lossy(&answer.stdout).into_owned()),

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use callsheet_protocol::ids::{ActorId, JobId, Ref};
-use callsheet_protocol::messages::{FromHost, Method, Notice, Once, Passed, ToClient, Whereabouts};
+use callsheet_protocol::messages::{ActorLocation, FromHost, Method, Notice, Once, Passed, ToClient};
 use callsheet_protocol::{Error, ErrorKind};
 use callsheet_runtime::{Pending, new_call};
 
@@ -17,7 +17,7 @@ pub struct Calls(BTreeMap<ActorId, Route>);
 struct Route {
     pending: Pending<u64>,
     unanswered: BTreeSet<u64>,
-    whereabouts: Option<Whereabouts>,
+    location: Option<ActorLocation>,
     link: Option<LinkId>,
     is_closed: bool,
 }
@@ -50,8 +50,8 @@ impl Calls {
     /// Writes one entry, unless the actor has died. Of those that have the same `key`, only one may ever be written.
     pub fn send(&mut self, cx: &mut Context, actor: ActorId, key: Option<Key>, once: Once) -> Option<u64> {
         let route = self.0.entry(actor).or_insert_with(|| {
-            let (unanswered, whereabouts, link, is_closed) = Default::default();
-            Route { pending: Pending::new(actor, cx.session.id), unanswered, whereabouts, link, is_closed }
+            let (unanswered, location, link, is_closed) = Default::default();
+            Route { pending: Pending::new(actor, cx.session.id), unanswered, location, link, is_closed }
         });
         let diary = cx.book.diaries.get_mut(&actor).expect("it is a diary");
         let entry = (!route.is_closed).then(|| diary.add(cx.session.id, key))?;
@@ -70,10 +70,10 @@ impl Calls {
         let Some(route) = self.0.get_mut(actor).filter(|route| !route.is_closed) else { return };
         let diary = cx.book.diaries.get_mut(actor).expect("it is a diary");
         match news {
-            ToClient::Actor { outcome: Ok(whereabouts), .. } => {
+            ToClient::Actor { outcome: Ok(location), .. } => {
                 diary.has_started = true;
-                if route.pending.enter_epoch(whereabouts.epoch) {
-                    route.whereabouts = Some(*whereabouts);
+                if route.pending.enter_epoch(location.epoch) {
+                    route.location = Some(*location);
                     if let Some(link) = route.link.take() {
                         cx.net.break_link(link);
                     }
@@ -124,8 +124,8 @@ impl Calls {
 
 impl Route {
     fn connect(&mut self, cx: &mut Context) {
-        if let Some(whereabouts) = self.whereabouts.filter(|_| self.link.is_none() && !self.pending.is_empty()) {
-            let link = *self.link.insert(cx.net.dial(cx.session.id, whereabouts.host.id));
+        if let Some(location) = self.location.filter(|_| self.link.is_none() && !self.pending.is_empty()) {
+            let link = *self.link.insert(cx.net.dial(cx.session.id, location.host.id));
             self.pending.attach(|message| cx.net.request(link, message.clone()));
         }
     }

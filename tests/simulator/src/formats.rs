@@ -38,7 +38,7 @@ fn replay(file: &[u8]) -> (Mailbox, Vec<u64>) {
     while let Some(call) = mailbox.next_call() {
         diary.extend(unpack(&call.arguments[0].items()[0]));
         mailbox.finish(call, Outcome::Replied(Ok(pack(&diary)), true));
-        assert!(mailbox.take_doubt().is_none());
+        assert!(mailbox.take_divergence().is_none());
     }
     (mailbox, diary)
 }

@@ -177,7 +177,7 @@ impl Hosted {
             (self.reclaim, self.diary) = (None, unpack(&backup.snapshot.state));
             self.mailbox = Mailbox::restore(self.durability, backup, false).expect("a mailbox wrote it");
             while self.run_call() {
-                assert!(self.mailbox.take_doubt().is_none(), "the replay of {} gave another reply", self.id);
+                assert!(self.mailbox.take_divergence().is_none(), "the replay of {} gave another reply", self.id);
             }
             self.mailbox.open(Vec::new());
             self.report(cx, Ok(Started { apart: None, snapshot_time }));

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use callsheet_protocol::messages::{
-    BackupFailure, BackupOrder, Durability, Logged, Origin, Place, Snapshot, StartActor, ToScheduler, Witness,
+    BackupFailure, BackupOrder, Durability, Logged, Origin, Place, ReplyDigest, Snapshot, StartActor, ToScheduler,
     arguments_size,
 };
 use callsheet_protocol::transfers::wall_clock;
@@ -78,7 +78,7 @@ impl Backing {
     pub fn log(&mut self, mailbox: &mut Mailbox, index: u64, entry: Logged) {
         let bytes = match &entry {
             Logged::Call(call, _) => arguments_size(&call.arguments),
-            Logged::Replied(_, _, Witness::Value(Some(header), _)) => header.len() as u64,
+            Logged::Replied(_, _, ReplyDigest::Value(Some(header), _)) => header.len() as u64,
             _ => 0,
         };
         self.log_bytes += bytes + ENTRY_BYTES;

@@ -14,7 +14,7 @@ use callsheet_transport::net::{Handler, Link};
 
 use super::{Behaviour, Birth, Hosted};
 use crate::backup_folder::BackupFolder;
-use crate::mailbox::{Doubt, Mailbox};
+use crate::mailbox::{Divergence, Mailbox};
 
 const LOOK_UP_EVERY: Duration = Duration::from_millis(100);
 
@@ -48,7 +48,7 @@ impl Hosted {
         while let Some(request) = self.change(|inner| self.next_request(inner)) {
             let Some(request) = self.screen(&start, request)? else { continue };
             self.guarded(|| behaviour.serve(request));
-            if let Some(Doubt { method, replies }) = self.change(|inner| inner.mailbox.take_doubt())
+            if let Some(Divergence { method, replies }) = self.change(|inner| inner.mailbox.take_divergence())
                 && !replies.is_some_and(|(first, again)| behaviour.is_same_reply(first, again))
             {
                 return Err(self.diverged(&start, &backup, &method));

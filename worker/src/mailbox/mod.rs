@@ -12,10 +12,10 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use callsheet_protocol::buffer::{Buffer, Payload};
 use callsheet_protocol::ids::{JobId, PeerId, TaskId, TaskOrigin};
 use callsheet_protocol::messages::{
-    Backup, BackupOrder, Durability, Invocation, Logged, Method, Notice, Once, ToActor, Watched, Witness,
+    Backup, BackupOrder, Durability, Invocation, Logged, Method, Notice, Once, ReplyDigest, ToActor, Watched,
 };
 use callsheet_protocol::{Error, ErrorKind, Result};
-pub use replay::Doubt;
+pub use replay::Divergence;
 use state::MailboxState;
 
 /// MessagePack for `()`.
@@ -101,8 +101,8 @@ pub struct Mailbox {
     /// For errors.
     method_names: Vec<String>,
     /// The first replies to the calls that are being replayed, and a difference from one.
-    witnesses: BTreeMap<(PeerId, u64), Witness>,
-    doubt: Option<Doubt>,
+    reply_digests: BTreeMap<(PeerId, u64), ReplyDigest>,
+    divergence: Option<Divergence>,
     /// `None` until it is open.
     watched: Option<BTreeSet<Watched>>,
     protection: Option<Protection>,
@@ -127,7 +127,9 @@ impl Mailbox {
         let mut mailbox = Self { state, accepted, method_names: snapshot.methods, ..Self::new(durability) };
         for entry in entries {
             match entry {
-                Logged::Replied(caller, sequence, first) => drop(mailbox.witnesses.insert((caller, sequence), first)),
+                Logged::Replied(caller, sequence, first) => {
+                    drop(mailbox.reply_digests.insert((caller, sequence), first))
+                }
                 entry => mailbox.enqueue(entry),
             }
         }
@@ -138,8 +140,8 @@ impl Mailbox {
     }
 
     /// For after each replayed call of a logged actor: whether its reply may differ from the first.
-    pub fn take_doubt(&mut self) -> Option<Doubt> {
-        self.doubt.take()
+    pub fn take_divergence(&mut self) -> Option<Divergence> {
+        self.divergence.take()
     }
 
     /// Rolls back the calls that a checkpoint caught in the queue, for when one of them may kill every host.
@@ -151,7 +153,7 @@ impl Mailbox {
 
     /// For when the restored calls have run, and before any caller attaches.
     pub fn open(&mut self, method_names: Vec<String>) {
-        (self.method_names, self.witnesses) = (method_names, BTreeMap::new());
+        (self.method_names, self.reply_digests) = (method_names, BTreeMap::new());
         self.watched = Some(BTreeSet::new());
         for caller in self.state.callers() {
             self.watch(Watched::Peer(caller));
@@ -268,7 +270,7 @@ impl Mailbox {
 
     /// Whether the call's reply is in the log, or its caller has said that it has it. `None` if that has left.
     pub fn was_answered(&self, (caller, sequence): (PeerId, u64)) -> Option<bool> {
-        if self.witnesses.contains_key(&(caller, sequence)) {
+        if self.reply_digests.contains_key(&(caller, sequence)) {
             return Some(true);
         }
         (!self.state.has_departed(caller)).then(|| !self.state.is_awaited(caller, sequence))
@@ -290,7 +292,7 @@ impl Mailbox {
             self.state.note_change();
         }
         if has_changed && self.durability == Durability::Logged {
-            self.witness(&call, &reply);
+            self.log_or_compare(&call, &reply);
         }
         let identity = (!self.background.is_empty()).then(|| Identity::of(&call)).flatten();
         for (caller, sequence) in identity.and_then(|identity| self.background.remove(&identity)).unwrap_or_default() {
@@ -462,11 +464,11 @@ impl Mailbox {
     }
 
     /// Logs a reply, which then waits for that entry too, or in a replay compares it with the first.
-    fn witness(&mut self, call: &Invocation, reply: &Result<Payload>) {
-        if let Some(first) = self.witnesses.remove(&(call.caller, call.sequence)) {
-            self.doubt = replay::compare(first, reply, || name_of(&call.method, &self.method_names));
-        } else if let Some(witness) = self.watched.as_ref().and_then(|_| replay::witness(reply)) {
-            self.accept(Logged::Replied(call.caller, call.sequence, witness));
+    fn log_or_compare(&mut self, call: &Invocation, reply: &Result<Payload>) {
+        if let Some(first) = self.reply_digests.remove(&(call.caller, call.sequence)) {
+            self.divergence = replay::compare(first, reply, || name_of(&call.method, &self.method_names));
+        } else if let Some(digest) = self.watched.as_ref().and_then(|_| replay::digest(reply)) {
+            self.accept(Logged::Replied(call.caller, call.sequence, digest));
         }
     }
 

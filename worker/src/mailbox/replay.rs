@@ -2,7 +2,7 @@
 
 use callsheet_protocol::Result;
 use callsheet_protocol::buffer::{Format, Payload};
-use callsheet_protocol::messages::Witness;
+use callsheet_protocol::messages::ReplyDigest;
 
 use super::UNIT;
 
@@ -11,7 +11,7 @@ const HEADER_BYTES_MAX: usize = 64 << 10;
 const PICKLED_NONE: &[u8] = b"\x80\x05N.";
 
 /// A replayed call whose reply is not, byte for byte, the first one.
-pub struct Doubt {
+pub struct Divergence {
     /// The name of its method.
     pub method: String,
     /// The first reply and the new one, unless they differ for certain.
@@ -24,21 +24,25 @@ fn checksum(reply: &Payload) -> u32 {
 }
 
 /// What to log of a reply. An empty one, as most updates give, is not worth an entry.
-pub(super) fn witness(reply: &Result<Payload>) -> Option<Witness> {
-    let Ok(reply) = reply else { return Some(Witness::Failed) };
+pub(super) fn digest(reply: &Result<Payload>) -> Option<ReplyDigest> {
+    let Ok(reply) = reply else { return Some(ReplyDigest::Failed) };
     let is_empty = *reply.header == *if reply.format == Format::Pickle { PICKLED_NONE } else { UNIT };
     let header = (reply.header.len() <= HEADER_BYTES_MAX).then(|| reply.header.clone());
-    (!is_empty).then(|| Witness::Value(header, checksum(reply)))
+    (!is_empty).then(|| ReplyDigest::Value(header, checksum(reply)))
 }
 
-pub(super) fn compare(first: Witness, again: &Result<Payload>, method: impl FnOnce() -> String) -> Option<Doubt> {
+pub(super) fn compare(
+    first: ReplyDigest,
+    again: &Result<Payload>,
+    method: impl FnOnce() -> String,
+) -> Option<Divergence> {
     let replies = match (first, again) {
-        (Witness::Failed, Err(_)) => return None,
-        (Witness::Value(header, sum), Ok(again)) if sum == checksum(again) => {
+        (ReplyDigest::Failed, Err(_)) => return None,
+        (ReplyDigest::Value(header, sum), Ok(again)) if sum == checksum(again) => {
             let header = header.filter(|header| *header != again.header)?;
             Some((Payload { header, ..again.clone() }, again.clone()))
         }
         _ => None,
     };
-    Some(Doubt { method: method(), replies })
+    Some(Divergence { method: method(), replies })
 }

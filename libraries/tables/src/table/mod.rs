@@ -193,7 +193,9 @@ impl<Kind> fmt::Debug for Table<Kind> {
             None => write!(f, "KeyValueTable(row_length={}", layout.row_length)?,
         }
         write!(f, ", solver={}, shards={}", layout.solver, shards.len())?;
-        self.seat.iter().try_for_each(|seat| write!(f, ", trainer={}", seat.trainer()))?;
+        if let Some(seat) = &self.seat {
+            write!(f, ", trainer={}", seat.trainer())?;
+        }
         f.write_str(")")
     }
 }

@@ -87,9 +87,11 @@ impl Seat {
             if has_succeeded {
                 // If this fails, the others find out by the silence.
                 let _ = member.leave();
-            } else if member.step_back(Standing::Failed) {
+            } else if member.step_back(Standing::Failed)
+                && let Some(watch) = watch
+            {
                 // The watch tells the roster, since a cancelled task can wait for nothing.
-                watch.map(|watch| watch.join());
+                let _ = watch.join();
             }
         });
         seat.member.relay(&lineup).into_iter().try_for_each(Remote::take)?;

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use callsheet::telemetry::Explanation;
 use callsheet::{Data, ErrorKind, Result, TaskId};
-use callsheet_protocol::views::{Bookmark, Found, Inspection, Search, Stage, TaskDetail};
+use callsheet_protocol::views::{Found, Inspection, Search, SearchCursor, Stage, TaskDetail};
 use callsheet_runtime::{ActorRef, Scope};
 
 use super::seat::{Member, Standing};
@@ -132,7 +132,7 @@ impl Watch {
     /// Which task it will be is unknown, so it may come for as long as any other task of the job can get on.
     fn fate_of_newcomer(&self, trainers: &BTreeMap<usize, TaskId>) -> Result<Fate> {
         let mut search = Search { job: Some(self.scope.job()), limit: 100, ..Search::default() };
-        while !self.skips_lost_trainers && !matches!(search.after, Some(Bookmark::Finished(_))) {
+        while !self.skips_lost_trainers && !matches!(search.after, Some(SearchCursor::Finished(_))) {
             let found: Found = self.ask(Inspection::Tasks(Box::new(search.clone())))?;
             for task in found.tasks.iter().filter(|task| !trainers.values().any(|&known| known == task.id)) {
                 // The explanation of one that is blocked goes on to what it waits for.
@@ -142,7 +142,7 @@ impl Watch {
                     return Ok(Fate::Coming);
                 }
             }
-            search.after = found.next.or(Some(Bookmark::Finished(0)));
+            search.after = found.next.or(Some(SearchCursor::Finished(0)));
         }
         Ok(Fate::Lost(format!("has not joined in {:?}", self.interval * BEATS_TO_JOIN)))
     }

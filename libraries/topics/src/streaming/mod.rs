@@ -66,7 +66,9 @@ pub fn train(lda: &Lda, client: &Client, corpus: &mut Corpus, reporter: &mut Rep
     budget.check_model(corpus.declared_words().unwrap_or_default())?;
     let saved = lda.checkpoint.as_ref().filter(|_| lda.resumes).map(|path| Checkpoint::load(path, lda)).transpose()?;
     // A folder that cannot be written should not come to light after an hour.
-    lda.checkpoint.iter().try_for_each(|path| callsheet_files::AtomicFile::create(path).map(drop))?;
+    if let Some(path) = &lda.checkpoint {
+        callsheet_files::AtomicFile::create(path)?;
+    }
     let options = TableOptions::new().with_name("topics").with_solver(Solver::Add).with_initial(Initial::Constant(0.0));
     let keeper = client.with_durability(Durability::Logged);
     let topics = Topics { client: client.clone(), table: KeyValueTable::create(&keeper, lda.topics, &options)? };

@@ -13,9 +13,9 @@ use self::missed_runs::Runs;
 use crate::core::Core;
 use crate::journal::record::Record;
 
-/// Every new executor runs all kept chores, so they are bounded.
-const CHORES_MAX: usize = 10_000;
-const CHORE_BYTES_MAX: usize = 512 << 20;
+/// Every new executor runs all kept broadcasts, so they are bounded.
+const BROADCASTS_MAX: usize = 10_000;
+const BROADCAST_BYTES_MAX: usize = 512 << 20;
 /// The ticket of a question whose answer nobody waits for.
 const UNAWAITED: u64 = 0;
 
@@ -24,7 +24,7 @@ pub struct Questions {
     tickets: u64,
     open: BTreeMap<u64, Open>,
     /// For workers that join later, in order.
-    chores: Vec<(String, Buffer)>,
+    broadcasts: Vec<(String, Buffer)>,
     runs: BTreeMap<JobId, Runs>,
 }
 
@@ -38,8 +38,8 @@ struct Open {
 
 impl Questions {
     /// Goes on from a journal, with tickets above `tickets`.
-    pub fn restore(tickets: u64, chores: Vec<(String, Buffer)>) -> Self {
-        Self { tickets, chores, ..Self::default() }
+    pub fn restore(tickets: u64, broadcasts: Vec<(String, Buffer)>) -> Self {
+        Self { tickets, broadcasts, ..Self::default() }
     }
 
     pub fn forget_job(&mut self, job: JobId) {
@@ -48,7 +48,7 @@ impl Questions {
 
     pub fn ask(&mut self, core: &mut Core, asker: PeerId, request: u64, names: &[String], question: &Question) {
         match addressees(core, names, question)
-            .and_then(|waiting| self.keep_chore(core, names, question).map(|()| waiting))
+            .and_then(|waiting| self.keep_broadcast(core, names, question).map(|()| waiting))
         {
             Err(error) => core.out.client(asker, ToClient::Answer { request, outcome: Err(error) }),
             Ok(waiting) => {
@@ -65,35 +65,35 @@ impl Questions {
         }
     }
 
-    fn keep_chore(&mut self, core: &mut Core, names: &[String], question: &Question) -> Result<()> {
-        let chores = &mut self.chores;
+    fn keep_broadcast(&mut self, core: &mut Core, names: &[String], question: &Question) -> Result<()> {
+        let broadcasts = &mut self.broadcasts;
         match question {
             Question::ForgetChore(name) => {
-                chores.retain(|(kept, _)| kept != name);
-                core.recorder.add(|| Record::ChoreGone(name.clone()));
+                broadcasts.retain(|(kept, _)| kept != name);
+                core.recorder.add(|| Record::BroadcastGone(name.clone()));
             }
             Question::Chore { body, name: Some(name), .. } if names.is_empty() => {
-                let others = || chores.iter().filter(|(kept, _)| kept != name).map(|(_, body)| body.len());
-                if others().count() >= CHORES_MAX || others().sum::<usize>() + body.len() > CHORE_BYTES_MAX {
+                let others = || broadcasts.iter().filter(|(kept, _)| kept != name).map(|(_, body)| body.len());
+                if others().count() >= BROADCASTS_MAX || others().sum::<usize>() + body.len() > BROADCAST_BYTES_MAX {
                     let message = format!(
-                        "the cluster keeps at most {CHORES_MAX} plugins, uploads and `run` calls of {} MiB in all for new \
+                        "the cluster keeps at most {BROADCASTS_MAX} plugins, uploads and `run` calls of {} MiB in all for new \
                          executors; unregister some, or scatter large data instead",
-                        CHORE_BYTES_MAX >> 20
+                        BROADCAST_BYTES_MAX >> 20
                     );
                     return Err(Error::new(ErrorKind::Invalid, message));
                 }
-                chores.retain(|(kept, _)| kept != name);
-                chores.push((name.clone(), body.clone()));
-                core.recorder.add(|| Record::Chore(name.clone(), body.clone()));
+                broadcasts.retain(|(kept, _)| kept != name);
+                broadcasts.push((name.clone(), body.clone()));
+                core.recorder.add(|| Record::Broadcast(name.clone(), body.clone()));
             }
             _ => {}
         }
         Ok(())
     }
 
-    pub fn send_kept_chores(&self, core: &mut Core, worker: PeerId) {
+    pub fn send_kept_broadcasts(&self, core: &mut Core, worker: PeerId) {
         let has_python = core.workers()[&worker].spec.python.is_some();
-        for (name, body) in self.chores.iter().filter(|_| has_python) {
+        for (name, body) in self.broadcasts.iter().filter(|_| has_python) {
             let question = Question::Chore { body: body.clone(), name: Some(name.clone()), warning: None };
             core.out.worker(worker, ToWorker::Ask { ticket: UNAWAITED, question });
         }

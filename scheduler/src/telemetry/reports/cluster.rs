@@ -23,7 +23,7 @@ const ACTORS_LISTED_MAX: usize = 200;
 const CALLERS_LISTED: usize = 10;
 
 /// A task that its worker has reported as running, and has not answered since.
-pub struct Underway<'a> {
+pub struct ActiveRun<'a> {
     pub task: TaskId,
     pub group: &'a Group,
     pub worker: &'a Arc<str>,
@@ -31,7 +31,7 @@ pub struct Underway<'a> {
     pub start: f64,
 }
 
-impl Underway<'_> {
+impl ActiveRun<'_> {
     fn view(self) -> RunningTask {
         let Self { task, group, worker, lane, start } = self;
         RunningTask { task, name: group.name.clone(), job: group.job, worker: worker.clone(), lane, start }
@@ -39,10 +39,10 @@ impl Underway<'_> {
 }
 
 impl View<'_> {
-    fn underway_on<'a>(&'a self, worker: &'a Worker) -> impl Iterator<Item = Underway<'a>> {
+    fn active_runs_on<'a>(&'a self, worker: &'a Worker) -> impl Iterator<Item = ActiveRun<'a>> {
         let stats = &self.history.workers[&worker.id];
         stats.running.iter().filter_map(move |&(run, lane, start)| {
-            Some(Underway {
+            Some(ActiveRun {
                 task: run.task,
                 group: self.history.group_of(worker.runs.get(&run)?.kind),
                 worker: &stats.name,
@@ -52,15 +52,15 @@ impl View<'_> {
         })
     }
 
-    pub(super) fn underway(&self) -> impl Iterator<Item = Underway<'_>> {
-        self.core.workers().values().flat_map(|worker| self.underway_on(worker))
+    pub(super) fn active_runs(&self) -> impl Iterator<Item = ActiveRun<'_>> {
+        self.core.workers().values().flat_map(|worker| self.active_runs_on(worker))
     }
 
     pub(in crate::telemetry) fn running(&self, worker: Option<&str>, job: Option<JobId>) -> Running {
-        let tasks = self.underway().filter(|task| {
+        let tasks = self.active_runs().filter(|task| {
             worker.is_none_or(|worker| worker == &**task.worker) && job.is_none_or(|job| job == task.group.job)
         });
-        Running { now: self.core.seconds(), tasks: tasks.take(RUNNING_LISTED_MAX).map(Underway::view).collect() }
+        Running { now: self.core.seconds(), tasks: tasks.take(RUNNING_LISTED_MAX).map(ActiveRun::view).collect() }
     }
 
     pub(super) fn workers_view(&self) -> Workers {
@@ -77,7 +77,7 @@ impl View<'_> {
             other_bytes: latest.memory_bytes.saturating_sub(latest.stored_bytes - latest.spilled_bytes),
             incoming_rate: latest.incoming_rate,
             outgoing_rate: latest.outgoing_rate,
-            running: self.underway_on(worker).count() as u64,
+            running: self.active_runs_on(worker).count() as u64,
             results: worker.results.len() as u64,
             actors: worker.actors.len() as u64,
             executors: self.history.workers[&worker.id].executors,
@@ -93,7 +93,7 @@ impl View<'_> {
         });
         Ok(WorkerDetail {
             worker: self.worker_view(worker),
-            running: self.underway_on(worker).map(Underway::view).collect(),
+            running: self.active_runs_on(worker).map(ActiveRun::view).collect(),
             largest: largest.collect(),
             log: self.history.workers[&worker.id].log.since(0).1.cloned().collect(),
         })

@@ -44,7 +44,7 @@ impl View<'_> {
         self.history.jobs.groups_of(job).for_each(|group| spent.add(&group.spent));
         let mut others = (busy.used - spent.slot_time()).max(0.0);
         // How a run divides is known only when it ends. Until then it counts as computing, unless it is seen to wait.
-        for run in self.underway().filter(|_| job.unfinished > 0) {
+        for run in self.active_runs().filter(|_| job.unfinished > 0) {
             let so_far = (self.core.seconds() - run.start.max(job.busy_from.time)).max(0.0);
             match self.core.waits().target_of(Ref::Task(run.task)) {
                 Some(Ref::Task(_)) => {}

@@ -167,7 +167,7 @@ impl Analysis<'_> {
         let usual = group.durations.quantile(0.75).filter(|_| group.runs >= STRAGGLER_RUNS_MIN)?;
         let finished =
             group.slowest.map(|(took, task, worker)| (took, task, view.history.names.name_of(worker), "ran"));
-        let running = view.underway().take_while(|_| group.counts().processing > 0);
+        let running = view.active_runs().take_while(|_| group.counts().processing > 0);
         let running = running
             .filter(|run| std::ptr::eq(run.group, group) && view.core.waits().target_of(Ref::Task(run.task)).is_none())
             .map(|run| (view.core.seconds() - run.start, run.task, run.worker.to_string(), "has run"));

@@ -3,7 +3,7 @@
 use std::ops::Bound;
 
 use callsheet_protocol::ids::{PeerId, TaskId};
-use callsheet_protocol::views::{Bookmark, Found, Search, Stage};
+use callsheet_protocol::views::{Found, Search, SearchCursor, Stage};
 use slotmap::SecondaryMap;
 
 use super::View;
@@ -54,18 +54,18 @@ impl View<'_> {
             None => self.totals().tasks.unfinished(),
         };
         match search.after {
-            Some(Bookmark::Finished(below)) => self.search_finished(&mut filter, below),
+            Some(SearchCursor::Finished(below)) => self.search_finished(&mut filter, below),
             _ if unfinished == 0 || search.stage.is_some_and(Stage::is_final) => {
                 self.search_finished(&mut filter, u64::MAX)
             }
-            Some(Bookmark::Unfinished(after)) => self.search_unfinished(&mut filter, Bound::Excluded(after)),
+            Some(SearchCursor::Unfinished(after)) => self.search_unfinished(&mut filter, Bound::Excluded(after)),
             None => self.search_unfinished(&mut filter, Bound::Unbounded),
         }
     }
 
     fn search_unfinished(&self, filter: &mut Filter, after: Bound<TaskId>) -> Found {
         let wants_finished = filter.search.stage.is_none();
-        let next = wants_finished.then(|| Bookmark::Finished(self.history.entries.log.end()));
+        let next = wants_finished.then(|| SearchCursor::Finished(self.history.entries.log.end()));
         let mut found = Found { tasks: Vec::new(), next };
         for (index, (&id, &key)) in self.core.task_keys().range((after, Bound::Unbounded)).enumerate() {
             let task = &self.core.tasks()[key];
@@ -76,7 +76,7 @@ impl View<'_> {
                 found.tasks.push(self.known_task_view(task));
             }
             if filter.is_full(&found) || index + 1 == LOOKED_AT_MAX {
-                found.next = Some(Bookmark::Unfinished(id));
+                found.next = Some(SearchCursor::Unfinished(id));
                 break;
             }
         }
@@ -92,7 +92,7 @@ impl View<'_> {
         let entries = (0..below.min(log.end())).rev().map_while(|place| Some((place, log.get(place)?)));
         for (index, (place, entry)) in entries.enumerate() {
             if filter.is_full(&found) || index == LOOKED_AT_MAX {
-                found.next = Some(Bookmark::Finished(place + 1));
+                found.next = Some(SearchCursor::Finished(place + 1));
                 break;
             }
             if entry.ending.stage().is_some_and(|stage| filter.passes(entry.task, entry.group, stage, entry.worker)) {
