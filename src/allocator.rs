@@ -2,6 +2,10 @@
 //!
 //! Filling fresh memory costs mostly page faults: ordinary pages take nearly three times as long as huge ones, and
 //! over ten times as long as memory that has been used before.
+//!
+//! The usual libraries lose, with their default settings. A process that was idle for 3 s after it had freed 800 MB
+//! still had 862 MB under mimalloc 3, and 3 MB under this one; a worker's memory limit counts that. jemalloc 5.3 gives
+//! large blocks back at once, and so filled one 8 MB block after another at 1.5 GB/s, against 63 GB/s.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::ffi::c_void;

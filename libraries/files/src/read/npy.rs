@@ -30,6 +30,8 @@ struct Header {
 }
 
 impl Header {
+    /// `npyz` 0.9 takes 1.8 s to refuse a header of 81 bytes with 12 open braces, and three times that for each further
+    /// one. It also refuses the `(3L, 2L)` that Python 2 wrote.
     fn read(source: &Source) -> Result<Self> {
         let damaged = || invalid("its .npy header is cut short or damaged; save it again");
         let bytes = source.read(0..HEADER_BYTES_MAX)?;

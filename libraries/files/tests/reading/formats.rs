@@ -69,6 +69,17 @@ fn npy_has_any_type_of_number_in_either_order() {
     assert_refused(Table::at(fixture("text.npy"), &ReadOptions::new()), "of type `<U1`");
 }
 
+#[test]
+fn an_npy_header_may_be_of_python_2_and_is_not_parsed_in_depth() {
+    let with_shape = |shape: &str| {
+        let header = format!("{{'descr': '|u1', 'fortran_order': False, 'shape': {shape}, }}\n");
+        let bytes = [&b"\x93NUMPY\x01\x00"[..], &(header.len() as u16).to_le_bytes(), header.as_bytes(), &[4, 5]];
+        Table::of(bytes.concat(), &ReadOptions::new())
+    };
+    assert_eq!(with_shape("(2L, 1L)").unwrap().brief(), "1: 4; 5");
+    assert_refused(with_shape(&"{".repeat(1000)), "damaged");
+}
+
 /// PyArrow and Polars wrote these files, with `tests/fixtures/make.py`.
 #[cfg(feature = "parquet")]
 #[test]
