@@ -107,7 +107,7 @@ class Runtime:
             host.interface.check_loggable()
         return host
 
-    def chore(self, body: bytes) -> _Outgoing:
+    def broadcast(self, body: bytes) -> _Outgoing:
         try:
             function = pickle.loads(body)
         except Exception as error:

@@ -233,13 +233,13 @@ impl Connection {
         warns_of: Option<(String, String)>,
     ) -> PyResult<Vec<(String, Py<PyAny>)>> {
         let warning = warns_of.map(|(function, token)| RunCall { job: self.scope().job(), function, token });
-        self.ask(py, workers, Question::Chore { body: body.into(), name, warning }, timeout, |answer| {
+        self.ask(py, workers, Question::Broadcast { body: body.into(), name, warning }, timeout, |answer| {
             to_python(py, answer)
         })
     }
 
     fn forget_broadcast(&self, py: Python<'_>, name: String, timeout: Option<f64>) -> PyResult<()> {
-        blocking(py, || self.scope().ask(Vec::new(), Question::ForgetChore(name), deadline(timeout))).map(drop)
+        blocking(py, || self.scope().ask(Vec::new(), Question::ForgetBroadcast(name), deadline(timeout))).map(drop)
     }
 
     fn stack(&self, py: Python<'_>, id: &str, timeout: Option<f64>) -> PyResult<Vec<(String, Py<PyAny>)>> {

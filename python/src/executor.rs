@@ -120,9 +120,9 @@ impl Language for Interpreter {
         })
     }
 
-    fn chore(&self, body: Buffer) -> Result<Payload> {
+    fn broadcast(&self, body: Buffer) -> Result<Payload> {
         attached(|py| {
-            let answer = self.runtime.bind(py).call_method1("chore", (PyBytes::new(py, &body),))?;
+            let answer = self.runtime.bind(py).call_method1("broadcast", (PyBytes::new(py, &body),))?;
             from_python(&answer, private_copy).map(Encoded::into_payload)
         })
     }

@@ -173,7 +173,8 @@ async fn await_end(
     tracing::info!("retiring; another SIGTERM stops it at once");
     worker.tell(FromWorker::Retiring);
     match tokio::time::timeout(drain_timeout, next()).await {
-        Ok(reason) => reason.into_iter().for_each(|reason| tracing::info!("stopping: {reason}")),
+        Ok(Some(reason)) => tracing::info!("stopping: {reason}"),
+        Ok(None) => {}
         Err(_) => tracing::warn!("stopping before all was handed over, after {drain_timeout:?} (--drain-timeout)"),
     }
     Ending::Final

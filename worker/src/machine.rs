@@ -234,7 +234,9 @@ impl<V: Clone + From<Payload>, K> Machine<V, K> {
 
     /// Takes the next ready task without a slot, if `accept` agrees, for an executor to run after the one it has.
     pub fn line_up(&mut self, accept: impl FnOnce(&K, &[Option<V>]) -> bool) -> Option<Start<V, K>> {
-        self.next_ready(accept).inspect(|start| _ = self.lined_up.insert(start.run))
+        let start = self.next_ready(accept)?;
+        self.lined_up.insert(start.run);
+        Some(start)
     }
 
     /// A lined-up task inherits the slot of one that is about to be reported finished.

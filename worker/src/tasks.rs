@@ -182,7 +182,9 @@ impl Tasks {
 
     /// For a thread that has other things to do than run tasks.
     pub fn handle(self: &Arc<Self>, event: Event<Stored, Code>) {
-        self.step(false, |_| event).into_iter().for_each(|task| self.spawn(task));
+        if let Some(task) = self.step(false, |_| event) {
+            self.spawn(task);
+        }
     }
 
     /// An executor has finished a task. If it goes on to `next`, that inherits the slot.
@@ -227,14 +229,18 @@ impl Tasks {
             }
             event(timing)
         });
-        following.into_iter().for_each(|task| self.spawn(task));
+        if let Some(task) = following {
+            self.spawn(task);
+        }
     }
 
     /// Takes back tasks that an executor has not run.
     pub fn requeue(self: &Arc<Self>, tasks: VecDeque<Started>) {
         for Started { start, activity, .. } in tasks {
             let following = self.step(false, |state| Self::take_back(state, start, activity.is_cancelled()));
-            following.into_iter().for_each(|task| self.spawn(task));
+            if let Some(task) = following {
+                self.spawn(task);
+            }
         }
     }
 

@@ -97,10 +97,10 @@ impl Worker {
         let answer =
             move |outcome: Result<Encoded>| FromWorker::Answer { ticket, outcome: outcome.map(Encoded::into_payload) };
         match question {
-            Question::Chore { body, name, .. } => {
+            Question::Broadcast { body, name, .. } => {
                 return self.executors.step(|pool| pool.broadcast(ticket, &body, name));
             }
-            Question::ForgetChore(name) => self.executors.step(|pool| pool.forget_broadcast(&name)),
+            Question::ForgetBroadcast(name) => self.executors.step(|pool| pool.forget_broadcast(&name)),
             Question::Restart => self.executors.step(Pool::restart),
             Question::Stack(subject) => {
                 return self.executors.in_background(move |worker| {

@@ -90,9 +90,9 @@ pub enum Question {
     /// Runs a body in every Python executor, and answers with the first error or else any result. Under a name it is
     /// kept, in place of an older one of that name, and also runs in those that start later. With `warning`, a client is
     /// told if its work goes to an executor that has missed it.
-    Chore { body: Buffer, name: Option<String>, warning: Option<RunCall> },
-    /// Stops keeping a chore.
-    ForgetChore(String),
+    Broadcast { body: Buffer, name: Option<String>, warning: Option<RunCall> },
+    /// Stops keeping a broadcast.
+    ForgetBroadcast(String),
     /// The stack of a running Python task or actor, as MessagePack text.
     Stack(Ref),
     /// Replaces all executors.
@@ -295,10 +295,10 @@ pub enum FromWorker {
         error: Error,
         timing: Timing,
     },
-    /// A Python executor has been given its first work of this job. It started after the chore with that ticket.
+    /// A Python executor has been given its first work of this job. It started after the broadcast with that ticket.
     FirstUse {
         job: JobId,
-        last_missed_chore: u64,
+        last_missed_broadcast: u64,
     },
     /// The run never started: it was asked back, or an input could not be fetched from `unreachable`.
     Returned {

@@ -67,7 +67,7 @@ pub enum ToExecutor {
     /// Has it exit as a program does, and not be killed.
     End,
     /// Code to run before any later task, and beside the present one.
-    Chore {
+    Broadcast {
         ticket: u64,
         body: Buffer,
     },
@@ -91,7 +91,7 @@ pub enum FromExecutor {
     Unfit(Error),
     Lend(bool),
     ActorStarted(Result<Started, Error>),
-    ChoreDone {
+    BroadcastDone {
         ticket: u64,
         outcome: Result<Payload, Error>,
     },

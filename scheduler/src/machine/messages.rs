@@ -86,8 +86,8 @@ impl Machine {
         match message {
             FromWorker::Finished { run, outcome, timing } => self.on_finished(worker, run, outcome, timing, false),
             FromWorker::Crashed { run, error, timing } => self.on_finished(worker, run, Err(error), timing, true),
-            FromWorker::FirstUse { job, last_missed_chore } => {
-                self.questions.warn_of_missed_run(&mut self.core, worker, job, last_missed_chore)
+            FromWorker::FirstUse { job, last_missed_broadcast } => {
+                self.questions.warn_of_missed_run(&mut self.core, worker, job, last_missed_broadcast)
             }
             FromWorker::Returned { run, unreachable } => self.core.on_returned(worker, run, unreachable),
             FromWorker::Stored(result) => {

@@ -67,7 +67,7 @@ pub trait Language: Send + Sync + 'static {
     fn construct(&self, session: &Arc<Session>, kind: &Kind, birth: Birth) -> Result<Box<dyn Behaviour>>;
 
     /// Runs code that was broadcast to every executor, on a thread of its own.
-    fn chore(&self, body: Buffer) -> Result<Payload>;
+    fn broadcast(&self, body: Buffer) -> Result<Payload>;
 
     /// Asked after each broadcast: why the executor is not set up as it should be, if it is not.
     fn setup_failure(&self) -> Option<Error> {
@@ -97,7 +97,7 @@ impl Setup {
             // A failure shows again before the next task.
             let _ = self.baseline.restore();
         }
-        let outcome = self.baseline.amend(|| language.chore(body));
+        let outcome = self.baseline.amend(|| language.broadcast(body));
         self.failure = language.setup_failure();
         outcome
     }

@@ -173,7 +173,7 @@ impl Parent {
                 }
             }
             ToExecutor::End => self.end(),
-            ToExecutor::Chore { ticket, body } => {
+            ToExecutor::Broadcast { ticket, body } => {
                 let mut state = self.state.lock();
                 state.broadcasts.push_back((ticket, body));
                 if state.broadcasts.len() == 1 {
@@ -190,7 +190,7 @@ impl Parent {
             let state = self.state.lock();
             let is_idle = state.running.is_none() && state.actor.is_none();
             drop(state);
-            self.link.send(&FromExecutor::ChoreDone { ticket, outcome: (self.run_broadcast)(body, is_idle) });
+            self.link.send(&FromExecutor::BroadcastDone { ticket, outcome: (self.run_broadcast)(body, is_idle) });
             self.change(|state| {
                 state.broadcasts.pop_front();
                 next = state.broadcasts.front().cloned();

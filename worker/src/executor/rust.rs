@@ -42,7 +42,7 @@ impl Language for Rust {
         construct_linked(session, kind, birth)
     }
 
-    fn chore(&self, _: Buffer) -> Result<Payload> {
+    fn broadcast(&self, _: Buffer) -> Result<Payload> {
         Err(Error::new(ErrorKind::Invalid, "broadcasts are Python code"))
     }
 }

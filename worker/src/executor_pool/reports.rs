@@ -43,7 +43,7 @@ impl Handler for Reports {
                 starting.iter().for_each(|process| executors.measure(process));
                 executors.step(|pool| pool.on_actor_started(id, outcome));
             }
-            FromExecutor::ChoreDone { ticket, outcome } => {
+            FromExecutor::BroadcastDone { ticket, outcome } => {
                 executors.step(|pool| pool.on_broadcast_done(id, ticket, outcome))
             }
             FromExecutor::Report(report) => worker.node.absorb(*report),

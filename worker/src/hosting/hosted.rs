@@ -227,10 +227,16 @@ impl Hosted {
                 (Step::Serve(request), Some(behaviour)) => self.guarded(|| behaviour.serve(request)),
                 (Step::Save, Some(behaviour)) => self.save(&mut **behaviour),
                 (Step::End(reason), _) => {
-                    return self.guarded(|| held.into_iter().for_each(|behaviour| behaviour.end(&reason)));
+                    if let Some(behaviour) = held {
+                        self.guarded(|| behaviour.end(&reason));
+                    }
+                    return;
                 }
-                _ => return log.into_iter().for_each(|link| link.flush()),
+                _ => break,
             }
+        }
+        if let Some(link) = log {
+            link.flush();
         }
     }
 

@@ -105,8 +105,9 @@ impl Actors {
 
     /// Says whether the actor was here.
     pub fn stop(&self, id: ActorId, stop: Stop) -> bool {
-        let actor = self.hosted.lock().remove(&id);
-        actor.inspect(|actor| actor.stop(stop)).is_some()
+        let Some(actor) = self.hosted.lock().remove(&id) else { return false };
+        actor.stop(stop);
+        true
     }
 
     pub fn on_order(&self, id: ActorId, epoch: u32, order: BackupOrder) {

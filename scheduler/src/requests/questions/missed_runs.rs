@@ -31,7 +31,7 @@ struct Call {
 impl Questions {
     pub(super) fn note_run(&mut self, core: &Core, ticket: u64, names: &[String], question: &Question) {
         match question {
-            Question::Chore { warning: Some(call), .. } if core.jobs().contains_key(&call.job) => {
+            Question::Broadcast { warning: Some(call), .. } if core.jobs().contains_key(&call.job) => {
                 let calls = &mut self.runs.entry(call.job).or_default().calls;
                 if calls.len() < CALLS_MAX || calls.contains_key(&call.token) {
                     let (function, newest_worker) = (call.function.clone(), core.workers().keys().max().copied());
@@ -43,11 +43,11 @@ impl Questions {
         }
     }
 
-    pub fn warn_of_missed_run(&mut self, core: &mut Core, worker: PeerId, job: JobId, last_missed_chore: u64) {
+    pub fn warn_of_missed_run(&mut self, core: &mut Core, worker: PeerId, job: JobId, last_missed_broadcast: u64) {
         let Some(runs) = self.runs.get_mut(&job).filter(|runs| !runs.has_warned) else { return };
         let name = &core.workers()[&worker].name;
         let meant = runs.calls.values().filter(|call| call.workers.is_empty() || call.workers.contains(name));
-        let missed = meant.filter(|call| call.ticket <= last_missed_chore || call.newest_worker < Some(worker));
+        let missed = meant.filter(|call| call.ticket <= last_missed_broadcast || call.newest_worker < Some(worker));
         if let Some(Call { function, .. }) = missed.min_by_key(|call| call.ticket) {
             let warning = format!(
                 "an executor of {name} started after `run` had called `{function}`, and so has missed that call; if \

@@ -68,11 +68,11 @@ impl Questions {
     fn keep_broadcast(&mut self, core: &mut Core, names: &[String], question: &Question) -> Result<()> {
         let broadcasts = &mut self.broadcasts;
         match question {
-            Question::ForgetChore(name) => {
+            Question::ForgetBroadcast(name) => {
                 broadcasts.retain(|(kept, _)| kept != name);
                 core.recorder.add(|| Record::BroadcastGone(name.clone()));
             }
-            Question::Chore { body, name: Some(name), .. } if names.is_empty() => {
+            Question::Broadcast { body, name: Some(name), .. } if names.is_empty() => {
                 let others = || broadcasts.iter().filter(|(kept, _)| kept != name).map(|(_, body)| body.len());
                 if others().count() >= BROADCASTS_MAX || others().sum::<usize>() + body.len() > BROADCAST_BYTES_MAX {
                     let message = format!(
@@ -94,7 +94,7 @@ impl Questions {
     pub fn send_kept_broadcasts(&self, core: &mut Core, worker: PeerId) {
         let has_python = core.workers()[&worker].spec.python.is_some();
         for (name, body) in self.broadcasts.iter().filter(|_| has_python) {
-            let question = Question::Chore { body: body.clone(), name: Some(name.clone()), warning: None };
+            let question = Question::Broadcast { body: body.clone(), name: Some(name.clone()), warning: None };
             core.out.worker(worker, ToWorker::Ask { ticket: UNAWAITED, question });
         }
     }
@@ -139,7 +139,7 @@ impl Questions {
 
 fn addressees(core: &Core, names: &[String], question: &Question) -> Result<BTreeSet<PeerId>> {
     if names.is_empty() {
-        let needs_python = matches!(question, Question::Chore { .. });
+        let needs_python = matches!(question, Question::Broadcast { .. });
         return Ok(core
             .workers()
             .iter()

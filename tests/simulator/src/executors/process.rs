@@ -184,7 +184,7 @@ impl World {
                 (process.actor, process.bytes) = (Some(start.actor), actor_bytes);
                 process.say(Frame::ActorStarted, State::Free);
             }
-            (ToExecutor::Chore { ticket, body }, state) => {
+            (ToExecutor::Broadcast { ticket, body }, state) => {
                 process.plugin = Some(body);
                 process.say(Frame::BroadcastDone(ticket), state);
             }

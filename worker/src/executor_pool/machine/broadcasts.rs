@@ -23,7 +23,7 @@ pub(super) struct Broadcasts {
 
 impl Broadcasts {
     pub fn replay(&self) -> impl Iterator<Item = ToExecutor> {
-        self.kept.iter().map(|(_, body)| ToExecutor::Chore { ticket: UNAWAITED, body: body.clone() })
+        self.kept.iter().map(|(_, body)| ToExecutor::Broadcast { ticket: UNAWAITED, body: body.clone() })
     }
 }
 
@@ -33,7 +33,7 @@ impl<T: Task, P: AsRef<Gauge>> Pool<T, P> {
         self.warm_up();
         let mut asked = BTreeSet::new();
         for (id, executor) in self.executors.iter_mut().filter(|(_, executor)| executor.is_live_python()) {
-            executor.send(ToExecutor::Chore { ticket, body: body.clone() }, &mut self.effects);
+            executor.send(ToExecutor::Broadcast { ticket, body: body.clone() }, &mut self.effects);
             asked.insert(*id);
         }
         self.broadcasts.latest_ticket = self.broadcasts.latest_ticket.max(ticket);

@@ -131,7 +131,8 @@ impl<T, P: AsRef<Gauge>> Executor<T, P> {
             self.jobs.clear();
         }
         if self.flavour == Flavour::Python && self.jobs.insert(job) {
-            effects.push(Effect::Report(FromWorker::FirstUse { job, last_missed_chore: self.last_missed_broadcast }));
+            effects
+                .push(Effect::Report(FromWorker::FirstUse { job, last_missed_broadcast: self.last_missed_broadcast }));
         }
     }
 
