@@ -2,7 +2,8 @@
 
 use std::marker::PhantomData;
 
-use callsheet_runtime::{Data, Expression, TaskEntry};
+use callsheet_protocol::messages::Part;
+use callsheet_runtime::{Data, Expression, Parts, TaskEntry};
 
 use crate::{Args, Arguments};
 
@@ -45,6 +46,20 @@ impl<T> Call<T> {
 
     pub(crate) fn expression(&self) -> Expression {
         self.expression.clone()
+    }
+}
+
+impl<T> Call<Parts<T>> {
+    /// The part of this number, of `count` in all. A task that takes it of a future is sent only that part.
+    pub fn part(&self, index: u32, count: u32) -> Call<T> {
+        Call { expression: self.expression().part(Part { index, count }), output: PhantomData }
+    }
+}
+
+impl<T> crate::Remote<Parts<T>> {
+    /// An argument for other tasks; see [`Call::part`].
+    pub fn part(&self, index: u32, count: u32) -> Call<T> {
+        Call::from(self.clone()).part(index, count)
     }
 }
 

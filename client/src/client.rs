@@ -156,6 +156,12 @@ impl Client {
         self.0.submit_expression(call.expression()).into()
     }
 
+    /// A future for each of the `count` results of a task, as Ray's `num_returns` gives.
+    #[must_use = "tasks are cancelled when their futures are dropped"]
+    pub fn split<T>(&self, parts: &Remote<crate::Parts<T>>, count: u32) -> Vec<Remote<T>> {
+        (0..count).map(|index| self.submit_call(&parts.part(index, count))).collect()
+    }
+
     /// Submits one task for each item, which holds that task's arguments.
     #[must_use = "tasks are cancelled when their futures are dropped"]
     pub fn map<T: Task>(&self, task: T, items: impl IntoIterator<Item: Args<T::Params>>) -> Vec<Remote<T::Output>> {

@@ -16,7 +16,7 @@ pub use callsheet_macros::{actor, task};
 pub use callsheet_protocol::ids::{ActorId, TaskId, TaskOrigin};
 pub use callsheet_protocol::messages::{Durability, Recoveries};
 pub use callsheet_protocol::{Error, ErrorKind, Result};
-pub use callsheet_runtime::{Attempt, Awaiting, Data, is_cancelled, worker_name};
+pub use callsheet_runtime::{Attempt, Awaiting, Data, Parts, is_cancelled, worker_name};
 pub use client::Client;
 pub use handle::{Actor, Answer, Handle, Progress};
 pub use remote::{AsCompleted, Remote};
@@ -35,7 +35,7 @@ pub mod __private {
     pub use callsheet_macros::main;
     pub use callsheet_runtime::{
         ActorEntry, Encoded, Extract, ExtractAny, ExtractList, Fallible, Identity, Inputs, Linked, MethodEntry, Opaque,
-        Probe, Serialisable, TaskEntry, Value,
+        Probe, ReturnParts, Serialisable, TaskEntry, Value,
     };
     pub use {inventory, ndarray};
 

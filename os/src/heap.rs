@@ -31,3 +31,15 @@ pub fn trim() {
         libc::malloc_trim(0);
     }
 }
+
+/// Has glibc keep up to this much freed memory until [`trim`]. Otherwise it gives a task's temporary arrays back at
+/// once, and the next task takes a fault on each of their pages.
+pub fn keep_freed(bytes: u64) {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: both are only settings.
+    unsafe {
+        // Setting either stops the other from adapting. This is the most that glibc takes.
+        libc::mallopt(libc::M_MMAP_THRESHOLD, (bytes / 2).min(32 << 20) as i32);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, bytes.min(1 << 30) as i32);
+    }
+}

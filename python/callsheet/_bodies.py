@@ -25,6 +25,11 @@ def head(tag: int, function: bytes) -> bytes:
     return (len(function) << 8 | tag).to_bytes(HEAD_BYTES, "little") + function
 
 
+def arguments_at(position: int) -> bytes:
+    """In place of the pickle of `(args, kwargs)`, when the input that holds it is followed by others."""
+    return pickle.dumps(position, 5)
+
+
 def as_code(pickled: bytes, buffers: Sequence[memoryview]) -> tuple[bytes, bytes]:
     """A large function as the code of a definition, and the head of its tasks' bodies."""
     parts: list[Any] = [pickled]

@@ -14,10 +14,10 @@ import sys
 from types import CoroutineType
 from typing import TYPE_CHECKING, Any
 
-from callsheet import _bodies, _context, _fork, _native
+from callsheet import _bodies, _context, _fork, _inputs, _native
 from callsheet._dask.default import follow_clients
 from callsheet._interpreter import VERSION
-from callsheet._serialization import current_classes, load_function, pack, state, unpack, unreadable
+from callsheet._serialization import current_classes, load_function, pack, state, unreadable
 from callsheet._streams import Streams, flush
 
 if TYPE_CHECKING:
@@ -67,14 +67,15 @@ class Kind:
         end = _bodies.HEAD_BYTES + int.from_bytes(body[1 : _bodies.HEAD_BYTES], "little")
         current_classes.clear()
         try:
-            state.inputs = values = list(map(unpack, inputs))
+            state.inputs = values = list(map(_inputs.decode, inputs))
             if body[0] == _bodies.SHARED:
                 function = load_function(body[_bodies.HEAD_BYTES : end])
             elif body[0] == _bodies.PRIVATE:
                 function = pickle.loads(body[_bodies.HEAD_BYTES : end])
             else:
                 function = self._defined.load(body[_bodies.HEAD_BYTES : end])
-            args, kwargs = pickle.loads(body[end:]) if end < len(body) else values[-1].load()
+            call: Any = pickle.loads(body[end:]) if end < len(body) else -1
+            args, kwargs = values.pop(call).load() if isinstance(call, int) else call
         except Exception as error:
             raise unreadable(f"the task {self._name!r}", error) from error
         finally:
@@ -85,7 +86,8 @@ class Kind:
 class Runtime:
     """What the native module calls."""
 
-    def begin(self, connection: _native.Connection, name: str, threads: int, stacks: str) -> None:
+    def begin(self, connection: _native.Connection, name: str, threads: int, memory_bytes: int, stacks: str) -> None:
+        _inputs.limit_to(memory_bytes)
         _context.worker = _context.Worker(connection, name, threads)
         follow_clients()
         self._stacks = open(stacks, "a")  # noqa: SIM115
@@ -117,6 +119,9 @@ class Runtime:
                 return pack(function(), "the function's result")
         finally:
             finish_call()
+
+    def sweep(self) -> bool:
+        return _inputs.sweep()
 
     def setup_failure(self) -> str | None:
         from callsheet import _chores

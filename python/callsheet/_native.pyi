@@ -11,7 +11,7 @@ from callsheet.records import Plan
 __version__: str
 
 #: A pickle, alone or with its out-of-band buffers and the futures and actors inside it.
-_Outgoing: TypeAlias = bytes | tuple[bytes, list[Any], list[Remote | ActorRef]] | Block
+_Outgoing: TypeAlias = bytes | tuple[bytes, list[Any], list[Remote | ActorRef]] | list[_Outgoing] | Block
 _Incoming: TypeAlias = bytes | tuple[Any, list[Memory]]
 
 @final
@@ -76,7 +76,12 @@ class Options:
 @final
 class Definition:
     def submit(
-        self, label: str, priority: float, body: bytes, inputs: Sequence[Remote], holds: Sequence[Remote | ActorRef]
+        self,
+        label: str,
+        priority: float,
+        body: bytes,
+        inputs: tuple[Sequence[Remote], Sequence[tuple[int, int]]],
+        holds: Sequence[Remote | ActorRef],
     ) -> Remote: ...
     def spawn(self, name: str | None, argument: _Outgoing) -> ActorRef: ...
     def restore(self, name: str) -> ActorRef: ...
@@ -118,6 +123,7 @@ class Connection:
         value: tuple[bytes, list[Remote | ActorRef]] | None,
         waits: bool,
     ) -> Claim: ...
+    def group(self, members: Sequence[Remote]) -> Remote: ...
     def announce(self, tasks: int) -> None: ...
     def future_of(self, id: str) -> Remote: ...
     def actor_of(self, id: str) -> ActorRef: ...

@@ -62,6 +62,12 @@ class Pickled(NamedTuple):
         return len(self.pickle) + sum(buffer.nbytes for buffer in self.buffers)
 
 
+class Parts(NamedTuple):
+    """A task's result, of which each reader takes only one value."""
+
+    values: Sequence[Any]
+
+
 class Function(NamedTuple):
     pickle: bytes
     buffers: list[memoryview]
@@ -109,10 +115,21 @@ class _SharedGlobals(Exception):
 class Pickler(_PlainPickler):
     """Reuses the pickles of the functions inside a value, and keeps tasks' changes to a class from spreading."""
 
+    dispatch_tables = _PlainPickler.dispatch_table
     reuses = True
     _has_reused = False
 
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        # The chain of tables would be searched in Python, for every object.
+        table: dict[type, Any] = {}
+        for link in reversed(self.dispatch_tables.maps):
+            table.update(link)
+        self.dispatch_table = table
+        super().__init__(*args, **kwargs)
+
     def reducer_override(self, value: Any) -> Any:
+        if type(value) in _ordinary_types or _is_still_named(value):
+            return NotImplemented
         if type(value) is FunctionType:
             if value in substitutes:
                 return operator.getitem, ((substitutes[value],), 0)
@@ -125,11 +142,40 @@ class Pickler(_PlainPickler):
                 if self._has_reused and may_assign(value):
                     raise _SharedGlobals
         reduced = super().reducer_override(value)
-        if type(reduced) is tuple and len(reduced) == 6 and isinstance(value, type):
+        if reduced is NotImplemented:
+            _note_ordinary(value)
+        elif type(reduced) is tuple and len(reduced) == 6 and isinstance(value, type):
             current_classes.add(value)
             make, arguments, attributes, _, _, fill = reduced
             return make, arguments, (fill, attributes), None, None, _fill_class
         return reduced
+
+
+#: Types whose objects no `reducer_override` treats specially. A local class is left out, so that it can be freed.
+_ordinary_types: set[type] = set()
+#: The functions and classes that were last pickled by name, each with its module and its name, by id.
+_named: dict[int, tuple[Any, str, str]] = {}
+
+
+def _is_still_named(value: Any) -> bool:
+    known = _named.get(id(value))
+    return (
+        known is not None
+        and getattr(sys.modules.get(known[1]), known[2], None) is value
+        and not cloudpickle.list_registry_pickle_by_value()
+    )
+
+
+def _note_ordinary(value: Any) -> None:
+    kind = type(value)
+    if len(_named) + len(_ordinary_types) >= _FUNCTIONS_MAX:
+        _named.clear()
+        _ordinary_types.clear()
+    if kind is FunctionType or isinstance(value, type):
+        if is_importable(value):
+            _named[id(value)] = value, value.__module__, value.__qualname__
+    elif kind is not _CACHED_FUNCTION and kind.__name__ not in _GENERATORS and is_importable(kind):
+        _ordinary_types.add(kind)
 
 
 #: The classes without a module that this process, or in an executor the running task, has sent or received.
@@ -202,6 +248,8 @@ def pack(value: Any, what: str) -> _Outgoing:
     """A value in the form that the native module takes."""
     if type(value) in ATOMS:
         return pickle.dumps(value, 5)
+    if type(value) is Parts:
+        return [pack(part, what) for part in value.values]
     return value if type(value) is Block else dump(value, what)
 
 
@@ -252,6 +300,17 @@ class Input:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return input_value, (self.index,)
+
+
+def all_inputs() -> Sequence[Any]:
+    return state.inputs
+
+
+class AllInputs:
+    """Is unpickled as the list of a task's inputs."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return all_inputs, ()
 
 
 #: By id. Each entry keeps its function, so that the id cannot pass to another.

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import itertools
-import operator
 import os
 import pickle
 import weakref
 from collections.abc import Callable, Iterable, Sequence
+from types import CoroutineType
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from callsheet import _bodies, _sharing
@@ -21,6 +22,7 @@ from callsheet._reference import Key
 from callsheet._serialization import (
     SMALL_FUNCTION_BYTES_MAX,
     Input,
+    Parts,
     Pickled,
     dump,
     dump_function,
@@ -36,6 +38,7 @@ if TYPE_CHECKING:
 
 #: Larger arguments go straight to a worker, and the client retains them. Smaller ones stay with the scheduler.
 BODY_BYTES_MAX = 16 << 20
+_RESULTS_MAX = 1_000_000
 _DEFINITIONS_MAX = 1024
 _LARGE_DEFINITIONS_MAX = 8
 
@@ -108,44 +111,9 @@ class Submitter:
         names = None if workers is None else cast("Client", self)._worker_names(workers)
         return Options(workers=names, time_limit=seconds(time_limit), **others)
 
-    def _submit_task(
-        self,
-        function: Callable[..., Any],
-        dependencies: Sequence[Future[Any]],
-        key: Key,
-        name: str,
-        options: Options = NO_OPTIONS,
-        priority: float = 0,
-        *,
-        register: bool = True,
-        label: str | None = None,
-    ) -> Future[Any]:
-        """Submits `function(*values)`, where `values` are the results of `dependencies`, in order.
-
-        Nothing is searched for futures, and nothing is hashed or looked up: this always makes a new task. `name` is
-        what the dashboard shows; tasks of one name share their estimates, so use few. A higher `priority` starts
-        first. With `register`, `_future_for(key)` finds the task from now on, in place of any older one. A task that
-        runs again knows this one by its order among those with its `label`, or else its `name`.
-        """
-        inputs: dict[Remote, Input] = {}
-        handles = state.handles
-        args = [self._as_input(dependency, inputs) for dependency in dependencies]
-        arguments = dump(((function, *args), {}), f"the task {key!r}", BODY_BYTES_MAX)
-        remote = self._send(
-            self._prepare(operator.call, name, options), arguments, list(inputs), priority, label or name
-        )
-        if state.handles != handles:
-            with_handles.add(remote)
-        if register:
-            self._give_key(key, remote)
-        return Future(key, cast("Client", self), remote)
-
-    def _scatter_value(self, value: Any, key: Key, *, register: bool = True) -> Future[Any]:
+    def _scatter_value(self, value: Any, key: Key) -> Future[Any]:
         """Starts to put one value on the cluster, without hashing it or waiting. If it is lost, it is sent again."""
-        remote = self._connection.scatter_retained(dump(value, f"the data {key!r}"))
-        if register:
-            self._give_key(key, remote)
-        return Future(key, cast("Client", self), remote)
+        return Future(key, cast("Client", self), self._connection.scatter_retained(dump(value, f"the data {key!r}")))
 
     def _unique_key(self, name: str) -> str:
         return f"{name}-{self._key_stem}{next(self._key_numbers):012x}"
@@ -236,6 +204,46 @@ class Submitter:
             with_handles.add(remote)
         return Future(key, cast("Client", self), remote)
 
+    def _submit_in_parts(
+        self,
+        function: Callable[..., Any],
+        count: int,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        key: Key,
+        pure: bool | None,
+        priority: float,
+        options: Options,
+        placement: Options,
+    ) -> tuple[Future[Any], ...]:
+        """Each value of the result gets a task that takes it, with `placement`. Its key is the call's and a number."""
+        if type(count) is not int or not 0 < count <= _RESULTS_MAX:
+            raise ValueError(f"num_returns= must be a whole number from 1 to {_RESULTS_MAX:,}, not {count!r}")
+        name = name_of(function)
+        prepared = self._prepare(functools.partial(_in_parts, function, count), name, options)
+        whole = None
+        if key is None:
+            whole = self._submit_call(prepared, args, kwargs, None, pure, priority)
+        base = key if whole is None else whole.key
+        known = [self._future_for((base, index)) for index in range(count)]
+        # What an equal call has left under its key is only one of its parts.
+        if not all(known) and (whole is None or any(each and each._remote is whole._remote for each in known)):
+            whole = self._submit_call(prepared, args, kwargs, None, False, priority)
+        take, arguments = self._prepare(_first, f"{name}-result", placement), dump(((Input(0),), {}), "the arguments")
+        futures = []
+        for index, future in enumerate(known):
+            if future is None:
+                assert whole is not None
+                remote = self._send(take, arguments, [whole._remote], priority, take.name, [(index, count)])
+                self._give_key((base, index), remote)
+                if whole._remote in with_handles:
+                    with_handles.add(remote)
+                future = Future((base, index), cast("Client", self), remote)
+            futures.append(future)
+        if key is None:
+            self._live[base] = futures[0]._remote
+        return tuple(futures)
+
     def _share(
         self, name: str, rows: Sequence[tuple[Any, ...]], kwargs: dict[str, Any], pure: bool | None, priority: float
     ) -> dict[int, list[Shared]]:
@@ -254,14 +262,26 @@ class Submitter:
         return shared
 
     def _send(
-        self, function: Prepared, arguments: Pickled, inputs: list[Remote], priority: float, label: str
+        self,
+        function: Prepared,
+        arguments: Pickled,
+        inputs: list[Remote],
+        priority: float,
+        label: str,
+        parts: Sequence[tuple[int, int]] = (),
     ) -> Remote:
+        """Of its last inputs the task gets only `parts`, each an index and a count.
+
+        A task that runs again knows this one by its order among those with its `label`.
+        """
         holds = function.holds + arguments.holds
         if not arguments.buffers and len(arguments.pickle) <= BODY_BYTES_MAX:
-            return function.definition.submit(label, priority, function.head + arguments.pickle, inputs, holds)
+            return function.definition.submit(label, priority, function.head + arguments.pickle, (inputs, parts), holds)
         wrapped = dump(_bodies.ScatteredArguments(arguments.pickle, arguments.buffers), "the arguments")
-        scattered = self._connection.scatter_retained(wrapped)
-        return function.definition.submit(label, priority, function.head, [*inputs, scattered], holds)
+        whole, scattered = len(inputs) - len(parts), self._connection.scatter_retained(wrapped)
+        inputs = [*inputs[:whole], scattered, *inputs[whole:]]
+        head = function.head + _bodies.arguments_at(whole) if parts else function.head
+        return function.definition.submit(label, priority, head, (inputs, parts), holds)
 
     def _spawn(
         self,
@@ -286,6 +306,21 @@ class Submitter:
 
 def actor_key(interface: Interface, ref: ActorRef) -> str:
     return f"{interface.name}-{ref.id()}"
+
+
+def _in_parts(function: Callable[..., Any], count: int, /, *args: Any, **kwargs: Any) -> Parts:
+    result = function(*args, **kwargs)
+    if type(result) is CoroutineType:
+        import asyncio
+
+        result = asyncio.run(result)
+    values = list(itertools.islice(result, count + 1)) if isinstance(result, Iterable) else None
+    if values is None or len(values) != count:
+        found = f"one {type(result).__name__}" if values is None else "more" if len(values) > count else len(values)
+        raise ValueError(
+            f"num_returns={count} asks for that many values, but {name_of(function)!r} has returned {found}"
+        )
+    return Parts(values)
 
 
 def _first(*values: Any) -> Any:

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use callsheet_client::{Client, Data, TaskId};
 use callsheet_protocol::buffer::Payload;
 use callsheet_protocol::ids::{Function, Ref, Runtime};
-use callsheet_protocol::messages::{Query, Question, RunCall};
+use callsheet_protocol::messages::{Part, Query, Question, RunCall};
 use callsheet_protocol::views::{ActorView, Inspection};
 use callsheet_protocol::{Error, Result};
 use callsheet_runtime::{Gathering, RawFuture, Scope};
@@ -146,6 +146,13 @@ impl Connection {
         Claim::request(py, &self.scope(), name, operation, number, value, waits)
     }
 
+    fn group(&self, py: Python<'_>, members: Vec<Bound<'_, Remote>>) -> PyResult<Remote> {
+        let Ok(members) = futures(&members).into_iter().collect::<Result<Vec<_>>>() else {
+            return Ok(Remote::cancelled());
+        };
+        blocking(py, || self.scope().group(&members)).map(Remote::from)
+    }
+
     fn announce(&self, tasks: u64) {
         self.scope().announce(tasks);
     }
@@ -278,14 +285,16 @@ impl Definition {
         label: &str,
         #[pyo3(from_py_with = options::priority)] priority: f64,
         body: &[u8],
-        inputs: Vec<Bound<'_, Remote>>,
+        inputs: (Vec<Bound<'_, Remote>>, Vec<(u32, u32)>),
         holds: Vec<Bound<'_, PyAny>>,
     ) -> PyResult<Remote> {
+        let (inputs, parts) = inputs;
         let (inputs, holds) = (futures(&inputs).into_iter().collect::<Result<Vec<_>>>(), holds_of(&holds)?);
         // As with a task that is cancelled later, its dependents are cancelled.
         let Ok(inputs) = inputs else { return Ok(Remote::cancelled()) };
         let inputs: Vec<_> = inputs.iter().collect();
-        blocking(py, || self.0.submit(label, priority, body.into(), &inputs, &holds)).map(Remote::from)
+        let parts = parts.into_iter().map(|(index, count)| Part { index, count }).collect();
+        blocking(py, || self.0.submit(label, priority, body.into(), &inputs, parts, &holds)).map(Remote::from)
     }
 
     fn spawn(&self, name: Option<&str>, argument: &Bound<'_, PyAny>) -> PyResult<ActorRef> {

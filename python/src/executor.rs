@@ -1,8 +1,11 @@
 //! Python as a language of executors. The work is done by the object that `callsheet._executor` passes in.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use callsheet_client::{Client, TaskId};
+use callsheet_os::heap;
 use callsheet_protocol::buffer::{Buffer, Payload};
 use callsheet_protocol::error::with_exception;
 use callsheet_protocol::messages::{Durability, Kind, Method, Passed};
@@ -19,6 +22,13 @@ use rustc_hash::FxHashSet;
 use crate::connection::Connection;
 use crate::errors::blocking;
 use crate::values::{from_python, private_copy, to_python};
+
+/// An executor at work keeps one part in this many of its share of memory after it has been freed.
+const KEPT_DIVISOR: u64 = 16;
+const SWEEP_EVERY: Duration = Duration::from_secs(1);
+
+/// Since the last sweep.
+static HAS_WORKED: AtomicBool = AtomicBool::new(false);
 
 struct Interpreter {
     runtime: Py<PyAny>,
@@ -39,6 +49,22 @@ pub fn lend_slot(py: Python<'_>, lent: bool) {
     }
 }
 
+/// Drops the inputs that are no longer read, and gives freed memory back once nothing has happened for a while.
+fn sweep(runtime: &Py<PyAny>) {
+    let (mut has_inputs, mut has_freed) = (false, false);
+    loop {
+        std::thread::sleep(SWEEP_EVERY);
+        let has_worked = HAS_WORKED.swap(false, Ordering::Relaxed);
+        if has_worked || has_inputs {
+            has_inputs =
+                Python::try_attach(|py| runtime.call_method0(py, "sweep").ok()?.extract(py).ok()) == Some(Some(true));
+            has_freed = true;
+        } else if std::mem::take(&mut has_freed) {
+            heap::trim();
+        }
+    }
+}
+
 fn failure(py: Python<'_>, raised: PyErr) -> Error {
     let fallback = raised.to_string();
     let describe = || -> PyResult<Error> {
@@ -50,7 +76,9 @@ fn failure(py: Python<'_>, raised: PyErr) -> Error {
 }
 
 fn attached<T>(work: impl FnOnce(Python<'_>) -> PyResult<T>) -> Result<T> {
-    Python::attach(|py| work(py).map_err(|raised| failure(py, raised)))
+    let outcome = Python::attach(|py| work(py).map_err(|raised| failure(py, raised)));
+    HAS_WORKED.store(true, Ordering::Relaxed);
+    outcome
 }
 
 fn only_argument(mut arguments: Vec<Passed<Payload>>) -> Result<Payload> {
@@ -74,11 +102,16 @@ impl Language for Interpreter {
 
     const KEEPS_ACTORS_ON_MAIN_THREAD: bool = true;
 
-    fn begin(&self, Surroundings { session, threads, stacks }: &Surroundings) -> Result<()> {
+    fn begin(&self, Surroundings { session, threads, memory_bytes, stacks }: &Surroundings) -> Result<()> {
+        heap::keep_freed(memory_bytes / KEPT_DIVISOR);
         attached(|py| {
+            let runtime = self.runtime.clone_ref(py);
+            std::thread::Builder::new().name("callsheet-sweep".into()).spawn(move || sweep(&runtime))?;
             let connection = Py::new(py, Connection(Client::from(Scope::within(session)).into()))?;
             let connection = self.connection.get_or_init(|| connection);
-            self.runtime.call_method1(py, "begin", (connection, session.name(), threads, stacks.path())).map(drop)
+            self.runtime
+                .call_method1(py, "begin", (connection, session.name(), threads, memory_bytes, stacks.path()))
+                .map(drop)
         })
     }
 
@@ -99,7 +132,7 @@ impl Language for Interpreter {
         attached(|py| {
             let inputs = inputs.into_iter().map(|input| to_python(py, input)).collect::<PyResult<Vec<_>>>()?;
             let result = code.bind(py).call1((PyBytes::new(py, &body), inputs))?;
-            from_python(&result, Buffer::shareable_copy_of)
+            from_python(&result, Buffer::shareable_copies)
         })
     }
 
@@ -202,6 +235,7 @@ pub struct PendingCall(Mutex<Option<(Request, String)>>);
 impl PendingCall {
     fn finish(&self, py: Python<'_>, outcome: Result<Encoded>) {
         let call = self.0.lock().take();
+        HAS_WORKED.store(true, Ordering::Relaxed);
         if let Some((request, method)) = call {
             py.detach(|| request.answer(&method, outcome, true));
         }

@@ -1,7 +1,7 @@
 //! Pickles as they cross between Python and Rust.
 //!
-//! Going out, a value is `bytes` or `(pickle, buffers, holds)`, or a [`Block`] for Rust tasks. Coming in, it is
-//! `bytes` or `(pickle, buffers)`.
+//! Going out, a value is `bytes` or `(pickle, buffers, holds)`, a list of those for a result in parts, or a [`Block`]
+//! for Rust tasks. Coming in, it is `bytes` or `(pickle, buffers)`.
 
 use std::ffi::c_int;
 use std::ptr::NonNull;
@@ -11,7 +11,7 @@ use callsheet_runtime::{Encoded, Held};
 use pyo3::buffer::PyUntypedBuffer;
 use pyo3::exceptions::{PyBufferError, PyTypeError};
 use pyo3::prelude::*;
-use pyo3::types::PyBytes;
+use pyo3::types::{PyBytes, PyList};
 use pyo3::{IntoPyObjectExt, ffi};
 
 use crate::actors::ActorRef;
@@ -57,6 +57,9 @@ impl Memory {
 }
 
 pub fn to_python(py: Python<'_>, payload: Payload) -> PyResult<Bound<'_, PyAny>> {
+    if payload.format == Format::Parts {
+        return Err(PyTypeError::new_err("this value is in parts, or is a part that its result does not have"));
+    }
     if payload.format != Format::Pickle {
         return Err(PyTypeError::new_err("this value was made by Rust code, and Python cannot read it"));
     }
@@ -67,39 +70,65 @@ pub fn to_python(py: Python<'_>, payload: Payload) -> PyResult<Bound<'_, PyAny>>
     (Memory::from(payload.header), buffers).into_bound_py_any(py)
 }
 
+/// A pickle and its buffers, which are still Python's.
+struct Lent<'py> {
+    pickle: Bound<'py, PyBytes>,
+    views: Vec<PyUntypedBuffer>,
+}
+
+impl<'py> Lent<'py> {
+    /// Adds what it refers to to `holds`.
+    fn of(packed: &Bound<'py, PyAny>, holds: &mut Vec<Held>) -> PyResult<Self> {
+        if let Ok(pickle) = packed.cast::<PyBytes>() {
+            return Ok(Self { pickle: pickle.clone(), views: Vec::new() });
+        }
+        let (pickle, buffers, references): (_, Vec<Bound<'_, PyAny>>, Vec<Bound<'_, PyAny>>) = packed.extract()?;
+        holds.extend(holds_of(&references)?);
+        let views = buffers.iter().map(PyUntypedBuffer::get).collect::<PyResult<Vec<_>>>()?;
+        match views.iter().all(PyUntypedBuffer::is_c_contiguous) {
+            true => Ok(Self { pickle, views }),
+            false => Err(PyBufferError::new_err("a pickle's buffers must be contiguous")),
+        }
+    }
+
+    fn pieces(&self) -> impl Iterator<Item = &[u8]> {
+        let buffers = self.views.iter().map(|view| match view.len_bytes() {
+            0 => &[],
+            // SAFETY: the view keeps that many contiguous bytes in place. They are only copied, so a thread that writes
+            // to the object meanwhile gets a mixed copy, as it would from NumPy.
+            len => unsafe { std::slice::from_raw_parts(view.buf_ptr().cast(), len) },
+        });
+        [self.pickle.as_bytes()].into_iter().chain(buffers)
+    }
+}
+
 /// Copies a value out of Python's memory, so that later changes to the object do not reach it.
-pub fn from_python(packed: &Bound<'_, PyAny>, copy: fn(&[u8]) -> Buffer) -> PyResult<Encoded> {
-    let py = packed.py();
-    let copy = |bytes: &[u8]| if bytes.len() < MAPPED_BYTES_MIN { copy(bytes) } else { py.detach(|| copy(bytes)) };
-    let encoded = |header, buffers, holds| Encoded::new(Payload { format: Format::Pickle, header, buffers }, holds);
-    if let Ok(pickle) = packed.cast::<PyBytes>() {
-        return Ok(encoded(copy(pickle.as_bytes()), Vec::new(), Vec::new()));
+pub fn from_python(packed: &Bound<'_, PyAny>, copy: fn(&[&[u8]]) -> Vec<Buffer>) -> PyResult<Encoded> {
+    let (py, mut holds) = (packed.py(), Vec::new());
+    let pickled = |header, buffers| Payload { format: Format::Pickle, header, buffers };
+    if let Some(pickle) = packed.cast::<PyBytes>().ok().filter(|pickle| pickle.as_bytes().len() < MAPPED_BYTES_MIN) {
+        return Ok(Encoded::new(pickled(pickle.as_bytes().into(), Vec::new()), holds));
     }
     if let Ok(block) = packed.cast::<Block>() {
         let rows = block.get().take()?;
         return py.detach(|| Encoded::from_owned(rows)).map_err(|error| exception(py, &error));
     }
-    let (pickle, buffers, holds): (Bound<'_, PyBytes>, Vec<Bound<'_, PyAny>>, Vec<Bound<'_, PyAny>>) =
-        packed.extract()?;
-    let copy_buffer = |buffer: &Bound<'_, PyAny>| {
-        let view = PyUntypedBuffer::get(buffer)?;
-        if !view.is_c_contiguous() {
-            return Err(PyBufferError::new_err("a pickle's buffers must be contiguous"));
-        }
-        if view.len_bytes() == 0 {
-            return Ok(Buffer::default());
-        }
-        // SAFETY: the view keeps that many contiguous bytes in place. They are only copied, so a thread that writes
-        // to the object meanwhile gets a mixed copy, as it would from NumPy.
-        Ok(copy(unsafe { std::slice::from_raw_parts(view.buf_ptr().cast(), view.len_bytes()) }))
-    };
-    let buffers = buffers.iter().map(copy_buffer).collect::<PyResult<_>>()?;
-    Ok(encoded(copy(pickle.as_bytes()), buffers, holds_of(&holds)?))
+    if let Ok(parts) = packed.cast::<PyList>() {
+        let lent = parts.iter().map(|part| Lent::of(&part, &mut holds)).collect::<PyResult<Vec<_>>>()?;
+        let parts: Vec<_> =
+            lent.iter().map(|part| (Format::Pickle, part.pieces().map(|piece| (piece, 1)).collect())).collect();
+        return Ok(Encoded::new(py.detach(|| Payload::of_parts(&parts)), holds));
+    }
+    let lent = Lent::of(packed, &mut holds)?;
+    let pieces: Vec<_> = lent.pieces().collect();
+    let is_small = pieces.iter().map(|piece| piece.len()).sum::<usize>() < MAPPED_BYTES_MIN;
+    let mut copies = if is_small { private_copy(&pieces) } else { py.detach(|| copy(&pieces)) };
+    Ok(Encoded::new(pickled(copies.remove(0), copies), holds))
 }
 
 /// For a value that leaves through a socket.
-pub fn private_copy(bytes: &[u8]) -> Buffer {
-    bytes.into()
+pub fn private_copy(pieces: &[&[u8]]) -> Vec<Buffer> {
+    pieces.iter().map(|&piece| piece.into()).collect()
 }
 
 pub fn holds_of(references: &[Bound<'_, PyAny>]) -> PyResult<Vec<Held>> {

@@ -29,7 +29,7 @@ def test_collections_compute_on_the_workers(client):
     np.testing.assert_array_equal((x @ x.T).rechunk((20, 3)).compute(), data @ data.T)
 
 
-def test_shuffles_use_tasks(client):
+def test_shuffles_need_no_shared_disk(client):
     groups = db.from_sequence(range(20), npartitions=4).groupby(lambda n: n % 2)
     assert not any("partd" in str(key) for key in groups.dask)
     assert {key: sum(values) for key, values in groups.compute()} == {0: 90, 1: 100}

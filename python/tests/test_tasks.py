@@ -174,8 +174,27 @@ def test_results_are_freed_with_their_last_future(client, eventually):
     eventually(lambda: task not in [held for held, _, _ in client._connection.holdings(None)])
 
 
-def test_a_ready_made_task_gets_its_inputs_in_order(client):
-    a, b = client.map(str, [1, 2])
-    future = client._submit_task(lambda *values: values, [b, a, b], ("joined", 0), "joined")
-    assert client._future_for(("joined", 0)).result() == future.result() == ("2", "1", "2")
-    assert client._future_for("unknown") is None
+def test_a_task_with_several_results_runs_once_and_gives_a_future_for_each(client, tmp_path):
+    def measure(count):
+        with open(tmp_path / "runs", "a") as runs:
+            runs.write(".")
+        return count, b"x" * count, [count]
+
+    number, large, nested = client.submit(measure, client.submit(int, 2_000_000), num_returns=3, key="measured")
+    assert client.gather([number, client.submit(len, large), nested]) == [2_000_000, 2_000_000, [2_000_000]]
+    assert client.submit(measure, 1, num_returns=3, key="measured")[0].result() == 2_000_000
+    assert (large.key, (tmp_path / "runs").read_text()) == (("measured", 1), ".")
+
+
+def test_equal_calls_with_several_results_share_them_and_make_up_for_one_that_has_gone(client):
+    first, second = (client.submit(divmod, 17, 5, num_returns=2) for _ in range(2))
+    assert [each._remote for each in first] == [each._remote for each in second]
+    first[1].cancel()
+    assert client.gather(client.submit(divmod, 17, 5, num_returns=2)) == (3, 2)
+
+
+@pytest.mark.parametrize(("result", "found"), [((1,), "1"), ([1, 2, 3], "more"), (5, "one int")])
+def test_another_number_of_results_fails_them_all(client, result, found):
+    for future in client.submit(lambda: result, num_returns=2):
+        with pytest.raises(ValueError, match=f"num_returns=2 .* has returned {found}"):
+            future.result()

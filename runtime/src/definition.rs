@@ -1,7 +1,7 @@
 //! Tasks and actors whose code is in another language, and travels with their kind.
 
 use callsheet_protocol::buffer::Buffer;
-use callsheet_protocol::messages::{Origin, Passed, ToScheduler, priority_of};
+use callsheet_protocol::messages::{Origin, Part, Passed, ToScheduler, priority_of};
 use callsheet_protocol::{Error, ErrorKind, Result};
 use callsheet_transport::fork;
 
@@ -18,7 +18,8 @@ pub struct Definition {
 }
 
 impl Definition {
-    /// Submits a task. Its executor gets `body` and the values of `inputs`, which must all differ, in this order.
+    /// Submits a task. Its executor gets `body` and the values of `inputs`, in this order. Of the last inputs it
+    /// gets only `parts`; of a [group](Scope::group), that part of each member.
     ///
     /// A task that runs again knows those that it submits by their `label`, and their order among those that have it.
     pub fn submit(
@@ -27,6 +28,7 @@ impl Definition {
         priority: f64,
         body: Buffer,
         inputs: &[&RawFuture],
+        parts: Vec<Part>,
         holds: &[Held],
     ) -> Result<RawFuture> {
         if body.len() > BODY_BYTES_MAX {
@@ -41,7 +43,7 @@ impl Definition {
         inputs.iter().map(|(_, held)| held).chain(holds).try_for_each(|held| session.check_owns(held))?;
         let (ids, holds) =
             (inputs.iter().map(|(task, _)| *task).collect(), holds.iter().map(|held| held.reference).collect());
-        session.submit_defined(self.number, label, priority_of(priority), ids, holds, body).map(RawFuture)
+        session.submit_defined(self.number, label, priority_of(priority), (ids, parts), holds, body).map(RawFuture)
     }
 
     /// Starts an actor, whose executor gets the one argument. With a name, it waits to hear that the name is free.

@@ -30,7 +30,8 @@ pub use actors::pending::{Pending, new_call};
 pub use attempt::Attempt;
 pub use code::{
     ActorEntry, Argument, Expression, Extract, ExtractAny, ExtractList, Fallible, Identity, Inputs, Linked,
-    MethodEntry, Opaque, Probe, Serialisable, StateCodec, TaskEntry, execute, find_actor, find_task, linked_functions,
+    MethodEntry, Opaque, Parts, Probe, ReturnParts, Serialisable, StateCodec, TaskEntry, execute, find_actor,
+    find_task, linked_functions,
 };
 pub use definition::Definition;
 pub use futures::{Awaiting, Completions, Gathering, RawFuture, set_interrupt_check};

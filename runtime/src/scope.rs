@@ -19,7 +19,7 @@ use callsheet_transport::fork;
 
 use crate::activity::Activity;
 use crate::actors::{ActorRef, Attachment, resolve};
-use crate::code::{ActorEntry, Argument, Atom, Compiled, Expression, TaskEntry};
+use crate::code::{ActorEntry, Argument, Atom, Compiled, Expression, PART, TaskEntry};
 use crate::definition::Definition;
 use crate::futures::{Blocked, Gathering, RawFuture, Slot, Wait, block};
 use crate::output::OutputQueue;
@@ -143,6 +143,7 @@ impl Scope {
         match expression.0 {
             Atom::Call(node) => self.submit(node.entry, &node.arguments),
             Atom::Future(slot) => RawFuture(slot),
+            Atom::Part(..) => self.submit(&PART, &[expression.into(), Encoded::from_owned(None::<u32>).into()]),
             Atom::Literal(literal) => self.scatter(Ok(literal.encoded.clone()), true),
             Atom::Invalid(error) => self.settled_if_failed(Err(error)),
         }
@@ -168,6 +169,13 @@ impl Scope {
         let kind =
             Kind { job: self.job, functions: vec![function], program: None, code, options: (*self.options).clone() };
         Ok(Definition { number: self.session.define(kind)?, scope: self.clone() })
+    }
+
+    /// A future that stands for all of these, so that a task can take one part of each. It has no value of its own.
+    pub fn group(&self, members: &[RawFuture]) -> Result<RawFuture> {
+        let held = members.iter().map(|member| member.0.as_task()).collect::<Result<Vec<_>>>()?;
+        held.iter().try_for_each(|(_, held)| self.session.check_owns(held))?;
+        self.session.group(self.job, held.iter().map(|(task, _)| *task).collect()).map(RawFuture)
     }
 
     /// Shows a large submission in the status while it is taken in.

@@ -60,8 +60,16 @@ fn microseconds_per_task(count: u32) -> Result<f64> {
     let (seconds, ()) = timed(|| {
         for counter in 1..=TASKS {
             let (inputs, holds, body) = Default::default();
-            let submit =
-                ToScheduler::Submit(Submission { counter, kind: 1, priority: 0, inputs, holds, body, origin: None });
+            let submit = ToScheduler::Submit(Submission {
+                counter,
+                kind: 1,
+                priority: 0,
+                inputs,
+                parts: Vec::new(),
+                holds,
+                body,
+                origin: None,
+            });
             crowd.machine.handle(crowd.now, Event::Received(client, submit), &mut crowd.effects);
         }
         for tick in 1.. {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use callsheet::prelude::*;
-use callsheet::{ErrorKind, Result};
+use callsheet::{ErrorKind, Parts, Result};
 use futures_util::StreamExt;
 
 use crate::fixtures::*;
@@ -25,6 +25,33 @@ fn futures_and_calls_stand_in_for_values() {
     assert_eq!(cluster.submit(total, Vec::<Remote<u64>>::new()).wait().unwrap(), 0);
     assert_eq!(cluster.submit_call(&inc.bind(inc.bind(&chain))).wait().unwrap(), 202);
     assert_eq!(cluster.gather([&chain, &chain]).unwrap(), [200, 200]);
+}
+
+#[callsheet::task]
+fn multiples(size: usize) -> Parts<Vec<u64>> {
+    (1..=3).map(|factor| vec![factor; size]).collect()
+}
+
+#[callsheet::task]
+fn scaled_sum(factor: u64, first: &[u64], second: Vec<u64>) -> u64 {
+    factor * (first.iter().sum::<u64>() + 10 * second.iter().sum::<u64>())
+}
+
+#[test]
+fn each_part_of_a_result_is_an_argument_or_a_future() {
+    let cluster = Cluster::of(2);
+    for size in [2, 300_000] {
+        let parts = cluster.submit(multiples, size);
+        let arguments = (cluster.submit(inc, 1), parts.part(0, 3), parts.part(2, 3));
+        assert_eq!(cluster.submit(scaled_sum, arguments).wait().unwrap(), 62 * size as u64);
+        let expected = [1, 2, 3].map(|factor| vec![factor; size]);
+        assert!(cluster.gather(cluster.split(&parts, 3)).unwrap() == expected);
+        assert!(cluster.submit_call(&multiples.bind(size).part(1, 3)).wait().unwrap() == expected[1]);
+        for error in [parts.wait().unwrap_err(), cluster.submit_call(&parts.part(3, 4)).wait().unwrap_err()] {
+            assert!(error.to_string().contains("with `part` or `split`"), "{error}");
+        }
+    }
+    cluster.assert_empties();
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use callsheet_protocol::Result;
 use callsheet_protocol::buffer::Payload;
 use callsheet_protocol::ids::{Host, Run};
-use callsheet_protocol::messages::{FromWorker, MemoryNews, ToScheduler};
+use callsheet_protocol::messages::{FromWorker, MemoryNews, Selection, ToScheduler};
 use callsheet_runtime::Fetched;
 use callsheet_transport::net::{Link, pool};
 
@@ -19,20 +19,20 @@ const IN_FLIGHT_DIVISOR: u64 = 10;
 
 #[derive(Default)]
 pub(crate) struct Intake {
-    waiting: VecDeque<(Host, Run, u64)>,
+    waiting: VecDeque<(Host, Selection, u64)>,
     in_flight_bytes: u64,
     is_held: bool,
 }
 
 impl Tasks {
-    pub fn fetch(self: &Arc<Self>, host: Host, result: Run, size: u64) {
-        self.intake.lock().waiting.push_back((host, result, size));
+    pub fn fetch(self: &Arc<Self>, wanted: Vec<(Host, Selection, u64)>) {
+        self.intake.lock().waiting.extend(wanted);
         self.advance_fetches();
     }
 
     /// Stores what a client has sent. While the disk is behind, that client's link is not read.
     pub fn take_upload(self: &Arc<Self>, link: &Arc<Link>, result: Run, payload: Payload) {
-        if let Err(error) = self.take_in(result, payload, Origin::New) {
+        if let Err(error) = self.take_in(result.into(), payload, Origin::New) {
             let refusal = FromWorker::Memory(MemoryNews::NotStored(result, Some(error)));
             self.node.session.control().send(&ToScheduler::Worker(refusal));
         }
@@ -46,10 +46,10 @@ impl Tasks {
         }
     }
 
-    fn take_in(self: &Arc<Self>, result: Run, payload: Payload, origin: Origin) -> Result<()> {
+    fn take_in(self: &Arc<Self>, wanted: Selection, payload: Payload, origin: Origin) -> Result<()> {
         let size = payload.size();
-        let (stored, _pin) = self.store.keep(result, payload.into(), size, origin)?;
-        self.handle(Event::Arrived(result, stored));
+        let (stored, _pin) = self.store.keep(wanted.result, payload.into(), size, origin)?;
+        self.handle(Event::Arrived(wanted, stored));
         self.node.pulse.nudge();
         Ok(())
     }
@@ -65,36 +65,43 @@ impl Tasks {
             });
         }
         let (window, mut due) = (self.store.limit() / IN_FLIGHT_DIVISOR, Vec::new());
-        while let (false, Some(&(host, result, size))) = (intake.is_held, intake.waiting.front())
+        while let (false, Some(&(host, wanted, size))) = (intake.is_held, intake.waiting.front())
             && (intake.in_flight_bytes == 0 || intake.in_flight_bytes + size <= window)
         {
             intake.waiting.pop_front();
             intake.in_flight_bytes += size;
-            due.push((host, result, size));
+            due.push((host, wanted, size));
         }
         drop(intake);
-        for (host, result, size) in due {
+        for (host, wanted, size) in due {
             let this = Arc::clone(self);
-            self.node.session.fetch(host, result, size, move |fetched| {
-                this.on_fetched(host, result, fetched);
+            self.node.session.fetch(host, wanted, size, move |fetched| {
+                this.on_fetched(host, wanted, size, fetched);
                 this.intake.lock().in_flight_bytes -= size;
                 this.advance_fetches();
             });
         }
     }
 
-    fn on_fetched(self: &Arc<Self>, host: Host, result: Run, fetched: Fetched) {
+    fn on_fetched(self: &Arc<Self>, host: Host, wanted: Selection, size: u64, fetched: Fetched) {
         let error = match fetched {
-            Fetched::Value(payload) => match self.take_in(result, payload, Origin::Fetched) {
+            Fetched::Value(payload) => match self.take_in(wanted, payload, Origin::Fetched) {
                 Ok(()) => return,
                 Err(error) => Some(error),
             },
+            Fetched::Postponed => {
+                return self.intake.lock().waiting.push_front((
+                    host,
+                    wanted,
+                    size.saturating_mul(4).min(self.store.limit() / 2),
+                ));
+            }
             Fetched::Unserialisable(error) => Some(error),
             Fetched::Unavailable(why) => {
-                tracing::debug!("cannot fetch {} from {}: {why}", result.task, host.address);
+                tracing::debug!("cannot fetch {} from {}: {why}", wanted.result.task, host.address);
                 None
             }
         };
-        self.handle(Event::FetchFailed(result, error));
+        self.handle(Event::FetchFailed(wanted, error));
     }
 }

@@ -9,9 +9,23 @@ use std::sync::Arc;
 use callsheet_protocol::buffer::{Buffer, Payload};
 use callsheet_protocol::ids::{Host, JobId, Run, TaskOrigin};
 use callsheet_protocol::measurements::Timing;
-use callsheet_protocol::messages::{Assignment, FromWorker, Inventory, LENT_SLOTS_MAX, Location, MemoryNews, Product};
+use callsheet_protocol::messages::{
+    Assignment, FromWorker, Inventory, LENT_SLOTS_MAX, Location, MemoryNews, Product, Selection,
+};
 use callsheet_protocol::{Error, Result};
 use rustc_hash::FxHashMap;
+
+/// What the machine needs of a value.
+pub trait Value: Clone + From<Payload> {
+    /// One part of it, which is not read until it is used.
+    fn part(&self, index: u32) -> Self;
+}
+
+impl Value for Payload {
+    fn part(&self, index: u32) -> Self {
+        self.part(index)
+    }
+}
 
 /// Something that has happened.
 pub enum Event<V, K> {
@@ -27,10 +41,10 @@ pub enum Event<V, K> {
     Copy(Host, Run, u64),
     /// A stored result cannot be read back from disk.
     Damaged(Run),
-    /// A result has come from another worker or a client.
-    Arrived(Run, V),
+    /// A result has come from another worker or a client. A part of one is kept only for the tasks that await it.
+    Arrived(Selection, V),
     /// A fetch has failed: with an error for those who need the result, or else because its holder is out of reach.
-    FetchFailed(Run, Option<Error>),
+    FetchFailed(Selection, Option<Error>),
     /// A run's code has returned, though its calls may not have been accepted yet.
     Returned(Run),
     /// A run is over.
@@ -54,8 +68,8 @@ pub enum Effect<V, K> {
     Report(FromWorker),
     /// Run a task on a thread.
     Start(Start<V, K>),
-    /// Fetch a result, of this size.
-    Fetch(Host, Run, u64),
+    /// Fetch a result or a part, of about this size.
+    Fetch(Host, Selection, u64),
     /// Ask a running task to stop.
     Cancel(Run),
     /// Drop a value, after the reports before this have been queued.
@@ -112,11 +126,11 @@ pub struct Machine<V, K> {
     ready: BTreeSet<Order>,
     /// Jobs take turns, so that a newcomer does not wait for a whole window.
     last_job: Option<JobId>,
-    fetching: FxHashMap<Run, Fetch>,
+    fetching: FxHashMap<Selection, Fetch>,
     store: FxHashMap<Run, V>,
 }
 
-impl<V: Clone + From<Payload>, K> Machine<V, K> {
+impl<V: Value, K> Machine<V, K> {
     /// An idle worker with this many slots.
     pub fn new(threads: u32) -> Self {
         Self {
@@ -133,9 +147,9 @@ impl<V: Clone + From<Payload>, K> Machine<V, K> {
         }
     }
 
-    /// A stored result.
-    pub fn stored(&self, result: Run) -> Option<V> {
-        self.store.get(&result).cloned()
+    /// A stored result, or a part of one.
+    pub fn stored(&self, Selection { result, part }: Selection) -> Option<V> {
+        self.store.get(&result).map(|value| part.map_or_else(|| value.clone(), |index| value.part(index)))
     }
 
     /// The names of all stored results, in no order.
@@ -181,13 +195,13 @@ impl<V: Clone + From<Payload>, K> Machine<V, K> {
             }
             Event::Free(result) => effects.extend(self.store.remove(&result).map(Effect::Discard)),
             Event::Copy(_, result, _) if self.store.contains_key(&result) => {}
-            Event::Copy(host, result, size) => self.fetch(host, result, size, effects).is_copy = true,
+            Event::Copy(host, result, size) => self.fetch(host, result.into(), size, effects).is_copy = true,
             Event::Damaged(result) => {
                 effects.push(Effect::Report(FromWorker::Memory(MemoryNews::Damaged(result))));
                 effects.extend(self.store.remove(&result).map(Effect::Discard));
             }
-            Event::Arrived(result, value) => self.on_arrived(result, value, effects),
-            Event::FetchFailed(result, error) => self.on_fetch_failed(result, error, effects),
+            Event::Arrived(wanted, value) => self.on_arrived(wanted, value, effects),
+            Event::FetchFailed(wanted, error) => self.on_fetch_failed(wanted, error, effects),
             Event::Returned(run) => {
                 self.running.remove(&run);
                 self.confirming.insert(run);
@@ -260,14 +274,19 @@ impl<V: Clone + From<Payload>, K> Machine<V, K> {
     }
 
     fn admit(&mut self, assignment: Assignment, kind: Arc<K>, job: JobId, effects: &mut Vec<Effect<V, K>>) {
-        let Assignment { run, priority, rank, inputs, body, origin, .. } = assignment;
-        let resolve = |(index, location)| match location {
-            Location::Inline(payload) => Some(V::from(payload)),
-            Location::Stored { result, size, host } => self.store.get(&result).cloned().or_else(|| {
-                self.fetch(host, result, size, effects).readers.push((run, index));
-                None
-            }),
-        };
+        let Assignment { run, priority, rank, inputs, parts, body, origin, .. } = assignment;
+        let whole_inputs = inputs.len().saturating_sub(parts.len());
+        let resolve =
+            |(index, location): (usize, _)| match (location, index.checked_sub(whole_inputs).map(|at| parts[at])) {
+                (Location::Inline(payload), None) => Some(V::from(payload)),
+                (Location::Inline(payload), Some(part)) => Some(V::from(payload.part(part))),
+                (Location::Stored { result, size, host }, part) => {
+                    self.stored(Selection { result, part }).or_else(|| {
+                        self.fetch(host, Selection { result, part }, size, effects).readers.push((run, index));
+                        None
+                    })
+                }
+            };
         let inputs: Vec<_> = inputs.into_iter().enumerate().map(resolve).collect();
         let (order, missing) =
             ((job, Reverse(priority), rank, run), inputs.iter().filter(|input| input.is_none()).count());
@@ -275,9 +294,9 @@ impl<V: Clone + From<Payload>, K> Machine<V, K> {
         self.unstarted.insert(run, Unstarted { order, origin, kind, body, inputs, missing });
     }
 
-    fn fetch(&mut self, host: Host, result: Run, size: u64, effects: &mut Vec<Effect<V, K>>) -> &mut Fetch {
-        self.fetching.entry(result).or_insert_with(|| {
-            effects.push(Effect::Fetch(host, result, size));
+    fn fetch(&mut self, host: Host, wanted: Selection, size: u64, effects: &mut Vec<Effect<V, K>>) -> &mut Fetch {
+        self.fetching.entry(wanted).or_insert_with(|| {
+            effects.push(Effect::Fetch(host, wanted, size));
             Fetch { host, readers: Vec::new(), is_copy: false }
         })
     }
@@ -309,20 +328,22 @@ impl<V: Clone + From<Payload>, K> Machine<V, K> {
         }
     }
 
-    fn on_arrived(&mut self, result: Run, value: V, effects: &mut Vec<Effect<V, K>>) {
-        for (run, index) in self.fetching.remove(&result).into_iter().flat_map(|fetch| fetch.readers) {
+    fn on_arrived(&mut self, wanted: Selection, value: V, effects: &mut Vec<Effect<V, K>>) {
+        for (run, index) in self.fetching.remove(&wanted).into_iter().flat_map(|fetch| fetch.readers) {
             if let Some(task) = self.unstarted.get_mut(&run) {
                 task.inputs[index] = Some(value.clone());
                 task.missing -= 1;
                 self.ready.extend((task.missing == 0).then_some(task.order));
             }
         }
+        let Selection { result, part: None } = wanted else { return effects.push(Effect::Discard(value)) };
         effects.push(Effect::Report(FromWorker::Stored(result)));
         effects.extend(self.store.insert(result, value).map(Effect::Discard));
     }
 
-    fn on_fetch_failed(&mut self, result: Run, error: Option<Error>, effects: &mut Vec<Effect<V, K>>) {
-        let Some(Fetch { host, readers, is_copy }) = self.fetching.remove(&result) else { return };
+    fn on_fetch_failed(&mut self, wanted: Selection, error: Option<Error>, effects: &mut Vec<Effect<V, K>>) {
+        let Some(Fetch { host, readers, is_copy }) = self.fetching.remove(&wanted) else { return };
+        let result = wanted.result;
         if is_copy {
             effects.push(Effect::Report(FromWorker::Memory(MemoryNews::NotStored(result, error.clone()))));
         }

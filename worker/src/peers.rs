@@ -7,8 +7,8 @@ use callsheet_protocol::Result;
 use callsheet_protocol::buffer::Payload;
 use callsheet_protocol::connection_file::ConnectionFile;
 use callsheet_protocol::credentials::Secret;
-use callsheet_protocol::ids::{PeerId, Run};
-use callsheet_protocol::messages::{FromHost, ToHost};
+use callsheet_protocol::ids::PeerId;
+use callsheet_protocol::messages::{FromHost, Selection, ToHost};
 use callsheet_protocol::spans;
 use callsheet_protocol::transfers::{Direction, LoggedTransfer, wall_clock};
 use callsheet_transport::frame::{Frame, FrameError};
@@ -20,10 +20,13 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use crate::hosting::Line;
 use crate::locks::{Mutex, rank};
 use crate::node::Node;
+use crate::store::Stored;
 use crate::tasks::Tasks;
 
 /// Further callers are turned away, and try again.
 const LINKS_MAX: usize = 4096;
+/// A reader only guesses the sizes of parts, so a reply ends early if they come to more than this.
+const REPLY_PART_BYTES_MAX: u64 = 32 << 20;
 
 struct Incoming {
     node: Arc<Node>,
@@ -113,15 +116,21 @@ impl Handler for Incoming {
     }
 }
 
-fn send_results(node: Arc<Node>, tasks: &Arc<Tasks>, link: &Link, peer: PeerId, results: &[Run]) {
+fn send_results(node: Arc<Node>, tasks: &Arc<Tasks>, link: &Link, peer: PeerId, results: &[Selection]) {
     let start = wall_clock();
-    let stored: Vec<_> = results.iter().map(|&result| tasks.stored(result)?.handle().cloned()).collect();
+    let mut part_bytes = 0;
+    let has_room = |stored: &Option<Stored>| {
+        let is_first = part_bytes == 0;
+        part_bytes += stored.as_ref().and_then(Stored::part_bytes).map_or(0, |(bytes, _)| bytes);
+        is_first || part_bytes <= REPLY_PART_BYTES_MAX
+    };
+    let stored: Vec<_> = results.iter().map(|&wanted| tasks.stored(wanted)).take_while(has_room).collect();
     let (served, room) = tasks.store.serve(&stored.iter().flatten().cloned().collect::<Vec<_>>());
     let mut served = served.into_iter().map(|value| value.map_err(|damaged| tasks.discard_damaged(&damaged)).ok());
     let values: Vec<_> =
-        stored.iter().map(|handle| Some(handle.as_ref().and_then(|_| served.next()?)?.payload())).collect();
+        stored.iter().map(|stored| Some(stored.as_ref().and_then(|_| served.next()?)?.payload())).collect();
     let sizes = values.iter().map(|value| value.as_ref()?.as_ref().ok().map(Payload::size));
-    let sent: Vec<_> = results.iter().zip(sizes).filter_map(|(result, size)| Some((*result, size?))).collect();
+    let sent: Vec<_> = results.iter().zip(sizes).filter_map(|(wanted, size)| Some((wanted.result, size?))).collect();
     link.send_then(&FromHost::Values(values), move || {
         node.log_transfer(LoggedTransfer::of_blocks(Direction::Outgoing, peer, &sent, start));
         drop(room);

@@ -11,7 +11,9 @@ use std::time::{Duration, Instant};
 use callsheet_protocol::buffer::Payload;
 use callsheet_protocol::ids::{Ref, Run, Runtime};
 use callsheet_protocol::measurements::{Timing, Waits};
-use callsheet_protocol::messages::{Assignment, FromWorker, HandedTask, Inventory, Kind, Product, ToScheduler};
+use callsheet_protocol::messages::{
+    Assignment, FromWorker, HandedTask, Inventory, Kind, Product, Selection, ToScheduler,
+};
 use callsheet_protocol::spans::Spans;
 use callsheet_protocol::{Error, ErrorKind, Result};
 use callsheet_runtime::{Activity, TaskEntry, Value, execute, find_actor, find_task};
@@ -142,8 +144,8 @@ impl Tasks {
         self.state.lock().kinds.remove(&number);
     }
 
-    pub fn stored(&self, result: Run) -> Option<Stored> {
-        self.state.lock().machine.stored(result)
+    pub fn stored(&self, wanted: impl Into<Selection>) -> Option<Stored> {
+        self.state.lock().machine.stored(wanted.into())
     }
 
     /// Gives up a result that cannot be read back, unless a sound copy has taken its place.
@@ -455,10 +457,14 @@ impl Tasks {
             (true, false) => control.release(),
             (false, _) => {}
         }
+        let mut fetches = Vec::new();
         for effect in unlocked_work {
-            if let Effect::Fetch(host, result, size) = effect {
-                self.fetch(host, result, size);
+            if let Effect::Fetch(host, wanted, size) = effect {
+                fetches.push((host, wanted, size));
             }
+        }
+        if !fetches.is_empty() {
+            self.fetch(fetches);
         }
         let mut started = started.into_iter();
         let first = started.next();

@@ -22,6 +22,7 @@ pub fn expand(options: &Options, mut function: ItemFn) -> syn::Result<TokenStrea
 
     let identity = options.identity(&name);
     let inputs = hygienic("__inputs");
+    let value = hygienic("__value");
     let invoke = signature.invoke(&body.to_token_stream(), None, &inputs);
     let owned = signature.parameters.iter().map(|parameter| &parameter.owned);
     let output = &signature.output;
@@ -44,7 +45,12 @@ pub fn expand(options: &Options, mut function: ItemFn) -> syn::Result<TokenStrea
         const _: () = {
             static ENTRY: ::callsheet::__private::TaskEntry = ::callsheet::__private::TaskEntry {
                 identity: #identity,
-                run: |mut #inputs| ::core::result::Result::Ok(::callsheet::__private::Value::new::<#output>(#invoke)),
+                run: |mut #inputs| {
+                    #[allow(unused_imports)]
+                    use ::callsheet::__private::{ExtractAny as _, ReturnParts as _};
+                    let #value = #invoke;
+                    (&::callsheet::__private::Extract::<#output>(::core::marker::PhantomData)).result(#value, &#inputs)
+                },
             };
             ::callsheet::__private::inventory::submit!(::callsheet::__private::Linked::Task(&ENTRY));
 

@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use callsheet::{Call, Error, Result, Task};
+use callsheet::{Call, Error, Parts, Result, Task};
 use ndarray::{Array2, ArrayView2};
 
 use crate::grid::{Pair, Shape};
@@ -16,6 +16,12 @@ use crate::kernels::reduce::{self, Fold};
 /// One block, stored or yet to be computed.
 pub type Block<T> = Call<Array2<T>>;
 
+/// A block in pieces, row by row.
+pub type Pieces<T> = Call<Parts<Array2<T>>>;
+
+/// Where a block is cut, along each axis.
+pub type Spans = Pair<Vec<Range<usize>>>;
+
 /// Binds the tasks for one element type, so that generic code can reach them.
 pub struct Tasks<T> {
     pub(crate) fail: fn(&Error) -> Block<T>,
@@ -24,6 +30,7 @@ pub struct Tasks<T> {
     pub(crate) arithmetic: fn(Operator, Operand<T>, Operand<T>) -> Block<T>,
     pub(crate) transpose: fn(Block<T>) -> Block<T>,
     pub(crate) cut: fn(Block<T>, Pair<Range<usize>>) -> Block<T>,
+    pub(crate) split: fn(Block<T>, Spans) -> Pieces<T>,
     pub(crate) join: fn(Vec<Block<T>>, usize) -> Block<T>,
     pub(crate) reduce: fn(Fold, Pair<bool>, Block<T>) -> Block<f64>,
     pub(crate) finish_axis: fn(Block<f64>, f64) -> Block<T>,
@@ -55,6 +62,7 @@ macro_rules! tasks {
                 arithmetic: bind_arithmetic,
                 transpose: |block| transpose.bind(block),
                 cut: |block, spans| cut.bind((block, spans)),
+                split: |block, spans| split.bind((block, spans)),
                 join: |pieces, across| join.bind((pieces, across)),
                 reduce: |fold, axes, block| reduce_block.bind((fold, axes, block)),
                 finish_axis: |folded, divisor| finish_axis.bind((folded, divisor)),
@@ -125,6 +133,13 @@ macro_rules! tasks {
             #[callsheet::task(version = "1")]
             fn cut(block: ArrayView2<$element>, spans: Pair<Range<usize>>) -> Result<Array2<$element>> {
                 layout::cut(block, spans)
+            }
+
+            #[callsheet::task(version = "1")]
+            fn split(block: ArrayView2<$element>, spans: Spans) -> Result<Parts<Array2<$element>>> {
+                let [rows, columns] = &spans;
+                let pieces = rows.iter().flat_map(|rows| columns.iter().map(|columns| [rows.clone(), columns.clone()]));
+                pieces.map(|spans| layout::cut(block, spans)).collect()
             }
 
             #[callsheet::task(version = "1")]

@@ -7,10 +7,8 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 
-use super::{HUGE_PAGE, Mapping, Segment, leaves_descriptors, memory_file};
+use super::{HUGE_PAGE, Mapping, Segment, WASTE_DIVISOR, leaves_descriptors, memory_file};
 
-/// A length is rounded up to whole huge pages if that wastes at most one part in this many.
-const WASTE_DIVISOR: usize = 16;
 const MADV_COLLAPSE: libc::c_int = 25;
 
 /// A segment whose bytes are still coming.
@@ -98,10 +96,12 @@ mod tests {
             let mut draft = Draft::new(len).unwrap();
             bytes.chunks(700_001).for_each(|chunk| draft.append(chunk).unwrap());
             let segment = draft.finish();
-            let mut changed = Segment::open(segment.address(), len).unwrap().map().unwrap();
+            let mut changed = Segment::open(segment.address(), len).unwrap().map(0..len).unwrap();
             assert!(*changed == bytes);
             changed[len - 1] ^= 1;
             assert!(segment.bytes() == bytes && *changed != bytes);
+            let middle = len / 2..len - len / 5;
+            assert!(*segment.map(middle.clone()).unwrap() == bytes[middle] && segment.map(0..len + 1).is_err());
         }
     }
 }

@@ -8,8 +8,9 @@ mod draft;
 use std::ffi::c_void;
 use std::fs::File;
 use std::io;
-use std::ops::{Deref, DerefMut};
+use std::ops::{Deref, DerefMut, Range};
 use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::fs::FileExt;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{LazyLock, OnceLock};
@@ -21,6 +22,8 @@ use rustix::process::{Resource, getrlimit};
 use serde::{Deserialize, Serialize};
 
 const HUGE_PAGE: usize = 2 << 20;
+/// A length is rounded up to whole huge pages if that wastes at most one part in this many.
+const WASTE_DIVISOR: usize = 16;
 /// Up to this size the pages are entered at once, which is cheaper than faults if most are then read.
 const POPULATED_BYTES_MAX: usize = 64 << 20;
 
@@ -67,8 +70,8 @@ pub struct Segment {
 
 impl Segment {
     /// Sends from the segment's own pages, with neither a mapping nor a copy. The socket must not block.
-    pub fn send_to(&self, socket: impl AsFd, from: usize) -> io::Result<usize> {
-        let send = || rustix::fs::sendfile(&socket, &self.file, Some(&mut (from as u64)), self.len - from);
+    pub fn send_to(&self, socket: impl AsFd, range: Range<usize>) -> io::Result<usize> {
+        let send = || rustix::fs::sendfile(&socket, &self.file, Some(&mut (range.start as u64)), range.len());
         Ok(rustix::io::retry_on_intr(send)?)
     }
 
@@ -107,20 +110,36 @@ impl Segment {
         self.len
     }
 
-    /// A view whose changes nobody else sees.
-    pub fn map(&self) -> io::Result<Mapping> {
-        let mapping = Mapping::new(&self.file, self.len, MapFlags::PRIVATE)?;
-        if self.len <= POPULATED_BYTES_MAX {
-            // SAFETY: this is the whole of a live mapping, and the advice changes none of its contents.
-            let _ = unsafe { mm::madvise(mapping.start.as_ptr().cast(), self.len, Advice::LinuxPopulateRead) };
+    /// A view of a range, whose changes nobody else sees.
+    pub fn map(&self, range: Range<usize>) -> io::Result<Mapping> {
+        if range.is_empty() || range.end > self.len {
+            return Err(io::ErrorKind::InvalidInput.into());
+        }
+        // A whole huge page is entered in one step, and a part of one in hundreds.
+        let (start, end) = (range.start - range.start % HUGE_PAGE, range.end.next_multiple_of(HUGE_PAGE).min(self.len));
+        let covered = if self.len < HUGE_PAGE - HUGE_PAGE / WASTE_DIVISOR { end } else { end.max(start + HUGE_PAGE) };
+        let mut mapping = Mapping::new(&self.file, start as u64, covered - start, MapFlags::PRIVATE)?;
+        let lead = range.start % rustix::param::page_size();
+        // SAFETY: the range lies within the mapping, and the advice changes none of its contents.
+        unsafe {
+            (mapping.start, mapping.len) = (mapping.start.add(range.start - start), range.len());
+            if range.len() <= POPULATED_BYTES_MAX {
+                let page = mapping.start.sub(lead).as_ptr().cast();
+                let _ = mm::madvise(page, lead + range.len(), Advice::LinuxPopulateRead);
+            }
         }
         Ok(mapping)
+    }
+
+    /// Copies bytes out, which for a few is quicker than mapping them.
+    pub fn read_at(&self, target: &mut [u8], offset: usize) -> io::Result<()> {
+        self.file.read_exact_at(target, offset as u64)
     }
 
     /// Its bytes, which are mapped at the first call.
     pub fn bytes(&self) -> &[u8] {
         // Like a failed allocation, this happens only when the address space or the kernel's memory is used up.
-        self.view.get_or_init(|| self.map().expect("cannot map a stored value; raise vm.max_map_count"))
+        self.view.get_or_init(|| self.map(0..self.len).expect("cannot map a stored value; raise vm.max_map_count"))
     }
 }
 
@@ -146,11 +165,11 @@ unsafe impl Sync for Mapping {}
 impl Mapping {
     /// A view whose changes reach the file, which must not shrink.
     pub fn shared(file: &File, len: usize) -> io::Result<Self> {
-        Self::new(file, len, MapFlags::SHARED)
+        Self::new(file, 0, len, MapFlags::SHARED)
     }
 
     /// A long one starts on a huge page and covers its last one whole, or the kernel would map them in small pieces.
-    fn new(file: &File, len: usize, sharing: MapFlags) -> io::Result<Self> {
+    fn new(file: &File, offset: u64, len: usize, sharing: MapFlags) -> io::Result<Self> {
         let (access, sharing) = (ProtFlags::READ | ProtFlags::WRITE, sharing | MapFlags::NORESERVE);
         let owned = |start: *mut c_void, length| {
             let start = NonNull::new(start.cast()).ok_or(io::ErrorKind::OutOfMemory)?;
@@ -158,7 +177,7 @@ impl Mapping {
         };
         if len < HUGE_PAGE {
             // SAFETY: the kernel chooses unused addresses, and our files never shrink.
-            return owned(unsafe { mm::mmap(ptr::null_mut(), len, access, sharing, file, 0) }?, len);
+            return owned(unsafe { mm::mmap(ptr::null_mut(), len, access, sharing, file, offset) }?, len);
         }
         let whole = len.next_multiple_of(HUGE_PAGE);
         // SAFETY: as above, and the file is then mapped over a part of the range that has just been reserved.
@@ -166,12 +185,12 @@ impl Mapping {
             let range = mm::mmap_anonymous(ptr::null_mut(), whole + HUGE_PAGE, ProtFlags::empty(), MapFlags::PRIVATE)?;
             let mut mapping = owned(range, whole + HUGE_PAGE)?;
             mapping.start = mapping.start.add(range.addr().next_multiple_of(HUGE_PAGE) - range.addr());
-            mm::mmap(mapping.start.as_ptr().cast(), whole, access, sharing | MapFlags::FIXED, file, 0)?;
+            mm::mmap(mapping.start.as_ptr().cast(), whole, access, sharing | MapFlags::FIXED, file, offset)?;
             Ok(mapping)
         }
     }
 
-    /// Where it begins, which is at a page.
+    /// Where it begins, which for a shared one is at a page.
     #[inline]
     pub fn start(&self) -> NonNull<u8> {
         self.start

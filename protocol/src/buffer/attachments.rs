@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::Buffer;
 
 /// Below this size a copy is cheaper than a separate read.
-const ATTACHED_BYTES_MIN: usize = 32 << 10;
+pub(super) const ATTACHED_BYTES_MIN: usize = 32 << 10;
 /// Further buffers of one message are copied into its body.
 pub const ATTACHMENTS_MAX: usize = 4096;
 

@@ -2,17 +2,20 @@
 
 mod attachments;
 mod outline;
+mod parts;
 mod portable;
 
 use std::fmt;
-use std::ops::{Deref, DerefMut};
+use std::ops::{Deref, DerefMut, Range};
 use std::sync::Arc;
 
+use attachments::ATTACHED_BYTES_MIN;
 pub use attachments::{ATTACHMENTS_MAX, with_attachments};
 use bytemuck::Pod;
 use bytes::Bytes;
 use callsheet_os::shared_memory::{Draft, Mapping, Segment};
 pub use outline::Outline;
+pub use parts::Unpacked;
 pub use portable::Portable;
 use serde::{Deserialize, Serialize};
 
@@ -20,6 +23,8 @@ use serde::{Deserialize, Serialize};
 pub const INLINE_BYTES_MAX: usize = 4 << 10;
 /// Between a worker and its executors, buffers of this size or more are mapped instead of copied.
 pub const MAPPED_BYTES_MIN: usize = 1 << 20;
+/// Buffers that share their memory begin at multiples of this.
+const ALIGNMENT: usize = 64;
 /// This much fits in the space that the other forms need anyway, which spares most tasks several allocations.
 const TINY_BYTES_MAX: usize = 38;
 
@@ -50,6 +55,8 @@ pub enum Format {
     },
     /// The header is a Python pickle, and the buffers are those it keeps out of band.
     Pickle,
+    /// Numbered values, each of which can be read alone with [`Payload::part`].
+    Parts,
 }
 
 impl Payload {
@@ -74,7 +81,7 @@ enum Memory {
     Tiny { len: u8, bytes: [u8; TINY_BYTES_MAX] },
     Borrowed { bytes: Bytes, width: u8 },
     Received(Arc<Words>),
-    Segment { segment: Arc<Segment>, width: u8 },
+    Segment { segment: Arc<Segment>, range: Range<usize>, width: u8 },
 }
 
 /// Memory with one owner, aligned for the elements that it will hold.
@@ -98,27 +105,62 @@ impl Buffer {
         Self(Memory::Borrowed { bytes: Bytes::from_owner(owner), width })
     }
 
-    /// Copies bytes, and if they are many, to where other processes can map them.
-    pub fn shareable_copy_of(bytes: &[u8]) -> Self {
-        Self::copy_to_segment(bytes, 1).unwrap_or_else(|| bytes.into())
+    /// Copies the pieces of one value. If they are large together, that is into one segment, which fills more huge
+    /// pages than a segment for each would.
+    pub fn shareable_copies(pieces: &[&[u8]]) -> Vec<Self> {
+        let is_large = |piece: &&[u8]| piece.len() >= ATTACHED_BYTES_MIN;
+        let large: Vec<_> = pieces.iter().copied().filter(is_large).collect();
+        let (joined, mut end) = (Self::join_in_segment(&large), 0_usize);
+        let copy = |piece: &&[u8]| {
+            let shared = joined.as_ref().filter(|_| is_large(piece)).and_then(|joined| {
+                let start = end.next_multiple_of(ALIGNMENT);
+                end = start + piece.len();
+                joined.slice(start..end, 1)
+            });
+            shared.unwrap_or_else(|| Self::from(*piece))
+        };
+        pieces.iter().map(copy).collect()
     }
 
-    /// `None` for a small buffer, or when no descriptor is left; it then goes through the socket.
-    fn copy_to_segment(bytes: &[u8], width: u8) -> Option<Self> {
-        let mut draft = (bytes.len() >= MAPPED_BYTES_MIN).then(|| Draft::new(bytes.len()))??;
-        draft.append(bytes).ok().map(|()| Self::in_segment(draft.finish(), width))
+    /// Aligns each piece. `None` if they are small, or no descriptor is left; they then go through the socket.
+    fn join_in_segment(pieces: &[&[u8]]) -> Option<Self> {
+        let len = pieces.iter().fold(0, |end: usize, piece| end.next_multiple_of(ALIGNMENT) + piece.len());
+        let mut draft = (len >= MAPPED_BYTES_MIN).then(|| Draft::new(len))??;
+        for piece in pieces {
+            let written = len - draft.missing();
+            draft.append(&[0; ALIGNMENT][..written.next_multiple_of(ALIGNMENT) - written]).ok()?;
+            draft.append(piece).ok()?;
+        }
+        Some(Self::in_segment(draft.finish(), 1))
     }
 
     /// The bytes of a segment, whose elements are `width` bytes wide.
     #[inline]
     pub fn in_segment(segment: Segment, width: u8) -> Self {
-        Self(Memory::Segment { segment: Arc::new(segment), width })
+        Self(Memory::Segment { range: 0..segment.size(), segment: Arc::new(segment), width })
     }
 
-    /// The segment that it is in, if other processes can map it.
+    /// Its segment and its place in that, if other processes can map it.
     #[inline]
-    pub fn segment(&self) -> Option<&Segment> {
-        if let Memory::Segment { segment, .. } = &self.0 { Some(segment) } else { None }
+    pub fn segment(&self) -> Option<(&Segment, Range<usize>)> {
+        if let Memory::Segment { segment, range, .. } = &self.0 { Some((segment, range.clone())) } else { None }
+    }
+
+    /// Whether a copy of it, too, belongs in a segment.
+    #[inline]
+    pub fn is_for_executors(&self) -> bool {
+        self.segment().is_some_and(|(_, range)| range.len() >= MAPPED_BYTES_MIN)
+    }
+
+    /// Some of its bytes, which keep all the others in memory. `None` if it is too short.
+    pub fn slice(&self, within: Range<usize>, width: u8) -> Option<Self> {
+        (within.start <= within.end && within.end <= self.len()).then(|| match &self.0 {
+            Memory::Segment { segment, range, .. } if !within.is_empty() => {
+                let range = range.start + within.start..range.start + within.end;
+                Self(Memory::Segment { segment: Arc::clone(segment), range, width })
+            }
+            _ => Self(Memory::Borrowed { bytes: Bytes::from_owner(self.clone()).slice(within), width }),
+        })
     }
 
     /// Takes memory over, which a last reader can have back without a copy.
@@ -129,7 +171,7 @@ impl Buffer {
 
     /// Its length in bytes.
     pub fn len(&self) -> usize {
-        if let Memory::Segment { segment, .. } = &self.0 { segment.size() } else { self.deref().len() }
+        if let Memory::Segment { range, .. } = &self.0 { range.len() } else { self.deref().len() }
     }
 
     /// Whether it has no bytes.
@@ -228,8 +270,14 @@ impl Deref for Buffer {
             Memory::Tiny { len, bytes } => &bytes[..usize::from(*len)],
             Memory::Borrowed { bytes, .. } => bytes,
             Memory::Received(words) => words.bytes(),
-            Memory::Segment { segment, .. } => segment.bytes(),
+            Memory::Segment { segment, range, .. } => &segment.bytes()[range.clone()],
         }
+    }
+}
+
+impl AsRef<[u8]> for Buffer {
+    fn as_ref(&self) -> &[u8] {
+        self
     }
 }
 

@@ -21,7 +21,12 @@ pub struct Outline {
 impl Outline {
     /// The outline of this buffer.
     pub fn of(buffer: &Buffer) -> Self {
-        Self { len: buffer.len(), width: buffer.width(), is_shared: buffer.segment().is_some() }
+        Self { len: buffer.len(), width: buffer.width(), is_shared: buffer.is_for_executors() }
+    }
+
+    /// That of a buffer in a process's own memory.
+    pub fn private(len: usize, width: u8) -> Self {
+        Self { len, width, is_shared: false }
     }
 
     /// A buffer like the original, each of whose chunks `read` fills in turn.

@@ -1,11 +1,16 @@
 //! Payloads as they pass between a worker and its executors.
 
 use std::io;
+use std::ops::Range;
+use std::sync::Arc;
 
 use callsheet_os::shared_memory::{FileAddress, Segment};
 use serde::{Deserialize, Serialize};
 
-use super::{Buffer, Format, MAPPED_BYTES_MIN, Memory, Payload, Words};
+use super::{Buffer, Format, MAPPED_BYTES_MIN, Memory, Outline, Payload, Words};
+
+/// An executor copies a shorter range out of its segment. That is quicker, and a process has only so many mappings.
+const VIEW_BYTES_MIN: usize = MAPPED_BYTES_MIN / 4;
 
 /// A payload whose large buffers are named instead of sent. The sender keeps them until the receiver has them open.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -18,7 +23,7 @@ pub struct Portable {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 enum Piece {
     Sent(Buffer),
-    Named { address: FileAddress, len: usize, width: u8 },
+    Named { address: FileAddress, segment_len: usize, range: Range<usize>, width: u8 },
 }
 
 impl Payload {
@@ -31,7 +36,8 @@ impl Payload {
         let mut any = false;
         for buffer in self.pieces().filter(|buffer| buffer.len() >= MAPPED_BYTES_MIN) {
             if !matches!(buffer.0, Memory::Segment { .. })
-                && let Some(moved) = Buffer::copy_to_segment(buffer, buffer.width())
+                && let Some(moved) =
+                    Buffer::join_in_segment(&[&buffer[..]]).and_then(|all| all.slice(0..all.len(), buffer.width()))
             {
                 *buffer = moved;
             }
@@ -43,9 +49,12 @@ impl Payload {
     /// Names the buffers that are in segments, and sends the others.
     pub fn portable(&self) -> Portable {
         let piece = |buffer: &Buffer| match &buffer.0 {
-            Memory::Segment { segment, width } => {
-                Piece::Named { address: segment.address(), len: segment.size(), width: *width }
-            }
+            Memory::Segment { segment, range, width } => Piece::Named {
+                address: segment.address(),
+                segment_len: segment.size(),
+                range: range.clone(),
+                width: *width,
+            },
             _ => Piece::Sent(buffer.clone()),
         };
         Portable { format: self.format, header: piece(&self.header), buffers: self.buffers.iter().map(piece).collect() }
@@ -60,23 +69,45 @@ impl Portable {
 
     /// For a worker: takes the segments over, so that it can pass them on.
     pub fn adopt(self) -> io::Result<Payload> {
-        self.resolve(|segment, width| match segment.leaves_descriptors() {
-            true => Ok(Buffer::in_segment(segment, width)),
-            false => Ok(Buffer::from(&segment.map()?[..])),
+        self.resolve(|segment, range, width| match segment.leaves_descriptors() {
+            true => Ok(Buffer(Memory::Segment { segment: Arc::clone(segment), range, width })),
+            false => copy_out(segment, range, width),
         })
     }
 
     /// For an executor: maps the segments copy-on-write.
     pub fn map(self) -> io::Result<Payload> {
-        self.resolve(|segment, width| Ok(Buffer::received(Words::Mapped(segment.map()?, width))))
+        self.resolve(|segment, range, width| match range.len() >= VIEW_BYTES_MIN {
+            true => Ok(Buffer::received(Words::Mapped(segment.map(range)?, width))),
+            false => copy_out(segment, range, width),
+        })
     }
 
-    fn resolve(self, open: impl Fn(Segment, u8) -> io::Result<Buffer>) -> io::Result<Payload> {
-        let resolve = |piece| match piece {
+    fn resolve(self, take: impl Fn(&Arc<Segment>, Range<usize>, u8) -> io::Result<Buffer>) -> io::Result<Payload> {
+        let mut latest: Option<(FileAddress, Arc<Segment>)> = None;
+        let mut resolve = |piece| match piece {
             Piece::Sent(buffer) => Ok(buffer),
-            Piece::Named { address, len, width } => open(Segment::open(address, len)?, width),
+            Piece::Named { address, segment_len, range, width } => {
+                let segment = match latest.take().filter(|(known, _)| *known == address) {
+                    Some((_, segment)) => segment,
+                    None => Arc::new(Segment::open(address, segment_len)?),
+                };
+                if range.is_empty() || range.end > segment.size() {
+                    return Err(io::ErrorKind::InvalidData.into());
+                }
+                take(&latest.insert((address, segment)).1, range, width)
+            }
         };
-        let buffers = self.buffers.into_iter().map(resolve).collect::<io::Result<_>>()?;
-        Ok(Payload { format: self.format, header: resolve(self.header)?, buffers })
+        let header = resolve(self.header)?;
+        Ok(Payload {
+            format: self.format,
+            header,
+            buffers: self.buffers.into_iter().map(resolve).collect::<io::Result<_>>()?,
+        })
     }
+}
+
+fn copy_out(segment: &Segment, mut range: Range<usize>, width: u8) -> io::Result<Buffer> {
+    Outline::private(range.len(), width)
+        .fill(|chunk| segment.read_at(chunk, range.start).map(|()| range.start += chunk.len()))
 }

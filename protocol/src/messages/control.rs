@@ -139,7 +139,16 @@ pub fn priority_of(number: f64) -> i64 {
     if number < 0.0 { -magnitude } else { magnitude }
 }
 
-/// A new task.
+/// One part of a result that is in parts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Part {
+    pub index: u32,
+    /// How many there are, from which the size of one is guessed.
+    pub count: u32,
+}
+
+/// A new task. If its kind has no function, it is a group: it runs nowhere, and stands for its inputs. So N tasks that
+/// each read M results have M + N edges.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Submission {
     pub counter: u64,
@@ -147,6 +156,8 @@ pub struct Submission {
     pub priority: i64,
     /// Results it needs before it can start.
     pub inputs: Vec<TaskId>,
+    /// The part that it takes of each of its last inputs. If that is a group, it takes this part of every member.
+    pub parts: Vec<Part>,
     /// Futures and handles inside its arguments.
     pub holds: Vec<Ref>,
     pub body: Buffer,
@@ -424,6 +435,8 @@ pub struct Assignment {
     /// Within a job and a priority, lower goes first.
     pub rank: i64,
     pub inputs: Vec<Location>,
+    /// The part that it takes of each of its last inputs.
+    pub parts: Vec<u32>,
     pub body: Buffer,
     /// For one that a task has submitted.
     pub origin: Option<TaskOrigin>,

@@ -45,11 +45,24 @@ pub enum Method {
     Name(String),
 }
 
+/// A stored result, or one part of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Selection {
+    pub result: Run,
+    pub part: Option<u32>,
+}
+
+impl From<Run> for Selection {
+    fn from(result: Run) -> Self {
+        Self { result, part: None }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum ToHost {
     /// The first message: the worker or client that transfers are put down to.
     Open(PeerId),
-    Fetch(Vec<Run>),
+    Fetch(Vec<Selection>),
     Put(Run, Payload),
     Actor(ActorId, ToActor),
     Backup(ActorId, ToBackup),
@@ -103,7 +116,7 @@ pub enum FromBackup {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum FromHost {
-    /// The answer to the oldest unanswered fetch: `None` for a result that is not here.
+    /// The answer to the oldest unanswered fetch: `None` for a result that is not here. It may end early.
     Values(Vec<Option<Result<Payload, Error>>>),
     Actor {
         actor: ActorId,

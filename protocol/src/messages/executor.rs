@@ -28,6 +28,7 @@ pub struct Briefing {
     pub endpoint: Endpoint,
     pub worker: PeerId,
     pub threads: u32,
+    pub memory_limit: u64,
     pub gauge: FileAddress,
     /// Where it writes its stacks when it gets `SIGUSR1`, if it can.
     pub stacks: FileAddress,

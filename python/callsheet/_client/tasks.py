@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -56,8 +55,9 @@ class TasksMixin(DurabilityMixin):
         backup_folder: str | os.PathLike[str] | None = None,
         pure: bool | None = None,
         time_limit: Duration | None = None,
+        num_returns: int | None = None,
         **kwargs: Any,
-    ) -> Future[Any]:
+    ) -> Future[Any] | Any:
         """Runs `func(*args, **kwargs)` on the cluster. Futures among the arguments are replaced by their values.
 
         - `key`: names the result. A key that a live future has is not computed again.
@@ -68,6 +68,7 @@ class TasksMixin(DurabilityMixin):
         - `retries`: how often it is run again if it raises.
         - `priority`: higher starts first. Equal priorities start in order, so `fifo_timeout` changes nothing.
         - `time_limit`: an attempt that runs for longer is killed, and raises `TimeLimitExceeded`.
+        - `num_returns`: `func` returns this many values, and a tuple with a future for each is returned.
         - `actor`: what `func` makes stays on its worker; the result is an `Actor`. With `actor_name` it lives
           until it is cancelled, and `get_actor` finds it.
         - `durability`: a `"logged"` actor outlives its worker with every call. A `"checkpointed"` one goes back to
@@ -93,10 +94,15 @@ class TasksMixin(DurabilityMixin):
                 time_limit=time_limit,
             )
         if _is_actor(actor, actors):
+            if num_returns is not None:
+                raise ValueError("num_returns= does not apply to an actor")
             options = with_durability(options, durability, checkpoint_interval, backup_folder)
             return self._spawn(func, args, kwargs, key, actor_name, options)
         if not (actor_name is durability is checkpoint_interval is backup_folder is None):
             raise ValueError("Only use actor_name=, durability= and its options with actor=True")
+        if num_returns is not None:
+            placement = self._options(workers=workers, allow_other_workers=allow_other_workers)
+            return self._submit_in_parts(func, num_returns, args, kwargs, key, pure, priority, options, placement)
         function = self._prepare(func, name_of(func), options)
         return self._submit_call(function, args, kwargs, key, pure, priority)
 
@@ -287,9 +293,8 @@ class TasksMixin(DurabilityMixin):
     ) -> None:
         # A worker keeps the inputs that it has fetched.
         names = options.workers or [worker["name"] for worker in cast("Client", self)._status(left())["workers"]]
-        places = [Options(workers=(name,)) for name in names[:count]]
-        fetch = functools.partial(self._submit_task, _do_nothing, futures, None, "broadcast", register=False)
-        self._await_all([fetch(place) for place in places], left())
+        fetches = [self._prepare(_do_nothing, "broadcast", Options(workers=(name,))) for name in names[:count]]
+        self._await_all([self._submit_call(fetch, tuple(futures), {}, None, False, 0) for fetch in fetches], left())
 
     def _await_all(self, futures: Sequence[Future[Any]], limit: float | None) -> None:
         self._connection.wait([future._remote for future in futures], limit)

@@ -5,8 +5,10 @@ When a release of Dask moves something, this is the module to change. Importing 
 
 from __future__ import annotations
 
+import contextlib
+import gc
 import re
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -26,7 +28,8 @@ if (1, 0) <= _release < OLDEST:
 from dask import base  # noqa: E402
 from dask._collections import new_collection  # noqa: E402
 from dask._expr import Expr, FinalizeCompute, HLGExpr  # noqa: E402
-from dask._task_spec import convert_legacy_graph  # noqa: E402
+from dask._task_spec import GraphNode as GraphNode  # noqa: E402
+from dask._task_spec import _execute_subgraph, convert_legacy_graph  # noqa: E402
 from dask.core import flatten  # noqa: E402
 from dask.highlevelgraph import HighLevelGraph  # noqa: E402
 
@@ -39,11 +42,102 @@ XARRAY_LOCK_CHOICES = [("xarray.backends.locks", "_get_lock_maker")]
 XARRAY_SCHEDULER_CHECKS = [("xarray.backends.writers", "get_dask_scheduler")]
 
 
+#: What `shuffles` wraps.
+FRAME_SHUFFLE = "dask.dataframe.dask_expr._shuffle", "TaskShuffle._layer"
+#: Each with the parameter that may say "p2p".
+FRAME_METHOD_CHOICES = [
+    ("dask.dataframe.dask_expr._shuffle", "Shuffle._lower", "method"),
+    ("dask.dataframe.dask_expr._merge", "Merge._lower", "shuffle_method"),
+]
+RECHUNK_PLANS = [("dask.array.rechunk", "rechunk"), ("dask.array", "rechunk")]
+RECHUNK_STEP = "dask.array.rechunk", "_compute_rechunk"
+BAG_SHUFFLE = "dask.bag.core", "groupby_tasks"
+
+
+def subgraph_of(task: Any) -> tuple[dict[Any, Any], Any, dict[Any, Any]] | None:
+    """The nodes that Dask has fused into a task, the key of its result, and its arguments by their keys."""
+    if task.func is not _execute_subgraph or type(task.args[0]) is not dict or type(task.args[2]) not in (tuple, list):
+        return None
+    return task.args[0], task.args[1], dict(zip(task.args[2], task.args[3:], strict=False))
+
+
+@dataclass
+class FrameShuffle:
+    """What a shuffle of a dataframe has to do."""
+
+    name: str
+    sources: list[Any]
+    #: An empty frame like the sources.
+    meta: Any
+    #: It has the number of each row's destination.
+    column: str
+    count: int
+    #: The numbers of the destinations that are needed.
+    wanted: Sequence[int]
+    ignores_index: bool
+
+    @classmethod
+    def of(cls, shuffle: Any) -> FrameShuffle | None:
+        """`None` if the program has asked for stages."""
+        if (shuffle.options or {}).get("max_branch") or shuffle.partitioning_index != "_partitions":
+            return None
+        frame = shuffle.frame
+        # Dask joins partitions first only to keep its graph small.
+        if type(frame).__name__ == "RepartitionToFewer":
+            frame = frame.frame
+        sources = [(frame._name, number) for number in range(frame.npartitions)]
+        wanted = list(shuffle._partitions)
+        return cls(
+            shuffle._name, sources, frame._meta, "_partitions", shuffle.npartitions_out, wanted, shuffle.ignore_index
+        )
+
+
+def split_frame(frame: Any, column: str, count: int, ignores_index: bool) -> Mapping[int, Any]:
+    """For any kind of frame."""
+    from dask.dataframe.shuffle import shuffle_group
+
+    pieces: Mapping[int, Any] = shuffle_group(frame, column, 0, count, count, ignores_index, count)
+    return pieces
+
+
+def join_frames(frames: list[Any], ignores_index: bool) -> Any:
+    from dask.dataframe.core import _concat
+
+    return _concat(frames, ignores_index)
+
+
+def overlaps(old_chunks: Any, new_chunks: Any) -> list[list[list[tuple[int, slice]]]]:
+    """For each axis and each new chunk, the old chunks that it takes from, each with its slice."""
+    from dask.array.rechunk import old_to_new
+
+    found: list[list[list[tuple[int, slice]]]] = old_to_new(old_chunks, new_chunks)
+    return found
+
+
+def join_blocks(blocks: list[Any], shape: Sequence[int]) -> Any:
+    from dask.array.core import concatenate_shaped
+
+    return concatenate_shaped(blocks, shape)
+
+
 def store_function() -> Any:
     """What `da.store` runs for each block, with that and the target as its first arguments."""
     from dask.array.core import load_store_chunk
 
     return load_store_chunk
+
+
+@contextlib.contextmanager
+def without_collection() -> Iterator[None]:
+    """A large graph is millions of objects that are no garbage, which the collector would walk again and again."""
+    was_enabled = gc.isenabled()
+    if was_enabled:
+        gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 @dataclass
@@ -55,6 +149,7 @@ class Graph:
     #: Whether it came as a plain mapping.
     is_handwritten: bool = False
 
+    @without_collection()
     def add(self, source: Any) -> None:
         """Takes in an expression, a high-level graph or a plain mapping."""
         if isinstance(source, HighLevelGraph):

@@ -39,6 +39,10 @@ class _DefaultClient:
 scheduler = _DefaultClient()
 
 
+def has_client() -> bool:
+    return _context.worker is not None or bool(_context.clients)
+
+
 def follow_clients() -> None:
     """Call this whenever a client opens or closes. Each library is dealt with once it has been imported."""
     on_import("dask", _configure)
@@ -67,7 +71,7 @@ def _register_distributed() -> None:
 
 def _configure() -> None:
     in_executor = _context.worker is not None
-    is_open, is_default = in_executor or bool(_context.clients), in_executor or bool(_context.defaults)
+    is_open, is_default = has_client(), in_executor or bool(_context.defaults)
     if sys.is_finalizing() or not (is_open or _before):
         return
     try:
@@ -76,9 +80,10 @@ def _configure() -> None:
         # The rest of callsheet needs no Dask, so this must not fail the client or the import.
         warnings.warn(f"Dask's collections will not run on the cluster: {error}", stacklevel=2)
         return
-    from callsheet._dask import locks, store
+    from callsheet._dask import locks, shuffles, store
 
     locks.install()
+    shuffles.install()
     on_import("dask.array", store.register)
     with _lock:
         named_schedulers[_NAME] = scheduler
@@ -88,7 +93,7 @@ def _configure() -> None:
             else:
                 named_schedulers.pop(name, None)
         _set("scheduler", _NAME, is_default)
-        # The disk shuffle works only on one host, and p2p only on `distributed`.
+        # These are the methods that `shuffles` stands in for. The disk shuffle works only on one host.
         _set("dataframe.shuffle.method", "tasks", is_open)
         _set("array.rechunk.method", "tasks", is_open)
 

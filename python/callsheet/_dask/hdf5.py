@@ -25,4 +25,4 @@ def _reopen(path: str, name: str) -> Any:
 def register() -> None:
     import h5py
 
-    Pickler.dispatch_table = Pickler.dispatch_table.new_child({h5py.Dataset: _reduce, h5py.Group: _reduce})
+    Pickler.dispatch_tables = Pickler.dispatch_tables.new_child({h5py.Dataset: _reduce, h5py.Group: _reduce})

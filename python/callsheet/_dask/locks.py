@@ -7,8 +7,6 @@ choose would let executors write to one HDF5 or netCDF file at once. Neither has
 from __future__ import annotations
 
 import functools
-import sys
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -17,7 +15,7 @@ from dask.base import get_scheduler
 import callsheet
 from callsheet._dask import default
 from callsheet._dask.compat import DASK_LOCK_CHOICES, XARRAY_LOCK_CHOICES, XARRAY_SCHEDULER_CHECKS
-from callsheet._on_import import on_import
+from callsheet._dask.hooks import wrap
 
 
 def _client_of(scheduler: Any) -> callsheet.Client | None:
@@ -42,22 +40,14 @@ def _xarray_lock_type(original: Callable[..., Any], scheduler: str | None = None
     return original(scheduler) if _client_of(None) is None else callsheet.Lock
 
 
-def _wrap(module: str, name: str, wrapper: Callable[..., Any]) -> None:
-    original = getattr(sys.modules[module], name, None)
-    if original is None:
-        warnings.warn(f"{module} has no {name} in this release, so its writes get no lock of the cluster", stacklevel=2)
-    else:
-        setattr(sys.modules[module], name, functools.partial(wrapper, original))
-
-
 @functools.cache
 def install() -> None:
     """The wrappers stay, and change nothing under any other scheduler."""
-    _wrap_on_import(DASK_LOCK_CHOICES, _dask_lock)
-    _wrap_on_import(XARRAY_SCHEDULER_CHECKS, _xarray_scheduler)
-    _wrap_on_import(XARRAY_LOCK_CHOICES, _xarray_lock_type)
-
-
-def _wrap_on_import(places: list[tuple[str, str]], wrapper: Callable[..., Any]) -> None:
-    for module, name in places:
-        on_import(module, functools.partial(_wrap, module, name, wrapper))
+    wrappers: list[tuple[list[tuple[str, str]], Callable[..., Any]]] = [
+        (DASK_LOCK_CHOICES, _dask_lock),
+        (XARRAY_SCHEDULER_CHECKS, _xarray_scheduler),
+        (XARRAY_LOCK_CHOICES, _xarray_lock_type),
+    ]
+    for places, wrapper in wrappers:
+        for module, name in places:
+            wrap(module, name, wrapper, "its writes get no lock of the cluster")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import functools
 import warnings
 from collections import Counter
 from collections.abc import Collection, Mapping
@@ -16,18 +15,20 @@ from dask.task_spec import DataNode
 from dask.utils import key_split
 
 from callsheet import _context
-from callsheet._dask.call import run_node
-from callsheet._dask.compat import Graph
+from callsheet._actor import ActorStart
+from callsheet._dask.call import Source, run_program
+from callsheet._dask.compat import Graph, without_collection
 from callsheet._dask.labels import stable_labels
 from callsheet._dask.plan import MissingKey, Plan, make_plan
+from callsheet._dask.program import Program, constant
 from callsheet._failures import graph_keys
 from callsheet._functions import ATOMS
 from callsheet._future import Future
-from callsheet._native import Options
+from callsheet._native import Options, Remote
 from callsheet._options import ANNOTATIONS
 from callsheet._reference import Key
-from callsheet._serialization import dump
-from callsheet._submission import NO_OPTIONS
+from callsheet._serialization import AllInputs, dump, state, with_handles
+from callsheet._submission import BODY_BYTES_MAX, NO_OPTIONS, Prepared
 from callsheet.errors import CancelledError
 
 if TYPE_CHECKING:
@@ -39,25 +40,29 @@ _UPLOADED_BYTES_MIN = 1 << 20
 _REPEATED_BYTES_MAX = 256
 #: The scheduler keeps estimates for each name, and keys that users choose may all differ.
 _NAMES_MAX = 64
+_NAME_LENGTH_MAX = 50
+_ALL_INPUTS = AllInputs()
 
 
+@without_collection()
 def submit_graph(
     client: Client, graph: Graph, outputs: Collection[Key], options: Mapping[str, Any], *, keep: bool
 ) -> dict[Key, Future[Any]]:
     """Returns a future for each output. With `keep`, later graphs find those by their keys."""
+    settings = _Settings(client, graph, options)
     try:
-        plan = make_plan(graph, outputs, _Finder(client, graph))
+        plan = make_plan(graph, outputs, _Finder(client, graph), settings.of)
     except MissingKey as missing:
         if missing.args[0] in client._live:
             raise CancelledError(f"{missing.args[0]!r} is needed, but its future was cancelled") from None
         raise
-    submission = _Submission(client, plan, _Settings(client, graph, options), outputs, keep)
+    submission = _Submission(client, plan, settings, outputs, keep)
     try:
         submission.run()
-        return {key: submission.futures[plan.resolve(key)] for key in outputs}
+        return {key: submission.future(key) for key in outputs}
     finally:
         # A traceback would keep these, and so the tasks of a graph that was only half sent.
-        submission.futures.clear()
+        submission.results.clear()
         plan.held.clear()
 
 
@@ -115,67 +120,105 @@ class _Settings:
 
 class _Submission:
     def __init__(self, client: Client, plan: Plan, settings: _Settings, outputs: Collection[Key], keep: bool) -> None:
-        self.futures: dict[Key, Future[Any]] = dict(plan.held)
+        #: The results that are outputs, or that a task still to be sent reads.
+        self.results: dict[Key, Remote] = {}
         self._client, self._plan, self._settings, self._keep = client, plan, settings, keep
         #: The key that each output's future bears. Fusion hides most outputs behind an alias.
         self._outputs = {plan.resolve(key): key for key in outputs}
         self._outputs.update((key, key) for key in outputs if key in plan.nodes)
-        self._uses = Counter(plan.resolve(key) for node in plan.nodes.values() for key in node.dependencies)
-        self._inline: dict[Key, Any] = {}
-        self._names: set[str] = set()
+        self._uses = Counter(key for needs in plan.needs.values() for key in needs)
+        #: Values that go in the programs of the tasks that read them.
+        self._constants: dict[Key, Source] = {}
+        self._in_parts = {key for members in plan.groups.values() for key in members}
+        self._names: dict[tuple[Any, ...], str] = {}
+        self._distinct_names: set[str] = set()
+        self._prepared: dict[tuple[str, Options], Prepared] = {}
         self._keys: dict[str, Key] = {}
         self._labels = {} if _context.worker is None else stable_labels(plan, outputs)
+        for key, future in plan.held.items():
+            if isinstance(future, ActorStart):
+                self._constants[key] = constant(future._handle())
+            else:
+                self.results[key] = future._remote
 
     def run(self) -> None:
-        for key, node in self._plan.nodes.items():
-            options, priority = self._settings.of(key)
-            is_output = key in self._outputs
-            shown, register = self._outputs.get(key, key), self._keep and is_output
-            if isinstance(node, DataNode) and options == NO_OPTIONS:
-                size = sizeof(node.value)
-                if size >= _UPLOADED_BYTES_MIN:
-                    self.futures[key] = self._client._scatter_value(node.value, shown, register=register)
-                    continue
-                is_tiny = type(node.value) in ATOMS and size <= _REPEATED_BYTES_MAX
-                if not is_output and (is_tiny or self._uses[key] == 1):
-                    self._inline[key] = node.value
-                    continue
-            future = self.futures[key] = self._client._submit_task(
-                *self._call(node),
-                shown,
-                self._name(shown),
-                options,
-                priority,
-                register=register,
-                label=self._labels.get(key),
-            )
+        for key, members in self._plan.tasks.items():
+            if (remote := self._send(key, members)) is None:
+                continue
+            self.results[key], shown = remote, self._outputs.get(key, key)
             # One whose input was cancelled has no id.
             with contextlib.suppress(CancelledError):
-                self._keys[future._remote.id()] = shown
-            if is_output:
-                graph_keys[future._remote] = self._keys
+                self._keys[remote.id()] = shown
+            if key in self._outputs:
+                graph_keys[remote] = self._keys
+                if self._keep:
+                    self._client._give_key(shown, remote)
+            for member in members:
+                for read in self._plan.needs[member]:
+                    self._uses[read] -= 1
+                    # A result cannot be freed while we refer to it, and the first are ready before the last is sent.
+                    if not self._uses[read] and read not in self._outputs:
+                        self.results.pop(read, None)
 
-    def _call(self, node: Any) -> tuple[Any, list[Future[Any]]]:
-        inline: dict[Key, Any] = {}
-        slots: dict[Key, int] = {}
-        inputs: list[Future[Any]] = []
-        for dependency in node.dependencies:
-            source = self._plan.resolve(dependency)
-            if source in self._inline:
-                inline[dependency] = self._inline[source]
-                continue
-            slots[dependency] = len(inputs)
-            inputs.append(self.futures[source])
-            self._uses[source] -= 1
-            # A result cannot be freed while we have its future, and the first ones are ready before the last is sent.
-            if not self._uses[source] and source not in self._outputs:
-                del self.futures[source]
-        return functools.partial(run_node, node, inline, slots), inputs
+    def future(self, key: Key) -> Future[Any]:
+        source = self._plan.resolve(key)
+        held: Future[Any] | None = self._plan.held.get(source)
+        return Future(self._outputs[source], self._client, self.results[source]) if held is None else held
 
-    def _name(self, key: Key) -> str:
-        first = key[0] if isinstance(key, tuple) and key else key
-        name: str = key_split(first)[:50] if isinstance(first, str) else ""
-        if not name or (name not in self._names and len(self._names) >= _NAMES_MAX):
-            return "dask"
-        self._names.add(name)
+    def _send(self, key: Key, members: list[Key]) -> Remote | None:
+        """`None` for data that needs no result."""
+        plan, (options, priority) = self._plan, self._settings.of(key)
+        if key in plan.groups:
+            return self._client._connection.group([self.results[member] for member in plan.groups[key]])
+        node = plan.nodes[key]
+        if isinstance(node, DataNode) and options == NO_OPTIONS and key not in self._in_parts:
+            size = sizeof(node.value)
+            if size >= _UPLOADED_BYTES_MIN:
+                return self._client._scatter_value(node.value, self._outputs.get(key, key))._remote
+            is_tiny = type(node.value) in ATOMS and size <= _REPEATED_BYTES_MAX
+            if key not in self._outputs and (is_tiny or self._uses[key] == 1):
+                self._constants[key] = constant(node.value)
+                return None
+        return self._send_task(members, options, priority)
+
+    def _send_task(self, members: list[Key], options: Options, priority: float) -> Remote:
+        plan, key = self._plan, members[-1]
+        known: dict[Key, Source] = {}
+        inputs: list[Remote] = []
+        for read in (read for member in members for read in plan.needs[member]):
+            if read in self._constants:
+                known[read] = self._constants[read]
+            elif read not in known and read in self.results and read not in plan.groups:
+                known[read] = len(inputs)
+                inputs.append(self.results[read])
+        count, places = len(inputs), {}
+        for share in (share for member in members for share in plan.shares.get(member, ())):
+            if share not in places:
+                group = plan.resolve(share.key)
+                places[share] = slice(count, count := count + len(plan.groups[group]))
+                inputs.append(self.results[group])
+        steps = Program(count, places).write([(member, plan.nodes[member]) for member in members], known, plan.resolve)
+        handles, name = state.handles, self._name(members)
+        call: Any = (steps, _ALL_INPUTS, key in self._in_parts), {}
+        arguments = dump(call, f"the task {self._outputs.get(key, key)!r}", BODY_BYTES_MAX)
+        if (name, options) not in self._prepared:
+            self._prepared[name, options] = self._client._prepare(run_program, name, options)
+        parts = [(share.part, share.part_count) for share in places]
+        label = self._labels.get(key, name)
+        remote = self._client._send(self._prepared[name, options], arguments, inputs, priority, label, parts)
+        if state.handles != handles or (with_handles and any(each in with_handles for each in inputs)):
+            with_handles.add(remote)
+        return remote
+
+    def _name(self, members: list[Key]) -> str:
+        keys = [*members[:-1], self._outputs.get(members[-1], members[-1])]
+        layers = tuple(key[0] if isinstance(key, tuple) and key else key for key in keys)
+        if (name := self._names.get(layers)) is None:
+            name = "-".join(dict.fromkeys(key_split(layer) for layer in layers if isinstance(layer, str)))
+            if len(name) > _NAME_LENGTH_MAX:
+                name = f"{name[: _NAME_LENGTH_MAX // 2 - 1]}…{name[-_NAME_LENGTH_MAX // 2 :]}"
+            if not name or (name not in self._distinct_names and len(self._distinct_names) >= _NAMES_MAX):
+                name = "dask"
+            self._distinct_names.add(name)
+            self._names[layers] = name
         return name

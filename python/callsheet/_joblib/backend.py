@@ -125,7 +125,7 @@ class Backend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
         return future
 
     def _upload(self, value: Any) -> Future[Any]:
-        return self._client._scatter_value(value, self._client._unique_key(type(value).__name__), register=False)
+        return self._client._scatter_value(value, self._client._unique_key(type(value).__name__))
 
 
 def register() -> None:

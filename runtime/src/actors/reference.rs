@@ -107,7 +107,7 @@ pub(crate) fn resolve(
                 return Ok(encoded.payload);
             }
             Atom::Future(slot) => slot,
-            call @ Atom::Call(_) => Scope::within(session).submit_expression(Expression(call)).0,
+            call @ (Atom::Call(_) | Atom::Part(..)) => Scope::within(session).submit_expression(Expression(call)).0,
         };
         let payload = Retrieval::new(Arc::clone(&slot)).block(None)??.into_payload()?;
         // Only the value's own future keeps those inside it alive.

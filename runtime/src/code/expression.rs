@@ -2,10 +2,10 @@
 
 use std::sync::{Arc, OnceLock};
 
-use callsheet_protocol::messages::Passed;
+use callsheet_protocol::messages::{Part, Passed};
 use callsheet_protocol::{Error, ErrorKind, Result};
 
-use super::TaskEntry;
+use super::{PART, TaskEntry};
 use crate::futures::{RawFuture, Slot};
 use crate::values::Encoded;
 
@@ -24,6 +24,7 @@ pub struct Argument(pub(crate) Passed<Atom>);
 pub(crate) enum Atom {
     Literal(Arc<Literal>),
     Future(Arc<Slot>),
+    Part(Arc<Slot>, Part),
     Call(Arc<Node>),
     /// It could not be serialised. The error surfaces in the future of the call.
     Invalid(Error),
@@ -78,6 +79,14 @@ impl Expression {
             return Self(Atom::Invalid(Error::new(ErrorKind::Invalid, message)));
         }
         Self(Atom::Call(Arc::new(Node { entry, arguments, depth })))
+    }
+
+    /// One part of its value. Of a future, only that part is fetched.
+    pub fn part(self, part: Part) -> Self {
+        match self.0 {
+            Atom::Future(slot) => Self(Atom::Part(slot, part)),
+            _ => Self::call(&PART, vec![self.into(), Encoded::from_owned(Some(part.index)).into()]),
+        }
     }
 
     /// How many calls lie on the longest path into it.

@@ -7,13 +7,14 @@ use callsheet_protocol::messages::Passed;
 use callsheet_protocol::{Error, ErrorKind, Result};
 use ndarray::{Array, ArrayView, Dimension};
 
+use super::Parts;
 use crate::session::Session;
 use crate::values::{Data, MappedArray, Value};
 
 /// The arguments of one call, taken from the front.
 pub struct Inputs<'a> {
     values: std::vec::IntoIter<Passed<Value>>,
-    session: &'a Arc<Session>,
+    pub(super) session: &'a Arc<Session>,
 }
 
 impl<'a> Inputs<'a> {
@@ -27,7 +28,7 @@ impl<'a> Inputs<'a> {
         self.values.next().ok_or_else(|| Error::new(ErrorKind::Invalid, remedy))
     }
 
-    fn next_value(&mut self) -> Result<Value> {
+    pub(super) fn next_value(&mut self) -> Result<Value> {
         match self.next()? {
             Passed::One(value) => Ok(value),
             Passed::List(_) => Err(Error::new(ErrorKind::Invalid, "a list of futures needs a `Vec` parameter")),
@@ -76,7 +77,7 @@ impl<E: 'static, D: Dimension + 'static> Viewable<E, D> {
     }
 }
 
-/// Chooses between [`ExtractList`] and [`ExtractAny`] by method resolution, on `(&Extract::<T>(..))`.
+/// Chooses between [`ExtractList`], [`ReturnParts`] and [`ExtractAny`] by method resolution, on `(&Extract::<T>(..))`.
 pub struct Extract<T>(pub PhantomData<T>);
 
 /// Takes a `Vec`, which may have been supplied item by item.
@@ -98,6 +99,11 @@ pub trait ExtractAny<T: Data> {
     fn shared(&self, inputs: &mut Inputs<'_>) -> Result<Arc<T>> {
         inputs.next_value()?.share(inputs.session)
     }
+
+    /// For what a task has returned.
+    fn result(&self, value: T, _: &Inputs<'_>) -> Result<Value> {
+        Ok(Value::new(value))
+    }
 }
 
 impl<T: Data> ExtractAny<T> for &Extract<T> {}
@@ -115,6 +121,18 @@ impl<T: Data> ExtractList<T> for Extract<Vec<T>> {
             Passed::One(list) => list.share(inputs.session),
             Passed::List(items) => inputs.owned_items(items).map(Arc::new),
         }
+    }
+}
+
+/// Takes what a task has returned, if that is [`Parts`].
+pub trait ReturnParts<T> {
+    /// The task's result.
+    fn result(&self, parts: Parts<T>, inputs: &Inputs<'_>) -> Result<Value>;
+}
+
+impl<T: Data> ReturnParts<T> for Extract<Parts<T>> {
+    fn result(&self, parts: Parts<T>, inputs: &Inputs<'_>) -> Result<Value> {
+        parts.into_value(inputs.session)
     }
 }
 

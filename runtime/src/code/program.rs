@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use callsheet_protocol::buffer::{Buffer, Payload};
 use callsheet_protocol::ids::TaskId;
-use callsheet_protocol::messages::Passed;
+use callsheet_protocol::messages::{Part, Passed};
 use callsheet_protocol::{Error, ErrorKind, Result};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
@@ -33,6 +33,8 @@ enum Operand {
     Literal(Payload),
     Input(u32),
     Step(u32),
+    /// An input that is a part, counted from the last.
+    Part(u32),
 }
 
 /// A call, flattened for submission.
@@ -41,6 +43,7 @@ pub(crate) struct Compiled {
     /// The outermost function comes first.
     pub functions: SmallVec<[&'static TaskEntry; 2]>,
     pub inputs: Vec<TaskId>,
+    pub parts: Vec<Part>,
     pub holds: Vec<Held>,
     pub body: Buffer,
     /// Keeps the inputs wanted until the submission is on its way.
@@ -53,6 +56,7 @@ struct Compiler<'a> {
     steps: SmallVec<[Step; 1]>,
     step_of: FxHashMap<*const Node, u32>,
     input_of: FxHashMap<TaskId, u32>,
+    divided: Vec<(TaskId, Part)>,
     literal_bytes: u64,
 }
 
@@ -64,9 +68,14 @@ impl Compiled {
             steps: SmallVec::new(),
             step_of: FxHashMap::default(),
             input_of: FxHashMap::default(),
+            divided: Vec::new(),
             literal_bytes: 0,
         };
         compiler.step(entry, arguments)?;
+        for (task, part) in compiler.divided.drain(..).rev() {
+            compiler.compiled.inputs.push(task);
+            compiler.compiled.parts.push(part);
+        }
         let body = postcard::to_stdvec(&compiler.steps).map_err(Error::other)?;
         if body.len() > BODY_BYTES_MAX {
             let message = format!("a task's arguments take over {} MiB; scatter them", BODY_BYTES_MAX >> 20);
@@ -96,6 +105,13 @@ impl Compiler<'_> {
         match atom {
             Atom::Invalid(error) => Err(error.clone()),
             Atom::Future(slot) => self.input(slot.as_task()?),
+            Atom::Part(slot, part) => {
+                let (task, held) = slot.as_task()?;
+                self.scope.session.check_owns(&held)?;
+                self.compiled.guards.push(held);
+                self.divided.push((task, *part));
+                Ok(Operand::Part(self.divided.len() as u32 - 1))
+            }
             Atom::Call(node) => {
                 let step = match self.step_of.get(&Arc::as_ptr(node)) {
                     Some(&step) => step,
@@ -145,6 +161,7 @@ pub fn execute(functions: &[&TaskEntry], body: &[u8], inputs: &[Value], session:
         let mut resolve = |operand| match operand {
             Operand::Literal(payload) => Ok(payload.into()),
             Operand::Input(input) => inputs.get(input as usize).cloned().ok_or_else(malformed),
+            Operand::Part(input) => inputs.iter().nth_back(input as usize).cloned().ok_or_else(malformed),
             Operand::Step(step) => {
                 let (readers, result) = &mut results[step as usize];
                 *readers -= 1;

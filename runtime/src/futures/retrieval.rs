@@ -121,10 +121,11 @@ impl Retrieval {
         }
         let arrival = Slot::new(session, Source::Local);
         self.fetch = Some(Box::new((location, Arc::clone(&arrival))));
-        session.fetch(host, result, size, move |fetched| {
+        session.fetch(host, result.into(), size, move |fetched| {
             arrival.settle(match fetched {
                 Fetched::Value(payload) => Ok(Location::Inline(payload)),
                 Fetched::Unserialisable(error) => Err(error),
+                Fetched::Postponed => Err(Error::other("a whole result was taken for a part")),
                 Fetched::Unavailable(why) => {
                     let message =
                         format!("cannot fetch result {} from the worker at {}: {why}", result.task, host.address);

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use callsheet_protocol::Error;
 use callsheet_protocol::buffer::Payload;
 use callsheet_protocol::ids::{Host, Run};
-use callsheet_protocol::messages::{FromHost, ToHost, ToScheduler};
+use callsheet_protocol::messages::{FromHost, Selection, ToHost, ToScheduler};
 use callsheet_protocol::transfers::{Direction, LoggedTransfer, wall_clock};
 use callsheet_transport::frame::{Frame, FrameError};
 use callsheet_transport::net::{Handler, Link, pool};
@@ -30,10 +30,12 @@ pub enum Fetched {
     Unserialisable(Error),
     /// The worker cannot be reached, or no longer has it.
     Unavailable(String),
+    /// This part must be asked for again, since those before it were larger than expected.
+    Postponed,
 }
 
 struct Wanted {
-    result: Run,
+    selection: Selection,
     size: u64,
     then: Box<dyn FnOnce(Fetched) + Send>,
 }
@@ -66,9 +68,9 @@ impl DataLink {
         })
     }
 
-    pub fn fetch(self: &Arc<Self>, result: Run, size: u64, then: Box<dyn FnOnce(Fetched) + Send>) {
+    pub fn fetch(self: &Arc<Self>, selection: Selection, size: u64, then: Box<dyn FnOnce(Fetched) + Send>) {
         let mut state = self.state.lock();
-        state.wanted.push_back(Wanted { result, size, then });
+        state.wanted.push_back(Wanted { selection, size, then });
         self.proceed(&mut state);
     }
 
@@ -130,7 +132,7 @@ impl DataLink {
                 state.requested.push(wanted);
             }
             state.requested_at = wall_clock();
-            link.enqueue(&ToHost::Fetch(state.requested.iter().map(|wanted| wanted.result).collect()));
+            link.enqueue(&ToHost::Fetch(state.requested.iter().map(|wanted| wanted.selection).collect()));
             link.flush();
         }
     }
@@ -177,16 +179,18 @@ impl Handler for Arrivals {
         let message = frame.decode()?;
         let mut state = self.0.state.lock();
         let values = match message {
-            FromHost::Values(values) if values.len() == state.requested.len() => values,
+            FromHost::Values(values) if (1..=state.requested.len()).contains(&values.len()) => values,
             _ => return Err(FrameError::Malformed("it answers no fetch".into())),
         };
+        let unanswered = state.requested.split_off(values.len());
+        let (postponed, whole): (Vec<_>, _) =
+            unanswered.into_iter().partition(|wanted| wanted.selection.part.is_some());
+        state.wanted.extend::<Vec<_>>(whole);
         let (requested, start) = (mem::take(&mut state.requested), state.requested_at);
-        let arrived = requested.iter().zip(&values).filter(|(_, value)| matches!(value, Some(Ok(_))));
-        self.0.log(
-            Direction::Incoming,
-            &arrived.map(|(wanted, _)| (wanted.result, wanted.size)).collect::<Vec<_>>(),
-            start,
-        );
+        let arrived = requested.iter().zip(&values);
+        let sizes = arrived
+            .filter_map(|(wanted, value)| Some((wanted.selection.result, value.as_ref()?.as_ref().ok()?.size())));
+        self.0.log(Direction::Incoming, &sizes.collect::<Vec<_>>(), start);
         self.0.proceed(&mut state);
         drop(state);
         for (wanted, value) in requested.into_iter().zip(values) {
@@ -196,6 +200,7 @@ impl Handler for Arrivals {
                 None => Fetched::Unavailable("it no longer has the result".into()),
             });
         }
+        postponed.into_iter().for_each(|wanted| (wanted.then)(Fetched::Postponed));
         Ok(())
     }
 

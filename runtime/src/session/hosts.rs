@@ -6,7 +6,7 @@ use std::time::Duration;
 use callsheet_protocol::Result;
 use callsheet_protocol::buffer::Payload;
 use callsheet_protocol::ids::{Host, PeerId, Run};
-use callsheet_protocol::messages::{ToHost, Watched};
+use callsheet_protocol::messages::{Selection, ToHost, Watched};
 use callsheet_transport::net::{Handler, Link, limit_silence};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
@@ -60,8 +60,14 @@ impl Hosts {
 
 impl Session {
     /// Fetches a result from a worker. `then` must not block, and is never called on this thread.
-    pub fn fetch(self: &Arc<Self>, host: Host, result: Run, size: u64, then: impl FnOnce(Fetched) + Send + 'static) {
-        self.data_link(host).fetch(result, size, Box::new(then));
+    pub fn fetch(
+        self: &Arc<Self>,
+        host: Host,
+        wanted: Selection,
+        size: u64,
+        then: impl FnOnce(Fetched) + Send + 'static,
+    ) {
+        self.data_link(host).fetch(wanted, size, Box::new(then));
     }
 
     pub(super) fn upload(self: &Arc<Self>, host: Host, result: Run, payload: Payload) {

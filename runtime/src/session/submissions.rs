@@ -7,7 +7,7 @@ use std::time::Duration;
 use callsheet_protocol::Result;
 use callsheet_protocol::buffer::{Buffer, INLINE_BYTES_MAX, Payload};
 use callsheet_protocol::ids::{Host, JobId, Ref, TaskId, TaskOrigin};
-use callsheet_protocol::messages::{Kind, Product, Submission, TaskOptions, ToScheduler};
+use callsheet_protocol::messages::{Kind, Part, Product, Submission, TaskOptions, ToScheduler};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
@@ -90,10 +90,13 @@ impl Session {
         let functions: SmallVec<[_; 2]> = task.functions.iter().rev().map(|entry| &entry.identity).collect();
         let origin = self.next_origin(functions.first().map_or("", |function| function.name));
         let holds = task.holds.iter().map(|held| held.reference).collect();
-        let (inputs, body) = (std::mem::take(&mut task.inputs), std::mem::take(&mut task.body));
+        let (inputs, parts, body) =
+            (std::mem::take(&mut task.inputs), std::mem::take(&mut task.parts), std::mem::take(&mut task.body));
         self.add_task(
             |state| self.kind(state, job, options, &functions),
-            |counter, kind| ToScheduler::Submit(Submission { counter, kind, priority, inputs, holds, body, origin }),
+            |counter, kind| {
+                ToScheduler::Submit(Submission { counter, kind, priority, inputs, parts, holds, body, origin })
+            },
         )
     }
 
@@ -103,7 +106,7 @@ impl Session {
         kind: u32,
         label: &str,
         priority: i64,
-        inputs: Vec<TaskId>,
+        (inputs, parts): (Vec<TaskId>, Vec<Part>),
         holds: Vec<Ref>,
         body: Buffer,
     ) -> Result<Arc<Slot>> {
@@ -111,7 +114,20 @@ impl Session {
         let origin = self.next_origin(label);
         self.add_task(
             |state| state.check_open().map(|()| kind),
-            |counter, kind| ToScheduler::Submit(Submission { counter, kind, priority, inputs, holds, body, origin }),
+            |counter, kind| {
+                ToScheduler::Submit(Submission { counter, kind, priority, inputs, parts, holds, body, origin })
+            },
+        )
+    }
+
+    /// Submits a group, which stands for its members.
+    pub(crate) fn group(self: &Arc<Self>, job: JobId, inputs: Vec<TaskId>) -> Result<Arc<Slot>> {
+        let (priority, parts, holds, body, origin) = Default::default();
+        self.add_task(
+            |state| self.kind(state, job, &Arc::default(), &[]),
+            |counter, kind| {
+                ToScheduler::Submit(Submission { counter, kind, priority, inputs, parts, holds, body, origin })
+            },
         )
     }
 

@@ -183,8 +183,8 @@ impl<E: 'static, D: Dimension + 'static> MappedArray<E, D> {
     }
 
     pub(crate) fn view(&self) -> ArrayView<'_, E, D> {
-        // SAFETY: having a dense codec makes `E` a plain number, the buffer holds exactly this shape of them, a mapping
-        // is page-aligned, and nothing writes to a buffer that is shared.
+        // SAFETY: having a dense codec makes `E` a plain number, the buffer holds exactly this shape of them, a mapped
+        // buffer is aligned to 64 bytes, and nothing writes to a buffer that is shared.
         unsafe { ArrayView::from_shape_ptr(self.shape.clone(), self.buffer.as_ptr().cast()) }
     }
 }

@@ -165,6 +165,11 @@ pub(crate) fn decode<T: Data>(payload: &mut Payload, session: &Arc<Session>) -> 
     if payload.format == Format::Pickle {
         return Err(mismatch::<T>(&"it is a Python object"));
     }
+    if payload.format == Format::Parts {
+        let why =
+            "it is in parts, or is a part that its result does not have; take those that it has with `part` or `split`";
+        return Err(mismatch::<T>(&why));
+    }
     if let Format::Array { .. } = payload.format {
         let mut array: Option<T> = None;
         if let Some(dense) = arrays::codec_of::<T>() {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use callsheet_protocol::Result;
-use callsheet_protocol::buffer::Payload;
+use callsheet_protocol::buffer::{Buffer, Payload};
 use callsheet_protocol::messages::Product;
 use ndarray::Dimension;
 use parking_lot::Mutex;
@@ -66,6 +66,15 @@ impl Value {
     /// The same, with the futures and handles inside it.
     pub fn encode(&self) -> Result<Encoded> {
         self.form().encode()
+    }
+
+    /// One of its parts. See [`Payload::part`].
+    pub fn part(&self, index: u32) -> Self {
+        match &*self.0.lock() {
+            Form::Encoded(payload) => payload.part(index),
+            Form::Decoded { .. } => Payload::unpack_part(&Buffer::default()),
+        }
+        .into()
     }
 
     /// The form for an executor. A large value is moved to shared memory, once, and stays there.

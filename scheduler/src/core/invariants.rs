@@ -13,6 +13,7 @@ impl Core {
             && self.graph.actors.is_empty()
             && self.kinds.is_empty()
             && self.graph.origins.is_empty()
+            && self.graph.parts.is_empty()
             && self.jobs.len() == self.peers.len()
     }
 

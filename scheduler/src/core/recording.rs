@@ -77,8 +77,11 @@ impl Core {
         self.recorder.add(|| {
             let inputs = task.inputs.iter().map(|&input| self.tasks[input].id).collect();
             let (kind, holds, body) = (self.kinds[task.kind].serial, task.holds.clone(), task.body.clone());
-            Record::Task(task.id, Recipe { kind, priority: task.priority, inputs, holds, body, origin: None })
+            Record::Task(task.id, Recipe { kind, priority: task.priority, inputs, holds, body, ..Recipe::default() })
         });
+        if let Some(parts) = self.graph.parts.get(&key) {
+            self.recorder.add(|| Record::Parts(task.id, parts.clone()));
+        }
         if let Some(origin) = self.graph.origins.of(key) {
             self.recorder.add(|| Record::Nested(task.id, origin));
         }

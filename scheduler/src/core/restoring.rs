@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use callsheet_protocol::ids::{JobId, PeerId, Ref, TaskId};
+use callsheet_protocol::ids::{Function, JobId, PeerId, Ref, TaskId};
 use callsheet_protocol::messages::{Product, Program};
 use smallvec::SmallVec;
 
@@ -56,12 +56,18 @@ impl Core {
 
     /// `orphans` gets the tasks that lack an input, and which.
     pub fn restore_progress(&mut self, task: Remainder, orphans: &mut Vec<(TaskKey, TaskId)>) -> TaskKey {
-        let Remainder { key, recipe: Recipe { priority, inputs, holds, body, .. }, progress, mut holders, is_detached } =
-            task;
+        let Remainder {
+            key,
+            recipe: Recipe { priority, inputs, parts, holds, body, .. },
+            progress,
+            mut holders,
+            is_detached,
+        } = task;
         match inputs.iter().map(|id| self.task_keys.get(id).copied().ok_or(*id)).collect() {
             Ok(inputs) => self.set_recipe(key, body, inputs, self.existing(holds.into()), priority),
             Err(missing) => orphans.extend((!matches!(progress, Progress::Done(_))).then_some((key, missing))),
         }
+        self.set_parts(key, parts);
         let submitter = PeerId::of(self.tasks[key].id);
         holders.retain(|holder| self.workers.contains_key(holder));
         let is_awaited = self.peers.contains_key(&submitter);
@@ -122,6 +128,11 @@ impl Core {
     pub fn restore_pins(&mut self, job: JobId, pins: BTreeSet<Ref>) {
         let pins = self.keep_existing(pins.into_iter().collect());
         self.jobs.entry(job).or_default().pins = pins.into_iter().collect();
+    }
+
+    /// The workers that had this code may have left, and others like them be on their way.
+    pub fn restore_functions_seen(&mut self, functions: BTreeSet<Function>) {
+        self.directory.functions_seen.extend(functions);
     }
 
     pub fn start_recording(&mut self) {

@@ -15,9 +15,8 @@ impl Core {
         if let State::Queued(place) = self.set_state(key, State::Assigned(id)) {
             self.dequeue(key, place);
         }
-        let inputs: Option<Vec<_>> = self.tasks[key].inputs.iter().map(|&input| self.location(input, id)).collect();
-        let Some(inputs) = inputs else { return self.evaluate(key) };
-        for (index, input) in inputs.iter().enumerate() {
+        let Some((inputs, parts)) = self.locate_inputs(key, id) else { return self.evaluate(key) };
+        for (index, input) in inputs[..inputs.len() - parts.len()].iter().enumerate() {
             if let Location::Stored { size, host, .. } = input {
                 self.begin_fetch(self.tasks[key].inputs[index], *size, host.id, id);
             }
@@ -33,7 +32,7 @@ impl Core {
         self.book(key, id, inputs.iter().any(|input| matches!(input, Location::Stored { host, .. } if host.id != id)));
         let kind = self.introduce_kind(kind, id);
         let origin = self.graph.origins.of(key);
-        self.out.worker(id, ToWorker::Assign(Assignment { run, kind, priority, rank, inputs, body, origin }));
+        self.out.worker(id, ToWorker::Assign(Assignment { run, kind, priority, rank, inputs, parts, body, origin }));
     }
 
     /// Puts an assigned task's present run in its worker's window.

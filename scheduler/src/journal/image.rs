@@ -7,8 +7,8 @@ use callsheet_protocol::Result;
 use callsheet_protocol::block_file::Next;
 use callsheet_protocol::buffer::Buffer;
 use callsheet_protocol::error::ErrorId;
-use callsheet_protocol::ids::{ActorId, JobId, PeerId, Ref, Run, TaskId};
-use callsheet_protocol::messages::{Join, Kind, Product, Program};
+use callsheet_protocol::ids::{ActorId, Function, JobId, PeerId, Ref, Run, TaskId};
+use callsheet_protocol::messages::{Join, Kind, Product, Program, Role};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
@@ -29,6 +29,7 @@ pub struct Image {
     pub(crate) programs: BTreeMap<String, Program>,
     pub(crate) broadcasts: Vec<(String, Buffer)>,
     pub(crate) coordination: Store,
+    pub(crate) functions_seen: BTreeSet<Function>,
 }
 
 pub(crate) struct Member {
@@ -83,7 +84,11 @@ impl Image {
     pub fn apply(&mut self, record: Record) {
         match record {
             Record::Counters { peers, lives } => (self.peers_reserved, self.lives) = (peers, lives),
+            Record::Seen(functions) => self.functions_seen.extend(*functions.0),
             Record::Joined(id, name, join) => {
+                if let Role::Worker(spec) = &join.0.role {
+                    self.functions_seen.extend(spec.functions.iter().cloned());
+                }
                 self.members
                     .insert(id, Member { name, join: *join.0, heard: 0, is_retiring: false, kinds: BTreeMap::new() });
             }
@@ -112,6 +117,7 @@ impl Image {
                 (task.attempt, task.progress, task.holders) = (run.attempt, progress, SmallVec::new());
             }),
             Record::Nested(id, origin) => self.change_task(id, |task| task.recipe.origin = Some(origin)),
+            Record::Parts(id, parts) => self.change_task(id, |task| task.recipe.parts = parts),
             Record::FailedLike(run, other) => {
                 if let Some(StoredTask { progress: Progress::Failed(error), .. }) = self.tasks.get(&other) {
                     self.apply(Record::Progress(run, Progress::Failed(error.clone())));
@@ -155,6 +161,10 @@ impl Image {
         let present: BTreeSet<_> = self.members.keys().copied().collect();
         let heard: Vec<_> = self.members.iter().map(|(id, member)| Record::Heard(*id, member.heard)).collect();
         write(Record::Counters { peers: self.peers_reserved, lives: self.lives })?;
+        let used: BTreeSet<_> = self.kinds.values().flat_map(|kind| &kind.functions).collect();
+        write(Record::Seen(
+            Vec::from_iter(self.functions_seen.iter().filter(|seen| used.contains(seen)).cloned()).into(),
+        ))?;
         self.programs.into_values().try_for_each(|program| write(Record::Program(program.into())))?;
         self.broadcasts.into_iter().try_for_each(|(name, body)| write(Record::Broadcast(name, body)))?;
         self.kinds.into_iter().try_for_each(|(serial, kind)| write(Record::Kind(serial, kind.into())))?;
@@ -174,13 +184,16 @@ impl Image {
         let mut first_to_fail = FxHashMap::default();
         for (task, StoredTask { recipe, attempt, progress, holders, wanted_by, is_detached, retained }) in self.tasks {
             let is_new = attempt == 0 && recipe.body.is_some() && matches!(progress, Progress::Unfinished);
-            let origin = recipe.origin;
+            let (origin, parts) = (recipe.origin, recipe.parts.clone());
             write(Record::Task(task, recipe))?;
             if let Some(origin) = origin {
                 write(Record::Nested(task, origin))?;
             }
             if let Some(product) = retained {
                 write(Record::Retained(task, product))?;
+            }
+            if !parts.is_empty() {
+                write(Record::Parts(task, parts))?;
             }
             let first = match &progress {
                 Progress::Failed(error) => *first_to_fail.entry(ErrorId::of(error)).or_insert(task),

@@ -9,8 +9,10 @@ use std::net::{IpAddr, SocketAddr};
 
 use callsheet_protocol::Error;
 use callsheet_protocol::buffer::Buffer;
-use callsheet_protocol::ids::{ActorId, JobId, PeerId, Ref, Run, TaskId, TaskOrigin};
-use callsheet_protocol::messages::{BackupOrder, CallId, Join, Kind, Origin, Place, Product, Program, Recoveries};
+use callsheet_protocol::ids::{ActorId, Function, JobId, PeerId, Ref, Run, TaskId, TaskOrigin};
+use callsheet_protocol::messages::{
+    BackupOrder, CallId, Join, Kind, Origin, Part, Place, Product, Program, Recoveries,
+};
 use serde::de::{DeserializeOwned, Error as _};
 use serde::ser::Error as _;
 use serde::{Deserialize, Serialize};
@@ -62,6 +64,10 @@ pub enum Record {
     /// The promised value can be had again: from its submitter, or from here if it is inline.
     Retained(TaskId, Box<Product>),
     Coordination(Box<Change>),
+    /// What the task takes of each of its last inputs.
+    Parts(TaskId, Box<[Part]>),
+    /// Code that some worker has had.
+    Seen(Named<Vec<Function>>),
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -71,9 +77,11 @@ pub struct Recipe {
     pub inputs: Box<[TaskId]>,
     pub holds: Box<[Ref]>,
     pub body: Option<Buffer>,
-    /// It has a record of its own.
+    /// These two have records of their own.
     #[serde(skip)]
     pub origin: Option<TaskOrigin>,
+    #[serde(skip)]
+    pub parts: Box<[Part]>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -16,7 +16,20 @@ impl Machine {
     pub fn restore(&mut self, now: Duration, image: Image, loss: Option<String>) {
         self.core.set_time(now);
         let tickets = self.core.restore_counters(&image);
-        let Image { lives, members, kinds, tasks, actors, pins, programs, broadcasts, coordination, .. } = image;
+        let Image {
+            lives,
+            members,
+            kinds,
+            tasks,
+            actors,
+            pins,
+            programs,
+            broadcasts,
+            coordination,
+            functions_seen,
+            ..
+        } = image;
+        self.core.restore_functions_seen(functions_seen);
         let summary = format!("{} tasks, {} actors and {} peers", tasks.len(), actors.len(), members.len());
         self.questions = Questions::restore(tickets, broadcasts);
         programs.into_values().for_each(|program| self.core.restore_program(program));

@@ -22,7 +22,9 @@ use crate::core::{Core, Entry, HOLDERS_CONSIDERED, KindKey, State, Taker, Task, 
 
 /// Neighbours in the order go to one worker together, up to this many, since their dependents will want them so.
 const NEIGHBOURS_MAX: u64 = 64;
-/// Sparing a full worker is worth it only for tasks whose results are at least this large.
+/// Results that a task combines are made on one worker if they are at most this many.
+const PARTNERS_MAX: usize = 4;
+/// Where a task's result will lie matters only if it is at least this large.
 const LARGE_RESULT_BYTES: u64 = 64 << 10;
 
 /// Sorts workers by tasks per thread, then by memory in steps of 16 MiB.
@@ -71,6 +73,9 @@ impl Placement {
     pub fn on_ready(&mut self, core: &mut Core, key: TaskKey) {
         if !core.tasks().get(key).is_some_and(|task| matches!(task.state, State::Ready)) {
             return;
+        }
+        if core.is_group(key) {
+            return core.finish_group(key);
         }
         let place = home_of(core, key);
         core.enqueue(key, place);
@@ -136,7 +141,11 @@ impl Placement {
         });
         let Some((.., best)) = candidates.into_iter().flatten().min() else { return false };
         let key = self.prefer_sibling(core, best.task, id);
+        let is_shared = matches!(core.tasks()[key].state, State::Queued(None));
         core.assign(key, id);
+        if is_shared {
+            attract_partners(core, key, id);
+        }
         true
     }
 
@@ -164,10 +173,8 @@ impl Placement {
 fn home_of(core: &mut Core, key: TaskKey) -> Option<PeerId> {
     let task = &core.tasks()[key];
     let mut copies: SmallVec<[(PeerId, u64); 4]> = SmallVec::new();
-    for &input in &task.inputs {
-        if let State::Done(outcome) = &core.tasks()[input].state {
-            copies.extend(outcome.holders.iter().take(HOLDERS_CONSIDERED).map(|&holder| (holder, outcome.size)));
-        }
+    for (_, outcome, bytes) in core.inputs_taken(key) {
+        copies.extend(outcome.holders.iter().take(HOLDERS_CONSIDERED).map(|&holder| (holder, bytes)));
     }
     copies.sort_unstable();
     let kind = task.kind;
@@ -177,6 +184,24 @@ fn home_of(core: &mut Core, key: TaskKey) -> Option<PeerId> {
         core.can_place(kind, id).then(|| (held.iter().map(|(_, size)| size).sum::<u64>(), std::cmp::Reverse(busy), id))
     });
     holders.max().map(|(.., id)| id)
+}
+
+/// Moves to the worker's queue the tasks whose large results will be combined with this one's, so that none has to travel.
+fn attract_partners(core: &mut Core, key: TaskKey, id: PeerId) {
+    if core.kinds()[core.tasks()[key].kind].result_bytes() < LARGE_RESULT_BYTES {
+        return;
+    }
+    let dependents = core.tasks()[key].waiters.iter().take(PARTNERS_MAX);
+    let inputs = dependents.filter_map(|(dependent, _)| Some(&core.tasks().get(*dependent)?.inputs));
+    let partners: SmallVec<[TaskKey; PARTNERS_MAX]> =
+        inputs.filter(|inputs| inputs.len() <= PARTNERS_MAX).flatten().copied().collect();
+    for partner in partners {
+        let Task { kind, ref state, .. } = core.tasks()[partner];
+        if matches!(state, State::Queued(None)) && core.can_place(kind, id) {
+            core.dequeue(partner, None);
+            core.enqueue(partner, Some(id));
+        }
+    }
 }
 
 fn load_if_room(core: &Core, id: PeerId) -> Option<Load> {

@@ -9,7 +9,7 @@ use std::time::Duration;
 use callsheet_protocol::ids::PeerId;
 
 use super::{Placement, first_in_queue, may_take};
-use crate::core::{Core, HOLDERS_CONSIDERED, State, TaskKey};
+use crate::core::{Core, HOLDERS_CONSIDERED, TaskKey};
 
 /// One dispatch gives up after this many thieves in a row found nothing; a tick tries them all.
 const THIEVES_PER_DISPATCH: usize = 4;
@@ -96,13 +96,11 @@ impl Placement {
 }
 
 fn fetch_time(core: &Core, key: TaskKey, id: PeerId) -> Duration {
-    let absent = core.tasks()[key].inputs.iter().filter(|input| !core.workers()[&id].results.contains(input));
-    let times = absent.map(|&input| match &core.tasks()[input].state {
-        State::Done(outcome) if outcome.inline.is_none() => {
-            let holders = outcome.holders.iter().take(HOLDERS_CONSIDERED);
-            outcome.size as f64 / holders.map(|&holder| core.speeds().between(holder, id)).fold(1.0, f64::max)
-        }
-        _ => 0.0,
+    let is_absent = |input: &TaskKey| !core.workers()[&id].results.contains(input);
+    let absent = core.inputs_taken(key).filter(|(input, outcome, _)| outcome.inline.is_none() && is_absent(input));
+    let times = absent.map(|(_, outcome, bytes)| {
+        let holders = outcome.holders.iter().take(HOLDERS_CONSIDERED);
+        bytes as f64 / holders.map(|&holder| core.speeds().between(holder, id)).fold(1.0, f64::max)
     });
     match times.sum::<f64>() * TRANSFER_PENALTY {
         0.0 => Duration::ZERO,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use callsheet_protocol::ids::actor_id;
-use callsheet_protocol::messages::{Origin, Query, Spawn, ToScheduler};
+use callsheet_protocol::messages::{Origin, Part, Query, Spawn, ToScheduler};
 use uuid::Uuid;
 
 use crate::rig::{MB, Rig, gpu, millis};
@@ -23,6 +23,44 @@ fn a_task_goes_to_the_worker_with_most_of_its_inputs() {
         rig.dispatch();
         assert_eq!(rig.worker_of(task), holders[expected], "sizes {sizes:?}");
     }
+}
+
+#[test]
+fn large_results_that_will_be_combined_are_made_on_one_worker() {
+    let mut rig = Rig::default();
+    let (client, _, _) = (rig.client(), rig.worker(), rig.worker());
+    let (load, combine) = (rig.kind(client), rig.kind(client));
+    rig.teach(load, millis(50), 20 * MB);
+    let pairs = [(); 2].map(|()| {
+        let pair = [rig.submit(load, &[]), rig.submit(load, &[])];
+        rig.submit(combine, &pair);
+        pair
+    });
+    rig.dispatch();
+    let homes = pairs.map(|[first, _]| rig.worker_of(first).unwrap());
+    pairs.iter().for_each(|&[first, _]| rig.finish(first, millis(50), 20 * MB));
+    assert_eq!(pairs.map(|[_, second]| rig.worker_of(second).unwrap()), homes);
+}
+
+#[test]
+fn a_reader_of_a_group_waits_for_a_lost_member_and_no_other_is_made_again() {
+    let mut rig = Rig::default();
+    let (client, _, _) = (rig.client(), rig.worker(), rig.worker());
+    let (kind, groups) = (rig.kind(client), rig.kind_with(client, |kind| kind.functions.clear()));
+    let members = [rig.submit(kind, &[]), rig.submit(kind, &[])];
+    let group = rig.submit(groups, &members);
+    rig.dispatch();
+    let holder = rig.worker_of(members[0]).unwrap();
+    for member in members {
+        rig.release(member);
+        rig.finish(member, millis(50), 20 * MB);
+    }
+    rig.remove(holder);
+    let reader = rig.submit_with_parts(kind, 0, &[group], vec![Part { index: 1, count: 2 }]);
+    rig.worker();
+    assert_eq!(rig.runs.iter().map(|(_, run)| run.task).collect::<Vec<_>>(), [members[0]]);
+    rig.finish(members[0], millis(50), 20 * MB);
+    assert!(rig.worker_of(reader).is_some());
 }
 
 #[test]

@@ -7,7 +7,7 @@ use callsheet_protocol::buffer::{INLINE_BYTES_MAX, Payload};
 use callsheet_protocol::ids::{ActorId, Function, JobId, PeerId, Ref, Run, Runtime, TaskId, actor_id, job_id};
 use callsheet_protocol::measurements::Timing;
 use callsheet_protocol::messages::{
-    FromScheduler, FromWorker, Join, Kind, Location, Origin, Product, Query, Role, Spawn, Submission, ToClient,
+    FromScheduler, FromWorker, Join, Kind, Location, Origin, Part, Product, Query, Role, Spawn, Submission, ToClient,
     ToScheduler, ToWorker, WorkerSpec,
 };
 use callsheet_protocol::views::Inspection;
@@ -117,12 +117,22 @@ impl Rig {
         self.submit_at(source, 0, inputs)
     }
 
-    pub fn submit_at(&mut self, Source(client, kind): Source, priority: i64, inputs: &[TaskId]) -> TaskId {
+    pub fn submit_at(&mut self, source: Source, priority: i64, inputs: &[TaskId]) -> TaskId {
+        self.submit_with_parts(source, priority, inputs, Vec::new())
+    }
+
+    pub fn submit_with_parts(
+        &mut self,
+        Source(client, kind): Source,
+        priority: i64,
+        inputs: &[TaskId],
+        parts: Vec<Part>,
+    ) -> TaskId {
         self.counter += 1;
         let (counter, inputs, (holds, body)) = (self.counter, inputs.to_vec(), Default::default());
         self.send(
             client,
-            ToScheduler::Submit(Submission { counter, kind, priority, inputs, holds, body, origin: None }),
+            ToScheduler::Submit(Submission { counter, kind, priority, inputs, parts, holds, body, origin: None }),
         );
         client.task(counter)
     }

@@ -1,8 +1,8 @@
 //! The real record of pending calls, with a model of the rest of a caller.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use callsheet_protocol::ids::{ActorId, JobId, Ref};
+use callsheet_protocol::ids::{ActorId, JobId, Ref, TaskId};
 use callsheet_protocol::messages::{ActorLocation, FromHost, Method, Notice, Once, Passed, ToClient};
 use callsheet_protocol::{Error, ErrorKind};
 use callsheet_runtime::{Pending, new_call};
@@ -16,7 +16,8 @@ pub struct Calls(BTreeMap<ActorId, Route>);
 
 struct Route {
     pending: Pending<u64>,
-    unanswered: BTreeSet<u64>,
+    /// Entries, each with the task that writes it, if any.
+    unanswered: BTreeMap<u64, Option<TaskId>>,
     location: Option<ActorLocation>,
     link: Option<LinkId>,
     is_closed: bool,
@@ -31,8 +32,13 @@ impl Calls {
         self.0.contains_key(&actor)
     }
 
+    /// A route outlasts the handles of its actor.
+    pub fn actors(&self) -> impl Iterator<Item = Ref> {
+        self.0.keys().copied().map(Ref::Actor)
+    }
+
     pub fn awaits(&self, actor: ActorId, entry: u64) -> bool {
-        self.0.get(&actor).is_some_and(|route| route.unanswered.contains(&entry))
+        self.0.get(&actor).is_some_and(|route| route.unanswered.contains_key(&entry))
     }
 
     /// Writes some entries in a diary, without waiting. Some repeat a key.
@@ -55,12 +61,13 @@ impl Calls {
         });
         let diary = cx.book.diaries.get_mut(&actor).expect("it is a diary");
         let entry = (!route.is_closed).then(|| diary.add(cx.session.id, key))?;
+        let writer = if let Once::Numbered(call) = &once { Some(call.task.root) } else { None };
         let call = new_call(Method::Index(0), vec![Passed::One(pack(&[entry]))], once);
         let message = route.pending.add(call, entry, route.link.is_some());
         if let Some(link) = route.link {
             cx.net.request(link, message.clone());
         }
-        route.unanswered.insert(entry);
+        route.unanswered.insert(entry, writer);
         route.connect(cx);
         Some(entry)
     }
@@ -97,11 +104,12 @@ impl Calls {
                 {
                     let size = cx.net.pick(&[8, 8, 100_000]);
                     let Some(entry) = route.pending.answer(*epoch, *sequence, size) else { continue };
-                    route.unanswered.remove(&entry);
+                    let has_ended =
+                        route.unanswered.remove(&entry).flatten().is_some_and(|task| cx.book.ended.contains(&task));
                     let seen = match reply {
                         Ok(reply) => unpack(reply),
-                        // The reply to an ended task is dropped, and only a worker that has been given up misses it.
-                        Err(error) if error.kind() == ErrorKind::NotFound && cx.book.deaths > 0 => continue,
+                        // The reply to an ended task is dropped, and only a run that no longer counts misses it.
+                        Err(error) if error.kind() == ErrorKind::NotFound && has_ended => continue,
                         Err(error) => panic!("writing has failed: {error}"),
                     };
                     cx.book.diaries.get_mut(id).expect("it is a diary").acknowledge(entry, seen);

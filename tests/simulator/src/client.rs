@@ -11,7 +11,7 @@ use uuid::Uuid;
 use crate::calls::Calls;
 use crate::diaries::Diary;
 use crate::network::{Delivery, Input, Network};
-use crate::recipes::{Book, DURABILITIES, Options, Recipe, RecipeId, Value, compute};
+use crate::recipes::{Book, DURABILITIES, Options, PARTS, Recipe, RecipeId, Share, Value, compute};
 use crate::session::{FUNCTIONS, Reading, Session, function};
 
 const SIZES: [u64; 5] = [8, 8, 100_000, 8_000_000, 300_000_000];
@@ -85,6 +85,7 @@ impl Client {
             (10, _) => self.promise(cx),
             (11 | 12, _) => self.fulfil(cx),
             (13 | 14, _) => self.use_actors(cx),
+            (15, _) => self.shuffle(cx),
             (24.., _) => self.write_in_a_diary(cx),
             _ => (0..cx.net.pick(&[1, 1, 3, 12])).for_each(|_| self.submit(cx)),
         }
@@ -113,7 +114,36 @@ impl Client {
         self.futures.push((cx.session.submit(cx.net, cx.book, self.job, id, None), id));
     }
 
+    /// Submits tasks whose results are in parts, and for each part a task that reads it of them all.
+    fn shuffle(&mut self, cx: &mut Context) {
+        let submit = |cx: &mut Context, recipe| {
+            let id = cx.book.add(recipe);
+            (cx.session.submit(cx.net, cx.book, self.job, id, None), id)
+        };
+        let mut held = Vec::new();
+        for _ in 0..=cx.net.below(4) {
+            let recipe = Recipe { is_in_parts: true, returns: None, ..self.draft(cx, 0) };
+            held.push(submit(cx, recipe));
+        }
+        let members: Vec<_> = held.iter().map(|(_, id)| *id).collect();
+        if held.len() > 1 {
+            let options = Options { is_group: true, ..Options::default() };
+            held.push(submit(cx, Recipe { options, inputs: held.clone(), ..Recipe::default() }));
+        }
+        let source = held[held.len() - 1].0;
+        for index in 0..PARTS {
+            let recipe = Recipe { share: Some(Share { source, members: members.clone(), index }), ..self.draft(cx, 0) };
+            self.futures.push(submit(cx, recipe));
+        }
+        held.into_iter().for_each(|(task, _)| cx.session.release(cx.net, Ref::Task(task)));
+    }
+
     fn invent(&self, cx: &mut Context, depth: u32) -> RecipeId {
+        let recipe = self.draft(cx, depth);
+        cx.book.add(recipe)
+    }
+
+    fn draft(&self, cx: &mut Context, depth: u32) -> Recipe {
         let mut recipe = Recipe { priority: cx.net.pick(&[0, 0, 0, 1, -1]), ..Recipe::default() };
         if depth == 0 && !self.futures.is_empty() {
             recipe.inputs = (0..cx.net.pick(&[0, 0, 1, 1, 2, 4])).map(|_| cx.net.pick(&self.futures)).collect();
@@ -144,7 +174,7 @@ impl Client {
             0 => Duration::from_millis(60) + net.up_to(300_000),
             _ => net.up_to([100, 3_000, 30_000][recipe.options.function as usize]),
         };
-        cx.book.add(recipe)
+        recipe
     }
 
     fn promise(&mut self, cx: &mut Context) {

@@ -111,7 +111,8 @@ impl Hosting {
                 }
                 ToClient::JobEnded(job) => hosted.mailbox.on_ended(Watched::Job(job)),
                 ToClient::TasksEnded(actor, ref tasks) if actor == hosted.id => {
-                    hosted.mailbox.on_tasks_ended(tasks.clone())
+                    cx.book.ended.extend(tasks);
+                    hosted.mailbox.on_tasks_ended(tasks.clone());
                 }
                 _ => continue,
             }

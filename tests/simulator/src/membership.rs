@@ -96,7 +96,11 @@ impl World {
         if let Role::Worker(worker) = role {
             worker.on_return(cx);
         }
-        cx.session.catch_up(cx.net);
+        let calls = match role {
+            Role::Worker(worker) => &worker.calls,
+            Role::Client(client) => &client.calls,
+        };
+        cx.session.catch_up(cx.net, calls.actors());
     }
 
     /// Its results and actors are lost from now on, though its process may go on.

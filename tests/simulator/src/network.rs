@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use callsheet_protocol::buffer::Payload;
 use callsheet_protocol::ids::{ActorId, PeerId, Run, TaskId};
-use callsheet_protocol::messages::{FromHost, FromScheduler, Join, ToHost, ToScheduler};
+use callsheet_protocol::messages::{FromHost, FromScheduler, Join, Selection, ToHost, ToScheduler};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
@@ -60,7 +60,7 @@ pub enum Input {
 #[derive(Clone, Copy, Debug)]
 pub struct Fetch {
     pub reader: PeerId,
-    pub result: Run,
+    pub wanted: Selection,
     /// Whether the worker's machine asked, and not a future.
     pub is_input: bool,
 }

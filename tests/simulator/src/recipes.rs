@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use callsheet_protocol::ErrorKind;
-use callsheet_protocol::buffer::{Buffer, INLINE_BYTES_MAX, Payload};
+use callsheet_protocol::buffer::{Buffer, Format, INLINE_BYTES_MAX, Payload};
 use callsheet_protocol::ids::{ActorId, PeerId, Ref, TaskId};
 use callsheet_protocol::messages::{Durability, Product};
 
@@ -15,12 +15,24 @@ const DEATHS_MAX: u32 = 4;
 
 pub const DURABILITIES: [Durability; 3] = [Durability::Plain, Durability::Checkpointed, Durability::Logged];
 
+/// Of a result that is in parts.
+pub const PARTS: u32 = 3;
+
 pub type RecipeId = usize;
+
+/// The part that a task takes of one result, or of each in a group.
+#[derive(Clone)]
+pub struct Share {
+    pub source: TaskId,
+    pub members: Vec<RecipeId>,
+    pub index: u32,
+}
 
 /// The options of a task that go into its kind.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Options {
     pub function: u64,
+    pub is_group: bool,
     pub retries: u32,
     pub needs_gpu: bool,
     pub only_on: Option<u64>,
@@ -36,6 +48,8 @@ pub struct Recipe {
     pub size: u64,
     pub duration: Duration,
     pub inputs: Vec<(TaskId, RecipeId)>,
+    pub share: Option<Share>,
+    pub is_in_parts: bool,
     /// Futures inside its arguments, which it waits for.
     pub awaits: Vec<(TaskId, RecipeId)>,
     pub handles: Vec<Ref>,
@@ -81,6 +95,8 @@ pub struct Book {
     pub diaries: BTreeMap<ActorId, Diary>,
     finished: BTreeSet<TaskId>,
     pub freed: BTreeSet<TaskId>,
+    /// Those of which an actor has been told that they can no longer run.
+    pub ended: BTreeSet<TaskId>,
     /// Whether a run that was being aborted has asked for a result that had been freed.
     pub has_revived: bool,
 }
@@ -102,12 +118,19 @@ impl Recipe {
     fn reads(&self) -> impl Iterator<Item = RecipeId> {
         self.inputs.iter().chain(&self.awaits).map(|(_, id)| *id).chain(self.children.iter().copied())
     }
+
+    fn shares(&self) -> impl Iterator<Item = (RecipeId, u32)> {
+        self.share.iter().flat_map(|share| share.members.iter().map(|&member| (member, share.index)))
+    }
 }
 
 impl Book {
     pub fn add(&mut self, mut recipe: Recipe) -> RecipeId {
         let id = self.recipes.len();
-        let sum = recipe.reads().try_fold(0, |sum: u64, read| Some(sum.wrapping_add(self.serial_sum(read)?)));
+        let parts = recipe.shares().map(|(member, index)| Some(compute(index as usize, self.recipes[member].serial?)));
+        let mut terms = recipe.reads().map(|read| self.serial_sum(read)).chain(parts);
+        let sum = terms.try_fold(0, |sum: u64, term| Some(sum.wrapping_add(term?)));
+        drop(terms);
         recipe.serial = sum.filter(|_| !recipe.fails).map(|sum| compute(id, sum));
         self.recipes.push(recipe);
         id
@@ -124,6 +147,17 @@ impl Book {
         self.values.push(value);
         let inline = (size <= INLINE_BYTES_MAX as u64).then(|| payload.clone());
         (Product { size, inline, holds: value.future.map(Ref::Task).into_iter().collect() }, payload)
+    }
+
+    pub fn produce_parts(&mut self, number: u64, size: u64) -> (Product, Payload) {
+        let part = |index| self.produce(Value { number: compute(index, number), future: None }, size).1.header;
+        let headers: Vec<_> = (0..PARTS as usize).map(part).collect();
+        let parts: Vec<_> = headers.iter().map(|header| (Format::MessagePack, vec![(&header[..], 1)])).collect();
+        let payload = Payload::of_parts(&parts);
+        (
+            Product { size, inline: (size <= INLINE_BYTES_MAX as u64).then(|| payload.clone()), holds: Vec::new() },
+            payload,
+        )
     }
 
     pub fn note_success(&mut self, task: TaskId) {
@@ -156,7 +190,8 @@ impl Book {
             if is_cause {
                 return true;
             }
-            unseen.extend(recipe.reads().chain(recipe.returns).filter(|read| seen.insert(*read)));
+            let members = recipe.shares().map(|(member, _)| member);
+            unseen.extend(recipe.reads().chain(members).chain(recipe.returns).filter(|read| seen.insert(*read)));
         }
         false
     }

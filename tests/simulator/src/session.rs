@@ -5,11 +5,11 @@ use std::net::{Ipv4Addr, SocketAddr};
 
 use callsheet_protocol::buffer::Payload;
 use callsheet_protocol::ids::{Function, JobId, PeerId, Ref, Runtime, TaskId, TaskOrigin};
-use callsheet_protocol::messages::{Kind, Location, Submission, TaskOptions, ToClient, ToScheduler, Watched};
+use callsheet_protocol::messages::{Kind, Location, Part, Submission, TaskOptions, ToClient, ToScheduler, Watched};
 use callsheet_protocol::{Error, ErrorKind, Result};
 
 use crate::network::{Fetch, Input, Network};
-use crate::recipes::{Book, DURABILITIES, Options, RecipeId, encode};
+use crate::recipes::{Book, DURABILITIES, Options, PARTS, RecipeId, encode};
 
 /// Never connected to: hosts are told apart by their ids.
 pub const ADDRESS: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
@@ -63,12 +63,12 @@ impl Session {
     }
 
     /// Asks again for all that the scheduler may have said on the old link.
-    pub fn catch_up(&mut self, net: &mut Network) {
+    pub fn catch_up(&mut self, net: &mut Network, routes: impl Iterator<Item = Ref>) {
         let watched = self.kinds.keys().map(|(job, _)| Watched::Job(*job)).chain(self.watched.iter().copied());
         let unsettled = self.slots.iter().filter(|(_, slot)| slot.outcome.is_none()).map(|(reference, _)| *reference);
         let messages = watched.map(ToScheduler::Watch);
         messages
-            .chain([ToScheduler::Remind(unsettled.collect())])
+            .chain([ToScheduler::Remind(unsettled.chain(routes).collect())])
             .for_each(|message| net.tell_scheduler(self.id, message));
     }
 
@@ -82,7 +82,7 @@ impl Session {
         *self.kinds.entry((job, options)).or_insert_with(|| {
             let kind = Kind {
                 job,
-                functions: vec![function(options.function)],
+                functions: (!options.is_group).then(|| function(options.function)).into_iter().collect(),
                 program: None,
                 code: Default::default(),
                 options: TaskOptions {
@@ -115,7 +115,13 @@ impl Session {
                 counter,
                 kind,
                 priority: recipe.priority,
-                inputs: recipe.inputs.iter().map(|(task, _)| *task).collect(),
+                inputs: recipe
+                    .inputs
+                    .iter()
+                    .map(|(task, _)| *task)
+                    .chain(recipe.share.iter().map(|share| share.source))
+                    .collect(),
+                parts: recipe.share.iter().map(|share| Part { index: share.index, count: PARTS }).collect(),
                 holds: recipe.awaits.iter().map(|(task, _)| Ref::Task(*task)).chain(recipe.handles.clone()).collect(),
                 body: encode(id).into(),
                 origin,
@@ -182,9 +188,10 @@ impl Session {
     }
 
     pub fn on_fetched(&mut self, net: &mut Network, fetch: Fetch, payload: Option<Payload>) {
-        let task = fetch.result.task;
+        let task = fetch.wanted.result.task;
         let Some(slot) = self.slots.get_mut(&Ref::Task(task)).filter(|slot| slot.is_fetching) else { return };
-        let is_stale = matches!(slot.outcome, Some(Ok(Location::Stored { result, .. })) if result == fetch.result);
+        let is_stale =
+            matches!(slot.outcome, Some(Ok(Location::Stored { result, .. })) if result == fetch.wanted.result);
         if payload.is_none() && is_stale {
             slot.outcome = None;
             net.tell_scheduler(self.id, ToScheduler::Relocate(task));
@@ -202,7 +209,11 @@ impl Session {
             Ok(Location::Inline(payload)) => Some(Ok(payload)),
             Ok(Location::Stored { result, host, .. }) => {
                 slot.is_fetching = true;
-                net.tell_peer(self.id, host.id, Input::Fetch(Fetch { reader: self.id, result, is_input: false }));
+                net.tell_peer(
+                    self.id,
+                    host.id,
+                    Input::Fetch(Fetch { reader: self.id, wanted: result.into(), is_input: false }),
+                );
                 None
             }
         }

@@ -125,13 +125,13 @@ impl Worker {
             match effect {
                 Effect::Report(message) => cx.send(ToScheduler::Worker(message)),
                 Effect::Start(start) => self.start(cx, start),
-                Effect::Fetch(host, result, _) => {
+                Effect::Fetch(host, wanted, _) => {
                     let reader = cx.session.id;
                     assert!(
                         host.id != reader || cx.book.has_damage,
-                        "the scheduler wrongly believes {result:?} to be here"
+                        "the scheduler wrongly believes {wanted:?} to be here"
                     );
-                    cx.net.tell_peer(reader, host.id, Input::Fetch(Fetch { reader, result, is_input: true }));
+                    cx.net.tell_peer(reader, host.id, Input::Fetch(Fetch { reader, wanted, is_input: true }));
                 }
                 Effect::Cancel(run) => self.threads.get_mut(&run).expect("it is running").is_cancelled = true,
                 Effect::Discard(_) => {}
@@ -212,7 +212,7 @@ impl Worker {
         recipe.has_run = true;
         let fails = recipe.fails || recipe.flukes > 0;
         recipe.flukes = recipe.flukes.saturating_sub(1);
-        let (returns, size) = (recipe.returns, recipe.size);
+        let (returns, size, is_in_parts) = (recipe.returns, recipe.size, recipe.is_in_parts);
         recipe.handles.iter().for_each(|&handle| cx.session.release(cx.net, handle));
         recipe.writes.iter().for_each(|&actor| cx.session.release(cx.net, Ref::Actor(actor)));
         let mut future = None;
@@ -223,7 +223,12 @@ impl Worker {
             cx.book.note_success(run.task);
             future =
                 returns.map(|inner| cx.session.submit(cx.net, cx.book, job, inner, Some(numbering.next_child(""))));
-            Ok(cx.book.produce(Value { number: compute(id, sum), future }, size))
+            let number = compute(id, sum);
+            Ok(if is_in_parts {
+                cx.book.produce_parts(number, size)
+            } else {
+                cx.book.produce(Value { number, future }, size)
+            })
         });
         self.unconfirmed.insert(run, Ending { outcome, duration: cx.net.now - began, future });
         if cx.net.chance(90) {

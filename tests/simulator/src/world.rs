@@ -175,15 +175,15 @@ impl World {
             }
             (Input::Control(_, FromScheduler::Worker(message)), Role::Worker(worker)) => worker.on_message(cx, message),
             (Input::Fetch(fetch), Role::Worker(worker)) => {
-                cx.net.tell_peer(to, fetch.reader, Input::Fetched(fetch, worker.machine.stored(fetch.result)));
+                cx.net.tell_peer(to, fetch.reader, Input::Fetched(fetch, worker.machine.stored(fetch.wanted)));
             }
             (Input::Fetched(fetch, payload), Role::Worker(worker)) if fetch.is_input => {
-                let failed = WorkerEvent::FetchFailed(fetch.result, None);
-                worker.handle(cx, payload.map_or(failed, |payload| WorkerEvent::Arrived(fetch.result, payload)));
+                let failed = WorkerEvent::FetchFailed(fetch.wanted, None);
+                worker.handle(cx, payload.map_or(failed, |payload| WorkerEvent::Arrived(fetch.wanted, payload)));
             }
             (Input::Fetched(fetch, payload), _) => cx.session.on_fetched(cx.net, fetch, payload),
             (Input::Put(from, result, payload), Role::Worker(worker)) => {
-                worker.handle(cx, WorkerEvent::Arrived(result, payload));
+                worker.handle(cx, WorkerEvent::Arrived(result.into(), payload));
                 // A link can break just after it has delivered.
                 if cx.net.chance(self.failed_transfer_percent) {
                     cx.net.tell_peer(to, from, Input::PutFailed(result.task));

@@ -3,7 +3,9 @@
 use std::collections::VecDeque;
 use std::io::{self, IoSlice};
 use std::mem;
+use std::ops::Range;
 
+use callsheet_os::shared_memory::Segment;
 use callsheet_protocol::buffer::{Buffer, with_attachments};
 use serde::Serialize;
 use smallvec::SmallVec;
@@ -15,6 +17,11 @@ use crate::wire::Wire;
 const SLICES_PER_WRITE: usize = 16;
 /// Sealing at this size lets a long backlog be freed piece by piece.
 const TAIL_BYTES_MAX: usize = 256 << 10;
+
+/// A shorter buffer is better gathered with others than sent by a call of its own.
+fn large_segment(buffer: &Buffer) -> Option<(&Segment, Range<usize>)> {
+    buffer.segment().filter(|_| buffer.is_for_executors())
+}
 
 enum Piece {
     Data(Buffer),
@@ -51,7 +58,7 @@ impl Outbox {
         self.tail[start..start + 4].copy_from_slice(&body.to_le_bytes());
         self.tail[start + 4..start + HEADER_BYTES].copy_from_slice(&(attachments.len() as u16).to_le_bytes());
         for attachment in &attachments {
-            self.tail.push(attachment.width() | if attachment.segment().is_some() { FOR_EXECUTORS } else { 0 });
+            self.tail.push(attachment.width() | if attachment.is_for_executors() { FOR_EXECUTORS } else { 0 });
             self.tail.extend_from_slice(&(attachment.len() as u64).to_le_bytes());
         }
         self.bytes += self.tail.len() - start;
@@ -94,12 +101,12 @@ impl Outbox {
         let socket = wire.plain().filter(|_| is_serving_executors());
         let buffers =
             self.sealed.iter().filter_map(|piece| if let Piece::Data(buffer) = piece { Some(buffer) } else { None });
-        if let Some((segment, socket)) = buffers.clone().next().and_then(Buffer::segment).zip(socket) {
-            return segment.send_to(socket, self.offset);
+        if let Some(((segment, range), socket)) = buffers.clone().next().and_then(large_segment).zip(socket) {
+            return segment.send_to(socket, range.start + self.offset..range.end);
         }
         let mut offset = self.offset;
         let slices: SmallVec<[IoSlice; SLICES_PER_WRITE]> = (buffers
-            .map(|buffer| buffer.segment().and(socket).is_none().then(|| &buffer[..])))
+            .map(|buffer| large_segment(buffer).and(socket).is_none().then(|| &buffer[..])))
         .chain([Some(&self.tail[..])])
         .map_while(|bytes| Some(IoSlice::new(&bytes?[mem::take(&mut offset)..])))
         .take(SLICES_PER_WRITE)

@@ -81,6 +81,8 @@ pub struct Surroundings {
     pub session: Arc<Session>,
     /// Its worker's number of threads.
     pub threads: u32,
+    /// One thread's share of its worker's memory limit.
+    pub memory_bytes: u64,
     /// The file to append its stacks to on `SIGUSR1`.
     pub stacks: FileAddress,
 }
@@ -129,7 +131,8 @@ pub fn serve<L: Language>(language: L) -> Result<()> {
     let (broadcast_language, broadcast_setup) = (Arc::clone(&language), Arc::clone(&setup));
     let run_broadcast = move |body, is_idle| broadcast_setup.lock().run_broadcast(&*broadcast_language, body, is_idle);
     let parent = Parent::connect(socket, &session, Box::new(run_broadcast))?;
-    language.begin(&Surroundings { session, threads: briefing.threads, stacks: briefing.stacks })?;
+    let memory_bytes = briefing.memory_limit / u64::from(briefing.threads.max(1));
+    language.begin(&Surroundings { session, threads: briefing.threads, memory_bytes, stacks: briefing.stacks })?;
     let gauge = Arc::new(Gauge(SharedWord::open(briefing.gauge)?));
     let (mut kinds, mut last_printed) = (FxHashMap::default(), output.printed());
     parent.start(last_printed);

@@ -65,6 +65,8 @@ pub(crate) struct ExecutorPool {
     programs: Mutex<BTreeMap<String, Result<Arc<File>>>, { rank::LEAF }>,
     /// `None` while a thread is taking it.
     census: Mutex<Option<Census>, { rank::LEAF }>,
+    /// Read while a result that holds futures is reported. Its executor must not be retired before then.
+    reporting: parking_lot::RwLock<()>,
 }
 
 impl ExecutorPool {
@@ -77,7 +79,7 @@ impl ExecutorPool {
             has_python: setup.python.is_some(),
         };
         let (machine, census) = (Mutex::new(Pool::new(capacity, Instant::now())), Mutex::new(Some(Census::default())));
-        Self { worker, setup, machine, programs: Mutex::default(), census }
+        Self { worker, setup, machine, programs: Mutex::default(), census, reporting: Default::default() }
     }
 
     /// Gives the machine an event. Its messages are queued under the lock, which fixes their order. They are written,
@@ -127,6 +129,7 @@ impl ExecutorPool {
                 }));
             }
             Effect::Retire(id) => self.in_background(move |worker| {
+                drop(worker.executors.reporting.write());
                 let _ = worker.node.session.barrier();
                 worker.executors.step(|pool| pool.dismiss(id));
             }),

@@ -82,6 +82,7 @@ impl Process {
             endpoint: setup.endpoint.clone(),
             worker: worker.node.session.id(),
             threads: setup.threads,
+            memory_limit: setup.memory_limit,
             gauge: gauge.0.address(),
             stacks: FileAddress::of(&stacks),
             pipes: [stdout.pipe(), stderr.pipe()],

@@ -81,6 +81,7 @@ fn on_finished(
         }),
         Err(error) => io::Result::Ok(Err(error)),
     };
+    let _reporting = has_refs.then(|| worker.executors.reporting.read());
     let Some((task, next)) = worker.executors.step(|pool| pool.on_finished(process.id, adopted.is_err())) else {
         return;
     };

@@ -33,6 +33,8 @@ pub(super) struct Extent {
     /// The header's comes first.
     outlines: Vec<Outline>,
     checksum: u32,
+    /// If it is in parts: where each lies in the file, and its checksum.
+    parts: Vec<(Range<u64>, u32)>,
 }
 
 struct SpillFile {
@@ -81,7 +83,7 @@ impl Disk {
     /// An error says why it was refused, and names the setting.
     pub fn write(&mut self, payload: &Payload) -> Result<Extent, String> {
         let bytes = (payload.header.len() + payload.buffers.iter().map(|buffer| buffer.len()).sum::<usize>()) as u64;
-        let room = bytes.next_multiple_of(BLOCK);
+        let room = bytes.max(1).next_multiple_of(BLOCK);
         if self.live_bytes + self.dead_bytes + room > self.quota {
             self.return_space(0);
         }
@@ -124,7 +126,8 @@ impl Disk {
         record.live_bytes += room;
         self.live_bytes += room;
         let (outlines, checksum) = (buffers().map(Outline::of).collect(), checksum.finalize());
-        Ok(Extent { file, file_number, span: start..start + room, format: payload.format, outlines, checksum })
+        let (span, parts) = (start..start + room, parts_of(payload, start));
+        Ok(Extent { file, file_number, span, format: payload.format, outlines, checksum, parts })
     }
 
     pub fn free(&mut self, extent: &Extent) {
@@ -161,6 +164,21 @@ impl Disk {
     }
 }
 
+/// For a result that is written at `start`.
+fn parts_of(payload: &Payload, start: u64) -> Vec<(Range<u64>, u32)> {
+    let (Format::Parts, [packed]) = (payload.format, &payload.buffers[..]) else { return Vec::new() };
+    let offset = start + payload.header.len() as u64;
+    let describe = |index| {
+        let range = Payload::part_range(&payload.header, index)?;
+        Some((offset + range.start as u64..offset + range.end as u64, crc32fast::hash(packed.get(range)?)))
+    };
+    (0..).map_while(describe).collect()
+}
+
+fn check(found: u32, expected: u32) -> io::Result<()> {
+    if found == expected { Ok(()) } else { Err(io::Error::new(io::ErrorKind::InvalidData, "its checksum is wrong")) }
+}
+
 fn length(span: &Range<u64>) -> u64 {
     span.end - span.start
 }
@@ -176,10 +194,21 @@ impl Extent {
         };
         let mut buffers =
             self.outlines.iter().map(|outline| outline.fill(&mut read)).collect::<io::Result<Vec<_>>>()?;
-        if checksum.finalize() != self.checksum {
-            return Err(io::Error::new(io::ErrorKind::InvalidData, "its checksum is wrong"));
-        }
+        check(checksum.finalize(), self.checksum)?;
         Ok(Payload { format: self.format, header: buffers.remove(0), buffers })
+    }
+
+    pub fn part_bytes(&self, index: u32) -> u64 {
+        self.parts.get(index as usize).map_or(0, |(span, _)| length(span))
+    }
+
+    pub fn read_part(&self, index: u32) -> io::Result<Payload> {
+        let mut packed = vec![0; self.part_bytes(index) as usize];
+        if let Some((span, checksum)) = self.parts.get(index as usize) {
+            self.file.read_exact_at(&mut packed, span.start)?;
+            check(crc32fast::hash(&packed), *checksum)?;
+        }
+        Ok(Payload::unpack_part(&packed.into()))
     }
 }
 
@@ -193,7 +222,7 @@ mod tests {
 
     fn payload(bytes: usize) -> Payload {
         let elements: Vec<u8> = (0..bytes).map(|index| (index % 251) as u8).collect();
-        let buffers = vec![Buffer::default(), Buffer::shareable_copy_of(&elements)];
+        let buffers = Buffer::shareable_copies(&[&[], &elements]);
         Payload { format: Format::Pickle, header: b"header"[..].into(), buffers }
     }
 
@@ -220,6 +249,17 @@ mod tests {
         assert_eq!(changed.read().unwrap_err().kind(), io::ErrorKind::InvalidData);
         assert_eq!(shortened.read().unwrap_err().kind(), io::ErrorKind::UnexpectedEof);
         assert_eq!(sound.read().unwrap(), payload(10_000));
+    }
+
+    #[test]
+    fn a_part_is_read_alone_and_damage_to_another_does_not_spoil_it() {
+        let mut disk = disk(u64::MAX);
+        disk.write(&payload(10)).unwrap();
+        let whole = Payload::of_parts(&[&[1; 5000], &[2; 5000]].map(|bytes| (Format::Pickle, vec![(&bytes[..], 1)])));
+        let extent = disk.write(&whole).unwrap();
+        extent.file.write_all_at(&[255], extent.span.start + 2000).unwrap();
+        assert_eq!(extent.read_part(0).unwrap_err().kind(), io::ErrorKind::InvalidData);
+        assert_eq!(*extent.read_part(1).unwrap().header, [2; 5000]);
     }
 
     #[test]

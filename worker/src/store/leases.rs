@@ -68,8 +68,13 @@ impl Store {
         should_wait: impl Fn() -> bool,
     ) -> Result<Lease, Unavailable> {
         let mut handles: Vec<_> = inputs.iter().filter_map(Stored::handle).collect();
-        if handles.is_empty() && result_bytes < RESERVED_BYTES_MIN && !self.is_tight() {
-            let values = inputs.iter().filter_map(Stored::in_memory).collect();
+        let (mut part_bytes, mut spilled_part_bytes) = (0, 0);
+        for (bytes, is_spilled) in inputs.iter().filter_map(Stored::part_bytes) {
+            part_bytes += bytes;
+            spilled_part_bytes += if is_spilled { bytes } else { 0 };
+        }
+        if handles.is_empty() && part_bytes == 0 && result_bytes < RESERVED_BYTES_MIN && !self.is_tight() {
+            let values = self.values_of(inputs)?;
             return Ok(Lease {
                 values,
                 waited: Duration::ZERO,
@@ -79,9 +84,10 @@ impl Store {
         }
         handles.sort_unstable_by_key(|handle| handle.id);
         handles.dedup_by_key(|handle| handle.id);
-        self.check_fit(handles.iter().map(|handle| handle.size).sum()).map_err(Unavailable::Refused)?;
+        self.check_fit(part_bytes + handles.iter().map(|handle| handle.size).sum::<u64>())
+            .map_err(Unavailable::Refused)?;
         let (began, mut catalog) = (Instant::now(), self.catalog.lock());
-        let need = |catalog: &Catalog| result_bytes + absent_bytes(catalog, &handles);
+        let need = |catalog: &Catalog| result_bytes + spilled_part_bytes + absent_bytes(catalog, &handles);
         let cancelled = || Unavailable::Refused(Error::new(ErrorKind::Cancelled, "this task was cancelled"));
         let had_to_wait =
             self.await_room(&mut catalog, &handles, Borrower::Task, need, should_wait).ok_or_else(cancelled)?;
@@ -95,31 +101,39 @@ impl Store {
         for &&handle in &absent {
             self.load(handle, &mut room).ok_or_else(|| Unavailable::Damaged(Arc::clone(handle)))?;
         }
-        let waited = if had_to_wait || !absent.is_empty() { began.elapsed() } else { Duration::ZERO };
-        Ok(Lease { values: inputs.iter().filter_map(Stored::in_memory).collect(), waited, _pins: pins, _room: room })
+        let values = self.values_of(inputs)?;
+        let has_read = !absent.is_empty() || spilled_part_bytes > 0;
+        let waited = if had_to_wait || has_read { began.elapsed() } else { Duration::ZERO };
+        Ok(Lease { values, waited, _pins: pins, _room: room })
+    }
+
+    /// Whole results are in memory by now. Parts may still be on disk.
+    fn values_of(&self, inputs: &[Stored]) -> Result<Vec<Value>, Unavailable> {
+        let value_of =
+            |input: &Stored| input.look_up().or_else(|(handle, extent)| self.read(handle, &extent, input.index()));
+        inputs.iter().map(value_of).collect::<Result<_, _>>().map_err(Unavailable::Damaged)
     }
 
     /// The values for a reply to a fetch, or else their damaged handles, and the room to keep until the reply has left.
     ///
     /// What is read from disk does not displace other results, and what is in memory never waits.
-    pub fn serve(self: &Arc<Self>, results: &[Arc<Handle>]) -> (Vec<Result<Value, Arc<Handle>>>, Option<Room>) {
-        let (began, mut catalog) = (Instant::now(), self.catalog.lock());
-        let found: Vec<_> = results.iter().map(|handle| catalog.look_up(handle.id)).collect();
-        let absent = results.iter().zip(&found).filter(|(_, found)| found.is_err());
-        let need: u64 = absent.map(|(handle, _)| handle.size).sum();
+    pub fn serve(self: &Arc<Self>, wanted: &[Stored]) -> (Vec<Result<Value, Arc<Handle>>>, Option<Room>) {
+        let (began, found) = (Instant::now(), wanted.iter().map(Stored::look_up).collect::<Vec<_>>());
+        let absent =
+            wanted.iter().zip(&found).filter_map(|(stored, found)| Some((found.as_ref().err()?, stored.index())));
+        let need: u64 =
+            absent.map(|((handle, extent), part)| part.map_or(handle.size, |index| extent.part_bytes(index))).sum();
         let room = (need > 0).then(|| {
-            let is_patient = || began.elapsed() < SERVING_PATIENCE;
+            let (is_patient, mut catalog) = (|| began.elapsed() < SERVING_PATIENCE, self.catalog.lock());
             self.await_room(&mut catalog, &[], Borrower::Fetch, |_| need, is_patient);
             catalog.reserved_bytes += need;
-            catalog.read_bytes += need;
             self.publish(&catalog);
             self.room(Borrower::Fetch, need)
         });
-        drop(catalog);
-        let read = |(handle, found): (&Arc<Handle>, Result<Value, Arc<Extent>>)| {
-            found.or_else(|extent| self.read(handle, &extent).ok_or_else(|| Arc::clone(handle)))
-        };
-        (results.iter().zip(found).map(read).collect(), room)
+        let values = wanted.iter().zip(found);
+        let values =
+            values.map(|(stored, found)| found.or_else(|(handle, extent)| self.read(handle, &extent, stored.index())));
+        (values.collect(), room)
     }
 
     /// A task has begun to wait for other tasks, which must then be able to start, or has stopped.
@@ -186,12 +200,13 @@ impl Store {
     }
 
     /// Brings a pinned result into memory, where it takes the place of its part of `room`.
-    fn load(&self, handle: &Handle, room: &mut Room) -> Option<()> {
+    fn load(&self, handle: &Arc<Handle>, room: &mut Room) -> Option<()> {
         let mut catalog = self.catalog.lock();
         while !catalog.loading.insert(handle.id) {
             catalog.wait(&self.room_has_changed, None);
         }
-        let read = catalog.look_up(handle.id).err().map(|extent| catalog.unlocked(|| self.read(handle, &extent)));
+        let read =
+            catalog.look_up(handle.id).err().map(|extent| catalog.unlocked(|| self.read(handle, &extent, None).ok()));
         catalog.loading.remove(&handle.id);
         let is_sound = !matches!(read, Some(None));
         if is_sound {
@@ -200,19 +215,22 @@ impl Store {
         }
         if let Some(Some(value)) = read {
             catalog.note_loaded(handle.id, value);
-            catalog.read_bytes += handle.size;
             self.measure_after(&mut catalog, handle.size);
         }
         self.publish(&catalog);
         is_sound.then_some(())
     }
 
-    fn read(&self, handle: &Handle, extent: &Extent) -> Option<Value> {
+    /// The result or one part of it, or else the handle, which is damaged.
+    fn read(&self, handle: &Arc<Handle>, extent: &Extent, part: Option<u32>) -> Result<Value, Arc<Handle>> {
         locks::assert_none_held();
-        let (task, directory) = (handle.result.task, self.directory.display());
-        let warn =
-            |error: &_| tracing::warn!("the result of {task} is damaged in its spill file in {directory}: {error}");
-        extent.read().inspect_err(warn).ok().map(Value::from)
+        let payload = part.map_or_else(|| extent.read(), |index| extent.read_part(index)).map_err(|error| {
+            let (task, directory) = (handle.result.task, self.directory.display());
+            tracing::warn!("the result of {task} is damaged in its spill file in {directory}: {error}");
+            Arc::clone(handle)
+        })?;
+        self.catalog.lock().read_bytes += part.map_or(handle.size, |_| payload.size());
+        Ok(payload.into())
     }
 }
 

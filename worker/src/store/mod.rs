@@ -24,8 +24,8 @@ use callsheet_runtime::Value;
 use parking_lot::Condvar;
 
 use self::catalog::{Catalog, INPUTS_SHARE, PAUSE_SHARE};
-use self::disk::Disk;
 pub(crate) use self::disk::prepare_directory;
+use self::disk::{Disk, Extent};
 pub(crate) use self::leases::{Lease, Unavailable};
 use crate::locks::{Guard, Mutex, rank};
 
@@ -55,6 +55,8 @@ pub(crate) enum Stored {
     /// One that rides in messages, and is neither counted nor spilled.
     Small(Value),
     Large(Arc<Handle>),
+    /// One part of a large one. It is read from disk alone, and the rest stays there.
+    Part(Arc<Handle>, u32),
 }
 
 /// A result's place in the store, which it keeps until this is dropped.
@@ -111,7 +113,17 @@ impl From<Payload> for Stored {
     }
 }
 
+impl crate::machine::Value for Stored {
+    fn part(&self, index: u32) -> Self {
+        match self {
+            Self::Small(value) => Self::Small(value.part(index)),
+            Self::Large(handle) | Self::Part(handle, _) => Self::Part(Arc::clone(handle), index),
+        }
+    }
+}
+
 impl Stored {
+    /// That of a whole result.
     pub fn handle(&self) -> Option<&Arc<Handle>> {
         if let Self::Large(handle) = self { Some(handle) } else { None }
     }
@@ -123,10 +135,30 @@ impl Stored {
 
     /// The value, unless it would have to be read from disk.
     pub fn in_memory(&self) -> Option<Value> {
-        match self {
-            Self::Small(value) => Some(value.clone()),
-            Self::Large(handle) => handle.store.catalog.lock().look_up(handle.id).ok(),
-        }
+        self.look_up().ok()
+    }
+
+    /// The value, or else where its result lies on disk.
+    fn look_up(&self) -> Result<Value, (&Arc<Handle>, Arc<Extent>)> {
+        let handle = match self {
+            Self::Small(value) => return Ok(value.clone()),
+            Self::Large(handle) | Self::Part(handle, _) => handle,
+        };
+        let value = handle.store.catalog.lock().look_up(handle.id).map_err(|extent| (handle, extent))?;
+        Ok(self.index().map_or_else(|| value.clone(), |index| value.part(index)))
+    }
+
+    /// The size of a part, and whether it has to be read from disk.
+    pub fn part_bytes(&self) -> Option<(u64, bool)> {
+        let index = self.index()?;
+        Some(match self.look_up() {
+            Ok(part) => (part.payload().map_or(0, |payload| payload.size()), false),
+            Err((_, extent)) => (extent.part_bytes(index), true),
+        })
+    }
+
+    fn index(&self) -> Option<u32> {
+        if let Self::Part(_, index) = self { Some(*index) } else { None }
     }
 }
 

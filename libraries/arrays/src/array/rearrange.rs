@@ -1,10 +1,14 @@
 //! Moves elements between blocks.
 
+use callsheet::Parts;
 use ndarray::Array2;
 
 use crate::graph::{Along, Lazy, Reads};
 use crate::grid::{Grid, Pair, Piece};
 use crate::{BlockArray, Element};
+
+/// With fewer pieces than this for each block, each piece has a task, and so is freed as soon as it has been joined.
+const SPLIT_PIECES_MIN: usize = 5;
 
 impl<T: Element> BlockArray<T> {
     /// Swaps rows and columns, in the shape and in the block shape.
@@ -24,10 +28,29 @@ impl<T: Element> BlockArray<T> {
             let pieces = source.pieces(target)?;
             let joins = pieces.each_ref().map(|pieces| Along::joining(pieces.iter().map(|piece| piece.to)));
             // Cutting first, in tasks that run beside the source block, means that only the pieces travel.
-            let pieces = cut(&self.blocks, source, pieces);
+            let count = |[rows, columns]: Pair| rows * columns;
+            let is_dense = count(pieces.each_ref().map(Vec::len)) >= SPLIT_PIECES_MIN * count(source.counts());
+            let pieces = if is_dense { split(&self.blocks, pieces) } else { cut(&self.blocks, source, pieces) };
             Ok((target, join(&pieces, target, joins)))
         })
     }
+}
+
+/// One task splits each block into parts. The block itself need then not be stored.
+fn split<T: Element>(blocks: &Lazy<Array2<T>>, pieces: Pair<Vec<Piece>>) -> Lazy<Array2<T>> {
+    let shares = pieces.each_ref().map(|pieces| Along::sharing(pieces.iter().map(|piece| piece.from)));
+    let counts = pieces.each_ref().map(Vec::len);
+    let by_block = pieces.each_ref().map(|pieces| pieces.chunk_by(|a, b| a.from == b.from));
+    // For each piece, its number among those of its block, and how many those are.
+    let places: Pair<Vec<_>> =
+        by_block.clone().map(|blocks| blocks.flat_map(|own| (0..own.len()).map(|at| (at, own.len()))).collect());
+    let spans: Pair<Vec<Vec<_>>> =
+        by_block.map(|blocks| blocks.map(|own| own.iter().map(|piece| piece.within.clone()).collect()).collect());
+    let parts = blocks.map(move |at, block| (T::TASKS.split)(block, [0, 1].map(|axis| spans[axis][at[axis]].clone())));
+    Lazy::new(counts, vec![parts.read(Reads::Straight(shares))], move |at, mut operands| {
+        let [(row, rows), (column, columns)] = [0, 1].map(|axis| places[axis][at[axis]]);
+        operands.one::<Parts<Array2<T>>>().part((row * columns + column) as u32, (rows * columns) as u32)
+    })
 }
 
 fn cut<T: Element>(blocks: &Lazy<Array2<T>>, source: Grid, pieces: Pair<Vec<Piece>>) -> Lazy<Array2<T>> {

@@ -60,7 +60,8 @@ impl<V: 'static> AnyCall for Call<V> {
     }
 
     fn submit(&self, client: &Client) -> Box<dyn AnyCall> {
-        Box::new(Self::from(client.submit_call(self)))
+        // A future, or a part of one, needs no task.
+        if self.depth() == 0 { self.duplicate() } else { Box::new(Self::from(client.submit_call(self))) }
     }
 }
 

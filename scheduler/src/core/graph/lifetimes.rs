@@ -16,7 +16,10 @@ use crate::journal::record::Record;
 
 impl Core {
     pub fn submit(&mut self, peer: PeerId, submission: Submission) -> Result<(), Violation> {
-        let Submission { counter, kind, priority, inputs, holds, body, origin } = submission;
+        let Submission { counter, kind, priority, inputs, parts, holds, body, origin } = submission;
+        if parts.len() > inputs.len() {
+            return Err("it submitted a task with more parts than inputs");
+        }
         // Resolved first, so that a task can never depend on itself.
         let inputs: Result<Box<[_]>, _> = inputs.iter().map(|id| self.task_keys.get(id).copied().ok_or(*id)).collect();
         let holds = self.existing(holds);
@@ -32,6 +35,7 @@ impl Core {
         };
         self.tasks[key].rank = self.graph.ranks.for_submission(self.peers[&peer].runs_tasks);
         self.set_recipe(key, Some(body), inputs, holds, priority);
+        self.set_parts(key, parts.into());
         if let Some(origin) = origin {
             self.graph.origins.add(key, origin);
         }
@@ -155,7 +159,7 @@ impl Core {
         self.count_keeper(reference, -1);
     }
 
-    fn count_keeper(&mut self, reference: Ref, change: i32) {
+    pub(super) fn count_keeper(&mut self, reference: Ref, change: i32) {
         match reference {
             Ref::Task(task) => self.count_task_keeper(self.task_keys[&task], change),
             // A task that is recomputed may name an actor that has ended since.
@@ -201,6 +205,7 @@ impl Core {
         let ancestors = self.for_lineage(key, |ancestor| ancestor.descendants -= 1);
         self.graph.tasks_to_review.extend(ancestors);
         self.graph.origins.remove(key);
+        self.graph.parts.remove(&key);
         let task = &mut self.tasks[key];
         (task.body, task.inputs, task.holds) = Default::default();
     }

@@ -8,6 +8,7 @@ pub(super) mod lifetimes;
 mod literals;
 mod order;
 mod origins;
+mod parts;
 mod progress;
 mod promises;
 
@@ -15,10 +16,11 @@ use std::collections::BTreeMap;
 
 use callsheet_protocol::buffer::{Buffer, Payload};
 use callsheet_protocol::ids::{ActorId, PeerId, Ref, Run, TaskId};
-use callsheet_protocol::messages::Product;
+use callsheet_protocol::messages::{Part, Product};
 use callsheet_protocol::status::TaskCounts;
 use callsheet_protocol::views::Stage;
 use callsheet_protocol::{Error, ErrorKind};
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use self::handles::Referrers;
@@ -113,6 +115,8 @@ pub struct GraphState {
     pub ranks: Ranks,
     pub literals: Literals,
     pub origins: Origins,
+    /// Only of the tasks that take any.
+    pub parts: FxHashMap<TaskKey, Box<[Part]>>,
     pub actors: BTreeMap<ActorId, Referrers>,
     pub waits: Waits,
 }

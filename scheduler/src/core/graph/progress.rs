@@ -95,7 +95,8 @@ impl Core {
     /// Records a result. `holder` has it, unless it is inline.
     pub(in crate::core) fn finish(&mut self, key: TaskKey, product: Product, holder: PeerId) {
         let Product { size, inline, holds } = product;
-        let contains = self.keep_existing(holds);
+        let contains =
+            if holds.is_empty() || !self.is_group(key) { self.keep_existing(holds) } else { self.keep_members(holds) };
         let needs_lineage = inline.is_none() || !contains.is_empty();
         let is_stored = inline.is_none();
         let is_withheld = is_stored && self.copies_wanted(key) > 1;

@@ -52,7 +52,7 @@ impl Core {
         self.notices.push_back(Notice::Ready(key));
     }
 
-    /// For a task that is [`State::Ready`].
+    /// For a task that is [`State::Ready`], or has just left another queue.
     pub fn enqueue(&mut self, key: TaskKey, place: Option<PeerId>) {
         let task = &mut self.tasks[key];
         // Counts, journal and telemetry do not tell the two states apart.
@@ -82,7 +82,7 @@ impl Core {
         found
     }
 
-    pub(super) fn dequeue(&mut self, key: TaskKey, place: Option<PeerId>) {
+    pub fn dequeue(&mut self, key: TaskKey, place: Option<PeerId>) {
         let (kind, entry) = (self.tasks[key].kind, Entry::of(key, &self.tasks[key]));
         let (lanes, spec) = self.lanes(place, kind);
         lanes.remove(kind, spec, &entry);

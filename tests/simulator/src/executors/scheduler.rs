@@ -153,7 +153,11 @@ impl World {
         let task = Task { code: Arc::clone(&code), is_cancelled: Rc::default(), handing: 0, is_reported: false };
         self.scheduler.tasks.insert(run, task);
         let (kind, job, (priority, rank, inputs, body, origin)) = (code.number, code.spec.job, Default::default());
-        self.handle(Event::Assigned(Assignment { run, kind, priority, rank, inputs, body, origin }, code, job));
+        self.handle(Event::Assigned(
+            Assignment { run, kind, priority, rank, inputs, parts: Vec::new(), body, origin },
+            code,
+            job,
+        ));
         run
     }
 
