@@ -11,8 +11,8 @@ use callsheet_protocol::error::with_exception;
 use callsheet_protocol::messages::{Durability, Kind, Method, Passed};
 use callsheet_protocol::{Error, ErrorKind, Result};
 use callsheet_runtime::{Encoded, Scope, Session};
-use callsheet_worker::executor::{Language, Surroundings};
-use callsheet_worker::{Behaviour, Birth, Request};
+use callsheet_worker::executor::{ExecutorContext, Language};
+use callsheet_worker::{Behaviour, Constructor, Request};
 use parking_lot::Mutex;
 use pyo3::intern;
 use pyo3::prelude::*;
@@ -102,7 +102,7 @@ impl Language for Interpreter {
 
     const KEEPS_ACTORS_ON_MAIN_THREAD: bool = true;
 
-    fn begin(&self, Surroundings { session, threads, memory_bytes, stacks }: &Surroundings) -> Result<()> {
+    fn begin(&self, ExecutorContext { session, threads, memory_bytes, stacks }: &ExecutorContext) -> Result<()> {
         heap::keep_freed(memory_bytes / KEPT_DIVISOR);
         attached(|py| {
             let runtime = self.runtime.clone_ref(py);
@@ -136,10 +136,10 @@ impl Language for Interpreter {
         })
     }
 
-    fn construct(&self, session: &Arc<Session>, kind: &Kind, birth: Birth) -> Result<Box<dyn Behaviour>> {
-        let (argument, is_saved) = match birth {
-            Birth::New(arguments) => (only_argument(arguments)?, false),
-            Birth::Saved(state) => (state, true),
+    fn construct(&self, session: &Arc<Session>, kind: &Kind, constructor: Constructor) -> Result<Box<dyn Behaviour>> {
+        let (argument, is_saved) = match constructor {
+            Constructor::New(arguments) => (only_argument(arguments)?, false),
+            Constructor::Saved(state) => (state, true),
         };
         let (limit, is_logged) =
             (kind.options.time_limit.map(|limit| limit.as_secs_f64()), kind.options.durability == Durability::Logged);

@@ -20,7 +20,7 @@ use tokio::sync::oneshot;
 use crate::StateFolder;
 use crate::connection::{self, Connection};
 use crate::journal::Journal;
-use crate::machine::{Effect, Event, Machine, TICK, Unheard};
+use crate::machine::{Effect, Event, Machine, SilentPeer, TICK};
 use crate::relay::Relays;
 
 /// How a scheduler is set up.
@@ -264,7 +264,7 @@ impl Scheduler {
 
     /// On this machine, a dead peer need not be waited for, and a client in a debugger is not given up.
     fn look_at_processes(&self, all: bool) -> Vec<Event> {
-        let news = |Unheard { peer, process, is_client }| match process.liveness() {
+        let news = |SilentPeer { peer, process, is_client }| match process.liveness() {
             // What a peer with a link has sent is read first.
             Liveness::Ended if !self.connections.contains_key(&peer) => Some(Event::Left(peer)),
             Liveness::Stopped if is_client => Some(Event::Received(peer, ToScheduler::Beat)),

@@ -50,7 +50,7 @@ impl Tasks {
         let size = payload.size();
         let (stored, _pin) = self.store.keep(wanted.result, payload.into(), size, origin)?;
         self.handle(Event::Arrived(wanted, stored));
-        self.node.pulse.nudge();
+        self.node.report_trigger.nudge();
         Ok(())
     }
 

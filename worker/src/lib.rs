@@ -3,6 +3,7 @@
 //! This crate is an implementation detail: depend on `callsheet`.
 
 pub mod backup_folder;
+pub mod backup_store;
 mod daemon;
 pub mod executor;
 pub mod executor_pool;
@@ -22,13 +23,12 @@ mod store;
 mod tasks;
 mod transfer_log;
 mod usage;
-pub mod vault;
 mod worker;
 
 pub use daemon::{Ending, Options, Python, Scheduler, run};
 pub use executor_pool::Launch;
 pub use executor_pool::machine::gpus::{GPU_RESOURCE, GPU_VARIABLE};
-pub use hosting::{Behaviour, Birth, Request};
+pub use hosting::{Behaviour, Constructor, Request};
 pub use listening::Listening;
 pub use log_tail::LogTail;
 pub use store::MemoryOptions;

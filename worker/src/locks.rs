@@ -9,7 +9,7 @@ use parking_lot::{Condvar, MutexGuard};
 /// A thread may take a lock only if its rank is higher than that of every lock it holds.
 pub(crate) mod rank {
     pub const INCOMING_LINK: u8 = 0;
-    pub const VAULT: u8 = 1;
+    pub const BACKUP_STORE: u8 = 1;
     pub const ACTOR: u8 = 2;
     /// What an executor has printed.
     pub const OUTPUT: u8 = 3;

@@ -15,7 +15,7 @@ const QUIET_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Tells the reporter that there is news. It costs one load while the reporter already knows.
 #[derive(Default)]
-pub(crate) struct Pulse {
+pub(crate) struct ReportTrigger {
     is_due: AtomicBool,
     reporter: OnceLock<Recipient<Nudge>>,
 }
@@ -24,7 +24,7 @@ pub(crate) struct Pulse {
 #[rtype(result = "()")]
 struct Nudge;
 
-impl Pulse {
+impl ReportTrigger {
     pub fn nudge(&self) {
         if !self.is_due.load(Ordering::SeqCst)
             && let Some(reporter) = self.reporter.get()
@@ -35,7 +35,7 @@ impl Pulse {
     }
 }
 
-impl Wake for Pulse {
+impl Wake for ReportTrigger {
     fn wake(self: Arc<Self>) {
         self.nudge();
     }
@@ -52,12 +52,12 @@ pub(crate) struct Reporter {
 impl Reporter {
     pub fn launch(node: &Arc<Node>, turn: impl FnMut(&Node, bool) -> bool + 'static) {
         let address = Self { node: Arc::clone(node), turn: Box::new(turn) }.start();
-        node.pulse.reporter.get_or_init(|| address.recipient());
+        node.report_trigger.reporter.get_or_init(|| address.recipient());
     }
 
     fn take_turn(&mut self, is_regular: bool) {
         if (self.turn)(&self.node, is_regular) {
-            self.node.pulse.nudge();
+            self.node.report_trigger.nudge();
         }
     }
 }
@@ -77,7 +77,7 @@ impl Handler<Nudge> for Reporter {
     fn handle(&mut self, Nudge: Nudge, context: &mut Context<Self>) {
         self.node.transfers.begin_interval();
         context.run_later(BUSY_INTERVAL, |reporter, _| {
-            reporter.node.pulse.is_due.store(false, Ordering::SeqCst);
+            reporter.node.report_trigger.is_due.store(false, Ordering::SeqCst);
             reporter.take_turn(false);
         });
     }

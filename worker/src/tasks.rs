@@ -437,7 +437,7 @@ impl Tasks {
                 Effect::Start(start) => {
                     let seat = state.lanes.enter(has_fetched);
                     started.push(self.begin(&mut state, start, Some(seat), seat.since));
-                    self.node.pulse.nudge();
+                    self.node.report_trigger.nudge();
                 }
                 Effect::Cancel(run) => {
                     let reason = Error::new(ErrorKind::Cancelled, "this task was cancelled");

@@ -73,7 +73,7 @@ impl Worker {
         }
         let (session, control, kind) =
             (Arc::clone(&self.node.session), Arc::clone(self.node.session.control()), start.spec.clone());
-        let build = move |birth| construct_linked(&session, &kind, birth);
+        let build = move |constructor| construct_linked(&session, &kind, constructor);
         let report = move |outcome: Result<Option<f64>>| {
             let outcome = outcome.map(|snapshot_time| Started { apart: None, snapshot_time });
             control.send(&ToScheduler::Worker(FromWorker::ActorStarted { actor, epoch, outcome }));
@@ -85,7 +85,7 @@ impl Worker {
         let (actor, Origin::Backup(_, term)) = (start.actor, &start.origin) else { return };
         let (term, node) = (*term, Arc::clone(&self.node));
         pool::spawn(move || {
-            let backup = node.vault.lock().reclaim(actor, term).cloned();
+            let backup = node.backup_store.lock().reclaim(actor, term).cloned();
             let backup = backup.ok_or_else(|| Error::other("its holder no longer has it"));
             let saved = backup.and_then(|backup| BackupFolder::of(&start)?.save(term, &backup));
             let outcome = saved.map_err(BackupFailure::Unwritable);
@@ -130,14 +130,14 @@ impl Embedding for Worker {
             ToWorker::Copy { result, size, host } => self.tasks.handle(Event::Copy(host, result, size)),
             ToWorker::StartActor(start) => self.start_actor(start),
             ToWorker::SaveBackup(start) => self.save_backup(start),
-            ToWorker::DropBackup { actor, term } => drop(self.node.vault.lock().discard(actor, term)),
+            ToWorker::DropBackup { actor, term } => drop(self.node.backup_store.lock().discard(actor, term)),
             ToWorker::KillExecutor(pid) => self.executors.kill_silent(pid),
             ToWorker::StopActor { actor, stop } => {
                 self.epochs.lock().remove(&actor);
                 if !self.executors.step(|pool| pool.stop_actor(actor, &stop)) {
                     self.node.actors.stop(actor, stop);
                 }
-                self.node.pulse.nudge();
+                self.node.report_trigger.nudge();
             }
             ToWorker::Clock { echo, scheduler } => self.node.transfers.on_clock(echo, scheduler),
         }
@@ -157,7 +157,7 @@ impl Embedding for Worker {
 
     fn on_return(&self) {
         let actors = self.epochs.lock().clone().into_iter().collect();
-        let backups = self.node.vault.lock().contents();
+        let backups = self.node.backup_store.lock().contents();
         self.tasks.report_inventory(Inventory { actors, backups, ..Inventory::default() });
     }
 

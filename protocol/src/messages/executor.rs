@@ -21,7 +21,7 @@ use crate::measurements::{Report, Waits};
 
 /// The first message, which the executor answers with nothing.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Briefing {
+pub struct ExecutorConfig {
     /// Checked first, since a sent program may come from another release.
     pub protocol_version: u16,
     pub cluster: ConnectionFile,

@@ -16,7 +16,7 @@ pub use self::backups::durability_of;
 use self::restarts::Recoveries;
 use crate::core::{Core, Fact, KindKey, Violation};
 use crate::journal::StoredActor;
-use crate::journal::record::{ActorState, Birth, Life, Record};
+use crate::journal::record::{ActorRecipe, ActorState, Life, Record};
 
 #[derive(Default)]
 pub struct Actors {
@@ -82,7 +82,7 @@ impl Actors {
         let serial = core.kinds()[kind].serial;
         core.recorder.add(|| {
             let (kind, name, holds) = (serial, name.clone(), holds.to_vec());
-            Record::Actor(id, Birth { kind, name, holds, origin: Some(origin.clone()) }.into())
+            Record::Actor(id, ActorRecipe { kind, name, holds, origin: Some(origin.clone()) }.into())
         });
         let life = Life { born: core.seconds(), ..Life::default() };
         self.insert_actor(core, id, Actor { life, origin: Some(origin), holds, ..Actor::new(kind, name) });
@@ -114,7 +114,7 @@ impl Actors {
         stored: StoredActor,
         kinds: &BTreeMap<u64, KindKey>,
     ) -> Option<(ActorId, Vec<Ref>)> {
-        let StoredActor { birth: Birth { kind, name, holds, origin }, state, mut life, wanted_by } = stored;
+        let StoredActor { birth: ActorRecipe { kind, name, holds, origin }, state, mut life, wanted_by } = stored;
         let is_gone =
             |place: &Place| matches!(place, Place::Worker(holder) if !core.workers().contains_key(&holder.id));
         life.backup.take_if(|place| is_gone(place));

@@ -41,7 +41,7 @@ use self::outbox::Outbox;
 pub use self::outbox::{Effect, encode};
 pub use self::peer_map::PeerMap;
 use self::peers::{Job, Peer, Roster};
-pub use self::presence::{Presence, Unheard};
+pub use self::presence::{Presence, SilentPeer};
 pub use self::programs::Availability;
 use self::programs::Programs;
 use self::queues::Queues;

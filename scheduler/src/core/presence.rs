@@ -35,7 +35,7 @@ pub struct Presence {
 
 /// A peer that has no link, or has missed a heartbeat.
 #[derive(Clone, Copy, Debug)]
-pub struct Unheard {
+pub struct SilentPeer {
     /// Its number.
     pub peer: PeerId,
     /// Its process.
@@ -139,8 +139,8 @@ impl Core {
     }
 
     /// Those whose processes are worth a look. With `all`, that includes some that still have their links.
-    pub fn unheard(&self, all: bool) -> Vec<Unheard> {
-        let describe = |(&peer, record): (&PeerId, &Peer)| Unheard {
+    pub fn unheard(&self, all: bool) -> Vec<SilentPeer> {
+        let describe = |(&peer, record): (&PeerId, &Peer)| SilentPeer {
             peer,
             process: record.presence.process,
             is_client: !record.runs_tasks,

@@ -13,7 +13,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::FORMAT;
-use super::record::{ActorState, Birth, Life, Progress, Recipe, Record};
+use super::record::{ActorRecipe, ActorState, Life, Progress, Recipe, Record};
 use crate::coordination::Store;
 
 /// The cluster, as far as it outlasts its scheduler. Wants and copies may name peers that have left.
@@ -51,7 +51,7 @@ pub(crate) struct StoredTask {
 }
 
 pub(crate) struct StoredActor {
-    pub birth: Birth,
+    pub birth: ActorRecipe,
     pub state: ActorState,
     pub life: Life,
     pub wanted_by: SmallVec<[PeerId; 2]>,

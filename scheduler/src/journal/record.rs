@@ -48,7 +48,7 @@ pub enum Record {
     Release(PeerId, Ref),
     Pin(JobId, Ref),
     Unpinned(JobId),
-    Actor(ActorId, Named<Birth>),
+    Actor(ActorId, Named<ActorRecipe>),
     ActorChanged(ActorId, Named<(ActorState, Life)>),
     /// The actor no longer needs its origin, nor what that holds.
     OriginSpent(ActorId),
@@ -97,7 +97,7 @@ pub enum Progress {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Birth {
+pub struct ActorRecipe {
     pub kind: u64,
     pub name: Option<String>,
     pub holds: Vec<Ref>,

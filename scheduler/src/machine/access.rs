@@ -4,7 +4,7 @@ use callsheet_protocol::ids::{PeerId, Run};
 use callsheet_protocol::status::Status;
 
 use super::Machine;
-use crate::core::Unheard;
+use crate::core::SilentPeer;
 
 impl Machine {
     /// Has `write` add the records since the last time to the journal, and wait for the disk if it is told to.
@@ -31,7 +31,7 @@ impl Machine {
     }
 
     /// Those whose processes are worth a look. With `all`, that includes some that still have their links.
-    pub fn unheard(&self, all: bool) -> Vec<Unheard> {
+    pub fn unheard(&self, all: bool) -> Vec<SilentPeer> {
         self.core.unheard(all)
     }
 

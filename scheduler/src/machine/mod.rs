@@ -18,7 +18,7 @@ pub use self::event::Event;
 use crate::actors::Actors;
 use crate::coordination::Coordination;
 use crate::core::{Core, Notice};
-pub use crate::core::{Effect, Unheard};
+pub use crate::core::{Effect, SilentPeer};
 use crate::placement::Placement;
 use crate::recovery::{Outage, Replicas, Retirements};
 use crate::requests::{Cancellations, Questions};

@@ -182,8 +182,8 @@ fn damaged_frames_journals_and_backups_are_refused_without_harm() {
         }
         for (_, role) in world.peers.values_mut() {
             let Role::Worker(worker) = role else { continue };
-            for (actor, term) in worker.hosting.vault.contents() {
-                let backup = worker.hosting.vault.reclaim(actor, term).expect("it is listed");
+            for (actor, term) in worker.hosting.backup_store.contents() {
+                let backup = worker.hosting.backup_store.reclaim(actor, term).expect("it is listed");
                 (0..DAMAGES_PER_SAMPLE).for_each(|_| fuzz_backup(dice, backup));
                 backups += 2 * DAMAGES_PER_SAMPLE;
             }

@@ -1,4 +1,4 @@
-//! The real mailbox and vault, with a model of the rest of a host. Every actor is a diary of the calls that it has run.
+//! The real mailbox and backup store, with a model of the rest of a host. Every actor is a diary of the calls that it has run.
 
 use std::collections::BTreeMap;
 
@@ -9,8 +9,8 @@ use callsheet_protocol::messages::{
     ToActor, ToBackup, ToClient, ToHost, ToScheduler, Watched,
 };
 use callsheet_protocol::{Error, ErrorKind, Result};
+use callsheet_worker::backup_store::BackupStore;
 use callsheet_worker::mailbox::{Effect, Mailbox, Outcome};
-use callsheet_worker::vault::Vault;
 
 use crate::client::Context;
 use crate::diaries::{pack, unpack};
@@ -19,7 +19,7 @@ use crate::network::{DISK, Delivery, Input, LinkId, Network};
 #[derive(Default)]
 pub struct Hosting {
     pub actors: BTreeMap<ActorId, Hosted>,
-    pub vault: Vault,
+    pub backup_store: BackupStore,
 }
 
 pub struct Hosted {
@@ -49,15 +49,15 @@ fn holder(place: Place) -> PeerId {
     if let Place::Worker(holder) = place { holder.id } else { DISK }
 }
 
-pub fn keep_backup(net: &mut Network, vault: &mut Vault, link: LinkId, actor: ActorId, message: ToBackup) {
+pub fn keep_backup(net: &mut Network, backup_store: &mut BackupStore, link: LinkId, actor: ActorId, message: ToBackup) {
     let answers: Vec<_> = match message {
         ToBackup::Snapshot(term, snapshot) => {
-            vault.store(actor, term, *snapshot).map(FromBackup::Held).into_iter().collect()
+            backup_store.store(actor, term, *snapshot).map(FromBackup::Held).into_iter().collect()
         }
         ToBackup::Log(term, index, entry) => {
-            vault.append(actor, term, index, entry).map(FromBackup::Held).into_iter().collect()
+            backup_store.append(actor, term, index, entry).map(FromBackup::Held).into_iter().collect()
         }
-        ToBackup::Reclaim(term) => match vault.reclaim(actor, term).cloned() {
+        ToBackup::Reclaim(term) => match backup_store.reclaim(actor, term).cloned() {
             Some(Backup { snapshot, entries }) => {
                 let first = FromBackup::Snapshot(Some(Box::new(snapshot)), entries.len() as u64);
                 [first].into_iter().chain(entries.into_iter().map(FromBackup::Entry)).collect()
@@ -92,7 +92,7 @@ impl Hosting {
 
     pub fn save_backup(&mut self, cx: &mut Context, start: &StartActor) {
         let (actor, &Origin::Backup(_, term)) = (start.actor, &start.origin) else { panic!("it has no backup") };
-        let Backup { snapshot, entries } = self.vault.reclaim(actor, term).expect("its holder has it").clone();
+        let Backup { snapshot, entries } = self.backup_store.reclaim(actor, term).expect("its holder has it").clone();
         let first = snapshot.index + 1;
         cx.book.disk.store(actor, term, snapshot);
         (first..).zip(entries).for_each(|(index, entry)| _ = cx.book.disk.append(actor, term, index, entry));
@@ -122,7 +122,7 @@ impl Hosting {
 
     pub fn on_input(&mut self, cx: &mut Context, input: Input) {
         if let Input::Request(link, ToHost::Backup(actor, message)) = input {
-            return keep_backup(cx.net, &mut self.vault, link, actor, message);
+            return keep_backup(cx.net, &mut self.backup_store, link, actor, message);
         }
         for hosted in self.actors.values_mut() {
             match &input {

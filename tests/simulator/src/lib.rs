@@ -1,4 +1,4 @@
-//! Drives the real scheduler, journal, worker, mailbox, vault and pending calls over a fake network, with model clients.
+//! Drives the real scheduler, journal, worker, mailbox, backup store and pending calls over a fake network, with model clients.
 //! The executor pool has a smaller world of its own, in `executors`.
 //!
 //! A seed picks the cluster, the work and the faults, and always gives the same run. `CALLSHEET_SEEDS=0..50000` sets

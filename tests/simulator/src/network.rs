@@ -11,7 +11,7 @@ use rand::{Rng, SeedableRng};
 
 use crate::faults::Fault;
 
-/// No peer has these numbers. The disk is a vault that never dies.
+/// No peer has these numbers. The disk is a backup store that never dies.
 pub const SCHEDULER: PeerId = PeerId(0);
 pub const DISK: PeerId = PeerId(u32::MAX);
 /// Fetches and uploads share one link between any two peers.

@@ -80,7 +80,7 @@ pub struct Value {
 #[derive(Default)]
 pub struct Book {
     /// What has been written to the backup folder.
-    pub disk: callsheet_worker::vault::Vault,
+    pub disk: callsheet_worker::backup_store::BackupStore,
     pub recipes: Vec<Recipe>,
     values: Vec<Value>,
     pub deaths: u32,

@@ -57,7 +57,7 @@ impl World {
             assert!(worker.machine.is_empty() && worker.kinds.is_empty(), "{id:?} leaks");
             assert!(worker.hosting.actors.is_empty(), "{id:?} leaks an actor");
             // A snapshot that arrives just after an inventory stays until the next, if the order to drop it was lost.
-            assert!(worker.hosting.vault.contents().is_empty() || worker.has_returned, "{id:?} leaks a backup");
+            assert!(worker.hosting.backup_store.contents().is_empty() || worker.has_returned, "{id:?} leaks a backup");
         }
         for (id, _) in self.book.recipes.iter().enumerate().filter(|(_, recipe)| recipe.detached && !recipe.has_run) {
             let causes = [ErrorKind::Failed, ErrorKind::Cancelled, ErrorKind::Lost];

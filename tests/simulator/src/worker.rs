@@ -78,7 +78,7 @@ impl Worker {
         let mut inventory = Inventory {
             kinds: self.kinds.keys().copied().collect(),
             actors: self.hosting.actors.iter().map(|(id, hosted)| (*id, hosted.epoch)).collect(),
-            backups: self.hosting.vault.contents(),
+            backups: self.hosting.backup_store.contents(),
             ..self.machine.inventory()
         };
         inventory.results.sort();
@@ -110,7 +110,7 @@ impl Worker {
                 );
             }
             ToWorker::SaveBackup(start) => self.hosting.save_backup(cx, &start),
-            ToWorker::DropBackup { actor, term } => drop(self.hosting.vault.discard(actor, term)),
+            ToWorker::DropBackup { actor, term } => drop(self.hosting.backup_store.discard(actor, term)),
             ToWorker::Clock { .. } => {}
             ToWorker::Program(_) | ToWorker::ForgetProgram(_) | ToWorker::Ask { .. } | ToWorker::KillExecutor(_) => {
                 panic!("nobody asked for {message:?}")

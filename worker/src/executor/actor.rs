@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use actix::System;
 use callsheet_protocol::buffer::Payload;
-use callsheet_protocol::messages::{Briefing, FromExecutor, StartActor, Started};
+use callsheet_protocol::messages::{ExecutorConfig, FromExecutor, StartActor, Started};
 use callsheet_protocol::{Error, Result};
 use callsheet_runtime::Encoded;
 use callsheet_transport::gauge::{Gauge, Reading};
@@ -20,10 +20,10 @@ pub(super) fn start<L: Language>(
     language: &Arc<L>,
     parent: &Arc<Parent>,
     gauge: &Arc<Gauge>,
-    briefing: &Briefing,
+    config: &ExecutorConfig,
     start: Box<StartActor>,
 ) {
-    let address = match listen(parent, briefing) {
+    let address = match listen(parent, config) {
         Ok(address) => address,
         Err(error) => return parent.link.send(&FromExecutor::ActorStarted(Err(error))),
     };
@@ -34,8 +34,8 @@ pub(super) fn start<L: Language>(
     };
     let (language, gauge, kind) = (Arc::clone(language), Arc::clone(gauge), start.spec.clone());
     let (for_constructor, for_outcome) = (Arc::clone(parent), Arc::clone(parent));
-    let build = move |birth| {
-        let inner = language.construct(&for_constructor.node.session, &kind, birth)?;
+    let build = move |constructor| {
+        let inner = language.construct(&for_constructor.node.session, &kind, constructor)?;
         Ok(Box::new(Gauged { inner, gauge, calls: 0, parent: for_constructor }) as Box<dyn Behaviour>)
     };
     let apart = Some((address, parent.node.session.id()));
@@ -47,9 +47,9 @@ pub(super) fn start<L: Language>(
     parent.node.actors.start(&parent.node, *start, spawner, build, report);
 }
 
-fn listen(parent: &Parent, briefing: &Briefing) -> Result<SocketAddr> {
-    let ((listener, address), node) = (bind_endpoint(&briefing.endpoint)?, Arc::clone(&parent.node));
-    let credentials = peers::credentials(&briefing.cluster)?;
+fn listen(parent: &Parent, config: &ExecutorConfig) -> Result<SocketAddr> {
+    let ((listener, address), node) = (bind_endpoint(&config.endpoint)?, Arc::clone(&parent.node));
+    let credentials = peers::credentials(&config.cluster)?;
     let serve = move || System::new().block_on(peers::serve(listener, credentials, node, None));
     std::thread::Builder::new().spawn(serve)?;
     Ok(address)

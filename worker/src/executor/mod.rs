@@ -18,7 +18,7 @@ use callsheet_os::shared_word::SharedWord;
 use callsheet_protocol::buffer::{Buffer, Payload, Portable};
 use callsheet_protocol::ids::{JobId, Ref, TaskId};
 use callsheet_protocol::measurements::Waits;
-use callsheet_protocol::messages::{Briefing, FromExecutor, HandedTask, Kind, Role};
+use callsheet_protocol::messages::{ExecutorConfig, FromExecutor, HandedTask, Kind, Role};
 use callsheet_protocol::{Error, ErrorKind, Result};
 use callsheet_runtime::{Activity, Encoded, Session, capture_panics};
 use callsheet_transport::frame;
@@ -32,7 +32,7 @@ use rustc_hash::FxHashMap;
 use rustix::event::{PollFd, PollFlags, poll};
 pub(crate) use termination::EXIT_PATIENCE;
 
-use crate::hosting::{Behaviour, Birth};
+use crate::hosting::{Behaviour, Constructor};
 use crate::launch::take_input;
 
 const RETRY_EVERY: Duration = Duration::from_millis(50);
@@ -46,7 +46,7 @@ pub trait Language: Send + Sync + 'static {
     const KEEPS_ACTORS_ON_MAIN_THREAD: bool;
 
     /// Called once, before any work.
-    fn begin(&self, _surroundings: &Surroundings) -> Result<()> {
+    fn begin(&self, _context: &ExecutorContext) -> Result<()> {
         Ok(())
     }
 
@@ -64,7 +64,7 @@ pub trait Language: Send + Sync + 'static {
     ) -> Result<Encoded>;
 
     /// Runs an actor's constructor, or loads its saved state.
-    fn construct(&self, session: &Arc<Session>, kind: &Kind, birth: Birth) -> Result<Box<dyn Behaviour>>;
+    fn construct(&self, session: &Arc<Session>, kind: &Kind, constructor: Constructor) -> Result<Box<dyn Behaviour>>;
 
     /// Runs code that was broadcast to every executor, on a thread of its own.
     fn broadcast(&self, body: Buffer) -> Result<Payload>;
@@ -76,7 +76,7 @@ pub trait Language: Send + Sync + 'static {
 }
 
 /// What an executor knows about its place.
-pub struct Surroundings {
+pub struct ExecutorContext {
     /// Its own membership of the cluster, under its worker's name.
     pub session: Arc<Session>,
     /// Its worker's number of threads.
@@ -116,24 +116,24 @@ pub fn serve<L: Language>(language: L) -> Result<()> {
     termination::leave_to_worker();
     termination::kill_group_at_exit();
     let socket = UnixStream::from(take_input()?);
-    let unbriefed = |error| {
+    let unconfigured = |error| {
         Error::new(ErrorKind::Invalid, format!("an executor must be started by a worker of its own release ({error})"))
     };
-    let briefing: Briefing = frame::read_one(&socket).map_err(unbriefed)?;
-    if briefing.protocol_version != PROTOCOL_VERSION {
-        return Err(Error::new(ErrorKind::Invalid, HandshakeError::Version(briefing.protocol_version).to_string()));
+    let config: ExecutorConfig = frame::read_one(&socket).map_err(unconfigured)?;
+    if config.protocol_version != PROTOCOL_VERSION {
+        return Err(Error::new(ErrorKind::Invalid, HandshakeError::Version(config.protocol_version).to_string()));
     }
-    let session = join(&briefing, &socket)?;
+    let session = join(&config, &socket)?;
     capture_panics();
     let language = Arc::new(language);
-    let output = Output::divert(briefing.pipes)?;
+    let output = Output::divert(config.pipes)?;
     let setup = Arc::new(Mutex::new(Setup { baseline: Baseline::new(), failure: None }));
     let (broadcast_language, broadcast_setup) = (Arc::clone(&language), Arc::clone(&setup));
     let run_broadcast = move |body, is_idle| broadcast_setup.lock().run_broadcast(&*broadcast_language, body, is_idle);
     let parent = Parent::connect(socket, &session, Box::new(run_broadcast))?;
-    let memory_bytes = briefing.memory_limit / u64::from(briefing.threads.max(1));
-    language.begin(&Surroundings { session, threads: briefing.threads, memory_bytes, stacks: briefing.stacks })?;
-    let gauge = Arc::new(Gauge(SharedWord::open(briefing.gauge)?));
+    let memory_bytes = config.memory_limit / u64::from(config.threads.max(1));
+    language.begin(&ExecutorContext { session, threads: config.threads, memory_bytes, stacks: config.stacks })?;
+    let gauge = Arc::new(Gauge(SharedWord::open(config.gauge)?));
     let (mut kinds, mut last_printed) = (FxHashMap::default(), output.printed());
     parent.start(last_printed);
     while let Some(command) = parent.next_command()? {
@@ -159,7 +159,7 @@ pub fn serve<L: Language>(language: L) -> Result<()> {
             }
             Command::StartActor(start) => {
                 if setup.lock().prepare(&parent) {
-                    actor::start(&language, &parent, &gauge, &briefing, start);
+                    actor::start(&language, &parent, &gauge, &config, start);
                 }
             }
             Command::Job(job) => job(),
@@ -170,11 +170,11 @@ pub fn serve<L: Language>(language: L) -> Result<()> {
 }
 
 /// It waits for a scheduler that is restarting for as long as its worker does.
-fn join(briefing: &Briefing, worker: &UnixStream) -> Result<Arc<Session>> {
+fn join(config: &ExecutorConfig, worker: &UnixStream) -> Result<Arc<Session>> {
     let has_worker = || poll(&mut [PollFd::new(worker, PollFlags::RDHUP)], Some(&Default::default())) != Ok(1);
     loop {
-        let role = Role::Executor(briefing.worker);
-        match Session::join(&briefing.cluster, "the worker's connection file", role, Some(Duration::MAX)) {
+        let role = Role::Executor(config.worker);
+        match Session::join(&config.cluster, "the worker's connection file", role, Some(Duration::MAX)) {
             Err(error) if error.kind() == ErrorKind::Connection && has_worker() => std::thread::sleep(RETRY_EVERY),
             joined => return joined,
         }

@@ -10,7 +10,7 @@ use callsheet_protocol::{Error, ErrorKind, Result};
 use callsheet_runtime::{Encoded, Session, TaskEntry, Value, execute, find_task};
 
 use super::Language;
-use crate::hosting::{Behaviour, Birth, construct_linked};
+use crate::hosting::{Behaviour, Constructor, construct_linked};
 
 /// The language of a user's own program, and of isolated tasks.
 pub struct Rust;
@@ -38,8 +38,8 @@ impl Language for Rust {
         result?.encode()
     }
 
-    fn construct(&self, session: &Arc<Session>, kind: &Kind, birth: Birth) -> Result<Box<dyn Behaviour>> {
-        construct_linked(session, kind, birth)
+    fn construct(&self, session: &Arc<Session>, kind: &Kind, constructor: Constructor) -> Result<Box<dyn Behaviour>> {
+        construct_linked(session, kind, constructor)
     }
 
     fn broadcast(&self, _: Buffer) -> Result<Payload> {

@@ -12,20 +12,20 @@ use super::process::Process;
 use crate::locks;
 
 const INTERVAL_MIN: Duration = Duration::from_millis(100);
-/// The kernel walks the pages of each process, so a census of large ones is repeated only after this many times its cost.
+/// The kernel walks the pages of each process, so a reading of large ones is repeated only after this many times its cost.
 const REST_FACTOR: u32 = 10;
 
 /// Which executor each of the machine's processes descends from, if any.
 type Ancestors = BTreeMap<u32, Option<u32>>;
 
 #[derive(Default)]
-pub(super) struct Census {
+pub(super) struct ProcessTree {
     /// Only new processes have to be looked into.
     ancestors: Ancestors,
     next: Option<Instant>,
 }
 
-impl Census {
+impl ProcessTree {
     pub fn is_due(&self) -> bool {
         self.next.is_none_or(|next| Instant::now() >= next)
     }
@@ -65,9 +65,10 @@ fn bytes_of(executor: u32, descendants: &[u32]) -> u64 {
 
 impl ExecutorPool {
     /// It also kills each family that is over the limit, since only a fresh reading can show that.
-    pub(super) fn measure_descendants(&self, mut census: Census, executors: &[Arc<Process>]) {
+    pub(super) fn measure_descendants(&self, mut process_tree: ProcessTree, executors: &[Arc<Process>]) {
         locks::assert_none_held();
-        let (began, families) = (Instant::now(), census.take(&executors.iter().map(|process| process.pid).collect()));
+        let (began, families) =
+            (Instant::now(), process_tree.take(&executors.iter().map(|process| process.pid).collect()));
         for process in executors {
             let descendants = families.get(&process.pid);
             let read = || descendants.map_or(0, |descendants| bytes_of(process.pid, descendants));
@@ -81,7 +82,7 @@ impl ExecutorPool {
                 pids.for_each(|pid| _ = kill_process(pid, Signal::KILL));
             }
         }
-        census.next = Some(Instant::now() + INTERVAL_MIN.max(began.elapsed() * REST_FACTOR));
-        *self.census.lock() = Some(census);
+        process_tree.next = Some(Instant::now() + INTERVAL_MIN.max(began.elapsed() * REST_FACTOR));
+        *self.process_tree.lock() = Some(process_tree);
     }
 }

@@ -25,7 +25,7 @@ use callsheet_protocol::messages::{Endpoint, FromWorker, MemoryNews, Program, To
 use callsheet_protocol::{Error, ErrorKind, Result};
 use callsheet_transport::net::pool;
 
-use self::descendants::Census;
+use self::descendants::ProcessTree;
 use self::machine::{Capacity, Effect, ExecutorId, Flavour, Pool};
 use self::process::Process;
 use self::reports::Reports;
@@ -64,7 +64,7 @@ pub(crate) struct ExecutorPool {
     /// Those that clients have sent, by their hashes.
     programs: Mutex<BTreeMap<String, Result<Arc<File>>>, { rank::LEAF }>,
     /// `None` while a thread is taking it.
-    census: Mutex<Option<Census>, { rank::LEAF }>,
+    process_tree: Mutex<Option<ProcessTree>, { rank::LEAF }>,
     /// Read while a result that holds futures is reported. Its executor must not be retired before then.
     reporting: parking_lot::RwLock<()>,
 }
@@ -78,8 +78,9 @@ impl ExecutorPool {
             gpus: setup.gpus.len(),
             has_python: setup.python.is_some(),
         };
-        let (machine, census) = (Mutex::new(Pool::new(capacity, Instant::now())), Mutex::new(Some(Census::default())));
-        Self { worker, setup, machine, programs: Mutex::default(), census, reporting: Default::default() }
+        let (machine, process_tree) =
+            (Mutex::new(Pool::new(capacity, Instant::now())), Mutex::new(Some(ProcessTree::default())));
+        Self { worker, setup, machine, programs: Mutex::default(), process_tree, reporting: Default::default() }
     }
 
     /// Gives the machine an event. Its messages are queued under the lock, which fixes their order. They are written,
@@ -100,7 +101,7 @@ impl ExecutorPool {
         }
         drop(machine);
         effects.into_iter().for_each(|effect| self.carry_out(&worker, effect));
-        worker.node.pulse.nudge();
+        worker.node.report_trigger.nudge();
         result
     }
 
@@ -204,9 +205,10 @@ impl ExecutorPool {
                 process.link.close();
             }
         }
-        let census = self.census.lock().take_if(|census| census.is_due() && !processes.is_empty());
-        if let Some(census) = census {
-            self.in_background(move |worker| worker.executors.measure_descendants(census, &processes));
+        let process_tree =
+            self.process_tree.lock().take_if(|process_tree| process_tree.is_due() && !processes.is_empty());
+        if let Some(process_tree) = process_tree {
+            self.in_background(move |worker| worker.executors.measure_descendants(process_tree, &processes));
         }
         let (needs_watching, bytes) = self.step(|pool| (pool.tick(), pool.bytes()));
         worker.tasks.store.note_executors(bytes);

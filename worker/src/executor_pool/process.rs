@@ -16,7 +16,7 @@ use callsheet_os::shared_word::SharedWord;
 use callsheet_os::usage::{self, Footprint};
 use callsheet_protocol::ids::{JobId, Ref};
 use callsheet_protocol::measurements::Stream;
-use callsheet_protocol::messages::Briefing;
+use callsheet_protocol::messages::ExecutorConfig;
 use callsheet_transport::frame;
 use callsheet_transport::gauge::Gauge;
 use callsheet_transport::handshake::PROTOCOL_VERSION;
@@ -76,7 +76,7 @@ impl Process {
         let (gauge, stacks) = (Gauge(SharedWord::create()?), memory_file("callsheet-stacks")?);
         let ((stdout, stdout_end), (stderr, stderr_end)) =
             (Capture::new(Stream::Stdout)?, Capture::new(Stream::Stderr)?);
-        let briefing = Briefing {
+        let config = ExecutorConfig {
             protocol_version: PROTOCOL_VERSION,
             cluster: setup.cluster.clone(),
             endpoint: setup.endpoint.clone(),
@@ -87,7 +87,7 @@ impl Process {
             stacks: FileAddress::of(&stacks),
             pipes: [stdout.pipe(), stderr.pipe()],
         };
-        frame::write_one(&near, &briefing).map_err(io::Error::other)?;
+        frame::write_one(&near, &config).map_err(io::Error::other)?;
         let mut command = Command::new(&launch.program);
         // Its own group, so that whatever it starts is killed with it.
         command.args(&launch.arguments).stdout(stdout_end).stderr(stderr_end).process_group(0);

@@ -12,7 +12,7 @@ use callsheet_protocol::{Error, ErrorKind, Result};
 use callsheet_transport::frame::{Frame, FrameError};
 use callsheet_transport::net::{Handler, Link};
 
-use super::{Behaviour, Birth, Hosted};
+use super::{Behaviour, Constructor, Hosted};
 use crate::backup_folder::BackupFolder;
 use crate::mailbox::{Divergence, Mailbox};
 
@@ -23,12 +23,12 @@ impl Hosted {
     pub(super) fn begin(
         self: &Arc<Self>,
         mut start: StartActor,
-        build: impl FnOnce(Birth) -> Result<Box<dyn Behaviour>>,
+        build: impl FnOnce(Constructor) -> Result<Box<dyn Behaviour>>,
     ) -> Result<(Box<dyn Behaviour>, Option<f64>)> {
         let (durability, is_saved) = (start.spec.options.durability, start.origin == Origin::Saved);
         let backup = match &mut start.origin {
             Origin::New(arguments) => {
-                let behaviour = build(Birth::New(std::mem::take(arguments)))?;
+                let behaviour = build(Constructor::New(std::mem::take(arguments)))?;
                 let methods = behaviour.method_names();
                 self.change(|inner| inner.mailbox.open(methods));
                 return Ok((behaviour, None));
@@ -43,7 +43,7 @@ impl Hosted {
             mailbox.disown_queued_calls();
         }
         let mut behaviour =
-            build(Birth::Saved(state)).map_err(|error| error.context("its saved state cannot be loaded"))?;
+            build(Constructor::Saved(state)).map_err(|error| error.context("its saved state cannot be loaded"))?;
         self.change(|inner| inner.mailbox = mailbox);
         while let Some(request) = self.change(|inner| self.next_request(inner)) {
             let Some(request) = self.screen(&start, request)? else { continue };

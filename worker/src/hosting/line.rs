@@ -114,21 +114,21 @@ impl Line {
 
     /// The message began to arrive at `start`.
     pub fn on_backup(&self, actor: ActorId, message: ToBackup, start: impl FnOnce() -> f64) {
-        let mut vault = self.node.vault.lock();
+        let mut backup_store = self.node.backup_store.lock();
         let held = match message {
             ToBackup::Snapshot(term, snapshot) => {
                 let bytes = snapshot.state.size() + snapshot.mailbox.len() as u64;
                 self.node.log_transfer(LoggedTransfer::of_snapshot(Direction::Incoming, self.peer(), bytes, start()));
-                vault.store(actor, term, *snapshot)
+                backup_store.store(actor, term, *snapshot)
             }
             ToBackup::Log(term, index, entry) => {
                 if let Logged::Call(call, _) = &entry {
                     self.reply_to.count(Direction::Incoming, arguments_size(&call.arguments));
                 }
-                vault.append(actor, term, index, entry)
+                backup_store.append(actor, term, index, entry)
             }
             ToBackup::Reclaim(term) => {
-                let (link, backup) = (&self.reply_to.link, vault.reclaim(actor, term));
+                let (link, backup) = (&self.reply_to.link, backup_store.reclaim(actor, term));
                 let entries = backup.map_or(&[][..], |backup| &backup.entries);
                 let snapshot = backup.map(|backup| Box::new(backup.snapshot.clone()));
                 link.enqueue(&FromHost::Backup(FromBackup::Snapshot(snapshot, entries.len() as u64)));

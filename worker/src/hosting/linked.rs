@@ -9,7 +9,7 @@ use callsheet_protocol::messages::{Kind, Method, Passed};
 use callsheet_protocol::{Error, ErrorKind, Result};
 use callsheet_runtime::{ActorEntry, Encoded, Inputs, Session, StateCodec, Value, find_actor};
 
-use super::{Behaviour, Birth, Request};
+use super::{Behaviour, Constructor, Request};
 
 struct Linked {
     entry: &'static ActorEntry,
@@ -17,12 +17,16 @@ struct Linked {
     state: Box<dyn Any + Send>,
 }
 
-pub(crate) fn construct_linked(session: &Arc<Session>, kind: &Kind, birth: Birth) -> Result<Box<dyn Behaviour>> {
+pub(crate) fn construct_linked(
+    session: &Arc<Session>,
+    kind: &Kind,
+    constructor: Constructor,
+) -> Result<Box<dyn Behaviour>> {
     let entry =
         find_actor(kind.functions.last().ok_or_else(|| Error::new(ErrorKind::Invalid, "the actor has no type"))?)?;
-    let state = match birth {
-        Birth::New(arguments) => (entry.construct)(inputs(session, arguments)?)?,
-        Birth::Saved(state) => (codec(entry)?.load)(&state, session)?,
+    let state = match constructor {
+        Constructor::New(arguments) => (entry.construct)(inputs(session, arguments)?)?,
+        Constructor::Saved(state) => (codec(entry)?.load)(&state, session)?,
     };
     Ok(Box::new(Linked { entry, session: Arc::clone(session), state }))
 }

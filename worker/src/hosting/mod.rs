@@ -53,7 +53,7 @@ pub trait Behaviour: Send {
 }
 
 /// What a [`Behaviour`] is made from.
-pub enum Birth {
+pub enum Constructor {
     /// The arguments of its constructor.
     New(Vec<Passed<Payload>>),
     /// What [`Behaviour::save`] gave.
@@ -78,7 +78,7 @@ impl Actors {
         node: &Arc<Node>,
         start: StartActor,
         spawner: Spawner,
-        build: impl FnOnce(Birth) -> Result<Box<dyn Behaviour>> + Send + 'static,
+        build: impl FnOnce(Constructor) -> Result<Box<dyn Behaviour>> + Send + 'static,
         report: impl FnOnce(Result<Option<f64>>) + Send + 'static,
     ) {
         let actor = Hosted::new(node, &start, Arc::clone(&spawner));
@@ -146,7 +146,7 @@ impl Actors {
 
     fn list_as_active(&self, actor: &Arc<Hosted>) {
         self.active.lock().push(Arc::clone(actor));
-        actor.node.pulse.nudge();
+        actor.node.report_trigger.nudge();
     }
 
     /// An actor is reported while it is busy, and once more when it no longer is.

@@ -10,7 +10,7 @@ const DROPPED_MAX: usize = 100_000;
 
 /// It never runs an actor's code, so any worker can hold any backup.
 #[derive(Default)]
-pub struct Vault {
+pub struct BackupStore {
     records: BTreeMap<ActorId, Record>,
     dropped: VecDeque<ActorId>,
 }
@@ -27,7 +27,7 @@ fn last_index(backup: &Backup) -> u64 {
     backup.snapshot.index.saturating_add(backup.entries.len() as u64)
 }
 
-impl Vault {
+impl BackupStore {
     /// Returns the index up to which the sender may count on the backup, or `None` if it is shut out.
     pub fn store(&mut self, actor: ActorId, term: u32, snapshot: Snapshot) -> Option<u64> {
         let record = Some(self.records.entry(actor).or_default()).filter(|record| term >= record.least_term)?;
