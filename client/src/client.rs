@@ -15,7 +15,7 @@ use callsheet_runtime::{Encoded, Gathering, Scope};
 
 #[cfg(doc)]
 use crate::ErrorKind;
-use crate::{Actor, Args, AsCompleted, Call, Data, Handle, Remote, Task};
+use crate::{Actor, Args, AsCompleted, Call, Data, Generator, Handle, Remote, RemoteStream, Task};
 
 /// A `map` of this many tasks or more shows in the status while it is taken in.
 const ANNOUNCED_TASKS_MIN: usize = 10_000;
@@ -140,6 +140,12 @@ impl Client {
         self.with_options(|options| options.replicas = count)
     }
 
+    /// A [generator](Self::stream) makes this many items ahead of its reader, from 1 to 100,000. The default is 16.
+    #[must_use]
+    pub fn with_prefetch(&self, items: u32) -> Self {
+        Self(self.0.with_prefetch(items))
+    }
+
     pub(crate) fn with_options(&self, change: impl FnOnce(&mut TaskOptions)) -> Self {
         Self(self.0.with_options(change))
     }
@@ -160,6 +166,12 @@ impl Client {
     #[must_use = "tasks are cancelled when their futures are dropped"]
     pub fn split<T>(&self, parts: &Remote<crate::Parts<T>>, count: u32) -> Vec<Remote<T>> {
         (0..count).map(|index| self.submit_call(&parts.part(index, count))).collect()
+    }
+
+    /// Starts a [`Generator`], whose items can be read while it runs, as with Ray's streaming generators.
+    #[must_use = "a generator is stopped when its stream is dropped"]
+    pub fn stream<T: Task<Output = Generator<I>>, I>(&self, _task: T, arguments: impl Args<T::Params>) -> RemoteStream<I> {
+        RemoteStream(self.0.stream(T::entry(), &arguments.encode().list), std::marker::PhantomData)
     }
 
     /// Submits one task for each item, which holds that task's arguments.

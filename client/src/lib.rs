@@ -9,6 +9,7 @@ mod client;
 mod durable;
 mod handle;
 mod remote;
+mod stream;
 
 pub use arguments::{Arg, Args, Arguments, SplitFirst};
 pub use call::{Call, Task};
@@ -20,6 +21,7 @@ pub use callsheet_runtime::{Attempt, Awaiting, Data, Parts, is_cancelled, worker
 pub use client::Client;
 pub use handle::{Actor, Answer, Handle, Progress};
 pub use remote::{AsCompleted, Remote};
+pub use stream::{Generator, RemoteStream, Yielder};
 
 /// What the cluster says about itself.
 pub mod telemetry {

@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from callsheet._coordination import Variable as Variable
     from callsheet._effects import read_only as read_only
     from callsheet._future import Future as Future
+    from callsheet._generators import FutureStream as FutureStream
     from callsheet._native import __version__ as __version__
     from callsheet._plugins import WorkerPlugin as WorkerPlugin
     from callsheet._progress import progress as progress
@@ -65,6 +66,7 @@ _EXPORTS = {
     "_coordination": "Event Lock Queue Semaphore Variable",
     "_effects": "read_only",
     "_future": "Future",
+    "_generators": "FutureStream",
     "_native": "__version__",
     "_plugins": "WorkerPlugin",
     "_progress": "progress",

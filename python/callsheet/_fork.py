@@ -22,10 +22,12 @@ _CONNECTED = (
     _native.Remote,
     _native.Request,
     _native.Round,
+    _native.Stream,
     _native.Table,
     _native.Topics,
     _native.Trainers,
     _native.Watcher,
+    _native.Yielder,
 )
 
 #: Whether this process was forked from one that had connected to a cluster.

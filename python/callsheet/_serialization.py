@@ -365,7 +365,9 @@ def _unpicklable(what: str, error: Exception) -> Exception:
     from callsheet.errors import SerializationError
 
     message = f"Could not serialize {what} {_context.place()}: {error}"
-    if str(error).startswith("cannot pickle"):
+    if what.startswith("the result") and str(error).endswith("generator' object"):
+        message += "; return a list, or read its items with client.stream"
+    elif str(error).startswith("cannot pickle"):
         message += "; make such an object where it is used, or keep it in an actor"
     return SerializationError(message)
 

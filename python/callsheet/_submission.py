@@ -218,7 +218,7 @@ class Submitter:
     ) -> tuple[Future[Any], ...]:
         """Each value of the result gets a task that takes it, with `placement`. Its key is the call's and a number."""
         if type(count) is not int or not 0 < count <= _RESULTS_MAX:
-            raise ValueError(f"num_returns= must be a whole number from 1 to {_RESULTS_MAX:,}, not {count!r}")
+            raise ValueError(f"num_returns= must be from 1 to {_RESULTS_MAX:,}, or 'streaming', not {count!r}")
         name = name_of(function)
         prepared = self._prepare(functools.partial(_in_parts, function, count), name, options)
         whole = None

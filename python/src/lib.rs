@@ -18,6 +18,7 @@ mod learn;
 mod options;
 mod output;
 mod records;
+mod streams;
 mod tables;
 mod topics;
 mod trainers;
@@ -77,6 +78,8 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<output::Output>()?;
     module.add_class::<records::Feeder>()?;
     module.add_class::<records::RecordWriter>()?;
+    module.add_class::<streams::Stream>()?;
+    module.add_class::<streams::Yielder>()?;
     module.add_class::<tables::Request>()?;
     module.add_class::<tables::Table>()?;
     module.add_class::<trainers::Trainers>()?;

@@ -15,7 +15,7 @@ const INTERVAL_SECONDS_MAX: f64 = 1e9;
 type Given<'py> = Option<Bound<'py, PyAny>>;
 
 /// Converts the argument called `name`. One of the wrong type raises `TypeError`, and one out of range `ValueError`.
-fn checked<'py, T: FromPyObjectOwned<'py>>(
+pub fn checked<'py, T: FromPyObjectOwned<'py>>(
     name: &str,
     value: &Bound<'py, PyAny>,
     expected: &str,
@@ -90,6 +90,10 @@ impl Options {
             options.replicas = checked("replicas", &count, "a whole number of at least 1", |count: &u32| *count > 0)?;
         }
         Ok(Self(options))
+    }
+
+    fn for_generator(&self) -> Self {
+        Self(TaskOptions { is_generator: true, ..self.0.clone() })
     }
 
     /// These options, with those that only an actor has.

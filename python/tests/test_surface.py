@@ -17,10 +17,10 @@ from callsheet._clusters import local
 
 PUBLIC = {
     "callsheet": """
-        Actor ActorDied ActorFuture Board CancelledError Cell Client Deadlock Event Future KilledWorker LocalCluster
-        Lock Queue RemoteError SLURMCluster SSHCluster Semaphore SerializationError TimeLimitExceeded TimeoutError
-        Variable WorkerPlugin __version__ as_completed board default_client fire_and_forget futures_of get_client
-        get_task_stream get_worker performance_report progress read_only rejoin secede wait worker_client""",
+        Actor ActorDied ActorFuture Board CancelledError Cell Client Deadlock Event Future FutureStream KilledWorker
+        LocalCluster Lock Queue RemoteError SLURMCluster SSHCluster Semaphore SerializationError TimeLimitExceeded
+        TimeoutError Variable WorkerPlugin __version__ as_completed board default_client fire_and_forget futures_of
+        get_client get_task_stream get_worker performance_report progress read_only rejoin secede wait worker_client""",
     "callsheet.errors": """
         ActorDied CancelledError Deadlock KilledWorker RemoteError SerializationError TimeLimitExceeded TimeoutError""",
     "callsheet.files": "Block File blocks read write",

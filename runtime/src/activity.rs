@@ -22,6 +22,7 @@ pub struct Activity {
     pub(crate) session: Arc<Session>,
     pub(crate) job: JobId,
     pub(crate) identity: Ref,
+    pub(crate) run: Option<Run>,
     pub(crate) caller: u64,
     endings: Mutex<Vec<Ending>>,
     /// An actor has none, since its calls are never made again.
@@ -80,19 +81,19 @@ pub fn capture_panics() {
 impl Activity {
     /// An attempt at a task that is about to run. Only a nested one has an `origin`.
     pub fn of_task(session: &Arc<Session>, job: JobId, run: Run, origin: Option<TaskOrigin>) -> Arc<Self> {
-        Self::new(session, job, Ref::Task(run.task), Some(Numbering::new(run, origin)))
+        Arc::new(Self { run: Some(run), ..Self::new(session, job, Ref::Task(run.task), Some(Numbering::new(run, origin))) })
     }
 
     /// An actor that is about to start.
     pub fn of_actor(session: &Arc<Session>, job: JobId, actor: ActorId) -> Arc<Self> {
-        Self::new(session, job, Ref::Actor(actor), None)
+        Arc::new(Self::new(session, job, Ref::Actor(actor), None))
     }
 
-    fn new(session: &Arc<Session>, job: JobId, identity: Ref, numbering: Option<Numbering>) -> Arc<Self> {
+    fn new(session: &Arc<Session>, job: JobId, identity: Ref, numbering: Option<Numbering>) -> Self {
         static CALLERS: AtomicU64 = AtomicU64::new(1);
         let (caller, numbering) = (CALLERS.fetch_add(1, Ordering::Relaxed), numbering.map(Mutex::new));
         let (endings, state) = Default::default();
-        Arc::new(Self { session: Arc::clone(session), job, identity, caller, endings, numbering, state })
+        Self { session: Arc::clone(session), job, identity, run: None, caller, endings, numbering, state }
     }
 
     /// A task's positions. They mean nothing to another session, which may be of another cluster.

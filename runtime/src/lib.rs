@@ -21,6 +21,7 @@ mod futures;
 mod output;
 mod scope;
 mod session;
+mod streams;
 mod values;
 
 pub use activity::{Activity, capture_panics, is_cancelled, lend_slot, worker_name};
@@ -38,4 +39,5 @@ pub use futures::{Awaiting, Completions, Gathering, RawFuture, set_interrupt_che
 pub use output::OutputQueue;
 pub use scope::{Launcher, Scope};
 pub use session::{CallTraffic, Claim, Embedding, Fetched, Session, Uplink, declare_entry_point, reach_scheduler};
+pub use streams::{DEFAULT_PREFETCH, PREFETCH_MAX, RawStream, RawYielder};
 pub use values::{Data, Encoded, Held, Value};

@@ -24,6 +24,7 @@ use crate::definition::Definition;
 use crate::futures::{Blocked, Gathering, RawFuture, Slot, Wait, block};
 use crate::output::OutputQueue;
 use crate::session::{Claim, Session};
+use crate::streams::{DEFAULT_PREFETCH, RawStream};
 use crate::values::{self, Data, Encoded, Held};
 
 /// How long the last clone of a scope waits, when dropped, for its calls to reach their actors.
@@ -44,8 +45,9 @@ pub struct Scope {
     /// Only for a scope that a user has connected. A task's calls are confirmed when the task ends.
     connection: Option<Arc<Connection>>,
     job: JobId,
-    options: Arc<TaskOptions>,
+    pub(crate) options: Arc<TaskOptions>,
     priority: i64,
+    prefetch: u32,
 }
 
 /// Flushes the session when the last clone of its scope goes.
@@ -84,7 +86,7 @@ impl Scope {
     /// One with default options, for the job of the running task or else the session's own.
     pub fn within(session: &Arc<Session>) -> Self {
         let job = session.current_job();
-        Self { session: Arc::clone(session), connection: None, job, options: Arc::default(), priority: 0 }
+        Self { session: Arc::clone(session), connection: None, job, options: Arc::default(), priority: 0, prefetch: DEFAULT_PREFETCH }
     }
 
     /// The one inside a typed client.
@@ -104,6 +106,12 @@ impl Scope {
     #[must_use]
     pub fn with_priority(&self, priority: i32) -> Self {
         Self { priority: priority_of(priority.into()), ..self.clone() }
+    }
+
+    /// A clone whose Rust generators make this many items ahead of their readers.
+    #[must_use]
+    pub fn with_prefetch(&self, prefetch: u32) -> Self {
+        Self { prefetch, ..self.clone() }
     }
 
     /// What new tasks, actors and scattered values get.
@@ -138,6 +146,12 @@ impl Scope {
         self.settled_if_failed(Compiled::new(self, entry, arguments).and_then(submit))
     }
 
+    /// Submits a call of a Rust generator.
+    pub fn stream(&self, entry: &'static TaskEntry, arguments: &[Argument]) -> RawStream {
+        let generator = self.with_options(|options| options.is_generator = true).submit(entry, arguments);
+        RawStream::new(self, generator, self.prefetch)
+    }
+
     /// Submits a call and the calls nested in it as one task.
     pub fn submit_expression(&self, expression: Expression) -> RawFuture {
         match expression.0 {
@@ -159,7 +173,7 @@ impl Scope {
         }))
     }
 
-    fn settled_if_failed(&self, sent: Result<Arc<Slot>>) -> RawFuture {
+    pub(crate) fn settled_if_failed(&self, sent: Result<Arc<Slot>>) -> RawFuture {
         RawFuture(sent.unwrap_or_else(|error| Slot::failed(&self.session, error)))
     }
 
@@ -175,7 +189,8 @@ impl Scope {
     pub fn group(&self, members: &[RawFuture]) -> Result<RawFuture> {
         let held = members.iter().map(|member| member.0.as_task()).collect::<Result<Vec<_>>>()?;
         held.iter().try_for_each(|(_, held)| self.session.check_owns(held))?;
-        self.session.group(self.job, held.iter().map(|(task, _)| *task).collect()).map(RawFuture)
+        let members = held.iter().map(|(task, _)| *task).collect();
+        self.session.stand_in(self.job, &Arc::default(), members, Vec::new()).map(RawFuture)
     }
 
     /// Shows a large submission in the status while it is taken in.

@@ -34,6 +34,7 @@ mod retiring;
 mod scheduling;
 mod settings;
 mod spill_folder;
+mod streams;
 mod submitting;
 mod supervision;
 mod support;

@@ -30,12 +30,17 @@ impl Tasks {
         self.advance_fetches();
     }
 
-    /// Stores what a client has sent. While the disk is behind, that client's link is not read.
-    pub fn take_upload(self: &Arc<Self>, link: &Arc<Link>, result: Run, payload: Payload) {
+    /// Stores a value that is no task's result here, and tells the scheduler how that went.
+    pub fn take_value(self: &Arc<Self>, result: Run, payload: Payload) {
         if let Err(error) = self.take_in(result.into(), payload, Origin::New) {
             let refusal = FromWorker::Memory(MemoryNews::NotStored(result, Some(error)));
             self.node.session.control().send(&ToScheduler::Worker(refusal));
         }
+    }
+
+    /// Stores what a client or an executor has sent. While the disk is behind, its link is not read.
+    pub fn take_upload(self: &Arc<Self>, link: &Arc<Link>, result: Run, payload: Payload) {
+        self.take_value(result, payload);
         if self.store.is_behind() {
             link.hold();
             let (this, link) = (Arc::clone(self), Arc::clone(link));

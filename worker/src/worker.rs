@@ -11,7 +11,7 @@ use callsheet_protocol::messages::{
 };
 use callsheet_protocol::transfers::LoggedTransfer;
 use callsheet_protocol::{Error, Result};
-use callsheet_runtime::{CallTraffic, Embedding, Encoded, Value};
+use callsheet_runtime::{CallTraffic, Embedding, Encoded, Encoded, Value};
 use callsheet_transport::net::pool;
 use tokio::sync::mpsc;
 
@@ -172,6 +172,12 @@ impl Embedding for Worker {
 
     fn stored(&self, result: Run) -> Option<Value> {
         self.tasks.stored(result)?.in_memory()
+    }
+
+    fn store_item(&self, name: Run, item: Encoded) {
+        self.tasks.take_value(name, item.into_payload());
+        self.node.session.flush();
+        self.tasks.store.wait_for_spilling();
     }
 
     fn log_transfer(&self, transfer: LoggedTransfer) {

@@ -11,7 +11,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ActorLocation, BackupFailure, BackupOrder, Durability, Inventory, Origin, StartActor, Started, Stop, Watched,
+    ActorLocation, BackupFailure, BackupOrder, Durability, Inventory, Offer, Origin, StartActor, Started, Stop, Watched,
 };
 use crate::Error;
 use crate::board::Post;
@@ -64,6 +64,8 @@ pub struct TaskOptions {
     pub checkpoint_interval: Option<Duration>,
     /// Has a durable actor backed up there, and not on another worker.
     pub backup_folder: Option<OsString>,
+    /// Whether somebody asks for the items that it [offers](Offer).
+    pub is_generator: bool,
 }
 
 impl TaskOptions {
@@ -148,7 +150,7 @@ pub struct Part {
 }
 
 /// A new task. If its kind has no function, it is a group: it runs nowhere, and stands for its inputs. So N tasks that
-/// each read M results have M + N edges.
+/// each read M results have M + N edges. If it also takes a part, it is that item of a generator.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Submission {
     pub counter: u64,
@@ -213,6 +215,7 @@ pub enum Query {
     Inspect(Inspection),
     /// Uses a lock, a queue or the like. [`ToScheduler::EndClaim`] must follow.
     Coordinate(Box<Request>),
+    Yield(Box<Offer>),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

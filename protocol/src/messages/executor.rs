@@ -91,6 +91,8 @@ pub enum FromExecutor {
     /// It will start no more tasks, and no actor, for this reason.
     Unfit(Error),
     Lend(bool),
+    /// A generator's item, to be stored under this name. It is answered with [`ToExecutor::Retire`].
+    Item(Run, Portable),
     ActorStarted(Result<Started, Error>),
     BroadcastDone {
         ticket: u64,

@@ -7,6 +7,7 @@ mod executor;
 mod failures;
 mod membership;
 mod memory;
+mod streams;
 
 pub use control::*;
 pub use direct::*;
@@ -15,3 +16,4 @@ pub use executor::*;
 pub use failures::*;
 pub use membership::*;
 pub use memory::*;
+pub use streams::*;

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 from callsheet import _scattered
 from callsheet._actor import Actor, ActorStart
@@ -14,6 +15,7 @@ from callsheet._client.durability import Durability, DurabilityMixin, with_durab
 from callsheet._failures import first_failure, releases_on_error
 from callsheet._functions import name_of
 from callsheet._future import Future
+from callsheet._generators import FutureStream, generate
 from callsheet._interpreter import VERSION
 from callsheet._native import Options
 from callsheet._options import takes_options
@@ -55,7 +57,7 @@ class TasksMixin(DurabilityMixin):
         backup_folder: str | os.PathLike[str] | None = None,
         pure: bool | None = None,
         time_limit: Duration | None = None,
-        num_returns: int | None = None,
+        num_returns: int | Literal["streaming"] | None = None,
         **kwargs: Any,
     ) -> Future[Any] | Any:
         """Runs `func(*args, **kwargs)` on the cluster. Futures among the arguments are replaced by their values.
@@ -68,7 +70,8 @@ class TasksMixin(DurabilityMixin):
         - `retries`: how often it is run again if it raises.
         - `priority`: higher starts first. Equal priorities start in order, so `fifo_timeout` changes nothing.
         - `time_limit`: an attempt that runs for longer is killed, and raises `TimeLimitExceeded`.
-        - `num_returns`: `func` returns this many values, and a tuple with a future for each is returned.
+        - `num_returns`: `func` returns this many values, and a tuple with a future for each is returned. With
+          `"streaming"` it is a generator, as for `stream`.
         - `actor`: what `func` makes stays on its worker; the result is an `Actor`. With `actor_name` it lives
           until it is cancelled, and `get_actor` finds it.
         - `durability`: a `"logged"` actor outlives its worker with every call. A `"checkpointed"` one goes back to
@@ -100,11 +103,58 @@ class TasksMixin(DurabilityMixin):
             return self._spawn(func, args, kwargs, key, actor_name, options)
         if not (actor_name is durability is checkpoint_interval is backup_folder is None):
             raise ValueError("Only use actor_name=, durability= and its options with actor=True")
+        if num_returns == "streaming":
+            if key is not None or pure:
+                raise ValueError("key= and pure= do not apply to a stream, which has one reader")
+            return self._stream(func, args, kwargs, priority, options, None)
         if num_returns is not None:
             placement = self._options(workers=workers, allow_other_workers=allow_other_workers)
             return self._submit_in_parts(func, num_returns, args, kwargs, key, pure, priority, options, placement)
         function = self._prepare(func, name_of(func), options)
         return self._submit_call(function, args, kwargs, key, pure, priority)
+
+    @takes_options
+    def stream(
+        self,
+        func: Callable[..., Any],
+        /,
+        *args: Any,
+        prefetch: int | None = None,
+        workers: Any = None,
+        resources: Mapping[str, float] | None = None,
+        retries: int | None = None,
+        priority: float = 0,
+        allow_other_workers: bool = False,
+        time_limit: Duration | None = None,
+        **kwargs: Any,
+    ) -> FutureStream[Any]:
+        """Runs a generator function on the cluster, and gives a future for each item while it runs.
+
+        It makes `prefetch` items (16) ahead of the reader, and then waits and lends out its slot. If it has to run again,
+        each item still arrives once, and it fails unless it yields the same ones. The other options are `submit`'s.
+        """
+        if not callable(func):
+            raise TypeError(f"stream takes a generator function, not {type(func).__name__}; write stream(f, x)")
+        options = self._options(
+            workers=workers,
+            allow_other_workers=allow_other_workers,
+            resources=resources,
+            retries=retries,
+            time_limit=time_limit,
+        )
+        return self._stream(func, args, kwargs, priority, options, prefetch)
+
+    def _stream(
+        self,
+        func: Callable[..., Any],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        priority: float,
+        options: Options,
+        prefetch: int | None,
+    ) -> FutureStream[Any]:
+        function = self._prepare(functools.partial(generate, func), name_of(func), options.for_generator())
+        return FutureStream(self._submit_call(function, args, kwargs, None, False, priority), prefetch)
 
     @releases_on_error
     @takes_options

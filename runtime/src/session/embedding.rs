@@ -9,9 +9,9 @@ use callsheet_protocol::ids::{ActorId, PeerId, Run, TaskId};
 use callsheet_protocol::messages::{BackupOrder, ToWorker, Watched};
 use callsheet_protocol::transfers::{Direction, LoggedTransfer};
 
-use crate::values::Value;
+use crate::values::{Encoded, Value};
 
-/// The worker, as its own session sees it. No method may block.
+/// The worker, as its own session sees it. Only [`Self::store_item`] may block.
 pub trait Embedding: Send + Sync + 'static {
     /// The scheduler has said something to the worker.
     fn on_message(&self, message: ToWorker);
@@ -29,6 +29,8 @@ pub trait Embedding: Send + Sync + 'static {
     fn lend(&self, lent: bool);
     /// A result in the worker's own store.
     fn stored(&self, result: Run) -> Option<Value>;
+    /// Puts a generator's item there, and has the scheduler told. It may wait for the disk.
+    fn store_item(&self, name: Run, item: Encoded);
     /// Adds to the transfer logs.
     fn log_transfer(&self, transfer: LoggedTransfer);
     /// The counters for calls to and from `peer`, unless that is the worker itself.

@@ -120,11 +120,17 @@ impl Session {
         )
     }
 
-    /// Submits a group, which stands for its members.
-    pub(crate) fn group(self: &Arc<Self>, job: JobId, inputs: Vec<TaskId>) -> Result<Arc<Slot>> {
-        let (priority, parts, holds, body, origin) = Default::default();
+    /// Submits a task that runs nowhere: a group, or an item of a generator.
+    pub(crate) fn stand_in(
+        self: &Arc<Self>,
+        job: JobId,
+        options: &Arc<TaskOptions>,
+        inputs: Vec<TaskId>,
+        parts: Vec<Part>,
+    ) -> Result<Arc<Slot>> {
+        let (priority, holds, body, origin) = Default::default();
         self.add_task(
-            |state| self.kind(state, job, &Arc::default(), &[]),
+            |state| self.kind(state, job, options, &[]),
             |counter, kind| {
                 ToScheduler::Submit(Submission { counter, kind, priority, inputs, parts, holds, body, origin })
             },

@@ -51,6 +51,7 @@ impl Core {
         if let Some(origin) = recipe.origin {
             self.graph.origins.add(key, origin);
         }
+        self.graph.streams.marks.extend(recipe.mark.map(|mark| (key, mark)));
         Some(Remainder { key, recipe, progress, holders, is_detached })
     }
 

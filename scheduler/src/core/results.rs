@@ -43,7 +43,7 @@ impl Core {
         self.settle_copy(result, id, false);
         if let (Some(&key), Some(error)) = (self.task_keys.get(&result.task), error)
             && self.tasks[key].run() == result
-            && self.workers[&id].uploads.contains(&key)
+            && (self.workers[&id].uploads.contains(&key) || self.awaited_storer(key, id, result).is_some())
         {
             self.fail(key, &error.context(format!("{} cannot be stored", self.describe_task(key))));
         }
@@ -57,7 +57,7 @@ impl Core {
                 self.add_copy(worker, key)
             }
             Some((key, _)) => {
-                if !self.on_uploaded(key, worker, result) {
+                if !(self.on_uploaded(key, worker, result) || self.on_item_stored(key, worker, result)) {
                     self.skip_attempt(result);
                     self.out.worker(worker, ToWorker::Free(result));
                 }

@@ -110,7 +110,7 @@ impl Image {
                 );
             }
             Record::Progress(run, progress) => self.change_task(run.task, |task| {
-                if progress.is_final() {
+                if progress.is_final(&task.recipe) {
                     task.recipe = Recipe { kind: task.recipe.kind, ..Recipe::default() };
                 }
                 task.is_detached &= !matches!(progress, Progress::Done(_) | Progress::Failed(_));
@@ -118,6 +118,7 @@ impl Image {
             }),
             Record::Nested(id, origin) => self.change_task(id, |task| task.recipe.origin = Some(origin)),
             Record::Parts(id, parts) => self.change_task(id, |task| task.recipe.parts = parts),
+            Record::Yielded(id, mark) => self.change_task(id, |task| task.recipe.mark = Some(mark)),
             Record::FailedLike(run, other) => {
                 if let Some(StoredTask { progress: Progress::Failed(error), .. }) = self.tasks.get(&other) {
                     self.apply(Record::Progress(run, Progress::Failed(error.clone())));
@@ -184,7 +185,7 @@ impl Image {
         let mut first_to_fail = FxHashMap::default();
         for (task, StoredTask { recipe, attempt, progress, holders, wanted_by, is_detached, retained }) in self.tasks {
             let is_new = attempt == 0 && recipe.body.is_some() && matches!(progress, Progress::Unfinished);
-            let (origin, parts) = (recipe.origin, recipe.parts.clone());
+            let (origin, parts, mark) = (recipe.origin, recipe.parts.clone(), recipe.mark);
             write(Record::Task(task, recipe))?;
             if let Some(origin) = origin {
                 write(Record::Nested(task, origin))?;
@@ -194,6 +195,9 @@ impl Image {
             }
             if !parts.is_empty() {
                 write(Record::Parts(task, parts))?;
+            }
+            if let Some(mark) = mark {
+                write(Record::Yielded(task, mark))?;
             }
             let first = match &progress {
                 Progress::Failed(error) => *first_to_fail.entry(ErrorId::of(error)).or_insert(task),

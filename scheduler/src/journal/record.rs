@@ -11,7 +11,7 @@ use callsheet_protocol::Error;
 use callsheet_protocol::buffer::Buffer;
 use callsheet_protocol::ids::{ActorId, Function, JobId, PeerId, Ref, Run, TaskId, TaskOrigin};
 use callsheet_protocol::messages::{
-    BackupOrder, CallId, Join, Kind, Origin, Part, Place, Product, Program, Recoveries,
+    BackupOrder, CallId, Join, Kind, Mark, Origin, Part, Place, Product, Program, Recoveries,
 };
 use serde::de::{DeserializeOwned, Error as _};
 use serde::ser::Error as _;
@@ -68,6 +68,8 @@ pub enum Record {
     Parts(TaskId, Box<[Part]>),
     /// Code that some worker has had.
     Seen(Named<Vec<Function>>),
+    /// How far the generator has come, or had come with this item.
+    Yielded(TaskId, Mark),
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -77,11 +79,13 @@ pub struct Recipe {
     pub inputs: Box<[TaskId]>,
     pub holds: Box<[Ref]>,
     pub body: Option<Buffer>,
-    /// These two have records of their own.
+    /// These have records of their own.
     #[serde(skip)]
     pub origin: Option<TaskOrigin>,
     #[serde(skip)]
     pub parts: Box<[Part]>,
+    #[serde(skip)]
+    pub mark: Option<Mark>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -187,8 +191,9 @@ impl Record {
 
 impl Progress {
     /// Whether the task will never run again, and so has no more need of its recipe.
-    pub fn is_final(&self) -> bool {
+    pub fn is_final(&self, recipe: &Recipe) -> bool {
         match self {
+            Self::Done(_) if recipe.mark.is_some_and(|mark| mark.is_end) => false,
             Self::Done(product) => product.inline.is_some() && product.holds.is_empty(),
             other => matches!(other, Self::Failed(_)),
         }

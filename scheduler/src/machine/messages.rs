@@ -5,7 +5,7 @@ use std::time::Duration;
 use callsheet_protocol::Result;
 use callsheet_protocol::ids::{PeerId, Ref, Run};
 use callsheet_protocol::measurements::{Line, Timing};
-use callsheet_protocol::messages::{FromWorker, MemoryNews, Product, ToClient, ToScheduler, ToWorker};
+use callsheet_protocol::messages::{FromWorker, MemoryNews, Product, Query, ToClient, ToScheduler, ToWorker};
 
 use super::Machine;
 use crate::coordination;
@@ -35,6 +35,11 @@ impl Machine {
                 if size > VALUE_BYTES_MAX =>
             {
                 return Err("it reported a value of an impossible size");
+            }
+            ToScheduler::Query { query: Query::Yield(offer), .. }
+                if offer.item.as_ref().is_some_and(|item| item.size > VALUE_BYTES_MAX) =>
+            {
+                return Err("it offered an item of an impossible size");
             }
             ToScheduler::Define(number, kind) => self.core.define_kind(peer, number, *kind),
             ToScheduler::Undefine(number) => self.core.undefine_kind(peer, number),

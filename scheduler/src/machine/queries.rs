@@ -18,6 +18,7 @@ impl Machine {
                 self.core.answer(peer, request, Ok(()));
             }
             Query::Coordinate(asked) => self.coordination.on_request((peer, request), *asked),
+            Query::Yield(offer) => self.core.on_offer(peer, request, *offer),
             Query::Inspect(Inspection::CancelJob(job)) => match self.telemetry.cancelled_in(job) {
                 Ok(before) => self.cancellations.cancel_job(job, (peer, request), before),
                 Err(error) => self.core.answer(peer, request, Err::<(), _>(error)),

@@ -74,6 +74,9 @@ impl Placement {
         if !core.tasks().get(key).is_some_and(|task| matches!(task.state, State::Ready)) {
             return;
         }
+        if let Some(place) = core.item_of(key) {
+            return core.finish_item(key, place);
+        }
         if core.is_group(key) {
             return core.finish_group(key);
         }

@@ -13,6 +13,7 @@ use crate::diaries::Diary;
 use crate::network::{Delivery, Input, Network};
 use crate::recipes::{Book, DURABILITIES, Options, PARTS, Recipe, RecipeId, Share, Value, compute};
 use crate::session::{FUNCTIONS, Reading, Session, function};
+use crate::streams::Reader;
 
 const SIZES: [u64; 5] = [8, 8, 100_000, 8_000_000, 300_000_000];
 const NESTING_MAX: u32 = 2;
@@ -28,6 +29,7 @@ pub struct Client {
     futures: Vec<Future>,
     promises: Vec<Future>,
     handles: Vec<ActorId>,
+    stream: Option<Reader>,
     readings: Vec<(Future, Reading)>,
     pub calls: Calls,
 }
@@ -52,10 +54,10 @@ impl Context<'_> {
 
 impl Client {
     pub fn new(net: &mut Network, job: JobId) -> Self {
-        let (futures, promises, handles, readings, calls) = Default::default();
+        let (futures, promises, handles, stream, readings, calls) = Default::default();
         let (steps_left, pause_micros_max) = (1 + net.below(50), net.pick(&[100, 10_000, 100_000]));
         let straggler_odds = net.pick(&[4, 15, 1000]);
-        Self { job, steps_left, pause_micros_max, straggler_odds, futures, promises, handles, readings, calls }
+        Self { job, steps_left, pause_micros_max, straggler_odds, futures, promises, handles, stream, readings, calls }
     }
 
     pub fn is_done(&self) -> bool {
@@ -86,6 +88,7 @@ impl Client {
             (11 | 12, _) => self.fulfil(cx),
             (13 | 14, _) => self.use_actors(cx),
             (15, _) => self.shuffle(cx),
+            (16 | 17, _) => self.read_a_stream(cx),
             (24.., _) => self.write_in_a_diary(cx),
             _ => (0..cx.net.pick(&[1, 1, 3, 12])).for_each(|_| self.submit(cx)),
         }
@@ -93,6 +96,9 @@ impl Client {
         if self.steps_left > 0 {
             let pause = cx.net.up_to(self.pause_micros_max);
             return cx.net.after(pause, Delivery::Peer(cx.session.id, Input::Step));
+        }
+        if let Some(reader) = self.stream.take() {
+            reader.close(cx);
         }
         (0..self.promises.len()).for_each(|_| self.fulfil(cx));
         self.futures.clone().into_iter().for_each(|future| self.read(cx, future));
@@ -127,7 +133,7 @@ impl Client {
         }
         let members: Vec<_> = held.iter().map(|(_, id)| *id).collect();
         if held.len() > 1 {
-            let options = Options { is_group: true, ..Options::default() };
+            let options = Options { has_no_function: true, ..Options::default() };
             held.push(submit(cx, Recipe { options, inputs: held.clone(), ..Recipe::default() }));
         }
         let source = held[held.len() - 1].0;
@@ -136,6 +142,18 @@ impl Client {
             self.futures.push(submit(cx, recipe));
         }
         held.into_iter().for_each(|(task, _)| cx.session.release(cx.net, Ref::Task(task)));
+    }
+
+    /// Asks a generator for more items, and may then drop it.
+    fn read_a_stream(&mut self, cx: &mut Context) {
+        let mut reader = self.stream.take().unwrap_or_else(|| {
+            let draft = self.draft(cx, 0);
+            Reader::open(cx, self.job, draft)
+        });
+        for _ in 0..=cx.net.below(6) {
+            self.futures.push(reader.ask(cx, self.job));
+        }
+        if cx.net.chance(20) { reader.close(cx) } else { self.stream = Some(reader) }
     }
 
     fn invent(&self, cx: &mut Context, depth: u32) -> RecipeId {

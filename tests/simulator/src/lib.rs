@@ -18,6 +18,7 @@ mod network;
 mod recipes;
 mod scheduler;
 mod session;
+mod streams;
 mod verdict;
 mod worker;
 mod world;

@@ -41,6 +41,8 @@ pub enum Input {
     Fetched(Fetch, Option<Payload>),
     Put(PeerId, Run, Payload),
     PutFailed(TaskId),
+    /// From one of the worker's own generators.
+    Item(Run, Payload),
     /// A client takes its next step.
     Step,
     /// A run has used up its duration.

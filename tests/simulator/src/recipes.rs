@@ -32,7 +32,9 @@ pub struct Share {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Options {
     pub function: u64,
-    pub is_group: bool,
+    /// A group, or an item of a generator.
+    pub has_no_function: bool,
+    pub is_generator: bool,
     pub retries: u32,
     pub needs_gpu: bool,
     pub only_on: Option<u64>,
@@ -50,6 +52,8 @@ pub struct Recipe {
     pub inputs: Vec<(TaskId, RecipeId)>,
     pub share: Option<Share>,
     pub is_in_parts: bool,
+    /// For a generator: how many items, each of its `size`.
+    pub yields: Option<u32>,
     /// Futures inside its arguments, which it waits for.
     pub awaits: Vec<(TaskId, RecipeId)>,
     pub handles: Vec<Ref>,
@@ -169,7 +173,8 @@ impl Book {
     }
 
     pub fn open(&self, payload: &Payload) -> Value {
-        self.values[decode(&payload.header)]
+        let beyond_the_end = Value { number: 0, future: None };
+        if payload.size() == 0 { beyond_the_end } else { self.values[decode(&payload.header)] }
     }
 
     /// Whether a fault or a cancellation accounts for this error.

@@ -82,12 +82,13 @@ impl Session {
         *self.kinds.entry((job, options)).or_insert_with(|| {
             let kind = Kind {
                 job,
-                functions: (!options.is_group).then(|| function(options.function)).into_iter().collect(),
+                functions: (!options.has_no_function).then(|| function(options.function)).into_iter().collect(),
                 program: None,
                 code: Default::default(),
                 options: TaskOptions {
                     retries: options.retries,
                     replicas: options.replicas,
+                    is_generator: options.is_generator,
                     durability: DURABILITIES[options.durability],
                     resources: options.needs_gpu.then(gpu).into_iter().collect(),
                     workers: options.only_on.map(worker_name).into_iter().collect(),

@@ -7,7 +7,7 @@ use std::time::Duration;
 use callsheet_protocol::buffer::Payload;
 use callsheet_protocol::ids::{ActorId, JobId, Ref, Run, TaskId};
 use callsheet_protocol::measurements::Timing;
-use callsheet_protocol::messages::{FromWorker, Inventory, Once, Product, ToScheduler, ToWorker};
+use callsheet_protocol::messages::{FromWorker, Inventory, Once, Product, ToClient, ToScheduler, ToWorker};
 use callsheet_protocol::{Error, ErrorKind, Result};
 use callsheet_runtime::Numbering;
 use callsheet_worker::machine::{Effect, Event, Machine, Start};
@@ -19,6 +19,7 @@ use crate::hosting::Hosting;
 use crate::network::{Delivery, Fetch, Input};
 use crate::recipes::{RecipeId, Value, compute, decode};
 use crate::session::Reading;
+use crate::streams::{Next, Yielding};
 
 pub struct Worker {
     /// It gives its name, which passes to the worker that replaces it.
@@ -48,6 +49,7 @@ pub struct Thread {
     is_cancelled: bool,
     /// Set once it has stopped waiting.
     read: Option<Result<u64>>,
+    yielding: Option<Yielding>,
 }
 
 struct Ending {
@@ -84,6 +86,9 @@ impl Worker {
         inventory.results.sort();
         cx.send(ToScheduler::Worker(FromWorker::Inventory(Box::new(inventory))));
         for (run, thread) in &self.threads {
+            if let Some(yielding) = &thread.yielding {
+                yielding.ask(cx);
+            }
             if let (Some(token), Some(&on)) = (thread.lent, thread.reading.pending.last()) {
                 cx.send(ToScheduler::WaitBegan { token, waiter: Ref::Task(run.task), on: Ref::Task(on) });
             }
@@ -164,8 +169,8 @@ impl Worker {
             let once = Once::Numbered(numbering.next_call(actor, false));
             written.extend(self.calls.send(cx, actor, Some(Key::Write(id, index)), once).map(|entry| (actor, entry)));
         }
-        let (began, lent, is_cancelled, read) = (cx.net.now, None, false, None);
-        let thread = Thread { recipe: id, job, began, reading, numbering, written, lent, is_cancelled, read };
+        let (began, lent, is_cancelled, read, yielding) = (cx.net.now, None, false, None, None);
+        let thread = Thread { recipe: id, job, began, reading, numbering, written, lent, is_cancelled, read, yielding };
         assert!(self.threads.insert(run, thread).is_none(), "{run:?} started twice");
     }
 
@@ -183,7 +188,9 @@ impl Worker {
                 cx.session.abandon(cx.net, &mut thread.reading);
                 thread.read = Some(Err(Error::new(ErrorKind::Cancelled, "this task was cancelled")));
             }
-            if thread.read.is_some() {
+            if let (Some(Ok(sum)), Some(_)) = (&thread.read, cx.book.recipes[thread.recipe].yields) {
+                thread.yielding = Some(Yielding::begin(cx, run, thread.recipe, compute(thread.recipe, *sum)));
+            } else if thread.read.is_some() {
                 cx.net.after(
                     cx.book.recipes[thread.recipe].duration,
                     Delivery::Peer(cx.session.id, Input::Computed(run)),
@@ -205,6 +212,33 @@ impl Worker {
         }
     }
 
+    /// Passes on what the scheduler says to a generator.
+    pub fn on_news(&mut self, cx: &mut Context, message: &ToClient) {
+        let (ToClient::Answer { request, .. } | ToClient::Parked(request)) = message else { return };
+        let is_asker = |thread: &Thread| thread.yielding.as_ref().is_some_and(|its| its.request == *request);
+        let Some((&run, thread)) = self.threads.iter_mut().find(|(_, thread)| is_asker(thread)) else { return };
+        let was_lent = thread.lent.take().is_some();
+        let next = match (message, &mut thread.yielding) {
+            (ToClient::Answer { outcome, .. }, Some(yielding)) => yielding.on_answer(cx, outcome),
+            _ => {
+                thread.lent = Some(*request);
+                Next::Wait
+            }
+        };
+        if let Next::End(outcome) = &next {
+            thread.yielding = None;
+            thread.read = thread.read.take().map(|read| outcome.clone().and(read));
+            cx.net.after(cx.book.recipes[thread.recipe].duration, Delivery::Peer(cx.session.id, Input::Computed(run)));
+        }
+        if thread.lent.is_some() != was_lent {
+            self.handle(cx, Event::Lend(!was_lent));
+        }
+        if let Next::Store(name, payload) = next {
+            // As with an executor, the scheduler may hear of it before or after the next offer.
+            cx.net.within(200, Delivery::Peer(cx.session.id, Input::Item(name, payload)));
+        }
+    }
+
     pub fn on_computed(&mut self, cx: &mut Context, run: Run) {
         let Thread { recipe: id, job, began, read, mut numbering, .. } =
             self.threads.remove(&run).expect("it is running");
@@ -212,7 +246,8 @@ impl Worker {
         recipe.has_run = true;
         let fails = recipe.fails || recipe.flukes > 0;
         recipe.flukes = recipe.flukes.saturating_sub(1);
-        let (returns, size, is_in_parts) = (recipe.returns, recipe.size, recipe.is_in_parts);
+        let size = if recipe.yields.is_some() { 1 } else { recipe.size };
+        let (returns, is_in_parts) = (recipe.returns, recipe.is_in_parts);
         recipe.handles.iter().for_each(|&handle| cx.session.release(cx.net, handle));
         recipe.writes.iter().for_each(|&actor| cx.session.release(cx.net, Ref::Actor(actor)));
         let mut future = None;

@@ -169,6 +169,7 @@ impl World {
                     Role::Worker(worker) => {
                         worker.hosting.on_news(cx, &message);
                         worker.calls.on_news(cx, &message);
+                        worker.on_news(cx, &message);
                     }
                 }
                 cx.session.on_message(cx.net, message);
@@ -188,6 +189,9 @@ impl World {
                 if cx.net.chance(self.failed_transfer_percent) {
                     cx.net.tell_peer(to, from, Input::PutFailed(result.task));
                 }
+            }
+            (Input::Item(name, payload), Role::Worker(worker)) => {
+                worker.handle(cx, WorkerEvent::Arrived(name.into(), payload));
             }
             (Input::Damaged(result), Role::Worker(worker)) => worker.handle(cx, WorkerEvent::Damaged(result)),
             (Input::PutFailed(task), _) => cx.session.on_put_failed(cx.net, task),

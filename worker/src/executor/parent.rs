@@ -245,6 +245,13 @@ impl Embedding for Parent {
         None
     }
 
+    fn store_item(&self, name: Run, mut item: Encoded) {
+        let (portable, _) = item.share();
+        self.retain(name, item);
+        self.link.enqueue(&FromExecutor::Item(name, portable));
+        self.link.flush();
+    }
+
     fn log_transfer(&self, transfer: LoggedTransfer) {
         self.node.log_transfer(transfer);
     }

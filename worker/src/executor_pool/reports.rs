@@ -22,7 +22,7 @@ pub(super) struct Reports {
 }
 
 impl Handler for Reports {
-    fn on_frame(&self, _: &Arc<Link>, frame: Frame<'_>) -> Result<(), FrameError> {
+    fn on_frame(&self, link: &Arc<Link>, frame: Frame<'_>) -> Result<(), FrameError> {
         let (process, worker) = (self.process.get().and_then(Weak::upgrade).ok_or(FrameError::Closed)?, &self.worker);
         let (id, executors) = (process.id, &worker.executors);
         match frame.decode()? {
@@ -37,6 +37,13 @@ impl Handler for Reports {
                 on_finished(worker, &process, outcome, duration, waits);
             }
             FromExecutor::Lend(is_lent) => executors.step(|pool| pool.on_lend(id, is_lent)),
+            FromExecutor::Item(name, item) => {
+                // Its executor has probably died. If not, it does now, and the generator runs again.
+                let payload = item.adopt().map_err(|_| FrameError::Closed)?;
+                link.send_lazily(&ToExecutor::Retire(name));
+                worker.tasks.take_upload(link, name, payload);
+                worker.node.session.flush();
+            }
             FromExecutor::Unfit(reason) => executors.step(|pool| pool.on_unfit(id, &reason)),
             FromExecutor::ActorStarted(outcome) => {
                 let starting = executors.machine.lock().starting_actors();

@@ -206,6 +206,7 @@ impl Core {
         self.graph.tasks_to_review.extend(ancestors);
         self.graph.origins.remove(key);
         self.graph.parts.remove(&key);
+        self.graph.streams.marks.remove(&key);
         let task = &mut self.tasks[key];
         (task.body, task.inputs, task.holds) = Default::default();
     }
@@ -226,6 +227,7 @@ impl Core {
         let Some(task) = self.tasks.get(key) else { return };
         match &task.state {
             State::Released if task.is_needed() => return self.activate(key),
+            State::Assigned(_) if task.is_needed() => return self.serve_stream(key),
             _ if task.is_needed() => return self.drop_spare_copies(key),
             // A small value is cheaper to keep than the lineage that would recompute it.
             State::Done(outcome) if outcome.inline.is_some() && outcome.contains.is_empty() => {}
@@ -252,6 +254,7 @@ impl Core {
         let old = self.set_state(key, state);
         if old.is_active() {
             self.count_as_keeper(key, -1);
+            self.leave_stream(key);
         }
         let run = self.tasks[key].run();
         match old {

@@ -11,6 +11,7 @@ mod origins;
 mod parts;
 mod progress;
 mod promises;
+mod streams;
 
 use std::collections::BTreeMap;
 
@@ -27,6 +28,7 @@ use self::handles::Referrers;
 use self::literals::Literals;
 use self::order::Ranks;
 use self::origins::Origins;
+use self::streams::Streams;
 use super::{Core, KindKey, Waits};
 
 slotmap::new_key_type! {
@@ -117,6 +119,7 @@ pub struct GraphState {
     pub origins: Origins,
     /// Only of the tasks that take any.
     pub parts: FxHashMap<TaskKey, Box<[Part]>>,
+    pub streams: Streams,
     pub actors: BTreeMap<ActorId, Referrers>,
     pub waits: Waits,
 }
@@ -180,6 +183,9 @@ impl Core {
 
     pub fn describe_task(&self, key: TaskKey) -> String {
         let (id, kind) = (self.tasks[key].id, &self.kinds[self.tasks[key].kind].spec);
+        if let Some((generator, index)) = self.item_of(key) {
+            return format!("item {index} of `{}` ({id})", self.kinds[self.tasks[generator].kind].spec.name());
+        }
         if kind.functions.is_empty() { format!("value {id}") } else { format!("task `{}` ({id})", kind.name()) }
     }
 }

@@ -24,7 +24,7 @@ impl Core {
 
     pub fn is_group(&self, key: TaskKey) -> bool {
         let task = &self.tasks[key];
-        self.kinds[task.kind].spec.functions.is_empty() && task.body.is_some()
+        self.kinds[task.kind].spec.functions.is_empty() && task.body.is_some() && self.item_of(key).is_none()
     }
 
     /// For a group that is ready.

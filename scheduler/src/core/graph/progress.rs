@@ -61,7 +61,10 @@ impl Core {
                 }
                 _ => {
                     missing += 1;
-                    self.tasks[input].waiters.push((key, round));
+                    match self.item_of(key) {
+                        Some(place) => self.await_item(place, key),
+                        None => self.tasks[input].waiters.push((key, round)),
+                    }
                 }
             }
         }
@@ -97,7 +100,7 @@ impl Core {
         let Product { size, inline, holds } = product;
         let contains =
             if holds.is_empty() || !self.is_group(key) { self.keep_existing(holds) } else { self.keep_members(holds) };
-        let needs_lineage = inline.is_none() || !contains.is_empty();
+        let needs_lineage = inline.is_none() || !contains.is_empty() || self.graph.streams.length(key).is_some();
         let is_stored = inline.is_none();
         let is_withheld = is_stored && self.copies_wanted(key) > 1;
         self.leave_state(
@@ -163,7 +166,8 @@ impl Core {
             tasks.get(waiter).is_some_and(|task| task.round == round && matches!(task.state, State::Waiting { .. }))
         };
         let waiters = mem::take(&mut self.tasks[key].waiters);
-        waiters.into_iter().filter(|edge| is_current(edge, &self.tasks)).map(|(waiter, _)| waiter).collect()
+        let items = self.take_waiting_items(key);
+        waiters.into_iter().filter(|edge| is_current(edge, &self.tasks)).map(|(waiter, _)| waiter).chain(items).collect()
     }
 
     pub fn tell_outcome(&mut self, peer: PeerId, key: TaskKey) {

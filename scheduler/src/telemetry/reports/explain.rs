@@ -67,6 +67,9 @@ impl View<'_> {
         let kind = &self.core.kinds()[task.kind].spec;
         let cannot_start = || obstacle(self.core, kind).map(|obstacle| format!("cannot start: {obstacle}"));
         let doing = match &task.state {
+            State::Assigned(worker) if self.core.is_held_back(key) => {
+                format!("is on {}, and waits for its reader to take more items", self.core.workers()[worker].name)
+            }
             State::Assigned(worker) => return self.running_step(Ref::Task(task.id), "is running or lined up", *worker),
             State::Waiting { missing } => {
                 let first =
