@@ -57,8 +57,8 @@ pub use callsheet_client::__private;
 pub use callsheet_client::__private::main;
 pub use callsheet_client::{
     Actor, ActorId, Answer, Arg, Args, Arguments, AsCompleted, Attempt, Awaiting, Call, Client, Data, Durability,
-    Error, ErrorKind, Generator, Handle, Parts, Progress, Recoveries, Remote, RemoteStream, Result, Yielder, SplitFirst, Task, TaskId, TaskOrigin, actor,
-    board, is_cancelled, task, telemetry, worker_name,
+    Error, ErrorKind, Generator, Handle, Parts, Progress, Recoveries, Remote, RemoteStream, Result, SplitFirst, Task,
+    TaskId, TaskOrigin, Yielder, actor, board, is_cancelled, task, telemetry, worker_name,
 };
 #[cfg(feature = "files")]
 pub use callsheet_files::public as files;

@@ -7,7 +7,7 @@ import statistics
 import sys
 from pathlib import Path
 
-ENGINES = ("dask", "ray", "callsheet", "rust")
+ENGINES = ("dask", "ray", "frisky", "callsheet", "rust")
 
 
 def medians(path: Path) -> dict[str, float]:
@@ -31,12 +31,12 @@ def with_lead(name: str, own: float, peers: list[float]) -> str:
 
 
 def main(folder: Path) -> None:
-    dask, ray, python, rust = (medians(folder / f"{engine}.json") for engine in ENGINES)
-    print("| Figure | Dask | Ray | callsheet, Python | callsheet, Rust |\n|---|---|---|---|---|")
+    dask, ray, frisky, python, rust = (medians(folder / f"{engine}.json") for engine in ENGINES)
+    print("| Figure | Dask | Ray | Frisky | callsheet, Python | callsheet, Rust |\n|---|---|---|---|---|---|")
     for name in dask:
-        peers = [figures[name] for figures in (dask, ray) if name in figures]
+        peers = [figures[name] for figures in (dask, ray, frisky) if name in figures]
         own = " | ".join(with_lead(name, figures[name], peers) for figures in (python, rust))
-        print(f"| `{name}` | {show(dask[name])} | {show(ray.get(name))} | {own} |")
+        print(f"| `{name}` | {show(dask[name])} | {show(ray.get(name))} | {show(frisky.get(name))} | {own} |")
     print("\n| Figure | Value |\n|---|---|")
     for language, figures in (("Rust", rust), ("Python", medians(folder / "bare.json"))):
         for name in [name for name in figures if name not in dask]:

@@ -14,14 +14,21 @@ import signal
 import statistics
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from collections import Counter
 from pathlib import Path
 
 import jobs
+import slow_link
 
 ENGINES = ["callsheet", "dask", "frisky", "threads"]
+LAYOUTS = {
+    "separate": "two workers of one thread",
+    "shared": "one worker of two threads",
+    "linked": "two workers of one thread, in network namespaces that are joined at 1 Gbit/s",
+}
 #: For each thread.
 MEMORY_BYTES = 2_000_000_000
 #: Threads pass its input by reference, which no engine with private inputs can match.
@@ -36,7 +43,36 @@ def warm(_):
 
 
 @contextlib.contextmanager
-def cluster(engine, workers):
+def local_client(module, engine, workers):
+    threads = 2 // workers
+    options = {"n_workers": workers, "threads_per_worker": threads, "memory_limit": MEMORY_BYTES * threads}
+    options |= {"frisky": {"processes": True, "silence_summary": True}, "dask": {"host": "127.0.0.1"}}.get(engine, {})
+    with module.LocalCluster(**options, dashboard_address="127.0.0.1:0") as local, local.get_client() as client:
+        yield client
+
+
+@contextlib.contextmanager
+def linked_client(module, engine):
+    """The scheduler and one worker are on this side of the link."""
+    with contextlib.ExitStack() as stack:
+        file = f"{stack.enter_context(tempfile.TemporaryDirectory())}/cluster.json"
+        beyond = stack.enter_context(slow_link.far_side())
+
+        def start(prefix, *arguments):
+            command = [*prefix, sys.executable, "-m", engine, *arguments, "--scheduler-file", file]
+            daemon = stack.enter_context(subprocess.Popen(command, cwd=Path(__file__).parent))
+            stack.callback(daemon.terminate)
+
+        start([], "scheduler", "--host", slow_link.NEAR)
+        for prefix in ([], beyond):
+            start(prefix, "worker", "--nthreads", "1", "--memory-limit", str(MEMORY_BYTES))
+        with module.Client(scheduler_file=file) as client:
+            client.wait_for_workers(2)
+            yield client
+
+
+@contextlib.contextmanager
+def cluster(engine, layout):
     import dask
 
     warm(0)
@@ -44,11 +80,9 @@ def cluster(engine, workers):
         with dask.config.set(scheduler="threads", num_workers=2):
             yield
         return
-    threads = 2 // workers
-    options = {"n_workers": workers, "threads_per_worker": threads, "memory_limit": MEMORY_BYTES * threads}
-    options |= {"frisky": {"processes": True, "silence_summary": True}, "dask": {"host": "127.0.0.1"}}.get(engine, {})
     module = importlib.import_module("distributed" if engine == "dask" else engine)
-    with module.LocalCluster(**options, dashboard_address="127.0.0.1:0") as local, local.get_client() as client:
+    workers = 1 if layout == "shared" else 2
+    with linked_client(module, engine) if layout == "linked" else local_client(module, engine, workers) as client:
         client.gather(client.map(warm, range(8)))
         yield
 
@@ -59,10 +93,10 @@ def memory_used():
     return sum(int(fields[name].split()[0]) for name in ("AnonPages", "Shmem")) * 1024
 
 
-def measure(engine, name, workers):
+def measure(engine, name, layout):
     import psutil
 
-    with cluster(engine, workers):
+    with cluster(engine, layout):
         levels, written, ended = [memory_used()], Counter(), threading.Event()
 
         def watch():
@@ -83,7 +117,7 @@ def measure(engine, name, workers):
 
 def in_new_process(engine, name, options):
     """`None` if it fails or takes too long."""
-    command = [sys.executable, __file__, name, "--measure", engine, "--workers", str(options.workers)]
+    command = [sys.executable, __file__, name, "--measure", engine, "--layout", options.layout]
     environment = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "text": True}
     child = subprocess.Popen(command, env=environment, start_new_session=True, **pipes)
@@ -125,18 +159,19 @@ def main():
     parser.add_argument("jobs", nargs="*", default=list(jobs.WORKLOADS))
     parser.add_argument("--engines", nargs="+", choices=ENGINES, default=ENGINES)
     parser.add_argument("--runs", type=int, default=3)
-    parser.add_argument("--workers", type=int, choices=(1, 2), default=2, help="they have two threads in all")
+    parser.add_argument("--layout", choices=LAYOUTS, default="separate", help=str(LAYOUTS))
     parser.add_argument("--seconds", type=float, default=150, help="a run is given up after this long")
     parser.add_argument("--measure", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.measure:
-        return measure(options.measure, options.jobs[0], options.workers)
+        return measure(options.measure, options.jobs[0], options.layout)
     if any(name.startswith("tpch") for name in options.jobs):
         jobs.make_tables()
     results = {name: {engine: [] for engine in options.engines} for name in options.jobs}
     for name, runs in results.items():
         for engine in options.engines * options.runs:
-            runs[engine].append(in_new_process(engine, name, options))
+            # One that is not done has no median anyway.
+            runs[engine].append(in_new_process(engine, name, options) if all(runs[engine]) else None)
             print(name, engine, runs[engine][-1], file=sys.stderr, flush=True)
         answers = [run["answer"] for own in runs.values() for run in own if run]
         if not all(math.isclose(answer, answers[0], rel_tol=1e-7) for answer in answers):

@@ -80,6 +80,7 @@ def train_block_ray(block, ps):
 class FuturesEngine:
     """An engine with the interface of `distributed.Client`."""
 
+    lacks = ()
     train_block = staticmethod(train_block)
 
     def __init__(self, module, **options):
@@ -115,7 +116,26 @@ class FuturesEngine:
         self.client.close()
 
 
+class FriskyEngine(FuturesEngine):
+    """It has no actors, never takes equal calls for one, and cannot be told which worker to use."""
+
+    lacks = ("actor", "transfer", "param_server")
+
+    def __init__(self):
+        self.module = importlib.import_module("frisky")
+        options = {"processes": True, "dashboard_address": "127.0.0.1:0", "silence_summary": True}
+        self.cluster = self.module.LocalCluster(n_workers=2, threads_per_worker=1, **options)
+        self.client = self.cluster.get_client()
+        self.submit, self.map = self.client.submit, self.client.map
+
+    def close(self):
+        super().close()
+        self.cluster.close()
+
+
 class RayEngine:
+    #: On one machine it shares memory, and moves nothing.
+    lacks = ("transfer",)
     train_block = staticmethod(train_block_ray)
 
     def __init__(self):
@@ -209,9 +229,7 @@ def actor(engine, n=3000):
 
 
 def transfer(engine, n=32 << 20):
-    """Worker to worker, through a socket. Ray has no row: on one machine it shares memory and moves nothing."""
-    if not hasattr(engine, "submit_on"):
-        return {}
+    """Worker to worker, through a socket."""
     times = []
     for _ in range(5):
         block = engine.submit_on(0, ones, n)
@@ -244,6 +262,7 @@ def param_server(engine, n=500):
 ENGINES = {
     "dask": lambda: FuturesEngine("distributed", host="127.0.0.1", dashboard_address="127.0.0.1:0"),
     "ray": RayEngine,
+    "frisky": FriskyEngine,
     "callsheet": lambda: FuturesEngine("callsheet"),
 }
 WORKLOADS = {f.__name__: f for f in (round_trip, throughput, tree, actor, transfer, param_server)}
@@ -255,7 +274,7 @@ def main(name, *workloads):
     assert engine.get(engine.submit(inc, 0)) == 1
     figures = {"start_s": time.perf_counter() - start}
     engine.gather(engine.map(inc, range(200)))
-    for workload in workloads or WORKLOADS:
+    for workload in workloads or [name for name in WORKLOADS if name not in engine.lacks]:
         figures |= WORKLOADS[workload](engine)
     engine.close()
     print(json.dumps({k: round(v, 3) if isinstance(v, float) else v for k, v in figures.items()}))

@@ -170,7 +170,11 @@ impl Client {
 
     /// Starts a [`Generator`], whose items can be read while it runs, as with Ray's streaming generators.
     #[must_use = "a generator is stopped when its stream is dropped"]
-    pub fn stream<T: Task<Output = Generator<I>>, I>(&self, _task: T, arguments: impl Args<T::Params>) -> RemoteStream<I> {
+    pub fn stream<T: Task<Output = Generator<I>>, I>(
+        &self,
+        _task: T,
+        arguments: impl Args<T::Params>,
+    ) -> RemoteStream<I> {
         RemoteStream(self.0.stream(T::entry(), &arguments.encode().list), std::marker::PhantomData)
     }
 

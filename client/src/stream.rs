@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
-use callsheet_protocol::{Error, Result};
+use callsheet_protocol::{Error, ErrorKind, Result};
 use callsheet_runtime::{Data, Encoded, Gathering, RawStream, RawYielder};
 use futures_util::Stream;
 use serde::{Deserialize, Serialize};
@@ -66,12 +66,29 @@ impl<T: Data> Yielder<T> {
 pub struct RemoteStream<T>(pub(crate) RawStream, pub(crate) PhantomData<fn() -> T>);
 
 impl<T> RemoteStream<T> {
-    /// Like `next`, but gives [`ErrorKind::TimedOut`](crate::ErrorKind::TimedOut) after this long. The stream goes on.
+    /// Like `next`, but gives [`ErrorKind::TimedOut`] after this long, and the stream then goes on. A generator that has
+    /// itself timed out gives [`ErrorKind::Failed`] here.
     pub fn next_timeout(&mut self, timeout: Duration) -> Option<Result<Remote<T>>> {
-        let upcoming = self.0.upcoming()?.clone();
-        match Gathering::new([upcoming.clone()], false).wait(Instant::now().checked_add(timeout)) {
-            Err(error) if !upcoming.is_done() => Some(Err(error)),
-            _ => self.take_done(),
+        match self.wait(Instant::now().checked_add(timeout)) {
+            Err(error) => Some(Err(error)),
+            Ok(()) => Some(self.take_done()?.map_err(|error| match error.kind() {
+                ErrorKind::TimedOut => Error::new(ErrorKind::Failed, error.message()),
+                _ => error,
+            })),
+        }
+    }
+
+    /// It fails only if the wait itself does, which ends the stream unless that has timed out.
+    fn wait(&mut self, deadline: Option<Instant>) -> Result<()> {
+        let upcoming = self.0.upcoming().cloned();
+        match Gathering::new(upcoming.clone(), false).wait(deadline) {
+            Err(error) if upcoming.is_some_and(|item| !item.is_done()) => {
+                if error.kind() != ErrorKind::TimedOut {
+                    self.0.close();
+                }
+                Err(error)
+            }
+            _ => Ok(()),
         }
     }
 
@@ -95,6 +112,6 @@ impl<T> Iterator for RemoteStream<T> {
     type Item = Result<Remote<T>>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        self.next_timeout(Duration::MAX)
+        self.wait(None).map_or_else(|error| Some(Err(error)), |()| self.take_done())
     }
 }

@@ -33,7 +33,7 @@ class FutureStream(Generic[T]):
         self._stream = Stream(self._client._connection, generator._remote, prefetch)
 
     def next(self, timeout: Duration | None = None) -> Future[T]:
-        """Like `next(stream)`. After a `TimeoutError` the stream goes on."""
+        """Like `next(stream)`. After a `TimeoutError` the stream goes on; the generator's own is a `RuntimeError`."""
         while (upcoming := self._upcoming()) is not None:
             try:
                 self._client._connection.wait((upcoming._remote,), seconds(timeout))
@@ -42,8 +42,8 @@ class FutureStream(Generic[T]):
                 raise
             try:
                 item = self._take()
-            except StopIteration as error:
-                raise contained(error, (StopIteration,))  # noqa: B904
+            except (StopIteration, TimeoutError) as error:
+                raise contained(error, (StopIteration,) if timeout is None else (Exception,))  # noqa: B904
             if item is not None:
                 return item
         raise StopIteration

@@ -37,9 +37,16 @@ pub struct Stream(Mutex<RawStream>);
 #[pymethods]
 impl Stream {
     #[new]
-    fn new(py: Python<'_>, connection: &Connection, generator: &Remote, prefetch: Option<Bound<'_, PyAny>>) -> PyResult<Self> {
-        let (expected, is_valid) = (format!("from 1 to {PREFETCH_MAX}"), |items: &u32| (1..=PREFETCH_MAX).contains(items));
-        let prefetch = prefetch.map_or(Ok(DEFAULT_PREFETCH), |given| checked("prefetch", &given, &expected, is_valid))?;
+    fn new(
+        py: Python<'_>,
+        connection: &Connection,
+        generator: &Remote,
+        prefetch: Option<Bound<'_, PyAny>>,
+    ) -> PyResult<Self> {
+        let (expected, is_valid) =
+            (format!("from 1 to {PREFETCH_MAX}"), |items: &u32| (1..=PREFETCH_MAX).contains(items));
+        let prefetch =
+            prefetch.map_or(Ok(DEFAULT_PREFETCH), |given| checked("prefetch", &given, &expected, is_valid))?;
         blocking(py, || Ok(Self(RawStream::new(&connection.scope(), generator.future()?, prefetch).into())))
     }
 

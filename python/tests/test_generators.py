@@ -78,9 +78,20 @@ def test_an_exception_comes_after_the_items_before_it(client):
     assert list(stream) == []
 
 
-def test_a_task_that_raises_stop_iteration_does_not_end_the_loop_in_silence(client):
+def test_a_failure_is_mistaken_neither_for_the_end_nor_for_a_wait_that_has_timed_out(client):
     with pytest.raises(RuntimeError, match="StopIteration"):
         list(client.stream(lambda: next(iter([]))))
+    with pytest.raises(RuntimeError, match="TimeLimitExceeded"):
+        client.stream(time.sleep, 60, time_limit=0.01).next(timeout=60)
+
+
+def test_a_generator_that_waits_for_its_reader_leaves_a_retiring_worker():
+    with Client(n_workers=2, threads_per_worker=1, dashboard_address=None) as client:
+        first = next(iter(client.nthreads()))
+        stream = client.stream(blocks, 9, 100_000, prefetch=2, workers=first, allow_other_workers=True)
+        items = [next(stream)]
+        client.retire_workers([first])
+        assert [block[0] for block in client.gather([*items, *stream])] == list(range(9))
 
 
 def test_async_generators_and_async_readers(client):

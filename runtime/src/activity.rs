@@ -81,7 +81,10 @@ pub fn capture_panics() {
 impl Activity {
     /// An attempt at a task that is about to run. Only a nested one has an `origin`.
     pub fn of_task(session: &Arc<Session>, job: JobId, run: Run, origin: Option<TaskOrigin>) -> Arc<Self> {
-        Arc::new(Self { run: Some(run), ..Self::new(session, job, Ref::Task(run.task), Some(Numbering::new(run, origin))) })
+        Arc::new(Self {
+            run: Some(run),
+            ..Self::new(session, job, Ref::Task(run.task), Some(Numbering::new(run, origin)))
+        })
     }
 
     /// An actor that is about to start.

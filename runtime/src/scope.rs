@@ -86,7 +86,14 @@ impl Scope {
     /// One with default options, for the job of the running task or else the session's own.
     pub fn within(session: &Arc<Session>) -> Self {
         let job = session.current_job();
-        Self { session: Arc::clone(session), connection: None, job, options: Arc::default(), priority: 0, prefetch: DEFAULT_PREFETCH }
+        Self {
+            session: Arc::clone(session),
+            connection: None,
+            job,
+            options: Arc::default(),
+            priority: 0,
+            prefetch: DEFAULT_PREFETCH,
+        }
     }
 
     /// The one inside a typed client.

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::task::Waker;
 
-use callsheet_protocol::buffer::INLINE_BYTES_MAX;
+use callsheet_protocol::buffer::{Buffer, INLINE_BYTES_MAX, Payload};
 use callsheet_protocol::ids::Run;
 use callsheet_protocol::messages::{Location, Mark, Offer, Part, Product, Query, TaskOptions};
 use callsheet_protocol::{Error, ErrorKind, Result};
@@ -27,7 +27,8 @@ impl RawYielder {
     /// That of the task which this thread is running.
     pub fn current() -> Result<Self> {
         let running = Activity::current().and_then(|activity| Some((activity.run?, activity)));
-        let (run, activity) = running.ok_or_else(|| Error::new(ErrorKind::Invalid, "only a task can be a generator"))?;
+        let (run, activity) =
+            running.ok_or_else(|| Error::new(ErrorKind::Invalid, "only a task can be a generator"))?;
         Ok(Self { activity, run, mark: Mark::default() })
     }
 
@@ -101,7 +102,7 @@ impl RawStream {
 
     /// The next item, or the error that ends the stream. `None` at the end, or if the upcoming one is not done.
     pub fn take(&mut self) -> Option<Result<RawFuture>> {
-        let is_end = |location: &Location| matches!(location, Location::Inline(value) if value.size() == 0);
+        let is_end = |location: &Location| *location == Location::Inline(Payload::message_pack(Buffer::default()));
         let outcome = |outcome: &Result<Location>| outcome.as_ref().map(is_end).map_err(Clone::clone);
         match self.upcoming()?.0.poll(Waker::noop(), outcome).ok()? {
             Ok(false) => {

@@ -7,10 +7,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use callsheet_protocol::buffer::{Buffer, Payload};
-use callsheet_protocol::ids::{Host, JobId, Run, TaskOrigin};
+use callsheet_protocol::ids::{Host, JobId, Run, TaskId, TaskOrigin};
 use callsheet_protocol::measurements::Timing;
 use callsheet_protocol::messages::{
-    Assignment, FromWorker, Inventory, LENT_SLOTS_MAX, Location, MemoryNews, Product, Selection,
+    Assignment, Divided, FromWorker, Inventory, LENT_SLOTS_MAX, Location, MemoryNews, Part, Product, Selection,
 };
 use callsheet_protocol::{Error, Result};
 use rustc_hash::FxHashMap;
@@ -31,6 +31,8 @@ impl Value for Payload {
 pub enum Event<V, K> {
     /// The scheduler has sent a task, of this kind and job.
     Assigned(Assignment, Arc<K>, JobId),
+    /// The scheduler has said where a group's members are, or to forget that.
+    Group(TaskId, Option<Vec<Location>>),
     /// The scheduler no longer wants a run.
     Abort(Run),
     /// The scheduler asks for up to this many runs that have not started.
@@ -128,6 +130,7 @@ pub struct Machine<V, K> {
     last_job: Option<JobId>,
     fetching: FxHashMap<Selection, Fetch>,
     store: FxHashMap<Run, V>,
+    groups: BTreeMap<TaskId, Arc<[Location]>>,
 }
 
 impl<V: Value, K> Machine<V, K> {
@@ -144,6 +147,7 @@ impl<V: Value, K> Machine<V, K> {
             last_job: None,
             fetching: FxHashMap::default(),
             store: FxHashMap::default(),
+            groups: BTreeMap::new(),
         }
     }
 
@@ -157,11 +161,17 @@ impl<V: Value, K> Machine<V, K> {
         self.store.keys().copied()
     }
 
-    /// Its runs, results and lent slots.
+    /// Its runs, results, groups and lent slots.
     pub fn inventory(&self) -> Inventory {
         let runs = self.running.iter().chain(&self.lined_up).chain(&self.confirming).chain(self.unstarted.keys());
         let (runs, results) = (runs.copied().collect(), self.results().collect());
-        Inventory { runs, results, lent: self.lent(), ..Inventory::default() }
+        Inventory {
+            runs,
+            results,
+            groups: self.groups.keys().copied().collect(),
+            lent: self.lent(),
+            ..Inventory::default()
+        }
     }
 
     /// Whether it has no task, fetch or result.
@@ -173,6 +183,7 @@ impl<V: Value, K> Machine<V, K> {
             && self.ready.is_empty()
             && self.fetching.is_empty()
             && self.store.is_empty()
+            && self.groups.is_empty()
             && self.waiting_tasks == 0
     }
 
@@ -180,6 +191,8 @@ impl<V: Value, K> Machine<V, K> {
     pub fn handle(&mut self, event: Event<V, K>, effects: &mut Vec<Effect<V, K>>) {
         match event {
             Event::Assigned(assignment, kind, job) => self.admit(assignment, kind, job, effects),
+            Event::Group(group, Some(members)) => drop(self.groups.insert(group, members.into())),
+            Event::Group(group, None) => drop(self.groups.remove(&group)),
             Event::Abort(run) if self.running.contains(&run) || self.lined_up.contains(&run) => {
                 effects.push(Effect::Cancel(run))
             }
@@ -274,24 +287,46 @@ impl<V: Value, K> Machine<V, K> {
     }
 
     fn admit(&mut self, assignment: Assignment, kind: Arc<K>, job: JobId, effects: &mut Vec<Effect<V, K>>) {
-        let Assignment { run, priority, rank, inputs, parts, body, origin, .. } = assignment;
-        let whole_inputs = inputs.len().saturating_sub(parts.len());
-        let resolve =
-            |(index, location): (usize, _)| match (location, index.checked_sub(whole_inputs).map(|at| parts[at])) {
-                (Location::Inline(payload), None) => Some(V::from(payload)),
-                (Location::Inline(payload), Some(part)) => Some(V::from(payload.part(part))),
-                (Location::Stored { result, size, host }, part) => {
-                    self.stored(Selection { result, part }).or_else(|| {
-                        self.fetch(host, Selection { result, part }, size, effects).readers.push((run, index));
-                        None
-                    })
-                }
+        let Assignment { run, priority, rank, inputs: whole, parts, body, origin, .. } = assignment;
+        let mut inputs = Vec::with_capacity(whole.len());
+        for location in whole {
+            inputs.push(self.resolve(location, None, (run, inputs.len()), effects));
+        }
+        for (divided, part) in parts {
+            let locations = match divided {
+                Divided::Result(location) => Arc::from([location]),
+                Divided::Group(group) => Arc::clone(&self.groups[&group]),
             };
-        let inputs: Vec<_> = inputs.into_iter().enumerate().map(resolve).collect();
+            for location in locations.iter().cloned() {
+                inputs.push(self.resolve(location, Some(part), (run, inputs.len()), effects));
+            }
+        }
         let (order, missing) =
             ((job, Reverse(priority), rank, run), inputs.iter().filter(|input| input.is_none()).count());
         self.ready.extend((missing == 0).then_some(order));
         self.unstarted.insert(run, Unstarted { order, origin, kind, body, inputs, missing });
+    }
+
+    /// The value, if it is here. Otherwise it is fetched for `reader`, which is a run and the index of its input.
+    fn resolve(
+        &mut self,
+        location: Location,
+        part: Option<Part>,
+        reader: (Run, usize),
+        effects: &mut Vec<Effect<V, K>>,
+    ) -> Option<V> {
+        match (location, part) {
+            (Location::Inline(payload), None) => Some(V::from(payload)),
+            (Location::Inline(payload), Some(part)) => Some(V::from(payload.part(part.index))),
+            (Location::Stored { result, size, host }, part) => {
+                let wanted = Selection { result, part: part.map(|part| part.index) };
+                let size = size.div_ceil(part.map_or(1, |part| part.count.max(1).into()));
+                self.stored(wanted).or_else(|| {
+                    self.fetch(host, wanted, size, effects).readers.push(reader);
+                    None
+                })
+            }
+        }
     }
 
     fn fetch(&mut self, host: Host, wanted: Selection, size: u64, effects: &mut Vec<Effect<V, K>>) -> &mut Fetch {

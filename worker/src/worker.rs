@@ -11,7 +11,7 @@ use callsheet_protocol::messages::{
 };
 use callsheet_protocol::transfers::LoggedTransfer;
 use callsheet_protocol::{Error, Result};
-use callsheet_runtime::{CallTraffic, Embedding, Encoded, Encoded, Value};
+use callsheet_runtime::{CallTraffic, Embedding, Encoded, Value};
 use callsheet_transport::net::pool;
 use tokio::sync::mpsc;
 
@@ -124,6 +124,7 @@ impl Embedding for Worker {
             ToWorker::ForgetProgram(hash) => self.executors.forget_program(hash),
             ToWorker::Ask { ticket, question } => self.answer(ticket, question),
             ToWorker::Assign(assignment) => self.tasks.assign(assignment),
+            ToWorker::Group(group, members) => self.tasks.handle(Event::Group(group, members)),
             ToWorker::Abort(run) => self.tasks.handle(Event::Abort(run)),
             ToWorker::GiveBack(count) => self.tasks.handle(Event::GiveBack(count)),
             ToWorker::Free(result) => self.tasks.handle(Event::Free(result)),

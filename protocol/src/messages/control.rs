@@ -429,6 +429,14 @@ pub enum ToClient {
     Farewell(Error),
 }
 
+/// What a task takes a part of.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Divided {
+    Result(Location),
+    /// Each member, as the worker has been told of them.
+    Group(TaskId),
+}
+
 /// A task for a worker.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Assignment {
@@ -437,9 +445,9 @@ pub struct Assignment {
     pub priority: i64,
     /// Within a job and a priority, lower goes first.
     pub rank: i64,
+    /// Those that it takes whole, which come first.
     pub inputs: Vec<Location>,
-    /// The part that it takes of each of its last inputs.
-    pub parts: Vec<u32>,
+    pub parts: Vec<(Divided, Part)>,
     pub body: Buffer,
     /// For one that a task has submitted.
     pub origin: Option<TaskOrigin>,
@@ -461,6 +469,8 @@ pub enum ToWorker {
         ticket: u64,
         question: Question,
     },
+    /// Where a group's members are. It comes before the first task that reads them; `None` has them forgotten.
+    Group(TaskId, Option<Vec<Location>>),
     Assign(Assignment),
     /// The run is no longer wanted. It is still answered, as finished or returned.
     Abort(Run),

@@ -10,7 +10,7 @@ use uuid::Uuid;
 
 use super::{FromWorker, Query, ToScheduler, WorkerSpec};
 use crate::Error;
-use crate::ids::{ActorId, JobId, PeerId, Run};
+use crate::ids::{ActorId, JobId, PeerId, Run, TaskId};
 
 /// A timeout spans at least this many heartbeats, so that a late one or two mean nothing.
 const BEATS_PER_TIMEOUT: u32 = 10;
@@ -125,6 +125,7 @@ pub struct Inventory {
     pub runs: Vec<Run>,
     pub results: Vec<Run>,
     pub kinds: Vec<u64>,
+    pub groups: Vec<TaskId>,
     pub lent: u32,
     /// Each with its epoch.
     pub actors: Vec<(ActorId, u32)>,

@@ -14,6 +14,7 @@ impl Core {
             && self.kinds.is_empty()
             && self.graph.origins.is_empty()
             && self.graph.parts.is_empty()
+            && self.graph.located_groups.is_empty()
             && self.graph.streams.is_empty()
             && self.jobs.len() == self.peers.len()
     }
@@ -41,7 +42,10 @@ impl Core {
                     .flat_map(|&input| &self.tasks[input].waiters)
                     .filter(|edge| **edge == (key, task.round));
                 let as_item = self.item_of(key).filter(|place| self.graph.streams.is_waiting(*place, key));
-                ensure!(*missing > 0 && edges.count() + as_item.iter().len() == *missing as usize, "it miscounts its missing inputs");
+                ensure!(
+                    *missing > 0 && edges.count() + as_item.iter().len() == *missing as usize,
+                    "it miscounts its missing inputs"
+                );
             }
             State::Queued(place) => {
                 let queue =

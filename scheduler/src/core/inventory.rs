@@ -75,7 +75,9 @@ impl Core {
 
     /// Takes the part of an inventory that is about tasks. [`Self::reopen_window`] must follow.
     pub fn reconcile_tasks(&mut self, id: PeerId, inventory: &Inventory) {
+        self.graph.located_groups.retain(|(_, worker), _| *worker != id);
         self.out.awaiting_inventory.remove(&id);
+        inventory.groups.iter().for_each(|&group| self.out.worker(id, ToWorker::Group(group, None)));
         self.reconcile_kinds(id, &inventory.kinds);
         self.worker(id).programs.values_mut().for_each(|was_sent| *was_sent = false);
         self.worker(id).window.lent = inventory.lent;

@@ -211,8 +211,9 @@ impl Core {
         !worker.is_retiring
             && worker.can_ever_run(kind)
             && kind.options.resources.iter().all(|(name, amount)| {
-                let running =
-                    worker.runs.iter().filter(|(run, _)| self.graph.waits.target_of(Ref::Task(run.task)).is_none());
+                let running = worker.runs.iter().filter(|(run, booking)| {
+                    self.graph.waits.target_of(Ref::Task(run.task)).is_none() && !self.is_held_back(booking.task)
+                });
                 let running = running.flat_map(|(_, booking)| &self.kinds[booking.kind].spec.options.resources);
                 let returning: u64 = running.filter(|(held, _)| held == name).map(|(_, amount)| amount).sum();
                 worker.free_resources.get(name).unwrap_or(&0) + returning >= *amount

@@ -10,6 +10,7 @@ use crate::journal::record::Record;
 impl Core {
     /// Stops counting on a copy that its worker no longer has. If it was the last, the result is lost.
     pub(super) fn lose_copy(&mut self, key: TaskKey, id: PeerId) {
+        self.forget_locations(None);
         let State::Done(outcome) = &mut self.tasks[key].state else { return };
         outcome.holders.retain(|holder| *holder != id);
         if !outcome.holders.is_empty() {

@@ -6,6 +6,7 @@ use callsheet_protocol::Result;
 use callsheet_protocol::ids::{Host, JobId, PeerId, Run};
 use callsheet_protocol::messages::{Assignment, Location, Product, ToWorker};
 
+use super::graph::Inputs;
 use super::{Booking, Core, State, TaskKey};
 use crate::journal::record::{Progress, Record};
 
@@ -15,8 +16,10 @@ impl Core {
         if let State::Queued(place) = self.set_state(key, State::Assigned(id)) {
             self.dequeue(key, place);
         }
-        let Some((inputs, parts)) = self.locate_inputs(key, id) else { return self.evaluate(key) };
-        for (index, input) in inputs[..inputs.len() - parts.len()].iter().enumerate() {
+        let Some(Inputs { whole: inputs, parts, fetches }) = self.locate_inputs(key, id) else {
+            return self.evaluate(key);
+        };
+        for (index, input) in inputs.iter().enumerate() {
             if let Location::Stored { size, host, .. } = input {
                 self.begin_fetch(self.tasks[key].inputs[index], *size, host.id, id);
             }
@@ -29,7 +32,7 @@ impl Core {
         }
         let (run, kind, priority, rank) = (task.run(), task.kind, task.priority, task.rank);
         let body = task.body.clone().unwrap_or_default();
-        self.book(key, id, inputs.iter().any(|input| matches!(input, Location::Stored { host, .. } if host.id != id)));
+        self.book(key, id, fetches);
         let kind = self.introduce_kind(kind, id);
         let origin = self.graph.origins.of(key);
         self.out.worker(id, ToWorker::Assign(Assignment { run, kind, priority, rank, inputs, parts, body, origin }));

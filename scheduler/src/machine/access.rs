@@ -50,12 +50,12 @@ impl Machine {
         self.core.results_on(worker)
     }
 
-    /// Whether another [`Event::BatchEnded`] should come soon, even if nothing else happens.
+    /// Whether another [`BatchEnded`](super::Event::BatchEnded) should come soon, even if nothing else happens.
     pub fn has_work_left(&self) -> bool {
         self.core.has_departures() || self.cancellations.is_cancelling() || self.placement.needs_dispatch(&self.core)
     }
 
-    /// Whether an [`Event::Tick`] would have anything to do. An idle scheduler sleeps.
+    /// Whether a [`Tick`](super::Event::Tick) would have anything to do. An idle scheduler sleeps.
     pub fn needs_tick(&self) -> bool {
         self.core.has_timed_work()
             || self.stalls.needs_tick()

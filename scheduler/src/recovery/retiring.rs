@@ -86,6 +86,9 @@ impl Retirements {
             let targets: Vec<_> = core.workers().keys().copied().filter(|&target| core.is_available(target)).collect();
             // One that is absent may come back.
             let has_others = core.workers().len() > self.workers.len();
+            if has_others {
+                core.evict_held_back(id);
+            }
             let has_results = has_others && self.hand_over_results(core, id, &targets);
             let worker = &core.workers()[&id];
             let is_moving = |actor| {

@@ -103,6 +103,7 @@ impl Worker {
                 let job = self.kinds[&assignment.kind];
                 self.handle(cx, Event::Assigned(assignment, Arc::new(job), job));
             }
+            ToWorker::Group(group, members) => self.handle(cx, Event::Group(group, members)),
             ToWorker::Abort(run) => self.handle(cx, Event::Abort(run)),
             ToWorker::GiveBack(count) => self.handle(cx, Event::GiveBack(count)),
             ToWorker::Free(result) => self.handle(cx, Event::Free(result)),

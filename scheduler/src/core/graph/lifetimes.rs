@@ -268,6 +268,8 @@ impl Core {
             State::Done(outcome) => {
                 if outcome.inline.is_none() {
                     self.abandon_copies(key);
+                } else if !self.graph.located_groups.is_empty() {
+                    self.forget_locations(Some(key));
                 }
                 outcome.holders.iter().for_each(|&holder| self.free_copy(holder, key, outcome.size));
                 outcome.contains.iter().for_each(|&reference| self.unkeep(reference));

@@ -28,6 +28,7 @@ use self::handles::Referrers;
 use self::literals::Literals;
 use self::order::Ranks;
 use self::origins::Origins;
+pub(super) use self::parts::Inputs;
 use self::streams::Streams;
 use super::{Core, KindKey, Waits};
 
@@ -119,6 +120,8 @@ pub struct GraphState {
     pub origins: Origins,
     /// Only of the tasks that take any.
     pub parts: FxHashMap<TaskKey, Box<[Part]>>,
+    /// The workers that know where a group's members are, and whether they have to fetch any.
+    pub located_groups: BTreeMap<(TaskKey, PeerId), bool>,
     pub streams: Streams,
     pub actors: BTreeMap<ActorId, Referrers>,
     pub waits: Waits,

@@ -1,14 +1,23 @@
 //! Tasks that take one part of an input, and groups, through which a task takes one part of many results.
 //!
-//! A group is done when its members are, and then keeps them. It hears nothing of a member's loss: the next reader to be
-//! assigned finds out, and the group waits again.
+//! A group is done when its members are, and then keeps them. Each worker that reads it is told once where they are, and
+//! again after any result has been lost. That is also when a member's loss is found, and the group waits again.
+
+use std::ops::Bound::{Included, Unbounded};
 
 use callsheet_protocol::buffer::{Buffer, Payload};
 use callsheet_protocol::ids::{PeerId, Ref};
-use callsheet_protocol::messages::{Location, Part, Product};
+use callsheet_protocol::messages::{Divided, Location, Part, Product, ToWorker};
 
 use super::{Outcome, State, TaskKey};
 use crate::core::Core;
+
+pub struct Inputs {
+    pub whole: Vec<Location>,
+    pub parts: Vec<(Divided, Part)>,
+    /// Whether any is on another worker.
+    pub fetches: bool,
+}
 
 impl Core {
     /// What the task takes of each of its last inputs.
@@ -51,29 +60,58 @@ impl Core {
         })
     }
 
-    /// Where `reader` finds the task's inputs, with the parts that it takes of the last. `None` if one has been lost.
-    pub(in crate::core) fn locate_inputs(&mut self, key: TaskKey, reader: PeerId) -> Option<(Vec<Location>, Vec<u32>)> {
-        let (inputs, parts) = (&self.tasks[key].inputs, self.parts_of(key));
-        let (whole, divided) = inputs.split_at(inputs.len() - parts.len());
-        let mut locations: Vec<_> = whole.iter().map(|&input| self.location(input, reader)).collect::<Option<_>>()?;
-        let mut indices = Vec::new();
-        for (input, &Part { index, count }) in divided.iter().zip(parts) {
-            let State::Done(_) = self.tasks[*input].state else { return None };
-            let members = if self.is_group(*input) { &self.tasks[*input].inputs } else { std::slice::from_ref(input) };
-            for &member in members {
-                let Some(mut location) = self.location(member, reader) else {
-                    let group = *input;
-                    self.leave_state(group, State::Released);
-                    self.activate(group);
-                    return None;
-                };
-                if let Location::Stored { size, .. } = &mut location {
-                    *size = size.div_ceil(count.max(1).into());
-                }
-                locations.push(location);
-                indices.push(index);
+    /// Where `reader` finds the inputs that the task takes whole, and the others. `None` if one has been lost.
+    pub(in crate::core) fn locate_inputs(&mut self, key: TaskKey, reader: PeerId) -> Option<Inputs> {
+        let (inputs, part_count) = (&self.tasks[key].inputs, self.parts_of(key).len());
+        let whole = inputs[..inputs.len() - part_count].iter().map(|&input| self.location(input, reader));
+        let whole: Vec<_> = whole.collect::<Option<_>>()?;
+        let (mut parts, mut fetches) = (Vec::new(), whole.iter().any(|location| is_elsewhere(location, reader)));
+        for index in 0..part_count {
+            let input = self.tasks[key].inputs[whole.len() + index];
+            let (divided, is_remote) = if self.is_group(input) {
+                (Divided::Group(self.tasks[input].id), self.introduce_group(input, reader)?)
+            } else {
+                let location = self.location(input, reader)?;
+                let is_remote = is_elsewhere(&location, reader);
+                (Divided::Result(location), is_remote)
+            };
+            parts.push((divided, self.parts_of(key)[index]));
+            fetches |= is_remote;
+        }
+        Some(Inputs { whole, parts, fetches })
+    }
+
+    /// Tells the worker where the members are, unless it knows, and says whether any is elsewhere. `None` if one is lost.
+    fn introduce_group(&mut self, group: TaskKey, worker: PeerId) -> Option<bool> {
+        let State::Done(_) = self.tasks[group].state else { return None };
+        if let Some(&fetches) = self.graph.located_groups.get(&(group, worker)) {
+            return Some(fetches);
+        }
+        let members = self.tasks[group].inputs.iter().map(|&member| self.location(member, worker));
+        let Some(members) = members.collect::<Option<Vec<_>>>() else {
+            self.leave_state(group, State::Released);
+            self.activate(group);
+            return None;
+        };
+        let fetches = members.iter().any(|member| is_elsewhere(member, worker));
+        self.graph.located_groups.insert((group, worker), fetches);
+        self.out.worker(worker, ToWorker::Group(self.tasks[group].id, Some(members)));
+        Some(fetches)
+    }
+
+    /// Has workers forget where the members of this group are, or those of all.
+    pub(in crate::core) fn forget_locations(&mut self, group: Option<TaskKey>) {
+        let known = group.map_or((Unbounded, Unbounded), |group| {
+            (Included((group, PeerId(0))), Included((group, PeerId(u32::MAX))))
+        });
+        for ((group, worker), _) in self.graph.located_groups.extract_if(known, |_, _| true) {
+            if self.workers.contains_key(&worker) {
+                self.out.worker(worker, ToWorker::Group(self.tasks[group].id, None));
             }
         }
-        Some((locations, indices))
     }
+}
+
+fn is_elsewhere(location: &Location, reader: PeerId) -> bool {
+    matches!(location, Location::Stored { host, .. } if host.id != reader)
 }

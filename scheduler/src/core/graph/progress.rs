@@ -167,7 +167,12 @@ impl Core {
         };
         let waiters = mem::take(&mut self.tasks[key].waiters);
         let items = self.take_waiting_items(key);
-        waiters.into_iter().filter(|edge| is_current(edge, &self.tasks)).map(|(waiter, _)| waiter).chain(items).collect()
+        waiters
+            .into_iter()
+            .filter(|edge| is_current(edge, &self.tasks))
+            .map(|(waiter, _)| waiter)
+            .chain(items)
+            .collect()
     }
 
     pub fn tell_outcome(&mut self, peer: PeerId, key: TaskKey) {

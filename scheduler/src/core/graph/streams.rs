@@ -202,7 +202,9 @@ impl Core {
         let is_awaited = self.tasks[key].run() == result
             && self.graph.streams.is_waiting((generator, index), key)
             && matches!(self.tasks[generator].state, State::Assigned(host) if host == worker);
-        (is_awaited && self.present_offer(generator)?.0.offer.stored_as == Some(result)).then_some(generator)
+        // If the item is needed again later, it has to be stored again.
+        self.present_offer(generator)?.0.offer.stored_as.take_if(|name| *name == result)?;
+        is_awaited.then_some(generator)
     }
 
     /// Finishes an item, if this is the copy that it is waiting for.
@@ -222,7 +224,8 @@ impl Core {
                 self.fail(item, &Error::new(ErrorKind::Invalid, message));
             }
             (State::Done(_), Some(length)) if index >= length => {
-                let nothing = Product { size: 0, inline: Some(Payload::message_pack(Buffer::default())), holds: vec![] };
+                let nothing =
+                    Product { size: 0, inline: Some(Payload::message_pack(Buffer::default())), holds: vec![] };
                 self.finish(item, nothing, PeerId::of(self.tasks[item].id));
             }
             (state, _) => {
@@ -232,6 +235,14 @@ impl Core {
                 self.evaluate(item);
             }
         }
+    }
+
+    /// Has the worker's generators that wait for their readers start again elsewhere.
+    pub fn evict_held_back(&mut self, worker: PeerId) {
+        let is_here = |key: TaskKey| matches!(self.tasks[key].state, State::Assigned(host) if host == worker);
+        let generators =
+            self.graph.streams.active.keys().copied().filter(|&key| is_here(key) && self.is_held_back(key));
+        BTreeSet::from_iter(generators).into_iter().for_each(|generator| self.run_again(generator));
     }
 
     /// For a generator that has passed an item which is needed again.

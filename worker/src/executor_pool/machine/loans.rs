@@ -44,7 +44,7 @@ impl Loans {
 
     /// What to say if the last slot has been lent.
     pub fn warning(&self) -> Option<String> {
-        let remedy = "pass futures as arguments instead of waiting for them inside tasks";
+        let remedy = "pass futures as arguments instead of waiting for them inside tasks, and keep fewer streams open";
         (self.allowance == self.threads + LENT_MAX)
             .then(|| format!("{} executors are waiting, and no more will start; {remedy}", self.waiting))
     }
