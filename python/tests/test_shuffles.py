@@ -107,7 +107,7 @@ def test_rechunks_of_random_shapes_keep_every_element(client):
         data = random.random((13, 12, 14))
         new = tuple(map(chunks, data.shape))
         result = da.from_array(data, chunks=tuple(map(chunks, data.shape))).rechunk(new)
-        exchanges += any("gather" in key for key in result.dask if isinstance(key, str))
+        exchanges += any("gather" in key[0] for key in result.dask)
         assert result.chunks == new
         np.testing.assert_array_equal(result.compute(), data)
         np.testing.assert_array_equal((result[:1] + result[-1:]).compute(), data[:1] + data[-1:])

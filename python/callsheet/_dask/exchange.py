@@ -22,8 +22,11 @@ class Share(NamedTuple):
     part_count: int
 
 
-def gather(key: str, sources: Sequence[Any]) -> dict[Any, Any]:
-    """Its nodes. The sources must all differ, and each must give a list of the same length."""
+def gather(key: tuple[str, int], sources: Sequence[Any]) -> dict[Any, Any]:
+    """Its nodes. The sources must all differ, and each must give a list of the same length.
+
+    The key is like those of blocks, so that the graph's keys can still be sorted.
+    """
     return {key: (_gather, *sources), _guard(key): None}
 
 
@@ -37,9 +40,9 @@ def take_as_tuple(share: Share) -> tuple[Any, ...]:
     return _take, *share, _guard(share.key)
 
 
-def _guard(key: str) -> str:
+def _guard(key: tuple[str, int]) -> tuple[str, int]:
     """A second input, without which Dask would fuse the gathering into a lone destination."""
-    return f"guard-{key}"
+    return f"guard-{key[0]}", key[1]
 
 
 def _gather(*lists: Sequence[Any]) -> Sequence[Sequence[Any]]:

@@ -30,7 +30,8 @@ class _Layout(NamedTuple):
 def layer(shuffle: FrameShuffle) -> dict[Any, Any]:
     layout = _Layout(shuffle.meta, shuffle.column, shuffle.count, shuffle.ignores_index)
     wanted = range(shuffle.count) if shuffle.wanted == list(range(shuffle.count)) else shuffle.wanted
-    gathered, splits = f"gather-{shuffle.name}", [(f"split-{shuffle.name}", number) for _, number in shuffle.sources]
+    gathered = f"gather-{shuffle.name}", 0
+    splits = [(f"split-{shuffle.name}", number) for _, number in shuffle.sources]
     tasks: dict[Any, Any] = {
         key: Task(key, _split, TaskRef(source), layout, wanted)
         for key, source in zip(splits, shuffle.sources, strict=True)

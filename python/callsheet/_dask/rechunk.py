@@ -40,7 +40,7 @@ def by_exchange(x: Any, chunks: tuple[tuple[int, ...], ...]) -> Any:
     layer: dict[Any, Any] = {}
     shares: dict[tuple[int, ...], list[tuple[Task, list[int], list[int]]]] = {}
     for number, bands in enumerate(itertools.product(*map(_bands, cuts))):
-        gathered, sources = f"rechunk-gather-{token}-{number}", []
+        gathered, sources = (f"rechunk-gather-{token}", number), []
         for old in itertools.product(*(band.old for band in bands)):
             sources.append(key := (f"rechunk-split-{token}", *old))
             slices = [list(axis[index].values()) for axis, index in zip(cuts, old, strict=True)]

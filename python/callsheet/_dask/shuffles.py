@@ -83,7 +83,7 @@ def _group_bag(original: Callable[..., Any], bag: Any, grouper: Any, *args: Any,
     if not _may_run_here() or args or any(kwargs.values()):
         return original(bag, grouper, *args, **kwargs)
     token, count = tokenize(bag, grouper, "exchange"), bag.npartitions
-    name, gathered = f"shuffle-{token}", f"shuffle-gather-{token}"
+    name, gathered = f"shuffle-{token}", (f"shuffle-gather-{token}", 0)
     splits = [(f"shuffle-split-{token}", number) for number in range(count)]
     # A grouper must not be taken for a key or a task.
     split = functools.partial(_split_items, grouper=grouper, count=count)
