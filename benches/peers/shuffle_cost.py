@@ -1,17 +1,17 @@
-"""Prints what a shuffle of 100 by 100 blocks, and one of 1,000 by 1,000, cost the scheduler's process."""
+"""Prints what a shuffle of 100 by 100 partitions, and one of 1,000 by 1,000, cost the scheduler's process."""
 
 from __future__ import annotations
 
 import statistics
 from pathlib import Path
 
-import dask.array as da
+import jobs
 
 from callsheet import Client
 
 RUNS = 3
-#: The side of a piece. A block is then too large to be kept by the scheduler.
-SIDE = 8
+#: Of a partition.
+ROWS = 10_000
 
 
 def processor_seconds(process: Path) -> float:
@@ -23,17 +23,17 @@ def peak_megabytes(process: Path) -> float:
     return int(fields["VmHWM"].split()[0]) * 1024 / 1e6
 
 
-def cost(blocks: int) -> tuple[float, float]:
+def cost(partitions: int) -> tuple[float, float]:
     with Client(n_workers=2, threads_per_worker=1, dashboard_address=None) as client:
 
         def shuffle(count: int) -> None:
-            rows = da.ones((count * SIDE, count * SIDE), chunks=(SIDE, -1)).cumsum(axis=1)
-            assert rows.rechunk((-1, SIDE)).max().compute() == count * SIDE
+            shuffled = jobs.events(count, ROWS).shuffle("user", ignore_index=True)
+            assert shuffled.map_partitions(len).compute().sum() == count * ROWS
 
         shuffle(10)
         process = Path(f"/proc/{client._status()['scheduler_pid']}")
         before = processor_seconds(process), peak_megabytes(process)
-        shuffle(blocks)
+        shuffle(partitions)
         return processor_seconds(process) - before[0], peak_megabytes(process) - before[1]
 
 

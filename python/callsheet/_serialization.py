@@ -124,6 +124,8 @@ class Pickler(_PlainPickler):
         table: dict[type, Any] = {}
         for link in reversed(self.dispatch_tables.maps):
             table.update(link)
+        if (array := getattr(sys.modules.get("numpy"), "ndarray", None)) is not None:
+            table.setdefault(array, _reduce_array)
         self.dispatch_table = table
         super().__init__(*args, **kwargs)
 
@@ -149,6 +151,17 @@ class Pickler(_PlainPickler):
             make, arguments, attributes, _, _, fill = reduced
             return make, arguments, (fill, attributes), None, None, _fill_class
         return reduced
+
+
+def _reduce_array(array: Any) -> Any:
+    """NumPy puts dates, and arrays with gaps, inside the pickle, from where every reader would have to copy them."""
+    if array.nbytes >= _OUT_OF_BAND_BYTES_MIN and not array.dtype.hasobject:
+        if array.dtype.kind in "mM":
+            return type(array).view, (array.view("i8"), array.dtype)
+        if not array.flags.forc:
+            axes = sorted(range(array.ndim), key=array.strides.__getitem__, reverse=True)
+            array = array if array.transpose(axes).flags.c_contiguous else array.copy("C")
+    return array.__reduce_ex__(5)
 
 
 #: Types whose objects no `reducer_override` treats specially. A local class is left out, so that it can be freed.

@@ -159,3 +159,22 @@ class TestDecodingOnce:
         self.reader(list(range(50_000)))()
         assert _inputs.sweep()
         eventually(lambda: not _inputs.sweep())
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda array: array[1:, 2:],
+        lambda array: array[::-1].transpose(1, 0, 2),
+        lambda array: array.astype(">M8[s]"),
+        lambda array: array.astype("m8[ns]")[:, ::2],
+    ],
+)
+def test_an_array_with_gaps_or_of_dates_travels_beside_its_pickle(client, view):
+    def make():
+        return view(np.arange(400_000).reshape(100, 100, 40))
+
+    assert len(dump(make(), "it").pickle) < 1000
+    arrived = client.submit(lambda array: array, client.submit(make)).result()
+    np.testing.assert_array_equal(arrived, make(), strict=True)
+    assert arrived.flags.writeable

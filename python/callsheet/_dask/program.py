@@ -29,9 +29,15 @@ class Program:
         self._last_reads: dict[int, int] = {}
 
     def write(
-        self, nodes: Sequence[tuple[Any, Any]], known: dict[Any, Source], resolve: Callable[[Any], Any]
+        self,
+        nodes: Sequence[tuple[Any, Any]],
+        known: dict[Any, Source],
+        spares: Mapping[Any, list[int]],
+        resolve: Callable[[Any], Any],
     ) -> list[Step]:
-        """`known` has the sources of the keys that the nodes read and do not make. The last node gives the result."""
+        """`known` has the sources of the keys that the nodes read and do not make, and `spares` further inputs with
+        the same values. The last node gives the result.
+        """
         readers = Counter(resolve(key) for _, node in nodes for key in node.dependencies) if len(nodes) > 1 else None
         for position, (key, node) in enumerate(nodes, 1):
             scope: dict[Any, Source] = {}
@@ -40,7 +46,9 @@ class Program:
                 if readers is not None and type(source) is int:
                     readers[resolved] -= 1
                     # No node may see another's writes to its input.
-                    if readers[resolved]:
+                    if readers[resolved] and spares.get(resolved):
+                        source = spares[resolved].pop()
+                    elif readers[resolved]:
                         source = self._add_step((private_copy, [None], {}, [(0, source)]))
                 if source is not None:
                     scope[dependency] = source

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,14 +37,15 @@ def by_exchange(x: Any, chunks: tuple[tuple[int, ...], ...]) -> Any:
         return None
     token = tokenize(x, chunks, "exchange")
     cuts = [_cuts_by_old_chunk(axis) for axis in axes]
+    runs = [{old: _runs(by_new.values()) for old, by_new in axis.items()} for axis in cuts]
     layer: dict[Any, Any] = {}
     shares: dict[tuple[int, ...], list[tuple[Task, list[int], list[int]]]] = {}
     for number, bands in enumerate(itertools.product(*map(_bands, cuts))):
         gathered, sources = (f"rechunk-gather-{token}", number), []
         for old in itertools.product(*(band.old for band in bands)):
             sources.append(key := (f"rechunk-split-{token}", *old))
-            slices = [list(axis[index].values()) for axis, index in zip(cuts, old, strict=True)]
-            layer[key] = Task(key, _split, TaskRef((x.name, *old)), slices)
+            own = [axis[index] for axis, index in zip(runs, old, strict=True)]
+            layer[key] = Task(key, _split, TaskRef((x.name, *old)), own)
         layer.update(gather(gathered, sources))
         starts, counts = [band.old[0] for band in bands], [len(band.old) for band in bands]
         targets = list(itertools.product(*(band.new for band in bands)))
@@ -70,8 +71,18 @@ def _bands(cuts: dict[int, dict[int, slice]]) -> list[_Band]:
     return [_Band(list(old), new) for new, old in itertools.groupby(cuts, lambda index: tuple(cuts[index]))]
 
 
-def _split(block: Any, slices: list[list[slice]]) -> list[Any]:
-    pieces = [block[index] for index in itertools.product(*slices)]
+def _runs(cuts: Iterable[slice]) -> list[tuple[int, int]]:
+    """Neighbouring slices as lengths with their repeats, so that a task's size does not grow with its pieces."""
+    return [(length, len(list(same))) for length, same in itertools.groupby(cut.stop - cut.start for cut in cuts)]
+
+
+def _slices(runs: list[tuple[int, int]]) -> list[slice]:
+    ends = itertools.accumulate((length for length, repeats in runs for _ in range(repeats)), initial=0)
+    return list(itertools.starmap(slice, itertools.pairwise(ends)))
+
+
+def _split(block: Any, runs: list[list[tuple[int, int]]]) -> list[Any]:
+    pieces = [block[index] for index in itertools.product(*map(_slices, runs))]
     # Only a contiguous array is pickled without further copies.
     return [np.ascontiguousarray(piece) for piece in pieces] if type(block) is np.ndarray else pieces
 

@@ -41,6 +41,8 @@ _REPEATED_BYTES_MAX = 256
 #: The scheduler keeps estimates for each name, and keys that users choose may all differ.
 _NAMES_MAX = 64
 _NAME_LENGTH_MAX = 50
+#: An input that several nodes of a task read is passed again for so many of them: a mapping costs less than a copy.
+_SPARE_INPUTS_MAX = 3
 _ALL_INPUTS = AllInputs()
 
 
@@ -184,6 +186,7 @@ class _Submission:
     def _send_task(self, members: list[Key], options: Options, priority: float) -> Remote:
         plan, key = self._plan, members[-1]
         known: dict[Key, Source] = {}
+        spares: dict[Key, list[int]] = {}
         inputs: list[Remote] = []
         for read in (read for member in members for read in plan.needs[member]):
             if read in self._constants:
@@ -191,13 +194,17 @@ class _Submission:
             elif read not in known and read in self.results and read not in plan.groups:
                 known[read] = len(inputs)
                 inputs.append(self.results[read])
+            elif read in known and len(members) > 1 and len(spares.setdefault(read, [])) < _SPARE_INPUTS_MAX:
+                spares[read].append(len(inputs))
+                inputs.append(self.results[read])
         count, places = len(inputs), {}
         for share in (share for member in members for share in plan.shares.get(member, ())):
             if share not in places:
                 group = plan.resolve(share.key)
                 places[share] = slice(count, count := count + len(plan.groups[group]))
                 inputs.append(self.results[group])
-        steps = Program(count, places).write([(member, plan.nodes[member]) for member in members], known, plan.resolve)
+        nodes = [(member, plan.nodes[member]) for member in members]
+        steps = Program(count, places).write(nodes, known, spares, plan.resolve)
         handles, name = state.handles, self._name(members)
         call: Any = (steps, _ALL_INPUTS, key in self._in_parts), {}
         arguments = dump(call, f"the task {self._outputs.get(key, key)!r}", BODY_BYTES_MAX)
