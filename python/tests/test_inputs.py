@@ -48,6 +48,17 @@ def test_fused_readers_of_one_partition_do_not_see_each_others_writes(client, dt
         assert (first + second).compute().tolist() == [2] * 6
 
 
+@pytest.mark.parametrize("length", [4, 400_000])
+def test_fused_readers_of_a_stored_block_do_not_see_each_others_writes(client, length):
+    def spoil(block, amount):
+        block += amount
+        return block
+
+    x = da.zeros(2 * length, chunks=length).map_blocks(np.copy).persist()
+    total = sum(x.map_blocks(spoil, amount, dtype=float) for amount in range(1, 7))
+    assert (client.compute(total, optimize_graph=False).result() == 21).all()
+
+
 @pytest.mark.parametrize("view", [lambda array: array, lambda array: array[1:][:3], lambda array: [array]])
 def test_a_fused_reader_cannot_write_to_a_cached_value(client, view):
     def load(_):
