@@ -130,8 +130,8 @@ class TasksMixin(DurabilityMixin):
     ) -> FutureStream[Any]:
         """Runs a generator function on the cluster, and gives a future for each item while it runs.
 
-        It makes `prefetch` items (16) ahead of the reader, and then waits and lends out its slot. If it has to run again,
-        each item still arrives once, and it fails unless it yields the same ones. The other options are `submit`'s.
+        It makes `prefetch` items (16) ahead of the reader, and then waits and lends out its slot. If it has to run
+        again, each item still arrives once, and it fails unless it yields the same ones. Other options are `submit`'s.
         """
         if not callable(func):
             raise TypeError(f"stream takes a generator function, not {type(func).__name__}; write stream(f, x)")
