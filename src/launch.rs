@@ -9,13 +9,15 @@ use std::fs::File;
 use std::io::{Read, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
-use std::process::{Child, Command};
-use std::sync::OnceLock;
+use std::path::PathBuf;
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::{env, io, thread};
 
 use callsheet_os::process::{OWN_PROGRAM, own_program_for_others};
-use callsheet_worker::launch::{EXECUTOR_COMMAND, give_command, given_command, take_input};
+use callsheet_protocol::messages::Packages;
+use callsheet_worker::launch::{EXECUTOR_COMMAND, give_command, given_command, take_input, withhold_command};
 use callsheet_worker::{Launch, Python};
 
 use crate::{Error, ErrorKind, Result};
@@ -65,13 +67,26 @@ pub fn enter_main() {
 }
 
 /// Says that this process is a Python interpreter, of this name and minor version, with the `callsheet` package.
-pub fn embed_in_python(interpreter: OsString, version: String) {
+pub fn embed_in_python(interpreter: OsString, version: String, packages: Packages) {
     let command = LaunchCommand::new(&interpreter, python_arguments("callsheet"));
-    EMBEDDER.get_or_init(|| (command, python(interpreter, version)));
+    EMBEDDER.get_or_init(|| (command, python(interpreter, version, packages)));
 }
 
-pub(crate) fn python(interpreter: OsString, version: String) -> Python {
-    Python { version, launch: Launch { program: interpreter, arguments: python_arguments("callsheet._executor") } }
+pub(crate) fn python(interpreter: OsString, version: String, packages: Packages) -> Python {
+    let launch = Launch { program: interpreter, arguments: python_arguments("callsheet._executor") };
+    Python { version, packages, launch }
+}
+
+/// What runs the companion of the scheduler with this connection file. It ends when its link does for good.
+pub(crate) fn companion(file: PathBuf) -> Arc<dyn Fn() -> Result<ExitStatus> + Send + Sync> {
+    Arc::new(move || {
+        let missing = "this scheduler has no Python to run that in; start it with the `callsheet` command that \
+                       `pip install` makes";
+        let python = own_python().ok_or_else(|| Error::new(ErrorKind::Invalid, missing))?;
+        let mut command = Command::new(python.launch.program);
+        command.args(python_arguments("callsheet._companion.process")).arg(&file).stdin(Stdio::null());
+        Ok(withhold_command(&mut command).process_group(0).status()?)
+    })
 }
 
 /// Without `-P`, files in the working directory would shadow Python's own modules.

@@ -1,4 +1,4 @@
-//! Requests about locks, semaphores, events, queues and variables. Their state is in the scheduler.
+//! Requests about locks, semaphores, events, queues, variables and topics. Their state is in the scheduler.
 //!
 //! What a request is given is a claim, which stands until its peer ends it or leaves. So nothing goes to a peer that is
 //! no longer there, and a request that is made again on a new link gets its first answer.
@@ -6,15 +6,19 @@
 use serde::{Deserialize, Serialize};
 
 use crate::buffer::Buffer;
-use crate::ids::{Ref, TaskOrigin};
+use crate::ids::{PeerId, Ref, TaskOrigin};
 use crate::{Error, ErrorKind};
 
 /// What all objects may hold together.
 pub const STORED_BYTES_MAX: u64 = 1 << 30;
 
+/// A request, by its peer and that peer's number for it.
+pub type Ticket = (PeerId, u64);
+
 /// Its answer is a payload whose header is an `Option<u64>` in MessagePack, and whose buffers are values.
 ///
-/// `None` says that it would have had to wait. The number is 0 except for [`Operation::Count`].
+/// `None` says that it would have had to wait. The number is 0 except for [`Operation::Count`] and
+/// [`Operation::Follow`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Request {
     /// Tells the object from all others, and describes it in errors.
@@ -46,6 +50,14 @@ pub enum Operation {
     Read,
     /// How many leases or values there are.
     Count,
+    /// Gives a value to an object that has none.
+    Create(OpaqueValue),
+    /// The names that begin with this one, and have a value or a message.
+    List,
+    /// Adds a message to a topic, which may push out older ones.
+    Log(Buffer),
+    /// A topic's messages from this cursor on, and the next cursor. Without one, it gives only that.
+    Follow(Option<u64>),
 }
 
 /// A value, which the scheduler never opens.
@@ -98,15 +110,15 @@ impl Operation {
             Self::Close => Some(Series::Close),
             Self::Put(_) => Some(Series::Put),
             Self::Take(_) => Some(Series::Take),
-            Self::Assign(_) => Some(Series::Assign),
-            Self::Acquire(_) | Self::Read | Self::Count => None,
+            Self::Assign(_) | Self::Create(_) => Some(Series::Assign),
+            Self::Acquire(_) | Self::Read | Self::Count | Self::List | Self::Log(_) | Self::Follow(_) => None,
         }
     }
 
     /// The value that it would store.
     pub fn value(&self) -> Option<&OpaqueValue> {
         match self {
-            Self::Put(value) | Self::Assign(Some(value)) => Some(value),
+            Self::Put(value) | Self::Assign(Some(value)) | Self::Create(value) => Some(value),
             _ => None,
         }
     }

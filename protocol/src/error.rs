@@ -42,6 +42,8 @@ pub enum ErrorKind {
     Io,
     /// A task that ran again made other calls than before, or a logged actor's replay gave other replies.
     Diverged,
+    /// A task returns this to be run again in a moment, on another worker if there is one. It is no failure.
+    Reschedule,
 }
 
 /// Any failure. Its text gives the cause and, where there is one, the remedy.

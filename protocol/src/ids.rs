@@ -32,6 +32,11 @@ impl PeerId {
     pub fn of(task: TaskId) -> Self {
         task.submitter
     }
+
+    /// The number that its submitter has given a task.
+    pub fn number_of(task: TaskId) -> u64 {
+        task.counter
+    }
 }
 
 impl fmt::Display for TaskId {

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from callsheet._context import get_worker as get_worker
     from callsheet._coordination import Event as Event
     from callsheet._coordination import Lock as Lock
+    from callsheet._coordination import MultiLock as MultiLock
     from callsheet._coordination import Queue as Queue
     from callsheet._coordination import Semaphore as Semaphore
     from callsheet._coordination import Variable as Variable
@@ -36,6 +37,11 @@ if TYPE_CHECKING:
     from callsheet._future import Future as Future
     from callsheet._generators import FutureStream as FutureStream
     from callsheet._native import __version__ as __version__
+    from callsheet._plugins import Environ as Environ
+    from callsheet._plugins import NannyPlugin as NannyPlugin
+    from callsheet._plugins import SchedulerPlugin as SchedulerPlugin
+    from callsheet._plugins import UploadDirectory as UploadDirectory
+    from callsheet._plugins import UploadFile as UploadFile
     from callsheet._plugins import WorkerPlugin as WorkerPlugin
     from callsheet._progress import progress as progress
     from callsheet._reports import get_task_stream as get_task_stream
@@ -43,6 +49,7 @@ if TYPE_CHECKING:
     from callsheet._slots import rejoin as rejoin
     from callsheet._slots import secede as secede
     from callsheet._slots import worker_client as worker_client
+    from callsheet._spans import span as span
     from callsheet._waiting import as_completed as as_completed
     from callsheet._waiting import fire_and_forget as fire_and_forget
     from callsheet._waiting import futures_of as futures_of
@@ -52,6 +59,7 @@ if TYPE_CHECKING:
     from callsheet.errors import Deadlock as Deadlock
     from callsheet.errors import KilledWorker as KilledWorker
     from callsheet.errors import RemoteError as RemoteError
+    from callsheet.errors import Reschedule as Reschedule
     from callsheet.errors import SerializationError as SerializationError
     from callsheet.errors import TimeLimitExceeded as TimeLimitExceeded
     from callsheet.errors import TimeoutError as TimeoutError
@@ -63,18 +71,20 @@ _EXPORTS = {
     "_clusters.launchers": "SLURMCluster SSHCluster",
     "_clusters.local": "LocalCluster",
     "_context": "get_client get_worker",
-    "_coordination": "Event Lock Queue Semaphore Variable",
+    "_coordination": "Event Lock MultiLock Queue Semaphore Variable",
     "_effects": "read_only",
     "_future": "Future",
     "_generators": "FutureStream",
     "_native": "__version__",
-    "_plugins": "WorkerPlugin",
+    "_plugins": "Environ NannyPlugin SchedulerPlugin UploadDirectory UploadFile WorkerPlugin",
     "_progress": "progress",
     "_reports": "get_task_stream performance_report",
     "_slots": "rejoin secede worker_client",
+    "_spans": "span",
     "_waiting": "as_completed fire_and_forget futures_of wait",
     "errors": """
-        ActorDied CancelledError Deadlock KilledWorker RemoteError SerializationError TimeLimitExceeded TimeoutError""",
+        ActorDied CancelledError Deadlock KilledWorker RemoteError Reschedule SerializationError TimeLimitExceeded
+        TimeoutError""",
 }
 _PUBLIC_MODULES = ("errors", "files", "learn", "records", "tables", "topics", "trainers")
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
@@ -86,11 +96,11 @@ if not TYPE_CHECKING:
         if name in _PUBLIC_MODULES:
             return __import__(f"callsheet.{name}", fromlist=["__all__"])
         if name not in _MODULES:
-            from callsheet._left_out import PACKAGE, explanation
+            from callsheet._left_out import ALIASES, PACKAGE, explanation
 
-            if name in PACKAGE:
+            if advice := PACKAGE.get(name) or ALIASES.get(name):
                 # `from callsheet import ...` would drop the text of an `AttributeError`.
-                raise ImportError(explanation(name, PACKAGE[name]))
+                raise ImportError(explanation(name, advice))
             raise AttributeError(f"module 'callsheet' has no attribute {name!r}")
         globals()[name] = value = getattr(__import__(f"callsheet.{_MODULES[name]}", fromlist=[name]), name)
         return value

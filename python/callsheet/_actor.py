@@ -198,9 +198,9 @@ class ActorFuture(Future[T]):
         # Calls do not pass through the scheduler.
         return None
 
-    def cancel(self, reason: str | None = None, msg: str | None = None) -> Any:
+    def cancel(self, reason: str | None = None, msg: str | None = None, asynchronous: bool | None = None) -> Any:
         """Does nothing, since a call that has been made cannot be taken back."""
-        return Done() if self.client.asynchronous else False
+        return Done() if asynchronous or self.client.asynchronous else False
 
 
 class ActorStart(Future[Actor]):
@@ -240,12 +240,12 @@ class ActorStart(Future[Actor]):
             raise error
         return self._handle()
 
-    def cancel(self, reason: str | None = None, msg: str | None = None) -> Any:
+    def cancel(self, reason: str | None = None, msg: str | None = None, asynchronous: bool | None = None) -> Any:
         """Ends the actor."""
         if self._actor is not None:
             self._actor._actor_ref.kill()
         self.release()
-        return super().cancel()
+        return super().cancel(asynchronous=asynchronous)
 
     def release(self) -> None:
         super().release()

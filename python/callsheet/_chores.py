@@ -11,17 +11,17 @@ import functools
 import inspect
 import logging
 import pickle
-import threading
+import sys
 import traceback
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from callsheet._context import get_worker
+from callsheet._native import set_teardown
 from callsheet._serialization import unreadable
 
 if TYPE_CHECKING:
-    import asyncio
-
+    from callsheet._event_loop import EventLoop
     from callsheet._uploads import Upload
 
 _logger = logging.getLogger("callsheet")
@@ -38,6 +38,9 @@ _failures: dict[str, str] = {}
 #: Those that lacked a module. A file that is uploaded again moves behind the broadcasts that import it.
 _deferred: dict[str, bytes] = {}
 _background: set[object] = set()
+#: Whether a task has run here.
+is_used = False
+_is_outdated = False
 
 
 def kept(name: str, pickled: bytes) -> None:
@@ -61,6 +64,8 @@ def discard(name: str) -> None:
 
 
 def setup_failure() -> str | None:
+    if _is_outdated:
+        return "a plugin has asked for new executors"
     for name, failure in _failures.items():
         kind = name.partition(" ")[0]
         what = {"run": "replay of a `run`", "callback": "worker callback"}.get(kind, name)
@@ -122,6 +127,7 @@ def was_given_plugin(name: str) -> bool:
 
 
 def add_plugin(name: str, plugin: Any) -> None:
+    global _is_outdated
     remove_plugin(name)
     worker = get_worker()
     worker.plugins[name] = plugin
@@ -131,11 +137,27 @@ def add_plugin(name: str, plugin: Any) -> None:
     except BaseException:
         del worker.plugins[name]
         raise
+    _is_outdated |= is_used and getattr(plugin, "restart", False) is True
+    set_teardown(_remove_plugins)
+
+
+def _remove_plugins() -> None:
+    from callsheet._streams import flush
+
+    get_worker().status = "closing"
+    for name in reversed(list(get_worker().plugins)):
+        try:
+            remove_plugin(name)
+        except BaseException:
+            _logger.exception("The teardown of the plugin %r has failed", name)
+    flush(sys.stdout, sys.stderr)
 
 
 def remove_plugin(name: str) -> None:
     worker = get_worker()
     plugin = worker.plugins.pop(name, None)
+    if not worker.plugins:
+        set_teardown(None)
     if hasattr(plugin, "teardown"):
         _finish(plugin.teardown(worker))
 
@@ -152,24 +174,18 @@ def install(upload: Upload, should_load: bool) -> None:
 def _finish(value: Any, wait: bool = True) -> Any:
     if not inspect.isawaitable(value):
         return value
-    import asyncio
-
-    async def outcome(awaitable: Awaitable[Any]) -> Callable[[], Any]:
-        try:
-            result = await awaitable
-        # Even `SystemExit` must not stop the loop.
-        except BaseException as error:
-            if not wait:
-                _logger.exception("A coroutine that was started by `run` has failed")
-            return functools.partial(_raise, error)
-        return lambda: result
-
-    running = asyncio.run_coroutine_threadsafe(outcome(value), _loop())
     if wait:
-        return running.result()()
+        return event_loop().call(lambda: value)
+    running = event_loop().spawn(lambda: value)
     _background.add(running)
-    running.add_done_callback(_background.discard)
+    running.add_done_callback(_end_in_background)
     return None
+
+
+def _end_in_background(running: Any) -> None:
+    _background.discard(running)
+    if (error := running.result()[1]) is not None:
+        _logger.error("A coroutine that was started by `run` has failed", exc_info=error)
 
 
 def _raise(error: BaseException) -> None:
@@ -177,10 +193,8 @@ def _raise(error: BaseException) -> None:
 
 
 @functools.cache
-def _loop() -> asyncio.AbstractEventLoop:
+def event_loop() -> EventLoop:
     """It outlives each broadcast, since a coroutine may leave tasks on it."""
-    import asyncio
+    from callsheet._event_loop import EventLoop
 
-    loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="callsheet-broadcasts", daemon=True).start()
-    return loop
+    return EventLoop.start(get_worker())

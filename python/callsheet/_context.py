@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
 import threading
 import weakref
 from contextvars import ContextVar
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from callsheet._client.client import Client
+    from callsheet._clusters.base import Cluster
     from callsheet._native import Connection
 
 
@@ -18,6 +22,10 @@ class Worker:
     def __init__(self, connection: Connection, name: str, nthreads: int) -> None:
         self.name = self.id = name
         self.nthreads = nthreads
+        self.state = SimpleNamespace(nthreads=nthreads)
+        self.status = "running"
+        #: This executor's environment.
+        self.env = os.environ
         #: The plugins that are set up in this executor, by name.
         self.plugins: dict[str, Any] = {}
         self._connection = connection
@@ -32,7 +40,7 @@ class Worker:
             from callsheet._client.client import Client
 
             with self._lock:
-                self._client = self._client or Client._of_executor(self._connection)
+                self._client = self._client or Client._of_connection(self._connection, "worker")
         return self._client
 
     @property
@@ -49,6 +57,38 @@ class Worker:
 
         return local_directory()
 
+    @property
+    def ip(self) -> str:
+        """The host of its address."""
+        return self.address.partition("://")[2].rpartition(":")[0].strip("[]")
+
+    @property
+    def loop(self) -> Any:
+        """Tornado's `IOLoop` for the `async def` methods of plugins, and for such functions of `run`."""
+        from callsheet._chores import event_loop
+
+        return event_loop().tornado()
+
+    @property
+    def scheduler(self) -> Any:
+        """The same as its client's."""
+        return self.client.scheduler
+
+    def get_current_task(self) -> str | None:
+        """The id of the task that this thread is running. Keys stay with their clients."""
+        from callsheet._native import task_id
+
+        return task_id()
+
+    def log_event(self, topic: Any, msg: Any) -> None:
+        """Like `Client.log_event`. A dict also gets this worker's address, as `worker`."""
+        from callsheet._coordination.topics import log
+        from callsheet.errors import CancelledError
+
+        # A plugin's teardown may come after the cluster's end.
+        with contextlib.suppress(ConnectionError, CancelledError):
+            log(self.client, topic, {**msg, "worker": self.address} if isinstance(msg, dict) else msg)
+
     def __repr__(self) -> str:
         return f"<Worker {self.name!r}>"
 
@@ -61,6 +101,10 @@ defaults: list[Client] = []
 current: ContextVar[Client | None] = ContextVar("current", default=None)
 #: Every open client, by its id.
 clients: weakref.WeakValueDictionary[str, Client] = weakref.WeakValueDictionary()
+#: The clusters that this process has started.
+clusters: weakref.WeakSet[Cluster] = weakref.WeakSet()
+#: Whether `distributed` is callsheet.
+is_distributed = False
 
 
 def default() -> Client | None:
@@ -96,3 +140,14 @@ def get_client(address: str | None = None, timeout: Any = None, resolve_address:
 
     known = (client for client in list(clients.values()) if client._address == address)
     return next(known, None) or Client(address, timeout=timeout)
+
+
+def known_file(address: str) -> str | os.PathLike[str] | None:
+    """The connection file of a cluster at this address that this process has started or is connected to."""
+    known: list[tuple[str, Any]] = [(client._address, client.scheduler_file) for client in list(clients.values())]
+    known += [(each.scheduler_address, each.scheduler_file) for each in list(clusters) if each.status == "running"]
+    return next((file for own, file in known if file and host_and_port(own) == host_and_port(address)), None)
+
+
+def host_and_port(address: str) -> str:
+    return address.rpartition("://")[2].rstrip("/")

@@ -16,8 +16,8 @@ from typing import TYPE_CHECKING, Any
 
 from callsheet import _bodies, _context, _fork, _inputs, _native
 from callsheet._dask.default import follow_clients
-from callsheet._interpreter import VERSION
-from callsheet._serialization import current_classes, load_function, pack, state, unreadable
+from callsheet._interpreter import VERSION, packages
+from callsheet._serialization import current_classes, load_function, pack, pack_result, state, unreadable
 from callsheet._streams import Streams, flush
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ class Kind:
         self._streams = streams
         self._result = f"the result of {name!r}"
 
-    def __call__(self, body: bytes, inputs: list[_Incoming]) -> _Outgoing:
+    def __call__(self, body: bytes, inputs: list[_Incoming | _native.Confined]) -> _Outgoing:
         if self._streams.proposed:
             self._streams.restore()
         try:
@@ -55,7 +55,7 @@ class Kind:
                 import asyncio
 
                 result = asyncio.run(result)
-            return pack(result, self._result)
+            return pack_result(result, self._result)
         finally:
             finish_call()
             self._streams.restore()
@@ -63,7 +63,7 @@ class Kind:
             if _context.worker is not None and _context.worker._client is not None:
                 _context.worker._client._forget_job()
 
-    def _read(self, body: bytes, inputs: list[_Incoming]) -> tuple[Any, Any, Any]:
+    def _read(self, body: bytes, inputs: list[_Incoming | _native.Confined]) -> tuple[Any, Any, Any]:
         end = _bodies.HEAD_BYTES + int.from_bytes(body[1 : _bodies.HEAD_BYTES], "little")
         current_classes.clear()
         try:
@@ -86,6 +86,8 @@ class Kind:
 class Runtime:
     """What the native module calls."""
 
+    _has_tasks = False
+
     def begin(self, connection: _native.Connection, name: str, threads: int, memory_bytes: int, stacks: str) -> None:
         _inputs.limit_to(memory_bytes)
         _context.worker = _context.Worker(connection, name, threads)
@@ -97,6 +99,7 @@ class Runtime:
         self._streams = Streams()
 
     def load(self, name: str, code: bytes) -> Kind:
+        self._has_tasks = True
         return Kind(name, code, self._streams)
 
     def construct(
@@ -110,6 +113,9 @@ class Runtime:
         return host
 
     def broadcast(self, body: bytes) -> _Outgoing:
+        from callsheet import _chores
+
+        _chores.is_used = self._has_tasks
         try:
             function = pickle.loads(body)
         except Exception as error:
@@ -147,8 +153,14 @@ def _flush_files() -> None:
 
 if __name__ == "__main__":
     if sys.argv[1:] == ["--version"]:
-        print(VERSION)
+        import json
+
+        print(json.dumps([VERSION, packages()]))
     else:
         _add_working_directory()
+        if sys.argv[1:] == ["--as-distributed"]:
+            from callsheet import _distributed
+
+            _distributed.install()
         _native.serve(Runtime())
         _flush_files()

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import builtins
 import contextlib
+import math
 import time
 import weakref
 from collections.abc import Callable, Generator, Iterable
@@ -12,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, cast
 from callsheet import _callbacks, _failures, _serialization
 from callsheet._asynchronous import Done, for_coroutine, in_thread, once_settled
 from callsheet._left_out import FUTURE, refuses
-from callsheet._native import Remote
+from callsheet._native import Options, Remote
 from callsheet._reference import Key, Reference
 from callsheet._slots import lending
 from callsheet._units import Duration, seconds
@@ -27,6 +29,8 @@ _RELEASED = Remote.cancelled()
 _EXPLAIN_SECONDS = 0.5
 #: The results whose keys were chosen, and do not follow from their calls or contents.
 named: weakref.WeakSet[Remote] = weakref.WeakSet()
+#: The types of the results for which that is known.
+types: weakref.WeakKeyDictionary[Remote, type] = weakref.WeakKeyDictionary()
 
 
 @refuses("Future", FUTURE)
@@ -37,7 +41,7 @@ class Future(Reference, Generic[T]):
     result freed, once no future or other task refers to it.
     """
 
-    __slots__ = ("__weakref__", "_remote", "client")
+    __slots__ = ("__dict__", "__weakref__", "_remote", "client")
 
     client: Client
     _remote: Remote
@@ -61,6 +65,18 @@ class Future(Reference, Generic[T]):
         """`pending`, `finished`, `error` or `cancelled`."""
         return self._remote.status()
 
+    @property
+    def type(self) -> builtins.type | None:
+        """The type of its value, or `None` unless it has finished. A task looks at a large one where it is."""
+        if self.status != "finished":
+            return None
+        if self._remote not in types and self._remote.is_inline():
+            types[self._remote] = type(self._value(None))
+        elif self._remote not in types:
+            look = self.client._prepare(type, "type", Options())
+            types[self._remote] = self.client._submit_call(look, (self,), {}, None, False, math.inf)._value(None)
+        return types[self._remote]
+
     def done(self) -> bool:
         """Whether it has finished, failed or been cancelled."""
         return self._remote.status() != "pending"
@@ -71,7 +87,7 @@ class Future(Reference, Generic[T]):
 
     def result(self, timeout: Duration | None = None) -> T:
         """Waits for the value, or raises the task's exception. After a `TimeoutError` the work goes on."""
-        if self.client._is_asynchronous and self.client.asynchronous:
+        if self.client.asynchronous:
             return cast(T, self._result(seconds(timeout)))
         try:
             return self._value(timeout)
@@ -126,10 +142,14 @@ class Future(Reference, Generic[T]):
         """Calls `fn(future)` on a background thread, once this has finished, failed or been cancelled."""
         _callbacks.callbacks.when_done(self._remote, lambda: fn(self))
 
-    def cancel(self, reason: str | None = None, msg: str | None = None) -> Any:
+    def retry(self, asynchronous: bool | None = None) -> Any:
+        """Runs the task again if it has failed. See `Client.retry`."""
+        return cast(Any, self.client).retry([self], asynchronous=asynchronous)
+
+    def cancel(self, reason: str | None = None, msg: str | None = None, asynchronous: bool | None = None) -> Any:
         """Stops the task even if it is running, cancels those that wait for it, and frees its result."""
         self._remote.cancel()
-        return Done() if self.client.asynchronous else None
+        return Done() if asynchronous or self.client.asynchronous else None
 
     def release(self) -> None:
         """Gives up this reference to the result, as deleting the future would."""

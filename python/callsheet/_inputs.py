@@ -1,18 +1,21 @@
 """Decodes a large input once, however many tasks of this executor read it.
 
 Each task still gets objects of its own. The large containers in the value that hold only immutable items are kept, and
-copied for each task. The rest of the value, its skeleton, is unpickled each time.
+copied for each task, unless an earlier task has left its copy as it was. The rest of the value, its skeleton, is
+unpickled each time.
 """
 
 from __future__ import annotations
 
 import io
 import pickle
+import sys
 import time
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from callsheet._functions import ATOMS
+from callsheet._native import Confined, has_same_items
 from callsheet._serialization import Pickler, dump, unpack
 from callsheet.errors import SerializationError
 
@@ -45,6 +48,8 @@ class _Entry:
     #: `None` if there is nothing to gain.
     skeleton: bytes | None = None
     containers: list[Any] = field(default_factory=list)
+    #: The latest copy of each, by its number.
+    copies: dict[int, Any] = field(default_factory=dict)
 
 
 def limit_to(memory_bytes: int) -> None:
@@ -52,11 +57,13 @@ def limit_to(memory_bytes: int) -> None:
     _bytes_max = memory_bytes // _MEMORY_DIVISOR
 
 
-def decode(packed: _Incoming) -> Any:
+def decode(packed: _Incoming | Confined) -> Any:
     if isinstance(packed, bytes):
         if len(packed) < _BYTES_MIN:
             return pickle.loads(packed)
         view = memoryview(packed)
+    elif isinstance(packed, Confined):
+        return packed.value
     else:
         view = memoryview(packed[0])
         if packed[1]:
@@ -106,7 +113,7 @@ def _keep(entry: _Entry, view: memoryview) -> Any:
     copy = (joiner := _Joiner(entry)).load()
     # Unpickling has computed something, such as what a file holds, that may be different the next time.
     if joiner.names != original.names:
-        entry.pickled, entry.skeleton, entry.containers = b"", None, []
+        entry.pickled, entry.skeleton, entry.containers, entry.copies = b"", None, [], {}
     return copy
 
 
@@ -155,7 +162,18 @@ class _Splitter(Pickler):
 class _Joiner(_Recorder):
     def __init__(self, entry: _Entry) -> None:
         super().__init__(entry.skeleton)
-        self._copies = [kept if type(kept) in (tuple, frozenset) else kept.copy() for kept in entry.containers]
+        self._copies = [_copy_of(entry, number) for number in range(len(entry.containers))]
 
     def persistent_load(self, number: int) -> Any:
         return self._copies[number]
+
+
+def _copy_of(entry: _Entry, number: int) -> Any:
+    kept, copy, alone = entry.containers[number], entry.copies.pop(number, None), object()
+    if type(kept) in (tuple, frozenset):
+        return kept
+    if sys.getrefcount(copy) != sys.getrefcount(alone) or not has_same_items(copy, kept):
+        del copy
+        copy = kept.copy()
+    entry.copies[number] = copy
+    return copy

@@ -14,43 +14,27 @@ def _by_name(groups: dict[str, str]) -> dict[str, str]:
 
 CLIENT = _by_name(
     {
-        "datasets get_dataset list_datasets publish_dataset unpublish_dataset": "keep futures in a named `Variable`",
-        "get_metadata set_metadata": "keep the value in a named `Variable`",
-        "amm rebalance replicate": "use `scatter(replicas=N)`; workers fetch other results as they need them",
+        "amm": "use `scatter(replicas=N)`, `replicate` or `rebalance`",
         "restart_workers": "use `restart`",
-        "get_events log_event subscribe_topic unsubscribe_topic": "send messages through a `Queue`",
-        "forward_logging unforward_logging": "log to standard error, which reaches the client",
-        "register_scheduler_plugin run_on_scheduler unregister_scheduler_plugin": (
-            "use `scheduler_info` or the JSON API, since the scheduler runs no Python"
-        ),
-        "get_scheduler_logs get_worker_logs": "read the daemons' standard error, or a worker's page on the dashboard",
-        "dump_cluster_state nbytes processing story": "use the dashboard, the JSON API or `callsheet explain`",
+        "dump_cluster_state story": "use the dashboard, the JSON API or `callsheet explain`",
         "benchmark_hardware profile": "use `call_stack` or `performance_report`",
-        "get_versions": "ask the workers with `run`",
         "normalize_collection": "build on the collection that `persist` returns",
-        "retry": "pass `retries=`, or submit again with `pure=False`",
         "write_scheduler_file": "copy `client.scheduler_file`, or start the scheduler with `--scheduler-file`",
-        "loop scheduler start sync": "call the client's own methods, with `asynchronous=True` to await them",
+        "start": "leave the call out, since a client starts when it is made",
     }
 )
 
 CLUSTER = _by_name(
     {
         "new_worker_spec scale_down scale_up start_worker": "use `scale`",
-        "observed plan requested scheduler scheduler_info": "use `workers`, or the client's `scheduler_info`",
-        "get_logs": "read this process's standard error, or a worker's page on the dashboard",
-        "from_name": "connect with `Client(scheduler_file=cluster.scheduler_file)`",
-        "called_from_running_loop loop sync": "call the cluster's own methods",
+        "observed plan requested scheduler": "use `workers` or `scheduler_info`",
+        "get_logs": "use the client's `get_worker_logs`",
+        "from_name": "connect with `Client(cluster.scheduler_address)`",
+        "called_from_running_loop": "use `asynchronous`",
     }
 )
 
-FUTURE = _by_name(
-    {
-        "retry": CLIENT["retry"],
-        "type": "submit `type` with the future as its argument",
-        "bind_client executor": "use `future.client`; an unpickled future finds its client itself",
-    }
-)
+FUTURE = _by_name({"bind_client executor": "use `future.client`; an unpickled future finds its client itself"})
 
 PACKAGE = _by_name(
     {
@@ -58,23 +42,43 @@ PACKAGE = _by_name(
         "Nanny Scheduler SpecCluster SubprocessCluster Worker": (
             "use `LocalCluster`, or the commands `callsheet scheduler` and `callsheet worker`"
         ),
-        "SchedulerPlugin": "use the JSON API, since the scheduler runs no Python",
-        "Environ NannyPlugin": "use a `WorkerPlugin`, or `LocalCluster(env=...)`",
         "CondaInstall InstallPlugin PipInstall": "install packages before the workers start, or use `upload_file`",
-        "UploadDirectory UploadFile": "use `Client.upload_file`",
-        "MultiLock": "take several `Lock`s, always in the same order",
-        "Reschedule": "raise any exception from a task that has `retries=`",
         "Security": "rely on the cluster's secret, which every connection must prove",
-        "get_task_metadata span": "use `get_task_stream`",
+        "get_task_metadata": "use `get_task_stream`",
+        "connect rpc": "use `Client.run` or an actor",
+    }
+)
+
+#: What only `callsheet.as_distributed` has.
+ALIASES = _by_name(
+    {
         "BaseActorFuture": "use `ActorFuture`",
         "CompatibleExecutor": "use `Client.get_executor`",
         "local_client": "use `worker_client`",
         "print warn": "use Python's own, since a task's output reaches its client",
         "Status": "compare `status` with a string",
         "config": "pass options to `Client` and `LocalCluster`",
-        "connect rpc sync": "use `Client.run` or an actor",
+        "sync": "use `Client.sync`",
     }
 )
+
+#: Options of Dask's client and cluster that only tune its own links and pages.
+_TUNING = """
+    connection_limit dashboard death_timeout deserializers diagnostics_port heartbeat_interval nthreads
+    scheduler_sync_interval serializers worker_dashboard_address""".split()
+#: Those that can be passed over only when they ask for nothing.
+_OPTIONAL = """
+    blocked_handlers extensions interface preload protocol scheduler_kwargs security service_kwargs services start
+    worker_class worker_services""".split()
+
+
+def without_plumbing(options: dict[str, Any]) -> dict[str, Any]:
+    def is_needless(name: str, value: Any) -> bool:
+        if name == "scheduler_kwargs" and value:
+            return not without_plumbing(value)
+        return name in _TUNING or (name in _OPTIONAL and (not value or value in ("tcp", "tcp://")))
+
+    return {name: value for name, value in options.items() if not is_needless(name, value)}
 
 
 class LeftOut(NotImplementedError, AttributeError):

@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Mapping
 from types import FunctionType
 from typing import Any, NamedTuple, TypeVar, cast
 
+from callsheet import _context
 from callsheet._functions import is_importable, name_of
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -18,6 +19,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 ANNOTATIONS = ("workers", "allow_other_workers", "resources", "retries", "priority")
 #: A function that takes any keyword may well be meant by these.
 _COMMON_ARGUMENTS = ("batch_size", "time_limit")
+#: The options that Dask does not have, and so gives to the function.
+_OWN_OPTIONS = {"actor_name", "backup_folder", "checkpoint_interval", "durability", "num_returns", "time_limit"}
 _SIGNATURES_MAX = 1024
 
 
@@ -39,7 +42,9 @@ def takes_options(method: F) -> F:
 
     @functools.wraps(method)
     def call(self: Any, function: Any, /, *args: Any, **keywords: Any) -> Any:
-        if keywords and not names.isdisjoint(keywords):
+        if keywords and _context.is_distributed:
+            function = _with_own_arguments(function, keywords)
+        elif keywords and not names.isdisjoint(keywords):
             _refuse_ambiguous(method.__name__, function, len(args), names.intersection(keywords))
         dask: Any = sys.modules.get("dask")
         # Another thread may be importing it.
@@ -48,6 +53,17 @@ def takes_options(method: F) -> F:
         return method(self, function, *args, **keywords)
 
     return cast(F, call)
+
+
+def _with_own_arguments(function: Any, keywords: dict[str, Any]) -> Any:
+    """A program that was written for Dask means what Dask takes it to."""
+    if _OWN_OPTIONS.isdisjoint(keywords):
+        return function
+    positions, takes_any = _parameters(function)
+    own = {
+        name: keywords.pop(name) for name in sorted(_OWN_OPTIONS & keywords.keys()) if takes_any or name in positions
+    }
+    return functools.partial(function, **own) if own else function
 
 
 def _refuse_ambiguous(method: str, function: Any, given: int, options: Collection[str]) -> None:

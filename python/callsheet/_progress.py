@@ -67,7 +67,7 @@ class _Tally:
         self._failed: collections.Counter[str] = collections.Counter()
         self.pending: dict[int, tuple[str, Remote]] = {}
         for token, future in enumerate(futures):
-            name = _prefix(future.key) if by_name else "tasks"
+            name = prefix_of(future.key) if by_name else "tasks"
             if name not in self._totals and len(self._totals) >= _BARS_MAX:
                 name = "others"
             self._totals[name] += 1
@@ -116,7 +116,7 @@ def _caption(ended: int, total: int, failed: int) -> str:
     return f"{ended} / {total}" + (f", {failed} failed or cancelled" if failed else "")
 
 
-def _prefix(key: Any) -> str:
+def prefix_of(key: Any) -> str:
     while isinstance(key, tuple) and key:
         key = key[0]
     return _SUFFIX.sub("", str(key)[:200])

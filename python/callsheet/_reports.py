@@ -47,14 +47,16 @@ class performance_report:
     It covers all that the client has run, before the block too. A name that ends in `.json` gives a Perfetto trace.
     """
 
-    def __init__(self, filename: str | os.PathLike[str] = "dask-report.html") -> None:
+    def __init__(
+        self, filename: str | os.PathLike[str] = "dask-report.html", stacklevel: int = 1, mode: str | None = None
+    ) -> None:
         self.filename = os.path.abspath(filename)
         if not self.filename.lower().endswith((".html", ".htm", ".json")):
             raise ValueError(f"a report's name must end in .html or .json, unlike {os.fspath(filename)!r}")
 
     def __enter__(self) -> Self:
         self._client = get_client()
-        if self._client._address is None:
+        if self._client._output is None:
             raise RuntimeError("a task or actor cannot save a report; use performance_report in the client's program")
         return self
 

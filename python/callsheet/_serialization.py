@@ -17,7 +17,7 @@ import cloudpickle
 
 from callsheet import _context
 from callsheet._functions import ATOMS, Snapshot, is_importable, may_assign
-from callsheet._native import Block, Remote
+from callsheet._native import Block, Confined, Remote
 
 if TYPE_CHECKING:
     from callsheet._client.client import Client
@@ -266,6 +266,16 @@ def pack(value: Any, what: str) -> _Outgoing:
     return value if type(value) is Block else dump(value, what)
 
 
+def pack_result(value: Any, what: str) -> _Outgoing:
+    """A task's result that cannot be pickled stays in this process."""
+    try:
+        return pack(value, what)
+    except pickle.PicklingError as error:
+        if type(value) is Parts or isinstance(error.__cause__, MemoryError):
+            raise
+        return Confined(value, str(error))
+
+
 def unpack(packed: _Incoming) -> Any:
     return pickle.loads(packed) if isinstance(packed, bytes) else pickle.loads(packed[0], buffers=packed[1])
 
@@ -380,6 +390,8 @@ def _unpicklable(what: str, error: Exception) -> Exception:
     message = f"Could not serialize {what} {_context.place()}: {error}"
     if what.startswith("the result") and str(error).endswith("generator' object"):
         message += "; return a list, or read its items with client.stream"
+    elif what.startswith("the result of '"):
+        message += "; it stays in its executor, so pass its future to a task, or keep such an object in an actor"
     elif str(error).startswith("cannot pickle"):
         message += "; make such an object where it is used, or keep it in an actor"
     return SerializationError(message)

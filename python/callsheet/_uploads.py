@@ -13,6 +13,7 @@ import shutil
 import stat
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,9 +30,9 @@ class Upload(NamedTuple):
     files: dict[str, bytes]
 
     @classmethod
-    def read(cls, filename: str | os.PathLike[str]) -> Upload:
+    def read(cls, filename: str | os.PathLike[str], is_wanted: Callable[[Path], bool] = bool) -> Upload:
         path = Path(os.path.abspath(filename))
-        members = _members(path) if path.is_dir() else [path]
+        members = list(filter(is_wanted, _members(path))) if path.is_dir() else [path]
         if not members:
             raise ValueError(f"{path} has no files to upload")
         if sum(member.stat().st_size for member in members) > _BYTES_MAX:

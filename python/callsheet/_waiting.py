@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import itertools
+import queue
 import threading
 import time
 from collections.abc import Iterable, Iterator, ValuesView
@@ -127,9 +128,12 @@ class as_completed:
         self._deadline = None if limit is None else time.monotonic() + limit
         self._watcher = Watcher()
         self._tokens = itertools.count()
-        self._pending: dict[int, Future[Any]] = {}
-        self._ready: collections.deque[Future[Any]] = collections.deque()
-        self._lock = threading.Lock()
+        self._watched: dict[int, Future[Any]] = {}
+        #: How often each has been added, until it finishes. As in Dask, a holder of `lock` may clear this and `queue`.
+        self.futures: collections.Counter[Future[Any]] = collections.Counter()
+        #: Those that have finished, and are yet to be yielded.
+        self.queue: queue.SimpleQueue[Future[Any]] = queue.SimpleQueue()
+        self.lock = threading.Lock()
         self._taking = threading.Lock()
         self._news: tuple[asyncio.AbstractEventLoop, asyncio.Event] | None = None
         self.update(futures or ())
@@ -139,9 +143,10 @@ class as_completed:
         for future in futures:
             if not isinstance(future, Future):
                 raise TypeError(f"Input must be a future, got {future!r}")
-            with self._lock:
+            with self.lock:
                 token = next(self._tokens)
-                self._pending[token] = future
+                self._watched[token] = future
+                self.futures[future] += 1
                 self._watcher.add(future._remote, token)
                 if self._news is not None:
                     _callbacks.wakeups.when_done(future._remote, self._wake)
@@ -152,12 +157,13 @@ class as_completed:
 
     def count(self) -> int:
         """The number of futures that have yet to be yielded."""
-        with self._lock:
-            return len(self._pending) + len(self._ready)
+        with self.lock:
+            return self.futures.total() + self.queue.qsize()
 
     def is_empty(self) -> bool:
         """Whether no future is left to yield."""
-        return not self.count()
+        with self.lock:
+            return not self.futures and self.queue.empty()
 
     def has_ready(self) -> bool:
         """Whether the next future can be had without waiting."""
@@ -166,13 +172,14 @@ class as_completed:
                 self._collect(self._watcher.take_ready())
             finally:
                 self._taking.release()
-        return bool(self._ready)
+        return not self.queue.empty()
 
     def clear(self) -> None:
         """Forgets all futures."""
-        with self._lock:
-            self._pending.clear()
-            self._ready.clear()
+        with self.lock:
+            self._watched.clear()
+            self.futures.clear()
+            self.queue = queue.SimpleQueue()
             # A thread that is waiting must notice.
             self._watcher.add(Remote.cancelled(), -1)
             self._watcher = Watcher()
@@ -181,8 +188,8 @@ class as_completed:
         """All that have finished. With `block` it waits for at least one."""
         self.has_ready()
         batch = [next(self)] if block else []
-        while self._ready:
-            batch.append(self._present(self._ready.popleft()))
+        while not self.queue.empty():
+            batch.append(self._present(self.queue.get_nowait()))
         return batch
 
     def batches(self) -> Iterator[list[Any]]:
@@ -199,13 +206,13 @@ class as_completed:
     @releases_on_error
     def __next__(self) -> Any:
         with self._taking:
-            while not self._ready:
-                with self._lock:
-                    if not self._pending:
+            while self.queue.empty():
+                with self.lock:
+                    if not self.futures:
                         raise StopIteration
-                    watcher, client = self._watcher, self._pending[next(reversed(self._pending))].client
+                    watcher, client = self._watcher, next(reversed(self.futures)).client
                 self._collect(watcher.take(client._connection, self._time_left()))
-            future = self._ready.popleft()
+            future = self.queue.get_nowait()
         return self._present(future)
 
     def __aiter__(self) -> Self:
@@ -214,10 +221,10 @@ class as_completed:
     async def __anext__(self) -> Any:
         import asyncio
 
-        with self._lock:
+        with self.lock:
             if self._news is None:
                 self._news = asyncio.get_running_loop(), asyncio.Event()
-                for future in self._pending.values():
+                for future in self.futures:
                     _callbacks.wakeups.when_done(future._remote, self._wake)
         while not self.has_ready():
             if self.is_empty():
@@ -225,7 +232,7 @@ class as_completed:
             with lending():
                 await asyncio.wait_for(self._news[1].wait(), self._time_left())
             self._news[1].clear()
-        future = self._ready.popleft()
+        future = self.queue.get_nowait()
         return await in_thread(self._present, future) if self.with_results else future
 
     def _wake(self) -> None:
@@ -238,8 +245,13 @@ class as_completed:
         return None if self._deadline is None else self._deadline - time.monotonic()
 
     def _collect(self, tokens: list[int]) -> None:
-        with self._lock:
-            self._ready.extend(self._pending.pop(token) for token in tokens if token in self._pending)
+        with self.lock:
+            for future in (self._watched.pop(token) for token in tokens if token in self._watched):
+                if future in self.futures:
+                    self.futures[future] -= 1
+                    if not self.futures[future]:
+                        del self.futures[future]
+                    self.queue.put(future)
 
     def _present(self, future: Future[Any]) -> Any:
         if not self.with_results:
@@ -254,4 +266,4 @@ class as_completed:
         return future, (type(error), error, error.__traceback__)
 
     def __repr__(self) -> str:
-        return f"<as_completed: waiting={len(self._pending)} done={len(self._ready)}>"
+        return f"<as_completed: waiting={self.futures.total()} done={self.queue.qsize()}>"

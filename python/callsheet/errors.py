@@ -18,6 +18,7 @@ __all__ = [
     "Deadlock",
     "KilledWorker",
     "RemoteError",
+    "Reschedule",
     "SerializationError",
     "TimeLimitExceeded",
     "TimeoutError",
@@ -52,6 +53,10 @@ class Deadlock(RuntimeError):
 
 class RemoteError(Exception):
     """Stands for an exception that could not be brought to this process. Its text has the original's type."""
+
+
+class Reschedule(Exception):
+    """A task raises this to be run again in a moment, on another worker if there is one. It is no failure."""
 
 
 class SerializationError(TypeError, pickle.PicklingError):
@@ -89,10 +94,10 @@ class _Link(NamedTuple):
     members: tuple[bytes, ...] = ()
 
 
-def to_native(error: BaseException) -> tuple[str, bytes]:
-    """The text for the dashboard, and what `from_native` makes the exception from."""
+def to_native(error: BaseException) -> tuple[str, bytes, bool]:
+    """The text for the dashboard, what `from_native` makes the exception from, and whether it asks to run again."""
     text = f"{_summary(error)}\n{''.join(traceback.format_tb(error.__traceback__, -20))}".rstrip()
-    return text, _pickle_chain(error, (), _GROUP_BYTES_MAX)
+    return text, _pickle_chain(error, (), _GROUP_BYTES_MAX), isinstance(error, Reschedule)
 
 
 def _pickle_chain(error: BaseException, groups: tuple[BaseException, ...], room: int) -> bytes:

@@ -1,13 +1,15 @@
 //! A client's connection, and the kinds of task that it defines.
 
+use std::net::ToSocketAddrs;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use callsheet_client::{Client, Data, TaskId};
 use callsheet_protocol::buffer::Payload;
 use callsheet_protocol::ids::{Function, Ref, Runtime};
-use callsheet_protocol::messages::{Part, Query, Question, RunCall};
+use callsheet_protocol::messages::{AS_DISTRIBUTED_PREFIX, Packages, Part, Query, Question, RunCall};
 use callsheet_protocol::views::{ActorView, Inspection};
 use callsheet_protocol::{Error, Result};
 use callsheet_runtime::{Gathering, RawFuture, Scope};
@@ -25,6 +27,19 @@ use crate::futures::Remote;
 use crate::options::{self, Options};
 use crate::output::Output;
 use crate::values::{from_python, holds_of, private_copy, to_python};
+
+static AS_DISTRIBUTED: AtomicBool = AtomicBool::new(false);
+
+/// From now on, this process's tasks, actors and broadcasts go to executors in which `distributed` is callsheet.
+#[pyfunction]
+pub fn run_as_distributed() {
+    AS_DISTRIBUTED.store(true, Ordering::Relaxed);
+}
+
+/// The name under which the scheduler keeps one of this process's broadcasts.
+fn broadcast_name(name: &str) -> String {
+    format!("{}{name}", if AS_DISTRIBUTED.load(Ordering::Relaxed) { AS_DISTRIBUTED_PREFIX } else { "" })
+}
 
 /// In an executor, its client changes with the job of the running task.
 #[pyclass(frozen, module = "callsheet._native")]
@@ -110,6 +125,19 @@ impl Connection {
         self.scope().job().to_string()
     }
 
+    /// The scheduler's, as this process reaches it.
+    fn address(&self) -> String {
+        let scope = self.scope();
+        let cluster = scope.session().cluster();
+        format!("{}://{}", if cluster.tls { "tls" } else { "tcp" }, cluster.addresses[0])
+    }
+
+    /// Whether the scheduler listens at this `HOST:PORT`.
+    fn is_at(&self, py: Python<'_>, address: &str) -> bool {
+        let known = self.scope().session().cluster().addresses.clone();
+        py.detach(|| address.to_socket_addrs().is_ok_and(|mut found| found.any(|address| known.contains(&address))))
+    }
+
     fn capture_output(&self) -> Output {
         Output(self.scope().capture_output())
     }
@@ -121,7 +149,9 @@ impl Connection {
     }
 
     fn define(&self, py: Python<'_>, name: &str, python: &str, code: &[u8], options: &Options) -> PyResult<Definition> {
-        blocking(py, || self.scope_with(options).define_python(name, python, code.into())).map(Definition)
+        let scope =
+            self.scope_with(options).with_options(|own| own.as_distributed = AS_DISTRIBUTED.load(Ordering::Relaxed));
+        blocking(py, || scope.define_python(name, python, code.into())).map(Definition)
     }
 
     fn scatter(&self, value: &Bound<'_, PyAny>, options: &Options) -> PyResult<Remote> {
@@ -229,6 +259,24 @@ impl Connection {
         Ok(holdings.into_iter().map(|(task, size, holders)| (task.to_string(), size, holders)).collect())
     }
 
+    fn retry(&self, py: Python<'_>, ids: Vec<String>) -> PyResult<()> {
+        let tasks = parse(ids.into())?;
+        blocking(py, || self.scope().query(Query::Retry(tasks)).take(None))
+    }
+
+    fn keep_copies(&self, py: Python<'_>, wishes: Vec<(String, Vec<String>)>) -> PyResult<()> {
+        let wishes = parse(serde_json::json!(wishes))?;
+        blocking(py, || self.scope().query(Query::KeepCopies(wishes)).take(None))
+    }
+
+    fn compare_packages(&self, py: Python<'_>, own: Packages, timeout: Option<f64>) -> PyResult<Vec<String>> {
+        blocking(py, || self.scope().query(Query::ComparePackages(own)).take(deadline(timeout)))
+    }
+
+    fn call_companion(&self, body: &[u8]) -> Remote {
+        self.scope().query(Query::CallCompanion(body.into())).into()
+    }
+
     #[pyo3(signature = (workers, body, name, timeout, warns_of=None))]
     fn run_broadcast(
         &self,
@@ -240,13 +288,19 @@ impl Connection {
         warns_of: Option<(String, String)>,
     ) -> PyResult<Vec<(String, Py<PyAny>)>> {
         let warning = warns_of.map(|(function, token)| RunCall { job: self.scope().job(), function, token });
-        self.ask(py, workers, Question::Broadcast { body: body.into(), name, warning }, timeout, |answer| {
-            to_python(py, answer)
-        })
+        let (name, as_distributed) = (name.as_deref().map(broadcast_name), AS_DISTRIBUTED.load(Ordering::Relaxed));
+        self.ask(
+            py,
+            workers,
+            Question::Broadcast { body: body.into(), name, warning, as_distributed },
+            timeout,
+            |answer| to_python(py, answer),
+        )
     }
 
-    fn forget_broadcast(&self, py: Python<'_>, name: String, timeout: Option<f64>) -> PyResult<()> {
-        blocking(py, || self.scope().ask(Vec::new(), Question::ForgetBroadcast(name), deadline(timeout))).map(drop)
+    fn forget_broadcast(&self, py: Python<'_>, name: &str, timeout: Option<f64>) -> PyResult<()> {
+        let question = Question::ForgetBroadcast(broadcast_name(name));
+        blocking(py, || self.scope().ask(Vec::new(), question, deadline(timeout))).map(drop)
     }
 
     fn stack(&self, py: Python<'_>, id: &str, timeout: Option<f64>) -> PyResult<Vec<(String, Py<PyAny>)>> {

@@ -40,6 +40,10 @@ impl Claim {
             ("assign", None, opaque) => Operation::Assign(opaque),
             ("read", None, None) => Operation::Read,
             ("count", None, None) => Operation::Count,
+            ("create", None, Some(opaque)) => Operation::Create(opaque),
+            ("list", None, None) => Operation::List,
+            ("log", None, Some(opaque)) => Operation::Log(opaque.bytes),
+            ("follow", cursor, None) => Operation::Follow(cursor),
             _ => return Err(PyValueError::new_err(format!("no operation {operation:?} takes such arguments"))),
         };
         blocking(py, || scope.coordinate(name, operation, holds, waits)).map(Self)

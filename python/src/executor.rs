@@ -10,7 +10,7 @@ use callsheet_protocol::buffer::{Buffer, Payload};
 use callsheet_protocol::error::with_exception;
 use callsheet_protocol::messages::{Durability, Kind, Method, Passed};
 use callsheet_protocol::{Error, ErrorKind, Result};
-use callsheet_runtime::{Encoded, Scope, Session};
+use callsheet_runtime::{Activity, Encoded, Scope, Session};
 use callsheet_worker::executor::{ExecutorContext, Language};
 use callsheet_worker::{Behaviour, Constructor, Request};
 use parking_lot::Mutex;
@@ -19,6 +19,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 use rustc_hash::FxHashSet;
 
+use crate::confined;
 use crate::connection::Connection;
 use crate::errors::blocking;
 use crate::values::{from_python, private_copy, to_python};
@@ -29,6 +30,9 @@ const SWEEP_EVERY: Duration = Duration::from_secs(1);
 
 /// Since the last sweep.
 static HAS_WORKED: AtomicBool = AtomicBool::new(false);
+
+/// What to call before the executor exits.
+static TEARDOWN: Mutex<Option<Py<PyAny>>> = Mutex::new(None);
 
 struct Interpreter {
     runtime: Py<PyAny>,
@@ -49,6 +53,17 @@ pub fn lend_slot(py: Python<'_>, lent: bool) {
     }
 }
 
+#[pyfunction]
+pub fn set_teardown(function: Option<Py<PyAny>>) {
+    let _older = std::mem::replace(&mut *TEARDOWN.lock(), function);
+}
+
+/// That of the task which this thread is running.
+#[pyfunction]
+pub fn task_id() -> Option<String> {
+    Activity::current_task().map(|task| task.to_string())
+}
+
 /// Drops the inputs that are no longer read, and gives freed memory back once nothing has happened for a while.
 fn sweep(runtime: &Py<PyAny>) {
     let (mut has_inputs, mut has_freed) = (false, false);
@@ -65,12 +80,13 @@ fn sweep(runtime: &Py<PyAny>) {
     }
 }
 
-fn failure(py: Python<'_>, raised: PyErr) -> Error {
+pub fn failure(py: Python<'_>, raised: PyErr) -> Error {
     let fallback = raised.to_string();
     let describe = || -> PyResult<Error> {
         let described = py.import("callsheet.errors")?.call_method1("to_native", (raised.into_value(py),))?;
-        let (message, pickled): (String, Bound<'_, PyBytes>) = described.extract()?;
-        Ok(with_exception(&Error::new(ErrorKind::Failed, message), Some(pickled.as_bytes().into())))
+        let (message, pickled, asks_to_run_again): (String, Bound<'_, PyBytes>, bool) = described.extract()?;
+        let kind = if asks_to_run_again { ErrorKind::Reschedule } else { ErrorKind::Failed };
+        Ok(with_exception(&Error::new(kind, message), Some(pickled.as_bytes().into())))
     };
     describe().unwrap_or_else(|_| Error::new(ErrorKind::Failed, fallback))
 }
@@ -130,7 +146,8 @@ impl Language for Interpreter {
         let code = code.as_ref().map_err(Clone::clone)?;
         self.enter_job(session);
         attached(|py| {
-            let inputs = inputs.into_iter().map(|input| to_python(py, input)).collect::<PyResult<Vec<_>>>()?;
+            let read = |input| confined::find(py, &input).map_or_else(|| to_python(py, input), Ok);
+            let inputs = inputs.into_iter().map(read).collect::<PyResult<Vec<_>>>()?;
             let result = code.bind(py).call1((PyBytes::new(py, &body), inputs))?;
             from_python(&result, Buffer::shareable_copies)
         })
@@ -163,6 +180,11 @@ impl Language for Interpreter {
     fn setup_failure(&self) -> Option<Error> {
         let text = attached(|py| self.runtime.call_method0(py, "setup_failure")?.extract::<Option<String>>(py));
         text.map_or_else(Some, |text| text.map(Error::other))
+    }
+
+    fn teardown(&self) -> Option<Box<dyn FnOnce() + Send>> {
+        let function = TEARDOWN.lock().take()?;
+        Some(Box::new(move || Python::attach(|py| drop(function.call0(py)))))
     }
 }
 

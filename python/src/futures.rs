@@ -55,6 +55,10 @@ impl Remote {
         }
     }
 
+    fn is_inline(&self) -> bool {
+        self.future().is_ok_and(|future| future.is_inline())
+    }
+
     fn error(&self, py: Python<'_>) -> Option<Py<PyAny>> {
         Some(exception(py, &self.outcome()?.err()?).into_value(py).into_any())
     }

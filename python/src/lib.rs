@@ -5,6 +5,8 @@
 mod actors;
 mod board;
 mod cluster;
+mod companion;
+mod confined;
 mod connection;
 mod coordination;
 mod datasets;
@@ -14,6 +16,7 @@ mod files;
 mod fitted;
 mod fork;
 mod futures;
+mod inputs;
 mod learn;
 mod options;
 mod output;
@@ -28,6 +31,7 @@ mod views;
 use std::ffi::OsString;
 
 use callsheet_os::process::{Liveness, Process};
+use callsheet_protocol::messages::Packages;
 use pyo3::prelude::*;
 
 #[global_allocator]
@@ -35,9 +39,15 @@ static ALLOCATOR: callsheet::Allocator = callsheet::Allocator::new();
 
 /// Runs the `callsheet` command, or the daemon that this process was launched to be.
 #[pyfunction]
-fn run_command_line(py: Python<'_>, interpreter: OsString, version: String, arguments: Vec<OsString>) -> u8 {
+fn run_command_line(
+    py: Python<'_>,
+    interpreter: OsString,
+    version: String,
+    packages: Packages,
+    arguments: Vec<OsString>,
+) -> u8 {
     py.detach(|| {
-        callsheet::internal::embed_in_python(interpreter, version);
+        callsheet::internal::embed_in_python(interpreter, version, packages);
         callsheet::serve_if_launched();
         callsheet::internal::run_command_line(arguments)
     })
@@ -63,6 +73,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<board::Board>()?;
     module.add_class::<board::Round>()?;
     module.add_class::<cluster::Cluster>()?;
+    module.add_class::<confined::Confined>()?;
     module.add_class::<connection::Connection>()?;
     module.add_class::<connection::Definition>()?;
     module.add_class::<coordination::Claim>()?;
@@ -85,11 +96,19 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<trainers::Trainers>()?;
     module.add_class::<topics::Topics>()?;
     module.add_class::<values::Memory>()?;
+    module.add_function(wrap_pyfunction!(companion::join_as_companion, module)?)?;
+    module.add_function(wrap_pyfunction!(companion::reply_to_call, module)?)?;
+    module.add_function(wrap_pyfunction!(companion::take_calls, module)?)?;
+    module.add_function(wrap_pyfunction!(connection::run_as_distributed, module)?)?;
+    module.add_function(wrap_pyfunction!(inputs::has_same_items, module)?)?;
+    module.add_function(wrap_pyfunction!(executor::set_teardown, module)?)?;
+    module.add_function(wrap_pyfunction!(executor::task_id, module)?)?;
     module.add_function(wrap_pyfunction!(executor::lend_slot, module)?)?;
     module.add_function(wrap_pyfunction!(executor::serve, module)?)?;
     module.add_function(wrap_pyfunction!(fork::fork_refusal, module)?)?;
     module.add_function(wrap_pyfunction!(views::job_report, module)?)?;
     module.add_function(wrap_pyfunction!(views::search_tasks, module)?)?;
+    module.add_function(wrap_pyfunction!(views::worker_log, module)?)?;
     module.add_function(wrap_pyfunction!(views::workers_view, module)?)?;
     module.add_function(wrap_pyfunction!(files::write_table, module)?)?;
     module.add_function(wrap_pyfunction!(records::convert_to_records, module)?)?;

@@ -1,7 +1,7 @@
 //! Pickles as they cross between Python and Rust.
 //!
-//! Going out, a value is `bytes` or `(pickle, buffers, holds)`, a list of those for a result in parts, or a [`Block`]
-//! for Rust tasks. Coming in, it is `bytes` or `(pickle, buffers)`.
+//! Going out, a value is `bytes` or `(pickle, buffers, holds)`, a list of those for a result in parts, a [`Block`]
+//! for Rust tasks, or [`Confined`]. Coming in, it is `bytes` or `(pickle, buffers)`.
 
 use std::ffi::c_int;
 use std::ptr::NonNull;
@@ -15,6 +15,7 @@ use pyo3::types::{PyBytes, PyList};
 use pyo3::{IntoPyObjectExt, ffi};
 
 use crate::actors::ActorRef;
+use crate::confined::{self, Confined};
 use crate::datasets::Block;
 use crate::errors::exception;
 use crate::futures::Remote;
@@ -59,6 +60,9 @@ impl Memory {
 pub fn to_python(py: Python<'_>, payload: Payload) -> PyResult<Bound<'_, PyAny>> {
     if payload.format == Format::Parts {
         return Err(PyTypeError::new_err("this value is in parts, or is a part that its result does not have"));
+    }
+    if payload.format == Format::Confined {
+        return Err(confined::refusal(py, &payload));
     }
     if payload.format != Format::Pickle {
         return Err(PyTypeError::new_err("this value was made by Rust code, and Python cannot read it"));
@@ -108,6 +112,9 @@ pub fn from_python(packed: &Bound<'_, PyAny>, copy: fn(&[&[u8]]) -> Vec<Buffer>)
     let pickled = |header, buffers| Payload { format: Format::Pickle, header, buffers };
     if let Some(pickle) = packed.cast::<PyBytes>().ok().filter(|pickle| pickle.as_bytes().len() < MAPPED_BYTES_MIN) {
         return Ok(Encoded::new(pickled(pickle.as_bytes().into(), Vec::new()), holds));
+    }
+    if let Ok(object) = packed.cast::<Confined>() {
+        return Ok(Encoded::new(confined::keep(object), holds));
     }
     if let Ok(block) = packed.cast::<Block>() {
         let rows = block.get().take()?;

@@ -1,7 +1,7 @@
 //! The dashboard's views, asked of the scheduler itself, since a client may be unable to reach the dashboard.
 
 use callsheet_dashboard::Report;
-use callsheet_protocol::views::{Found, Inspection, Search, Stage, Workers};
+use callsheet_protocol::views::{Found, Inspection, Search, Stage, WorkerDetail, Workers};
 use callsheet_protocol::{Error, Result};
 use pyo3::prelude::*;
 use serde_json::json;
@@ -14,6 +14,12 @@ const TASKS_PER_PAGE: u64 = 1000;
 #[pyfunction]
 pub fn workers_view(py: Python<'_>, connection: &Connection) -> PyResult<String> {
     blocking(py, || Ok(json!(connection.scope().inspect(Inspection::Workers).take::<Workers>(None)?).to_string()))
+}
+
+#[pyfunction]
+pub fn worker_log(py: Python<'_>, connection: &Connection, name: String) -> PyResult<String> {
+    let detail = || connection.scope().inspect(Inspection::Worker(name)).take::<WorkerDetail>(None);
+    blocking(py, || Ok(json!(detail()?.log).to_string()))
 }
 
 /// One page, which may be empty though there is a `next`.

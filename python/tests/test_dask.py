@@ -196,8 +196,8 @@ def test_retries_reach_the_tasks(client, tmp_path):
 
 
 def test_what_has_no_effect_is_reported(client):
-    with pytest.warns(UserWarning, match="num_workers"):
-        dask.delayed(abs)(1).compute(num_workers=3)
+    with pytest.warns(UserWarning, match="chunksize"):
+        dask.delayed(abs)(1).compute(chunksize=3)
     with pytest.warns(UserWarning, match="colour"), dask.annotate(colour="red"):
         dask.delayed(abs)(1).compute()
     with pytest.raises(NotImplementedError, match="actor=True"):
@@ -251,3 +251,10 @@ def test_an_asynchronous_client_is_awaited(cluster):
             return await client.compute(x), await client.compute(x, sync=True), await client.get({"a": 1}, ["a"])
 
     assert asyncio.run(main()) == (4, 4, [1])
+
+
+def test_a_client_that_is_not_the_default_runs_collections_while_it_is_current(cluster):
+    with dask.config.set(scheduler="sync"), Client(cluster, set_as_default=False) as other:
+        assert dask.delayed(os.getpid)().compute() == os.getpid()
+        with other.as_current():
+            assert dask.delayed(os.getpid)().compute() != os.getpid()

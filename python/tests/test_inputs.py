@@ -189,3 +189,15 @@ def test_an_array_with_gaps_or_of_dates_travels_beside_its_pickle(client, view):
     arrived = client.submit(lambda array: array, client.submit(make)).result()
     np.testing.assert_array_equal(arrived, make(), strict=True)
     assert arrived.flags.writeable
+
+
+@pytest.mark.parametrize("change", ["table[0] = 0.0", "table[0] = table.pop(0)", "keep.append(table)", "pass"])
+def test_a_copy_is_used_again_only_if_it_is_unchanged_and_nobody_has_it(client, change):
+    def read(table, number):
+        keep = vars(sys).setdefault("kept_tables", [])
+        seen = type(table[0]), next(iter(table)), any(table is kept for kept in keep)
+        exec(change, {"table": table, "keep": keep})
+        return seen
+
+    table = client.submit(lambda: {n: n for n in range(50_000)}, workers="worker-0")
+    assert set(client.gather(client.map(read, [table] * 6, range(6), workers="worker-0"))) == {(int, 0, False)}

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from callsheet import Client, LocalCluster, as_completed, get_worker, rejoin, secede, wait, worker_client
+from callsheet import Client, LocalCluster, as_completed, rejoin, secede, wait, worker_client
 
 
 def test_an_asynchronous_client_is_awaited():
@@ -111,8 +111,9 @@ def test_clients_and_workers_connect_by_address(source, tmp_path, monkeypatch):
         monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
         monkeypatch.delenv("CALLSHEET_SCHEDULER_FILE", raising=False)
         monkeypatch.delenv("CALLSHEET_TOKEN", raising=False)
-        with pytest.raises(ValueError, match="CALLSHEET_TOKEN"):
-            Client(cluster.scheduler_address)
+        code = "import callsheet as c, sys; print(c.Client(sys.argv[1]).submit(lambda: c.get_worker().name).result())"
+        program = [sys.executable, "-c", code, cluster.scheduler_address]
+        assert "CALLSHEET_TOKEN" in subprocess.run(program, capture_output=True, text=True).stderr
         if source == "token":
             monkeypatch.setenv("CALLSHEET_TOKEN", json.loads(contents)["secret"])
         else:
@@ -121,8 +122,6 @@ def test_clients_and_workers_connect_by_address(source, tmp_path, monkeypatch):
         command = [sys.executable, "-m", "callsheet", "worker", cluster.scheduler_address, "--name=far", "--nthreads=1"]
         with subprocess.Popen(command, env={**os.environ, "CALLSHEET_LOG": "error"}) as worker:
             try:
-                with Client(cluster.scheduler_address) as client:
-                    client.wait_for_workers(1)
-                    assert client.submit(lambda: get_worker().name).result() == "far"
+                assert subprocess.check_output(program, text=True) == "far\n"
             finally:
                 worker.kill()

@@ -16,6 +16,7 @@ TABLES = {
     "LocalCluster": _left_out.CLUSTER,
     "Future": _left_out.FUTURE,
     "Top-level names": _left_out.PACKAGE,
+    "Only in the stand-in": _left_out.ALIASES,
 }
 
 
@@ -40,7 +41,7 @@ def test_what_is_left_out_says_what_to_use(cluster, client):
             assert not hasattr(owner, name)
             with pytest.raises(NotImplementedError, match=re.escape(f"{name}; {advice}")):
                 getattr(owner, name)
-    for name, advice in _left_out.PACKAGE.items():
+    for name, advice in (_left_out.PACKAGE | _left_out.ALIASES).items():
         with pytest.raises(ImportError, match=re.escape(advice)):
             exec(f"from {callsheet.__name__} import {name}")
 
@@ -58,6 +59,7 @@ def run(script, directory):
         "python.md",
         "coming-from-dask.md",
         "dask-collections.md",
+        "dask-libraries.md",
         "board.md",
         "files.md",
         "records.md",

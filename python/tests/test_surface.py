@@ -17,12 +17,14 @@ from callsheet._clusters import local
 
 PUBLIC = {
     "callsheet": """
-        Actor ActorDied ActorFuture Board CancelledError Cell Client Deadlock Event Future FutureStream KilledWorker
-        LocalCluster Lock Queue RemoteError SLURMCluster SSHCluster Semaphore SerializationError TimeLimitExceeded
-        TimeoutError Variable WorkerPlugin __version__ as_completed board default_client fire_and_forget futures_of
-        get_client get_task_stream get_worker performance_report progress read_only rejoin secede wait worker_client""",
+        Actor ActorDied ActorFuture Board CancelledError Cell Client Deadlock Environ Event Future FutureStream
+        KilledWorker LocalCluster Lock MultiLock NannyPlugin Queue RemoteError Reschedule SLURMCluster SSHCluster
+        SchedulerPlugin Semaphore SerializationError TimeLimitExceeded TimeoutError UploadDirectory UploadFile Variable
+        WorkerPlugin __version__ as_completed board default_client fire_and_forget futures_of get_client get_task_stream
+        get_worker performance_report progress read_only rejoin secede span wait worker_client""",
     "callsheet.errors": """
-        ActorDied CancelledError Deadlock KilledWorker RemoteError SerializationError TimeLimitExceeded TimeoutError""",
+        ActorDied CancelledError Deadlock KilledWorker RemoteError Reschedule SerializationError TimeLimitExceeded
+        TimeoutError""",
     "callsheet.files": "Block File blocks read write",
     "callsheet.learn": """
         Covariance File KMeans LinearRegression Moments MultinomialNB NotFittedError PCA QR Ridge SVD Table covariance
@@ -39,7 +41,7 @@ RETURNED += [durability.Recoveries, local.WorkerProcess, pool.ClientExecutor]
 
 def test_all_other_modules_are_private():
     modules = {module.name for module in pkgutil.walk_packages(callsheet.__path__, "callsheet.")}
-    assert {name for name in modules if "._" not in name} == PUBLIC.keys() - {"callsheet"}
+    assert {name for name in modules if "._" not in name} == {*PUBLIC, "callsheet.as_distributed"} - {"callsheet"}
 
 
 @pytest.mark.parametrize("module", PUBLIC)

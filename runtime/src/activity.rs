@@ -7,7 +7,7 @@ use std::sync::{Arc, Weak};
 use std::task::{Wake, Waker};
 use std::time::Duration;
 
-use callsheet_protocol::ids::{ActorId, JobId, Ref, Run, TaskOrigin};
+use callsheet_protocol::ids::{ActorId, JobId, Ref, Run, TaskId, TaskOrigin};
 use callsheet_protocol::measurements::Waits;
 use callsheet_protocol::{Error, ErrorKind, Result};
 use parking_lot::{Mutex, MutexGuard};
@@ -106,6 +106,11 @@ impl Activity {
 
     pub(crate) fn current() -> Option<Arc<Self>> {
         CURRENT.try_with(|current| current.borrow().clone()).ok().flatten()
+    }
+
+    /// The task that this thread is running.
+    pub fn current_task() -> Option<TaskId> {
+        Some(Self::current()?.run?.task)
     }
 
     /// Has this thread's attempt, if there is one, call `then` as it ends, with whether it has succeeded.

@@ -57,16 +57,21 @@ struct Connection(Arc<Session>);
 impl Scope {
     /// Joins as a client, by the file that the scheduler wrote.
     pub fn connect(path: &Path) -> Result<Self> {
-        Self::join(&ConnectionFile::read(path)?, &path.display().to_string())
+        Self::connect_as(path, Role::Client)
+    }
+
+    /// Like [`Self::connect`], in another role.
+    pub fn connect_as(path: &Path, role: Role) -> Result<Self> {
+        Self::join(&ConnectionFile::read(path)?, &path.display().to_string(), role)
     }
 
     /// Joins as a client, at `tcp://HOST:PORT`.
     pub fn connect_to_address(address: &str) -> Result<Self> {
-        Self::join(&ConnectionFile::for_address(address)?, address)
+        Self::join(&ConnectionFile::for_address(address)?, address, Role::Client)
     }
 
-    fn join(file: &ConnectionFile, origin: &str) -> Result<Self> {
-        let session = Session::join(file, origin, Role::Client, None)?;
+    fn join(file: &ConnectionFile, origin: &str, role: Role) -> Result<Self> {
+        let session = Session::join(file, origin, role, None)?;
         session.start(None)?;
         Ok(Self { connection: Some(Arc::new(Connection(Arc::clone(&session)))), ..Self::within(&session) })
     }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::task::Waker;
 
-use callsheet_protocol::buffer::{Buffer, INLINE_BYTES_MAX, Payload};
+use callsheet_protocol::buffer::{Buffer, Payload};
 use callsheet_protocol::ids::Run;
 use callsheet_protocol::messages::{Location, Mark, Offer, Part, Product, Query, TaskOptions};
 use callsheet_protocol::{Error, ErrorKind, Result};
@@ -39,13 +39,13 @@ impl RawYielder {
         // Futures have new ids in each attempt.
         self.mark = self.mark.after(item.holds.is_empty().then_some(payload)).ok_or_else(too_many)?;
         item.holds.iter().try_for_each(|held| session.check_owns(held))?;
-        let (size, holds): (_, Vec<_>) = (payload.size(), item.holds.iter().map(|held| held.reference).collect());
+        let holds: Vec<_> = item.holds.iter().map(|held| held.reference).collect();
         if !holds.is_empty() {
             session.hand_over(&holds)?;
         }
         // Whoever has an item sees the updates that came before it.
         self.activity.unconfirmed_calls().wait()?;
-        let product = Product { size, inline: (size <= INLINE_BYTES_MAX as u64).then(|| payload.clone()), holds };
+        let product = Product::of(payload, holds);
         let mut stored_as = None;
         while let Some(name) = self.offer(Some(product.clone()), stored_as)? {
             session.embedding().expect("tasks run on workers").store_item(name, item.clone());

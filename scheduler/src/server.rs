@@ -3,6 +3,7 @@
 use std::mem::ManuallyDrop;
 use std::net::TcpListener;
 use std::pin::pin;
+use std::process::ExitStatus;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
@@ -41,7 +42,11 @@ pub struct Settings<'a> {
     pub supervisor: Option<Process>,
     /// Whether that process has done so.
     pub is_restarted: bool,
+    /// Runs the companion's process to its end.
+    pub run_companion: RunCompanion,
 }
+
+type RunCompanion = Arc<dyn Fn() -> Result<ExitStatus> + Send + Sync>;
 
 /// Why a scheduler has stopped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,8 +67,8 @@ const JOURNAL_LOST: &str = "the scheduler has died and could not be restored fro
 
 /// Serves a cluster on this thread until `stop` is ready, or a client shuts the cluster down.
 pub fn run(listener: TcpListener, settings: Settings, stop: impl Future<Output = Result<()>>) -> Result<Ending> {
-    let Settings { cluster, identity, dashboard, worker_timeout, client_timeout, state, supervisor, is_restarted } =
-        settings;
+    let Settings { worker_timeout, client_timeout, state, supervisor, is_restarted, .. } = settings;
+    let Settings { cluster, identity, dashboard, run_companion, .. } = settings;
     let (is_durable, this) = (state.is_some_and(StateFolder::is_durable), Process::current());
     let terms =
         Terms { worker_timeout, client_timeout, is_durable, scheduler: this, owner: supervisor.unwrap_or(this) };
@@ -96,6 +101,7 @@ pub fn run(listener: TcpListener, settings: Settings, stop: impl Future<Output =
             journal,
             has_lost_journal,
             terms,
+            run_companion,
             connections,
             effects,
             written,
@@ -128,6 +134,7 @@ pub(crate) struct Scheduler {
     /// It has been started again, and knows nothing of the peers that come back.
     has_lost_journal: bool,
     terms: Terms,
+    run_companion: RunCompanion,
     connections: FxHashMap<PeerId, Arc<Connection>>,
     effects: Vec<Effect>,
     /// Connections with frames to flush.
@@ -160,6 +167,10 @@ struct Resume;
 #[derive(Message)]
 #[rtype(result = "()")]
 struct Stop;
+
+#[derive(Message)]
+#[rtype(result = "()")]
+struct CompanionExited(u64, Error);
 
 impl Actor for Scheduler {
     type Context = Context<Self>;
@@ -222,6 +233,7 @@ impl Scheduler {
                     }
                 }
                 Effect::Stop => is_shut_down = true,
+                Effect::StartCompanion(start) => start_companion(start, &self.run_companion, context),
                 Effect::Disconnect(peer, reason) => {
                     if let Some(connection) = self.connections.remove(&peer) {
                         connection.close(reason);
@@ -278,15 +290,39 @@ impl Scheduler {
     }
 
     fn end(&mut self, ending: Result<Ending>) {
-        if ending == Ok(Ending::Final) {
-            let farewell =
-                ToClient::Farewell(Error::new(ErrorKind::Connection, "lost the scheduler: it has been stopped"));
-            let farewell = FromScheduler::Client(farewell);
-            self.connections.values().filter(|connection| connection.push(&farewell)).for_each(Connection::flush);
+        let farewell = Error::new(ErrorKind::Connection, "lost the scheduler: it has been stopped");
+        let farewell = FromScheduler::Client(ToClient::Farewell(farewell));
+        // Nothing else would end the companion of a scheduler that is never started again.
+        let is_told = |peer: PeerId| ending == Ok(Ending::Final) || self.machine.companion() == Some(peer);
+        for (_, connection) in self.connections.iter().filter(|(peer, _)| is_told(**peer)) {
+            connection.push(&farewell);
+            connection.flush();
         }
         if let Some(ended) = self.ended.take() {
             let _ = ended.send(ending);
         }
+    }
+}
+
+fn start_companion(start: u64, run: &RunCompanion, context: &Context<Scheduler>) {
+    let (run, scheduler) = (Arc::clone(run), context.address());
+    let watch = move || {
+        let early = |status| {
+            let message = format!("the scheduler's companion could not start ({status}); see the scheduler's log");
+            Error::new(ErrorKind::Crashed, message)
+        };
+        scheduler.do_send(CompanionExited(start, run().map_or_else(|error| error, early)));
+    };
+    if let Err(error) = std::thread::Builder::new().name("callsheet-companion".into()).spawn(watch) {
+        context.address().do_send(CompanionExited(start, error.into()));
+    }
+}
+
+impl Handler<CompanionExited> for Scheduler {
+    type Result = ();
+
+    fn handle(&mut self, CompanionExited(start, error): CompanionExited, context: &mut Context<Self>) {
+        self.turn([Event::CompanionExited(start, error)], context);
     }
 }
 

@@ -47,6 +47,7 @@ fn microseconds_per_task(count: u32) -> Result<f64> {
         functions: vec![function.clone()],
         platform: Default::default(),
         python: None,
+        packages: Vec::new(),
     };
     let mut crowd = Crowd::default();
     let mut join = |uuid, role| crowd.machine.join(Duration::ZERO, Join::new(uuid, role)).map(|admitted| admitted.id);

@@ -221,6 +221,7 @@ fn serve(options: &Options, has_served: &mut bool) -> Result<Ending> {
         state: state.as_ref(),
         supervisor: options.temporary_dir.as_deref().and_then(temporary_folder::owner_of),
         is_restarted,
+        run_companion: launch::companion(path.clone()),
     };
     let served = callsheet_scheduler::run(listener, settings, async {
         let stop = stop_signal()?;

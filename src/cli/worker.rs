@@ -211,7 +211,9 @@ fn examine_python(interpreter: OsString) -> Result<Python> {
     if !answer.status.success() || answer.stdout.is_empty() {
         return Err(unusable(&last_line(&answer.stderr)));
     }
-    Ok(launch::python(interpreter, last_line(&answer.stdout)))
+    let described = serde_json::from_str(&last_line(&answer.stdout));
+    let (version, packages) = described.map_err(|_| unusable("it has another release of callsheet"))?;
+    Ok(launch::python(interpreter, version, packages))
 }
 
 /// Runs workers as children, until all have ended for good. They retire when this process gets `SIGTERM`.

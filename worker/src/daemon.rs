@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use actix::System;
 use callsheet_protocol::connection_file::ConnectionFile;
-use callsheet_protocol::messages::{Endpoint, FromWorker, Resources, Role, WorkerSpec};
+use callsheet_protocol::messages::{Endpoint, FromWorker, Packages, Resources, Role, WorkerSpec};
 use callsheet_protocol::platform::Platform;
 use callsheet_protocol::{Error, ErrorKind, Result};
 use callsheet_runtime::{Session, capture_panics, linked_functions};
@@ -17,7 +17,7 @@ use callsheet_transport::{frame, net};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::mpsc::Receiver;
 
-use crate::executor_pool::machine::Pool;
+use crate::executor_pool::machine::Flavour;
 use crate::executor_pool::{ExecutorPool, Launch, Setup};
 use crate::listening::Listening;
 use crate::node::Node;
@@ -29,6 +29,8 @@ use crate::usage::Sampler;
 use crate::worker::Worker;
 
 const RETRY_EVERY: Duration = Duration::from_millis(100);
+/// Says which sort of Python executor to start before any task has asked for one.
+const AS_DISTRIBUTED_VARIABLE: &str = "CALLSHEET_AS_DISTRIBUTED";
 
 /// How a worker finds its scheduler.
 #[derive(Clone)]
@@ -44,6 +46,8 @@ pub enum Scheduler {
 pub struct Python {
     /// Its name and minor version, such as `CPython 3.12`.
     pub version: String,
+    /// Those of its packages that matter to pickles.
+    pub packages: Packages,
     /// How to start it as an executor.
     pub launch: Launch,
 }
@@ -121,7 +125,7 @@ pub fn run(options: &Options, on_joined: impl FnOnce(&Arc<Session>, Box<dyn Fn()
     });
     let stopped = Arc::clone(&worker);
     on_joined(&session, Box::new(move || stop(&stopped)));
-    worker.executors.step(Pool::warm_up);
+    worker.executors.step(|pool| pool.expect(Flavour::python(std::env::var_os(AS_DISTRIBUTED_VARIABLE).is_some())));
     let ending = System::new().block_on(async {
         let (reported, mut sampler) = (Arc::clone(&worker), Sampler::default());
         Reporter::launch(&node, move |_, is_regular| {
@@ -201,6 +205,7 @@ fn enter(options: &Options, mut file: ConnectionFile, origin: &str) -> Result<Jo
         functions: linked_functions(),
         platform: Platform::here(),
         python: options.python.as_ref().map(|python| python.version.clone()),
+        packages: options.python.as_ref().map(|python| python.packages.clone()).unwrap_or_default(),
     };
     let session = Session::join(&file, origin, Role::Worker(Box::new(spec)), Some(options.patience))?;
     Ok(Joined { file, session, endpoint, listener, address })

@@ -29,7 +29,7 @@ pub fn give_command(process: &mut Command, words: &str, input: OwnedFd) -> io::R
 }
 
 /// For a process that needs no command.
-pub(crate) fn withhold_command(process: &mut Command) -> &mut Command {
+pub fn withhold_command(process: &mut Command) -> &mut Command {
     process.env_remove(COMMAND_VARIABLE).env_remove(INPUT_VARIABLE)
 }
 

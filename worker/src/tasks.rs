@@ -108,7 +108,7 @@ struct State {
 /// The executor that such a task or actor needs, if any.
 pub(crate) fn flavour_for(kind: &Kind, has_gpus: bool) -> Option<Flavour> {
     if kind.functions.iter().any(|function| function.runtime == Runtime::Python) {
-        return Some(Flavour::Python);
+        return Some(Flavour::python(kind.options.as_distributed));
     }
     let is_linked = kind.functions.iter().all(|function| find_task(function).is_ok() || find_actor(function).is_ok());
     let needs_own_gpus = has_gpus && gpus::need_of(kind) > 0;
@@ -238,8 +238,14 @@ impl Tasks {
 
     /// Takes back tasks that an executor has not run.
     pub fn requeue(self: &Arc<Self>, tasks: VecDeque<Started>) {
+        self.take_all_back(tasks, false);
+    }
+
+    /// With `is_final` they go back to the scheduler.
+    pub fn take_all_back(self: &Arc<Self>, tasks: VecDeque<Started>, is_final: bool) {
         for Started { start, activity, .. } in tasks {
-            let following = self.step(false, |state| Self::take_back(state, start, activity.is_cancelled()));
+            let is_aborted = is_final || activity.is_cancelled();
+            let following = self.step(false, |state| Self::take_back(state, start, is_aborted));
             if let Some(task) = following {
                 self.spawn(task);
             }
@@ -352,9 +358,11 @@ impl Tasks {
             budget = budget.saturating_sub(code.nanoseconds.load(Ordering::Relaxed));
             let input_bytes: u64 = inputs.iter().flatten().map(Stored::size).sum();
             room = room.saturating_sub(input_bytes + code.result_bytes.load(Ordering::Relaxed));
-            budget > 0 && room > 0 && code.flavour.as_ref() == Some(flavour) && gpus::need_of(&code.spec) == gpu_need
+            let is_alike = code.flavour.as_ref() == Some(flavour) && gpus::need_of(&code.spec) == gpu_need;
+            budget > 0 && room > 0 && is_alike && inputs.iter().flatten().all(|input| input.confined().is_none())
         };
-        let is_short = fits(&first.start.kind, &[]);
+        let confined: Vec<_> = first.start.inputs.iter().filter_map(Stored::confined).collect();
+        let is_short = confined.is_empty() && fits(&first.start.kind, &[]);
         let mut batch = vec![first];
         let mut state = self.state.lock();
         while is_short
@@ -372,8 +380,9 @@ impl Tasks {
         if let Some(index) = unprovided {
             self.requeue(batch.split_off(index + 1).into());
         }
-        match batch.iter_mut().map(Started::prepare_handing).collect() {
-            Ok(handed) => worker.executors.step(|pool| pool.run(flavour, batch, handed)),
+        match batch.iter_mut().map(Started::prepare_handing).collect::<Result<Vec<_>>>() {
+            Ok(handed) if confined.is_empty() => worker.executors.step(|pool| pool.run(flavour, batch, handed)),
+            Ok(handed) => worker.executors.step(|pool| pool.run_beside(&confined, flavour, batch, handed)),
             Err(error) => {
                 self.requeue(batch.split_off(1).into());
                 self.fail_handed(batch.pop()?, error, Duration::ZERO, None);

@@ -17,7 +17,7 @@ use tokio::sync::mpsc;
 
 use crate::backup_folder::BackupFolder;
 use crate::executor_pool::ExecutorPool;
-use crate::executor_pool::machine::Pool;
+use crate::executor_pool::machine::{Flavour, Pool};
 use crate::hosting::construct_linked;
 use crate::locks::{Mutex, rank};
 use crate::log_tail;
@@ -97,8 +97,9 @@ impl Worker {
         let answer =
             move |outcome: Result<Encoded>| FromWorker::Answer { ticket, outcome: outcome.map(Encoded::into_payload) };
         match question {
-            Question::Broadcast { body, name, .. } => {
-                return self.executors.step(|pool| pool.broadcast(ticket, &body, name));
+            Question::Broadcast { body, name, as_distributed, .. } => {
+                let flavour = Flavour::python(as_distributed);
+                return self.executors.step(|pool| pool.broadcast(flavour, ticket, &body, name));
             }
             Question::ForgetBroadcast(name) => self.executors.step(|pool| pool.forget_broadcast(&name)),
             Question::Restart => self.executors.step(Pool::restart),
@@ -127,7 +128,12 @@ impl Embedding for Worker {
             ToWorker::Group(group, members) => self.tasks.handle(Event::Group(group, members)),
             ToWorker::Abort(run) => self.tasks.handle(Event::Abort(run)),
             ToWorker::GiveBack(count) => self.tasks.handle(Event::GiveBack(count)),
-            ToWorker::Free(result) => self.tasks.handle(Event::Free(result)),
+            ToWorker::Free(result) => {
+                if self.tasks.stored(result).is_some_and(|stored| stored.confined().is_some()) {
+                    self.executors.step(|pool| pool.free_confined(result));
+                }
+                self.tasks.handle(Event::Free(result));
+            }
             ToWorker::Copy { result, size, host } => self.tasks.handle(Event::Copy(host, result, size)),
             ToWorker::StartActor(start) => self.start_actor(start),
             ToWorker::SaveBackup(start) => self.save_backup(start),

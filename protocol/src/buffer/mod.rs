@@ -57,6 +57,8 @@ pub enum Format {
     Pickle,
     /// Numbered values, each of which can be read alone with [`Payload::part`].
     Parts,
+    /// It only stands for an object that cannot leave the executor which made it.
+    Confined,
 }
 
 impl Payload {

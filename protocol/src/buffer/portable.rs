@@ -67,6 +67,11 @@ impl Portable {
         [&self.header].into_iter().chain(&self.buffers).any(|piece| matches!(piece, Piece::Named { .. }))
     }
 
+    /// Whether it only stands for an object in its executor.
+    pub fn is_confined(&self) -> bool {
+        self.format == Format::Confined
+    }
+
     /// For a worker: takes the segments over, so that it can pass them on.
     pub fn adopt(self) -> io::Result<Payload> {
         self.resolve(|segment, range, width| match segment.leaves_descriptors() {

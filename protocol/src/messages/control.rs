@@ -4,219 +4,21 @@
 //! hears of a nested task before it hears of the result that refers to it.
 #![allow(missing_docs, reason = "fields repeat their types; the variants say what they mean")]
 
-use std::ffi::OsString;
-use std::net::SocketAddr;
-use std::time::Duration;
-
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ActorLocation, BackupFailure, BackupOrder, Durability, Inventory, Offer, Origin, StartActor, Started, Stop, Watched,
+    ActorLocation, Assignment, BackupFailure, BackupOrder, Inventory, Kind, Location, Product, Program, Query,
+    Question, StartActor, Started, Stop, Submission, Watched,
 };
 use crate::Error;
 use crate::board::Post;
-use crate::buffer::{Buffer, Payload};
-use crate::coordination::{Ending, Request};
-use crate::ids::{ActorId, Function, Host, JobId, PeerId, Ref, Run, TaskId, TaskOrigin};
+use crate::buffer::Payload;
+use crate::coordination::{Ending, Ticket};
+use crate::ids::{ActorId, Host, JobId, PeerId, Ref, Run, TaskId};
 use crate::measurements::{Line, Report, Stream, Timing};
-use crate::platform::Platform;
-use crate::views::Inspection;
-
-/// Resources are counted in thousandths, so that sums are exact.
-pub const RESOURCE_UNIT: f64 = 1000.0;
 
 /// A worker lends out the slots of this many waiting tasks, each of which keeps a thread.
 pub const LENT_SLOTS_MAX: u32 = 2048;
-
-/// Amounts of named resources, in thousandths.
-pub type Resources = Vec<(String, u64)>;
-
-/// What many tasks have in common. It is sent once, and tasks refer to it by number.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Kind {
-    pub job: JobId,
-    /// All that such a task calls. The last gives it its name.
-    pub functions: Vec<Function>,
-    /// For Rust: the hash of the program that has the functions, for workers that do not.
-    pub program: Option<String>,
-    /// For Python: a pickled function, if it is not in each body.
-    pub code: Buffer,
-    pub options: TaskOptions,
-}
-
-/// What users choose for a task or actor.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(default)]
-pub struct TaskOptions {
-    pub retries: u32,
-    pub resources: Resources,
-    /// The names of the workers it may run on; any, if empty.
-    pub workers: Vec<String>,
-    /// Whether `workers` is dropped once none of them is present.
-    pub allows_other_workers: bool,
-    /// Whether it runs in an executor even where its code is linked.
-    pub isolated: bool,
-    /// For each attempt at a task, or each call of an actor. It implies `isolated`.
-    pub time_limit: Option<Duration>,
-    /// How many workers keep each stored result; 0 means 1.
-    pub replicas: u32,
-    pub durability: Durability,
-    pub checkpoint_interval: Option<Duration>,
-    /// Has a durable actor backed up there, and not on another worker.
-    pub backup_folder: Option<OsString>,
-    /// Whether somebody asks for the items that it [offers](Offer).
-    pub is_generator: bool,
-}
-
-impl TaskOptions {
-    /// An amount that is not above zero asks for nothing.
-    pub fn set_resource(&mut self, name: &str, amount: f64) {
-        self.resources.retain(|(known, _)| known != name);
-        if amount > 0.0 {
-            self.resources.push((name.to_owned(), ((amount * RESOURCE_UNIT).round() as u64).max(1)));
-        }
-    }
-}
-
-/// A Rust program, for workers to run in executors.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Program {
-    pub hash: String,
-    pub needs: Platform,
-    pub bytes: Buffer,
-}
-
-/// Something that every worker, or some, are asked.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Question {
-    /// Runs a body in every Python executor, and answers with the first error or else any result. Under a name it is
-    /// kept, in place of an older one of that name, and also runs in those that start later. With `warning`, a client is
-    /// told if its work goes to an executor that has missed it.
-    Broadcast { body: Buffer, name: Option<String>, warning: Option<RunCall> },
-    /// Stops keeping a broadcast.
-    ForgetBroadcast(String),
-    /// The stack of a running Python task or actor, as MessagePack text.
-    Stack(Ref),
-    /// Replaces all executors.
-    Restart,
-}
-
-/// A call of `run` that later executors do not repeat.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct RunCall {
-    pub job: JobId,
-    pub function: String,
-    /// The same for the same function and arguments.
-    pub token: String,
-}
-
-/// The answer to [`Query::Ask`], by worker name. It is encoded with postcard.
-pub type Answers = Vec<(String, Result<Payload, Error>)>;
-
-impl Kind {
-    /// The name that users see.
-    pub fn name(&self) -> &str {
-        self.functions.last().map_or("value", Function::short_name)
-    }
-}
-
-/// What a worker offers.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct WorkerSpec {
-    pub name: Option<String>,
-    pub address: SocketAddr,
-    pub pid: u32,
-    pub threads: u32,
-    pub memory_limit: u64,
-    pub resources: Resources,
-    pub functions: Vec<Function>,
-    pub platform: Platform,
-    /// The name and minor version of its Python, if it has one.
-    pub python: Option<String>,
-}
-
-/// The priority that stands for a user's number. These are in the order of their numbers, and zero stays zero.
-pub fn priority_of(number: f64) -> i64 {
-    let magnitude = number.abs().to_bits().cast_signed();
-    if number < 0.0 { -magnitude } else { magnitude }
-}
-
-/// One part of a result that is in parts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Part {
-    pub index: u32,
-    /// How many there are, from which the size of one is guessed.
-    pub count: u32,
-}
-
-/// A new task. If its kind has no function, it is a group: it runs nowhere, and stands for its inputs. So N tasks that
-/// each read M results have M + N edges. If it also takes a part, it is that item of a generator.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Submission {
-    pub counter: u64,
-    pub kind: u32,
-    pub priority: i64,
-    /// Results it needs before it can start.
-    pub inputs: Vec<TaskId>,
-    /// The part that it takes of each of its last inputs. If that is a group, it takes this part of every member.
-    pub parts: Vec<Part>,
-    /// Futures and handles inside its arguments.
-    pub holds: Vec<Ref>,
-    pub body: Buffer,
-    /// For one that a task submits.
-    pub origin: Option<TaskOrigin>,
-}
-
-/// A finished value, as the scheduler sees it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Product {
-    pub size: u64,
-    /// The value itself, if it is small.
-    pub inline: Option<Payload>,
-    /// Futures and handles inside it.
-    pub holds: Vec<Ref>,
-}
-
-/// A new actor.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Spawn {
-    pub actor: ActorId,
-    pub kind: u32,
-    pub name: Option<String>,
-    pub holds: Vec<Ref>,
-    pub origin: Origin,
-}
-
-/// A request that gets one [`ToClient::Answer`].
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Query {
-    /// Answered once every earlier message on the link has been handled.
-    Barrier,
-    /// Answered after each [`ToClient::Deposit`] that is due, given that a task returns these futures.
-    HandOver(Vec<Ref>),
-    /// Answered once that many workers have joined.
-    Workers(u32),
-    Spawn(Box<Spawn>),
-    /// Asks again for the answer to a spawn of this name.
-    Spawned(ActorId, Option<String>),
-    /// Empties these workers, and is answered with what they took with them once they have left.
-    Retire(Vec<String>),
-    /// Finds a named actor, which must be of the given type.
-    FindActor(String, Function),
-    /// Asks the workers of these names, or all if there are none.
-    Ask(Vec<String>, Question),
-    /// The id, size and holders of these stored results, or of all.
-    Holdings(Option<Vec<TaskId>>),
-    /// Cancels every task, kills every actor, and replaces every executor.
-    Restart,
-    /// Stops the scheduler, and so its workers.
-    Shutdown,
-    /// A view of the cluster.
-    Inspect(Inspection),
-    /// Uses a lock, a queue or the like. [`ToScheduler::EndClaim`] must follow.
-    Coordinate(Box<Request>),
-    Yield(Box<Offer>),
-}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum ToScheduler {
@@ -293,6 +95,8 @@ pub enum ToScheduler {
     Goodbye,
     /// News for a job's board.
     Post(Box<Post>),
+    /// From the companion: what has come of a call.
+    Reply(Ticket, Result<Payload, Error>),
 }
 
 /// What only a worker may say.
@@ -303,6 +107,8 @@ pub enum FromWorker {
         outcome: Result<Product, Error>,
         timing: Timing,
     },
+    /// The result that is about to be reported cannot leave its executor.
+    Confined(Run),
     /// The run ended with its executor, and not with an error of its own.
     Crashed {
         run: Run,
@@ -353,13 +159,6 @@ pub enum FromScheduler {
     Worker(ToWorker),
 }
 
-/// Where a finished value is.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Location {
-    Inline(Payload),
-    Stored { result: Run, size: u64, host: Host },
-}
-
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum ToClient {
     Settled {
@@ -372,6 +171,8 @@ pub enum ToClient {
         number: u32,
         error: Option<Error>,
     },
+    /// A task that had failed is being retried.
+    Unsettled(TaskId),
     /// Asks for a promised value to be put on a worker.
     Upload {
         result: Run,
@@ -427,30 +228,6 @@ pub enum ToClient {
     Outage(bool),
     /// The peer is to leave, and not to come back.
     Farewell(Error),
-}
-
-/// What a task takes a part of.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Divided {
-    Result(Location),
-    /// Each member, as the worker has been told of them.
-    Group(TaskId),
-}
-
-/// A task for a worker.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Assignment {
-    pub run: Run,
-    pub kind: u64,
-    pub priority: i64,
-    /// Within a job and a priority, lower goes first.
-    pub rank: i64,
-    /// Those that it takes whole, which come first.
-    pub inputs: Vec<Location>,
-    pub parts: Vec<(Divided, Part)>,
-    pub body: Buffer,
-    /// For one that a task has submitted.
-    pub origin: Option<TaskOrigin>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

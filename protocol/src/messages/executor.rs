@@ -61,7 +61,7 @@ pub enum ToExecutor {
     },
     /// Asks the task to stop; the worker kills the process if it does not.
     Cancel(Run),
-    /// The worker has what the result refers to, so the executor can let go of it.
+    /// The executor can let go of the result: the worker has what it refers to or, if it is confined, has freed it.
     Retire(Run),
     StartActor(Box<StartActor>),
     StopActor(Stop),

@@ -8,9 +8,10 @@ use callsheet_os::process::Process;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{FromWorker, Query, ToScheduler, WorkerSpec};
+use super::{FromWorker, Query, Resources, ToScheduler};
 use crate::Error;
-use crate::ids::{ActorId, JobId, PeerId, Run, TaskId};
+use crate::ids::{ActorId, Function, JobId, PeerId, Run, TaskId};
+use crate::platform::Platform;
 
 /// A timeout spans at least this many heartbeats, so that a late one or two mean nothing.
 const BEATS_PER_TIMEOUT: u32 = 10;
@@ -49,7 +50,29 @@ pub enum Role {
     Worker(Box<WorkerSpec>),
     /// A child of this worker, whose name it shares.
     Executor(PeerId),
+    /// The one client that runs Python on the scheduler's behalf.
+    Companion,
 }
+
+/// What a worker offers.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct WorkerSpec {
+    pub name: Option<String>,
+    pub address: SocketAddr,
+    pub pid: u32,
+    pub threads: u32,
+    pub memory_limit: u64,
+    pub resources: Resources,
+    pub functions: Vec<Function>,
+    pub platform: Platform,
+    /// The name and minor version of its Python, if it has one.
+    pub python: Option<String>,
+    #[serde(default)]
+    pub packages: Packages,
+}
+
+/// The names and versions of the installed Python packages that matter to pickles.
+pub type Packages = Vec<(String, String)>;
 
 /// The answer to [`Join`]. One who comes back after being given up is refused with `ErrorKind::Lost`.
 pub type Admission = Result<Admitted, Error>;
@@ -156,6 +179,7 @@ impl ToScheduler {
             | Self::Watch(_)
             | Self::FindEnded(..)
             | Self::Remind(_)
+            | Self::Reply(..)
             | Self::Goodbye => false,
             _ => true,
         }

@@ -7,7 +7,9 @@ mod executor;
 mod failures;
 mod membership;
 mod memory;
+mod queries;
 mod streams;
+mod tasks;
 
 pub use control::*;
 pub use direct::*;
@@ -16,4 +18,6 @@ pub use executor::*;
 pub use failures::*;
 pub use membership::*;
 pub use memory::*;
+pub use queries::*;
 pub use streams::*;
+pub use tasks::*;

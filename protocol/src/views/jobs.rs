@@ -124,6 +124,7 @@ enum KindInJson {
     TimedOut,
     Io,
     Diverged,
+    Reschedule,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

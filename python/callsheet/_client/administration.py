@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import logging
 import os
 import time
 import warnings
@@ -21,8 +22,11 @@ from callsheet._units import Duration, seconds
 if TYPE_CHECKING:
     from callsheet._client.client import Client
     from callsheet._client.pool import ClientExecutor
+    from callsheet._companion.calls import SchedulerProxy
 
 _RESTART_SECONDS = 120.0
+#: What only a scheduler that runs Python could call.
+_SCHEDULER_HOOKS = "add_client add_worker log_event remove_client remove_worker restart transition update_graph".split()
 
 
 @refuses("Client", CLIENT)
@@ -54,7 +58,8 @@ class AdministrationMixin(InspectionMixin):
             raise TypeError(f"run takes a function, not {function!r}")
         if not wait and not inspect.iscoroutinefunction(function):
             raise ValueError("wait=False needs an `async def` function")
-        _refuse_nanny(nanny)
+        if nanny:
+            raise NotImplementedError("callsheet's workers have no nannies; leave out nanny= to reach the executors")
         names = cast("Client", self)._worker_names(workers)
         if workers is not None and not names:
             return {} if wait else None
@@ -81,37 +86,80 @@ class AdministrationMixin(InspectionMixin):
         return results if wait else None
 
     @awaitable
-    def register_plugin(self, plugin: Any, name: str | None = None) -> Any:
-        """Sets up a `WorkerPlugin` in every executor, now and later. One whose `setup` raises now is not kept.
+    def run_on_scheduler(self, function: Callable[..., Any], /, *args: Any, wait: bool = True, **kwargs: Any) -> Any:
+        """Calls a function in the scheduler's companion, a lasting Python process on its machine, one call at a time.
 
-        An executor in which it raises runs no more tasks, and is replaced.
+        A parameter named `dask_scheduler` is given an object that all calls share, with the dicts `handlers` and
+        `extensions`. For an `async def` function, `wait=False` leaves it running and returns `None`.
         """
-        from callsheet._plugins import WorkerPlugin
+        from callsheet._companion.calls import call
 
+        if not callable(function):
+            raise TypeError(f"run_on_scheduler takes a function, not {function!r}")
+        return call(cast("Client", self), function, args, kwargs, wait)
+
+    @property
+    def scheduler(self) -> SchedulerProxy:
+        """The scheduler's `address`, and the companion's handlers as coroutine functions."""
+        from callsheet._companion.calls import SchedulerProxy
+
+        return SchedulerProxy(cast("Client", self))
+
+    @awaitable
+    def register_plugin(self, plugin: Any, name: str | None = None) -> Any:
+        """Sets up a `WorkerPlugin` in every executor, now and later, or a `SchedulerPlugin` in the companion.
+
+        One whose `setup` raises now is not kept. An executor in which it raises runs no more tasks, and is replaced.
+        """
+        from callsheet._companion.scheduler import upload
+        from callsheet._plugins import SchedulerPlugin, UploadDirectory, WorkerPlugin
+
+        if isinstance(plugin, SchedulerPlugin):
+            return self.register_scheduler_plugin(plugin, name)
         if not isinstance(plugin, WorkerPlugin):
-            raise TypeError(
-                f"register_plugin takes an instance of callsheet.WorkerPlugin, not {plugin!r}; "
-                "the scheduler runs no Python, and workers have no nannies"
-            )
+            raise TypeError(f"register_plugin takes an instance of callsheet.WorkerPlugin, not {plugin!r}")
+        if isinstance(plugin, UploadDirectory) and plugin.mode != "workers":
+            self.run_on_scheduler(upload, plugin)
+            if plugin.mode == "scheduler":
+                return None
         return self.register_worker_plugin(plugin, name)
+
+    @awaitable
+    def register_scheduler_plugin(self, plugin: Any, name: str | None = None) -> Any:
+        """Starts a `SchedulerPlugin` in the companion."""
+        from callsheet._companion.scheduler import add_plugin
+
+        if hooks := [hook for hook in _SCHEDULER_HOOKS if hasattr(plugin, hook)]:
+            raise NotImplementedError(
+                f"callsheet calls a scheduler plugin's start and close, but not its {' or '.join(hooks)}, since the "
+                "scheduler runs no Python; use get_task_stream, subscribe_topic or the JSON API"
+            )
+        self.run_on_scheduler(add_plugin, plugin, _name_of(plugin, name))
+
+    @awaitable
+    def unregister_scheduler_plugin(self, name: str) -> Any:
+        """Has the companion forget a plugin."""
+        from callsheet._companion.scheduler import remove_plugin
+
+        self.run_on_scheduler(remove_plugin, name)
 
     @awaitable
     def register_worker_plugin(self, plugin: Any, name: str | None = None, nanny: bool | None = None) -> Any:
         """Like `register_plugin`, for any object with `setup` or `teardown`."""
-        _refuse_nanny(nanny)
         if isinstance(plugin, type) or not (hasattr(plugin, "setup") or hasattr(plugin, "teardown")):
             raise TypeError(f"a plugin is an instance with a setup or teardown method, not {plugin!r}")
         if hasattr(plugin, "transition"):
             raise NotImplementedError("callsheet does not call a plugin's transition; use get_task_stream")
-        name = name or getattr(plugin, "name", None) or f"{type(plugin).__name__}-{os.urandom(8).hex()}"
+        name = _name_of(plugin, name)
         if getattr(plugin, "idempotent", False) and any(self._values(functools.partial(_chores.has_plugin, name))):
             return {}
+        # It may be an upload, or change what tasks do in some other way.
+        cast("Client", self)._uploads += 1
         return self._set_up(f"plugin {name}", functools.partial(_chores.add_plugin, name, plugin))
 
     @awaitable
     def unregister_worker_plugin(self, name: str, nanny: bool | None = None) -> Any:
         """Calls the plugin's `teardown` in every executor, and stops giving it to new ones."""
-        _refuse_nanny(nanny)
         # It is looked for first, since an executor that starts after it is forgotten never has it.
         found = self._values(functools.partial(_chores.was_given_plugin, name))
         self._forget(f"plugin {name}")
@@ -144,11 +192,41 @@ class AdministrationMixin(InspectionMixin):
             cast("Client", self)._uploads += 1
 
     @awaitable
+    def forward_logging(self, logger_name: str | None = None, level: int | str = logging.NOTSET) -> Any:
+        """Has this client's loggers handle what a logger, or the root, passes on in any executor from this level up."""
+        from callsheet._forwarding import Forwarding, deliver
+
+        plugin = Forwarding(logger_name, level)
+        cast("Client", self).subscribe_topic(plugin.name, deliver)
+        return self.register_worker_plugin(plugin)
+
+    @awaitable
+    def unforward_logging(self, logger_name: str | None = None) -> Any:
+        """Undoes `forward_logging`."""
+        from callsheet._forwarding import name_for
+
+        cast("Client", self).unsubscribe_topic(name_for(logger_name))
+        return self.unregister_worker_plugin(name_for(logger_name))
+
+    @awaitable
+    def get_versions(self, check: bool = False, packages: Sequence[str] | None = None) -> dict[str, Any]:
+        """The versions of Python, callsheet, what matters to pickles and `packages`, here and by worker.
+
+        With `check`, a difference is a `ValueError`. The scheduler has no packages.
+        """
+        from callsheet._versions import describe, differences
+
+        own, workers = describe(packages or ()), self.run(describe, packages or (), replay=False)
+        if check and (found := differences(own, workers)):
+            raise ValueError(f"Mismatched versions found: {'; '.join(found)}")
+        return {"scheduler": {"host": {}, "packages": {}}, "workers": workers, "client": own}
+
+    @awaitable
     def restart(self, timeout: Duration | None = None, wait_for_workers: bool = True) -> Any:
         """Cancels the tasks of all clients, ends all actors, drops all results and replaces every executor.
 
-        Queues, variables and events are emptied, and what `run` did is forgotten. Plugins and uploads stay, and so do
-        clients' leases. Workers stay connected throughout.
+        Queues, variables, `Event`s, datasets and metadata are emptied, and what `run` did is forgotten. Plugins,
+        uploads, topics, the companion and clients' leases stay. Workers stay connected throughout.
         """
         limit = seconds(timeout)
         deadline = time.monotonic() + (_RESTART_SECONDS if limit is None else limit)
@@ -226,6 +304,5 @@ def _raise_first(answers: dict[str, Any]) -> None:
             raise answer
 
 
-def _refuse_nanny(nanny: bool | None) -> None:
-    if nanny:
-        raise NotImplementedError("callsheet's workers have no nannies; leave out nanny= to reach the executors")
+def _name_of(plugin: Any, given: str | None) -> str:
+    return given or getattr(plugin, "name", None) or f"{type(plugin).__name__}-{os.urandom(8).hex()}"

@@ -16,12 +16,15 @@ from callsheet import _context, _fork
 from callsheet._asynchronous import awaitable, immediate
 from callsheet._board import Board
 from callsheet._client.administration import AdministrationMixin
+from callsheet._client.shared_state import SharedStateMixin
 from callsheet._client.tasks import TasksMixin
 from callsheet._clusters.base import address_in
 from callsheet._clusters.local import LocalCluster
 from callsheet._connecting import CONNECT_SECONDS, GLANCE_SECONDS, connect
-from callsheet._dask.default import follow_clients
+from callsheet._dask.default import as_scheduler, follow_clients
 from callsheet._dask.mixin import CollectionsMixin
+from callsheet._interpreter import packages
+from callsheet._left_out import without_plumbing
 from callsheet._native import Connection, Output
 from callsheet._notebook import shown_link
 from callsheet._units import Duration, seconds
@@ -31,14 +34,15 @@ _printing = threading.RLock()
 os.register_at_fork(before=_printing.acquire, after_in_parent=_printing.release, after_in_child=_printing.release)
 
 
-class Client(CollectionsMixin, AdministrationMixin, TasksMixin):
+class Client(CollectionsMixin, AdministrationMixin, SharedStateMixin, TasksMixin):
     """Runs tasks and actors on a cluster.
 
     - `Client()` starts a `LocalCluster`, to which it passes any further options, and closes it when it is closed.
       If `CALLSHEET_SCHEDULER_FILE` is set and there are no such options, it connects to that cluster instead.
     - `Client(cluster)` and `Client(scheduler_file=path)` connect to a cluster that is running.
-    - `Client("tcp://host:port")` does too, with the secret in `CALLSHEET_TOKEN`, in the file of one of this user's
-      local clusters, or in the default connection file.
+    - `Client("tcp://host:port")` does too. It needs no secret for a cluster that this process has started or runs in,
+      and otherwise takes that of `CALLSHEET_TOKEN`, of one of this user's local clusters, or of the default file.
+      In a task, a client of its own cluster is like `get_client()`: its work joins the task's job.
 
     `timeout` is how long to wait for a scheduler that has not started yet. With `set_as_default`, `get_client` and
     Dask's collections use this client until it is closed. With `asynchronous`, methods that wait must be awaited.
@@ -47,6 +51,13 @@ class Client(CollectionsMixin, AdministrationMixin, TasksMixin):
 
     #: `running` or `closed`.
     status = "closed"
+    cluster: Any = None
+    scheduler_file: str | os.PathLike[str] | None = None
+    #: Dask's `Security`. Every link proves the cluster's secret instead.
+    security = None
+    _owns_cluster = False
+    #: `None` for one that shares the connection of its process.
+    _output: Output | None = None
 
     def __init__(
         self,
@@ -58,19 +69,26 @@ class Client(CollectionsMixin, AdministrationMixin, TasksMixin):
         asynchronous: bool = False,
         name: str | None = None,
         direct_to_workers: bool | None = None,
+        loop: Any = None,
         **cluster_options: Any,
     ) -> None:
+        cluster_options = without_plumbing(cluster_options)
         if address is not None and scheduler_file is not None:
             raise ValueError("give either an address or scheduler_file=, not both")
         if address is None and scheduler_file is None and not cluster_options:
             scheduler_file = os.environ.get("CALLSHEET_SCHEDULER_FILE") or None
-        self._is_asynchronous = asynchronous
+        self._choose_loop(asynchronous, loop)
         self._owns_cluster = address is None and scheduler_file is None
         if self._owns_cluster:
-            address = LocalCluster(**cluster_options)
+            address = LocalCluster(asynchronous=asynchronous, loop=loop, **cluster_options)
         elif cluster_options:
             raise TypeError(f"a client of a running cluster has no option {', '.join(map(repr, cluster_options))}")
-        self.cluster: Any = None
+        if isinstance(address, str):
+            worker = _context.worker
+            if worker is not None and worker._connection.is_at(_context.host_and_port(address)):
+                self._start(worker._connection, name)
+                return
+            scheduler_file = _context.known_file(address)
         if address is not None and not isinstance(address, str):
             if not hasattr(address, "scheduler_address"):
                 raise TypeError(
@@ -84,24 +102,28 @@ class Client(CollectionsMixin, AdministrationMixin, TasksMixin):
         self._start(connect(address, scheduler_file, 0 if is_closed else patience or 0), name)
         self.scheduler_file = scheduler_file
         self._address = address or address_in(scheduler_file)
-        self._output: Output | None = self._connection.capture_output()
+        self._output = self._connection.capture_output()
         self._printer = threading.Thread(target=_print, args=(self._output,), name="callsheet-output", daemon=True)
         self._printer.start()
         _context.clients[self.id] = self
         if set_as_default:
             _context.defaults.append(self)
         follow_clients()
+        with contextlib.suppress(ConnectionError, TimeoutError):
+            for difference in self._connection.compare_packages(packages(), GLANCE_SECONDS):
+                warnings.warn(difference, stacklevel=2)
 
     @classmethod
-    def _of_executor(cls, connection: Connection) -> Self:
-        """The client of tasks and actors, which cannot be closed."""
+    def _of_connection(cls, connection: Connection, name: str) -> Self:
+        """The client of an executor or of the companion, which cannot be closed."""
         client = cls.__new__(cls)
-        client.cluster = client.scheduler_file = client._address = client._output = None
-        client._start(connection, "worker")
+        client._start(connection, name)
         return client
 
     def _start(self, connection: Connection, name: str | None) -> None:
         self._connection = connection
+        self._address = connection.address()
+        self._subscriptions = {}
         self._start_submitting()
         self._names: dict[str | int, str] = {}
         self.id = "-".join(filter(None, ("Client", name, self._key_stem)))
@@ -109,15 +131,18 @@ class Client(CollectionsMixin, AdministrationMixin, TasksMixin):
 
     @classmethod
     def current(cls, allow_global: bool = True) -> Client:
-        """The default client, or inside a task that task's."""
+        """The default client, or inside a task that task's. Without `allow_global`, only that of `as_current`."""
+        if not allow_global and _context.current.get() is None:
+            raise ValueError("Not running inside the `as_current` context manager")
         return _context.get_client()
 
     @contextlib.contextmanager
     def as_current(self) -> Iterator[None]:
-        """Makes this the client that `get_client` and `Client.current` give in a `with` block, in its thread alone."""
+        """In a `with` block, makes this the client of its thread, and so the one that Dask's collections use."""
         outer = _context.current.set(self)
         try:
-            yield
+            with as_scheduler():
+                yield
         finally:
             _context.current.reset(outer)
 
@@ -192,9 +217,14 @@ class Client(CollectionsMixin, AdministrationMixin, TasksMixin):
         self._close(seconds(timeout), seconds(timeout))
 
     def _close(self, delivering: float | None, printing: float | None) -> None:
-        if self.status == "closed" or self._output is None or _fork.is_child:
+        if self.status == "closed" or _fork.is_child or (_context.worker and _context.worker._client is self):
             return
+        for topic in list(self._subscriptions):
+            self.unsubscribe_topic(topic)
         self.status = "closed"
+        self._stop_loop()
+        if self._output is None:
+            return
         _context.clients.pop(self.id, None)
         _context.defaults[:] = [client for client in _context.defaults if client is not self]
         try:

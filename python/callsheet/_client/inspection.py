@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import json
+import re
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, cast
 
+from callsheet import _context
 from callsheet._actor import ActorStart
 from callsheet._asynchronous import AsynchronousMixin, awaitable
 from callsheet._future import Future
-from callsheet._native import Connection, Remote, search_tasks, workers_view
+from callsheet._native import Connection, Remote, search_tasks, worker_log, workers_view
 from callsheet._reference import Key
 from callsheet._units import Duration, seconds
 from callsheet._waiting import futures_of
@@ -36,6 +39,7 @@ class InspectionMixin(AsynchronousMixin):
         usage = {worker["name"]: worker for worker in json.loads(workers_view(self._connection))["workers"]}
         return {
             "type": "Scheduler",
+            "id": f"Scheduler-{_context.host_and_port(cast('Client', self)._address)}",
             "address": cast("Client", self)._address,
             "services": _services(cast("Client", self).dashboard_link),
             "n_workers": len(workers),
@@ -49,7 +53,7 @@ class InspectionMixin(AsynchronousMixin):
 
     @awaitable
     def who_has(self, futures: Any = None) -> dict[Key, list[str]]:
-        """The addresses of the workers that hold each result. A small one is kept by the scheduler, and has none."""
+        """The addresses of the workers that hold each result. A small one goes by the worker that made it."""
         wanted = None if futures is None else futures_of(futures)
         keys = self._keys(wanted)
         holders: dict[Key, list[str]] = {future.key: [] for future in wanted or ()}
@@ -69,6 +73,47 @@ class InspectionMixin(AsynchronousMixin):
             for address in held.keys() & addresses:
                 held[address].append(key)
         return held
+
+    @awaitable
+    def nbytes(self, keys: Iterable[Key] | None = None, summary: bool = True) -> dict[Key, int]:
+        """The size of each of these results, or of all. With `summary`, those of one function are added up."""
+        from callsheet._progress import prefix_of
+
+        known, wanted = self._keys(None), None if keys is None else set(keys)
+        sizes: collections.Counter[Key] = collections.Counter()
+        for task, size, _ in self._connection.holdings(None):
+            if wanted is None or known.get(task, task) in wanted:
+                sizes[prefix_of(known.get(task, task)) if summary else known.get(task, task)] += size
+        return dict(sizes)
+
+    @awaitable
+    def processing(self, workers: Any = None) -> dict[str, tuple[Key, ...]]:
+        """The keys of the tasks that each worker is running or has lined up, by its address."""
+        names, keys = cast("Client", self)._worker_names(workers), self._keys(None)
+        running = [task for page in self._task_pages(only_running=True) for task in page]
+        return {
+            address: tuple(keys.get(task["id"], task["id"]) for task in running if task["worker"] == name)
+            for name, address in self._addresses().items()
+            if workers is None or name in names
+        }
+
+    @awaitable
+    def get_worker_logs(self, n: int | None = None, workers: Any = None, nanny: bool = False) -> dict[str, Any]:
+        """The last `n` lines that each worker has logged or its executors have printed, as `(level, text)`.
+
+        The newest is first. Standard output counts as `INFO`, and standard error as `WARNING`.
+        """
+        names = cast("Client", self)._worker_names(workers)
+        return {
+            address: tuple(map(_with_level, json.loads(worker_log(self._connection, name))[::-1][:n]))
+            for name, address in self._addresses().items()
+            if workers is None or name in names
+        }
+
+    @awaitable
+    def get_scheduler_logs(self, n: int | None = None) -> tuple[tuple[str, str], ...]:
+        """The last `n` deaths, recoveries, retirements and restarts, as `(level, text)`. The newest is first."""
+        return tuple(("INFO", incident["text"]) for incident in cast("Client", self)._status()["incidents"][::-1][:n])
 
     @awaitable
     def call_stack(self, futures: Any = None, keys: Iterable[Key] | None = None) -> dict[str, dict[Key, list[str]]]:
@@ -165,6 +210,12 @@ class InspectionMixin(AsynchronousMixin):
 def refuse_plot(plot: Any) -> None:
     if plot:
         raise NotImplementedError("callsheet does not plot a task stream; use the dashboard, or performance_report")
+
+
+def _with_level(line: dict[str, Any]) -> tuple[str, str]:
+    logged = re.search(r"\b(ERROR|WARN|INFO|DEBUG)\b", line["text"]) if line["stream"] == "log" else None
+    level = logged[1] if logged else "WARN" if line["stream"] == "stderr" else "INFO"
+    return level.replace("WARN", "WARNING"), line["text"]
 
 
 def _end(task: dict[str, Any]) -> float:

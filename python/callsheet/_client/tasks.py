@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Any, Literal, cast
 from callsheet import _scattered
 from callsheet._actor import Actor, ActorStart
 from callsheet._asynchronous import awaitable, immediate
-from callsheet._client.durability import Durability, DurabilityMixin, with_durability
+from callsheet._client.durability import Durability, with_durability
+from callsheet._client.results import ResultsMixin
 from callsheet._failures import first_failure, releases_on_error
 from callsheet._functions import name_of
-from callsheet._future import Future
+from callsheet._future import Future, types
 from callsheet._generators import FutureStream, generate
 from callsheet._interpreter import VERSION
 from callsheet._native import Options
@@ -33,7 +34,7 @@ if TYPE_CHECKING:
 _ANNOUNCED_TASKS_MIN = 10_000
 
 
-class TasksMixin(DurabilityMixin):
+class TasksMixin(ResultsMixin):
     """Tasks, actors and scattered data."""
 
     @takes_options
@@ -309,7 +310,9 @@ class TasksMixin(DurabilityMixin):
             self.cancel(started)
             raise
         if broadcast:
-            self._replicate(futures, options, None if broadcast is True else broadcast, left)
+            names = options.workers or [worker["name"] for worker in cast("Client", self)._status(left())["workers"]]
+            count = None if broadcast is True else broadcast
+            self._await_all([self._fetch(name, *futures) for name in names[:count]], left())
         if type(data) is dict:
             return dict(zip(data, futures, strict=True))
         return data._make(futures) if is_record else type(data)(futures) if is_many else futures[0]
@@ -336,21 +339,8 @@ class TasksMixin(DurabilityMixin):
         if state.handles != handles:
             with_handles.add(remote)
         _scattered.remember(remote, key)
+        types[remote] = type(value)
         return Future(key, cast("Client", self), remote), True
-
-    def _replicate(
-        self, futures: list[Future[Any]], options: Options, count: int | None, left: Callable[[], float | None]
-    ) -> None:
-        # A worker keeps the inputs that it has fetched.
-        names = options.workers or [worker["name"] for worker in cast("Client", self)._status(left())["workers"]]
-        fetches = [self._prepare(_do_nothing, "broadcast", Options(workers=(name,))) for name in names[:count]]
-        self._await_all([self._submit_call(fetch, tuple(futures), {}, None, False, 0) for fetch in fetches], left())
-
-    def _await_all(self, futures: Sequence[Future[Any]], limit: float | None) -> None:
-        self._connection.wait([future._remote for future in futures], limit)
-        for future in futures:
-            if (error := future._remote.error()) is not None:
-                raise error
 
     @awaitable
     def get_actor(self, name: str) -> Actor:
@@ -365,10 +355,6 @@ def _is_actor(actor: Any, actors: Any) -> bool:
     if not all(flag is None or isinstance(flag, int) for flag in (actor, actors)):
         raise TypeError("actor= and actors= are True or False; give a function its own with functools.partial")
     return bool(actor or actors)
-
-
-def _do_nothing(*values: Any) -> None:
-    pass
 
 
 def _without_failures(value: Any) -> Any:

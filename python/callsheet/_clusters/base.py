@@ -10,7 +10,7 @@ import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self
 
-from callsheet import _fork
+from callsheet import _context, _fork
 from callsheet._asynchronous import AsynchronousMixin, awaitable, immediate
 from callsheet._connecting import CONNECT_SECONDS, GLANCE_SECONDS, connect
 from callsheet._native import Connection
@@ -26,7 +26,13 @@ class Cluster(AsynchronousMixin):
 
     #: The connection file, which has the cluster's secret.
     scheduler_file: str
-    scheduler_address: str
+    scheduler_address = ""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        raise NotImplementedError(
+            "callsheet cannot run a cluster manager that was written for Dask's processes; use LocalCluster, "
+            "SSHCluster or SLURMCluster, or have it start `callsheet scheduler` and `callsheet worker`"
+        )
 
     def _own(self, stop: Callable[[], object]) -> None:
         """`stop` must not refer to this object, or it would never be collected."""
@@ -34,6 +40,7 @@ class Cluster(AsynchronousMixin):
         self._stop = weakref.finalize(self, _stop, os.getpid(), self._connections, stop)
         # At exit the clients must deliver their last calls first, and the processes then end by themselves.
         self._stop.atexit = False
+        _context.clusters.add(self)
 
     def _check_open(self) -> None:
         _fork.check()
@@ -69,6 +76,13 @@ class Cluster(AsynchronousMixin):
         connection = self._connection(limit)
         connection.wait_for_workers(n_workers, None if limit is None else limit - (time.monotonic() - began))
 
+    @property
+    def scheduler_info(self) -> dict[str, Any]:
+        """What `Client.scheduler_info` gives."""
+        from callsheet._client.client import Client
+
+        return Client._of_connection(self._connection(), "cluster").scheduler_info()
+
     def get_client(self) -> Client:
         """A new client of this cluster."""
         from callsheet._client.client import Client
@@ -76,9 +90,10 @@ class Cluster(AsynchronousMixin):
         return Client(self, asynchronous=self._is_asynchronous)
 
     @immediate
-    def close(self) -> None:
+    def close(self, timeout: Duration | None = None) -> None:
         """Stops the scheduler and the workers."""
         self._stop()
+        self._stop_loop()
 
     def __enter__(self) -> Self:
         return self

@@ -28,7 +28,7 @@ _SSH_NAMES = {"username": "User", "port": "Port", "client_keys": "IdentityFile",
 
 class _Launched(Cluster):
     def _up(self, arguments: list[str], asynchronous: bool) -> None:
-        self._is_asynchronous = asynchronous
+        self._choose_loop(asynchronous)
         self.scheduler_file = os.path.join(tempfile.gettempdir(), f"callsheet-{uuid.uuid4().hex}.json")
         place, *rest = arguments
         command = [*_COMMAND, "up", place, "--attached", "--json", f"--scheduler-file={self.scheduler_file}", *rest]

@@ -11,10 +11,10 @@ import sys
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from callsheet import _native
+from callsheet import _context, _native
 from callsheet._asynchronous import immediate
 from callsheet._clusters.base import Cluster, address_in
-from callsheet._left_out import CLUSTER, refuses
+from callsheet._left_out import CLUSTER, refuses, without_plumbing
 from callsheet._units import Duration, seconds
 
 _LOOPBACK = (None, "localhost", "127.0.0.1")
@@ -80,9 +80,10 @@ class LocalCluster(Cluster):
         worker_timeout: Duration | None = None,
         client_timeout: Duration | None = None,
         asynchronous: bool = False,
+        loop: Any = None,
         **unknown: Any,
     ) -> None:
-        if unknown:
+        if unknown := without_plumbing(unknown):
             known = [name for name in inspect.signature(LocalCluster).parameters if name != "unknown"]
             raise TypeError(
                 f"callsheet's LocalCluster does not have the option {', '.join(map(repr, unknown))}; "
@@ -98,7 +99,7 @@ class LocalCluster(Cluster):
 
             message = "processes=False is not available: tasks run in other processes, and share no objects with this"
             warnings.warn(message, stacklevel=2)
-        self._is_asynchronous = asynchronous
+        self._choose_loop(asynchronous, loop)
         self.name = name or "LocalCluster"
         timeouts = {"worker": seconds(worker_timeout), "client": seconds(client_timeout)}
         settings = _Settings(
@@ -162,7 +163,7 @@ def _spill_flags(directory: str | os.PathLike[str] | None, limit: str | float | 
 def _environment(silence_logs: int | bool | None, extra: Mapping[str, str]) -> dict[str, str]:
     # Executors must be able to import whatever this process can.
     paths = os.pathsep.join(os.path.abspath(path) for path in sys.path if isinstance(path, str))
-    environment = {"PYTHONPATH": paths}
+    environment = {"PYTHONPATH": paths} | ({"CALLSHEET_AS_DISTRIBUTED": "1"} if _context.is_distributed else {})
     if (config := sys.modules.get("dask.config")) is not None:
         # Each process has its own way to reach the cluster.
         settings = {name: value for name, value in config.config.items() if name not in _OWN_DASK_SETTINGS}

@@ -4,7 +4,7 @@ Objects of one kind and one name are the same, and all can be pickled. Their sta
 journal. A task lends out its slot while it waits for one of them.
 """
 
-from callsheet._coordination.signals import Event, Lock, Semaphore
+from callsheet._coordination.signals import Event, Lock, MultiLock, Semaphore
 from callsheet._coordination.values import Queue, Variable
 
-__all__ = ["Event", "Lock", "Queue", "Semaphore", "Variable"]
+__all__ = ["Event", "Lock", "MultiLock", "Queue", "Semaphore", "Variable"]

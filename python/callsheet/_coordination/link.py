@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
+import ast
 import contextlib
 import os
 from collections.abc import Generator
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from callsheet import _context
 from callsheet._asynchronous import Done
-from callsheet._client.client import Client
 from callsheet._coordination.names import text_of
 from callsheet._future import Future
 from callsheet._native import Claim
 from callsheet._serialization import Pickled, note_handle
 from callsheet._units import Duration, seconds
 
+if TYPE_CHECKING:
+    from callsheet._client.client import Client
+
 T = TypeVar("T")
 #: An operation, which yields what it waits for and for how long, and is told whether that has been answered.
-Steps = Generator[tuple[Client, Claim, float | None], bool, T]
+Steps = Generator[tuple["Client", Claim, float | None], bool, T]
 
 #: How long the scheduler has to answer once a timeout has passed.
 _ANSWER_SECONDS = 2.0
@@ -66,11 +69,16 @@ class Shared:
         return Answer(*claim.answer())
 
     def _ask(
-        self, operation: str, number: int | None = None, value: Pickled | None = None, timeout: float | None = None
+        self,
+        operation: str,
+        number: int | None = None,
+        value: Pickled | None = None,
+        timeout: float | None = None,
+        waits: bool = True,
     ) -> Steps[Answer]:
         """For an operation that leaves nothing to hold on to."""
         try:
-            with withdrawing(self._request(operation, number, value, timeout != 0)) as claim:
+            with withdrawing(self._request(operation, number, value, waits and timeout != 0)) as claim:
                 return (yield from self._answer(claim, timeout))
         except OSError as error:
             if type(error) is OSError and error.errno is None:
@@ -114,6 +122,12 @@ class Shared:
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {self.name!r}>"
+
+
+def names_in_use(client: Client, kind: str) -> list[Any]:
+    """Those of the objects of this kind that have a value or a message. They must have passed `check_key`."""
+    with withdrawing(client._connection.coordinate(f"{kind} ", "list", None, None, False)) as claim:
+        return sorted((ast.literal_eval(title.decode().partition(" ")[2]) for title in claim.answer()[1]), key=str)
 
 
 @contextlib.contextmanager

@@ -19,7 +19,7 @@ def text_of(name: Any) -> str:
     if isinstance(name, float):
         return float.__repr__(name)
     if isinstance(name, tuple | list):
-        return f"({', '.join(map(text_of, name))})"
+        return f"({', '.join(map(text_of, name))}{',' * (len(name) == 1)})"
     if isinstance(name, frozenset | set | dict):
         return f"{{{', '.join(sorted(map(text_of, name.items() if isinstance(name, dict) else name)))}}}"
     if hasattr(name, "__qualname__"):

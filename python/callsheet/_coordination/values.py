@@ -6,7 +6,7 @@ import contextlib
 from typing import Any
 
 from callsheet._client.client import Client
-from callsheet._coordination.link import Shared, Steps, patience, run_blocking, withdrawing
+from callsheet._coordination.link import Answer, Shared, Steps, patience, run_blocking, withdrawing
 from callsheet._replay import is_same
 from callsheet._serialization import Pickled, dump, unpack_for
 from callsheet._units import Duration
@@ -123,15 +123,18 @@ class Variable(_Container):
         """The value, waiting until there is one. It raises `TimeoutError` if the time runs out."""
 
         def steps() -> Steps[Any]:
-            limit = patience(timeout)
-            # The claim keeps the futures in the value until this process has its own.
-            with withdrawing(self._request("read", waits=limit != 0)) as claim:
-                answer = yield from self._answer(claim, limit)
-                if answer.number is None:
-                    raise self._late(answer, "had no value", timeout)
-                return unpack_for(self.client, answer.values)[0]
+            answer, value = yield from self._read(limit := patience(timeout), waits=limit != 0)
+            if answer.number is None:
+                raise self._late(answer, "had no value", timeout)
+            return value
 
         return self._run(steps())
+
+    def _read(self, timeout: float | None, waits: bool) -> Steps[tuple[Answer, Any]]:
+        # The claim keeps the futures in the value until this process has its own.
+        with withdrawing(self._request("read", waits=waits)) as claim:
+            answer = yield from self._answer(claim, timeout)
+            return answer, None if answer.number is None else unpack_for(self.client, answer.values)[0]
 
     def delete(self) -> Any:
         """Removes the value."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pickle
 import sys
 from collections.abc import Callable, Sequence
 from types import GeneratorType
@@ -91,5 +92,9 @@ def private_copy(value: Any) -> Any:
         if not any(map(pandas.api.types.is_object_dtype, dtypes)):
             # From version 3, pandas copies on write.
             return value.copy(deep=pandas.__version__.startswith(("1.", "2.")))
-    pickled = dump(value, "a result", None)
+    try:
+        pickled = dump(value, "a result", None)
+    except pickle.PicklingError:
+        # Its readers share it, as they would if it were a task's result.
+        return value
     return unpack(pickled.pickle)

@@ -54,6 +54,11 @@ RECHUNK_STEP = "dask.array.rechunk", "_compute_rechunk"
 BAG_SHUFFLE = "dask.bag.core", "groupby_tasks"
 
 
+def look_for_distributed_again() -> None:
+    """Dask remembers that it has looked for that package in vain."""
+    base._DISTRIBUTED_AVAILABLE = None
+
+
 def subgraph_of(task: Any) -> tuple[dict[Any, Any], Any, dict[Any, Any]] | None:
     """The nodes that Dask has fused into a task, the key of its result, and its arguments by their keys."""
     if task.func is not _execute_subgraph or type(task.args[0]) is not dict or type(task.args[2]) not in (tuple, list):

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 import threading
 import warnings
-from typing import Any
+from typing import Any, cast
 
 from callsheet import _context
 from callsheet._on_import import on_import
@@ -43,6 +44,18 @@ def has_client() -> bool:
     return _context.worker is not None or bool(_context.clients)
 
 
+def as_scheduler() -> contextlib.AbstractContextManager[Any]:
+    """Overrides the user's choice of a scheduler in a `with` block."""
+    dask = sys.modules.get("dask")
+    if dask is None or dask.config.get("scheduler", None) == _chosen_name():
+        return contextlib.nullcontext()
+    return cast(contextlib.AbstractContextManager[Any], dask.config.set(scheduler=_chosen_name()))
+
+
+def _chosen_name() -> str:
+    return "dask.distributed" if _context.is_distributed else _NAME
+
+
 def follow_clients() -> None:
     """Call this whenever a client opens or closes. Each library is dealt with once it has been imported."""
     on_import("dask", _configure)
@@ -66,7 +79,8 @@ def _register_hdf5() -> None:
 def _register_distributed() -> None:
     from callsheet._dask import distributed
 
-    distributed.register()
+    if not _context.is_distributed:
+        distributed.register()
 
 
 def _configure() -> None:
@@ -88,11 +102,11 @@ def _configure() -> None:
     with _lock:
         named_schedulers[_NAME] = scheduler
         for name in _BORROWED_NAMES:
-            if is_default:
+            if is_default and not _context.is_distributed:
                 named_schedulers[name] = scheduler
             else:
                 named_schedulers.pop(name, None)
-        _set("scheduler", _NAME, is_default)
+        _set("scheduler", _chosen_name(), is_default)
         # These are the methods that `shuffles` stands in for. The disk shuffle works only on one host.
         _set("dataframe.shuffle.method", "tasks", is_open)
         _set("array.rechunk.method", "tasks", is_open)

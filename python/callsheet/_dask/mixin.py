@@ -16,14 +16,15 @@ if TYPE_CHECKING:
     from callsheet._client.client import Client
 
 #: These ask for what always happens: tasks start in order, data comes from its worker, and xarray flushes its file.
-_ALWAYS_MET = ("fifo_timeout", "direct", "flush")
+#: The last is for Dask's local schedulers.
+_ALWAYS_MET = ("fifo_timeout", "direct", "flush", "num_workers")
 
 
 class CollectionsMixin:
     """Each method takes `workers`, `allow_other_workers`, `resources`, `retries` and `priority`, as `submit` does."""
 
     @releases_on_error
-    def get(self, dsk: Any, keys: Any, *, sync: bool = True, **options: Any) -> Any:
+    def get(self, dsk: Any, keys: Any, *, sync: bool = True, asynchronous: bool | None = None, **options: Any) -> Any:
         """Runs a Dask graph, and returns the values of a key or of nested lists of keys in the same shape.
 
         With `sync=False` it returns their futures at once.
@@ -41,7 +42,7 @@ class CollectionsMixin:
         futures = submit_graph(client, graph, outputs, _known(options), keep=not sync)
         if not sync:
             return _map_keys(futures.__getitem__, keys)
-        return self._values_of(futures, keys)
+        return cast(Any, self)._values_of(futures, keys, asynchronous=asynchronous)
 
     @awaitable
     def _values_of(self, futures: dict[Key, Future[Any]], keys: Any) -> Any:

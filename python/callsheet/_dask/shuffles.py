@@ -12,6 +12,7 @@ from dask.base import tokenize
 from dask.highlevelgraph import HighLevelGraph
 from tlz import concat, groupby
 
+from callsheet import _context
 from callsheet._dask import compat
 from callsheet._dask.default import has_client
 from callsheet._dask.exchange import Share, gather, take_as_tuple
@@ -34,7 +35,8 @@ def install() -> None:
 def _may_run_here() -> bool:
     """On another scheduler with several processes, an exchange would pass everything through one task."""
     chosen = dask.config.get("scheduler", None)
-    return has_client() and (chosen == "callsheet" or not isinstance(chosen, str))
+    names = ("callsheet", "distributed", "dask.distributed") if _context.is_distributed else ("callsheet",)
+    return has_client() and (not isinstance(chosen, str) or chosen in names)
 
 
 def _frame_layer(original: Callable[..., Any], expr: Any) -> Any:

@@ -99,7 +99,7 @@ class _Settings:
 
     def __init__(self, client: Client, graph: Graph, options: Mapping[str, Any]) -> None:
         ambient = dask.get_annotations()
-        if unknown := sorted({*graph.annotations, *ambient}.difference(ANNOTATIONS)):
+        if unknown := sorted({*graph.annotations, *ambient}.difference(ANNOTATIONS, ["span"])):
             warnings.warn(f"callsheet does not act on the annotations {unknown}", stacklevel=2)
         self._client = client
         self._common = {name: value for name, value in ambient.items() if name in ANNOTATIONS}
@@ -113,6 +113,8 @@ class _Settings:
         chosen = {name: value(key) if callable(value) else value for name, value in self._common.items()}
         chosen.update((name, values[key]) for name, values in self._by_key.items() if key in values)
         priority = chosen.pop("priority", 0)
+        if chosen.get("workers") is None:
+            chosen.pop("allow_other_workers", None)
         # Checking may ask the scheduler about workers.
         text = repr(chosen)
         if text not in self._checked:

@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use callsheet_protocol::buffer::Payload;
 use callsheet_protocol::ids::TaskId;
-use callsheet_protocol::messages::ToScheduler;
+use callsheet_protocol::messages::{Location, ToScheduler};
 use callsheet_protocol::{Error, ErrorKind, Result};
 use serde::{Deserialize, Serialize};
 
@@ -28,6 +28,11 @@ impl RawFuture {
     /// Whether the value or an error is there.
     pub fn is_done(&self) -> bool {
         self.0.is_settled()
+    }
+
+    /// Whether the value is in this process already.
+    pub fn is_inline(&self) -> bool {
+        self.0.poll(Waker::noop(), |outcome| matches!(outcome, Ok(Location::Inline(_)))).unwrap_or(false)
     }
 
     /// Fails a task and its dependents, unless it has finished. It does nothing to a reply.

@@ -78,6 +78,11 @@ impl Slot {
         self.state.lock().outcome.take_if(|outcome| outcome.as_ref() == Ok(stale)).is_some()
     }
 
+    /// For a task that is being retried.
+    pub fn forget_failure(&self) {
+        self.state.lock().outcome.take_if(|outcome| outcome.is_err());
+    }
+
     pub fn park(&self) {
         let mut state = self.state.lock();
         state.parked = true;

@@ -62,6 +62,13 @@ impl Session {
                 drop(state);
                 self.on_message(ToClient::Settled { task, outcome });
             }
+            ToClient::Unsettled(task) => {
+                let slot = state.tasks.get(&task).and_then(Weak::upgrade);
+                drop(state);
+                if let Some(slot) = slot {
+                    slot.forget_failure();
+                }
+            }
             ToClient::Upload { result, host } => {
                 let payload = state.uploads.direct(result.task, host);
                 drop(state);

@@ -16,7 +16,7 @@ use super::joining::reach_scheduler;
 const CLIENT_PATIENCE: Duration = Duration::from_secs(2);
 
 pub(super) struct Dialler {
-    file: ConnectionFile,
+    pub file: ConnectionFile,
     /// Workers must not make the scheduler carry their traffic.
     may_relay: bool,
     prefers_relay: AtomicBool,

@@ -168,6 +168,11 @@ impl Session {
         &self.name
     }
 
+    /// Where the scheduler listens. The first address is the one that answered this process.
+    pub fn cluster(&self) -> &ConnectionFile {
+        &self.dialler.file
+    }
+
     /// The link to the scheduler.
     pub fn control(&self) -> &Arc<Uplink> {
         &self.control

@@ -5,7 +5,7 @@ use std::task::Waker;
 use std::time::Duration;
 
 use callsheet_protocol::Result;
-use callsheet_protocol::buffer::{Buffer, INLINE_BYTES_MAX, Payload};
+use callsheet_protocol::buffer::{Buffer, Payload};
 use callsheet_protocol::ids::{Host, JobId, Ref, TaskId, TaskOrigin};
 use callsheet_protocol::messages::{Kind, Part, Product, Submission, TaskOptions, ToScheduler};
 use rustc_hash::FxHashMap;
@@ -189,8 +189,7 @@ impl Session {
             Ok(value) => value,
             Err(error) => return self.send(&ToScheduler::Fulfil { task, outcome: Err(error.clone()) }),
         };
-        let (size, holds) = (payload.size(), holds.iter().map(|held| held.reference).collect());
-        let product = Product { size, inline: (size <= INLINE_BYTES_MAX as u64).then(|| payload.clone()), holds };
+        let product = Product::of(payload, holds.iter().map(|held| held.reference).collect());
         let mut state = self.state.lock();
         let is_uploaded = product.inline.is_none() && state.closed.is_none();
         if is_uploaded {

@@ -162,7 +162,7 @@ impl io::Write for Measure {
 
 /// Decodes a value. An array takes the payload's buffer; on an error the payload is as it was.
 pub(crate) fn decode<T: Data>(payload: &mut Payload, session: &Arc<Session>) -> Result<T> {
-    if payload.format == Format::Pickle {
+    if matches!(payload.format, Format::Pickle | Format::Confined) {
         return Err(mismatch::<T>(&"it is a Python object"));
     }
     if payload.format == Format::Parts {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use callsheet_protocol::Result;
-use callsheet_protocol::buffer::{Buffer, Payload};
+use callsheet_protocol::buffer::{Buffer, Format, Payload};
 use callsheet_protocol::messages::Product;
 use ndarray::Dimension;
 use parking_lot::Mutex;
@@ -66,6 +66,11 @@ impl Value {
     /// The same, with the futures and handles inside it.
     pub fn encode(&self) -> Result<Encoded> {
         self.form().encode()
+    }
+
+    /// Whether it only stands for an object in an executor.
+    pub fn is_confined(&self) -> bool {
+        matches!(&*self.0.lock(), Form::Encoded(payload) if payload.format == Format::Confined)
     }
 
     /// One of its parts. See [`Payload::part`].

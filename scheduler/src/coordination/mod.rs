@@ -1,10 +1,11 @@
-//! Locks, semaphores, events, queues and variables. They belong to no worker and no job.
+//! Locks, semaphores, events, queues, variables and topics. They belong to no worker and no job.
 //!
 //! A request is answered only when the journal has its claim, so a later scheduler grants nothing twice. This part
 //! knows nothing of tasks or peers: it is told what it needs, and queues [`Effect`]s.
 
 mod reruns;
 mod store;
+mod topics;
 mod waiters;
 
 use std::collections::BTreeSet;
@@ -12,14 +13,15 @@ use std::mem;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use callsheet_protocol::buffer::Payload;
-use callsheet_protocol::coordination::{Ending, OpaqueValue, Operation, Request, STORED_BYTES_MAX, no_room};
+use callsheet_protocol::buffer::{Buffer, Payload};
+use callsheet_protocol::coordination::{Ending, OpaqueValue, Operation, Request, STORED_BYTES_MAX, Ticket, no_room};
 use callsheet_protocol::ids::{PeerId, Ref, TaskId};
 use callsheet_protocol::messages::ToClient;
 use callsheet_protocol::{Error, ErrorKind, Result};
 use reruns::Earlier;
 pub(crate) use store::Store;
-pub use store::{Change, Grant, Ticket};
+pub use store::{Change, Grant};
+use topics::MESSAGE_BYTES_MAX;
 use waiters::{Waiters, cost_of_request, line_of};
 
 /// How long a lease outlasts the object that could have released it.
@@ -57,8 +59,12 @@ fn tickets_of(peer: PeerId) -> RangeInclusive<Ticket> {
 }
 
 fn answer(number: Option<u64>, values: &[OpaqueValue]) -> Result<Payload> {
+    answer_with(number, values.iter().map(|value| value.bytes.clone()).collect())
+}
+
+fn answer_with(number: Option<u64>, buffers: Vec<Buffer>) -> Result<Payload> {
     let header = Payload::message_pack(rmp_serde::to_vec(&number).map_err(Error::other)?);
-    Ok(Payload { buffers: values.iter().map(|value| value.bytes.clone()).collect(), ..header })
+    Ok(Payload { buffers, ..header })
 }
 
 impl Coordination {
@@ -82,11 +88,11 @@ impl Coordination {
         if let Some(outcome) = self.first_outcome(&request).or_else(|| self.check(&request).err().map(Err)) {
             return self.reply(ticket, outcome);
         }
-        let may_wait = matches!(
+        let keeps_turn = matches!(
             request.operation,
             Operation::Acquire(_) | Operation::Put(_) | Operation::Take(_) | Operation::Read
         );
-        if !may_wait || (self.is_possible(&request) && self.waiters.first(&line_of(&request)).is_none()) {
+        if self.is_possible(&request) && !(keeps_turn && self.waiters.first(&line_of(&request)).is_some()) {
             let name = request.name.clone();
             self.carry_out(ticket, request);
             self.serve(&name);
@@ -217,9 +223,12 @@ impl Coordination {
             Operation::Take(Some(count)) if 0 < limit && limit < count => {
                 invalid(format!("a batch of {count} never fits in a queue with maxsize={limit}"))
             }
-            Operation::Acquire(_) | Operation::Open(_) | Operation::Put(_) | Operation::Assign(Some(_)) if is_full => {
-                Err(no_room())
-            }
+            Operation::Log(ref message) if name.len() + message.len() > MESSAGE_BYTES_MAX => invalid(format!(
+                "an event takes at most {} MiB; scatter or publish large data, and log its name",
+                MESSAGE_BYTES_MAX >> 20
+            )),
+            Operation::Acquire(_) | Operation::Open(_) if is_full => Err(no_room()),
+            _ if is_full && request.operation.value().is_some() => Err(no_room()),
             _ => Ok(()),
         }
     }
@@ -232,7 +241,14 @@ impl Coordination {
             Operation::Put(_) => object.limit == 0 || length < object.limit,
             Operation::Take(count) => length >= count.unwrap_or(1) && !self.is_being_taken(request),
             Operation::Read => length > 0,
-            Operation::Open(_) | Operation::Close | Operation::Assign(_) | Operation::Count => true,
+            Operation::Create(_) => length == 0,
+            Operation::Follow(Some(cursor)) => {
+                // A journal that has lost its end may have given out a later cursor.
+                let topics = self.store.topics();
+                cursor > topics.cursor || topics.since(&request.name, cursor).next().is_some()
+            }
+            Operation::Open(_) | Operation::Close | Operation::Assign(_) | Operation::Log(_) => true,
+            Operation::Count | Operation::List | Operation::Follow(None) => true,
         }
     }
 
@@ -254,6 +270,17 @@ impl Coordination {
         let mut grant = Grant::Receipt;
         match operation {
             Operation::Count => return self.reply(ticket, answer(Some(object.leases + length), &[])),
+            Operation::List => {
+                let names = self.store.names_starting(&name).map(|name| name.as_bytes().into()).collect();
+                return self.reply(ticket, answer_with(Some(0), names));
+            }
+            Operation::Follow(cursor) => {
+                let topics = self.store.topics();
+                let messages = topics.since(&name, cursor.unwrap_or(topics.cursor)).cloned().collect();
+                return self.reply(ticket, answer_with(Some(topics.cursor), messages));
+            }
+            Operation::Log(message) => self.change(Change::Logged(name.clone(), self.store.topics().cursor, message)),
+            Operation::Create(value) => self.change(Change::Pushed(name.clone(), value, None)),
             Operation::Read => match object.values.front().filter(|value| value.holds.is_empty()) {
                 Some(value) => return self.reply(ticket, answer(Some(0), std::slice::from_ref(value))),
                 None => grant = Grant::Copy,

@@ -3,17 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::mem;
 
-use callsheet_protocol::coordination::{OpaqueValue, Step};
-use callsheet_protocol::ids::{PeerId, Ref};
+use callsheet_protocol::buffer::Buffer;
+use callsheet_protocol::coordination::{OpaqueValue, Step, Ticket};
+use callsheet_protocol::ids::Ref;
 use serde::{Deserialize, Serialize};
 
 use super::reruns::{Key, Reruns};
+use super::topics::Topics;
 
 /// What each name, value and claim counts for beside its bytes, so that their number is bounded too.
 pub(super) const ENTRY_BYTES: u64 = 512;
-
-/// A request, by its peer and that peer's number for it.
-pub type Ticket = (PeerId, u64);
 
 /// A fact about a lock, a queue or the like. One about something unknown is ignored.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -36,6 +35,8 @@ pub enum Change {
     Dropped(Key, u64),
     /// The task cannot run again.
     Forgotten(Key),
+    /// A topic has a message with this number.
+    Logged(String, u64, Buffer),
 }
 
 /// What a claim is to.
@@ -80,6 +81,7 @@ pub(crate) struct Store {
     orphans: BTreeMap<Ticket, u64>,
     usage: Usage,
     reruns: Reruns,
+    topics: Topics,
 }
 
 pub(super) fn cost(value: &OpaqueValue) -> u64 {
@@ -137,6 +139,7 @@ impl Store {
             Change::Done(name, step, values) => self.reruns.note(&name, step, values),
             Change::Dropped(key, end) => self.reruns.drop_values(key, end),
             Change::Forgotten(key) => self.reruns.forget(&key),
+            Change::Logged(name, number, message) => self.topics.add(&name, number, message),
         }
     }
 
@@ -209,6 +212,7 @@ impl Store {
             changes.push(Change::Shaped(name, limit, opened));
         }
         self.reruns.into_changes(&mut changes);
+        self.topics.into_changes(&mut changes);
         changes
     }
 
@@ -219,6 +223,17 @@ impl Store {
 
     pub(super) fn names_with_values(&self) -> Vec<String> {
         self.objects.iter().filter(|(_, object)| !object.values.is_empty()).map(|(name, _)| name.clone()).collect()
+    }
+
+    /// Those of topics, and of objects with values.
+    pub(super) fn names_starting<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = &'a String> {
+        let objects = self.objects.range(prefix.to_owned()..).take_while(move |(name, _)| name.starts_with(prefix));
+        let objects = objects.filter(|(_, object)| !object.values.is_empty()).map(|(name, _)| name);
+        objects.chain(self.topics.names_from(prefix).take_while(move |name| name.starts_with(prefix)))
+    }
+
+    pub(super) fn topics(&self) -> &Topics {
+        &self.topics
     }
 
     pub(super) fn claims(&self) -> &BTreeMap<Ticket, Claim> {

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use callsheet_protocol::coordination::{Operation, Request};
+use callsheet_protocol::coordination::{Operation, Request, Ticket};
 
-use super::store::{Ticket, cost, cost_of_name};
+use super::store::{cost, cost_of_name};
 
 /// An object, and whether the line is of those who put.
 pub(super) type Line = (String, bool);

@@ -13,6 +13,7 @@ impl Core {
             && self.graph.actors.is_empty()
             && self.kinds.is_empty()
             && self.graph.origins.is_empty()
+            && self.graph.affinity.is_empty()
             && self.graph.parts.is_empty()
             && self.graph.located_groups.is_empty()
             && self.graph.streams.is_empty()
@@ -63,6 +64,7 @@ impl Core {
             }
             State::Done(outcome) => {
                 ensure!(outcome.inline.is_some() == outcome.holders.is_empty(), "its result is nowhere, or twice");
+                ensure!(!self.is_confined(key) || outcome.holders.len() == 1, "its result has left its executor");
                 let lists_it = |id| self.workers.get(id).is_some_and(|worker| worker.results.contains(&key));
                 ensure!(outcome.holders.iter().all(lists_it), "a holder does not list it");
                 ensure!(task.is_needed() || outcome.inline.is_some(), "its result is kept but not needed");

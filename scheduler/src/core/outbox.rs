@@ -19,6 +19,8 @@ pub enum Effect {
     Disconnect(PeerId, String),
     /// A client has asked the scheduler to stop.
     Stop,
+    /// Start the companion, and report its end with this number.
+    StartCompanion(u64),
 }
 
 #[derive(Default)]

@@ -50,6 +50,7 @@ pub struct Job {
 #[derive(Default)]
 pub struct Roster {
     pub admitted: u32,
+    companion: Option<PeerId>,
     /// Peers that have no link now, and may come back.
     pub unlinked: BTreeSet<PeerId>,
     /// Those that have left, with what they still want.
@@ -83,6 +84,13 @@ impl Core {
         }
         let name = match &join.role {
             Role::Client => format!("client-{}", id.0),
+            Role::Companion if self.roster.companion.is_some() => {
+                return Err(Error::new(ErrorKind::Invalid, "the scheduler has a companion already"));
+            }
+            Role::Companion => {
+                self.roster.companion = Some(id);
+                "companion".to_owned()
+            }
             Role::Worker(spec) => {
                 self.add_worker(id, WorkerSpec { name: name.or(spec.name.clone()), ..WorkerSpec::clone(spec) })?
             }
@@ -96,7 +104,7 @@ impl Core {
 
         self.jobs.entry(job).or_default().owner = Some(id);
         let (runs_tasks, presence, (kinds, wants, promises, intake, latest_task)) =
-            (join.role != Role::Client, Presence::of(&join), Default::default());
+            (matches!(join.role, Role::Worker(_) | Role::Executor(_)), Presence::of(&join), Default::default());
         self.peers.insert(
             id,
             Peer { name: name.clone(), runs_tasks, job, presence, kinds, wants, promises, intake, latest_task },
@@ -173,6 +181,7 @@ impl Core {
             self.break_promise(task, &Error::new(ErrorKind::Lost, message));
         }
         self.forget_queries_of(id);
+        self.roster.companion.take_if(|companion| *companion == id);
         self.recorder.add(|| Record::Left(id));
         self.report(Fact::PeerLeft(id));
         self.peers.remove(&id)
@@ -184,6 +193,10 @@ impl Core {
         self.end_job_if_over(peer.job);
         peer.kinds.into_values().for_each(|kind| self.release_kind(kind));
         self.announce_departure(id, peer.presence);
+    }
+
+    pub fn companion(&self) -> Option<PeerId> {
+        self.roster.companion
     }
 
     pub fn has_departures(&self) -> bool {

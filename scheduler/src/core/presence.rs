@@ -72,7 +72,7 @@ impl Core {
         let is_it = |peer: &&mut Peer| peer.job == job_id(join.uuid);
         let Some(peer) = self.peers.get_mut(&id).filter(is_it) else {
             let message = match join.role {
-                Role::Client => {
+                Role::Client | Role::Companion => {
                     "the scheduler has released this client's work, since it was cut off for longer than --client-timeout"
                 }
                 _ => {

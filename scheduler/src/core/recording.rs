@@ -109,7 +109,7 @@ impl Core {
                 }
             }
             (State::Promised(Some(upload)), _) => Progress::Arriving(Box::new(upload.product.clone())),
-            (_, State::Assigned(_) | State::Done(_) | State::Promised(_)) => Progress::Unfinished,
+            (_, State::Assigned(_) | State::Done(_) | State::Promised(_) | State::Failed(_)) => Progress::Unfinished,
             _ => return,
         };
         self.recorder.add(|| Record::Progress(task.run(), progress));

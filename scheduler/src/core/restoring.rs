@@ -51,6 +51,7 @@ impl Core {
         if let Some(origin) = recipe.origin {
             self.graph.origins.add(key, origin);
         }
+        self.graph.affinity.confined.extend(recipe.confined.map(|attempt| (key, attempt)));
         self.graph.streams.marks.extend(recipe.mark.map(|mark| (key, mark)));
         Some(Remainder { key, recipe, progress, holders, is_detached })
     }
@@ -91,14 +92,18 @@ impl Core {
             Progress::Done(product) if product.inline.is_some() || !holders.is_empty() => {
                 let Product { size, inline, holds } = self.keep_contents(*product);
                 holders.retain(|_| inline.is_none());
+                let (maker, contains) = (submitter, holds.into());
                 let outcome =
-                    Outcome { size, inline, holders: Default::default(), contains: holds.into(), is_withheld: false };
+                    Outcome { size, inline, holders: Default::default(), maker, contains, is_withheld: false };
                 self.set_state(key, State::Done(Box::new(outcome)));
                 holders.into_iter().for_each(|holder| self.add_copy(holder, key));
             }
             Progress::Failed(error) => {
                 self.report_error(key, None, &error);
                 self.set_state(key, State::Failed(error));
+                if !self.may_retry(key) {
+                    self.cut_lineage(key);
+                }
             }
             _ => {}
         }

@@ -1,7 +1,7 @@
 //! The results that each worker holds, and what follows when one is lost.
 
 use callsheet_protocol::Error;
-use callsheet_protocol::ids::{PeerId, Run};
+use callsheet_protocol::ids::{PeerId, Run, TaskId};
 use callsheet_protocol::messages::ToWorker;
 
 use super::{Core, Notice, State, TaskEnd, TaskKey};
@@ -105,6 +105,22 @@ impl Core {
         let spare: Vec<_> = others.filter(|id| self.workers[id].may_spill()).collect();
         outcome.holders.retain(|holder| !spare.contains(holder));
         spare.into_iter().for_each(|holder| self.free_copy(holder, key, size));
+    }
+
+    /// Drops a result from all but these workers, if enough of them have it. An inline one is put down to the first.
+    pub fn keep_copies(&mut self, task: TaskId, names: &[String]) {
+        let kept: Vec<_> = names.iter().filter_map(|name| self.directory.by_name.get(name).copied()).collect();
+        let (Some(&key), Some(&first)) = (self.task_keys.get(&task), kept.first()) else { return };
+        let wanted = self.copies_wanted(key);
+        let State::Done(outcome) = &mut self.tasks[key].state else { return };
+        outcome.maker = first;
+        let (staying, spare): (Vec<_>, Vec<_>) = outcome.holders.iter().partition(|holder| kept.contains(holder));
+        if staying.len() >= wanted && !spare.is_empty() {
+            let size = outcome.size;
+            outcome.holders = staying.into();
+            spare.into_iter().for_each(|holder| self.free_copy(holder, key, size));
+            self.forget_locations(None);
+        }
     }
 
     pub fn copies_wanted(&self, key: TaskKey) -> usize {

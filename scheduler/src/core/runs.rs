@@ -16,6 +16,10 @@ impl Core {
         if let State::Queued(place) = self.set_state(key, State::Assigned(id)) {
             self.dequeue(key, place);
         }
+        // Such an input may have been made again elsewhere.
+        if self.confined_inputs(key).any(|(_, holder)| holder != id) {
+            return self.evaluate(key);
+        }
         let Some(Inputs { whole: inputs, parts, fetches }) = self.locate_inputs(key, id) else {
             return self.evaluate(key);
         };
@@ -24,6 +28,7 @@ impl Core {
                 self.begin_fetch(self.tasks[key].inputs[index], *size, host.id, id);
             }
         }
+        self.graph.affinity.forget(key);
         let task = &mut self.tasks[key];
         task.attempt += 1;
         // A journal that has lost its end may not know of an attempt that the worker still has.

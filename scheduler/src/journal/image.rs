@@ -119,6 +119,7 @@ impl Image {
             Record::Nested(id, origin) => self.change_task(id, |task| task.recipe.origin = Some(origin)),
             Record::Parts(id, parts) => self.change_task(id, |task| task.recipe.parts = parts),
             Record::Yielded(id, mark) => self.change_task(id, |task| task.recipe.mark = Some(mark)),
+            Record::Confined(run) => self.change_task(run.task, |task| task.recipe.confined = Some(run.attempt)),
             Record::FailedLike(run, other) => {
                 if let Some(StoredTask { progress: Progress::Failed(error), .. }) = self.tasks.get(&other) {
                     self.apply(Record::Progress(run, Progress::Failed(error.clone())));
@@ -185,7 +186,7 @@ impl Image {
         let mut first_to_fail = FxHashMap::default();
         for (task, StoredTask { recipe, attempt, progress, holders, wanted_by, is_detached, retained }) in self.tasks {
             let is_new = attempt == 0 && recipe.body.is_some() && matches!(progress, Progress::Unfinished);
-            let (origin, parts, mark) = (recipe.origin, recipe.parts.clone(), recipe.mark);
+            let (origin, parts, mark, confined) = (recipe.origin, recipe.parts.clone(), recipe.mark, recipe.confined);
             write(Record::Task(task, recipe))?;
             if let Some(origin) = origin {
                 write(Record::Nested(task, origin))?;
@@ -198,6 +199,9 @@ impl Image {
             }
             if let Some(mark) = mark {
                 write(Record::Yielded(task, mark))?;
+            }
+            if let Some(attempt) = confined {
+                write(Record::Confined(Run { task, attempt }))?;
             }
             let first = match &progress {
                 Progress::Failed(error) => *first_to_fail.entry(ErrorId::of(error)).or_insert(task),

@@ -7,12 +7,12 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use callsheet_protocol::Error;
 use callsheet_protocol::buffer::Buffer;
 use callsheet_protocol::ids::{ActorId, Function, JobId, PeerId, Ref, Run, TaskId, TaskOrigin};
 use callsheet_protocol::messages::{
     BackupOrder, CallId, Join, Kind, Mark, Origin, Part, Place, Product, Program, Recoveries,
 };
+use callsheet_protocol::{Error, ErrorKind};
 use serde::de::{DeserializeOwned, Error as _};
 use serde::ser::Error as _;
 use serde::{Deserialize, Serialize};
@@ -70,6 +70,8 @@ pub enum Record {
     Seen(Named<Vec<Function>>),
     /// How far the generator has come, or had come with this item.
     Yielded(TaskId, Mark),
+    /// The result of this run cannot leave its executor.
+    Confined(Run),
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -86,6 +88,8 @@ pub struct Recipe {
     pub parts: Box<[Part]>,
     #[serde(skip)]
     pub mark: Option<Mark>,
+    #[serde(skip)]
+    pub confined: Option<u32>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -195,7 +199,7 @@ impl Progress {
         match self {
             Self::Done(_) if recipe.mark.is_some_and(|mark| mark.is_end) => false,
             Self::Done(product) => product.inline.is_some() && product.holds.is_empty(),
-            other => matches!(other, Self::Failed(_)),
+            other => matches!(other, Self::Failed(error) if error.kind() == ErrorKind::Cancelled),
         }
     }
 }

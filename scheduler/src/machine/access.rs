@@ -35,6 +35,11 @@ impl Machine {
         self.core.unheard(all)
     }
 
+    /// The peer that runs Python on the scheduler's behalf, if it has been started.
+    pub fn companion(&self) -> Option<PeerId> {
+        self.core.companion()
+    }
+
     /// What `callsheet status` shows.
     pub fn status(&self) -> Status {
         self.view().status()

@@ -1,5 +1,6 @@
 //! What the driver tells the machine.
 
+use callsheet_protocol::Error;
 use callsheet_protocol::ids::PeerId;
 use callsheet_protocol::messages::{FromWorker, Query, ToScheduler};
 use callsheet_protocol::views::Inspection;
@@ -14,6 +15,8 @@ pub enum Event {
     Cut(PeerId),
     /// A peer's process is known to have ended.
     Left(PeerId),
+    /// The companion that was started with this number has ended, or could not start.
+    CompanionExited(u64, Error),
     /// It is time for a heartbeat.
     Beat {
         /// Whether all that was recorded before the last beat that said so is on the disk.
@@ -35,7 +38,7 @@ impl Event {
                 matches!(inspection, Inspection::CancelJob(_))
             }
             Self::Received(..) | Self::Cut(_) | Self::Left(_) => true,
-            Self::BatchEnded | Self::Tick | Self::Beat { .. } => false,
+            Self::BatchEnded | Self::Tick | Self::Beat { .. } | Self::CompanionExited(..) => false,
         }
     }
 }

@@ -18,6 +18,7 @@ impl Machine {
             Some(id) => self.core.rejoin(id, &join),
             None => self.core.admit_newcomer(join),
         }?;
+        self.companion.on_linked(&self.core, admitted.id);
         if is_back {
             // Their answers would come twice, since the peer asks again.
             self.retirements.forget_peer(admitted.id);
@@ -25,6 +26,7 @@ impl Machine {
             self.actors.repeat_backup_orders(&mut self.core, admitted.id);
         } else if self.core.workers().contains_key(&admitted.id) {
             self.actors.add_host(admitted.id);
+            self.packages.on_worker_joined(&mut self.core, admitted.id);
             self.questions.send_kept_broadcasts(&mut self.core, admitted.id);
             self.on_worker_available();
         }
@@ -87,7 +89,10 @@ impl Machine {
     }
 
     pub(super) fn on_left(&mut self, id: PeerId) {
+        let was_companion = self.core.companion() == Some(id);
         let Some(peer) = self.core.remove_peer(id) else { return };
+        self.companion.on_left(&mut self.core, id, was_companion);
+        self.packages.forget_peer(id);
         self.coordination.on_left(id);
         self.retirements.forget_peer(id);
         let Some(worker) = self.core.remove_worker(id) else { return self.core.release_peer(id, peer) };

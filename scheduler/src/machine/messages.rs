@@ -78,6 +78,7 @@ impl Machine {
             ToScheduler::Watch(subject) => self.core.watch(peer, subject),
             ToScheduler::FindEnded(actor, tasks) => self.core.find_ended(peer, actor, tasks),
             ToScheduler::Remind(references) => self.remind(peer, references),
+            ToScheduler::Reply(ticket, outcome) => self.companion.reply(&mut self.core, peer, ticket, outcome)?,
             ToScheduler::Goodbye => self.on_left(peer),
             ToScheduler::Worker(message) if self.core.workers().contains_key(&peer) => {
                 self.on_worker_message(peer, message)
@@ -90,6 +91,7 @@ impl Machine {
     fn on_worker_message(&mut self, worker: PeerId, message: FromWorker) {
         match message {
             FromWorker::Finished { run, outcome, timing } => self.on_finished(worker, run, outcome, timing, false),
+            FromWorker::Confined(run) => self.core.on_confined(run),
             FromWorker::Crashed { run, error, timing } => self.on_finished(worker, run, Err(error), timing, true),
             FromWorker::FirstUse { job, last_missed_broadcast } => {
                 self.questions.warn_of_missed_run(&mut self.core, worker, job, last_missed_broadcast)

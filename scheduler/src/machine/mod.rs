@@ -21,7 +21,7 @@ use crate::core::{Core, Notice};
 pub use crate::core::{Effect, SilentPeer};
 use crate::placement::Placement;
 use crate::recovery::{Outage, Replicas, Retirements};
-use crate::requests::{Cancellations, Questions};
+use crate::requests::{Cancellations, Companion, PackageChecks, Questions};
 use crate::telemetry::Telemetry;
 use crate::watchdog::Stalls;
 
@@ -40,6 +40,8 @@ pub struct Machine {
     coordination: Coordination,
     questions: Questions,
     cancellations: Cancellations,
+    companion: Companion,
+    packages: PackageChecks,
     stalls: Stalls,
     telemetry: Telemetry,
 }
@@ -60,6 +62,7 @@ impl Machine {
             Event::Received(peer, message) => self.on_received(peer, message),
             Event::Cut(peer) => self.on_cut(peer),
             Event::Left(peer) => self.on_left(peer),
+            Event::CompanionExited(start, error) => self.companion.on_exited(&mut self.core, start, &error),
             Event::Beat { is_synced } => self.on_beat(is_synced),
             Event::BatchEnded => {
                 self.core.release_for_departed();

@@ -33,6 +33,17 @@ impl Machine {
                 let holdings = self.view().holdings(tasks);
                 self.core.answer(peer, request, Ok(holdings));
             }
+            Query::Retry(tasks) => {
+                self.core.retry(&tasks);
+                self.core.answer(peer, request, Ok(()));
+            }
+            Query::KeepCopies(wishes) => {
+                wishes.iter().for_each(|(task, workers)| self.core.keep_copies(*task, workers));
+                self.core.answer(peer, request, Ok(()));
+            }
+            Query::ComparePackages(own) => self.packages.compare(&mut self.core, peer, request, own),
+            Query::CallCompanion(body) => self.companion.call(&mut self.core, (peer, request), body),
+            Query::TakeCalls => self.companion.take_calls(&mut self.core, (peer, request))?,
             Query::Restart => self.restart(peer, request),
             Query::Shutdown => {
                 self.core.answer(peer, request, Ok(()));

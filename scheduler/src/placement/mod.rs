@@ -80,6 +80,11 @@ impl Placement {
         if core.is_group(key) {
             return core.finish_group(key);
         }
+        if core.has_affinity(key) {
+            core.place_by_affinity(key);
+            self.offered = true;
+            return;
+        }
         let place = home_of(core, key);
         core.enqueue(key, place);
         match place {
@@ -229,7 +234,10 @@ fn first_in_queue(core: &mut Core, place: Option<PeerId>, id: PeerId) -> Option<
 }
 
 fn may_take(core: &mut Core, id: PeerId, key: TaskKey) -> bool {
-    let Task { kind, deaths, .. } = core.tasks()[key];
+    let Task { kind, deaths, ref state, .. } = core.tasks()[key];
+    if matches!(*state, State::Queued(Some(place)) if place != id) && core.has_affinity(key) {
+        return false;
+    }
     core.guess_costs(kind);
     let (fits, worker) = (core.can_place(kind, id), &core.workers()[&id]);
     // A task that a worker has died with starts at once or not at all, so that another death is surely its own.

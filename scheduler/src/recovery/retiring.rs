@@ -116,6 +116,7 @@ impl Retirements {
             return true;
         }
         let mut batch = results_only_on(core, worker);
+        batch.retain(|&key| !core.is_confined(key));
         let unique = batch.len();
         let fruitless_batches = if unique == before.unique && unique > 0 { before.fruitless_batches + 1 } else { 0 };
         batch.truncate(if fruitless_batches < FRUITLESS_BATCHES_MAX { BATCH_RESULTS_MAX } else { 0 });

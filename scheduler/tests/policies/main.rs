@@ -1,6 +1,8 @@
 //! The scheduler's policies, one rule to a test. The simulator covers races and faults.
 
+mod affinity;
 mod board;
+mod companion;
 mod coordination;
 mod diagnosis;
 mod findings;

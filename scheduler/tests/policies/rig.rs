@@ -51,15 +51,16 @@ pub struct Rig {
     pub fetches: VecDeque<(PeerId, Run, PeerId)>,
     pub told: Vec<ToClient>,
     pub disconnected: Vec<(PeerId, String)>,
+    pub companion_starts: Vec<u64>,
     pub now: Duration,
-    peers: u32,
+    pub peers: u32,
+    pub counter: u64,
     present: Vec<PeerId>,
-    counter: u64,
 }
 
 impl Rig {
     pub fn client(&mut self) -> PeerId {
-        self.join(None)
+        self.join(Role::Client)
     }
 
     /// It has one thread.
@@ -71,6 +72,7 @@ impl Rig {
         let mut spec = WorkerSpec {
             platform: Default::default(),
             python: None,
+            packages: Vec::new(),
             name: None,
             address: ([127, 0, 0, 1], 0).into(),
             pid: 0,
@@ -80,12 +82,11 @@ impl Rig {
             functions: vec![function("f")],
         };
         change(&mut spec);
-        self.join(Some(spec))
+        self.join(Role::Worker(Box::new(spec)))
     }
 
-    fn join(&mut self, worker: Option<WorkerSpec>) -> PeerId {
+    pub fn join(&mut self, role: Role) -> PeerId {
         self.peers += 1;
-        let role = worker.map_or(Role::Client, |spec| Role::Worker(Box::new(spec)));
         let id = self.machine.join(self.now, Join::new(Uuid::from_u128(self.peers.into()), role)).unwrap().id;
         self.present.push(id);
         self.dispatch();
@@ -251,6 +252,7 @@ impl Rig {
                 }
                 Effect::Send(_, FromScheduler::Worker(_)) => {}
                 Effect::Send(_, FromScheduler::Client(message)) => self.told.push(message),
+                Effect::StartCompanion(start) => self.companion_starts.push(start),
                 Effect::Stop => panic!("nobody asked the scheduler to stop"),
                 Effect::Disconnect(peer, reason) => self.disconnected.push((peer, reason)),
             }

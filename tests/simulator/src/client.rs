@@ -82,7 +82,14 @@ impl Client {
                 cx.send(ToScheduler::Detach(task));
             }
             (6, Some((task, _))) => cx.send(ToScheduler::Pin(self.job, Ref::Task(task))),
-            (7, Some((task, _))) => cx.query(Query::Inspect(Inspection::Explain(task))),
+            (7, Some((task, _))) => match cx.net.below(3) {
+                0 => cx.query(Query::Inspect(Inspection::Explain(task))),
+                1 => cx.query(Query::Retry(self.futures.iter().map(|(task, _)| *task).collect())),
+                _ => {
+                    let keeper = vec![format!("w{}", cx.net.below(3))];
+                    cx.query(Query::KeepCopies(self.futures.iter().map(|(task, _)| (*task, keeper.clone())).collect()));
+                }
+            },
             (8 | 9, Some(future)) => self.read(cx, future),
             (10, _) => self.promise(cx),
             (11 | 12, _) => self.fulfil(cx),

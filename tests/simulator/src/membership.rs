@@ -32,6 +32,7 @@ impl World {
         let spec = WorkerSpec {
             platform: Default::default(),
             python: None,
+            packages: Vec::new(),
             name: Some(worker_name(number)),
             address: ADDRESS,
             pid: 0,

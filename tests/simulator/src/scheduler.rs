@@ -173,7 +173,7 @@ impl World {
                     self.net.tell_from_scheduler(peer, link, Input::ControlEnded(link));
                 }
             }
-            Effect::Stop => panic!("nobody asked the scheduler to stop"),
+            Effect::Stop | Effect::StartCompanion(_) => panic!("nobody asked for {effect:?}"),
         }
     }
 

@@ -73,6 +73,11 @@ pub trait Language: Send + Sync + 'static {
     fn setup_failure(&self) -> Option<Error> {
         None
     }
+
+    /// What must run before the executor exits, if anything. It may be called beside a task, and must not block.
+    fn teardown(&self) -> Option<Box<dyn FnOnce() + Send>> {
+        None
+    }
 }
 
 /// What an executor knows about its place.
@@ -130,7 +135,9 @@ pub fn serve<L: Language>(language: L) -> Result<()> {
     let setup = Arc::new(Mutex::new(Setup { baseline: Baseline::new(), failure: None }));
     let (broadcast_language, broadcast_setup) = (Arc::clone(&language), Arc::clone(&setup));
     let run_broadcast = move |body, is_idle| broadcast_setup.lock().run_broadcast(&*broadcast_language, body, is_idle);
-    let parent = Parent::connect(socket, &session, Box::new(run_broadcast))?;
+    let ending_language = Arc::clone(&language);
+    let teardown = Box::new(move || ending_language.teardown());
+    let parent = Parent::connect(socket, &session, Box::new(run_broadcast), teardown)?;
     let memory_bytes = config.memory_limit / u64::from(config.threads.max(1));
     language.begin(&ExecutorContext { session, threads: config.threads, memory_bytes, stacks: config.stacks })?;
     let gauge = Arc::new(Gauge(SharedWord::open(config.gauge)?));
@@ -166,6 +173,9 @@ pub fn serve<L: Language>(language: L) -> Result<()> {
         }
     }
     termination::note_end_of_serving();
+    if let Some(teardown) = language.teardown() {
+        teardown();
+    }
     Ok(())
 }
 
@@ -204,7 +214,7 @@ fn run_task<L: Language>(
             // Tasks that it has submitted must be known before the result that names them.
             session.barrier()?;
         }
-        if portable.is_named() || !holds.is_empty() {
+        if portable.is_named() || portable.is_confined() || !holds.is_empty() {
             parent.retain(run, result);
         }
         Ok((portable, holds))

@@ -35,10 +35,13 @@ pub(super) enum Command {
 /// It is told whether the executor has neither a running task nor an actor.
 type RunBroadcast = Box<dyn Fn(Buffer, bool) -> Result<Payload> + Send + Sync>;
 
+type Teardown = Box<dyn Fn() -> Option<Box<dyn FnOnce() + Send>> + Send + Sync>;
+
 pub(super) struct Parent {
     pub link: Arc<Link>,
     pub node: Arc<Node>,
     run_broadcast: RunBroadcast,
+    teardown: Teardown,
     state: Mutex<State>,
 }
 
@@ -52,13 +55,21 @@ struct State {
     retained: FxHashMap<Run, Encoded>,
     actor: Option<ActorId>,
     is_ending: bool,
+    /// It is ending under a task, which must not be reported: the teardown may be why that fails.
+    is_abandoned: bool,
 }
 
 impl Parent {
-    pub fn connect(socket: UnixStream, session: &Arc<Session>, run_broadcast: RunBroadcast) -> Result<Arc<Self>> {
+    pub fn connect(
+        socket: UnixStream,
+        session: &Arc<Session>,
+        run_broadcast: RunBroadcast,
+        teardown: Teardown,
+    ) -> Result<Arc<Self>> {
         let owner = Arc::new(OnceLock::new());
         let link = Link::new(socket, Orders(Arc::clone(&owner)))?;
-        let parent = Arc::new(Self { link, node: Node::new(session), run_broadcast, state: Mutex::default() });
+        let parent =
+            Arc::new(Self { link, node: Node::new(session), run_broadcast, teardown, state: Mutex::default() });
         owner.get_or_init(|| Arc::clone(&parent));
         session.start(Some(parent.clone()))?;
         Ok(parent)
@@ -106,11 +117,16 @@ impl Parent {
 
     /// Leaves the cluster, and has the main thread return.
     pub fn end(&self) {
-        let state = self.state.lock();
+        let mut state = self.state.lock();
         let (is_running, actor) = (state.running.is_some(), state.actor);
+        if std::mem::replace(&mut state.is_abandoned, is_running) {
+            return;
+        }
         drop(state);
         if is_running {
-            termination::kill_group();
+            let Some(teardown) = (self.teardown)() else { return termination::kill_group() };
+            self.node.session.close(&Error::new(ErrorKind::Cancelled, "the executor is ending"));
+            return termination::kill_group_after(teardown);
         }
         // Its callers are cut off and its backup stays, as if it had died: it may come back elsewhere.
         if let Some(actor) = actor {
@@ -128,8 +144,17 @@ impl Parent {
         self.state.lock().is_ending
     }
 
+    /// It never returns from a task that has been abandoned.
     pub fn set_running(&self, running: Option<(Run, Arc<Activity>)>) {
-        self.state.lock().running = running;
+        let mut state = self.state.lock();
+        if !state.is_abandoned {
+            state.running = running;
+            return;
+        }
+        drop(state);
+        loop {
+            std::thread::park();
+        }
     }
 
     /// Keeps a result's segments and futures until the worker has taken them over.

@@ -18,6 +18,19 @@ pub(super) fn kill_group() {
     let _ = rustix::process::kill_current_process_group(rustix::process::Signal::KILL);
 }
 
+/// Like [`kill_group`], once `work` is done or has taken too long.
+pub(super) fn kill_group_after(work: Box<dyn FnOnce() + Send>) {
+    for work in [Box::new(|| std::thread::sleep(EXIT_PATIENCE)), work] {
+        let watch = || {
+            work();
+            kill_group();
+        };
+        if std::thread::Builder::new().spawn(watch).is_err() {
+            kill_group();
+        }
+    }
+}
+
 /// Has the group killed after the handlers that tasks register, in case there is no worker left to do it.
 pub(super) fn kill_group_at_exit() {
     extern "C" fn last_handler() {

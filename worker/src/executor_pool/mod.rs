@@ -135,6 +135,8 @@ impl ExecutorPool {
                 worker.executors.step(|pool| pool.dismiss(id));
             }),
             Effect::Requeue(tasks) => worker.tasks.requeue(tasks),
+            Effect::GiveBack(tasks) => worker.tasks.take_all_back(tasks, true),
+            Effect::Lost(result) => worker.tasks.handle(Event::Damaged(result)),
             Effect::Fail(task, error) => {
                 let duration = task.began.elapsed();
                 worker.tasks.fail_handed(task, error, duration, None);
@@ -149,7 +151,11 @@ impl ExecutorPool {
         let missing = |what: &str| Error::new(ErrorKind::NotFound, format!("this worker does not have {what}"));
         let program;
         let launch = match flavour {
-            Flavour::Python => self.setup.python.clone().ok_or_else(|| missing("Python"))?,
+            Flavour::Python | Flavour::AsDistributed => {
+                let mut launch = self.setup.python.clone().ok_or_else(|| missing("Python"))?;
+                launch.arguments.extend((*flavour == Flavour::AsDistributed).then(|| "--as-distributed".into()));
+                launch
+            }
             Flavour::Own => self.setup.own.clone()?,
             Flavour::Sent(hash) => {
                 program = self.programs.lock().get(hash).cloned().ok_or_else(|| missing("the client's program"))??;

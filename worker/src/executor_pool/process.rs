@@ -94,7 +94,7 @@ impl Process {
         if !setup.gpus.is_empty() {
             command.env(GPU_VARIABLE, devices.iter().map(|&device| &*setup.gpus[device]).collect::<Vec<_>>().join(","));
         }
-        let is_python = *flavour == Flavour::Python;
+        let is_python = flavour.is_python();
         if is_python {
             let defaults = PYTHON_DEFAULTS.into_iter().filter(|(name, _)| std::env::var_os(name).is_none());
             withhold_command(&mut command).envs(defaults).stdin(OwnedFd::from(far));

@@ -5,10 +5,10 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
-use callsheet_protocol::buffer::{INLINE_BYTES_MAX, Portable};
+use callsheet_protocol::buffer::Portable;
 use callsheet_protocol::ids::Ref;
 use callsheet_protocol::measurements::Waits;
-use callsheet_protocol::messages::{FromExecutor, Product, ToExecutor};
+use callsheet_protocol::messages::{FromExecutor, FromWorker, Product, ToExecutor};
 use callsheet_protocol::{Error, ErrorKind, Result};
 use callsheet_transport::frame::{Frame, FrameError};
 use callsheet_transport::net::{Handler, Link, pool};
@@ -51,7 +51,8 @@ impl Handler for Reports {
                 executors.step(|pool| pool.on_actor_started(id, outcome));
             }
             FromExecutor::BroadcastDone { ticket, outcome } => {
-                executors.step(|pool| pool.on_broadcast_done(id, ticket, outcome))
+                let bytes = process.footprint().unwrap_or_default().private_bytes;
+                executors.step(|pool| pool.on_broadcast_done(id, ticket, outcome, bytes))
             }
             FromExecutor::Report(report) => worker.node.absorb(*report),
         }
@@ -80,19 +81,24 @@ fn on_finished(
 ) {
     let (is_named, has_refs) =
         outcome.as_ref().map_or((false, false), |(value, holds)| (value.is_named(), !holds.is_empty()));
+    let is_confined = outcome.as_ref().is_ok_and(|(value, _)| value.is_confined());
     let adopted = match outcome {
-        Ok((value, holds)) => value.adopt().map(|payload| {
-            let size = payload.size();
-            let inline = (size <= INLINE_BYTES_MAX as u64).then(|| payload.clone());
-            Ok((Product { size, inline, holds }, payload.into()))
-        }),
+        Ok((value, holds)) => value.adopt().map(|payload| Ok((Product::of(&payload, holds), payload.into()))),
         Err(error) => io::Result::Ok(Err(error)),
     };
     let _reporting = has_refs.then(|| worker.executors.reporting.read());
-    let Some((task, next)) = worker.executors.step(|pool| pool.on_finished(process.id, adopted.is_err())) else {
-        return;
-    };
-    let retire = ToExecutor::Retire(task.start.run);
+    let finished = worker.executors.step(|pool| {
+        let (task, next) = pool.on_finished(process.id, adopted.is_err())?;
+        if is_confined {
+            pool.add_confined(process.id, task.start.run);
+        }
+        Some((task, next))
+    });
+    let Some((task, next)) = finished else { return };
+    let (run, retire) = (task.start.run, ToExecutor::Retire(task.start.run));
+    if is_confined {
+        worker.tell(FromWorker::Confined(run));
+    }
     if is_named && !has_refs {
         process.link.send_lazily(&retire);
     }
@@ -102,6 +108,9 @@ fn on_finished(
             let message = format!("its result could not be taken over from its executor, which may have died: {error}");
             worker.tasks.fail_handed(task, Error::new(ErrorKind::Crashed, message), duration, next);
         }
+    }
+    if is_confined && worker.tasks.stored(run).is_none() {
+        worker.executors.step(|pool| pool.free_confined(run));
     }
     if has_refs {
         // The executor's futures must outlast the scheduler's hearing that the result holds them.

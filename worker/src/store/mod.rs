@@ -65,6 +65,7 @@ pub(crate) struct Handle {
     id: u64,
     pub result: Run,
     size: u64,
+    is_confined: bool,
 }
 
 /// Keeps a result in memory.
@@ -126,6 +127,11 @@ impl Stored {
     /// That of a whole result.
     pub fn handle(&self) -> Option<&Arc<Handle>> {
         if let Self::Large(handle) = self { Some(handle) } else { None }
+    }
+
+    /// Its name, if it only stands for an object in an executor.
+    pub fn confined(&self) -> Option<Run> {
+        self.handle().filter(|handle| handle.is_confined).map(|handle| handle.result)
     }
 
     /// What it takes in the store.
@@ -206,13 +212,14 @@ impl Store {
 
     /// Takes a result, unless memory and disk are both full. It does not wait.
     pub fn keep(self: &Arc<Self>, result: Run, value: Value, size: u64, origin: Origin) -> Result<(Stored, Pin)> {
+        let is_confined = value.is_confined();
         let (id, refusal) = self.update(|catalog| {
             let id = catalog.insert(value, size);
             self.measure_after(catalog, size);
             let ceiling = catalog.share(if let Origin::New = origin { PAUSE_SHARE } else { INPUTS_SHARE });
             (id, catalog.refusal.as_ref().filter(|_| catalog.fixed_bytes() > ceiling).cloned())
         });
-        let handle = Arc::new(Handle { store: Arc::clone(self), id, result, size });
+        let handle = Arc::new(Handle { store: Arc::clone(self), id, result, size, is_confined });
         let Some(refusal) = refusal else { return Ok((Stored::Large(Arc::clone(&handle)), Pin(handle))) };
         let (worker, size, limit) = (&self.worker, bytes(size), bytes(self.limit));
         let message = format!("{worker} has no room for {size} within its --memory-limit of {limit}, and {refusal}");
@@ -274,8 +281,8 @@ impl Store {
             catalog.refusal.as_ref().map(|refusal| format!("{} is short of memory, and {refusal}", self.worker));
         let overgrown = catalog.is_overgrown.then(|| {
             format!(
-                "{} runs one task at a time, because tasks, actors or leaks take over {PAUSE_SHARE}% of its \
-                 --memory-limit of {}; raise that, or run code that leaks with isolation",
+                "{} runs one task at a time, because what it cannot spill takes over {PAUSE_SHARE}% of its \
+                 --memory-limit of {}; raise that, or have tasks, actors and plugins keep less",
                 self.worker,
                 bytes(self.limit)
             )

@@ -201,10 +201,11 @@ impl Core {
     }
 
     /// For a task that will never run again.
-    pub(super) fn cut_lineage(&mut self, key: TaskKey) {
+    pub(in crate::core) fn cut_lineage(&mut self, key: TaskKey) {
         let ancestors = self.for_lineage(key, |ancestor| ancestor.descendants -= 1);
         self.graph.tasks_to_review.extend(ancestors);
         self.graph.origins.remove(key);
+        self.graph.affinity.forget(key);
         self.graph.parts.remove(&key);
         self.graph.streams.marks.remove(&key);
         let task = &mut self.tasks[key];

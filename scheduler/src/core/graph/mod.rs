@@ -3,6 +3,7 @@
 //! Nothing here looks at more than the tasks and edges that an event touches. In particular a lost result does not
 //! chase its dependents: each finds out when it is next about to start.
 
+mod affinity;
 mod handles;
 pub(super) mod lifetimes;
 mod literals;
@@ -24,6 +25,7 @@ use callsheet_protocol::{Error, ErrorKind};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use self::affinity::Affinity;
 use self::handles::Referrers;
 use self::literals::Literals;
 use self::order::Ranks;
@@ -95,6 +97,8 @@ pub struct Outcome {
     pub size: u64,
     pub inline: Option<Payload>,
     pub holders: SmallVec<[PeerId; 2]>,
+    /// For an inline value: the worker that it is put down to, if that is one.
+    pub maker: PeerId,
     /// Futures and handles inside the value.
     pub contains: Box<[Ref]>,
     /// Nobody is told of it until its first replicas stand.
@@ -115,6 +119,7 @@ pub struct GraphState {
     pub relocations: Vec<(PeerId, TaskKey)>,
     /// Futures and handles inside lost results. A reader may have fetched one and not yet said that it wants them.
     pub lost_contents: BTreeMap<TaskKey, Vec<Ref>>,
+    pub affinity: Affinity,
     pub ranks: Ranks,
     pub literals: Literals,
     pub origins: Origins,

@@ -103,10 +103,8 @@ impl Core {
         let needs_lineage = inline.is_none() || !contains.is_empty() || self.graph.streams.length(key).is_some();
         let is_stored = inline.is_none();
         let is_withheld = is_stored && self.copies_wanted(key) > 1;
-        self.leave_state(
-            key,
-            State::Done(Box::new(Outcome { size, inline, holders: Default::default(), contains, is_withheld })),
-        );
+        let outcome = Outcome { size, inline, holders: Default::default(), maker: holder, contains, is_withheld };
+        self.leave_state(key, State::Done(Box::new(outcome)));
         if is_stored {
             self.add_copy(holder, key);
         }
@@ -147,10 +145,37 @@ impl Core {
                     self.report(Fact::FailedLike { task: key, source: first });
                 }
                 self.leave_state(key, State::Failed(error.clone()));
-                self.cut_lineage(key);
+                if !self.may_retry(key) {
+                    self.cut_lineage(key);
+                }
                 failing.extend(self.announce(key));
             }
         }
+    }
+
+    /// A task that has failed keeps its lineage for this. A stream has had its one reader.
+    pub(in crate::core) fn may_retry(&self, key: TaskKey) -> bool {
+        let task = &self.tasks[key];
+        matches!(&task.state, State::Failed(error) if error.kind() != ErrorKind::Cancelled)
+            && task.body.is_some()
+            && !self.kinds[task.kind].spec.options.is_generator
+            && self.item_of(key).is_none()
+    }
+
+    /// Gives failed tasks, and those that they have failed with, a clean record.
+    pub fn retry(&mut self, tasks: &[TaskId]) {
+        let mut keys: Vec<_> = tasks.iter().filter_map(|task| self.task_keys.get(task).copied()).collect();
+        while let Some(key) = keys.pop() {
+            if self.may_retry(key) {
+                self.leave_state(key, State::Released);
+                let task = &mut self.tasks[key];
+                (task.errors, task.deaths, task.failed_transfers) = (0, 0, 0);
+                task.wanted_by.iter().for_each(|&peer| self.out.client(peer, ToClient::Unsettled(task.id)));
+                keys.extend(&task.inputs);
+                self.graph.tasks_to_review.push(key);
+            }
+        }
+        self.activate_needed();
     }
 
     /// Tells those who want a task that it has settled, and returns the tasks that were waiting for it.
@@ -207,6 +232,9 @@ impl Core {
 
     /// The error's kind does not say whether it `has_crashed`: a task may pass on the error of one that it waited for.
     pub(in crate::core) fn on_task_error(&mut self, key: TaskKey, worker: PeerId, error: &Error, has_crashed: bool) {
+        if error.kind() == ErrorKind::Reschedule {
+            return self.reschedule(key, worker);
+        }
         self.report_error(key, Some(worker), error);
         let task = &mut self.tasks[key];
         let (failures, allowed) = if has_crashed {

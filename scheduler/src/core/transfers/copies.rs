@@ -9,10 +9,11 @@ use callsheet_protocol::messages::{Location, ToWorker};
 use crate::core::{Core, Notice, TaskKey};
 
 impl Core {
-    /// Does nothing for a result that is not stored on a worker, or is on `target` or on its way there already.
+    /// Does nothing for a result that is not stored on a worker, is confined, or is on `target` or on its way there.
     pub fn copy_to(&mut self, key: TaskKey, target: PeerId) {
         if let Some(Location::Stored { result, size, host }) = self.location(key, target)
             && host.id != target
+            && !self.is_confined(key)
             && self.transfers.copies.insert((key, target), size).is_none()
         {
             self.worker(target).arriving_bytes += size;

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use callsheet_protocol::buffer::{Buffer, Payload};
 use callsheet_protocol::ids::{JobId, PeerId};
-use callsheet_protocol::messages::{Answers, Question, ToClient, ToWorker};
+use callsheet_protocol::messages::{AS_DISTRIBUTED_PREFIX, Answers, Question, ToClient, ToWorker};
 use callsheet_protocol::{Error, ErrorKind, Result};
 
 use self::missed_runs::Runs;
@@ -94,7 +94,9 @@ impl Questions {
     pub fn send_kept_broadcasts(&self, core: &mut Core, worker: PeerId) {
         let has_python = core.workers()[&worker].spec.python.is_some();
         for (name, body) in self.broadcasts.iter().filter(|_| has_python) {
-            let question = Question::Broadcast { body: body.clone(), name: Some(name.clone()), warning: None };
+            let as_distributed = name.starts_with(AS_DISTRIBUTED_PREFIX);
+            let question =
+                Question::Broadcast { body: body.clone(), name: Some(name.clone()), warning: None, as_distributed };
             core.out.worker(worker, ToWorker::Ask { ticket: UNAWAITED, question });
         }
     }

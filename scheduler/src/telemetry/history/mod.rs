@@ -12,10 +12,10 @@ pub(super) mod names;
 mod stream;
 pub(super) mod workers;
 
-use callsheet_protocol::Result;
 use callsheet_protocol::ids::{PeerId, Run};
 use callsheet_protocol::measurements::Timing;
 use callsheet_protocol::messages::Product;
+use callsheet_protocol::{ErrorKind, Result};
 
 use self::causes::CauseId;
 use self::entries::{Chain, Ending, Ran};
@@ -78,7 +78,8 @@ impl Telemetry {
         if callsheet_protocol::spans::are_enabled() {
             self.log_run(core, id, run, booking.kind, timing, outcome);
         }
-        self.record_slot_time(core, id, run, booking, timing, outcome.is_err());
+        let has_failed = outcome.as_ref().is_err_and(|error| error.kind() != ErrorKind::Reschedule);
+        self.record_slot_time(core, id, run, booking, timing, has_failed);
         match outcome {
             _ if !core.is_current(booking.task, run) => {}
             Ok(product) => self.record_success(core, booking.task, id, timing, product),

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use callsheet_protocol::ids::{ActorId, JobId, TaskId};
+use callsheet_protocol::ids::{ActorId, JobId, PeerId, TaskId};
 use callsheet_protocol::measurements::Histogram;
 use callsheet_protocol::views::{
     ActorView, Actors, Caller, Latency, MethodView, Running, RunningTask, StoredResult, WorkerDetail, WorkerView,
@@ -13,7 +13,7 @@ use callsheet_protocol::views::{
 use callsheet_protocol::{Error, ErrorKind, Result};
 
 use super::View;
-use crate::core::{State, TaskKey, Worker};
+use crate::core::{State, Task, TaskKey, Worker};
 use crate::telemetry::history::actors::ActorRecord;
 use crate::telemetry::history::jobs::Group;
 
@@ -182,19 +182,35 @@ impl View<'_> {
         callers
     }
 
-    /// The id, size and holders of results. One that the scheduler keeps itself has no holder.
+    /// The id, size and holders of these results, or of all that are needed.
+    ///
+    /// One that the scheduler keeps is put down to the worker that made it, or else to one that might have.
     pub fn holdings(&self, tasks: Option<Vec<TaskId>>) -> Vec<(TaskId, u64, Vec<String>)> {
+        let core = self.core;
+        let is_listed = |key: &TaskKey| core.tasks()[*key].is_needed() && !core.is_group(*key);
         let keys: Vec<TaskKey> = match tasks {
-            Some(tasks) => tasks.iter().filter_map(|task| self.core.task_keys().get(task)).copied().collect(),
-            None => self.core.task_keys().values().copied().collect(),
+            Some(tasks) => tasks.iter().filter_map(|task| core.task_keys().get(task)).copied().collect(),
+            None => core.task_keys().values().copied().filter(is_listed).collect(),
+        };
+        let staying: Vec<_> = core.workers().values().filter(|worker| !worker.is_retiring).collect();
+        let mut fitting = BTreeMap::new();
+        let mut stand_in = |task: &Task| {
+            let workers = fitting.entry(task.kind).or_insert_with(|| {
+                let fits = |worker: &&Worker| worker.can_ever_run(&core.kinds()[task.kind].spec);
+                let fit: Vec<_> = staying.iter().copied().filter(fits).collect();
+                if fit.is_empty() { staying.clone() } else { fit }
+            });
+            workers.get(PeerId::number_of(task.id) as usize % workers.len().max(1)).copied()
         };
         let holding = |key: TaskKey| {
-            let State::Done(outcome) = &self.core.tasks()[key].state else { return None };
-            Some((
-                self.core.tasks()[key].id,
-                outcome.size,
-                outcome.holders.iter().map(|holder| self.core.workers()[holder].name.clone()).collect(),
-            ))
+            let task = &core.tasks()[key];
+            let State::Done(outcome) = &task.state else { return None };
+            let mut workers: Vec<_> = outcome.holders.iter().map(|holder| &core.workers()[holder]).collect();
+            if workers.is_empty() {
+                let maker = core.workers().get(&outcome.maker).filter(|worker| !worker.is_retiring);
+                workers.extend(maker.or_else(|| stand_in(task)));
+            }
+            Some((task.id, outcome.size, workers.iter().map(|worker| worker.name.clone()).collect()))
         };
         keys.into_iter().filter_map(holding).collect()
     }

@@ -62,7 +62,9 @@ impl World {
         let (result, effects) = self.pool.step(self.now, event);
         for effect in effects {
             match effect {
-                Effect::Send(handle, message) => self.process(handle.id).inbox.push_back(message),
+                Effect::Send(handle, message) => {
+                    self.processes.entry(handle.id).and_modify(|process| process.inbox.push_back(message));
+                }
                 Effect::Report(report) => self.on_report(&report),
                 Effect::Spawn(id, ..) | Effect::Retire(id) => {
                     self.newest[0] = self.newest[0].max(Some(id));
@@ -127,6 +129,10 @@ impl World {
                     self.handle(Event::Requeue { start, is_aborted: is_cancelled.get() });
                 }
             }
+            Effect::GiveBack(tasks) => {
+                tasks.into_iter().for_each(|Handed(start, _)| self.handle(Event::Requeue { start, is_aborted: true }))
+            }
+            Effect::Lost(result) => self.handle(Event::Damaged(result)),
             Effect::Fail(task, error) => self.handle(Event::Crashed(task.run(), error, Timing::default())),
             Effect::Wait(waits) => self.counted_waits += if waits { 1 } else { -1 },
             Effect::Lend(is_lent) => self.handle(Event::Lend(is_lent)),
@@ -138,7 +144,10 @@ impl World {
     fn hand_over(&mut self, first: Start<Payload, Code>) {
         let (lead, length) = (Arc::clone(&first.kind), self.dice.random_range(1..8));
         let uses_gpu = |code: &Code| code.behaviour == Behaviour::UsesGpu;
-        let fits = |code: &Code, _: &[_]| code.flavour == lead.flavour && uses_gpu(code) == uses_gpu(&lead);
+        let input = self.scheduler.tasks[&first.run].input;
+        let fits = |code: &Code, inputs: &[_]| {
+            code.flavour == lead.flavour && uses_gpu(code) == uses_gpu(&lead) && input.is_none() && inputs.is_empty()
+        };
         let lined_up = std::iter::from_fn(|| self.machine.line_up(fits));
         let starts: Vec<_> = [first].into_iter().chain(lined_up).take(length).collect();
         let prepare = |start: Start<Payload, Code>| {
@@ -147,7 +156,10 @@ impl World {
             (Handed(start, Rc::clone(&self.scheduler.tasks[&run].is_cancelled)), handed)
         };
         let (tasks, handed) = starts.into_iter().map(prepare).unzip();
-        self.step(|pool| pool.run(&lead.flavour, tasks, handed));
+        self.step(|pool| match input {
+            Some(input) => pool.run_beside(&[input], &lead.flavour, tasks, handed),
+            None => pool.run(&lead.flavour, tasks, handed),
+        });
     }
 
     fn note_handing(&mut self, run: Run) -> u8 {
@@ -173,7 +185,14 @@ impl World {
                 self.process(id).last_reported = Some(run);
                 let is_result_lost = is_dead && self.chance(30);
                 let is_requeued = is_result_lost && self.process(id).last_claimed != Some(run);
-                let finished = self.step(|pool| pool.on_finished(id, is_result_lost));
+                let is_confined = self.process(id).confined.contains(&run) && !is_result_lost;
+                let finished = self.step(|pool| {
+                    let finished = pool.on_finished(id, is_result_lost);
+                    if is_confined {
+                        pool.add_confined(id, run);
+                    }
+                    finished
+                });
                 assert_eq!(finished.as_ref().map(|(task, _)| task.run()), (!is_requeued).then_some(run));
                 self.jobs.extend(finished.map(|(_, heir)| Job::Finish { run, heir, is_result_lost }));
             }
@@ -186,7 +205,13 @@ impl World {
                 self.pool.starting_actors().iter().for_each(|handle| self.measure(handle.id));
                 self.step(|pool| pool.on_actor_started(id, Ok(Started::default())));
             }
-            Frame::BroadcastDone(ticket) => self.step(|pool| pool.on_broadcast_done(id, ticket, Ok(nothing()))),
+            Frame::BroadcastDone(ticket) => {
+                // What it has by now counts as the broadcast's.
+                let process = self.process(id);
+                let bytes = process.bytes;
+                process.at_rest = None;
+                self.step(|pool| pool.on_broadcast_done(id, ticket, Ok(nothing()), bytes));
+            }
         }
     }
 
@@ -222,6 +247,7 @@ impl World {
         let process = self.process(id);
         let (bytes, has_leaked) = (process.bytes, process.has_leaked());
         let before = process.at_rest.replace((function.clone(), bytes)).filter(|(before, _)| *before == function);
+        let before = before.filter(|_| !process.has_confined);
         process.must_retire |= bytes > MEMORY / 2 && before.is_some_and(|(_, before)| bytes >= before + LEAK_BYTES);
         let threads = self.threads.len();
         self.step(|pool| pool.check_for_leak(id, job, &function, bytes));
@@ -229,6 +255,6 @@ impl World {
     }
 }
 
-fn nothing() -> Payload {
+pub fn nothing() -> Payload {
     Payload::message_pack(Buffer::default())
 }

@@ -58,7 +58,7 @@ struct World {
 /// Panics if anything is wrong. Returns a hash of what happened when.
 pub fn run(seed: u64, traces: bool) -> u64 {
     let mut world = World::new(seed, traces);
-    world.step(Pool::warm_up);
+    world.step(|pool| pool.expect(Flavour::Python));
     for _ in 0..BUSY_ROUNDS {
         world.disturb();
         world.round();
@@ -71,6 +71,7 @@ pub fn run(seed: u64, traces: bool) -> u64 {
         world.stop_actor(actor, Stop::Unneeded);
     }
     world.settle("the actors have ended", |world| world.processes.values().all(|process| process.actor.is_none()));
+    world.scheduler.confined.clone().into_iter().for_each(|result| world.free(result));
     world.now += REST;
     world.settle("surplus executors have ended", |world| {
         let count = |flavour| world.processes.values().filter(|process| process.flavour == flavour).count();

@@ -62,6 +62,9 @@ pub struct Process {
     pub last_claimed: Option<Run>,
     pub last_reported: Option<Run>,
     pub actor: Option<ActorId>,
+    pub confined: BTreeSet<Run>,
+    /// It has had such a result, whose memory cannot be told from a leak.
+    pub has_confined: bool,
     pub plugin: Option<Buffer>,
     pub bytes: u64,
     /// The last reading between tasks, and the function before it.
@@ -85,6 +88,8 @@ impl Process {
             last_claimed: None,
             last_reported: None,
             actor: None,
+            confined: BTreeSet::new(),
+            has_confined: false,
             plugin: None,
             bytes: BASE_BYTES,
             at_rest: None,
@@ -174,7 +179,8 @@ impl World {
             (ToExecutor::Cancel(wanted), State::Waiting { run, .. }) if run == wanted => {
                 process.say(Frame::Lend(false), State::Running(run))
             }
-            (ToExecutor::Cancel(_) | ToExecutor::Retire(_), _) => {}
+            (ToExecutor::Cancel(_), _) => {}
+            (ToExecutor::Retire(result), _) => assert!(process.confined.remove(&result), "retired an unknown result"),
             (ToExecutor::StartActor(_), _) if fails => process.say(Frame::Unfit, State::Unfit),
             (ToExecutor::StartActor(start), _) => {
                 assert!(
@@ -206,10 +212,14 @@ impl World {
         let task = &self.scheduler.tasks[&run];
         assert!(*body == [task.handing] && !task.is_reported, "{id:?} runs {}, which was taken from it", run.task);
         assert!(process.kinds.contains(&kind) && process.flavour == task.code.flavour, "it lacks the task's code");
-        assert_eq!(process.gpus, usize::from(task.code.behaviour == Behaviour::UsesGpu), "it sees the wrong GPUs");
+        match task.input {
+            Some(input) => assert!(process.confined.contains(&input) || task.is_cancelled.get(), "it lacks its input"),
+            None => assert_eq!(process.gpus, usize::from(task.code.behaviour == Behaviour::UsesGpu), "wrong GPUs"),
+        }
         (process.last_claimed, process.state) = (Some(run), State::Running(run));
         match task.code.behaviour {
             Behaviour::Leaks => process.bytes += LEAK_BYTES,
+            Behaviour::Confines => process.has_confined = process.confined.insert(run),
             Behaviour::Crashes => self.crash(id),
             Behaviour::Hangs => process.state = State::Hanging { run, listens: heads },
             Behaviour::Dawdles if heads => process.state = State::Hanging { run, listens: false },

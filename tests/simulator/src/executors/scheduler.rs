@@ -9,7 +9,9 @@ use std::time::Duration;
 
 use callsheet_protocol::buffer::Buffer;
 use callsheet_protocol::ids::{ActorId, Function, PeerId, Run, Runtime, actor_id, job_id};
-use callsheet_protocol::messages::{Assignment, FromWorker, Kind, Origin, StartActor, Stop, TaskOptions};
+use callsheet_protocol::messages::{
+    Assignment, FromWorker, Kind, Location, MemoryNews, Origin, StartActor, Stop, TaskOptions,
+};
 use callsheet_worker::GPU_RESOURCE;
 use callsheet_worker::executor_pool::machine::Flavour;
 use callsheet_worker::machine::Event;
@@ -18,6 +20,7 @@ use rand::rngs::SmallRng;
 use uuid::Uuid;
 
 use super::World;
+use super::driver::nothing;
 
 /// More than are lent at once, and fewer than can be.
 const WAITS_MAX: usize = 40;
@@ -36,6 +39,8 @@ pub enum Behaviour {
     Dawdles,
     /// It takes more than the worker's memory.
     Hoards,
+    /// Its result stays in its executor.
+    Confines,
 }
 
 pub struct Code {
@@ -51,6 +56,8 @@ pub struct Task {
     /// Rises whenever it is handed to the pool or taken back, so that a stale copy is known.
     pub handing: u8,
     pub is_reported: bool,
+    /// A confined result that it reads.
+    pub input: Option<Run>,
 }
 
 #[derive(Default)]
@@ -69,6 +76,8 @@ pub struct Scheduler {
     unanswered: BTreeSet<u64>,
     /// The body of the broadcast that every Python executor must have run.
     pub plugin: Option<Buffer>,
+    /// The confined results that have been reported, and neither freed nor lost.
+    pub confined: BTreeSet<Run>,
     waits: usize,
 }
 
@@ -83,7 +92,9 @@ impl Scheduler {
     pub fn new(dice: &mut SmallRng) -> Self {
         use Behaviour::*;
         let mut behaviours = vec![Returns];
-        behaviours.extend([UsesGpu, Leaks, Waits, Crashes, Hangs, Dawdles, Hoards].iter().filter(|_| dice.random()));
+        behaviours.extend(
+            [UsesGpu, Leaks, Waits, Crashes, Hangs, Dawdles, Hoards, Confines].iter().filter(|_| dice.random()),
+        );
         let code = |(number, behaviour): (u64, Behaviour)| {
             let options = TaskOptions {
                 time_limit: (behaviour == Dawdles).then(|| Duration::from_millis(dice.random_range(1..100))),
@@ -97,8 +108,17 @@ impl Scheduler {
             let flavour = if dice.random_ratio(1, 5) { Flavour::Own } else { Flavour::Python };
             Arc::new(Code { number, spec, flavour, behaviour })
         };
-        let (tasks, actors, tickets, unanswered, plugin, waits) = Default::default();
-        Self { codes: (0..).zip(behaviours).map(code).collect(), tasks, actors, tickets, unanswered, plugin, waits }
+        let (tasks, actors, tickets, unanswered, plugin, confined, waits) = Default::default();
+        Self {
+            codes: (0..).zip(behaviours).map(code).collect(),
+            tasks,
+            actors,
+            tickets,
+            unanswered,
+            plugin,
+            confined,
+            waits,
+        }
     }
 
     pub fn is_answered(&self) -> bool {
@@ -138,21 +158,35 @@ impl World {
                 let (ticket, body) = (self.scheduler.tickets.into(), Buffer::from(vec![self.scheduler.tickets]));
                 self.scheduler.unanswered.insert(ticket);
                 self.scheduler.plugin = Some(body.clone());
-                self.step(|pool| pool.broadcast(ticket, &body, Some("plugin".into())));
+                self.step(|pool| pool.broadcast(Flavour::Python, ticket, &body, Some("plugin".into())));
             }
             18 if self.scheduler.tasks.values().all(|task| task.is_reported || task.code.number != code.number) => {
                 self.step(|pool| pool.forget_kind(code.number));
+            }
+            19 => {
+                if let Some(result) = self.pick(self.scheduler.confined.iter().copied().collect()) {
+                    self.free(result);
+                }
             }
             _ => {}
         }
     }
 
+    pub fn free(&mut self, result: Run) {
+        self.scheduler.confined.remove(&result);
+        let readers = self.scheduler.tasks.iter().filter(|(_, task)| task.input == Some(result) && !task.is_reported);
+        readers.map(|(run, _)| *run).collect::<Vec<_>>().into_iter().for_each(|run| self.abort(run));
+        self.step(|pool| pool.free_confined(result));
+    }
+
     fn submit(&mut self, code: Arc<Code>) -> Run {
         let run = Run { task: PeerId(1).task(self.scheduler.tasks.len() as u64), attempt: 1 };
         self.trace(format_args!("{} {:?}", run.task, code.behaviour));
-        let task = Task { code: Arc::clone(&code), is_cancelled: Rc::default(), handing: 0, is_reported: false };
+        let input = self.pick(self.scheduler.confined.iter().copied().collect()).filter(|_| self.chance(40));
+        let task = Task { code: Arc::clone(&code), is_cancelled: Rc::default(), handing: 0, is_reported: false, input };
         self.scheduler.tasks.insert(run, task);
-        let (kind, job, (priority, rank, inputs, body, origin)) = (code.number, code.spec.job, Default::default());
+        let (kind, job, (priority, rank, body, origin)) = (code.number, code.spec.job, Default::default());
+        let inputs = input.map(|_| Location::Inline(nothing())).into_iter().collect();
         self.handle(Event::Assigned(
             Assignment { run, kind, priority, rank, inputs, parts: Vec::new(), body, origin },
             code,
@@ -184,15 +218,21 @@ impl World {
     pub fn on_report(&mut self, report: &FromWorker) {
         self.trace(format_args!("the worker reports {report:?}"));
         std::mem::discriminant(report).hash(&mut self.history);
-        let Scheduler { tasks, actors, unanswered, .. } = &mut self.scheduler;
+        let Scheduler { tasks, actors, unanswered, confined, .. } = &mut self.scheduler;
         match report {
             FromWorker::Finished { run, .. } | FromWorker::Crashed { run, .. } | FromWorker::Returned { run, .. } => {
                 run.hash(&mut self.history);
                 let task = tasks.get_mut(run).expect("it was assigned");
                 assert!(!std::mem::replace(&mut task.is_reported, true), "{} is reported twice", run.task);
                 let is_returned = matches!(report, FromWorker::Returned { .. });
-                assert!(!is_returned || task.is_cancelled.get(), "{} is given back unasked", run.task);
+                assert!(!is_returned || task.is_cancelled.get() || task.input.is_some(), "{} is given back", run.task);
+                if task.code.behaviour == Behaviour::Confines
+                    && matches!(report, FromWorker::Finished { outcome: Ok(_), .. })
+                {
+                    confined.insert(*run);
+                }
             }
+            FromWorker::Memory(MemoryNews::Damaged(result)) => _ = confined.remove(result),
             FromWorker::ActorStarted { actor: id, outcome, .. } => {
                 let actor = actors.get_mut(id).expect("it was started");
                 assert!(!actor.has_started && !actor.is_over, "actor {id} starts again");

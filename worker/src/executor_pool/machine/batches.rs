@@ -1,7 +1,6 @@
 //! Hands tasks to executors, takes back those that are held up, and finds the one to blame for a crash.
 
 use std::collections::VecDeque;
-use std::mem;
 
 use callsheet_protocol::ids::{JobId, Ref, Run};
 use callsheet_protocol::messages::{HandedTask, ToExecutor};
@@ -22,6 +21,10 @@ impl<T: Task, P: AsRef<Gauge>> Pool<T, P> {
                 return self.effects.extend([Effect::Requeue(tasks)].into_iter().chain(failure));
             }
         };
+        self.start_batch(id, tasks, handed);
+    }
+
+    pub(super) fn start_batch(&mut self, id: ExecutorId, tasks: VecDeque<T>, handed: Vec<HandedTask>) {
         let (Some(executor), effects) = (self.executors.get_mut(&id), &mut self.effects) else { return };
         for (task, &HandedTask { kind, .. }) in tasks.iter().zip(&handed) {
             if executor.kinds.insert(kind) {
@@ -70,7 +73,7 @@ impl<T: Task, P: AsRef<Gauge>> Pool<T, P> {
                 Some(process) => {
                     self.effects.push(Effect::Measure(process, task.kind().job, task.kind().name().into()))
                 }
-                None => self.idle.push(id),
+                None => self.release(id),
             }
         }
         if is_blameless {
@@ -85,7 +88,8 @@ impl<T: Task, P: AsRef<Gauge>> Pool<T, P> {
         let Some(executor) = self.executors.get_mut(&id) else { return };
         // The tasks behind a waiting one may be what it waits for.
         executor.retract(&mut self.effects);
-        if mem::replace(&mut executor.is_lending, is_lent) != is_lent {
+        if executor.lending_since.is_some() != is_lent {
+            executor.lending_since = is_lent.then_some(self.now);
             self.note_waiting(is_lent);
         }
     }

@@ -1,17 +1,18 @@
 //! One executor, as the pool sees it.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::mem;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use callsheet_protocol::ids::JobId;
+use callsheet_protocol::ids::{JobId, Run};
 use callsheet_protocol::messages::{FromWorker, ToExecutor};
 use callsheet_protocol::{Error, ErrorKind};
 use callsheet_transport::gauge::{Gauge, Reading};
 use rustc_hash::FxHashSet;
 
 use super::actors::Actor;
+use super::confined::Reader;
 use super::gpus::Claim;
 use super::leaks::Growth;
 use super::{Effect, Effects, Flavour};
@@ -44,7 +45,11 @@ pub(super) struct Executor<T, P> {
     pub is_spare: bool,
     pub is_ready: bool,
     pub is_unfit: bool,
-    pub is_lending: bool,
+    /// Set while it waits for other tasks.
+    pub lending_since: Option<Instant>,
+    /// The results that only it can read.
+    pub confined: BTreeSet<Run>,
+    pub readers: VecDeque<Reader<T>>,
     pub batches: u32,
     pub kinds: FxHashSet<u64>,
     jobs: FxHashSet<JobId>,
@@ -78,7 +83,9 @@ impl<T, P: AsRef<Gauge>> Executor<T, P> {
             is_spare: false,
             is_ready: false,
             is_unfit: false,
-            is_lending: false,
+            lending_since: None,
+            confined: BTreeSet::new(),
+            readers: VecDeque::new(),
             batches: 0,
             kinds: FxHashSet::default(),
             jobs: FxHashSet::default(),
@@ -89,8 +96,8 @@ impl<T, P: AsRef<Gauge>> Executor<T, P> {
         self.fate.is_none() && matches!(self.duty, Duty::Idle)
     }
 
-    pub fn is_live_python(&self) -> bool {
-        self.fate.is_none() && self.flavour == Flavour::Python
+    pub fn is_live(&self, flavour: &Flavour) -> bool {
+        self.fate.is_none() && self.flavour == *flavour
     }
 
     /// Its memory at the latest readings, with its descendants'.
@@ -130,7 +137,7 @@ impl<T, P: AsRef<Gauge>> Executor<T, P> {
         if self.jobs.len() == JOBS_REMEMBERED_MAX {
             self.jobs.clear();
         }
-        if self.flavour == Flavour::Python && self.jobs.insert(job) {
+        if self.flavour.is_python() && self.jobs.insert(job) {
             effects
                 .push(Effect::Report(FromWorker::FirstUse { job, last_missed_broadcast: self.last_missed_broadcast }));
         }

@@ -2,6 +2,7 @@
 //!
 //! What a function leaves behind the first time is taken for imports and caches, which a new executor would only
 //! load again. What it adds after that is its leak. Beyond the memory limit, that distinction is dropped.
+//! What plugins load, and results that are confined to the executor, never count.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -37,6 +38,11 @@ impl Growth {
         self.measured.is_none_or(|last| now >= last + MEASURE_EVERY)
     }
 
+    /// Takes a reading of memory that is meant to be there.
+    pub fn accept(&mut self, bytes: u64) {
+        (self.bytes, self.highest_at_rest) = (bytes, self.highest_at_rest.max(bytes));
+    }
+
     fn note(&mut self, function: &str, bytes: u64) {
         let added = bytes.saturating_sub(self.highest_at_rest);
         (self.bytes, self.highest_at_rest) = (bytes, self.highest_at_rest + added);
@@ -69,9 +75,13 @@ impl<T: Task, P: AsRef<Gauge>> Pool<T, P> {
         let Some(executor) = self.executors.get_mut(&id).filter(|executor| executor.is_idle()) else { return };
         let total = others - executor.growth.bytes + bytes;
         executor.growth.measured = Some(self.now);
+        if !executor.confined.is_empty() {
+            executor.growth.accept(bytes);
+            return self.release(id);
+        }
         executor.growth.note(function, bytes);
         let culprit = || executor.growth.culprit(limit / 8 / u64::from(self.capacity.threads), total > limit);
-        let Some((function, bytes)) = (total > limit / 2).then(culprit).flatten() else { return self.idle.push(id) };
+        let Some((function, bytes)) = (total > limit / 2).then(culprit).flatten() else { return self.release(id) };
         executor.fate = Some(dismissed());
         self.effects.push(Effect::Report(FromWorker::Memory(MemoryNews::Leaked { job, function, bytes })));
         self.effects.push(Effect::Retire(id));

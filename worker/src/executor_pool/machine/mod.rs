@@ -6,6 +6,7 @@
 mod actors;
 mod batches;
 mod broadcasts;
+mod confined;
 mod executor;
 pub(crate) mod gpus;
 mod leaks;
@@ -37,10 +38,24 @@ pub struct ExecutorId(u64);
 pub enum Flavour {
     /// The Python interpreter.
     Python,
+    /// The same, with callsheet in the place of `distributed`.
+    AsDistributed,
     /// The worker's own, for linked code that is to be isolated.
     Own,
     /// One that a client has sent, by its hash.
     Sent(String),
+}
+
+impl Flavour {
+    /// One of the two sorts of Python.
+    pub fn python(as_distributed: bool) -> Self {
+        if as_distributed { Self::AsDistributed } else { Self::Python }
+    }
+
+    /// Whether it is either.
+    pub fn is_python(&self) -> bool {
+        matches!(self, Self::Python | Self::AsDistributed)
+    }
 }
 
 /// What the worker has.
@@ -84,6 +99,10 @@ pub enum Effect<T, P> {
     Retire(ExecutorId),
     /// Take back tasks that have not run, or whose results are lost.
     Requeue(VecDeque<T>),
+    /// Return tasks that have not run to the scheduler.
+    GiveBack(VecDeque<T>),
+    /// Give up a result that was confined to an executor.
+    Lost(Run),
     /// Fail a task for what became of its executor.
     Fail(T, Error),
     /// An executor has begun to wait for other tasks, or has stopped.
@@ -105,6 +124,10 @@ pub struct Pool<T, P> {
     spawned: u64,
     /// The most recently used is last, and goes first. Those that are ending stay here until they have.
     idle: Vec<ExecutorId>,
+    /// The sort of Python that was last asked for.
+    expected: Flavour,
+    /// The executor that has each result which cannot leave it.
+    confined: BTreeMap<Run, ExecutorId>,
     queued_actors: VecDeque<actors::Request>,
     broadcasts: Broadcasts,
     loans: Loans,
@@ -115,9 +138,23 @@ pub struct Pool<T, P> {
 impl<T: Task, P: AsRef<Gauge>> Pool<T, P> {
     /// One without executors.
     pub fn new(capacity: Capacity, now: Instant) -> Self {
-        let (executors, spawned, idle, queued_actors, broadcasts, has_shut_down, effects) = Default::default();
-        let loans = Loans::new(capacity.threads, now);
-        Self { capacity, now, executors, spawned, idle, queued_actors, broadcasts, loans, has_shut_down, effects }
+        let (executors, spawned, idle, confined, queued_actors, broadcasts, has_shut_down, effects) =
+            Default::default();
+        let (loans, expected) = (Loans::new(capacity.threads, now), Flavour::Python);
+        Self {
+            capacity,
+            now,
+            executors,
+            spawned,
+            idle,
+            expected,
+            confined,
+            queued_actors,
+            broadcasts,
+            loans,
+            has_shut_down,
+            effects,
+        }
     }
 
     /// Takes an event at this time, and returns its result and its effects.
@@ -136,12 +173,18 @@ impl<T: Task, P: AsRef<Gauge>> Pool<T, P> {
         self.executors.values().filter_map(|executor| executor.process.clone()).collect()
     }
 
-    /// Starts Python executors ahead of need, one for each thread.
-    pub fn warm_up(&mut self) {
-        let for_tasks = self.executors.values().filter(|it| it.is_live_python() && !matches!(it.duty, Duty::Actor(_)));
+    /// Starts Python executors of this sort ahead of need, one for each thread.
+    pub fn expect(&mut self, flavour: Flavour) {
+        self.expected = flavour;
+        self.warm_up();
+    }
+
+    fn warm_up(&mut self) {
+        let flavour = self.expected.clone();
+        let for_tasks = self.executors.values().filter(|it| it.is_live(&flavour) && !matches!(it.duty, Duty::Actor(_)));
         let wanted = if self.capacity.has_python && !self.has_shut_down { self.capacity.threads as usize } else { 0 };
         for _ in for_tasks.count()..wanted {
-            let id = self.spawn(&Flavour::Python, Vec::new(), true);
+            let id = self.spawn(&flavour, Vec::new(), true);
             self.idle.insert(0, id);
         }
     }
@@ -232,9 +275,16 @@ impl<T: Task, P: AsRef<Gauge>> Pool<T, P> {
         if self.has_shut_down {
             return Err(Error::other("the worker is stopping"));
         }
+        if flavour.is_python() {
+            self.expected = flavour.clone();
+        }
         let devices = gpus::choose(gpu_need, self.capacity.gpus, self.executors.values().map(|it| &it.gpus));
         let fits = |it: &Executor<T, P>| it.is_idle() && it.flavour == *flavour && it.gpus.devices == devices;
-        let id = match self.idle.iter().map(|id| &self.executors[id]).rposition(|it| fits(it) && suits(it)) {
+        let fitting = self.idle.iter().map(|id| &self.executors[id]).enumerate().rev();
+        let mut fitting = fitting.filter(|(_, it)| fits(it) && suits(it));
+        // One that has confined results should stay free for their readers.
+        let found = fitting.clone().find(|(_, it)| it.confined.is_empty()).or_else(|| fitting.next());
+        let id = match found.map(|(index, _)| index) {
             Some(index) => self.idle.remove(index),
             None => {
                 // An idle executor may still have a device's memory, which a new one will want.
@@ -254,20 +304,19 @@ impl<T: Task, P: AsRef<Gauge>> Pool<T, P> {
         self.effects.push(Effect::Spawn(id, flavour.clone(), devices.clone()));
         let mut executor = Executor::new(flavour.clone(), devices, self.now);
         (executor.is_spare, executor.last_missed_broadcast) = (is_spare, self.broadcasts.latest_ticket);
-        if *flavour == Flavour::Python {
-            self.broadcasts.replay().for_each(|message| executor.send(message, &mut self.effects));
-        }
+        self.broadcasts.replay(flavour).for_each(|message| executor.send(message, &mut self.effects));
         self.executors.insert(id, executor);
         id
     }
 
     /// Settles what an executor that has ended was doing. `cause` is asked only if the pool did not end it.
     fn remove(&mut self, id: ExecutorId, cause: impl FnOnce(&Executor<T, P>) -> Error) {
+        self.lose_confined(id);
         let Some(mut executor) = self.executors.remove(&id) else { return };
         self.idle.retain(|other| *other != id);
         let (has_died_idle, fate) = (executor.is_idle(), executor.fate.take().unwrap_or_else(|| cause(&executor)));
         let mut was_meant_to_end = executor.is_unfit || fate.kind() == ErrorKind::Cancelled;
-        if executor.is_lending {
+        if executor.lending_since.is_some() {
             self.note_waiting(false);
         }
         let culprit = executor.culprit();

@@ -26,7 +26,7 @@ impl<T: Task, P: AsRef<Gauge>> Pool<T, P> {
             self.effects.push(Effect::Lend(true));
             self.effects.extend(self.loans.warning().map(Effect::Warn));
         }
-        let mut needs_watching = false;
+        let mut needs_watching = self.supervise_readers();
         for executor in self.executors.values_mut() {
             needs_watching |= executor.supervise(self.now, self.capacity.memory, &mut self.effects);
         }
@@ -66,9 +66,8 @@ impl<T: Task, P: AsRef<Gauge>> Pool<T, P> {
         for (id, executor) in self.idle.iter().rev().map(|id| (*id, &self.executors[id])).filter(|it| it.1.is_idle()) {
             let count = counts.entry(&executor.flavour).or_insert(0);
             *count += 1;
-            surplus.extend(
-                (*count > self.capacity.threads && self.now > executor.since + SURPLUS_IDLE_LIFE).then_some(id),
-            );
+            let is_needless = executor.confined.is_empty() && self.now > executor.since + SURPLUS_IDLE_LIFE;
+            surplus.extend((*count > self.capacity.threads && is_needless).then_some(id));
         }
         surplus.into_iter().for_each(|id| self.dismiss(id));
     }
