@@ -7,6 +7,7 @@
 //! | `trouble TEXT` | Tasks that print, fail and wait for a resource, all with that text, until the job is cancelled. |
 //! | `transfers SECONDS` | Passes values of mixed sizes between the workers, with some actor calls. |
 //! | `board TEXT` | Trains in rounds, and shows curves and tables with that text, until the job is cancelled. |
+//! | `stages NAME` | A job of that name, in spans, which keeps a thread and an actor busy until it is cancelled. |
 //! | `durable` | Starts a logged actor, which stays. |
 //! | `tasks COUNT` | Runs that many empty tasks, and prints how many ran per second. |
 
@@ -21,7 +22,7 @@ use rand::{Rng, SeedableRng};
 
 const BLOCK_LENGTH: usize = 2_000_000;
 const USAGE: &str = "usage: dashboard_load training BLOCKS | bottleneck BLOCKS | trouble TEXT | transfers SECONDS \
-                     | board TEXT | durable | tasks COUNT";
+                     | board TEXT | stages NAME | durable | tasks COUNT";
 
 #[derive(serde::Serialize, serde::Deserialize)]
 struct Tally(usize);
@@ -34,6 +35,10 @@ impl Tally {
 
     fn add(&mut self, amount: usize) {
         self.0 += amount;
+    }
+
+    fn ponder(&self, seconds: u64) {
+        sleep(Duration::from_secs(seconds));
     }
 }
 
@@ -134,6 +139,31 @@ fn make_trouble(client: &Client, text: &str) -> callsheet::Result<()> {
     client.submit(consume, (&stuck, &tally)).wait()
 }
 
+#[inline(never)]
+fn count_primes(below: u64) -> usize {
+    (2..below).filter(|number| (2..*number).all(|divisor| number % divisor != 0)).count()
+}
+
+#[callsheet::task]
+fn search(_block: ArrayView1<f64>) {
+    println!("\x1b[1;31msearching\x1b[0m");
+    while !callsheet::is_cancelled() {
+        std::hint::black_box(count_primes(std::hint::black_box(500)));
+        // A test's machine has other things to do.
+        sleep(Duration::from_millis(4));
+    }
+}
+
+fn run_stages(client: &Client, name: &str) -> callsheet::Result<()> {
+    client.name_job(name);
+    let loading = client.with_span("prepare");
+    let blocks: Vec<_> = (0..9).map(|part| loading.with_span(&format!("part {part}")).submit(load, part)).collect();
+    client.wait(&blocks)?;
+    let tally = Tally::spawn(client)?;
+    let _pondering = [3_600, 0, 0].map(|seconds| tally.ponder(seconds));
+    client.with_span("work").with_isolation(true).submit(search, &blocks[0]).wait()
+}
+
 fn move_values(client: &Client, duration: Duration) -> callsheet::Result<()> {
     let workers: Vec<_> = client.status().wait()?.workers.iter().map(|one| client.with_workers([&one.name])).collect();
     if workers.len() < 2 {
@@ -228,6 +258,7 @@ fn main() -> callsheet::Result<()> {
         (Some("bottleneck"), Some(blocks)) => run_training(&client, blocks, 400),
         (Some("trouble"), _) if arguments.len() == 2 => make_trouble(&client, &arguments[1]),
         (Some("board"), _) if arguments.len() == 2 => fill_board(&client, &arguments[1]),
+        (Some("stages"), _) if arguments.len() == 2 => run_stages(&client, &arguments[1]),
         (Some("durable"), None) => Tally::spawn_named(&client.with_durability(Durability::Logged), "tally").map(drop),
         (Some("transfers"), Some(seconds)) => move_values(&client, Duration::from_secs(seconds as u64)),
         (Some("tasks"), Some(count)) => {

@@ -10,6 +10,7 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::ffi::c_void;
 use std::ptr;
+use std::sync::atomic::Ordering;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -70,6 +71,7 @@ impl Spares {
         self.list[index..self.count].rotate_left(1);
         self.count -= 1;
         self.bytes -= spare.length;
+        heap::POOLED_BYTES.store(self.bytes, Ordering::Relaxed);
         Some(spare)
     }
 
@@ -217,6 +219,7 @@ fn keep_as_spare(pointer: *mut u8, length: usize) -> bool {
         spares.list[count] = Some(Spare { address: pointer.expose_provenance(), length, freed: Instant::now() });
         spares.count += 1;
         spares.bytes += length;
+        heap::POOLED_BYTES.store(spares.bytes, Ordering::Relaxed);
     }
     fits
 }

@@ -90,6 +90,20 @@ impl Client {
         Self(self.0.with_priority(priority))
     }
 
+    /// Puts tasks and actors in a span, within the one that this client is in. The dashboard groups work by its spans,
+    /// and what a task submits is in that task's.
+    #[must_use]
+    pub fn with_span(&self, name: &str) -> Self {
+        self.with_options(|options| options.enter_span(name))
+    }
+
+    /// Names this client's job on the dashboard, in place of the program's name. Inside a task it does nothing.
+    pub fn name_job(&self, name: &str) {
+        if self.0.is_connected() {
+            self.0.session().name_job(name);
+        }
+    }
+
     /// Runs a task again, up to this many times, if it returns an error or panics. The default is 0.
     #[must_use]
     pub fn with_retries(&self, retries: u32) -> Self {

@@ -1,10 +1,12 @@
 //! The routes that programs read. `docs/api.md` is their reference.
 
-use actix_web::http::header::ContentType;
+use actix_web::http::header::{ContentDisposition, ContentType};
 use actix_web::web::{self, Data, Path, ServiceConfig};
 use actix_web::{HttpRequest, HttpResponse};
+use callsheet_protocol::Error;
 use callsheet_protocol::views::{
-    Actors, Cancelled, Diagnosis, Errors, Inspection, JobDetail, Jobs, Progress, Running, WorkerDetail, Workers,
+    Actors, Cancelled, Diagnosis, Errors, Inspection, JobDetail, Jobs, Memory, Profile, ProfileFilter, Progress,
+    Running, WorkerDetail, Workers,
 };
 
 use crate::log::{Log, Record, Scope};
@@ -12,7 +14,7 @@ use crate::mirror::{Fresh, Mirror};
 use crate::parameters::Parameters;
 use crate::refusal::Refusal;
 use crate::topics::Subscription;
-use crate::{board, metrics, stream, tasks};
+use crate::{Report, board, metrics, stream, tasks};
 
 const LIMIT_DEFAULT: u64 = 1_000;
 const LIMIT_MAX: u64 = 10_000;
@@ -37,10 +39,13 @@ pub fn routes(config: &mut ServiceConfig) {
         .route("/api/v1/jobs", web::get().to(jobs))
         .route("/api/v1/jobs/{job}", web::get().to(job))
         .route("/api/v1/jobs/{job}/diagnosis", web::get().to(diagnosis))
+        .route("/api/v1/jobs/{job}/report", web::get().to(report))
         .route("/api/v1/jobs/{job}/cancel", web::post().to(cancel))
         .route("/api/v1/tasks", web::get().to(tasks::search))
         .route("/api/v1/tasks/{id}", web::get().to(tasks::detail))
         .route("/api/v1/tasks/{id}/stack", web::get().to(tasks::task_stack))
+        .route("/api/v1/profile", web::get().to(profile))
+        .route("/api/v1/memory", web::get().to(memory))
         .route("/api/v1/board", web::get().to(board::serve))
         .route("/api/v1/rounds", web::get().to(rounds))
         .route("/api/v1/errors", web::get().to(errors))
@@ -133,6 +138,34 @@ async fn job(request: HttpRequest, job: Path<String>, mirror: Data<Mirror>) -> R
 async fn diagnosis(request: HttpRequest, job: Path<String>, mirror: Data<Mirror>) -> Reply {
     Parameters::of(&request)?.finish()?;
     mirror.view::<Diagnosis>(Inspection::Diagnosis(mirror.job(job.into_inner()).await?)).await.map(json)
+}
+
+async fn report(request: HttpRequest, job: Path<String>, mirror: Data<Mirror>) -> Reply {
+    Parameters::of(&request)?.finish()?;
+    let page =
+        web::block(move || Report::gather(mirror.client(), Some(&job))?.html()).await.map_err(Refusal::internal)??;
+    let mut response = HttpResponse::Ok();
+    Ok(response
+        .content_type(ContentType::html())
+        .insert_header(ContentDisposition::attachment("report.html"))
+        .body(page))
+}
+
+async fn profile(request: HttpRequest, mirror: Data<Mirror>) -> Reply {
+    let mut parameters = Parameters::of(&request)?;
+    let [name, span, actor] = ["name", "span", "actor"].map(|name| parameters.text(name));
+    let actor =
+        actor.map(|id| id.parse().map_err(|error: Error| Refusal::bad_request(error.to_string()))).transpose()?;
+    let mut time = |name| parameters.number(name, 0..=u64::MAX).map(|time| time.map(|time| time as f64));
+    let (start, stop) = (time("start")?, time("stop")?);
+    let Scope { worker, job } = scope(parameters, &["worker", "job"], &mirror).await?;
+    let filter = ProfileFilter { job, name, span, actor, workers: worker.into_iter().collect(), start, stop };
+    mirror.view::<Profile>(Inspection::Profile(Box::new(filter))).await.map(json)
+}
+
+async fn memory(request: HttpRequest, mirror: Data<Mirror>) -> Reply {
+    let Scope { worker, .. } = scope(Parameters::of(&request)?, &["worker"], &mirror).await?;
+    mirror.view::<Memory>(Inspection::Memory(worker)).await.map(json)
 }
 
 async fn cancel(request: HttpRequest, job: Path<String>, mirror: Data<Mirror>) -> Reply {

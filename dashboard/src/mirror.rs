@@ -63,6 +63,10 @@ impl Mirror {
         &self.run
     }
 
+    pub fn client(&self) -> &Client {
+        &self.client
+    }
+
     /// Asks the scheduler afresh.
     pub async fn ask<T: Data>(&self, inspection: Inspection) -> Result<T, Refusal> {
         Ok(patiently("the scheduler", Scope::of(&self.client).inspect(inspection).take_async()).await??)

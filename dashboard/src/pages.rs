@@ -21,15 +21,17 @@ macro_rules! page {
 }
 
 /// In the order of the navigation bar. The link that users get leads to the first.
-static PAGES: [Page; 10] = [
+static PAGES: [Page; 12] = [
     page!("overview", "overview.html", "Overview", "overview"),
     page!("transfers", "transfers.html", "Transfers", "transfers"),
     page!("actors", "actors.html", "Actors", "actors"),
     page!("workers", "workers.html", "Workers", "workers"),
     page!("worker", "worker.html", "Worker", "workers"),
+    page!("memory", "memory.html", "Memory", "memory"),
     page!("jobs", "jobs.html", "Jobs", "jobs"),
     page!("job", "job.html", "Job", "jobs"),
     page!("task", "task.html", "Task", "jobs"),
+    page!("profile", "profile.html", "Profile", "profile"),
     page!("board", "board.html", "Board", "board"),
     page!("diagnosis", "diagnosis.html", "Diagnosis", "diagnosis"),
 ];

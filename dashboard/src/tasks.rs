@@ -5,7 +5,7 @@ use actix_web::web::{Data, Path};
 use actix_web::{HttpRequest, HttpResponse};
 use callsheet_protocol::Error;
 use callsheet_protocol::ids::Ref;
-use callsheet_protocol::views::{ActorView, Found, Inspection, Search, SearchCursor, Stage, TaskDetail};
+use callsheet_protocol::views::{ActorView, Found, Inspection, Search, SearchCursor, Sort, Stage, TaskDetail};
 use serde_json::json;
 
 use crate::api::{self, Reply};
@@ -15,19 +15,52 @@ use crate::refusal::Refusal;
 
 const LIMIT_DEFAULT: u64 = 100;
 const LIMIT_MAX: u64 = 1_000;
+/// How far the pages of a sorted search go.
+const SORTED_MAX: u64 = 10_000;
 /// Enough for a million unfinished tasks, and the log of finished ones.
 const SLICES_PER_SEARCH_MAX: usize = 110;
 
 pub async fn search(request: HttpRequest, mirror: Data<Mirror>) -> Reply {
     let mut parameters = Parameters::of(&request)?;
-    let [job, name, text, stage, worker, after] =
-        ["job", "name", "search", "state", "worker", "after"].map(|name| parameters.text(name));
-    let limit = parameters.number("limit", 1..=LIMIT_MAX)?.unwrap_or(LIMIT_DEFAULT);
+    let [job, name, span, text, stage, worker, sort] =
+        ["job", "name", "span", "search", "state", "worker", "sort"].map(|name| parameters.text(name));
+    let (stage, sort) = (stage.as_deref().map(stage_named).transpose()?, sort.as_deref().map(sort_named).transpose()?);
+    let (after, skipped) = match sort {
+        Some(_) => (None, parameters.number("after", 0..=SORTED_MAX)?.unwrap_or(0)),
+        None => (parameters.text("after").as_deref().map(cursor).transpose()?, 0),
+    };
+    let limit = skipped + parameters.number("limit", 1..=LIMIT_MAX)?.unwrap_or(LIMIT_DEFAULT);
     parameters.finish()?;
-    let (stage, after) = (stage.as_deref().map(stage_named).transpose()?, after.as_deref().map(cursor).transpose()?);
-    let search = Search { job: mirror.job_named(job).await?, name, text, stage, worker, limit, after };
+    let search = Search { job: mirror.job_named(job).await?, name, span, text, stage, worker, limit, after, sort };
+    if let Some(sort) = sort {
+        return sorted_page(&mirror, search, sort, skipped as usize).await.map(api::json);
+    }
     let question = Inspection::Tasks(Box::new(search.clone()));
     mirror.shared(&question, async || fill_page(&mirror, search).await).await.map(api::json)
+}
+
+async fn sorted_page(mirror: &Mirror, mut search: Search, sort: Sort, skipped: usize) -> Result<String, Refusal> {
+    let (mut tasks, end) = (Vec::new(), search.limit as usize);
+    // One more tells whether there is another page.
+    search.limit += 1;
+    for _ in 0..SLICES_PER_SEARCH_MAX {
+        let found: Found = mirror.ask(Inspection::Tasks(Box::new(search.clone()))).await?;
+        tasks.extend(found.tasks);
+        sort.keep_first(&mut tasks, end + 1);
+        search.after = found.next;
+        if search.after.is_none() {
+            break;
+        }
+    }
+    let next = (tasks.len() > end && end as u64 <= SORTED_MAX).then(|| end.to_string());
+    tasks.truncate(end);
+    Ok(json!({ "tasks": tasks.get(skipped..).unwrap_or_default(), "next": next }).to_string())
+}
+
+fn sort_named(text: &str) -> Result<Sort, Refusal> {
+    let (name, is_descending) = text.strip_prefix('-').map_or((text, false), |name| (name, true));
+    let by = serde_json::from_value(name.into()).map_err(|error| Refusal::bad_request(format!("`sort`: {error}")))?;
+    Ok(Sort { by, is_descending })
 }
 
 async fn fill_page(mirror: &Mirror, mut search: Search) -> Result<String, Refusal> {

@@ -1,8 +1,12 @@
 //! Pages for an allocator. Nothing here allocates.
 
 use std::ptr;
+use std::sync::atomic::AtomicUsize;
 
 use rustix::mm::{self, Advice, MremapFlags};
+
+/// The bytes that the allocator has had back, and keeps mapped for later values.
+pub static POOLED_BYTES: AtomicUsize = AtomicUsize::new(0);
 
 /// Asks for huge pages. A kernel without them refuses, and ordinary ones will do.
 ///

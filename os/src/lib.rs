@@ -5,11 +5,13 @@
 pub mod cgroups;
 pub mod files;
 pub mod heap;
+pub mod objects;
 pub mod poll;
 pub mod process;
 pub mod shared_memory;
 pub mod shared_word;
 pub mod socket;
+pub mod stacks;
 pub mod usage;
 
 /// This machine's name, or an empty text.

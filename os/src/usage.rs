@@ -46,9 +46,14 @@ impl OwnMemory {
 
     /// What is private to it, and the results that it shares with executors.
     pub fn bytes(&self) -> u64 {
+        self.private_bytes() + Segment::bytes_open()
+    }
+
+    /// What is private to it.
+    pub fn private_bytes(&self) -> u64 {
         let mut text = [0; 128];
         let length = self.0.as_ref().and_then(|file| file.read_at(&mut text, 0).ok()).unwrap_or(0);
-        StatM::from_read(&text[..length]).map_or(0, private_bytes) + Segment::bytes_open()
+        StatM::from_read(&text[..length]).map_or(0, private_bytes)
     }
 }
 

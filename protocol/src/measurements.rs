@@ -1,5 +1,6 @@
 //! What workers measure and report. Times are seconds since 1970, on the scheduler's clock once they are sent.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -18,11 +19,13 @@ pub struct Timing {
     pub lane: u32,
     /// How long the lane stood idle before the start, while this task's inputs were being fetched.
     pub fetching: Duration,
+    /// How long it had a slot before the start, and waited for room in memory or for spilled inputs.
+    pub spilling: Duration,
     /// What it waited for while it ran.
     pub waits: Waits,
 }
 
-/// The time that a task spent blocked.
+/// The time that a task spent blocked, or outside its function.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Waits {
     /// For replies from actors, holding its slot.
@@ -31,6 +34,8 @@ pub struct Waits {
     pub lent: Duration,
     /// The actor of its longest such wait.
     pub actor: Option<ActorId>,
+    /// On decoding its inputs and encoding its result.
+    pub decoding: Duration,
 }
 
 /// A worker's telemetry since its last report. It comes every 50 ms while there is news, and else every second.
@@ -53,7 +58,7 @@ pub struct Report {
 }
 
 /// What a worker and its executors use together.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Usage {
     /// Cores kept busy since the last sample.
     pub cores: f64,
@@ -61,6 +66,34 @@ pub struct Usage {
     pub memory_bytes: u64,
     /// How many executors it has.
     pub executors: u32,
+    /// The part of the memory that is in executors without an actor.
+    pub executor_bytes: u64,
+    /// The parts that are in actors' executors.
+    pub actor_bytes: Vec<(ActorId, u64)>,
+    /// The part that the worker has freed, and keeps for its next large values.
+    pub pool_bytes: u64,
+}
+
+/// Whose code a sampled thread was running.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Subject {
+    /// Its job.
+    pub job: JobId,
+    /// The [label](crate::messages::Kind::label) of its kind.
+    pub name: Arc<str>,
+    /// Which actor, unless it is a task.
+    pub actor: Option<ActorId>,
+}
+
+/// What the profiler has seen of one subject.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Samples {
+    /// Whose they are.
+    pub subject: Subject,
+    /// Each stack has a frame to a line, outermost first, and the seconds that it stands for.
+    pub stacks: Vec<(String, f64)>,
+    /// The most private memory that its executor had. It is 0 for code that runs in the worker.
+    pub peak_bytes: u64,
 }
 
 /// One actor's calls since its last report.
@@ -68,10 +101,16 @@ pub struct Usage {
 pub struct ActorReport {
     /// Which actor.
     pub actor: ActorId,
-    /// Calls in its mailbox now.
+    /// Calls that have yet to start.
     pub queued: u32,
     /// Calls that are parked, or awaiting, now.
     pub parked: u32,
+    /// All the calls that it has answered, on earlier hosts too.
+    pub calls: u64,
+    /// How long it has run its code, in calls that have yet to end too.
+    pub busy: Duration,
+    /// The method of the oldest call that is under way, and how long ago that began.
+    pub current: Option<(String, Duration)>,
     /// Its methods that have been called.
     pub methods: Vec<MethodReport>,
     /// Calls by the client or worker that made them.

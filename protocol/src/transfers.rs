@@ -1,6 +1,7 @@
 //! The records of the transfer logs.
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
@@ -69,6 +70,8 @@ pub struct LoggedTransfer {
     pub kind: TransferKind,
     /// The first results carried, with their sizes.
     pub keys: Vec<(TaskId, u64)>,
+    /// How many results were carried.
+    pub key_count: u32,
     /// All the bytes.
     pub total: u64,
     /// Seconds since 1970.
@@ -93,6 +96,8 @@ pub struct Transfer {
     pub kind: TransferKind,
     /// The results carried, up to 64 of them. Empty for actor calls.
     pub keys: Vec<TransferKey>,
+    /// How many results were carried.
+    pub key_count: u32,
     /// Bytes.
     pub total: u64,
     /// When it began.
@@ -115,6 +120,10 @@ pub struct TransferKey {
     pub key: TaskId,
     /// Bytes.
     pub size: u64,
+    /// That task's name, if the scheduler still knew it.
+    pub name: Option<Arc<str>>,
+    /// The key that Python gave it.
+    pub label: Option<Arc<str>>,
 }
 
 impl LoggedTransfer {
@@ -125,6 +134,7 @@ impl LoggedTransfer {
             peer,
             kind: TransferKind::Block,
             keys: results.iter().take(KEYS_MAX).map(|(result, size)| (result.task, *size)).collect(),
+            key_count: results.len() as u32,
             total: results.iter().map(|(_, size)| size).sum(),
             start,
             stop: wall_clock(),
@@ -133,12 +143,12 @@ impl LoggedTransfer {
 
     /// An actor's snapshot that has just finished its way to or from its backup.
     pub fn of_snapshot(direction: Direction, peer: PeerId, total: u64, start: f64) -> Self {
-        Self { direction, peer, kind: TransferKind::Snapshot, keys: Vec::new(), total, start, stop: wall_clock() }
+        Self { kind: TransferKind::Snapshot, total, ..Self::of_blocks(direction, peer, &[], start) }
     }
 
     /// Gives both ends their names, and works out the derived figures.
     pub fn named(self, worker: &str, peer: &str, peer_is_worker: bool) -> Transfer {
-        let Self { direction, kind, keys, total, start, stop, .. } = self;
+        let Self { direction, kind, keys, key_count, total, start, stop, .. } = self;
         let duration = if stop > start { stop - start } else { ZERO_DURATION };
         Transfer {
             worker: worker.to_owned(),
@@ -146,7 +156,8 @@ impl LoggedTransfer {
             peer: peer.to_owned(),
             peer_is_worker,
             kind,
-            keys: keys.into_iter().map(|(key, size)| TransferKey { key, size }).collect(),
+            keys: keys.into_iter().map(|(key, size)| TransferKey { key, size, name: None, label: None }).collect(),
+            key_count,
             total,
             start,
             stop,

@@ -1,9 +1,13 @@
 //! What the dashboard asks the scheduler, and the answers. `docs/api.md` describes their fields.
+//!
+//! The answers about one job are also stored in its history file, so a new field of those needs a default.
 #![allow(missing_docs, reason = "the fields are those of the JSON API, which has its own reference")]
 
 mod cluster;
 mod diagnosis;
 mod jobs;
+mod memory;
+mod profile;
 mod tasks;
 
 use serde::{Deserialize, Serialize};
@@ -11,6 +15,8 @@ use serde::{Deserialize, Serialize};
 pub use self::cluster::*;
 pub use self::diagnosis::*;
 pub use self::jobs::*;
+pub use self::memory::*;
+pub use self::profile::*;
 pub use self::tasks::*;
 use crate::ids::{ActorId, JobId, TaskId};
 
@@ -51,6 +57,12 @@ pub enum Inspection {
     Task(TaskId),
     /// Answered with [`Errors`].
     Errors(Option<JobId>),
+    /// Answered with a [`Profile`].
+    Profile(Box<ProfileFilter>),
+    /// Answered with the [`Memory`] of this worker, or of all.
+    Memory(Option<String>),
+    /// Answered with the [`JobLogs`] of a job that had ended before this scheduler started. Others are not found.
+    SavedLogs(JobId),
     /// Answered with [`Totals`].
     Totals,
     /// The dashboard's one command. Answered with [`Cancelled`] once it is carried out.
@@ -78,4 +90,18 @@ impl From<crate::transfers::TransferPage> for Page<crate::transfers::Transfer> {
     fn from(page: crate::transfers::TransferPage) -> Self {
         Self { records: page.transfers, cursor: page.cursor, missed: page.missed, more: page.more }
     }
+}
+
+/// What the logs had of one job, and of its time.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct JobLogs {
+    pub spans: Page<Span>,
+    pub transfers: Page<crate::transfers::Transfer>,
+    pub samples: Page<Sample>,
+    pub workers: Workers,
+}
+
+/// Whether a task's name puts it in this span, or in one within that.
+pub fn is_in_span(name: &str, span: &str) -> bool {
+    name.strip_prefix(span).is_some_and(|rest| rest.starts_with('/'))
 }

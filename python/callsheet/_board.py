@@ -166,5 +166,10 @@ def _value(column: str, cell: Cell | str | SupportsFloat) -> str | tuple[float, 
     if isinstance(cell, str | bool):
         return _text(cell)
     if isinstance(cell, Cell):
-        return _number(cell.value, f"the cell {column!r}"), cell.unit
-    return _number(cell, f"the cell {column!r}, unless it is text,"), "number"
+        return _exact(cell.value, f"the cell {column!r}"), cell.unit
+    return _exact(cell, f"the cell {column!r}, unless it is text,"), "number"
+
+
+def _exact(value: SupportsFloat, what: str) -> float:
+    """A float would round an integer of 16 digits or more."""
+    return int(value) if isinstance(value, numbers.Integral) and abs(int(value)) < 2**127 else _number(value, what)

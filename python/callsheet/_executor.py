@@ -11,6 +11,8 @@ import pickle
 import signal
 import site
 import sys
+import threading
+import time
 from types import CoroutineType
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +25,9 @@ from callsheet._streams import Streams, flush
 if TYPE_CHECKING:
     from callsheet._hosting import Host
     from callsheet._native import _Incoming, _Outgoing
+
+#: Less time than this is not worth a call to report.
+_DECODING_SECONDS_MIN = 50e-6
 
 
 def finish_call() -> None:
@@ -49,13 +54,19 @@ class Kind:
         if self._streams.proposed:
             self._streams.restore()
         try:
+            began = time.perf_counter()
             function, args, kwargs = self._read(body, inputs)
+            decoding = time.perf_counter() - began
             result = function(*args, **kwargs)
             if type(result) is CoroutineType:
                 import asyncio
 
                 result = asyncio.run(result)
-            return pack_result(result, self._result)
+            began = time.perf_counter()
+            packed = pack_result(result, self._result)
+            if (decoding := decoding + time.perf_counter() - began) > _DECODING_SECONDS_MIN:
+                _native.count_decoding(decoding)
+            return packed
         finally:
             finish_call()
             self._streams.restore()
@@ -97,6 +108,12 @@ class Runtime:
         # The stack of a crash is then among the last lines that the error quotes.
         faulthandler.enable(all_threads=False)
         self._streams = Streams()
+
+    def profile_boundary(self) -> tuple[list[str], str]:
+        """How the paths of the files that lead to users' code begin, and the code that waits for an actor's loop."""
+        library = os.path.dirname(threading.__file__)
+        folders = os.path.dirname(__file__), os.path.join(library, "asyncio"), os.path.join(library, "concurrent")
+        return [*(folder + os.sep for folder in folders), threading.__file__, "<frozen runpy>"], "_Loop.run"
 
     def load(self, name: str, code: bytes) -> Kind:
         self._has_tasks = True

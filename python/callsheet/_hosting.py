@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import functools
 import inspect
+import selectors
 import threading
 import time
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
 from callsheet._actor import DESCRIBE, Interface
+from callsheet._native import note_loop_running
 from callsheet._options import has_parameter
 from callsheet._replay import Generators, is_same
 from callsheet._serialization import Pickled, dump_for_keeping, pack, unpack, unreadable
@@ -126,6 +128,19 @@ def _detached(reply: _Outgoing) -> _Outgoing:
     return (reply[0], [bytes(buffer) for buffer in reply[1]], reply[2]) if isinstance(reply, tuple) else reply
 
 
+class _MeteredSelector(selectors.DefaultSelector):
+    """An actor with a loop is busy whenever that is not waiting here."""
+
+    def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
+        if timeout == 0:
+            return super().select(timeout)
+        note_loop_running(False)
+        try:
+            return super().select(timeout)
+        finally:
+            note_loop_running(True)
+
+
 class _Loop:
     """The thread of an actor with `async def` methods. Its plain methods run here too, so that none needs a lock."""
 
@@ -134,7 +149,7 @@ class _Loop:
 
         self._asyncio = asyncio
         self._time_limit = time_limit
-        self._loop = asyncio.new_event_loop()
+        self._loop = asyncio.SelectorEventLoop(_MeteredSelector())
         self._running: dict[PendingCall, object] = {}
         threading.Thread(target=self._loop.run_forever, name="callsheet-actor", daemon=True).start()
         #: When each unanswered call began, if there is a time limit.
@@ -175,6 +190,7 @@ class _Loop:
         async def answer() -> None:
             # The loop keeps only weak references to its tasks.
             self._running[call] = self._asyncio.current_task()
+            call.begin()
             limit = self._asyncio.timeout(self._time_limit)
             try:
                 async with limit:

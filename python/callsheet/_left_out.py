@@ -17,7 +17,7 @@ CLIENT = _by_name(
         "amm": "use `scatter(replicas=N)`, `replicate` or `rebalance`",
         "restart_workers": "use `restart`",
         "dump_cluster_state story": "use the dashboard, the JSON API or `callsheet explain`",
-        "benchmark_hardware profile": "use `call_stack` or `performance_report`",
+        "benchmark_hardware": "use `callsheet bench`",
         "normalize_collection": "build on the collection that `persist` returns",
         "write_scheduler_file": "copy `client.scheduler_file`, or start the scheduler with `--scheduler-file`",
         "start": "leave the call out, since a client starts when it is made",

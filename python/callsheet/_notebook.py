@@ -22,3 +22,15 @@ def with_ticket(link: str) -> str:
 
 def shown_link(link: str) -> str:
     return with_ticket(link) if link and in_notebook() else link
+
+
+def program_name() -> str:
+    """The file name of the notebook or script that this process runs."""
+    main = vars(sys.modules["__main__"])
+    # Jupyter Server and VS Code each say where a kernel's notebook is.
+    path = main.get("__session__") or main.get("__vsc_ipynb_file__") or main.get("__file__")
+    if not isinstance(path, str):
+        return "notebook" if in_notebook() else "python"
+    folder, name = os.path.split(path)
+    name = os.path.basename(folder) if name == "__main__.py" else name
+    return name.encode(errors="backslashreplace").decode()

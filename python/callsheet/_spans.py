@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 
 from callsheet import _context
+from callsheet._native import Options
 
 #: The tags of the spans that this thread or coroutine is in, outermost first, and their ids.
 current: ContextVar[tuple[tuple[str, ...], tuple[str, ...]]] = ContextVar("span", default=((), ()))
@@ -18,7 +19,8 @@ current: ContextVar[tuple[tuple[str, ...], tuple[str, ...]]] = ContextVar("span"
 def span(*tags: str) -> Iterator[str]:
     """Puts the `with` block in a span for each tag, each inside the one before, and gives the id of the last.
 
-    Under `callsheet.as_distributed` it is also Dask's annotation `span`.
+    The dashboard shows what is submitted there under `tag/name`. Under `callsheet.as_distributed` it is also
+    Dask's annotation `span`.
     """
     if not tags or not all(isinstance(tag, str) for tag in tags):
         raise ValueError("span takes at least one tag, and each is a text, as in span('load')")
@@ -31,3 +33,9 @@ def span(*tags: str) -> Iterator[str]:
             yield ids[-1]
     finally:
         current.reset(outer)
+
+
+def tagged(options: Options) -> Options:
+    """The options, for work in the spans that this thread or coroutine is in."""
+    tags = current.get()[0]
+    return options.in_span("/".join(tags)) if tags else options

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Sequence
 from types import CoroutineType
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
-from callsheet import _bodies, _sharing
+from callsheet import _bodies, _sharing, _spans
 from callsheet._actor import Actor, ActorStart, Interface
 from callsheet._functions import ATOMS, name_of
 from callsheet._future import Future, named
@@ -113,12 +113,14 @@ class Submitter:
 
     def _scatter_value(self, value: Any, key: Key) -> Future[Any]:
         """Starts to put one value on the cluster, without hashing it or waiting. If it is lost, it is sent again."""
-        return Future(key, cast("Client", self), self._connection.scatter_retained(dump(value, f"the data {key!r}")))
+        remote = self._connection.scatter_retained(dump(value, f"the data {key!r}"), str(key))
+        return Future(key, cast("Client", self), remote)
 
     def _unique_key(self, name: str) -> str:
         return f"{name}-{self._key_stem}{next(self._key_numbers):012x}"
 
     def _definition(self, name: str, options: Options) -> Definition:
+        options = _spans.tagged(options)
         definition = self._definitions.get((name, options))
         if definition is None:
             if len(self._definitions) >= _DEFINITIONS_MAX:
@@ -136,7 +138,7 @@ class Submitter:
             head = _bodies.head(_bodies.PRIVATE if snapshot is None else _bodies.SHARED, code)
             return Prepared(name, self._definition(name, options), head, code + limit, holds, has_handle)
         code, head = _bodies.as_code(code, buffers)
-        identity = hashlib.sha256(code).digest()
+        identity, options = hashlib.sha256(code).digest(), _spans.tagged(options)
         definition = self._large_definitions.get((name, options, identity))
         if definition is None:
             if len(self._large_definitions) >= _LARGE_DEFINITIONS_MAX:
@@ -197,7 +199,7 @@ class Submitter:
             known = self._future_for(key)
             if known is not None:
                 return known
-        remote = self._live[key] = self._send(function, arguments, list(inputs), priority, function.name)
+        remote = self._live[key] = self._send(function, arguments, list(inputs), priority, (function.name, key))
         if is_named:
             named.add(remote)
         if has_handle:
@@ -234,7 +236,8 @@ class Submitter:
         for index, future in enumerate(known):
             if future is None:
                 assert whole is not None
-                remote = self._send(take, arguments, [whole._remote], priority, take.name, [(index, count)])
+                names = take.name, (base, index)
+                remote = self._send(take, arguments, [whole._remote], priority, names, [(index, count)])
                 self._give_key((base, index), remote)
                 if whole._remote in with_handles:
                     with_handles.add(remote)
@@ -267,21 +270,21 @@ class Submitter:
         arguments: Pickled,
         inputs: list[Remote],
         priority: float,
-        label: str,
+        names: tuple[str, Key],
         parts: Sequence[tuple[int, int]] = (),
     ) -> Remote:
         """Of its last inputs the task gets only `parts`, each an index and a count.
 
-        A task that runs again knows this one by its order among those with its `label`.
+        `names` has a label and the key. A task that runs again knows this one by its order among those with its label.
         """
         holds = function.holds + arguments.holds
         if not arguments.buffers and len(arguments.pickle) <= BODY_BYTES_MAX:
-            return function.definition.submit(label, priority, function.head + arguments.pickle, (inputs, parts), holds)
+            return function.definition.submit(names, priority, function.head + arguments.pickle, (inputs, parts), holds)
         wrapped = dump(_bodies.ScatteredArguments(arguments.pickle, arguments.buffers), "the arguments")
         whole, scattered = len(inputs) - len(parts), self._connection.scatter_retained(wrapped)
         inputs = [*inputs[:whole], scattered, *inputs[whole:]]
         head = function.head + _bodies.arguments_at(whole) if parts else function.head
-        return function.definition.submit(label, priority, head, (inputs, parts), holds)
+        return function.definition.submit(names, priority, head, (inputs, parts), holds)
 
     def _spawn(
         self,

@@ -6,6 +6,7 @@ import builtins
 import contextlib
 import pickle
 import re
+import textwrap
 import traceback
 from concurrent.futures import CancelledError as CancelledError
 from typing import Any, NamedTuple
@@ -29,6 +30,7 @@ TimeoutError = builtins.TimeoutError
 #: The scheduler keeps the error of every failed task, so a larger exception keeps only its type and text.
 _PICKLE_BYTES_MAX = 1 << 20
 _TEXT_MAX = 16 << 10
+_CAUSES_SHOWN_MAX = 3
 _CHAIN_MAX = 16
 #: The members of an exception group are kept up to this size in all, and this depth.
 _GROUP_BYTES_MAX = 4 << 20
@@ -96,19 +98,33 @@ class _Link(NamedTuple):
 
 def to_native(error: BaseException) -> tuple[str, bytes, bool]:
     """The text for the dashboard, what `from_native` makes the exception from, and whether it asks to run again."""
-    text = f"{_summary(error)}\n{''.join(traceback.format_tb(error.__traceback__, -20))}".rstrip()
-    return text, _pickle_chain(error, (), _GROUP_BYTES_MAX), isinstance(error, Reschedule)
+    outer, *causes = _chain(error, ())
+    # The scheduler sums an error up by its last line without an indent.
+    root = f", from {_summary(causes[-1]).splitlines()[0]}" if causes else ""
+    text = f"{_summary(outer)}{root}\n{_last_frames(outer)}"
+    for cause in causes[:_CAUSES_SHOWN_MAX]:
+        text += textwrap.indent(f"From {_summary(cause)}\n{_last_frames(cause)}", "  ")
+    return text.rstrip(), _pickle_chain(error, (), _GROUP_BYTES_MAX), isinstance(error, Reschedule)
 
 
-def _pickle_chain(error: BaseException, groups: tuple[BaseException, ...], room: int) -> bytes:
-    """`groups` are those that it is in, and `room` is how many bytes are left for members."""
+def _last_frames(error: BaseException) -> str:
+    return "".join(traceback.format_tb(error.__traceback__, -20))
+
+
+def _chain(error: BaseException, groups: tuple[BaseException, ...]) -> list[BaseException]:
+    """The error, and then each that led to it."""
     chain: list[BaseException] = []
     link: BaseException | None = error
     while link is not None and len(chain) < _CHAIN_MAX and not any(link is known for known in (*chain, *groups)):
         chain.append(link)
         link = link.__cause__ if link.__suppress_context__ else link.__context__
+    return chain
+
+
+def _pickle_chain(error: BaseException, groups: tuple[BaseException, ...], room: int) -> bytes:
+    """`groups` are those that it is in, and `room` is how many bytes are left for members."""
     links = []
-    for link in chain:
+    for link in _chain(error, groups):
         members = _pickle_members(link, groups, room) if isinstance(link, BaseExceptionGroup) else ()
         room -= sum(map(len, members))
         pickled = _pickle_group(link) if members else _pickle(link)

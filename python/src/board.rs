@@ -23,6 +23,7 @@ type Line = (String, String, Option<String>, Option<String>, bool);
 
 #[derive(FromPyObject)]
 enum Value {
+    Integer(i128, String),
     Number(f64, String),
     Text(String),
 }
@@ -31,12 +32,14 @@ impl TryFrom<Value> for Cell {
     type Error = PyErr;
 
     fn try_from(value: Value) -> PyResult<Self> {
+        let unit = |name: String| {
+            let unit = serde_json::from_value::<Unit>(name.into());
+            unit.map_err(|error| PyValueError::new_err(format!("no such unit: {error}")))
+        };
         Ok(match value {
             Value::Text(text) => Self::text(text),
-            Value::Number(number, unit) => {
-                let unit = serde_json::from_value::<Unit>(unit.into());
-                Self::with_unit(number, unit.map_err(|error| PyValueError::new_err(format!("no such unit: {error}")))?)
-            }
+            Value::Integer(number, name) => Self::integer(number, unit(name)?),
+            Value::Number(number, name) => Self::with_unit(number, unit(name)?),
         })
     }
 }

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use callsheet_client::{Client, Data, TaskId};
 use callsheet_protocol::buffer::Payload;
 use callsheet_protocol::ids::{Function, Ref, Runtime};
-use callsheet_protocol::messages::{AS_DISTRIBUTED_PREFIX, Packages, Part, Query, Question, RunCall};
+use callsheet_protocol::messages::{AS_DISTRIBUTED_PREFIX, Packages, Part, Query, Question, RunCall, TaskOptions};
 use callsheet_protocol::views::{ActorView, Inspection};
 use callsheet_protocol::{Error, Result};
 use callsheet_runtime::{Gathering, RawFuture, Scope};
@@ -59,7 +59,10 @@ impl Connection {
     }
 
     fn scope_with(&self, options: &Options) -> Scope {
-        self.scope().with_options(|own| own.clone_from(&options.0))
+        self.scope().with_options(|own| {
+            *own = TaskOptions { span: own.span.take(), ..options.0.clone() };
+            options.0.span.iter().for_each(|span| own.enter_span(span));
+        })
     }
 
     /// Each worker's name, with its answer or its exception.
@@ -125,6 +128,10 @@ impl Connection {
         self.scope().job().to_string()
     }
 
+    fn name_job(&self, name: &str) {
+        self.client().name_job(name);
+    }
+
     /// The scheduler's, as this process reaches it.
     fn address(&self) -> String {
         let scope = self.scope();
@@ -154,14 +161,15 @@ impl Connection {
         blocking(py, || scope.define_python(name, python, code.into())).map(Definition)
     }
 
-    fn scatter(&self, value: &Bound<'_, PyAny>, options: &Options) -> PyResult<Remote> {
+    fn scatter(&self, value: &Bound<'_, PyAny>, options: &Options, key: &str) -> PyResult<Remote> {
         let encoded = from_python(value, private_copy)?;
-        blocking(value.py(), || Ok(self.scope_with(options).scatter(Ok(encoded), false).into()))
+        blocking(value.py(), || Ok(self.scope_with(options).scatter_as(Some(key.into()), Ok(encoded), false).into()))
     }
 
-    fn scatter_retained(&self, value: &Bound<'_, PyAny>) -> PyResult<Remote> {
+    #[pyo3(signature = (value, key=None))]
+    fn scatter_retained(&self, value: &Bound<'_, PyAny>, key: Option<&str>) -> PyResult<Remote> {
         let encoded = from_python(value, private_copy)?;
-        blocking(value.py(), || Ok(self.scope().scatter(Ok(encoded), true).into()))
+        blocking(value.py(), || Ok(self.scope().scatter_as(key.map(Box::from), Ok(encoded), true).into()))
     }
 
     fn coordinate(
@@ -336,7 +344,7 @@ impl Definition {
     fn submit(
         &self,
         py: Python<'_>,
-        label: &str,
+        names: (Bound<'_, PyString>, Bound<'_, PyAny>),
         #[pyo3(from_py_with = options::priority)] priority: f64,
         body: &[u8],
         inputs: (Vec<Bound<'_, Remote>>, Vec<(u32, u32)>),
@@ -348,7 +356,9 @@ impl Definition {
         let Ok(inputs) = inputs else { return Ok(Remote::cancelled()) };
         let inputs: Vec<_> = inputs.iter().collect();
         let parts = parts.into_iter().map(|(index, count)| Part { index, count }).collect();
-        blocking(py, || self.0.submit(label, priority, body.into(), &inputs, parts, &holds)).map(Remote::from)
+        let key = (!names.1.is_none()).then(|| names.1.str()).transpose()?.map(|key| key.to_string_lossy().into());
+        let label = names.0.to_str()?;
+        blocking(py, || self.0.submit((label, key), priority, body.into(), &inputs, parts, &holds)).map(Remote::from)
     }
 
     fn spawn(&self, name: Option<&str>, argument: &Bound<'_, PyAny>) -> PyResult<ActorRef> {

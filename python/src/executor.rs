@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use callsheet_client::{Client, TaskId};
 use callsheet_os::heap;
@@ -12,17 +12,18 @@ use callsheet_protocol::messages::{Durability, Kind, Method, Passed};
 use callsheet_protocol::{Error, ErrorKind, Result};
 use callsheet_runtime::{Activity, Encoded, Scope, Session};
 use callsheet_worker::executor::{ExecutorContext, Language};
-use callsheet_worker::{Behaviour, Constructor, Request};
+use callsheet_worker::profiler::ReadStack;
+use callsheet_worker::{Behaviour, Constructor, LoopMeter, Request};
 use parking_lot::Mutex;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 use rustc_hash::FxHashSet;
 
-use crate::confined;
 use crate::connection::Connection;
 use crate::errors::blocking;
 use crate::values::{from_python, private_copy, to_python};
+use crate::{confined, stacks};
 
 /// An executor at work keeps one part in this many of its share of memory after it has been freed.
 const KEPT_DIVISOR: u64 = 16;
@@ -33,6 +34,9 @@ static HAS_WORKED: AtomicBool = AtomicBool::new(false);
 
 /// What to call before the executor exits.
 static TEARDOWN: Mutex<Option<Py<PyAny>>> = Mutex::new(None);
+
+/// That of this executor's actor, from its first call on.
+static LOOP_METER: OnceLock<LoopMeter> = OnceLock::new();
 
 struct Interpreter {
     runtime: Py<PyAny>,
@@ -50,6 +54,18 @@ pub fn serve(py: Python<'_>, runtime: Py<PyAny>) -> PyResult<()> {
 pub fn lend_slot(py: Python<'_>, lent: bool) {
     if !callsheet_transport::fork::is_child() {
         py.detach(|| callsheet_runtime::lend_slot(lent));
+    }
+}
+
+#[pyfunction]
+pub fn count_decoding(seconds: f64) {
+    Activity::count_decoding(Duration::try_from_secs_f64(seconds).unwrap_or_default());
+}
+
+#[pyfunction]
+pub fn note_loop_running(py: Python<'_>, is_running: bool) {
+    if let Some(meter) = LOOP_METER.get() {
+        py.detach(|| meter.set_running(is_running));
     }
 }
 
@@ -131,6 +147,13 @@ impl Language for Interpreter {
         })
     }
 
+    fn stack_reader(&self) -> Option<ReadStack> {
+        let asked = attached(|py| self.runtime.call_method0(py, "profile_boundary")?.extract(py));
+        let (plumbing, delegating) = asked.unwrap_or_default();
+        let boundary = stacks::Boundary { plumbing, delegating };
+        Some(Box::new(move |thread| stacks::read(thread, &boundary)))
+    }
+
     fn load(&self, kind: &Kind) -> Self::Code {
         attached(|py| self.runtime.call_method1(py, "load", (kind.name(), PyBytes::new(py, &kind.code))))
     }
@@ -149,7 +172,11 @@ impl Language for Interpreter {
             let read = |input| confined::find(py, &input).map_or_else(|| to_python(py, input), Ok);
             let inputs = inputs.into_iter().map(read).collect::<PyResult<Vec<_>>>()?;
             let result = code.bind(py).call1((PyBytes::new(py, &body), inputs))?;
-            from_python(&result, Buffer::shareable_copies)
+            // Only a result with buffers is copied.
+            let began = (!result.is_exact_instance_of::<PyBytes>()).then(Instant::now);
+            let encoded = from_python(&result, Buffer::shareable_copies);
+            began.inspect(|began| Activity::count_decoding(began.elapsed()));
+            encoded
         })
     }
 
@@ -206,6 +233,7 @@ impl Behaviour for Hosted {
         let Method::Name(method) = request.method().clone() else {
             return request.refuse(&Error::new(ErrorKind::Invalid, "this actor is written in Python"));
         };
+        LOOP_METER.get_or_init(|| request.loop_meter());
         let may_change = self.changers.contains(&method);
         if request.is_needless() && !may_change {
             return;
@@ -256,16 +284,22 @@ pub struct PendingCall(Mutex<Option<(Request, String)>>);
 
 impl PendingCall {
     fn finish(&self, py: Python<'_>, outcome: Result<Encoded>) {
-        let call = self.0.lock().take();
         HAS_WORKED.store(true, Ordering::Relaxed);
-        if let Some((request, method)) = call {
-            py.detach(|| request.answer(&method, outcome, true));
-        }
+        py.detach(|| {
+            let call = self.0.lock().take();
+            if let Some((request, method)) = call {
+                request.answer(&method, outcome, true);
+            }
+        });
     }
 }
 
 #[pymethods]
 impl PendingCall {
+    fn begin(&self, py: Python<'_>) {
+        py.detach(|| self.0.lock().iter_mut().for_each(|(request, _)| request.begin_in_background()));
+    }
+
     fn answer(&self, reply: &Bound<'_, PyAny>) {
         self.finish(reply.py(), from_python(reply, private_copy).map_err(|raised| failure(reply.py(), raised)));
     }

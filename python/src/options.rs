@@ -92,6 +92,10 @@ impl Options {
         Ok(Self(options))
     }
 
+    fn in_span(&self, span: &str) -> Self {
+        Self(TaskOptions { span: Some(span.into()), ..self.0.clone() })
+    }
+
     fn for_generator(&self) -> Self {
         Self(TaskOptions { is_generator: true, ..self.0.clone() })
     }

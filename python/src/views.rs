@@ -1,7 +1,7 @@
 //! The dashboard's views, asked of the scheduler itself, since a client may be unable to reach the dashboard.
 
 use callsheet_dashboard::Report;
-use callsheet_protocol::views::{Found, Inspection, Search, Stage, WorkerDetail, Workers};
+use callsheet_protocol::views::{Found, Inspection, ProfileFilter, Search, Stage, WorkerDetail, Workers};
 use callsheet_protocol::{Error, Result};
 use pyo3::prelude::*;
 use serde_json::json;
@@ -40,6 +40,14 @@ pub fn search_tasks(
         };
         let Found { tasks, next } = connection.scope().inspect(Inspection::Tasks(Box::new(search))).take(None)?;
         Ok(json!({ "tasks": tasks, "next": next.map(|next| next.to_string()) }).to_string())
+    })
+}
+
+#[pyfunction]
+pub fn profile_view(py: Python<'_>, connection: &Connection, filter: &str) -> PyResult<String> {
+    blocking(py, || {
+        let filter: ProfileFilter = serde_json::from_str(filter).map_err(Error::other)?;
+        Ok(json!(connection.scope().profile(filter, None)?).to_string())
     })
 }
 

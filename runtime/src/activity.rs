@@ -7,8 +7,9 @@ use std::sync::{Arc, Weak};
 use std::task::{Wake, Waker};
 use std::time::Duration;
 
-use callsheet_protocol::ids::{ActorId, JobId, Ref, Run, TaskId, TaskOrigin};
+use callsheet_protocol::ids::{JobId, Ref, Run, TaskId, TaskOrigin};
 use callsheet_protocol::measurements::Waits;
+use callsheet_protocol::messages::{Kind, Origin, StartActor};
 use callsheet_protocol::{Error, ErrorKind, Result};
 use parking_lot::{Mutex, MutexGuard};
 use rustc_hash::FxHashMap;
@@ -21,6 +22,9 @@ use crate::session::Session;
 pub struct Activity {
     pub(crate) session: Arc<Session>,
     pub(crate) job: JobId,
+    pub(crate) span: Option<Arc<str>>,
+    /// Whether it may be doing again what an earlier attempt or host has done.
+    pub(crate) is_rerun: bool,
     pub(crate) identity: Ref,
     pub(crate) run: Option<Run>,
     pub(crate) caller: u64,
@@ -80,23 +84,25 @@ pub fn capture_panics() {
 
 impl Activity {
     /// An attempt at a task that is about to run. Only a nested one has an `origin`.
-    pub fn of_task(session: &Arc<Session>, job: JobId, run: Run, origin: Option<TaskOrigin>) -> Arc<Self> {
+    pub fn of_task(session: &Arc<Session>, kind: &Kind, run: Run, origin: Option<TaskOrigin>) -> Arc<Self> {
         Arc::new(Self {
             run: Some(run),
-            ..Self::new(session, job, Ref::Task(run.task), Some(Numbering::new(run, origin)))
+            is_rerun: run.attempt > 1,
+            ..Self::new(session, kind, Ref::Task(run.task), Some(Numbering::new(run, origin)))
         })
     }
 
     /// An actor that is about to start.
-    pub fn of_actor(session: &Arc<Session>, job: JobId, actor: ActorId) -> Arc<Self> {
-        Arc::new(Self::new(session, job, Ref::Actor(actor), None))
+    pub fn of_actor(session: &Arc<Session>, start: &StartActor) -> Arc<Self> {
+        let is_rerun = matches!(start.origin, Origin::Backup(..));
+        Arc::new(Self { is_rerun, ..Self::new(session, &start.spec, Ref::Actor(start.actor), None) })
     }
 
-    fn new(session: &Arc<Session>, job: JobId, identity: Ref, numbering: Option<Numbering>) -> Self {
+    fn new(session: &Arc<Session>, kind: &Kind, identity: Ref, numbering: Option<Numbering>) -> Self {
         static CALLERS: AtomicU64 = AtomicU64::new(1);
         let (caller, numbering) = (CALLERS.fetch_add(1, Ordering::Relaxed), numbering.map(Mutex::new));
-        let (endings, state) = Default::default();
-        Self { session: Arc::clone(session), job, identity, run: None, caller, endings, numbering, state }
+        let (job, span, (is_rerun, run, endings, state)) = (kind.job, kind.options.span.clone(), Default::default());
+        Self { session: Arc::clone(session), job, span, is_rerun, identity, run, caller, endings, numbering, state }
     }
 
     /// A task's positions. They mean nothing to another session, which may be of another cluster.
@@ -111,6 +117,13 @@ impl Activity {
     /// The task that this thread is running.
     pub fn current_task() -> Option<TaskId> {
         Some(Self::current()?.run?.task)
+    }
+
+    /// Counts time that this thread's task has spent on decoding or encoding.
+    pub fn count_decoding(time: Duration) {
+        if let Some(activity) = Self::current() {
+            activity.state.lock().waits.decoding += time;
+        }
     }
 
     /// Has this thread's attempt, if there is one, call `then` as it ends, with whether it has succeeded.

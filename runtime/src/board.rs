@@ -31,6 +31,7 @@ pub struct Writer {
     session: Arc<Session>,
     job: JobId,
     actor: Option<ActorId>,
+    is_rerun: bool,
 }
 
 pub(crate) struct Outbox {
@@ -57,7 +58,7 @@ struct Draft {
 
 #[derive(PartialEq, Eq, Hash)]
 enum Subject {
-    Line(Arc<str>, Arc<str>),
+    Line(Arc<str>, Arc<str>, bool),
     Row(Arc<str>, Arc<str>),
     Round(u64),
 }
@@ -159,9 +160,10 @@ impl Writer {
     /// For the scope's job.
     pub fn new(scope: &Scope) -> Self {
         let here = Activity::current().filter(|activity| Arc::ptr_eq(&activity.session, &scope.session));
+        let is_rerun = here.as_ref().is_some_and(|activity| activity.is_rerun);
         let actor =
             here.and_then(|activity| if let Ref::Actor(actor) = activity.identity { Some(actor) } else { None });
-        Self { session: Arc::clone(&scope.session), job: scope.job(), actor }
+        Self { session: Arc::clone(&scope.session), job: scope.job(), actor, is_rerun }
     }
 
     /// Whose board it writes to.
@@ -195,7 +197,7 @@ impl Writer {
 
     /// Adds a point to one line of a chart.
     pub fn add_point(&self, curve: &Arc<str>, line: &Arc<str>, axes: &Arc<Axes>, point: (f64, f64)) {
-        let subject = Subject::Line(Arc::clone(curve), Arc::clone(line));
+        let subject = Subject::Line(Arc::clone(curve), Arc::clone(line), self.is_rerun);
         let gathered = &mut *self.open();
         if !point.0.is_finite() || !gathered.has_room_for(self.job, &subject) {
             gathered.dropped(self.job).points += 1;
@@ -211,7 +213,8 @@ impl Writer {
             gathered.bytes += trace.weight();
         } else {
             let (curve, line, axes) = (Arc::clone(curve), Arc::clone(line), Arc::clone(axes));
-            gathered.put(self.job, subject, Entry::Points { curve, axes, line, trace: Trace::new(point) });
+            let (trace, is_rerun) = (Trace::new(point), self.is_rerun);
+            gathered.put(self.job, subject, Entry::Points { curve, axes, line, trace, is_rerun });
         }
     }
 

@@ -22,9 +22,10 @@ impl Definition {
     /// gets only `parts`; of a [group](Scope::group), that part of each member.
     ///
     /// A task that runs again knows those that it submits by their `label`, and their order among those that have it.
+    /// The `key` is for the dashboard to show.
     pub fn submit(
         &self,
-        label: &str,
+        (label, key): (&str, Option<Box<str>>),
         priority: f64,
         body: Buffer,
         inputs: &[&RawFuture],
@@ -43,7 +44,9 @@ impl Definition {
         inputs.iter().map(|(_, held)| held).chain(holds).try_for_each(|held| session.check_owns(held))?;
         let (ids, holds) =
             (inputs.iter().map(|(task, _)| *task).collect(), holds.iter().map(|held| held.reference).collect());
-        session.submit_defined(self.number, label, priority_of(priority), (ids, parts), holds, body).map(RawFuture)
+        session
+            .submit_defined(self.number, (label, key), priority_of(priority), (ids, parts), holds, body)
+            .map(RawFuture)
     }
 
     /// Starts an actor, whose executor gets the one argument. With a name, it waits to hear that the name is free.

@@ -13,7 +13,7 @@ use callsheet_protocol::ids::{ActorId, Function, JobId, Ref, Runtime, TaskId};
 use callsheet_protocol::messages::{
     Answers, Durability, Kind, Origin, Query, Question, Role, TaskOptions, ToScheduler, priority_of,
 };
-use callsheet_protocol::views::Inspection;
+use callsheet_protocol::views::{Inspection, Profile, ProfileFilter};
 use callsheet_protocol::{Error, ErrorKind, Result};
 use callsheet_transport::fork;
 
@@ -29,6 +29,7 @@ use crate::values::{self, Data, Encoded, Held};
 
 /// How long the last clone of a scope waits, when dropped, for its calls to reach their actors.
 const FLUSH_PATIENCE: Duration = Duration::from_secs(30);
+const SAMPLES_PATIENCE: Duration = Duration::from_secs(2);
 
 /// Starts a local cluster. The crate that knows how registers one with `inventory`.
 pub struct Launcher(pub fn() -> Result<Launched>);
@@ -73,6 +74,8 @@ impl Scope {
     fn join(file: &ConnectionFile, origin: &str, role: Role) -> Result<Self> {
         let session = Session::join(file, origin, role, None)?;
         session.start(None)?;
+        let program = std::env::args_os().next().map(PathBuf::from);
+        session.name_job(&program.as_deref().and_then(Path::file_name).unwrap_or_default().to_string_lossy());
         Ok(Self { connection: Some(Arc::new(Connection(Arc::clone(&session)))), ..Self::within(&session) })
     }
 
@@ -88,14 +91,16 @@ impl Scope {
         Activity::current().map(|activity| Self::within(&activity.session))
     }
 
-    /// One with default options, for the job of the running task or else the session's own.
+    /// One with default options, for the job and the span of the running task, or else for the session's own job.
     pub fn within(session: &Arc<Session>) -> Self {
         let job = session.current_job();
+        let span =
+            Activity::current().filter(|activity| activity.job == job).and_then(|activity| activity.span.clone());
         Self {
             session: Arc::clone(session),
             connection: None,
             job,
-            options: Arc::default(),
+            options: Arc::new(TaskOptions { span, ..TaskOptions::default() }),
             priority: 0,
             prefetch: DEFAULT_PREFETCH,
         }
@@ -134,6 +139,11 @@ impl Scope {
     /// What they belong to.
     pub fn job(&self) -> JobId {
         self.job
+    }
+
+    /// Whether it has joined as a client, and is not a task's or an actor's.
+    pub fn is_connected(&self) -> bool {
+        self.connection.is_some()
     }
 
     /// This process's membership of the cluster.
@@ -177,11 +187,17 @@ impl Scope {
 
     /// Puts a value on a worker. If it `is_retained`, this process sends it again when it is lost.
     pub fn scatter(&self, value: Result<Encoded>, is_retained: bool) -> RawFuture {
+        self.scatter_as(None, value, is_retained)
+    }
+
+    /// Like [`Self::scatter`], with a key for the dashboard to show.
+    pub fn scatter_as(&self, key: Option<Box<str>>, value: Result<Encoded>, is_retained: bool) -> RawFuture {
         let session = &self.session;
         self.settled_if_failed(value.and_then(|value| {
             value.holds.iter().try_for_each(|held| session.check_owns(held))?;
             session.wait_for_upload_room()?;
-            session.promise(self.job, &self.options).inspect(|promise| session.fulfil(promise, Ok(value), is_retained))
+            let promise = session.promise(self.job, &self.options, key);
+            promise.inspect(|promise| session.fulfil(promise, Ok(value), is_retained))
         }))
     }
 
@@ -302,6 +318,12 @@ impl Scope {
     /// Asks the workers of these names, or all.
     pub fn ask(&self, workers: Vec<String>, question: Question, deadline: Option<Instant>) -> Result<Answers> {
         read_answers(&self.query(Query::Ask(workers, question)).payload(deadline)?)
+    }
+
+    /// The samples that pass the filter, with those that workers have yet to send if they answer in a moment.
+    pub fn profile(&self, filter: ProfileFilter, deadline: Option<Instant>) -> Result<Profile> {
+        let _ = self.ask(Vec::new(), Question::SendProfile, Some(Instant::now() + SAMPLES_PATIENCE));
+        self.inspect(Inspection::Profile(Box::new(filter))).take(deadline)
     }
 
     /// The stacks of a Python task or actor that is running on this worker.

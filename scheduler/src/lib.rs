@@ -15,6 +15,7 @@ mod actors;
 mod connection;
 mod coordination;
 mod core;
+mod history_folder;
 pub mod journal;
 pub mod machine;
 mod placement;
@@ -28,3 +29,4 @@ mod watchdog;
 
 pub use server::{Ending, STOP_PATIENCE, Settings, run};
 pub use state_folder::StateFolder;
+pub use telemetry::SavedJob;

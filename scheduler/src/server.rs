@@ -20,6 +20,7 @@ use tokio::sync::oneshot;
 
 use crate::StateFolder;
 use crate::connection::{self, Connection};
+use crate::history_folder::HistoryFolder;
 use crate::journal::Journal;
 use crate::machine::{Effect, Event, Machine, SilentPeer, TICK};
 use crate::relay::Relays;
@@ -62,6 +63,7 @@ pub enum Ending {
 /// How long a scheduler that is stopped waits for actors' backups to reach the disk. Kubernetes allows it 30 s.
 pub const STOP_PATIENCE: Duration = Duration::from_secs(25);
 const STOP_POLL: Duration = Duration::from_millis(5);
+const JOBS_SAVED_PER_BEAT: usize = 16;
 const WITHOUT_JOURNAL: &str = "the scheduler goes on without a journal, so its death would end every job";
 const JOURNAL_LOST: &str = "the scheduler has died and could not be restored from its journal, so all work is lost";
 
@@ -92,6 +94,10 @@ pub fn run(listener: TcpListener, settings: Settings, stop: impl Future<Output =
     if has_lost_journal {
         tracing::warn!("{JOURNAL_LOST}");
     }
+    let history = state.map(|state| HistoryFolder::open(state.history())).transpose()?.map(|(history, jobs)| {
+        machine.restore_history(jobs);
+        history
+    });
     // The process is about to end, and need not first free a graph of millions of tasks.
     ManuallyDrop::new(System::new()).block_on(async {
         let (ended, end) = oneshot::channel();
@@ -99,6 +105,7 @@ pub fn run(listener: TcpListener, settings: Settings, stop: impl Future<Output =
         let scheduler = Scheduler {
             machine,
             journal,
+            history,
             has_lost_journal,
             terms,
             run_companion,
@@ -131,6 +138,7 @@ pub fn run(listener: TcpListener, settings: Settings, stop: impl Future<Output =
 pub(crate) struct Scheduler {
     machine: Machine,
     journal: Option<Journal>,
+    history: Option<HistoryFolder>,
     /// It has been started again, and knows nothing of the peers that come back.
     has_lost_journal: bool,
     terms: Terms,
@@ -271,6 +279,9 @@ impl Scheduler {
             }
             Err(error) => drop(self.on_journal_failure(error)),
         }
+        if let Some(history) = &self.history {
+            history.save(self.machine.take_ended_jobs(JOBS_SAVED_PER_BEAT, false));
+        }
         context.run_later(self.terms.beat(), Self::beat);
     }
 
@@ -297,6 +308,9 @@ impl Scheduler {
         for (_, connection) in self.connections.iter().filter(|(peer, _)| is_told(**peer)) {
             connection.push(&farewell);
             connection.flush();
+        }
+        if let Some(history) = self.history.take().filter(|_| self.terms.is_durable) {
+            history.close(self.machine.take_ended_jobs(usize::MAX, true));
         }
         if let Some(ended) = self.ended.take() {
             let _ = ended.send(ending);

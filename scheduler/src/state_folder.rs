@@ -1,4 +1,4 @@
-//! A scheduler's folder: the journal, and the secret and ports by which peers find a restarted scheduler.
+//! A scheduler's folder: the journal, past jobs, and the secret and ports by which peers find a restarted scheduler.
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::Write;
@@ -122,6 +122,10 @@ impl StateFolder {
 
     fn sync(&self, file: &File) -> std::io::Result<()> {
         if self.is_durable { file.sync_all() } else { Ok(()) }
+    }
+
+    pub(crate) fn history(&self) -> PathBuf {
+        self.path.join("history")
     }
 
     pub(crate) fn journal(&self) -> PathBuf {

@@ -65,6 +65,7 @@ fn microseconds_per_task(count: u32) -> Result<f64> {
                 counter,
                 kind: 1,
                 priority: 0,
+                key: None,
                 inputs,
                 parts: Vec::new(),
                 holds,

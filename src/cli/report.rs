@@ -9,7 +9,7 @@ use crate::{Error, Result};
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// The job's id, or its name, such as client-3 [default: the newest job]
+    /// The job's id, or its name, such as train.py [default: the newest job]
     #[arg(long)]
     job: Option<String>,
     /// FILE.html for a page that opens offline, or FILE.json for a trace that Perfetto opens

@@ -84,6 +84,7 @@ pub fn run(options: &Options) -> Result<()> {
         say(format!("Dashboard: {link}"))?;
     }
     say(format!("{rows} x {COLUMNS} random numbers ({}) on {} workers", output::bytes(size), status.workers.len()))?;
+    client.name_job("callsheet demo");
     let repeats = !options.once && std::io::stdout().is_terminal();
     if repeats {
         say("Repeating until Ctrl-C.".into())?;
@@ -99,7 +100,7 @@ pub fn run(options: &Options) -> Result<()> {
 }
 
 fn round(client: &Client, rows: usize, has_chaos: bool, say: &dyn Fn(String) -> Result<()>) -> Result<Figures> {
-    let began = Instant::now();
+    let (log, began) = (shuffle::Log::from_now(client)?, Instant::now());
     let x = client.random((rows, COLUMNS), (BLOCK_ROWS, COLUMNS)).submit();
     let blocks = x.futures();
     follow(client, "generating", &blocks)?;
@@ -122,7 +123,7 @@ fn round(client: &Client, rows: usize, has_chaos: bool, say: &dyn Fn(String) -> 
         return Err(Error::other("the check failed: some parameters were not trained"));
     }
     let moved = &blocks[..blocks.len().min(shuffle::BLOCKS_MAX)];
-    let transferred_bytes = shuffle::run(client, moved, &progress_bar("moving", moved.len()))?;
+    let transferred_bytes = shuffle::run(client, moved, log, &progress_bar("moving", moved.len()))?;
     Ok(Figures {
         blocks: blocks.len(),
         updates,

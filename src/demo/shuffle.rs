@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use callsheet::prelude::*;
-use callsheet::telemetry::{Direction, TransferKind};
+use callsheet::telemetry::Direction;
 use callsheet::{Error, Result, TaskId};
 use indicatif::ProgressBar;
 
@@ -25,13 +25,11 @@ fn checksum(block: ArrayView2<f64>) -> (f64, usize) {
     (block.sum(), block.len())
 }
 
-/// Returns the bytes that the workers' incoming logs show for these blocks.
-pub fn run(client: &Client, blocks: &[Remote<Array2<f64>>], progress: &ProgressBar) -> Result<u64> {
+/// Returns all the bytes between workers in the log, once that shows these blocks.
+pub fn run(client: &Client, blocks: &[Remote<Array2<f64>>], mut log: Log, progress: &ProgressBar) -> Result<u64> {
     let workers: Vec<_> = client.status().wait()?.workers.into_iter().map(|worker| worker.name).collect();
     let prefer = |index: usize| client.with_other_workers(true).with_workers(workers.get(index % workers.len().max(1)));
     let pair = |turn: usize| [turn, turn + 1].map(prefer);
-    let mut log = Log { cursor: 0, keys: HashSet::new(), bytes: 0 };
-    log.catch_up(client)?;
     let (mut sum, mut elements) = (0.0, 0);
     for (turn, wave) in blocks.chunks(WAVE).enumerate() {
         let centred = client.map(centre, wave);
@@ -53,21 +51,28 @@ pub fn run(client: &Client, blocks: &[Remote<Array2<f64>>], progress: &ProgressB
     while log.catch_up(client)? < expected && began.elapsed() < LOG_PATIENCE {
         std::thread::sleep(LOG_POLL);
     }
-    Ok(log.bytes)
+    Ok(log.total_bytes)
 }
 
-struct Log {
+#[derive(Default)]
+pub struct Log {
     cursor: u64,
     keys: HashSet<TaskId>,
+    /// Of those keys.
     bytes: u64,
+    total_bytes: u64,
 }
 
 impl Log {
+    pub fn from_now(client: &Client) -> Result<Self> {
+        Ok(Self { cursor: client.transfers(u64::MAX).wait()?.cursor, ..Self::default() })
+    }
+
     fn catch_up(&mut self, client: &Client) -> Result<u64> {
         loop {
             let page = client.transfers(self.cursor).wait()?;
-            let arrivals =
-                page.transfers.iter().filter(|t| (t.direction, t.kind) == (Direction::Incoming, TransferKind::Block));
+            let arrivals = page.transfers.iter().filter(|t| t.direction == Direction::Incoming && t.peer_is_worker);
+            self.total_bytes += arrivals.clone().map(|t| t.total).sum::<u64>();
             self.bytes += arrivals
                 .flat_map(|t| &t.keys)
                 .filter(|key| self.keys.contains(&key.key))

@@ -1,7 +1,7 @@
 // The Actors page: how busy each actor is, and whether its callers have to wait.
 
 import { inAddress, keepInAddress } from "../lib/api.js";
-import { element, fill, find, setNotice } from "../lib/dom.js";
+import { element, fill, find } from "../lib/dom.js";
 import { count, decimal, duration, percent, sum } from "../lib/format.js";
 import { link, showEmpty, showHeadline } from "../lib/parts.js";
 import { openShell } from "../lib/shell.js";
@@ -10,10 +10,7 @@ import { offerStack } from "../views/stack.js";
 
 /** @import { Actor } from "../lib/answers.js" */
 
-const view = new ActorsView(inAddress("actor"), isBottleneck, (actor) => {
-  keepInAddress({ actor });
-  setNotice("stack", "");
-});
+const view = new ActorsView(inAddress("actor"), isBottleneck, (actor) => keepInAddress({ actor }));
 offerStack(() => ["actors", view.chosen?.id ?? ""]);
 
 /** @param {{ actors: Actor[], omitted: number }} answer */

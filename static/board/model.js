@@ -6,7 +6,7 @@ import { toCsv } from "../lib/csv.js";
  * @typedef {number | "NaN" | "Infinity" | "-Infinity"} Figure
  * @typedef {{ name: string, written: number, points: [x: number, y: Figure][] }} Line
  * @typedef {{ name: string, x_label: string | null, y_label: string | null, log_y: boolean, lines: Line[] }} Curve
- * @typedef {{ value: Figure, unit: import("./numbers.js").Unit } | string | null} Cell
+ * @typedef {{ value: Figure, unit: import("./numbers.js").Unit, exact?: string } | string | null} Cell
  * @typedef {{ key: string, cells: Cell[] }} Row
  * @typedef {{ name: string, columns: string[], rows: Row[] }} Table
  * @typedef {{ name: string, start: number, stop: number | null }} Round
@@ -29,7 +29,8 @@ export function curveCsv({ x_label, y_label, lines }) {
 
 /** @param {Table} table */
 export function tableCsv({ columns, rows }) {
-  const plain = (/** @type {Cell} */ cell) => (cell && typeof cell === "object" ? cell.value : (cell ?? ""));
+  const plain = (/** @type {Cell} */ cell) =>
+    cell && typeof cell === "object" ? (cell.exact ? BigInt(cell.exact) : cell.value) : (cell ?? "");
   return toCsv([["key", ...columns], ...rows.map(({ key, cells }) => [key, ...cells.map(plain)])]);
 }
 

@@ -1,7 +1,7 @@
 // The Board page: what a job's own code has chosen to show.
 
 import { inAddress, keepInAddress } from "../lib/api.js";
-import { element, fill, find, setNotice } from "../lib/dom.js";
+import { fill, find, setNotice } from "../lib/dom.js";
 import { link, showEmpty } from "../lib/parts.js";
 import { openShell } from "../lib/shell.js";
 import { BoardView, followBoard } from "../views/board.js";
@@ -15,6 +15,8 @@ const view = new BoardView();
 /** @param {import("./model.js").Board} board */
 function show(board) {
   const { job } = board;
+  // The newest job with a board is only where the page begins.
+  if (job && !inAddress("job")) keepInAddress({ job: job.id });
   showEmpty(
     "board-empty",
     !view.show(board) && [job ? `Nothing on the board of ${job.name}` : "No boards yet", ADVICE],
@@ -34,5 +36,4 @@ select.addEventListener("input", () => {
   keepInAddress({ job: select.value });
   refresh();
 });
-const newest = () => element("option", { value: "" }, "The newest with a board");
-openShell({ jobs: ({ jobs }) => offerJobs(select, jobs, inAddress("job"), newest()) })();
+openShell({ jobs: ({ jobs }) => offerJobs(select, jobs, inAddress("job")) })();

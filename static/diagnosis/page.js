@@ -20,7 +20,8 @@ function show(diagnosis) {
   find("details", HTMLElement).hidden = !diagnosis;
   if (!diagnosis) return;
   view.show(diagnosis);
-  fill("onward", [link("job", { job: diagnosis.job.id }, "Its tasks")]);
+  const job = diagnosis.job.id;
+  fill("onward", [link("job", { job }, "Its tasks"), link("profile", { job }, "Its profile")]);
 }
 
 /** @param {string} job */

@@ -1,15 +1,15 @@
 // A job's groups as boxes, with an arrow wherever the tasks of one use the results of another.
 
 import { element, find, patch, styled } from "../lib/dom.js";
-import { count } from "../lib/format.js";
+import { bytes, count, duration } from "../lib/format.js";
 import { layOut } from "../lib/graph-layout.js";
 import { span, swatch } from "../lib/parts.js";
 import { colourOf } from "../views/colours.js";
 import { fraction, progressBar } from "../views/progress.js";
 
 export const GROUPS_MAX = 60;
-const BOX = { width: 168, height: 68 };
-const PITCH = { x: 232, y: 84 };
+const BOX = { width: 168, height: 88 };
+const PITCH = { x: 232, y: 104 };
 const ARROW = 7;
 
 /**
@@ -21,14 +21,15 @@ const ARROW = 7;
  * @param {Group[]} groups
  * @param {Dependency[]} dependencies
  * @param {string} chosen The name that the list of tasks is narrowed to.
+ * @param {string[]} critical The names on the critical path.
  */
-export function showGraph(groups, dependencies, chosen) {
+export function showGraph(groups, dependencies, chosen, critical) {
   const shown = groups.slice(0, GROUPS_MAX);
   const { places, routes, columns, rows } = layOut(
     shown.map(({ name }) => name),
     dependencies,
   );
-  const boxes = shown.map(({ name, tasks }) => {
+  const boxes = shown.map(({ name, tasks, compute, output_bytes }) => {
     const { column = 0, row = 0 } = places.get(name) ?? {};
     const inputs = dependencies.filter(({ to }) => to === name);
     const uses = inputs.map(({ from, edges }) => `uses ${count(edges, "result")} of ${from}`);
@@ -38,7 +39,9 @@ export function showGraph(groups, dependencies, chosen) {
       span("named", swatch(colourOf(name)), element("strong", {}, name)),
       progressBar(tasks, colourOf(name)),
       span("muted", fraction(tasks), inputs.some(({ from }) => from === name) ? " · feeds itself" : ""),
+      span("muted", `${duration(compute)} · ${bytes(output_bytes)}`),
     );
+    box.classList.toggle("critical", critical.includes(name));
     const frame = { left: column * PITCH.x, top: row * PITCH.y, ...BOX };
     return styled(box, inPixels(frame));
   });

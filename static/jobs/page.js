@@ -6,7 +6,9 @@ import { badge, link, NO_JOBS, showEmpty } from "../lib/parts.js";
 import { openShell } from "../lib/shell.js";
 import { figures, Table } from "../lib/table.js";
 import { showErrors } from "../views/errors.js";
+import { owner } from "../views/job-menu.js";
 import { fraction, outlook, progressBar } from "../views/progress.js";
+import { spansOf } from "../views/spans.js";
 import { TaskList } from "../views/tasks.js";
 
 /** @import { Group, Job } from "../lib/answers.js" */
@@ -14,15 +16,16 @@ import { TaskList } from "../views/tasks.js";
 /** @type {Table<Job>} */
 const table = new Table("jobs", [
   { title: "Job", cell: ({ id, name }) => link("job", { job: id }, name), order: ({ name }) => name },
+  { title: "Started by", cell: owner, order: owner },
   { title: "State", width: "100px", cell: ({ state }) => badge(state), order: ({ state }) => state },
   {
     title: "Tasks done",
-    width: "28%",
+    width: "22%",
     kind: "wide-reading",
     cell: ({ tasks }) => progressBar(tasks, "accent", fraction(tasks)),
     order: ({ tasks }) => tasks.total,
   },
-  { title: "Time left", width: "100px", kind: "number", cell: outlook },
+  { title: "Time left", width: "116px", kind: "number", cell: outlook },
   figures(
     "Started",
     ({ started }) => started,
@@ -41,11 +44,16 @@ openShell({
     showEmpty("jobs-empty", jobs.length === 0 && NO_JOBS);
   },
   /** @param {{ groups: Group[] }} answer */
-  progress: ({ groups }) =>
+  progress({ groups }) {
     tasks.offer(
       "name",
       groups.map(({ name }) => name),
-    ),
+    );
+    tasks.offer(
+      "span",
+      spansOf(groups).map(({ name }) => name),
+    );
+  },
   summary: ({ workers }) => tasks.offer("worker", workers),
 })();
 watch(

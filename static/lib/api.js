@@ -36,13 +36,22 @@ export function complaint(error) {
 }
 
 /**
+ * What the page had shown may no longer be true, so that goes until there is an answer.
+ * @param {string} why
+ */
+function showRefusal(why) {
+  setNotice("refusal", why);
+  if (why) document.getElementById("details")?.toggleAttribute("hidden", true);
+}
+
+/**
  * Asks again and again while the tab is in sight. Returns a function that asks at once, and drops any older answer.
  * @template Answer
  * @param {() => Promise<Answer>} question
  * @param {(answer: Answer) => void} show
  * @param {(why: string) => void} refused Given "" once there is an answer.
  */
-export function watch(question, show, interval = 1000, refused = (why) => setNotice("refusal", why)) {
+export function watch(question, show, interval = 1000, refused = showRefusal) {
   let newest = 0;
   const again = async () => {
     const round = ++newest;

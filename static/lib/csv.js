@@ -3,14 +3,14 @@
 /** A spreadsheet takes these for a formula, even after white space or in their full-width forms. */
 const FORMULA = /^(?:\s*[=+\-@＝＋－＠]|[\t\r\n])/;
 
-/** @param {string | number} value */
+/** @param {string | number | bigint} value */
 function cell(value) {
-  if (typeof value === "number") return String(value);
+  if (typeof value !== "string") return String(value);
   const text = FORMULA.test(value) ? `'${value}` : value;
   return /[",;\t\r\n]/.test(text) ? `"${text.replaceAll('"', '""')}"` : text;
 }
 
-/** @param {(string | number)[][]} rows */
+/** @param {(string | number | bigint)[][]} rows */
 export function toCsv(rows) {
   return rows.map((row) => `${row.map(cell).join(",")}\r\n`).join("");
 }

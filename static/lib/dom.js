@@ -58,11 +58,13 @@ export function sameList(a, b) {
  * @param {string} none
  * @param {string[]} names
  * @param {string} chosen
+ * @param {(name: string) => string} label
  */
-export function setOptions(select, none, names, chosen) {
+export function setOptions(select, none, names, chosen, label = (name) => name) {
   const values = ["", ...names, ...(chosen === "" || names.includes(chosen) ? [] : [chosen])];
   const offered = [...select.options].map((option) => option.value);
-  if (!sameList(values, offered)) select.replaceChildren(...values.map((value) => new Option(value || none, value)));
+  if (!sameList(values, offered))
+    select.replaceChildren(...values.map((value) => new Option(value ? label(value) : none, value)));
   if (select.value !== chosen) select.value = chosen;
 }
 

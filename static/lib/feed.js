@@ -13,6 +13,7 @@ const RETRY_MS = 1000;
  * @typedef {object} Listener
  * @property {(update: Update) => void} update
  * @property {() => void} reset What came before is void: the logs are about to be sent from their start.
+ * @property {() => void} restarted Another scheduler answers, whose logs are about to be sent from their start.
  * @property {(state: State) => void} state
  */
 
@@ -123,7 +124,7 @@ export class Feed {
 
   /** @param {Update} update */
   #take(update) {
-    if (this.#last && this.#last.run !== update.run) this.#listener.reset();
+    if (this.#last && this.#last.run !== update.run) this.#listener.restarted();
     this.#last = { run: update.run, position: update.position };
     this.#listener.update(update);
   }

@@ -83,3 +83,12 @@ export function decimal(amount) {
 export function sum(items, value) {
   return items.reduce((total, item) => total + value(item), 0);
 }
+
+/**
+ * Text without the codes that colour it, or move the cursor, in a terminal.
+ * @param {string} text
+ */
+export function withoutEscapes(text) {
+  // eslint-disable-next-line no-control-regex
+  return text.replace(/\x1b(?:\[[ -?]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\)|[ -/]*[0-~])/g, "");
+}

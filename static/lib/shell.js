@@ -3,9 +3,10 @@
 import { repaintCharts } from "./canvas.js";
 import { fill, find, setNotice, setText } from "./dom.js";
 import { Feed } from "./feed.js";
-import { count } from "./format.js";
+import { clock, count } from "./format.js";
 import { prose } from "./parts.js";
 import { remember } from "./storage.js";
+import { revealCutText } from "./tooltip.js";
 
 const WARNINGS_SHOWN_MAX = 3;
 
@@ -44,12 +45,19 @@ export function schedulerTime() {
  * Sets up the frame. Returns a function that follows the topics from their start, with further parameters if given.
  * @param {Record<string, (news: any) => void>} topics A handler for each topic. `summary` is followed in any case.
  * @param {() => void} reset Forgets what the handlers were given.
+ * @param {() => void} restarted
  * @returns {(parameters?: Record<string, string>) => void}
  */
-export function openShell(topics, reset = () => {}) {
+export function openShell(topics, reset = () => {}, restarted = () => {}) {
   offerThemes();
+  revealCutText();
   const feed = new Feed({
     reset,
+    restarted() {
+      const when = clock(Date.now() / 1000, 0);
+      setNotice("restarted", `The scheduler had started anew by ${when}. The charts keep what they had before that.`);
+      restarted();
+    },
     state: showState,
     update(update) {
       if (update.summary) showSummary(update.summary);

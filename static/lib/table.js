@@ -1,7 +1,10 @@
 // A table that can be sorted, and refreshed without disturbing its reader.
 
 import { element, find, patch, styled } from "./dom.js";
-import { byName } from "./format.js";
+import { byName, sum } from "./format.js";
+
+/** For a column that shares what is left. A narrower table scrolls. */
+const SHARED_WIDTH_MIN = 100;
 
 /**
  * @template Row
@@ -9,6 +12,7 @@ import { byName } from "./format.js";
  * @property {string} title
  * @property {(row: Row) => Node | string} cell
  * @property {(row: Row) => number | string} [order] Makes the column sortable. Numbers go largest first.
+ * @property {string} [field] What a server that sorts calls it.
  * @property {string} [width] Columns without one share what is left.
  * @property {string} [kind] A class for its cells, such as `number`.
  * @property {Node[]} [foot] What stands below its last row.
@@ -19,6 +23,11 @@ export class Table {
   #table;
   columns;
   rowsMax;
+  /**
+   * If set, rows come sorted, and this is told the reader's choice: a column's `field`, after `-` for descending.
+   * @type {((sort: string) => void) | undefined}
+   */
+  onSort;
   /** @type {Row[]} */
   #rows = [];
   /** The place of the column that the reader has sorted by. */
@@ -40,6 +49,7 @@ export class Table {
       if (!this.columns[place]?.order) return;
       [this.#sortedBy, this.#isReversed] = [place, place === this.#sortedBy && !this.#isReversed];
       this.show(this.#rows);
+      this.onSort?.(`${this.#isDescending() ? "-" : ""}${this.columns[place].field}`);
     });
   }
 
@@ -47,10 +57,13 @@ export class Table {
   show(rows) {
     this.#rows = rows;
     this.#table.hidden = rows.length === 0;
+    styled(this.#table, { "--least": `${leastWidth(this.columns)}px` });
     const headings = this.columns.map((column) => this.#heading(column));
     const lines = this.#sorted()
       .slice(0, this.rowsMax)
-      .map((row) => element("tr", {}, ...this.columns.map((column) => cellOf(column, row))));
+      .map((row) =>
+        element("tr", {}, ...this.columns.map(({ cell, kind = "" }) => element("td", { className: kind }, cell(row)))),
+      );
     const parts = [element("thead", {}, element("tr", {}, ...headings)), element("tbody", {}, ...lines)];
     if (this.columns.some(({ foot }) => foot)) {
       const foot = (/** @type {Column<Row>} */ { kind = "", foot = [] }) =>
@@ -62,11 +75,15 @@ export class Table {
 
   #sorted() {
     const order = this.columns[this.#sortedBy]?.order;
-    if (!order) return this.#rows;
+    if (!order || this.onSort) return this.#rows;
     return this.#rows.toSorted((first, second) => {
       const [a, b] = this.#isReversed ? [order(second), order(first)] : [order(first), order(second)];
       return typeof a === "string" ? byName(a, String(b)) : Number(b) - a;
     });
+  }
+
+  #isDescending() {
+    return (typeof this.columns[this.#sortedBy].order?.(this.#rows[0]) === "string") === this.#isReversed;
   }
 
   /** @param {Column<Row>} column */
@@ -74,23 +91,17 @@ export class Table {
     const label = column.order ? element("button", { type: "button" }, column.title) : column.title;
     const heading = element("th", { className: column.kind ?? "", scope: "col" }, label);
     if (column === this.columns[this.#sortedBy] && this.#rows.length > 0) {
-      const isText = typeof column.order?.(this.#rows[0]) === "string";
-      heading.ariaSort = isText === this.#isReversed ? "descending" : "ascending";
+      heading.ariaSort = this.#isDescending() ? "descending" : "ascending";
     }
     return column.width ? styled(heading, { width: column.width }) : heading;
   }
 }
 
-/**
- * @template Row
- * @param {Column<Row>} column
- * @param {Row} row
- */
-function cellOf({ cell, kind = "", width }, row) {
-  const made = element("td", { className: kind }, cell(row));
-  // Only a column without a width of its own holds text that may be cut short.
-  if (!width) made.title = made.textContent ?? "";
-  return made;
+/** @param {{ width?: string }[]} columns */
+function leastWidth(columns) {
+  const widths = columns.map(({ width = `${SHARED_WIDTH_MIN}px` }) => width);
+  const total = (/** @type {string} */ unit) => sum(widths, (width) => (width.endsWith(unit) ? parseFloat(width) : 0));
+  return Math.round(total("px") / (1 - total("%") / 100));
 }
 
 /**

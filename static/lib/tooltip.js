@@ -36,3 +36,18 @@ export function showTooltip(owner, { x, y }, tip) {
 export function hideTooltip(owner) {
   if (shownBy === owner) find("tooltip", HTMLElement).hidden = true;
 }
+
+/** Shows the whole of any text that is cut short, while the pointer or the focus is on it. */
+export function revealCutText() {
+  const owner = {};
+  const isCut = (/** @type {Element} */ part) =>
+    part.scrollWidth > part.clientWidth && getComputedStyle(part).textOverflow === "ellipsis";
+  for (const arrival of ["pointerover", "focusin"]) {
+    document.addEventListener(arrival, (event) => {
+      const cut = event.composedPath().find((part) => part instanceof HTMLElement && isCut(part));
+      if (!(cut instanceof HTMLElement) || cut instanceof HTMLSelectElement) return hideTooltip(owner);
+      const { left, bottom } = cut.getBoundingClientRect();
+      showTooltip(owner, { x: left, y: bottom - OFFSET }, { title: cut.textContent ?? "", rows: [] });
+    });
+  }
+}

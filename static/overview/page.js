@@ -27,6 +27,7 @@ const state = {
 };
 const stream = new TaskStream(() => (state.workers.length === 0 ? NO_WORKERS : ["No task has run yet", NO_JOBS[1]]));
 const progress = progressTable("progress", false);
+progress.rowsMax = GROUPS_MAX;
 const workers = new Table(
   "workers",
   [WORKER_COLUMNS.name, { ...WORKER_COLUMNS.cpu, width: "32%" }, { ...WORKER_COLUMNS.memory, width: "40%" }],
@@ -41,7 +42,7 @@ openShell(
       state.groups = groups;
       for (const { name } of groups) colourOf(name);
       const isOver = (/** @type {Group} */ group) => Number(groups.length > ROWS_IN_SIGHT && !unfinished(group.tasks));
-      progress.show(groups.toSorted((a, b) => isOver(a) - isOver(b)).slice(0, GROUPS_MAX));
+      progress.show(groups.toSorted((a, b) => isOver(a) - isOver(b)));
       setText("progress-note", groups.length > GROUPS_MAX ? `${GROUPS_MAX} of ${count(groups.length)} names` : "");
       showEmpty("progress-empty", groups.length === 0 && NO_JOBS);
       showFigures();

@@ -5,6 +5,7 @@ import { count } from "../lib/format.js";
 import { LaneChart } from "../lib/lane-chart.js";
 import { showHeadline } from "../lib/parts.js";
 import { offerThemes } from "../lib/shell.js";
+import { revealCutText } from "../lib/tooltip.js";
 import { showFigures, showLinks } from "../transfers/figures.js";
 import { Matrix } from "../transfers/matrix.js";
 import { Model } from "../transfers/model.js";
@@ -14,10 +15,13 @@ import { transferPicture } from "../transfers/timeline.js";
 import { total } from "../transfers/totals.js";
 import { ActorsView } from "../views/actors.js";
 import { BoardView } from "../views/board.js";
-import { colourOf } from "../views/colours.js";
+import { favourBusiest } from "../views/colours.js";
 import { DiagnosisView } from "../views/diagnosis.js";
 import { showErrors } from "../views/errors.js";
+import { FlameGraph } from "../views/flame.js";
+import { owner } from "../views/job-menu.js";
 import { jobFigures, progressTable } from "../views/progress.js";
+import { spansView } from "../views/spans.js";
 import { TaskStream } from "../views/stream.js";
 import { UsageCharts } from "../views/usage.js";
 
@@ -26,6 +30,8 @@ import { UsageCharts } from "../views/usage.js";
  * @typedef {object} Snapshot
  * @property {number} saved
  * @property {JobInFull} job
+ * @property {import("../lib/answers.js").Running} running
+ * @property {import("../lib/answers.js").Profile} profile
  * @property {Diagnosis} diagnosis
  * @property {LogPage & { spans: TaskSpan[] }} spans
  * @property {import("../transfers/model.js").Page} transfers
@@ -37,11 +43,12 @@ import { UsageCharts } from "../views/usage.js";
  */
 
 /** @param {Snapshot} snapshot */
-function showJob({ saved, job: { job, groups }, diagnosis, errors, board }) {
+function showJob({ saved, job: { job, groups }, diagnosis, errors, board, profile }) {
   const when = (/** @type {number} */ time) => new Date(time * 1000).toLocaleString();
-  setText("facts", `Started ${when(job.started)} · saved ${when(saved)}`);
+  setText("facts", `Started ${when(job.started)}${job.host ? ` by ${owner(job)}` : ""} · saved ${when(saved)}`);
   showHeadline("headline", jobFigures(job, saved));
-  for (const { name } of groups) colourOf(name);
+  spansView()(groups);
+  new FlameGraph().show(profile);
   progressTable("progress", true).show(groups);
   new DiagnosisView().show(diagnosis);
   showErrors(errors.errors);
@@ -49,11 +56,13 @@ function showJob({ saved, job: { job, groups }, diagnosis, errors, board }) {
 }
 
 /** @param {Snapshot} snapshot */
-function showStream({ spans, workers, usage }) {
+function showStream({ spans, running, workers, usage }) {
   find("stream-length", HTMLSelectElement).value = "Infinity";
-  const stream = new TaskStream(() => ["No runs to show", "None had finished, or the scheduler no longer kept them."]);
+  const stream = new TaskStream(() => ["No runs to show", "None had begun, or the scheduler no longer kept them."]);
   stream.model.workers = workers.workers;
   stream.model.take({ ...spans, more: false }, Infinity);
+  stream.model.running = running;
+  favourBusiest(stream.model.scene(Infinity).bars);
   stream.refresh();
   find("usage", HTMLElement).hidden = usage.samples.length < 2;
   new UsageCharts(undefined, Infinity).take(usage);
@@ -63,7 +72,7 @@ function showStream({ spans, workers, usage }) {
 function showTransfers({ transfers, board }) {
   find("transfers", HTMLElement).hidden = transfers.transfers.length === 0;
   const settings = { ...settingsFrom({}), size: Infinity, gap: Infinity };
-  const model = new Model({ worker: "", peer: "", kind: "", key: "" }, settings);
+  const model = new Model({ worker: "", peer: "", kind: "", key: "", from: "", to: "" }, settings);
   model.take(transfers);
   const [solid, totals, order] = [settings.solid * 1e6, total(model.scene), find("order", HTMLSelectElement)];
   new LaneChart("", () => transferPicture(model.scene, board.rounds, solid, () => undefined), {}).redraw();
@@ -84,5 +93,7 @@ function showActors({ actors: { actors, omitted }, diagnosis }) {
 }
 
 offerThemes();
+revealCutText();
 const snapshot = JSON.parse(find("snapshot", HTMLScriptElement).text);
-for (const show of [showJob, showStream, showTransfers, showActors]) show(snapshot);
+// The stream comes first, because it settles the colours.
+for (const show of [showStream, showJob, showTransfers, showActors]) show(snapshot);

@@ -2,7 +2,7 @@
 
 import { ask, inAddress, watch } from "../lib/api.js";
 import { element, fill, find, setText } from "../lib/dom.js";
-import { bytes, clock, count, duration } from "../lib/format.js";
+import { bytes, clock, count, duration, withoutEscapes } from "../lib/format.js";
 import { badge, link, prose, showEmpty, showHeadline, showSubject, taskLink, workerLink } from "../lib/parts.js";
 import { openShell, schedulerTime } from "../lib/shell.js";
 import { figures, Table } from "../lib/table.js";
@@ -33,12 +33,24 @@ const inputs = new Table("inputs", [
 const attempts = new Table("attempts", [
   { title: "Started", width: "124px", cell: ({ start }) => clock(start, 3) },
   { title: "Worker", width: "14%", cell: ({ worker }) => workerLink(worker) },
-  { title: "Error", cell: ({ error }) => error?.trim().split("\n").at(-1) ?? "–" },
+  { title: "Error", cell: ({ error }) => (error ? gist(error) : "–") },
   figures("Transfers", ({ transfer }) => transfer, duration),
   figures("Ran for", (attempt) => attempt.duration, duration),
   figures("On actors", ({ actor_wait }) => actor_wait, duration),
   figures("Slot lent", ({ lent }) => lent, duration),
 ]);
+
+/**
+ * The last line that is not indented, which in a traceback is the exception.
+ * @param {string} error
+ */
+function gist(error) {
+  return (
+    withoutEscapes(error)
+      .split("\n")
+      .findLast((line) => /^\S/.test(line)) ?? error
+  );
+}
 
 /** @param {Task} task */
 function runTime(task) {
@@ -51,8 +63,11 @@ function show({ task, error, reasons, output, ...answer }) {
   const reveal = (/** @type {string} */ part, /** @type {unknown} */ when) => (find(part, HTMLElement).hidden = !when);
   reveal("details", true);
   showSubject(`${task.name} ${task.id}`);
-  fill("facts", [badge(task.state)]);
-  fill("onward", [link("job", { job: task.job, name: task.name }, "Its job")]);
+  fill("facts", [badge(task.state), task.key ? ` · ${task.key}` : ""]);
+  fill("onward", [
+    link("job", { job: task.job, name: task.name }, "Its job"),
+    link("profile", { job: task.job, name: task.name }, "Profile"),
+  ]);
   showHeadline("headline", [
     ["Submitted", clock(task.submitted, 0)],
     ["Worker", workerLink(task.worker)],
@@ -66,7 +81,7 @@ function show({ task, error, reasons, output, ...answer }) {
     reasons.map((reason) => element("li", {}, ...prose(reason.trim()))),
   );
   reveal("error-card", error);
-  setText("error", error ?? "");
+  setText("error", withoutEscapes(error ?? ""));
   reveal("stack-card", answer.has_stack);
 
   submitted = task.submitted;

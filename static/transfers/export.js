@@ -23,6 +23,7 @@ export function transfersCsv(transfers) {
       String(transfer.peer_is_worker),
       // On its own, a key such as 3-17 would be turned into a date.
       transfer.keys.map(({ key, size }) => `${key}=${size}`).join(" "),
+      transfer.key_count,
     ]);
-  return toCsv([[...COLUMNS, "peer_is_worker", "keys"], ...rows]);
+  return toCsv([[...COLUMNS, "peer_is_worker", "keys", "key_count"], ...rows]);
 }

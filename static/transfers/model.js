@@ -10,6 +10,9 @@ import { TransferWindow } from "./window.js";
  * @typedef {{ transfers: import("./record.js").Transfer[], missed: number, more: boolean }} Page
  */
 
+/** @param {import("./record.js").Transfer} transfer */
+const identity = ({ worker, direction, peer, kind, start }) => JSON.stringify([worker, direction, peer, kind, start]);
+
 export class Model {
   /** @type {string[]} */
   workers = [];
@@ -29,6 +32,8 @@ export class Model {
   #frozen;
   /** @type {Scene | undefined} */
   #scene;
+  /** What was held when the scheduler started anew, which workers may report to it once more. */
+  #known = new Set();
 
   /**
    * @param {View} view
@@ -57,14 +62,25 @@ export class Model {
 
   reset() {
     this.#live.clear();
+    this.#known.clear();
     this.liveRounds = [];
     this.#frozen = this.#frozenRounds = this.#scene = undefined;
     this.loaded = false;
     this.earlier = this.missed = 0;
   }
 
+  outliveScheduler() {
+    this.#known = new Set(this.#live.all().map(identity));
+  }
+
+  showOlder() {
+    for (const held of [this.#live, this.#frozen]) held?.restoreOlder(this.settings.size);
+    this.#scene = undefined;
+  }
+
   /** @param {Page} page */
   take({ transfers, missed, more }) {
+    if (this.#known.size > 0) transfers = transfers.filter((transfer) => !this.#known.has(identity(transfer)));
     this[this.loaded ? "missed" : "earlier"] += missed;
     this.loaded ||= !more;
     this.#live.append(transfers, this.settings);

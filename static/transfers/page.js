@@ -2,7 +2,7 @@
 
 import { inAddress, keepInAddress, query } from "../lib/api.js";
 import { download } from "../lib/csv.js";
-import { find, paced, sameList, setOptions, setText } from "../lib/dom.js";
+import { find, paced, sameList, setNotice, setOptions, setText } from "../lib/dom.js";
 import { byName, count } from "../lib/format.js";
 import { LaneChart } from "../lib/lane-chart.js";
 import { NO_WORKERS, showEmpty } from "../lib/parts.js";
@@ -33,10 +33,7 @@ const model = new Model(viewInAddress(), offerSettings(applySettings));
 const solid = () => model.settings.solid * 1e6;
 const picture = () => transferPicture(model.scene, model.rounds, solid(), (worker) => query({ worker }));
 const timeline = new LaneChart("", picture, { " ": togglePause });
-const matrix = new Matrix(({ from, to }) => {
-  const worker = [model.view.worker, to].find((name) => model.workers.includes(name)) ?? from;
-  changeView({ worker, peer: worker === to ? from : to });
-});
+const matrix = new Matrix(({ from, to }) => changeView({ from, to }));
 const refreshStatus = paced(showStatus);
 const refreshTotals = paced(showTotals, TOTALS_INTERVAL_MS);
 
@@ -61,10 +58,12 @@ const follow = openShell(
     },
   },
   () => {
+    setNotice("unpaused", model.paused ? "The pause has ended, because this view needs other records." : "");
     model.reset();
     timeline.fit();
     refresh();
   },
+  () => model.outliveScheduler(),
 );
 
 function refresh() {
@@ -79,9 +78,9 @@ function load() {
 
 /** @returns {View} */
 function viewInAddress() {
-  const [worker, peer, kind, key] = ["worker", "peer", "kind", "key"].map(inAddress);
+  const [worker, peer, kind, key, from, to] = ["worker", "peer", "kind", "key", "from", "to"].map(inAddress);
   const isKind = [...controls.kind.options].some((option) => option.value === kind);
-  return { worker, peer, kind: isKind ? kind : "", key };
+  return { worker, peer, kind: isKind ? kind : "", key, from, to };
 }
 
 /** @param {Partial<View>} changes */
@@ -102,6 +101,7 @@ function applySettings(settings) {
 }
 
 function togglePause() {
+  setNotice("unpaused", "");
   model.togglePause();
   refresh();
 }
@@ -111,7 +111,7 @@ function whyEmpty() {
   const { held, view, workers } = model;
   if (!model.loaded) return ["Loading transfers…", ""];
   if (held.incoming.length + held.outgoing.length > 0) {
-    return ["No transfer matches these filters", "Clear the peer, kind or key to see the rest."];
+    return ["No transfer matches these filters", "Clear the peer, kind, key or link to see the rest."];
   }
   if (workers.length === 0) return NO_WORKERS;
   if (!view.worker) {
@@ -124,7 +124,7 @@ function whyEmpty() {
 }
 
 function showStatus() {
-  const { held, settings, paused, earlier, missed } = model;
+  const { held, view, settings, paused, earlier, missed } = model;
   const isEmpty = model.scene.transfers.length === 0;
   showEmpty("empty", isEmpty && whyEmpty());
   find("export", HTMLButtonElement).disabled = isEmpty;
@@ -139,6 +139,13 @@ function showStatus() {
   if (paused) notes.push(`paused, ${count(model.arrivedWhilePaused, "new record")}`);
   setText("window", notes.join(" · "));
 
+  find("older", HTMLElement).hidden = held.older.length === 0;
+  setText(
+    "older-text",
+    `The view began afresh after a quiet time. It has set aside ${count(held.older.length, "record")}.`,
+  );
+  find("one-link", HTMLElement).hidden = !view.from;
+  setText("one-link-text", `Only what went from ${view.from} to ${view.to}.`);
   find("missed", HTMLElement).hidden = missed === 0;
   setText(
     "missed-text",
@@ -166,7 +173,9 @@ function showTotals() {
 
 controls.kind.value = model.view.kind;
 controls.key.value = model.view.key;
-controls.worker.addEventListener("input", () => changeView({ worker: controls.worker.value, peer: "" }));
+controls.worker.addEventListener("input", () =>
+  changeView({ worker: controls.worker.value, peer: "", from: "", to: "" }),
+);
 for (const name of /** @type {const} */ (["peer", "kind", "key"])) {
   controls[name].addEventListener("input", () => changeView({ [name]: controls[name].value }));
 }
@@ -175,6 +184,17 @@ find("pause", HTMLElement).addEventListener("click", togglePause);
 find("export", HTMLElement).addEventListener("click", () =>
   download("transfers.csv", transfersCsv(model.scene.transfers)),
 );
+find("links", HTMLElement).addEventListener("click", ({ target }) => {
+  if (!(target instanceof HTMLButtonElement)) return;
+  const [from, to] = JSON.parse(target.value);
+  changeView({ from, to });
+});
+find("all-links", HTMLElement).addEventListener("click", () => changeView({ from: "", to: "" }));
+find("show-older", HTMLElement).addEventListener("click", () => {
+  model.showOlder();
+  timeline.fit();
+  refresh();
+});
 find("dismiss", HTMLElement).addEventListener("click", () => {
   model.missed = 0;
   refreshStatus();

@@ -13,7 +13,8 @@ const KINDS = { block: "Block", call: "Actor calls, summed", snapshot: "Actor sn
  * @property {string} peer
  * @property {boolean} peer_is_worker
  * @property {keyof typeof KINDS} kind
- * @property {{ key: string, size: number }[]} keys
+ * @property {{ key: string, size: number, name?: string | null, label?: string | null }[]} keys
+ * @property {number} key_count
  * @property {number} total
  * @property {number} start
  * @property {number} stop
@@ -55,15 +56,17 @@ export function ends({ direction, worker, peer }) {
  * @returns {import("../lib/tooltip.js").Tip}
  */
 export function describe(transfer) {
-  const { worker, peer, keys } = transfer;
+  const { worker, peer, keys, key_count } = transfer;
   /** @type {[string, string][]} */
   const rows = [
     transfer.direction === "incoming" ? ["Incoming", `${worker} from ${peer}`] : ["Outgoing", `${worker} to ${peer}`],
     ["Kind", KINDS[transfer.kind] ?? transfer.kind],
     ["Started", clock(transfer.start, 3)],
   ];
-  const lines = keys.slice(0, KEYS_SHOWN_MAX).map(({ key, size }) => `${key} (${bytes(size)})`);
-  if (keys.length > lines.length) lines.push(`and ${count(keys.length - lines.length)} more`);
-  if (lines.length > 0) rows.push([keys.length === 1 ? "Key" : "Keys", lines.join("\n")]);
+  const lines = keys
+    .slice(0, KEYS_SHOWN_MAX)
+    .map(({ key, size, name, label }) => `${key} ${label ?? name ?? ""}`.trim() + ` (${bytes(size)})`);
+  if (key_count > lines.length) lines.push(`and ${count(key_count - lines.length)} more`);
+  if (lines.length > 0) rows.push([key_count === 1 ? "Key" : "Keys", lines.join("\n")]);
   return { title: `${bytes(transfer.total)} / ${duration(transfer.duration)} = ${rate(transfer.bandwidth)}`, rows };
 }

@@ -1,12 +1,12 @@
 // What there is to show: a window's records that pass the filters, and the lanes they go in.
 
 import { byName } from "../lib/format.js";
-import { end } from "./record.js";
+import { end, ends } from "./record.js";
 
 /**
  * @import { Transfer } from "./record.js"
  * @import { TransferWindow } from "./window.js"
- * @typedef {Record<"worker" | "peer" | "kind" | "key", string>} View An empty string chooses all.
+ * @typedef {Record<"worker" | "peer" | "kind" | "key" | "from" | "to", string>} View An empty string chooses all.
  * @typedef {object} Scene
  * @property {Transfer[]} transfers
  * @property {"worker" | "peer"} laneBy The field that names a record's lane: `worker` in the cluster's view.
@@ -21,7 +21,7 @@ import { end } from "./record.js";
  * @returns {Scene}
  */
 export function compose(held, view, workers) {
-  const filtered = Boolean(view.peer || view.kind || view.key);
+  const filtered = Boolean(view.peer || view.kind || view.key || view.from);
   const all = held.incoming.concat(held.outgoing);
   const transfers = filtered ? all.filter(matcher(view)) : all;
   const laneBy = view.worker ? "peer" : "worker";
@@ -40,14 +40,18 @@ export function compose(held, view, workers) {
  * @param {View} view
  * @returns {(transfer: Transfer) => boolean}
  */
-function matcher({ peer, kind, key }) {
+function matcher({ peer, kind, key, from, to }) {
   const wanted = key.trim();
   // `3-1` must not find `3-17`, but a key that is still being typed should find something.
-  /** @type {(entry: { key: string }) => boolean} */
-  const isWanted = /-./.test(wanted) ? ({ key }) => key === wanted : ({ key }) => key.startsWith(wanted);
+  const isId = /^\d+-\d*$/.test(wanted);
+  /** @type {(entry: Transfer["keys"][0]) => boolean} */
+  const isWanted = ({ key, name, label }) =>
+    (/-./.test(wanted) ? key === wanted : key.startsWith(wanted)) ||
+    (isId ? label === wanted : [name, label].some((text) => text?.includes(wanted)));
   // Either end may match, so that both records of a transfer pass or fail together.
   return (transfer) =>
     (!peer || transfer.peer === peer || transfer.worker === peer) &&
+    (!from || (ends(transfer)[0] === from && ends(transfer)[1] === to)) &&
     (!kind || transfer.kind === kind) &&
     (!wanted || transfer.keys.some(isWanted));
 }

@@ -1,4 +1,4 @@
-// The records that a view holds: appended oldest first, rolled over per direction, dropped after a gap.
+// The records that a view holds: appended oldest first, rolled over per direction, set aside after a gap.
 
 /** @import { Transfer } from "./record.js" */
 
@@ -13,12 +13,18 @@ export class TransferWindow {
    */
   #peers = new Map();
   #lastStop = -Infinity;
+  /**
+   * Those from before a gap.
+   * @type {Transfer[]}
+   */
+  older = [];
 
   get peers() {
     return [...this.#peers.keys()];
   }
 
   clear() {
+    this.older = [];
     this.incoming = [];
     this.outgoing = [];
     this.#peers.clear();
@@ -31,12 +37,27 @@ export class TransferWindow {
    */
   append(transfers, { size, gap }) {
     for (const transfer of transfers.toSorted((a, b) => a.start - b.start)) {
-      if (transfer.start > this.#lastStop + gap) this.clear();
+      if (transfer.start > this.#lastStop + gap) {
+        const older = this.all();
+        this.clear();
+        this.older = older.slice(-2 * size);
+      }
       this.#lastStop = Math.max(this.#lastStop, transfer.stop);
       this[transfer.direction].push(transfer);
       this.#peers.set(transfer.peer, (this.#peers.get(transfer.peer) ?? 0) + 1);
     }
     this.trim(size);
+  }
+
+  all() {
+    return this.older.concat(this.incoming, this.outgoing);
+  }
+
+  /** @param {number} size */
+  restoreOlder(size) {
+    const all = this.all();
+    this.clear();
+    this.append(all, { size, gap: Infinity });
   }
 
   /** @param {number} size */
@@ -54,6 +75,7 @@ export class TransferWindow {
     const copy = new TransferWindow();
     [copy.incoming, copy.outgoing] = [[...this.incoming], [...this.outgoing]];
     [copy.#peers, copy.#lastStop] = [new Map(this.#peers), this.#lastStop];
+    copy.older = this.older;
     return copy;
   }
 }

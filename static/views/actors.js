@@ -1,8 +1,8 @@
 // All actors in a table, and the chosen one's methods and callers.
 
-import { element, fill, find, setText } from "../lib/dom.js";
-import { clock, count, decimal, duration, percent, sum } from "../lib/format.js";
-import { badge, meter, showEmpty, span, workerLink } from "../lib/parts.js";
+import { element, fill, find, setNotice, setText } from "../lib/dom.js";
+import { clock, count, decimal, duration, percent, roughly, sum } from "../lib/format.js";
+import { badge, isSaved, link, meter, showEmpty, span, workerLink } from "../lib/parts.js";
 import { figures, Table } from "../lib/table.js";
 
 const SHOWN_MAX = 200;
@@ -48,6 +48,8 @@ export class ActorsView {
   /** @type {Actor[]} */
   #actors = [];
   #wanted;
+  /** The id of the actor that the details are about. */
+  #shown = "";
   #isHot;
   #table;
   #methods = new Table(
@@ -79,6 +81,8 @@ export class ActorsView {
       this.show(this.#actors);
       onChoice?.(target.value);
     });
+    // Rows change places with their load, and the stack must stay under its actor.
+    find("read-stack", HTMLElement).addEventListener("click", () => (this.#wanted = this.#shown));
   }
 
   /** @returns {Actor | undefined} */
@@ -99,7 +103,10 @@ export class ActorsView {
     }
     const actor = this.chosen;
     find("actor", HTMLElement).hidden = !actor;
+    if (actor?.id !== this.#shown) setNotice("stack", "");
+    this.#shown = actor?.id ?? "";
     if (!actor) return;
+    fill("actor-onward", isSaved() ? [] : [link("profile", { actor: actor.id }, "Profile")]);
     find("read-stack", HTMLElement).hidden = actor.state !== "alive";
     setText("actor-name", actorName(actor));
     const facts = [
@@ -132,7 +139,7 @@ export class ActorsView {
         },
         order: actorName,
       },
-      { title: "Host", width: "13%", cell: ({ worker }) => workerLink(worker), order: ({ worker }) => worker ?? "" },
+      { title: "Host", width: "10%", cell: ({ worker }) => workerLink(worker), order: ({ worker }) => worker ?? "" },
       {
         title: "State",
         width: "116px",
@@ -141,13 +148,18 @@ export class ActorsView {
       },
       {
         title: "Busy",
-        width: "16%",
+        width: "12%",
         kind: "short-reading",
         cell: (actor) =>
           actor.state === "alive"
             ? meter([[actor.busy, this.#isHot(actor) ? "bad" : "working"]], percent(actor.busy))
             : span("muted", "–"),
         order: ({ busy }) => busy,
+      },
+      {
+        title: "In a call",
+        cell: ({ current }) => (current ? `${current.method}, ${roughly(current.seconds)}` : span("muted", "–")),
+        order: ({ current }) => current?.seconds ?? -1,
       },
       figures("Calls/s", (actor) => actor.calls_per_second, decimal, "76px"),
       figures("Queue", (actor) => actor.queued, count, "68px"),

@@ -2,9 +2,10 @@
 
 import { element, fill, find, setText } from "../lib/dom.js";
 import { bytes, count, duration, percent, rate } from "../lib/format.js";
-import { isSaved, link, meter, prose, showEmpty, span, swatch, taskLink, workerLink } from "../lib/parts.js";
+import { isSaved, link, meter, prose, showEmpty, span, taskLink, workerLink } from "../lib/parts.js";
 import { figures, Table } from "../lib/table.js";
 import { colourOf } from "./colours.js";
+import { showSlotTime, showWallTime } from "./shares.js";
 
 /** @import { Diagnosis, Finding, SlowLink, Step, Unit } from "../lib/answers.js" */
 
@@ -16,14 +17,6 @@ const UNITS = {
   share: percent,
   count: (value) => count(Math.round(10 * value) / 10),
 };
-
-const USES = /** @type {const} */ ([
-  ["compute", "Computing", "working", ""],
-  ["transfer", "Waiting for transfers", "outgoing", ""],
-  ["actor_wait", "Waiting for actors", "waiting", "hatched"],
-  ["other_jobs", "Other jobs", "muted", ""],
-  ["idle", "Idle", "line", ""],
-]);
 
 export class DiagnosisView {
   /** The stretch of time that the steps cover. */
@@ -51,7 +44,8 @@ export class DiagnosisView {
   show(diagnosis) {
     const { job, findings, critical_path, elapsed, links } = diagnosis;
     const cards = findings.map((finding) => findingCard(finding, job.id));
-    fill("findings", cards.length > 0 ? cards : [allClear()]);
+    fill("findings", cards.length > 0 ? cards : [withoutFindings(job)]);
+    showWallTime(diagnosis);
     showSlotTime(diagnosis);
 
     const { steps, tasks } = critical_path;
@@ -77,29 +71,19 @@ export class DiagnosisView {
   }
 }
 
-/** @param {Diagnosis} diagnosis */
-function showSlotTime({ slot_time: time, elapsed }) {
-  setText("slots-note", `${duration(time.total)} of threads' time, over ${duration(elapsed)}`);
-  fill("slots", [meter(USES.map(([use, , colour, shape]) => [time[use] / time.total, colour, shape]))]);
-  const entries = USES.map(([use, label, colour, shape]) =>
-    element(
-      "div",
-      {},
-      element("dt", { className: "named" }, swatch(colour, shape), label),
-      element("dd", {}, percent(time[use] / time.total)),
-      element("dd", { className: "note" }, duration(time[use])),
-    ),
-  );
-  fill("slot-uses", entries);
-}
-
-function allClear() {
-  const advice =
-    "No hot actor, slow link, straggler, flood of tiny tasks, leak, or lack of memory or resources was found.";
+/** @param {import("../lib/answers.js").Job} job */
+function withoutFindings({ tasks, actors }) {
+  const hasRun = tasks.done + tasks.failed + tasks.processing + actors > 0;
+  const [title, detail] = hasRun
+    ? [
+        "Nothing holds this job back",
+        "No hot actor, slow link, straggler, flood of tiny tasks, leak, or lack of slots or memory was found.",
+      ]
+    : ["Nothing has run yet", "There is nothing to judge this job by."];
   return element(
     "article",
-    { className: "card finding clear" },
-    element("div", {}, element("h2", {}, "Nothing holds this job back"), element("p", { className: "muted" }, advice)),
+    { className: `card finding ${hasRun ? "clear" : "unknown"}` },
+    element("div", {}, element("h2", {}, title), element("p", { className: "muted" }, detail)),
   );
 }
 

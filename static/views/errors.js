@@ -1,7 +1,7 @@
 // Errors, grouped by cause.
 
 import { element, find, patch, setText } from "../lib/dom.js";
-import { clock, count, sum } from "../lib/format.js";
+import { clock, count, sum, withoutEscapes } from "../lib/format.js";
 import { span, taskLink, workerLink } from "../lib/parts.js";
 
 const SHOWN_MAX = 50;
@@ -41,10 +41,10 @@ function describe(cause) {
       {},
       span("bad tally", `${count(cause.count)} ×`),
       element("strong", {}, cause.name),
-      element("code", { title: cause.cause }, cause.cause),
+      element("code", {}, withoutEscapes(cause.cause)),
       span("muted", `last at ${clock(cause.last, 0)}${lost}`),
     ),
-    element("pre", { tabIndex: 0 }, cause.message),
+    element("pre", { tabIndex: 0 }, withoutEscapes(cause.message)),
     element(
       "p",
       {},

@@ -5,6 +5,12 @@ import { clock } from "../lib/format.js";
 
 /** @import { Job } from "../lib/answers.js" */
 
+/** @param {Job} job */
+export const owner = ({ user, host }) => (host ? `${user}@${host}` : "");
+
+/** @param {Job} job */
+export const jobLabel = (job) => [job.name, owner(job), `from ${clock(job.started, 0)}`].filter(Boolean).join(", ");
+
 /**
  * @param {HTMLSelectElement} select
  * @param {Job[]} jobs
@@ -12,9 +18,9 @@ import { clock } from "../lib/format.js";
  * @param {...HTMLOptionElement} first
  */
 export function offerJobs(select, jobs, wanted, ...first) {
-  const label = (/** @type {Job} */ job) => `${job.name}, from ${clock(job.started, 0)}, ${job.state}`;
+  const label = (/** @type {Job} */ job) => `${jobLabel(job)}, ${job.state}`;
   patch(select, [...first, ...jobs.map((job) => element("option", { value: job.id }, label(job)))]);
-  const chosen = jobs.find(({ id, name }) => id === wanted || name === wanted)?.id ?? "";
+  const chosen = jobs.find(({ id, name, client }) => [id, name, client].includes(wanted))?.id ?? "";
   if (select.value !== chosen) select.value = chosen;
   select.disabled = jobs.length + first.length === 0;
 }

@@ -1,7 +1,7 @@
 // Lines that a worker logged or a task printed.
 
 import { element, find, patch } from "../lib/dom.js";
-import { clock } from "../lib/format.js";
+import { clock, withoutEscapes } from "../lib/format.js";
 import { span } from "../lib/parts.js";
 
 /**
@@ -19,7 +19,7 @@ export function showLines(id, lines) {
       {},
       span("muted", clock(time, 3)),
       element("span", { className: stream === "stderr" ? "warn" : "muted", title: source ?? "" }, stream),
-      span("", text),
+      span("", withoutEscapes(text)),
     ),
   );
   patch(list, items);

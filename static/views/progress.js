@@ -37,6 +37,7 @@ export function outlook(work) {
   const { tasks, time_left } = work;
   if ("state" in work && unfinished(tasks) > 0 && tasks.processing === 0) return "waiting";
   if (unfinished(tasks) > 0) return time_left === null ? "not known" : roughly(time_left);
+  if ("state" in work && work.state === "running") return "actors at work";
   if (tasks.failed > 0) return span("bad", `${count(tasks.failed)} failed`);
   return span("muted", tasks.cancelled > 0 ? "cancelled" : "done");
 }
@@ -66,6 +67,7 @@ export function jobFigures(job, now) {
     [unfinished(job.tasks) > 0 ? "Time left" : "Outcome", outlook(job), unfinished(job.tasks) > 0 ? left : ""],
     [job.ended === null ? "Age" : "Lasted", roughly((job.ended ?? now) - job.started)],
     ["Compute time", duration(job.compute), `with ${count(job.actors, "actor")}`],
+    ["Moved", bytes(job.transferred_bytes), "to its tasks"],
   ];
 }
 

@@ -88,7 +88,7 @@ export class StreamModel {
         const like = lastOfName.get(task.name);
         const actor_wait = (now - task.start) * ((like && like.actor_wait / (like.stop - like.start)) || 0);
         const times = { stop: now, compute: now - task.start - actor_wait, actor_wait, transfer: 0, lent: 0 };
-        return { ...task, ...times, tasks: 1, failed: 0, mixed: false, isRunning: true };
+        return { ...task, ...times, tasks: 1, failed: 0, cancelled: 0, mixed: false, isRunning: true };
       });
   }
 }

@@ -4,12 +4,11 @@ import { element, fill, find, paced, setText } from "../lib/dom.js";
 import { clock, count, duration, sum } from "../lib/format.js";
 import { LaneChart } from "../lib/lane-chart.js";
 import { addressOf, showEmpty, swatch } from "../lib/parts.js";
-import { barColour } from "./colours.js";
+import { barColour, favourBusiest, OTHERS } from "./colours.js";
 import { drawTasks, taskAt, taskBox } from "./stream-bars.js";
 import { StreamModel } from "./stream-model.js";
 import { drawThreadsInUse } from "./stream-plot.js";
 
-const NAMES_SHOWN_MAX = 7;
 const ROW_HEIGHT_MIN = 2;
 const WORDS_INTERVAL_MS = 300;
 /** A pointer that moved further than this was dragging, not clicking. */
@@ -72,7 +71,8 @@ export class TaskStream {
   }
 
   #current() {
-    return (this.#scene ??= this.model.scene(Number(this.#length.value)));
+    if (!this.#scene) favourBusiest((this.#scene = this.model.scene(Number(this.#length.value))).bars);
+    return this.#scene;
   }
 
   /** @returns {import("../lib/lane-chart.js").Picture<Bar>} */
@@ -99,11 +99,10 @@ export class TaskStream {
     find("stream-pause", HTMLElement).classList.toggle("primary", this.#isPaused);
 
     const ended = bars.filter((bar) => !bar.isRunning);
-    const names = [...new Map(ended.concat(bars).map((bar) => [bar.mixed ? "several names" : bar.name, bar]))];
-    const items = names
-      .slice(-NAMES_SHOWN_MAX)
-      .map(([name, bar]) => element("li", { title: name }, swatch(barColour(bar)), element("span", {}, name)));
-    if (names.length > items.length) items.push(element("li", {}, `and ${count(names.length - items.length)} more`));
+    const names = [...new Map(ended.concat(bars).map((bar) => [bar.mixed ? "" : bar.name, barColour(bar)]))];
+    const entries = names.filter(([, colour]) => colour !== OTHERS);
+    if (entries.length < names.length) entries.push([entries.length > 0 ? "other names" : "several names", OTHERS]);
+    const items = entries.map(([name, colour]) => element("li", {}, swatch(colour), element("span", {}, name)));
     fill("stream-names", items);
 
     const notes = [
@@ -139,5 +138,6 @@ function describe(bar) {
   if (bar.isRunning) rows.push(["Running for", duration(bar.stop - bar.start)]);
   else for (const [label, seconds] of times) if (seconds > 0) rows.push([label, duration(seconds)]);
   if (bar.failed > 0) rows.push(["Failed", count(bar.failed, "run")]);
+  if (bar.cancelled > 0) rows.push(["Cancelled", count(bar.cancelled, "run")]);
   return { title: bar.tasks === 1 ? `${name} ${bar.task}` : `${name}, ${count(bar.tasks, "task")}`, rows };
 }

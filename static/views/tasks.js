@@ -10,7 +10,7 @@ const PAGE_SIZE = 50;
 /** The scheduler looks through only so many tasks per request, so a search for something rare takes several. */
 const REQUESTS_MAX = 20;
 const INTERVAL_MS = 2000;
-const FILTERS = /** @type {const} */ (["search", "name", "state", "worker"]);
+const FILTERS = /** @type {const} */ (["search", "name", "span", "state", "worker"]);
 
 /** @typedef {import("../lib/answers.js").Task} Task */
 
@@ -23,21 +23,26 @@ export class TaskList {
    */
   #trail = [];
   #next = "";
+  #sort = "";
   #refresh;
   /** @type {Table<Task>} */
   #table = new Table("tasks", [
     { title: "Task", width: "120px", cell: ({ id }) => taskLink(id) },
-    { title: "Name", cell: ({ name }) => name, order: ({ name }) => name },
-    { title: "State", width: "120px", cell: ({ state }) => badge(state), order: ({ state }) => state },
-    { title: "Worker", cell: ({ worker }) => workerLink(worker), order: ({ worker }) => worker ?? "" },
-    figures(
-      "Started",
-      ({ start }) => start,
-      (time) => clock(time, 3),
-      "116px",
-    ),
-    figures("Ran for", (task) => task.duration, duration),
-    figures("Result", ({ size }) => size, bytes),
+    { title: "Name", field: "name", cell: ({ name }) => name, order: ({ name }) => name },
+    { title: "Key", cell: ({ key }) => key ?? "–" },
+    { title: "State", field: "state", width: "120px", cell: ({ state }) => badge(state), order: ({ state }) => state },
+    { title: "Worker", field: "worker", cell: ({ worker }) => workerLink(worker), order: ({ worker }) => worker ?? "" },
+    {
+      ...figures(
+        "Started",
+        (/** @type {Task} */ task) => task.start,
+        (time) => clock(time, 3),
+        "116px",
+      ),
+      field: "start",
+    },
+    { ...figures("Ran for", (/** @type {Task} */ task) => task.duration, duration), field: "duration" },
+    { ...figures("Result", (/** @type {Task} */ task) => task.size, bytes), field: "size" },
   ]);
 
   /** @param {string} job Empty for all jobs. */
@@ -48,6 +53,10 @@ export class TaskList {
       control.value = this.#filters[name];
       control.addEventListener("input", () => this.filter({ [name]: control.value }));
     }
+    this.#table.onSort = (sort) => {
+      this.#sort = sort;
+      this.#turn([]);
+    };
     find("tasks-previous", HTMLElement).addEventListener("click", () => this.#turn(this.#trail.slice(0, -1)));
     find("tasks-next", HTMLElement).addEventListener("click", () => this.#turn([...this.#trail, this.#next]));
     const refused = (/** @type {string} */ why) => {
@@ -64,12 +73,13 @@ export class TaskList {
   }
 
   /**
-   * @param {"name" | "worker"} filter
+   * @param {"name" | "span" | "worker"} filter
    * @param {string[]} names
    */
   offer(filter, names) {
     const select = find(`task-${filter}`, HTMLSelectElement);
     setOptions(select, "All", [...new Set(names)].sort(byName), this.#filters[filter]);
+    if (filter === "span") select.parentElement?.toggleAttribute("hidden", select.length === 1);
   }
 
   /** @param {Record<string, string>} changes */
@@ -87,7 +97,7 @@ export class TaskList {
   }
 
   async #fetch() {
-    const parameters = { ...this.#filters, search: this.#filters.search.trim(), job: this.#job };
+    const parameters = { ...this.#filters, search: this.#filters.search.trim(), job: this.#job, sort: this.#sort };
     /** @type {Task[]} */
     const tasks = [];
     let after = this.#trail.at(-1) ?? "";
@@ -107,7 +117,8 @@ export class TaskList {
     showEmpty("tasks-empty", tasks.length === 0 && this.#whyEmpty());
     find("tasks-previous", HTMLButtonElement).disabled = this.#trail.length === 0;
     find("tasks-next", HTMLButtonElement).disabled = next === "";
-    setText("tasks-note", `${count(tasks.length, "task")} on page ${this.#trail.length + 1}, unfinished ones first`);
+    const order = this.#sort ? "sorted among all that match" : "unfinished ones first";
+    setText("tasks-note", `${count(tasks.length, "task")} on page ${this.#trail.length + 1}, ${order}`);
   }
 
   /** @returns {import("../lib/parts.js").Emptiness} */

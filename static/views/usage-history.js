@@ -2,12 +2,15 @@
 
 /** Samples come about once a second, but drift. Each stands for its worker until the next, or for this long. */
 const SAMPLE_LIFE = 3;
-const NOTHING = { cores: 0, memory_bytes: 0, stored_bytes: 0, spilled_bytes: 0, incoming_rate: 0, outgoing_rate: 0 };
-const FIELDS = /** @type {(keyof Usage)[]} */ (Object.keys(NOTHING));
+const NOTHING = {
+  ...{ cores: 0, memory_bytes: 0, stored_bytes: 0, spilled_bytes: 0, incoming_rate: 0, outgoing_rate: 0 },
+  ...{ result_bytes: 0, actor_bytes: 0, executor_bytes: 0, pool_bytes: 0, worker_bytes: 0 },
+};
+const FIELDS = /** @type {(keyof typeof NOTHING)[]} */ (Object.keys(NOTHING));
 
 /**
- * @import { Sample, Usage } from "../lib/answers.js"
- * @typedef {Usage & { time: number }} Moment
+ * @import { Sample } from "../lib/answers.js"
+ * @typedef {typeof NOTHING & { time: number, held: Map<string, number> }} Moment `held` is by job, space and name.
  */
 
 export class UsageHistory {
@@ -50,8 +53,11 @@ export class UsageHistory {
    */
   #spread(sample, from, sign) {
     for (let time = from; time < sample.time + SAMPLE_LIFE; time++) {
-      const moment = this.#seconds.get(time) ?? { time, ...NOTHING };
+      const moment = this.#seconds.get(time) ?? { time, ...NOTHING, held: new Map() };
       for (const field of FIELDS) moment[field] = Math.max(0, moment[field] + sign * sample[field]);
+      for (const { job, name, bytes } of sample.holdings) {
+        moment.held.set(`${job} ${name}`, (moment.held.get(`${job} ${name}`) ?? 0) + sign * bytes);
+      }
       this.#seconds.set(time, moment);
     }
   }

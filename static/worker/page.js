@@ -2,19 +2,19 @@
 
 import { ask, inAddress, watch } from "../lib/api.js";
 import { fill, find, setText } from "../lib/dom.js";
-import { bytes, clock, count, duration } from "../lib/format.js";
-import { link, meter, showEmpty, showHeadline, showSubject, taskLink } from "../lib/parts.js";
+import { clock, count, duration } from "../lib/format.js";
+import { link, showEmpty, showHeadline, showSubject, taskLink } from "../lib/parts.js";
 import { openShell, schedulerTime } from "../lib/shell.js";
 import { figures, Table } from "../lib/table.js";
+import { largestView } from "../views/largest.js";
 import { showLines } from "../views/lines.js";
 import { UsageCharts, usageFigures } from "../views/usage.js";
 
-/** @import { Result, RunningTask, WorkerInFull } from "../lib/answers.js" */
+/** @import { RunningTask, WorkerInFull } from "../lib/answers.js" */
 
 const name = inAddress("name");
 if (!name) location.replace("workers");
 
-let largestSize = 1;
 const usage = new UsageCharts();
 /** @type {Table<RunningTask>} */
 const running = new Table("running", [
@@ -22,12 +22,7 @@ const running = new Table("running", [
   { title: "Name", cell: (row) => row.name },
   figures("Running for", ({ start }) => Math.max(0, schedulerTime() - start), duration, "110px"),
 ]);
-/** @type {Table<Result>} */
-const largest = new Table("largest", [
-  { title: "Task", width: "110px", cell: ({ task }) => taskLink(task) },
-  { title: "Name", cell: (row) => row.name },
-  { title: "Size", width: "42%", cell: ({ size }) => meter([[size / largestSize, "heat"]], bytes(size)) },
-]);
+const showLargest = largestView();
 
 /** @param {WorkerInFull} answer */
 function show({ worker, ...lists }) {
@@ -40,13 +35,8 @@ function show({ worker, ...lists }) {
   running.show(lists.running);
   setText("running-note", `${count(Math.max(0, worker.assigned - worker.running))} more lined up`);
   showEmpty("running-empty", lists.running.length === 0 && ["Nothing is running", "This worker is free for tasks."]);
-  largestSize = lists.largest[0]?.size ?? 1;
-  largest.show(lists.largest);
+  showLargest(lists.largest);
   setText("largest-note", `of ${count(worker.results)}`);
-  showEmpty(
-    "largest-empty",
-    lists.largest.length === 0 && ["No results held", "A result stays while something refers to it."],
-  );
   showLines("log", lists.log);
   showEmpty(
     "log-empty",
@@ -55,6 +45,10 @@ function show({ worker, ...lists }) {
 }
 
 showSubject(name);
-fill("onward", [link("jobs", { worker: name }, "Its tasks"), link("transfers", { worker: name }, "Its transfers")]);
+fill("onward", [
+  link("jobs", { worker: name }, "Its tasks"),
+  link("transfers", { worker: name }, "Its transfers"),
+  link("memory", { worker: name }, "Its memory"),
+]);
 openShell({ usage: (page) => usage.take(page) }, () => usage.reset())({ worker: name });
 watch(() => ask(["workers", name]), show);

@@ -111,7 +111,10 @@ fn a_job_s_errors_are_grouped_and_it_can_be_cancelled() {
     until_known(&api, &job, 10);
     let cancel = format!("/api/v1/jobs/{job}/cancel");
     assert_eq!(api.request("GET", &cancel).0, 404);
-    assert_eq!(api.request("POST", &cancel), (200, r#"{"tasks":3,"actors":1}"#.to_owned()));
+    assert_eq!(
+        api.request("POST", &cancel),
+        (200, r#"{"tasks":3,"actors":1,"spared_tasks":0,"spared_actors":0}"#.to_owned())
+    );
     assert_fails(cluster.wait(&stuck), ErrorKind::Cancelled, &["job was cancelled"]);
     assert_eq!(cluster.submit(inc, 1).wait().unwrap(), 2);
 }

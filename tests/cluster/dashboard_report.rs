@@ -25,7 +25,7 @@ fn saved_as(name: &str) -> String {
     let (job, other) = (api.job(), cluster.processes.client().unwrap());
     other.submit(inc, 0).wait().unwrap();
     let command = site.run_on(cluster.processes.scheduler_file(), &["report", "--job", &job, "--out", name]);
-    assert_says(command.succeeds(), &["Saved the job client-", name]);
+    assert_says(command.succeeds(), &["Saved the job cluster-", name]);
     fs::read_to_string(site.path(name)).unwrap()
 }
 

@@ -14,7 +14,10 @@ pub struct Api {
 
 impl Api {
     pub fn of(cluster: &Cluster) -> Self {
-        let link = cluster.now().dashboard.unwrap();
+        Self::at(&cluster.now().dashboard.unwrap())
+    }
+
+    pub fn at(link: &str) -> Self {
         let (address, token) = link.trim_start_matches("http://").split_once("/?token=").unwrap();
         Self { address: address.to_owned(), token: token.to_owned() }
     }

@@ -8,6 +8,7 @@ use callsheet_protocol::messages::Query;
 use callsheet_runtime::Scope;
 use rustix::process::Signal;
 
+use crate::dashboard_support::{Api, column};
 use crate::faults::{Diary, assert_each_in_order, scribble};
 use crate::fixtures::{Gate, MB, inc, length, occupy, total};
 use crate::program::{Process, Site, is_running};
@@ -212,4 +213,39 @@ fn the_chaos_demo_kills_three_processes_and_applies_each_update_once() {
         figures["kills"].as_array().unwrap().iter().map(|kill| kill["victim"].as_str().unwrap()).collect();
     victims.sort_unstable();
     assert_eq!((victims, figures["updates"].as_u64()), (vec!["host", "scheduler", "worker"], Some(9)));
+}
+
+#[test]
+fn a_job_that_has_ended_is_shown_by_the_next_scheduler() {
+    let mut daemons = Daemons::start(1);
+    let client = daemons.site.client();
+    client.name_job("nightly");
+    client.board().table("Rows").set("all", [("Count", callsheet::board::Cell::count(7_u64))]);
+    client.wait(client.map(inc, 0..5_u64)).unwrap();
+    drop(client);
+    let saved = || fs::read_dir(daemons.site.path("state/history")).into_iter().flatten().flatten();
+    until("the job is saved", || saved().any(|file| file.path().extension().is_some()));
+    daemons.restart();
+    let api = Api::at(&daemons.client.status().wait().unwrap().dashboard.unwrap());
+    assert_eq!(api.get("jobs/nightly")["job"]["tasks"]["done"], 5);
+    assert_eq!(api.get("board?job=nightly")["tables"][0]["rows"][0]["cells"][0]["value"], 7.0);
+    assert_eq!(api.request("GET", "/api/v1/jobs/nightly/report").0, 200);
+}
+
+#[test]
+fn version_1_of_a_jobs_history_opens_and_a_damaged_file_is_passed_over() {
+    let (site, saved) =
+        (Site::new(), fs::read(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/history-v1.job")).unwrap());
+    fs::create_dir_all(site.path("state/history")).unwrap();
+    fs::write(site.path("state/history/whole.job"), &saved).unwrap();
+    fs::write(site.path("state/history/cut.job"), &saved[..saved.len() / 2]).unwrap();
+    let scheduler = start_scheduler(&site);
+    scheduler.logs(&["passed over", "cut.job"]);
+    let api = Api::at(&site.client().status().wait().unwrap().dashboard.unwrap());
+    let job = api.get("jobs/fixture");
+    assert_eq!(column(&job["groups"], "name"), serde_json::json!(["load/bytes", "len"]));
+    assert!(job["job"]["transferred_bytes"].as_u64().unwrap() >= 1_000_000);
+    assert_eq!(api.get("board?job=fixture")["curves"][0]["lines"][0]["points"], serde_json::json!([[1.0, 0.5]]));
+    assert_eq!(api.get("jobs/fixture/diagnosis")["critical_path"]["tasks"], 2);
+    assert_says(api.request("GET", "/api/v1/jobs/fixture/report").1, &["load/bytes", r#""peer_is_worker":true"#]);
 }

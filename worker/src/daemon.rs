@@ -22,11 +22,12 @@ use crate::executor_pool::{ExecutorPool, Launch, Setup};
 use crate::listening::Listening;
 use crate::node::Node;
 use crate::peers;
+use crate::profiler;
 use crate::reporter::Reporter;
 use crate::store::{self, MemoryOptions, Store};
 use crate::tasks::Tasks;
 use crate::usage::Sampler;
-use crate::worker::Worker;
+use crate::worker::{SAMPLES, Worker};
 
 const RETRY_EVERY: Duration = Duration::from_millis(100);
 /// Says which sort of Python executor to start before any task has asked for one.
@@ -125,6 +126,11 @@ pub fn run(options: &Options, on_joined: impl FnOnce(&Arc<Session>, Box<dyn Fn()
     });
     let stopped = Arc::clone(&worker);
     on_joined(&session, Box::new(move || stop(&stopped)));
+    profiler::start(profiler::Setup {
+        sink: Box::new(|samples| SAMPLES.add(samples)),
+        read_stack: None,
+        measures_memory: false,
+    });
     worker.executors.step(|pool| pool.expect(Flavour::python(std::env::var_os(AS_DISTRIBUTED_VARIABLE).is_some())));
     let ending = System::new().block_on(async {
         let (reported, mut sampler) = (Arc::clone(&worker), Sampler::default());

@@ -7,6 +7,7 @@ pub(crate) struct Seat {
     pub lane: u32,
     pub since: Instant,
     pub fetching: Duration,
+    pub spilling: Duration,
 }
 
 #[derive(Default)]
@@ -29,6 +30,7 @@ impl Lanes {
         Seat {
             lane: lane as u32,
             since,
+            spilling: Duration::ZERO,
             fetching: stalled.map_or(Duration::ZERO, |stalled| since.saturating_duration_since(stalled)),
         }
     }

@@ -27,6 +27,7 @@ use crate::lanes::{Lanes, Seat};
 use crate::locks::{Mutex, rank};
 use crate::machine::{Effect, Event, Machine, Start};
 use crate::node::Node;
+use crate::profiler::Label;
 use crate::store::{Handle, Lease, Origin, Pin, Store, Stored, Unavailable};
 use crate::worker::Worker;
 
@@ -40,6 +41,8 @@ const BATCH_INPUTS_DIVISOR: u64 = 32;
 pub(crate) struct Code {
     pub number: u64,
     pub spec: Kind,
+    /// Only for code that runs on the worker's own threads.
+    label: Option<Label>,
     /// `None` for code that runs on the worker's own threads.
     flavour: Option<Flavour>,
     functions: Result<Vec<&'static TaskEntry>>,
@@ -134,10 +137,10 @@ impl Tasks {
     pub fn define(&self, number: u64, spec: Kind) {
         let has_gpus = self.worker.upgrade().is_some_and(|worker| worker.executors.has_gpus());
         let (flavour, functions) = (flavour_for(&spec, has_gpus), spec.functions.iter().map(find_task).collect());
-        self.state.lock().kinds.insert(
-            number,
-            Arc::new(Code { number, spec, flavour, functions, nanoseconds: u64::MAX.into(), result_bytes: 0.into() }),
-        );
+        let label = flavour.is_none().then(|| Label::new(&spec, None));
+        let (nanoseconds, result_bytes) = (u64::MAX.into(), 0.into());
+        let code = Code { number, spec, label, flavour, functions, nanoseconds, result_bytes };
+        self.state.lock().kinds.insert(number, Arc::new(code));
     }
 
     pub fn forget(&self, number: u64) {
@@ -282,7 +285,7 @@ impl Tasks {
             self.store.note_wait(kind.spec.job, lease.waited);
             *began = Instant::now();
             if let Some((_, Some(seat))) = self.state.lock().begun.get_mut(run) {
-                seat.since = *began;
+                (seat.since, seat.spilling) = (*began, lease.waited);
             }
         }
         task.lease = Some(lease);
@@ -319,6 +322,7 @@ impl Tasks {
     /// Runs one task, and returns the next for this thread.
     fn run_here(self: &Arc<Self>, Started { start, activity, began, lease, .. }: Started) -> Option<Started> {
         let Start { run, ref kind, body, inputs, .. } = start;
+        kind.label.iter().for_each(|label| label.set(true));
         let outcome = activity.run(move || {
             let (_inputs, values) = (inputs, lease.as_ref().map_or(&[][..], |lease| &lease.values));
             let functions = kind.functions.as_ref().map_err(Clone::clone)?;
@@ -329,6 +333,7 @@ impl Tasks {
             }
             Ok((product, value))
         });
+        kind.label.iter().for_each(|label| label.set(false));
         let (duration, waits, calls) = (began.elapsed(), activity.finish_waiting(), activity.unconfirmed_calls());
         let (outcome, pin) = self.keep(run, kind, outcome);
         if calls.is_empty() {
@@ -393,7 +398,7 @@ impl Tasks {
 
     fn begin(&self, state: &mut State, start: Start<Stored, Code>, seat: Option<Seat>, began: Instant) -> Started {
         start.kind.spans(start.run).in_scope(|| tracing::debug!(attempt = start.run.attempt, "is starting"));
-        let activity = Activity::of_task(&self.node.session, start.kind.spec.job, start.run, start.origin);
+        let activity = Activity::of_task(&self.node.session, &start.kind.spec, start.run, start.origin);
         state.begun.insert(start.run, (Arc::clone(&activity), seat));
         Started { start, activity, began, lease: None, segments: Vec::new() }
     }
@@ -411,7 +416,9 @@ impl Tasks {
         };
         let end = seat.since + duration;
         match heir.and_then(|heir| state.begun.get_mut(&heir)) {
-            Some((_, inherited)) => *inherited = Some(Seat { since: end, fetching: Duration::ZERO, ..seat }),
+            Some((_, inherited)) => {
+                *inherited = Some(Seat { since: end, fetching: Duration::ZERO, spilling: Duration::ZERO, ..seat })
+            }
             None => state.lanes.leave(seat, end),
         }
         Timing {
@@ -419,6 +426,7 @@ impl Tasks {
             duration,
             lane: seat.lane,
             fetching: seat.fetching,
+            spilling: seat.spilling,
             waits,
         }
     }

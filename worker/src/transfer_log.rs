@@ -119,7 +119,12 @@ impl State {
             let is_linked = Arc::strong_count(&traffic) > 1;
             for direction in [Direction::Incoming, Direction::Outgoing] {
                 let (kind, total) = (TransferKind::Call, traffic.take(direction));
-                self.record(LoggedTransfer { direction, peer, kind, keys: Vec::new(), total, start, stop });
+                self.record(LoggedTransfer {
+                    kind,
+                    total,
+                    stop,
+                    ..LoggedTransfer::of_blocks(direction, peer, &[], start)
+                });
             }
             self.calls.extend(is_linked.then_some((peer, traffic)));
         }

@@ -1,7 +1,7 @@
 //! The parts of a running worker, and the messages from the scheduler that reach them.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use callsheet_protocol::ids::{ActorId, PeerId, Run, TaskId};
 use callsheet_protocol::measurements::{Line, Usage};
@@ -23,10 +23,14 @@ use crate::locks::{Mutex, rank};
 use crate::log_tail;
 use crate::machine::Event;
 use crate::node::Node;
+use crate::profiler::Collector;
 use crate::tasks::{Tasks, flavour_for};
 
 /// Output is dropped while the scheduler has this much of the worker's messages unread.
 const UNSENT_BYTES_MAX: usize = 64 << 20;
+
+/// The profiler is the process's, and outlasts a worker that starts afresh.
+pub(crate) static SAMPLES: LazyLock<Collector> = LazyLock::new(Collector::default);
 
 pub(crate) struct Worker {
     pub node: Arc<Node>,
@@ -58,11 +62,21 @@ impl Worker {
         let news = self.tasks.store.review();
         news.into_iter().for_each(|news| self.tell(FromWorker::Memory(news)));
         self.print(log_tail::take());
+        if usage.is_some() {
+            self.send_profile();
+        }
         let mut report = self.node.report();
         (report.running, report.usage) = (self.tasks.running(), usage);
         let has_news = !(report.transfers.is_empty() && report.actors.is_empty() && report.running.is_empty());
         self.tell(FromWorker::Report(Box::new(report)));
         needs_watching || has_news
+    }
+
+    fn send_profile(&self) {
+        let samples = SAMPLES.take();
+        if !samples.is_empty() {
+            self.tell(FromWorker::Profile(samples));
+        }
     }
 
     fn start_actor(&self, start: Box<StartActor>) {
@@ -102,6 +116,7 @@ impl Worker {
                 return self.executors.step(|pool| pool.broadcast(flavour, ticket, &body, name));
             }
             Question::ForgetBroadcast(name) => self.executors.step(|pool| pool.forget_broadcast(&name)),
+            Question::SendProfile => self.send_profile(),
             Question::Restart => self.executors.step(Pool::restart),
             Question::Stack(subject) => {
                 return self.executors.in_background(move |worker| {
@@ -166,6 +181,8 @@ impl Embedding for Worker {
         let actors = self.epochs.lock().clone().into_iter().collect();
         let backups = self.node.backup_store.lock().contents();
         self.tasks.report_inventory(Inventory { actors, backups, ..Inventory::default() });
+        self.tasks.store.report_afresh();
+        self.node.actors.report_afresh();
     }
 
     fn on_close(&self, reason: Error) {

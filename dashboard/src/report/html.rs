@@ -31,13 +31,15 @@ impl Report {
     /// A page that opens offline.
     pub fn html(&self) -> Result<String> {
         let snapshot = json!({
-            "saved": self.saved,
+            "saved": self.running.now,
+            "running": self.running,
+            "profile": self.profile,
             "job": self.detail,
             "diagnosis": self.diagnosis,
-            "spans": page(&self.spans),
-            "transfers": page(&self.transfers),
-            "usage": page(&self.samples),
-            "workers": self.workers,
+            "spans": page(&self.logs.spans),
+            "transfers": page(&self.logs.transfers),
+            "usage": page(&self.logs.samples),
+            "workers": self.logs.workers,
             "actors": self.actors,
             "errors": self.errors,
             "board": crate::board::to_json(&self.board),

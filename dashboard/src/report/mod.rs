@@ -9,7 +9,8 @@ use callsheet_client::{Client, Data};
 use callsheet_protocol::board::{JobBoard, Revised};
 use callsheet_protocol::transfers::Transfer;
 use callsheet_protocol::views::{
-    Actors, Diagnosis, Errors, Inspection, JobDetail, Jobs, Page, Running, Sample, Span, Workers,
+    Actors, Diagnosis, Errors, Inspection, JobDetail, JobLogs, Jobs, Page, Profile, ProfileFilter, Running, Sample,
+    Span,
 };
 use callsheet_protocol::{Error, ErrorKind, Result};
 use callsheet_runtime::Scope;
@@ -24,13 +25,11 @@ const SAMPLE_MARGIN: f64 = 1.5;
 
 /// What the scheduler knows of one job.
 pub struct Report {
-    saved: f64,
+    running: Running,
     detail: JobDetail,
     diagnosis: Diagnosis,
-    spans: Page<Span>,
-    transfers: Page<Transfer>,
-    samples: Page<Sample>,
-    workers: Workers,
+    logs: JobLogs,
+    profile: Profile,
     actors: Actors,
     errors: Errors,
     board: JobBoard,
@@ -49,17 +48,26 @@ impl Report {
         };
         let detail: JobDetail = ask(client, Inspection::Job(job))?;
         let id = detail.job.id;
-        let saved = ask::<Running>(client, Inspection::Running { worker: None, job: Some(id) })?.now;
-        let (from, until) = (detail.job.started, detail.job.ended.unwrap_or(saved));
+        let profile = Scope::of(client).profile(ProfileFilter { job: Some(id), ..Default::default() }, deadline())?;
+        // Before the logs, so that a task which ends meanwhile is in one or the other.
+        let running: Running = ask(client, Inspection::Running { worker: None, job: Some(id) })?;
+        let (from, until) = (detail.job.started, detail.job.ended.unwrap_or(running.now));
         let around = from - SAMPLE_MARGIN..=until + SAMPLE_MARGIN;
+        let logs = match ask(client, Inspection::SavedLogs(id)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => JobLogs {
+                spans: read(client, |span: &Span| span.job == id)?,
+                transfers: read(client, |transfer: &Transfer| transfer.stop >= from && transfer.start <= until)?,
+                samples: read(client, |sample: &Sample| around.contains(&sample.time))?,
+                workers: ask(client, Inspection::Workers)?,
+            },
+            saved => saved?,
+        };
         Ok(Self {
-            saved,
+            running,
             detail,
             diagnosis: ask(client, Inspection::Diagnosis(id))?,
-            spans: read(client, |span: &Span| span.job == id)?,
-            transfers: read(client, |transfer: &Transfer| transfer.stop >= from && transfer.start <= until)?,
-            samples: read(client, |sample: &Sample| around.contains(&sample.time))?,
-            workers: ask(client, Inspection::Workers)?,
+            logs,
+            profile,
             actors: ask(client, Inspection::Actors(Some(id)))?,
             errors: ask(client, Inspection::Errors(Some(id)))?,
             board: ask::<Revised<JobBoard>>(client, Inspection::Board { job: Some(id), unless: None })?
@@ -68,20 +76,24 @@ impl Report {
         })
     }
 
-    /// The job's name, such as `client-3`.
+    /// The job's name, such as `train.py`.
     pub fn job_name(&self) -> &str {
         &self.detail.job.name
     }
 
     /// How many of the job's finished tasks had already left the task stream.
     pub fn tasks_missed(&self) -> u64 {
-        let shown = self.spans.records.iter().map(|span| u64::from(span.tasks)).sum();
-        if self.spans.missed > 0 { self.detail.job.tasks.done.saturating_sub(shown) } else { 0 }
+        let shown = self.logs.spans.records.iter().map(|span| u64::from(span.tasks)).sum();
+        if self.logs.spans.missed > 0 { self.detail.job.tasks.done.saturating_sub(shown) } else { 0 }
     }
 }
 
 fn ask<T: Data>(client: &Client, inspection: Inspection) -> Result<T> {
-    Scope::of(client).inspect(inspection).take(Some(Instant::now() + PATIENCE))
+    Scope::of(client).inspect(inspection).take(deadline())
+}
+
+fn deadline() -> Option<Instant> {
+    Some(Instant::now() + PATIENCE)
 }
 
 /// A whole log as one page.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use callsheet_protocol::transfers::{Direction, Transfer};
-use callsheet_protocol::views::{Sample, Span};
+use callsheet_protocol::views::{RunningTask, Sample, Span};
 use serde_json::{Value, json};
 
 use super::Report;
@@ -20,15 +20,39 @@ struct Trace<'a> {
 impl Report {
     /// A trace of the job's tasks, and of the transfers, processor time and memory of the same period.
     pub fn trace(&self) -> String {
+        let running: Vec<_> = self.running.tasks.iter().map(|task| so_far(task, self.running.now)).collect();
         let (events, processes, threads) = Default::default();
         let mut trace = Trace { origin: self.detail.job.started, events, processes, threads };
-        let mut spans: Vec<_> = self.spans.records.iter().collect();
+        let mut spans: Vec<_> = self.logs.spans.records.iter().chain(&running).collect();
         spans.sort_by(|a, b| a.start.total_cmp(&b.start));
         spans.into_iter().for_each(|span| trace.span(span));
-        self.transfers.records.iter().enumerate().for_each(|(id, transfer)| trace.transfer(id, transfer));
-        self.samples.records.iter().for_each(|sample| trace.sample(sample));
+        self.logs.transfers.records.iter().enumerate().for_each(|(id, transfer)| trace.transfer(id, transfer));
+        self.logs.samples.records.iter().for_each(|sample| trace.sample(sample));
         let about = json!({ "job": self.detail.job.id, "name": self.job_name(), "started": trace.origin });
         json!({ "traceEvents": trace.events, "displayTimeUnit": "ms", "otherData": about }).to_string()
+    }
+}
+
+fn so_far(running: &RunningTask, stop: f64) -> Span {
+    let RunningTask { task, name, job, worker, lane, start } = running.clone();
+    let (tasks, compute, (failed, cancelled, mixed, transfer, actor_wait, lent)) =
+        (1, stop - start, Default::default());
+    Span {
+        worker,
+        lane,
+        job,
+        name,
+        task,
+        tasks,
+        failed,
+        cancelled,
+        mixed,
+        start,
+        stop,
+        transfer,
+        compute,
+        actor_wait,
+        lent,
     }
 }
 

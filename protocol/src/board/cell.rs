@@ -12,6 +12,8 @@ pub struct Cell(Value);
 enum Value {
     Text(String),
     Number(f64, Unit),
+    /// One that no `f64` is equal to.
+    Integer(i128, Unit),
 }
 
 /// What a number measures, and so how it is shown.
@@ -46,6 +48,12 @@ impl Cell {
         Self(Value::Number(value, unit))
     }
 
+    /// A whole number in any unit, which keeps all its digits.
+    pub fn integer(value: i128, unit: Unit) -> Self {
+        let is_exact = value.unsigned_abs() <= 1 << f64::MANTISSA_DIGITS;
+        Self(if is_exact { Value::Number(value as f64, unit) } else { Value::Integer(value, unit) })
+    }
+
     /// A number without a unit.
     pub fn number(value: f64) -> Self {
         Self::with_unit(value, Unit::Number)
@@ -53,12 +61,12 @@ impl Cell {
 
     /// A number of things.
     pub fn count(count: u64) -> Self {
-        Self::with_unit(count as f64, Unit::Count)
+        Self::integer(count.into(), Unit::Count)
     }
 
     /// A size.
     pub fn bytes(bytes: u64) -> Self {
-        Self::with_unit(bytes as f64, Unit::Bytes)
+        Self::integer(bytes.into(), Unit::Bytes)
     }
 
     /// A bandwidth.
@@ -88,12 +96,21 @@ impl Cell {
 
     /// The number, unless it is text.
     pub fn as_number(&self) -> Option<f64> {
-        if let Value::Number(value, _) = self.0 { Some(value) } else { None }
+        match self.0 {
+            Value::Text(_) => None,
+            Value::Number(value, _) => Some(value),
+            Value::Integer(value, _) => Some(value as f64),
+        }
+    }
+
+    /// The number, if it is a whole one that [`Self::as_number`] has to round.
+    pub fn as_large_integer(&self) -> Option<i128> {
+        if let Value::Integer(value, _) = self.0 { Some(value) } else { None }
     }
 
     /// The number's unit, unless it is text.
     pub fn unit(&self) -> Option<Unit> {
-        if let Value::Number(_, unit) = self.0 { Some(unit) } else { None }
+        if let Value::Number(_, unit) | Value::Integer(_, unit) = self.0 { Some(unit) } else { None }
     }
 }
 

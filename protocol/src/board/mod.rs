@@ -37,8 +37,8 @@ pub struct Post {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[allow(missing_docs, reason = "fields repeat their types; the variants say what they mean")]
 pub enum Entry {
-    /// More points of a line.
-    Points { curve: Arc<str>, axes: Arc<Axes>, line: Arc<str>, trace: Trace },
+    /// More points of a line. With `is_rerun`, their writer may have written them before.
+    Points { curve: Arc<str>, axes: Arc<Axes>, line: Arc<str>, trace: Trace, is_rerun: bool },
     /// Replaces a row, which then lasts as long as its `owner`. Without `cells`, removes it.
     Row { table: Arc<str>, key: Arc<str>, owner: Option<ActorId>, cells: Option<Vec<(String, Cell)>> },
     /// Begins or ends the sender's round of this number, or both.

@@ -62,6 +62,29 @@ impl Trace {
         next.stretches.iter().for_each(|stretch| self.add(*stretch));
     }
 
+    /// Like [`Self::append`], without the points whose x it has. Once thinned, it is taken to have all within its range.
+    pub fn append_new(&mut self, next: &Self) {
+        let known = self.points();
+        let range = known[0].0..=known[known.len() - 1].0;
+        let is_exact = self.written() == known.len() as u64;
+        let is_known = |(x, _): &Point| match is_exact {
+            true => known.binary_search_by(|point| point.0.total_cmp(x)).is_ok(),
+            false => range.contains(x),
+        };
+        for stretch in &next.stretches {
+            match stretch.kept.each_ref().map(is_known) {
+                [true, true] => {}
+                [false, false] => self.add(*stretch),
+                [is_first_known, _] => {
+                    self.add(Stretch { count: 1, kept: [stretch.kept[usize::from(is_first_known)]; 2] })
+                }
+            }
+        }
+        if !is_known(&next.last) {
+            self.last = next.last;
+        }
+    }
+
     fn add(&mut self, stretch: Stretch) {
         if !self.stretches.last_mut().is_some_and(|last| last.absorb(&stretch, self.width)) {
             self.stretches.push(stretch);
@@ -131,6 +154,20 @@ mod tests {
     fn a_short_line_is_exact() {
         for (count, batch) in [(1, 1), (2, 1), (1_001, 7), (2_000, 1), (2_000, 333), (2_000, 2_000)] {
             assert_eq!(posted(&wavy(count), batch).points(), wavy(count), "{count} by {batch}");
+        }
+    }
+
+    #[test]
+    fn a_rerun_adds_only_what_its_first_run_had_not_come_to() {
+        for (first, again) in [(700, 1_900), (700, 300), (50_000, 51_000)] {
+            let mut trace = posted(&wavy(first), 100);
+            for post in wavy(again).chunks(1_500) {
+                trace.append_new(&posted(post, post.len()));
+            }
+            let points = trace.points();
+            assert!(points.windows(2).all(|pair| pair[0].0 < pair[1].0), "{first} and {again}");
+            assert_eq!(points.last().unwrap().0 as usize + 1, first.max(again));
+            assert!(again > POINTS_PER_LINE_MAX || points == wavy(first.max(again)));
         }
     }
 

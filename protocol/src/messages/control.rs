@@ -15,7 +15,8 @@ use crate::board::Post;
 use crate::buffer::Payload;
 use crate::coordination::{Ending, Ticket};
 use crate::ids::{ActorId, Host, JobId, PeerId, Ref, Run, TaskId};
-use crate::measurements::{Line, Report, Stream, Timing};
+use crate::measurements::{Line, Report, Samples, Stream, Timing};
+use crate::views::JobLabel;
 
 /// A worker lends out the slots of this many waiting tasks, each of which keeps a thread.
 pub const LENT_SLOTS_MAX: u32 = 2048;
@@ -35,6 +36,7 @@ pub enum ToScheduler {
     Promise {
         counter: u64,
         kind: u32,
+        key: Option<Box<str>>,
     },
     /// Supplies it. A large value is then asked for with [`ToClient::Upload`].
     Fulfil {
@@ -95,6 +97,8 @@ pub enum ToScheduler {
     Goodbye,
     /// News for a job's board.
     Post(Box<Post>),
+    /// Says whose the sender's job is.
+    Describe(Box<JobLabel>),
     /// From the companion: what has come of a call.
     Reply(Ticket, Result<Payload, Error>),
 }
@@ -148,6 +152,7 @@ pub enum FromWorker {
         outcome: Result<Payload, Error>,
     },
     Report(Box<Report>),
+    Profile(Vec<Samples>),
     /// Its own log, and what its executors have printed.
     Lines(Vec<Line>),
     Memory(super::MemoryNews),

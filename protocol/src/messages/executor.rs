@@ -17,7 +17,7 @@ use crate::Error;
 use crate::buffer::{Buffer, Payload, Portable};
 use crate::connection_file::ConnectionFile;
 use crate::ids::{PeerId, Ref, Run, TaskOrigin};
-use crate::measurements::{Report, Waits};
+use crate::measurements::{Report, Samples, Waits};
 
 /// The first message, which the executor answers with nothing.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -100,6 +100,7 @@ pub enum FromExecutor {
     },
     /// Its transfers and its actor's calls, on this machine's clock.
     Report(Box<Report>),
+    Profile(Samples),
 }
 
 /// Where a worker and its executors listen, and how others get there.

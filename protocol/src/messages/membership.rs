@@ -165,7 +165,11 @@ impl ToScheduler {
             Self::Query { query, .. } => matches!(query, Query::Spawn(_)),
             Self::Worker(message) => !matches!(
                 message,
-                FromWorker::Report(_) | FromWorker::Lines(_) | FromWorker::Inventory(_) | FromWorker::Answer { .. }
+                FromWorker::Report(_)
+                    | FromWorker::Profile(_)
+                    | FromWorker::Lines(_)
+                    | FromWorker::Inventory(_)
+                    | FromWorker::Answer { .. }
             ),
             Self::Program(..)
             | Self::Announce(_)
@@ -174,6 +178,7 @@ impl ToScheduler {
             | Self::WaitBegan { .. }
             | Self::WaitEnded { .. }
             | Self::Post(_)
+            | Self::Describe(_)
             | Self::Beat
             | Self::Acknowledge
             | Self::Watch(_)

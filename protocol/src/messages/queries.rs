@@ -75,6 +75,8 @@ pub enum Question {
     ForgetBroadcast(String),
     /// The stack of a running Python task or actor, as MessagePack text.
     Stack(Ref),
+    /// Sends the profiler's samples now, and not with the next regular report.
+    SendProfile,
     /// Replaces all executors.
     Restart,
 }

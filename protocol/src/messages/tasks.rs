@@ -2,6 +2,7 @@
 #![allow(missing_docs, reason = "fields repeat their types; the variants say what they mean")]
 
 use std::ffi::OsString;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -54,9 +55,16 @@ pub struct TaskOptions {
     pub is_generator: bool,
     /// For Python: whether it runs in an executor where `distributed` is callsheet. Those run nothing else.
     pub as_distributed: bool,
+    /// The spans that it was submitted in, outermost first, with `/` between.
+    pub span: Option<Arc<str>>,
 }
 
 impl TaskOptions {
+    /// Goes into a span, within those that it is in.
+    pub fn enter_span(&mut self, name: &str) {
+        self.span = Some(self.span.as_ref().map_or_else(|| name.into(), |outer| format!("{outer}/{name}").into()));
+    }
+
     /// An amount that is not above zero asks for nothing.
     pub fn set_resource(&mut self, name: &str, amount: f64) {
         self.resources.retain(|(known, _)| known != name);
@@ -78,6 +86,11 @@ impl Kind {
     /// The name that users see.
     pub fn name(&self) -> &str {
         self.functions.last().map_or("value", Function::short_name)
+    }
+
+    /// Its name after its spans, by which the dashboard groups it.
+    pub fn label(&self) -> String {
+        self.options.span.as_ref().map_or_else(|| self.name().to_owned(), |span| format!("{span}/{}", self.name()))
     }
 }
 
@@ -111,6 +124,8 @@ pub struct Submission {
     pub body: Buffer,
     /// For one that a task submits.
     pub origin: Option<TaskOrigin>,
+    /// What its submitter calls it. It is only shown and searched.
+    pub key: Option<Box<str>>,
 }
 
 /// A finished value, as the scheduler sees it.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::{Holding, StoredResult};
 use crate::ids::{ActorId, JobId, TaskId};
 use crate::measurements::Stream;
 use crate::messages::{Durability, Recoveries};
@@ -19,6 +20,7 @@ pub struct Span {
     pub task: TaskId,
     pub tasks: u32,
     pub failed: u32,
+    pub cancelled: u32,
     pub mixed: bool,
     pub start: f64,
     pub stop: f64,
@@ -53,6 +55,14 @@ pub struct Sample {
     pub memory_bytes: u64,
     pub stored_bytes: u64,
     pub spilled_bytes: u64,
+    /// These five add up to `memory_bytes`.
+    pub result_bytes: u64,
+    pub actor_bytes: u64,
+    pub executor_bytes: u64,
+    pub pool_bytes: u64,
+    pub worker_bytes: u64,
+    /// The largest parts of `stored_bytes`.
+    pub holdings: Vec<Holding>,
     pub incoming_rate: f64,
     pub outgoing_rate: f64,
 }
@@ -84,13 +94,6 @@ pub struct WorkerDetail {
     pub running: Vec<RunningTask>,
     pub largest: Vec<StoredResult>,
     pub log: Vec<Arc<LogLine>>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct StoredResult {
-    pub task: TaskId,
-    pub name: Arc<str>,
-    pub size: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -127,12 +130,19 @@ pub struct ActorView {
     pub errors: u64,
     pub calls_per_second: f64,
     pub busy: f64,
+    pub current: Option<CurrentCall>,
     pub queued: u32,
     pub parked: u32,
     pub peak_queued: u32,
     pub task_wait: f64,
     pub methods: Vec<MethodView>,
     pub callers: Vec<Caller>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CurrentCall {
+    pub method: String,
+    pub seconds: f64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -12,6 +12,8 @@ pub struct Diagnosis {
     pub job: JobView,
     pub elapsed: f64,
     pub slot_time: SlotTime,
+    pub wall_time: WallTime,
+    pub summary: String,
     pub critical_path: CriticalPath,
     pub links: Vec<Link>,
     pub findings: Vec<Finding>,
@@ -26,6 +28,19 @@ pub struct SlotTime {
     pub actor_wait: f64,
     pub other_jobs: f64,
     pub idle: f64,
+}
+
+/// From the job's start to the end of its last task, along whatever each task on the way waited for last.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct WallTime {
+    pub total: f64,
+    pub compute: f64,
+    pub waiting: f64,
+    pub moving: f64,
+    pub decoding: f64,
+    pub spilling: f64,
+    pub slot: f64,
+    pub client: f64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -80,6 +95,7 @@ pub enum Fault {
     MissingResource,
     ShortOfMemory,
     Leak,
+    Starved,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -41,16 +41,28 @@ pub struct Jobs {
     pub jobs: Vec<JobView>,
 }
 
+/// What a client says of itself.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct JobLabel {
+    pub name: String,
+    pub host: String,
+    pub user: String,
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct JobView {
     pub id: JobId,
     pub name: String,
+    pub client: Option<String>,
+    pub host: Option<String>,
+    pub user: Option<String>,
     pub state: String,
     pub started: f64,
     pub ended: Option<f64>,
     pub tasks: Counts,
     pub actors: u64,
     pub compute: f64,
+    pub transferred_bytes: u64,
     pub time_left: Option<f64>,
 }
 
@@ -71,12 +83,17 @@ pub struct Progress {
 pub struct GroupView {
     pub job: JobId,
     pub name: Arc<str>,
+    pub span: Option<Arc<str>>,
+    pub first: Option<f64>,
+    pub last: Option<f64>,
     pub tasks: Counts,
     pub compute: f64,
     pub time_left: Option<f64>,
     pub mean: Option<f64>,
     pub longest: Option<f64>,
     pub output_bytes: u64,
+    pub peak_stored_bytes: u64,
+    pub peak_heap_bytes: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -127,10 +144,13 @@ enum KindInJson {
     Reschedule,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Cancelled {
     pub tasks: u64,
     pub actors: u64,
+    /// Those that other jobs need.
+    pub spared_tasks: u64,
+    pub spared_actors: u64,
 }
 
 /// Of all jobs since the scheduler started, those that it has forgotten included.

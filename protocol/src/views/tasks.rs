@@ -1,5 +1,6 @@
 //! Finding tasks, and one task in full.
 
+use std::cmp::Ordering;
 use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
@@ -38,12 +39,55 @@ impl Stage {
 pub struct Search {
     pub job: Option<JobId>,
     pub name: Option<String>,
-    /// Part of a name, or the start of an id.
+    pub span: Option<String>,
+    /// Part of a name or a key, or the start of an id.
     pub text: Option<String>,
     pub stage: Option<Stage>,
     pub worker: Option<String>,
     pub limit: u64,
     pub after: Option<SearchCursor>,
+    /// With one, an answer has the first `limit` in this order of all the tasks that were looked at.
+    pub sort: Option<Sort>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Sort {
+    pub by: SortField,
+    pub is_descending: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum SortField {
+    Name,
+    State,
+    Worker,
+    Start,
+    Duration,
+    Size,
+}
+
+impl Sort {
+    /// Orders the tasks, and keeps the first `count`. Those that lack the field go last.
+    pub fn keep_first(self, tasks: &mut Vec<TaskView>, count: usize) {
+        fn order<T: PartialOrd>(a: Option<T>, b: Option<T>, is_descending: bool) -> Ordering {
+            let among_known = if is_descending { b.partial_cmp(&a) } else { a.partial_cmp(&b) };
+            a.is_none().cmp(&b.is_none()).then(among_known.unwrap_or(Ordering::Equal))
+        }
+        let down = self.is_descending;
+        tasks.sort_unstable_by(|a, b| {
+            let first = match self.by {
+                SortField::Name => order(Some(&a.name), Some(&b.name), down),
+                SortField::State => order(Some(a.state.name()), Some(b.state.name()), down),
+                SortField::Worker => order(a.worker.as_ref(), b.worker.as_ref(), down),
+                SortField::Start => order(a.start.map(f64::to_bits), b.start.map(f64::to_bits), down),
+                SortField::Duration => order(a.duration.map(f64::to_bits), b.duration.map(f64::to_bits), down),
+                SortField::Size => order(a.size, b.size, down),
+            };
+            first.then(a.id.cmp(&b.id))
+        });
+        tasks.truncate(count);
+    }
 }
 
 /// Where a search has got to.
@@ -86,6 +130,7 @@ pub struct Found {
 pub struct TaskView {
     pub id: TaskId,
     pub name: Arc<str>,
+    pub key: Option<Arc<str>>,
     pub job: JobId,
     pub state: Stage,
     pub worker: Option<String>,

@@ -26,7 +26,7 @@ from callsheet._dask.mixin import CollectionsMixin
 from callsheet._interpreter import packages
 from callsheet._left_out import without_plumbing
 from callsheet._native import Connection, Output
-from callsheet._notebook import shown_link
+from callsheet._notebook import program_name, shown_link
 from callsheet._units import Duration, seconds
 
 #: A child that was forked in the midst of a write would find the stream locked for ever.
@@ -100,6 +100,7 @@ class Client(CollectionsMixin, AdministrationMixin, SharedStateMixin, TasksMixin
         patience = CONNECT_SECONDS if timeout is None else seconds(timeout)
         is_closed = getattr(self.cluster, "status", None) == "closed"
         self._start(connect(address, scheduler_file, 0 if is_closed else patience or 0), name)
+        self._connection.name_job(name or program_name())
         self.scheduler_file = scheduler_file
         self._address = address or address_in(scheduler_file)
         self._output = self._connection.capture_output()

@@ -11,10 +11,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, cast
 
 from callsheet import _context
-from callsheet._actor import ActorStart
+from callsheet._actor import Actor, ActorStart
 from callsheet._asynchronous import AsynchronousMixin, awaitable
 from callsheet._future import Future
-from callsheet._native import Connection, Remote, search_tasks, worker_log, workers_view
+from callsheet._native import Connection, Remote, profile_view, search_tasks, worker_log, workers_view
 from callsheet._reference import Key
 from callsheet._units import Duration, seconds
 from callsheet._waiting import futures_of
@@ -27,7 +27,7 @@ _STATUSES = {"done": "OK", "failed": "error"}
 
 
 class InspectionMixin(AsynchronousMixin):
-    """Keys never leave their client, so a task that this client has no future for goes by its id."""
+    """A task that this client has no future for goes by its id."""
 
     _connection: Connection
     _keys_seen: Mapping[str, Key] = {}
@@ -131,6 +131,42 @@ class InspectionMixin(AsynchronousMixin):
                         stacks.setdefault(addresses.get(worker, worker), {})[key] = stack.splitlines()
         return stacks
 
+    @awaitable
+    def profile(
+        self,
+        key: str | None = None,
+        start: Duration | None = None,
+        stop: Duration | None = None,
+        workers: Any = None,
+        merge_workers: bool = True,
+        plot: Any = False,
+        *,
+        span: str | None = None,
+        actor: Actor | None = None,
+        all_jobs: bool = False,
+    ) -> dict[str, Any]:
+        """Where this job's tasks and actors have spent their time, as a tree of calls.
+
+        A node has `description`, `seconds`, `count` (in units of 10 ms, as in Dask), and `children` by `identifier`.
+        `key` is a function's name, and `start` and `stop` are as in `get_task_stream`. Without `merge_workers`, each
+        worker's address has a tree.
+        """
+        from callsheet._profile import call_tree
+
+        if plot:
+            raise NotImplementedError("callsheet draws the profile on the dashboard, and in performance_report")
+        wanted = {"name": key, "span": span, "start": _moment(start), "stop": _moment(stop)}
+        wanted.update(job=None if all_jobs else self._connection.job(), actor=actor and actor._actor_ref.id())
+
+        def tree(names: Iterable[str]) -> dict[str, Any]:
+            answer = profile_view(self._connection, json.dumps({**wanted, "workers": list(names)}))
+            return call_tree(json.loads(answer)["frames"])
+
+        names = cast("Client", self)._worker_names(workers)
+        if merge_workers:
+            return tree(names)
+        return {address: tree([name]) for name, address in self._addresses().items() if name in names or not names}
+
     def futures_of(self, futures: Any) -> list[Future[Any]]:
         """The futures in collections. It raises `CancelledError` if any has been cancelled."""
         return futures_of(futures, cast("Client", self))
@@ -145,8 +181,7 @@ class InspectionMixin(AsynchronousMixin):
         `name`, `worker`, `status`, `nbytes` and `startstops`.
         """
         refuse_plot(plot)
-        now = time.time()
-        since, until = (now - (seconds(at) or 0) if isinstance(at, str) else seconds(at) for at in (start, stop))
+        since, until = _moment(start), _moment(stop)
         keys, addresses = self._keys(None), self._addresses()
         records: list[dict[str, Any]] = []
         for task in self._finished_tasks(since or 0):
@@ -210,6 +245,11 @@ class InspectionMixin(AsynchronousMixin):
 def refuse_plot(plot: Any) -> None:
     if plot:
         raise NotImplementedError("callsheet does not plot a task stream; use the dashboard, or performance_report")
+
+
+def _moment(at: Duration | None) -> float | None:
+    """A text such as `"10s"` is so long ago."""
+    return time.time() - (seconds(at) or 0) if isinstance(at, str) else seconds(at)
 
 
 def _with_level(line: dict[str, Any]) -> tuple[str, str]:

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, cast
 
-from callsheet import _scattered
+from callsheet import _scattered, _spans
 from callsheet._actor import Actor, ActorStart
 from callsheet._asynchronous import awaitable, immediate
 from callsheet._client.durability import Durability, with_durability
@@ -331,7 +331,7 @@ class TasksMixin(ResultsMixin):
             known = self._future_for(key)
             if known is not None and known.status != "error":
                 return known, False
-        remote = self._connection.scatter(pickled, options)
+        remote = self._connection.scatter(pickled, _spans.tagged(options), str(key))
         if is_named:
             self._give_key(key, remote)
         else:

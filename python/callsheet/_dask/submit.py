@@ -213,8 +213,8 @@ class _Submission:
         if (name, options) not in self._prepared:
             self._prepared[name, options] = self._client._prepare(run_program, name, options)
         parts = [(share.part, share.part_count) for share in places]
-        label = self._labels.get(key, name)
-        remote = self._client._send(self._prepared[name, options], arguments, inputs, priority, label, parts)
+        names = self._labels.get(key, name), self._outputs.get(key, key)
+        remote = self._client._send(self._prepared[name, options], arguments, inputs, priority, names, parts)
         if state.handles != handles or (with_handles and any(each in with_handles for each in inputs)):
             with_handles.add(remote)
         return remote

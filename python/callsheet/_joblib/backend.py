@@ -69,7 +69,12 @@ class Backend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
         if n_jobs is not None and n_jobs > 0:
             return n_jobs
         if self._patience and not self._client.nthreads():
-            self._client.wait_for_workers(1, timeout=self._patience)
+            # A cluster that adapts starts a worker only once there is a task.
+            demand = self._client.submit(int, pure=False)
+            try:
+                self._client.wait_for_workers(1, timeout=self._patience)
+            finally:
+                demand.cancel()
         slots = sum(self._client.nthreads().values())
         # Told that there is one slot, joblib would run everything in this process.
         return max(2, slots + 1 + (n_jobs or -1))

@@ -147,7 +147,7 @@ impl Slot {
         }
         let mut state = self.state.lock();
         if state.promoted.is_none() {
-            let promoted = self.session.promise(self.session.current_job(), &Arc::default())?;
+            let promoted = self.session.promise(self.session.current_job(), &Arc::default(), None)?;
             if let Some(outcome) = state.outcome.clone() {
                 forward(&promoted, outcome);
             }

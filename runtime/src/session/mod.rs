@@ -23,6 +23,7 @@ use callsheet_os::process::Process;
 use callsheet_protocol::connection_file::ConnectionFile;
 use callsheet_protocol::ids::{ActorId, JobId, PeerId, Ref, TaskId, job_id};
 use callsheet_protocol::messages::{Admitted, Join, Query, ReceivedErrors, Role, ToScheduler, Watched};
+use callsheet_protocol::views::JobLabel;
 use callsheet_protocol::{Error, Result};
 use callsheet_transport::fork;
 use callsheet_transport::net::Link;
@@ -48,6 +49,8 @@ pub struct Session {
     node: PeerId,
     name: String,
     job: JobId,
+    /// Only a client has one. It is told to each life of the scheduler.
+    label: Mutex<Option<JobLabel>>,
     dialler: dialling::Dialler,
     control: Arc<Uplink>,
     /// Peers and jobs whose end the scheduler has been asked to tell of.
@@ -119,6 +122,7 @@ impl Session {
             board: Default::default(),
             name,
             job: job_id(uuid),
+            label: Mutex::default(),
             dialler: dialling::Dialler::new(ticket.file.clone(), ticket.join.role == Role::Client),
             control: Arc::clone(&uplink),
             watched: Mutex::default(),
@@ -146,6 +150,21 @@ impl Session {
             std::thread::Builder::new().name("callsheet-beat".into()).spawn(|| reconnector.run())?;
         }
         Ok(())
+    }
+
+    /// Gives a client's job the name by which the dashboard shows it.
+    pub fn name_job(&self, name: &str) {
+        let user = ["USER", "LOGNAME"].into_iter().find_map(|variable| std::env::var(variable).ok());
+        let user = user.unwrap_or_else(|| rustix::process::getuid().as_raw().to_string());
+        *self.label.lock() = Some(JobLabel { name: name.to_owned(), host: callsheet_os::host_name(), user });
+        self.describe_job();
+        self.control.release();
+    }
+
+    fn describe_job(&self) {
+        if let Some(label) = self.label.lock().clone() {
+            self.control.enqueue(&ToScheduler::Describe(Box::new(label)));
+        }
     }
 
     /// The number that the scheduler gave this process.

@@ -110,6 +110,7 @@ impl Session {
         if let Some(embedding) = self.embedding() {
             embedding.on_return();
         }
+        self.describe_job();
         let state = self.state.lock();
         let slots: Vec<_> = state.tasks.iter().filter_map(|(task, slot)| Some((*task, slot.upgrade()?))).collect();
         let actors: Vec<_> = state.actors.keys().map(|actor| Ref::Actor(*actor)).collect();

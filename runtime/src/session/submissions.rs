@@ -89,13 +89,13 @@ impl Session {
         self.wait_for_intake();
         let functions: SmallVec<[_; 2]> = task.functions.iter().rev().map(|entry| &entry.identity).collect();
         let origin = self.next_origin(functions.first().map_or("", |function| function.name));
-        let holds = task.holds.iter().map(|held| held.reference).collect();
+        let (holds, key) = (task.holds.iter().map(|held| held.reference).collect(), None);
         let (inputs, parts, body) =
             (std::mem::take(&mut task.inputs), std::mem::take(&mut task.parts), std::mem::take(&mut task.body));
         self.add_task(
             |state| self.kind(state, job, options, &functions),
             |counter, kind| {
-                ToScheduler::Submit(Submission { counter, kind, priority, inputs, parts, holds, body, origin })
+                ToScheduler::Submit(Submission { counter, kind, priority, inputs, parts, holds, body, origin, key })
             },
         )
     }
@@ -104,7 +104,7 @@ impl Session {
     pub(crate) fn submit_defined(
         self: &Arc<Self>,
         kind: u32,
-        label: &str,
+        (label, key): (&str, Option<Box<str>>),
         priority: i64,
         (inputs, parts): (Vec<TaskId>, Vec<Part>),
         holds: Vec<Ref>,
@@ -115,7 +115,7 @@ impl Session {
         self.add_task(
             |state| state.check_open().map(|()| kind),
             |counter, kind| {
-                ToScheduler::Submit(Submission { counter, kind, priority, inputs, parts, holds, body, origin })
+                ToScheduler::Submit(Submission { counter, kind, priority, inputs, parts, holds, body, origin, key })
             },
         )
     }
@@ -128,11 +128,11 @@ impl Session {
         inputs: Vec<TaskId>,
         parts: Vec<Part>,
     ) -> Result<Arc<Slot>> {
-        let (priority, holds, body, origin) = Default::default();
+        let (priority, holds, body, origin, key) = Default::default();
         self.add_task(
             |state| self.kind(state, job, options, &[]),
             |counter, kind| {
-                ToScheduler::Submit(Submission { counter, kind, priority, inputs, parts, holds, body, origin })
+                ToScheduler::Submit(Submission { counter, kind, priority, inputs, parts, holds, body, origin, key })
             },
         )
     }
@@ -160,10 +160,15 @@ impl Session {
     }
 
     /// Makes a task whose value [`Self::fulfil`] will supply.
-    pub(crate) fn promise(self: &Arc<Self>, job: JobId, options: &Arc<TaskOptions>) -> Result<Arc<Slot>> {
+    pub(crate) fn promise(
+        self: &Arc<Self>,
+        job: JobId,
+        options: &Arc<TaskOptions>,
+        key: Option<Box<str>>,
+    ) -> Result<Arc<Slot>> {
         let promise = self.add_task(
             |state| self.kind(state, job, options, &[]),
-            |counter, kind| ToScheduler::Promise { counter, kind },
+            |counter, kind| ToScheduler::Promise { counter, kind, key },
         )?;
         self.state.lock().promises.extend(promise.task());
         Ok(promise)

@@ -4,6 +4,7 @@ use std::any::type_name;
 use std::cell::RefCell;
 use std::io;
 use std::sync::Arc;
+use std::time::Instant;
 
 use callsheet_protocol::buffer::{Buffer, Format, INLINE_BYTES_MAX, Payload, Portable};
 use callsheet_protocol::ids::Ref;
@@ -14,6 +15,7 @@ use serde::de::DeserializeOwned;
 use smallvec::SmallVec;
 
 use super::arrays;
+use crate::activity::Activity;
 use crate::session::Session;
 
 /// Deeper nesting is refused before it can overflow a 2 MiB stack.
@@ -188,7 +190,9 @@ pub(crate) fn read_document<T: DeserializeOwned>(payload: &Payload, session: &Ar
     let mut reader = rmp_serde::Deserializer::from_read_ref(&*payload.header);
     reader.set_max_depth(DEPTH_MAX);
     let outer = SESSION.replace(Some(Arc::clone(session)));
+    let began = (payload.header.len() > INLINE_BYTES_MAX).then(Instant::now);
     let value = T::deserialize(&mut reader);
+    began.inspect(|began| Activity::count_decoding(began.elapsed()));
     SESSION.set(outer);
     value.map_err(|error| match error {
         rmp_serde::decode::Error::DepthLimitExceeded => {

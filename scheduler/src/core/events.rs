@@ -1,5 +1,6 @@
 //! What the core has to say to those above it. Both queues are emptied before the next event, and keep their memory.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use callsheet_protocol::Error;
@@ -35,14 +36,24 @@ pub enum Notice {
 
 /// Something for telemetry to record. Each carries what it needs, since its subject may have gone by then.
 pub enum Fact {
-    /// With its name.
-    KindAdded(KindKey, JobId, String),
+    /// With its label and its span.
+    KindAdded(KindKey, JobId, String, Option<Arc<str>>),
     /// `is_gone` says that no kind refers to the job any more.
     JobEnded {
         job: JobId,
         is_gone: bool,
     },
-    TaskAdded(TaskKey),
+    TaskAdded {
+        task: TaskKey,
+        id: TaskId,
+        kind: KindKey,
+        /// What its submitter calls it.
+        key: Option<Box<str>>,
+    },
+    /// A worker has come to hold a result of this many bytes.
+    Stored(PeerId, KindKey, u64),
+    /// It no longer does.
+    Freed(PeerId, TaskSummary, u64),
     /// A task of one kind takes the result of a task of another.
     Edge {
         from: KindKey,

@@ -133,7 +133,7 @@ impl Core {
     /// It has one user.
     pub fn add_kind(&mut self, serial: u64, spec: Kind) -> KindKey {
         self.jobs.entry(spec.job).or_default().kinds += 1;
-        let (job, name) = (spec.job, spec.name().to_owned());
+        let (job, name, span) = (spec.job, spec.label(), spec.options.span.clone());
         let kind = self.kinds.insert(KindRecord {
             spec,
             serial,
@@ -143,7 +143,7 @@ impl Core {
             samples: 0,
             workers: FxHashMap::default(),
         });
-        self.report(Fact::KindAdded(kind, job, name));
+        self.report(Fact::KindAdded(kind, job, name, span));
         kind
     }
 

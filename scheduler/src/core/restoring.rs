@@ -39,7 +39,7 @@ impl Core {
 
     pub fn restore_task(&mut self, id: TaskId, task: StoredTask, kinds: &BTreeMap<u64, KindKey>) -> Option<Remainder> {
         let StoredTask { recipe, attempt, progress, holders, mut wanted_by, is_detached, retained } = task;
-        let key = self.insert_task(id, *kinds.get(&recipe.kind)?)?;
+        let key = self.insert_task(id, *kinds.get(&recipe.kind)?, None)?;
         if let Some(product) = retained {
             self.restore_literal(id, *product);
         }

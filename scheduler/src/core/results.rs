@@ -4,7 +4,7 @@ use callsheet_protocol::Error;
 use callsheet_protocol::ids::{PeerId, Run, TaskId};
 use callsheet_protocol::messages::ToWorker;
 
-use super::{Core, Notice, State, TaskEnd, TaskKey};
+use super::{Core, Fact, Notice, State, TaskEnd, TaskKey};
 use crate::journal::record::Record;
 
 impl Core {
@@ -75,6 +75,8 @@ impl Core {
             worker.results_by_size.insert((outcome.size, key));
             worker.stored_bytes += outcome.size;
             worker.peak_stored_bytes = worker.peak_stored_bytes.max(worker.stored_bytes);
+            let size = outcome.size;
+            self.report(Fact::Stored(id, self.tasks[key].kind, size));
             self.recorder.add(|| Record::Copy(self.tasks[key].id, id));
             self.end_fetch(key, id);
             self.mark_dirty(id);
@@ -90,8 +92,8 @@ impl Core {
         let worker = self.worker(id);
         worker.results.remove(&key);
         worker.results_by_size.remove(&(size, key));
-
         worker.stored_bytes -= size;
+        self.report(Fact::Freed(id, self.summary_of(key), size));
         self.notices.push_back(Notice::CopyDropped(id, key));
         self.mark_dirty(id);
     }

@@ -1,10 +1,13 @@
 //! What the driver and the tests may ask of the machine between events.
 
+use callsheet_protocol::buffer::Buffer;
 use callsheet_protocol::ids::{PeerId, Run};
 use callsheet_protocol::status::Status;
+use callsheet_protocol::views::JobLogs;
 
 use super::Machine;
 use crate::core::SilentPeer;
+use crate::telemetry::SavedJob;
 
 impl Machine {
     /// Has `write` add the records since the last time to the journal, and wait for the disk if it is told to.
@@ -38,6 +41,17 @@ impl Machine {
     /// The peer that runs Python on the scheduler's behalf, if it has been started.
     pub fn companion(&self) -> Option<PeerId> {
         self.core.companion()
+    }
+
+    /// Has it answer for jobs that had ended before it started. Each comes with its logs, which stay encoded.
+    pub fn restore_history(&mut self, jobs: Vec<(SavedJob, Buffer)>) {
+        self.telemetry.restore_saved(jobs);
+    }
+
+    /// Up to `count` jobs that have ended, and are due to be saved.
+    pub fn take_ended_jobs(&mut self, count: usize, is_last_call: bool) -> Vec<(SavedJob, JobLogs)> {
+        let due = self.telemetry.take_unsaved(self.core.seconds(), count, is_last_call);
+        due.into_iter().filter_map(|job| self.view().save(job).ok()).collect()
     }
 
     /// What `callsheet status` shows.

@@ -32,7 +32,10 @@ impl Event {
     /// Telemetry and viewers come all the time, and do not.
     pub(super) fn may_change_stalls(&self) -> bool {
         match self {
-            Self::Received(_, ToScheduler::Worker(FromWorker::Report(_) | FromWorker::Lines(_))) => false,
+            Self::Received(
+                _,
+                ToScheduler::Worker(FromWorker::Report(_) | FromWorker::Profile(_) | FromWorker::Lines(_)),
+            ) => false,
             Self::Received(_, ToScheduler::Post(_) | ToScheduler::Beat) => false,
             Self::Received(_, ToScheduler::Query { query: Query::Inspect(inspection), .. }) => {
                 matches!(inspection, Inspection::CancelJob(_))

@@ -50,7 +50,7 @@ impl Machine {
             }
             ToScheduler::Announce(count) => self.core.expect_submissions(peer, count),
             ToScheduler::Submit(submission) => self.core.submit(peer, submission)?,
-            ToScheduler::Promise { counter, kind } => self.core.promise(peer, counter, kind)?,
+            ToScheduler::Promise { counter, kind, key } => self.core.promise(peer, counter, kind, key)?,
             ToScheduler::Fulfil { task, outcome } => self.core.fulfil(peer, task, outcome),
             ToScheduler::Retained(task, product) => self.core.on_retained(peer, task, product),
             ToScheduler::Want(Ref::Task(task)) => self.core.want_task(peer, task),
@@ -58,6 +58,7 @@ impl Machine {
             ToScheduler::Release(reference) => self.core.release(peer, reference),
             ToScheduler::Pin(job, reference) => self.core.pin(peer, job, reference),
             ToScheduler::Post(post) => self.telemetry.on_post(&self.core, peer, *post),
+            ToScheduler::Describe(label) => self.telemetry.on_label(self.core.peers()[&peer].job, &label),
             ToScheduler::Detach(task) => self.core.detach(task),
             ToScheduler::Cancel(task) => self.core.cancel(task),
             ToScheduler::Relocate(task) => self.core.relocate(peer, task),
@@ -122,6 +123,7 @@ impl Machine {
                 lines.iter().for_each(|line| self.telemetry.record_line(worker, line));
                 self.forward_output(&lines);
             }
+            FromWorker::Profile(samples) => self.telemetry.on_samples(&self.core, worker, samples),
             FromWorker::Report(report) => {
                 self.core.out.worker(worker, ToWorker::Clock { echo: report.clock, scheduler: self.core.seconds() });
                 report.transfers.iter().for_each(|transfer| self.core.learn_speed(worker, transfer));

@@ -50,7 +50,9 @@ impl Machine {
                 self.core.out.push(Effect::Stop);
             }
             Query::FindActor(name, function) => {
-                self.core.answer(peer, request, self.actors.find_actor(&self.core, &name, &function))
+                let found = self.actors.find_actor(&self.core, &name, &function);
+                found.iter().for_each(|&actor| self.cancellations.note_lookup(&self.core, &self.actors, peer, actor));
+                self.core.answer(peer, request, found);
             }
             Query::Workers(count) => self.core.await_workers(count, peer, request),
             Query::Spawn(spawn) => {
@@ -81,18 +83,18 @@ impl Machine {
     }
 
     pub(super) fn view(&self) -> View<'_> {
-        self.telemetry.view(&self.core, &self.actors, self.stalls.warnings())
+        self.telemetry.view(&self.core, &self.actors, &self.coordination, self.stalls.warnings())
     }
 
     pub(super) fn advance_cancellations(&mut self) {
-        let Some((done, actors)) = self.cancellations.advance(&mut self.core, &mut self.actors) else {
+        let Some((done, counts)) = self.cancellations.advance(&mut self.core, &mut self.actors) else {
             return;
         };
         self.record_facts();
         let tasks = self.telemetry.cancelled_in(done.job).unwrap_or(0).saturating_sub(done.cancelled_before);
         let (peer, request) = done.asker;
         if self.core.peers().contains_key(&peer) {
-            self.core.answer(peer, request, Ok(Cancelled { tasks, actors }));
+            self.core.answer(peer, request, Ok(Cancelled { tasks, ..counts }));
         }
     }
 }

@@ -14,7 +14,7 @@ impl Telemetry {
     #[cold]
     pub(super) fn log_fact(&self, core: &Core, fact: &Fact) {
         match fact {
-            Fact::KindAdded(_, job, name) => spans::job(*job).in_scope(|| debug!("uses `{name}`")),
+            Fact::KindAdded(_, job, name, _) => spans::job(*job).in_scope(|| debug!("uses `{name}`")),
             Fact::JobEnded { job, .. } => spans::job(*job).in_scope(|| debug!("has ended")),
             Fact::Moved { task, kind, to, .. } if !to.is_final() => {
                 let Some(task) = core.tasks().get(*task) else { return };

@@ -6,10 +6,13 @@ mod board;
 mod history;
 mod log;
 mod reports;
+mod saved;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use callsheet_protocol::ids::Ref;
+use callsheet_protocol::buffer::Buffer;
+use callsheet_protocol::ids::{JobId, Ref};
 use callsheet_protocol::ring::Ring;
 use callsheet_protocol::spans;
 use callsheet_protocol::status::Incident;
@@ -23,8 +26,11 @@ use self::history::causes::Causes;
 use self::history::entries::Entries;
 use self::history::jobs::{GroupKey, JobLog};
 use self::history::names::Names;
+use self::history::profile::Sampled;
+use self::history::results::FreedResults;
 use self::history::workers::WorkerStats;
 pub use self::reports::View;
+pub use self::saved::SavedJob;
 use crate::core::{Core, Fact, KindKey, PeerMap, TaskKey, clipped};
 
 const SPANS_KEPT: usize = 50_000;
@@ -33,6 +39,8 @@ const SAMPLES_KEPT: usize = 60_000;
 const PRINTED_LINES_KEPT: usize = 10_000;
 /// Twice what a dashboard shows by default in both directions together.
 const TRANSFERS_KEPT: usize = 40_000;
+/// Each is what one worker saw of one stack in a second.
+const PROFILE_SAMPLES_KEPT: usize = 200_000;
 const INCIDENTS_KEPT: usize = 100;
 const INCIDENT_BYTES_MAX: usize = 1_000;
 
@@ -52,6 +60,10 @@ pub struct Telemetry {
     printed: Ring<(Ref, Arc<LogLine>)>,
     transfers: Ring<Transfer>,
     incidents: Ring<Incident>,
+    profile: Ring<Sampled>,
+    freed: FreedResults,
+    /// From before this scheduler started, each with its encoded logs.
+    saved: BTreeMap<JobId, (SavedJob, Buffer)>,
     /// How often any board has changed.
     board_revisions: u64,
 }
@@ -82,6 +94,9 @@ impl Telemetry {
             printed,
             transfers,
             incidents,
+            profile: Ring::new(PROFILE_SAMPLES_KEPT),
+            freed: FreedResults::default(),
+            saved: BTreeMap::new(),
             board_revisions,
         }
     }
@@ -92,9 +107,11 @@ impl Telemetry {
         }
         let now = core.seconds();
         match *fact {
-            Fact::KindAdded(kind, job, ref name) => self.record_kind(core, kind, job, name),
+            Fact::KindAdded(kind, job, ref name, ref span) => self.record_kind(core, kind, job, name, span.as_deref()),
             Fact::JobEnded { job, is_gone } => self.record_job_end(core, job, is_gone),
-            Fact::TaskAdded(task) => _ = self.tasks.insert(task, TaskStats { submitted: now, ..TaskStats::default() }),
+            Fact::TaskAdded { task, id, kind, ref key } => self.record_task(core, task, id, kind, key.as_deref()),
+            Fact::Stored(worker, kind, size) => self.record_stored(worker, kind, size),
+            Fact::Freed(worker, ref task, size) => self.record_freed(worker, task, size),
             Fact::Edge { from, to } => self.jobs.add_edge(self.kinds[from], self.kinds[to]),
             Fact::Moved { task, kind, from, to } => {
                 if to == Stage::Queued {
@@ -123,6 +140,8 @@ impl Telemetry {
                 self.end_rounds_of(core, id);
                 if let Some(mut worker) = self.workers.remove(&id) {
                     worker.lanes.close(&mut self.spans);
+                    worker.running.values().for_each(|run| self.jobs.uncount_running(run));
+                    worker.stored.into_iter().for_each(|(group, bytes)| self.jobs.uncount_stored(group, bytes));
                     self.jobs.set_threads(core.directory().threads, now);
                 }
             }
@@ -130,6 +149,7 @@ impl Telemetry {
                 self.record_actor(core, id, kind, name.clone(), durability)
             }
             Fact::ActorEnded(id, host, recoveries, ref reason) => {
+                self.set_actor_busy(id, false);
                 self.actors.end(id, now, host, recoveries, reason.as_ref());
             }
             Fact::Incident(ref text) => {
@@ -145,6 +165,10 @@ impl Telemetry {
         let jobs = self.jobs.records.values().map(|job| job.unfinished).sum::<u64>();
         let unfinished = core.counts().waiting + core.counts().queued + core.counts().processing;
         ensure!([groups, jobs] == [unfinished; 2], "the history miscounts the {unfinished} unfinished tasks");
+        for worker in core.workers().values() {
+            let stored = self.workers[&worker.id].stored.values().sum::<u64>();
+            ensure!(stored == worker.stored_bytes, "the history miscounts the results of {}", worker.name);
+        }
         Ok(())
     }
 }

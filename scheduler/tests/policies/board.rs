@@ -19,7 +19,13 @@ fn post(rig: &mut Rig, sender: PeerId, owner: PeerId, entries: impl IntoIterator
 fn points(curve: impl ToString, line: impl ToString, count: u32) -> Entry {
     let mut trace = Trace::new((0.0, 0.0));
     (1..count).for_each(|x| trace.push((x.into(), (x % 7).into())));
-    Entry::Points { curve: curve.to_string().into(), axes: Default::default(), line: line.to_string().into(), trace }
+    Entry::Points {
+        curve: curve.to_string().into(),
+        axes: Default::default(),
+        line: line.to_string().into(),
+        trace,
+        is_rerun: false,
+    }
 }
 
 fn row(table: impl ToString, key: impl ToString, owner: Option<ActorId>, cells: Vec<(String, Cell)>) -> Entry {

@@ -15,6 +15,7 @@ struct Scene {
     rig: Rig,
     workers: [PeerId; 4],
     source: Source,
+    calls: u32,
 }
 
 fn lasting(duration: Duration) -> Timing {
@@ -25,7 +26,7 @@ impl Scene {
     fn new() -> Self {
         let mut rig = Rig::default();
         let (workers, client) = ([(); 4].map(|()| rig.worker()), rig.client());
-        Self { source: rig.kind(client), rig, workers }
+        Self { source: rig.kind(client), rig, workers, calls: 0 }
     }
 
     fn submit(&mut self, count: usize) -> Vec<TaskId> {
@@ -59,7 +60,9 @@ impl Scene {
             method.waiting.record(waiting);
             method.running.record(running);
         }
-        let report = ActorReport { actor, queued: 3, parked: 0, methods: vec![method], callers: Vec::new() };
+        self.calls += calls;
+        let (calls, busy, methods) = (self.calls.into(), running * calls, vec![method]);
+        let report = ActorReport { actor, queued: 3, parked: 0, calls, busy, current: None, methods, callers: vec![] };
         self.report(0, Report { actors: vec![report], ..Report::default() });
     }
 
@@ -116,6 +119,32 @@ fn slots_that_another_job_used_were_not_idle() {
     scene.rig.submit(other, &[]);
     scene.rig.play(|task| lasting(millis(if task == own { 1_000 } else { 600 })));
     assert_split(scene.finds(&[]).slot_time, [1.0, 0.0, 0.0, 0.6, 2.4]);
+}
+
+#[test]
+fn a_long_task_is_no_straggler_while_another_job_has_the_other_threads() {
+    let mut scene = Scene::new();
+    let long = scene.submit(8)[0];
+    let other = scene.rig.client();
+    let other = scene.rig.kind(other);
+    (0..100).for_each(|_| _ = scene.rig.submit(other, &[]));
+    scene.rig.play(|task| lasting(millis(if task == long { 3_000 } else { 100 })));
+    scene.finds(&[]);
+}
+
+#[test]
+fn wall_time_is_split_along_the_critical_path() {
+    let mut scene = Scene::new();
+    let first = scene.submit(1)[0];
+    let waits = Waits { decoding: millis(100), ..Waits::default() };
+    scene.rig.play(|_| Timing { waits, ..lasting(millis(1_100)) });
+    scene.rig.pass(millis(2_000));
+    scene.rig.submit(scene.source, &[first]);
+    scene.rig.play(|_| Timing { fetching: millis(400), ..lasting(millis(500)) });
+    let Diagnosis { wall_time: time, summary, .. } = scene.finds(&[]);
+    let parts = [time.total, time.compute, time.decoding, time.moving, time.client];
+    assert_eq!(parts.map(|seconds| (seconds * 1e3).round()), [4_000.0, 1_500.0, 100.0, 400.0, 2_000.0]);
+    assert!(summary.starts_with("Of the 4.0 s on its critical path, 50% went to waiting for the client"), "{summary}");
 }
 
 #[test]

@@ -117,7 +117,7 @@ fn cancelling_a_job_spares_the_others() {
     rig.spawn(source);
     (0..10_000).for_each(|_| _ = (rig.submit(source, &[]), rig.submit(other, &[])));
     let cancelled = rig.inspect(Inspection::CancelJob(job_of(source.0)));
-    assert_eq!(cancelled, Ok(Cancelled { tasks: 10_000, actors: 1 }));
+    assert_eq!(cancelled, Ok(Cancelled { tasks: 10_000, actors: 1, ..Cancelled::default() }));
     assert_eq!((counts(&mut rig, source).unfinished(), counts(&mut rig, other).unfinished()), (0, 10_000));
     assert_eq!(rig.inspect::<Errors>(Inspection::Errors(None)).unwrap().errors, []);
 }

@@ -25,7 +25,7 @@ fn a_task_has_not_ended_while_one_that_it_submitted_can_run() {
     let parent = rig.submit(source, &[]);
     let (origin, (priority, inputs, parts, holds, body)) =
         (TaskOrigin::of_root(parent).child("f", 1), Default::default());
-    let child = Submission { counter: 40, kind, priority, inputs, parts, holds, body, origin: Some(origin) };
+    let child = Submission { counter: 40, kind, priority, inputs, parts, holds, body, origin: Some(origin), key: None };
     rig.send(client, ToScheduler::Submit(child));
     rig.release(parent);
     assert!(!has_ended(&mut rig, parent));

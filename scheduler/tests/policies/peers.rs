@@ -11,8 +11,8 @@ fn a_peer_that_breaks_the_protocol_is_disconnected_and_leaves_nothing() {
     // The client is peer 1, and has kind 1 and task 2.
     let task = PeerId(1).task(2);
     for (message, expected) in [
-        (ToScheduler::Promise { counter: 9, kind: 7 }, "had not defined"),
-        (ToScheduler::Promise { counter: 2, kind: 1 }, "two tasks with one id"),
+        (ToScheduler::Promise { counter: 9, kind: 7, key: None }, "had not defined"),
+        (ToScheduler::Promise { counter: 2, kind: 1, key: None }, "two tasks with one id"),
         (ToScheduler::Worker(FromWorker::Lent(1)), "only workers may send"),
         (ToScheduler::Fulfil { task, outcome: Ok(product(u64::MAX)) }, "impossible size"),
     ] {

@@ -133,7 +133,17 @@ impl Rig {
         let (counter, inputs, (holds, body)) = (self.counter, inputs.to_vec(), Default::default());
         self.send(
             client,
-            ToScheduler::Submit(Submission { counter, kind, priority, inputs, parts, holds, body, origin: None }),
+            ToScheduler::Submit(Submission {
+                counter,
+                kind,
+                priority,
+                inputs,
+                parts,
+                holds,
+                body,
+                origin: None,
+                key: None,
+            }),
         );
         client.task(counter)
     }

@@ -118,7 +118,7 @@ test("the Diagnosis names the hot actor, and leads to its methods and callers", 
 });
 
 test("a job's graph runs in the order of its groups, and a box narrows its tasks", async () => {
-  const tab = await open(`job?job=${(await finishedJob()).name}`);
+  const tab = await open(`job?job=${(await finishedJob()).client}`);
   await tab.shows("#tasks-note", /^25 tasks/);
   await eventually(() => tab.page.locator("#graph path").count(), 3);
   const lefts = await tab.page
@@ -252,4 +252,17 @@ test("a long list of tasks comes in pages", async () => {
   assert.equal(new Set([...first, ...(await tab.column("#tasks", 1))]).size, 60);
   await tab.page.click("#tasks-previous");
   await eventually(() => tab.column("#tasks", 1), first);
+});
+
+test("sorting covers the tasks that are not on the page", async () => {
+  const job = await lazyJob(["tasks", "120"], ({ state }) => state === "ended")();
+  const { tasks } = await cluster.ask(`tasks?job=${job.id}&limit=1000`);
+  const earliest = tasks.reduce((/** @type {any} */ a, /** @type {any} */ b) => (a.start <= b.start ? a : b));
+  const tab = await open(`job?job=${job.id}`);
+  await tab.shows("#tasks-note", /^50 tasks on page 1/);
+  for (const order of ["descending", "ascending"]) {
+    await tab.page.locator("#tasks").getByRole("button", { name: "Started" }).click();
+    assert.equal(await tab.page.getAttribute("#tasks [aria-sort]", "aria-sort"), order);
+  }
+  await eventually(async () => (await tab.column("#tasks", 1))[0], earliest.id);
 });

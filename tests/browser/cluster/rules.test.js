@@ -149,7 +149,13 @@ test("filters narrow the totals and outlast a reload; the matrix leads to a pair
   await tab.page.hover("#matrix", { position });
   await tab.shows("#tooltip", /^a → b\s.*8\.00 MB in 1 transfer/s);
   await tab.page.click("#matrix", { position });
-  assert.equal(new URL(tab.page.url()).search, "?worker=b&peer=a&kind=block&key=3-1");
+  assert.equal(new URL(tab.page.url()).search, "?kind=block&key=3-1&from=a&to=b");
+  await tab.page.fill("#key", "");
+  await tab.shows("#links", /^a\sb\s1\s8\.00 MB\s8\.00 MB\/s$/);
+  await tab.page.click("#all-links");
+  await tab.shows("#moved", "9.00 MB");
+  await tab.page.press("#links tr:nth-child(2) button", "Enter");
+  await tab.shows("#moved", "1.00 MB");
 });
 
 test("the page says how many records it missed", async () => {
@@ -176,4 +182,26 @@ test("the charts change with the theme, and fit 1,024 pixels", async () => {
   await tab.page.selectOption("#theme", "light");
   await eventually(firstLaneIsDark, false);
   assert.ok(await tab.fits());
+});
+
+test("records that a gap has set aside can be brought back, and the end of a pause is told", async () => {
+  const { tab, send } = await open();
+  send([...bothEnds("a", "b"), ...bothEnds("a", "b", { start: 100 })]);
+  await tab.shows("#older-text", /set aside 2 records/);
+  await tab.page.click("#show-older");
+  await tab.holds(2, 2);
+  await tab.page.click("#pause");
+  await tab.page.selectOption("#worker", "a");
+  await tab.shows("#unpaused", /^The pause has ended/);
+});
+
+test("a transfer has its true count of keys, and is found by Python's key", async () => {
+  const { tab, send } = await open();
+  const keys = [{ key: "3-1", size: 5, name: "load", label: "('load-5f', 7)" }];
+  send([...bothEnds("a", "b", { keys, key_count: 300, total: 5 }), ...bothEnds("b", "a", { start: 1 })]);
+  await tab.holds(2, 2);
+  await tab.page.fill("#key", "load-5f', 7");
+  await tab.shows("#moved", "5 B");
+  await tab.page.press("#timeline", "n");
+  await tab.shows("#tooltip", /and 299 more/);
 });

@@ -5,7 +5,7 @@ import { test } from "node:test";
 
 import { eventually } from "../support/cluster.js";
 import { fixture } from "../support/fixture.js";
-import { taskSpan, worker } from "../support/records.js";
+import { record, taskSpan, worker } from "../support/records.js";
 import { openFed } from "../support/tab.js";
 
 const ODD_NAME = "<b>&amp;".repeat(30);
@@ -135,4 +135,45 @@ test("a running Python task's stack is read on request, and a refusal is shown i
     await tab.shows("#stack", text);
   }
   assert.deepEqual([await tab.fits(), await tab.page.locator("b").count()], [true, 0]);
+});
+
+test("records and a pause outlast a restart of the scheduler, and none is counted twice", async () => {
+  const page = (/** @type {number[]} */ starts) => ({
+    transfers: { transfers: starts.map((start) => record({ start })), missed: 0, more: false },
+  });
+  const { tab, feed } = await open("transfers", page([1, 2]));
+  await tab.holds(2, 0);
+  await tab.page.click("#pause");
+  feed({ run: "another", ...page([2, 3]) });
+  await tab.shows("#restarted", /started anew/);
+  await tab.shows("#window", /paused, 1 new record$/);
+  await tab.page.click("#pause");
+  await tab.holds(3, 0);
+});
+
+test("a stack that comes late does not appear under another actor", async () => {
+  const actors = ["Slow", "Other"].map((id) => ({
+    ...{ id, type: id, name: null, job: "job", worker: "a", state: "alive", reason: null, callers: [], methods: [] },
+    ...{ calls: 0, errors: 0, calls_per_second: 0, busy: 0, queued: 0, parked: 0, peak_queued: 0, task_wait: 0 },
+    ...{ durability: "plain", backup: null, recoveries: { count: 0, rolled_back_to: null } },
+  }));
+  const { tab } = await open("actors", { actors: { actors, omitted: 0 } });
+  await tab.page.route("**/actors/Slow/stack", async (route) => {
+    await tab.page.getByRole("button", { name: "Other" }).click();
+    await route.fulfill({ json: { stack: "in slow" } });
+  });
+  const [response] = await Promise.all([tab.page.waitForResponse("**/stack"), tab.page.click("#read-stack")]);
+  await response.finished();
+  await tab.page.evaluate(() => new Promise(requestAnimationFrame));
+  assert.deepEqual([await tab.page.innerText("#actor-name"), await tab.page.isVisible("#stack")], ["Other", false]);
+});
+
+test("an attempt shows its exception, and not the marks under its code", async () => {
+  const error = 'KeyError: 0\n  File "a.py", line 2, in f\n    {}[0]\n    ~~^^^';
+  const task = { id: "1-1", name: "f", job: "job", state: "failed", submitted: 0, start: 0, duration: 1, size: null };
+  const attempts = [{ worker: "a", start: 0, duration: 1, transfer: 0, actor_wait: 0, lent: 0, error }];
+  const json = { task, history: [], inputs: [], attempts, reasons: [], output: [], input_count: 0, error };
+  await rig.context.route("**/tasks/1-1", (route) => route.fulfill({ json }));
+  const { tab } = await open("task?id=1-1", {});
+  await eventually(() => tab.column("#attempts", 3), ["KeyError: 0"]);
 });

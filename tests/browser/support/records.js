@@ -14,7 +14,15 @@ export function record(fields = {}) {
   const { start = 0, stop = start + 1, total = 1e6 } = fields;
   const duration = stop > start ? stop - start : 0.5;
   return {
-    ...{ worker: "a", direction: "incoming", peer: "b", peer_is_worker: true, kind: "block", keys: [] },
+    ...{
+      worker: "a",
+      direction: "incoming",
+      peer: "b",
+      peer_is_worker: true,
+      kind: "block",
+      keys: [],
+      key_count: fields.keys?.length ?? 0,
+    },
     ...{ start, stop, total, duration, bandwidth: total / duration },
     ...fields,
   };
@@ -40,7 +48,7 @@ export function bothEnds(from, to, fields = {}) {
 export function taskSpan(fields = {}) {
   const { start = 0, stop = start + 1, actor_wait = 0 } = fields;
   return {
-    ...{ worker: "a", lane: 0, job: "job", name: "step", task: "1-1", tasks: 1, failed: 0, mixed: false },
+    ...{ worker: "a", lane: 0, job: "job", name: "step", task: "1-1", tasks: 1, failed: 0, cancelled: 0, mixed: false },
     ...{ start, stop, transfer: 0, compute: stop - start - actor_wait, actor_wait, lent: 0 },
     ...fields,
   };

@@ -67,3 +67,11 @@ test("exported text is never a formula", () => {
   const table = tableCsv({ name: "", columns: ["a", "b", "=c"], rows: [{ key: "-k", cells }] });
   assert.equal(table, `key,a,b,'=c\r\n'-k,8000000,,"'+a,b"\r\n`);
 });
+
+test("an export has every digit of a large integer", () => {
+  const cells = [{ value: -(2 ** 60), unit: /** @type {const} */ ("count"), exact: "-1152921504606846977" }];
+  assert.equal(
+    tableCsv({ name: "t", columns: ["n"], rows: [{ key: "a", cells }] }),
+    "key,n\r\na,-1152921504606846977\r\n",
+  );
+});

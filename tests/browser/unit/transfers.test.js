@@ -11,7 +11,7 @@ import { bothEnds, record } from "../support/records.js";
 /** @import { Transfer } from "../../../static/transfers/record.js" */
 
 const DEFAULTS = settingsFrom(null);
-const ALL = { worker: "", peer: "", kind: "", key: "" };
+const ALL = { worker: "", peer: "", kind: "", key: "", from: "", to: "" };
 
 /** @param {Transfer[]} transfers */
 function windowOf(transfers, settings = DEFAULTS) {

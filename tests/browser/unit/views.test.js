@@ -85,9 +85,10 @@ test("threads in use are split into computing and the two kinds of waiting", () 
 
 test("each worker counts once in each second, however its samples drift, until it falls silent", () => {
   const history = new UsageHistory(5);
+  const owners = { result_bytes: 0, actor_bytes: 0, executor_bytes: 0, pool_bytes: 0, worker_bytes: 0 };
   /** @type {(name: string, cores: number, times: number[]) => void} */
   const send = (name, cores, times) =>
-    history.take(times.map((time) => ({ ...worker({ cores }), worker: name, time })));
+    history.take(times.map((time) => ({ ...worker({ cores }), ...owners, holdings: [], worker: name, time })));
   send("a", 1, [0.95, 2.05, 2.9, 4.1, 5.2, 6.1]);
   send("b", 10, [1.5]);
   assert.deepEqual(

@@ -111,10 +111,11 @@ impl Session {
         let recipe = &book.recipes[id];
         let (kind, counter) = (self.kind(net, job, recipe.options), self.ticket());
         let message = match recipe.scattered_by {
-            Some(_) => ToScheduler::Promise { counter, kind },
+            Some(_) => ToScheduler::Promise { counter, kind, key: None },
             None => ToScheduler::Submit(Submission {
                 counter,
                 kind,
+                key: None,
                 priority: recipe.priority,
                 inputs: recipe
                     .inputs

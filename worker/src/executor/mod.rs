@@ -16,7 +16,7 @@ use baseline::Baseline;
 use callsheet_os::shared_memory::FileAddress;
 use callsheet_os::shared_word::SharedWord;
 use callsheet_protocol::buffer::{Buffer, Payload, Portable};
-use callsheet_protocol::ids::{JobId, Ref, TaskId};
+use callsheet_protocol::ids::{Ref, TaskId};
 use callsheet_protocol::measurements::Waits;
 use callsheet_protocol::messages::{ExecutorConfig, FromExecutor, HandedTask, Kind, Role};
 use callsheet_protocol::{Error, ErrorKind, Result};
@@ -34,6 +34,7 @@ pub(crate) use termination::EXIT_PATIENCE;
 
 use crate::hosting::{Behaviour, Constructor};
 use crate::launch::take_input;
+use crate::profiler::{self, Label, ReadStack};
 
 const RETRY_EVERY: Duration = Duration::from_millis(50);
 
@@ -48,6 +49,11 @@ pub trait Language: Send + Sync + 'static {
     /// Called once, before any work.
     fn begin(&self, _context: &ExecutorContext) -> Result<()> {
         Ok(())
+    }
+
+    /// How the profiler reads stacks, unless they are native.
+    fn stack_reader(&self) -> Option<ReadStack> {
+        None
     }
 
     /// Called once for each kind.
@@ -143,9 +149,16 @@ pub fn serve<L: Language>(language: L) -> Result<()> {
     let gauge = Arc::new(Gauge(SharedWord::open(config.gauge)?));
     let (mut kinds, mut last_printed) = (FxHashMap::default(), output.printed());
     parent.start(last_printed);
+    let link = Arc::clone(&parent.link);
+    let sink = Box::new(move |samples| link.send(&FromExecutor::Profile(samples)));
+    profiler::start(profiler::Setup { sink, read_stack: language.stack_reader(), measures_memory: true });
     while let Some(command) = parent.next_command()? {
         match command {
-            Command::Define(number, spec) => drop(kinds.insert(number, (spec.job, language.load(&spec)))),
+            Command::Define(number, mut spec) => {
+                let code = language.load(&spec);
+                spec.code = Buffer::default();
+                kinds.insert(number, (Label::new(&spec, None), spec, code));
+            }
             Command::Forget(number) => drop(kinds.remove(&number)),
             Command::Batch(number, tasks) => {
                 for task in tasks.into_iter().take_while(|_| setup.lock().prepare(&parent) && gauge.claim(number)) {
@@ -194,18 +207,18 @@ fn join(config: &ExecutorConfig, worker: &UnixStream) -> Result<Arc<Session>> {
 fn run_task<L: Language>(
     language: &L,
     parent: &Parent,
-    (job, code): &(JobId, L::Code),
+    (label, kind, code): &(Label, Box<Kind>, L::Code),
     task: HandedTask,
 ) -> (Result<(Portable, Vec<Ref>)>, Duration, Waits) {
     let HandedTask { run, origin, body, inputs, .. } = task;
     let session = &parent.node.session;
-    let activity = Activity::of_task(session, *job, run, origin);
+    let activity = Activity::of_task(session, kind, run, origin);
     parent.set_running(Some((run, Arc::clone(&activity))));
     let began = Instant::now();
     let outcome = activity.run(|| {
         let inputs = inputs.into_iter().map(Portable::map).collect::<io::Result<_>>();
         let inputs = inputs.map_err(|error| Error::from(error).context("cannot map an input"))?;
-        let outcome = language.run(session, code, run.task, body, inputs);
+        let outcome = label.during(|| language.run(session, code, run.task, body, inputs));
         activity.unconfirmed_calls().wait()?;
         let mut result = outcome?;
         let (portable, holds) = result.share();

@@ -255,7 +255,9 @@ impl Embedding for Parent {
         self.node.actors.on_ended(ended);
     }
 
-    fn on_return(&self) {}
+    fn on_return(&self) {
+        self.node.actors.report_afresh();
+    }
 
     fn on_close(&self, _: Error) {
         self.end();

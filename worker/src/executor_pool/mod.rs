@@ -20,7 +20,7 @@ use bytesize::ByteSize;
 use callsheet_os::shared_memory::{FileAddress, memory_file};
 use callsheet_os::usage::Footprint;
 use callsheet_protocol::connection_file::ConnectionFile;
-use callsheet_protocol::ids::{JobId, Ref};
+use callsheet_protocol::ids::{ActorId, JobId, Ref};
 use callsheet_protocol::messages::{Endpoint, FromWorker, MemoryNews, Program, ToExecutor, ToScheduler};
 use callsheet_protocol::{Error, ErrorKind, Result};
 use callsheet_transport::net::pool;
@@ -232,12 +232,13 @@ impl ExecutorPool {
         }
     }
 
-    /// The executors' footprints by process id, with their descendants' memory.
-    pub fn footprints(&self) -> Vec<(u32, Footprint)> {
+    /// The executors' footprints by process id, with their descendants' memory, and their actors.
+    pub fn footprints(&self) -> Vec<(u32, Footprint, Option<ActorId>)> {
         let measure = |process: &Arc<Process>| {
             let mut footprint = process.footprint()?;
             footprint.private_bytes += self.machine.lock().descendant_bytes(process.id);
-            Some((process.pid, footprint))
+            let actor = if let [Some((Ref::Actor(actor), _)), _] = self.writers(process) { Some(actor) } else { None };
+            Some((process.pid, footprint, actor))
         };
         self.processes().iter().filter_map(measure).collect()
     }

@@ -14,7 +14,7 @@ use callsheet_transport::frame::{Frame, FrameError};
 use callsheet_transport::net::{Handler, Link, pool};
 
 use super::process::Process;
-use crate::worker::Worker;
+use crate::worker::{SAMPLES, Worker};
 
 pub(super) struct Reports {
     pub worker: Arc<Worker>,
@@ -55,6 +55,7 @@ impl Handler for Reports {
                 executors.step(|pool| pool.on_broadcast_done(id, ticket, outcome, bytes))
             }
             FromExecutor::Report(report) => worker.node.absorb(*report),
+            FromExecutor::Profile(samples) => SAMPLES.add(samples),
         }
         Ok(())
     }

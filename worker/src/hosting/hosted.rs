@@ -2,6 +2,7 @@
 
 use std::mem;
 use std::sync::Arc;
+use std::time::Instant;
 
 use callsheet_protocol::ids::{ActorId, PeerId, Ref};
 use callsheet_protocol::measurements::ActorReport;
@@ -14,11 +15,13 @@ use smallvec::SmallVec;
 
 use super::backing::Backing;
 use super::line::ReplyTo;
-use super::request::{Request, Tally};
+use super::request::Request;
+use super::tally::Tally;
 use super::{Behaviour, Spawner};
 use crate::locks::{Mutex, rank};
 use crate::mailbox::{Effect, Mailbox};
 use crate::node::Node;
+use crate::profiler::Label;
 
 pub(super) struct Hosted {
     pub id: ActorId,
@@ -28,6 +31,7 @@ pub(super) struct Hosted {
     pub node: Arc<Node>,
     pub activity: Arc<Activity>,
     pub spans: Spans,
+    pub label: Label,
     spawner: Spawner,
     inner: Mutex<Inner, { rank::ACTOR }>,
 }
@@ -76,7 +80,8 @@ impl Hosted {
             epoch: start.epoch,
             name: start.spec.name().to_owned(),
             node: Arc::clone(node),
-            activity: Activity::of_actor(&node.session, start.spec.job, start.actor),
+            activity: Activity::of_actor(&node.session, start),
+            label: Label::new(&start.spec, Some(start.actor)),
             spans: Spans::new(start.spec.job, Ref::Actor(start.actor), || start.spec.name()),
             spawner,
             inner: Mutex::new(inner),
@@ -118,7 +123,7 @@ impl Hosted {
         // A thread that is about to start sends the log first, with whatever has arrived by then.
         let log = inner.backing.link().filter(|_| has_logged && idle.is_none()).cloned();
         let becomes_active =
-            (has_work || inner.tally.has_news()) && !mem::replace(&mut inner.is_listed_as_active, true);
+            (has_work || !inner.tally.is_reported) && !mem::replace(&mut inner.is_listed_as_active, true);
         drop(guard);
         if let Some(link) = log {
             link.release();
@@ -202,12 +207,13 @@ impl Hosted {
     pub fn report(self: &Arc<Self>) -> ActorReport {
         let (report, stays_active) = self.change(|inner| {
             let awaits_checkpoint = inner.backing.tick(&mut inner.mailbox);
-            let is_busy = inner.idle.is_none() || awaits_checkpoint || inner.mailbox.wants_snapshot();
+            let is_busy =
+                inner.idle.is_none() || inner.tally.is_busy() || awaits_checkpoint || inner.mailbox.wants_snapshot();
             inner.is_listed_as_active = is_busy && inner.stop.is_none();
             if !is_busy {
                 inner.mailbox.shrink();
             }
-            (inner.tally.report(self.id, inner.mailbox.depth()), inner.is_listed_as_active)
+            (inner.tally.report(self.id, &inner.mailbox), inner.is_listed_as_active)
         });
         if stays_active {
             self.node.actors.list_as_active(self);
@@ -257,12 +263,14 @@ impl Hosted {
     pub fn next_request(self: &Arc<Self>, inner: &mut Inner) -> Option<Request> {
         let call = matches!(inner.stop, None | Some(Stop::Unneeded)).then(|| inner.mailbox.next_call())??;
         let is_needless = call.arrived.is_none() && !inner.mailbox.is_awaited(&call);
-        Some(Request::new(call, self, is_needless))
+        let now = Instant::now();
+        inner.tally.set_serving(Some(call.method.clone()), now);
+        Some(Request::new(call, self, is_needless, now))
     }
 
     pub fn guarded(&self, work: impl FnOnce()) {
         let outcome = self.activity.run(|| {
-            self.spans.in_scope(work);
+            self.label.during(|| self.spans.in_scope(work));
             Ok(())
         });
         if let Err(error) = outcome {

@@ -8,6 +8,7 @@ mod hosted;
 mod line;
 mod linked;
 mod request;
+mod tally;
 
 use std::mem;
 use std::sync::{Arc, Weak};
@@ -21,7 +22,7 @@ use callsheet_runtime::Encoded;
 use hosted::Hosted;
 pub(crate) use line::Line;
 pub(crate) use linked::construct_linked;
-pub use request::Request;
+pub use request::{LoopMeter, Request};
 use rustc_hash::FxHashMap;
 
 use crate::locks::{Mutex, rank};
@@ -84,7 +85,7 @@ impl Actors {
         let actor = Hosted::new(node, &start, Arc::clone(&spawner));
         actor.spans.in_scope(|| tracing::debug!(epoch = start.epoch, "is starting"));
         let _dropped_outside_the_lock = self.hosted.lock().insert(start.actor, Arc::clone(&actor));
-        spawner(Box::new(move || match actor.activity.run(|| actor.begin(start, build)) {
+        spawner(Box::new(move || match actor.activity.run(|| actor.label.during(|| actor.begin(start, build))) {
             Ok((behaviour, snapshot_time)) => {
                 // In an executor, the scheduler must hear of the handles that the actor keeps before it lets go of them.
                 let session = &actor.node.session;
@@ -147,6 +148,12 @@ impl Actors {
     fn list_as_active(&self, actor: &Arc<Hosted>) {
         self.active.lock().push(Arc::clone(actor));
         actor.node.report_trigger.nudge();
+    }
+
+    /// For a scheduler that may have lost what it was told.
+    pub fn report_afresh(&self) {
+        let all: Vec<_> = self.hosted.lock().values().cloned().collect();
+        all.iter().for_each(|actor| actor.change(|inner| inner.tally.is_reported = false));
     }
 
     /// An actor is reported while it is busy, and once more when it no longer is.

@@ -1,23 +1,18 @@
 //! One call, from its start to its answer, and the figures that it leaves behind.
 
 use std::mem;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Instant;
 
 use callsheet_protocol::buffer::Payload;
-use callsheet_protocol::ids::{ActorId, PeerId};
-use callsheet_protocol::measurements::{ActorReport, MethodReport};
+use callsheet_protocol::ids::PeerId;
 use callsheet_protocol::messages::{Invocation, Method, Passed};
 use callsheet_protocol::{Error, ErrorKind, Result};
 use callsheet_runtime::{Activity, Encoded};
-use rustc_hash::FxHashMap;
 
 use super::Hosted;
 use super::hosted::Inner;
 use crate::mailbox::Outcome;
-
-/// Further names, which only a Python actor's `__getattr__` can bring, are not told apart.
-const METHODS_MAX: usize = 256;
 
 /// A call that its actor is to run. Dropping it unanswered fails the call.
 pub struct Request {
@@ -29,41 +24,22 @@ pub struct Request {
     is_in_background: bool,
 }
 
-#[derive(Default)]
-pub(super) struct Tally {
-    in_background: usize,
-    methods: Vec<MethodReport>,
-    callers: FxHashMap<PeerId, u64>,
-}
+/// Tells the dashboard and the profiler when an actor's event loop is running its code.
+pub struct LoopMeter(Weak<Hosted>);
 
-impl Tally {
-    pub fn has_news(&self) -> bool {
-        !self.methods.is_empty()
-    }
-
-    pub fn report(&mut self, actor: ActorId, (queued, parked): (usize, usize)) -> ActorReport {
-        ActorReport {
-            actor,
-            queued: queued as u32,
-            parked: (parked + self.in_background) as u32,
-            methods: mem::take(&mut self.methods),
-            callers: self.callers.drain().collect(),
+impl LoopMeter {
+    /// To be called on the loop's thread.
+    pub fn set_running(&self, is_running: bool) {
+        if let Some(actor) = self.0.upgrade() {
+            actor.label.set(is_running);
+            actor.change(|inner| inner.tally.set_loop_running(is_running));
         }
-    }
-
-    fn method(&mut self, name: &str) -> &mut MethodReport {
-        let known = self.methods.iter().position(|method| method.name == name);
-        let index = known.or((self.methods.len() == METHODS_MAX).then_some(METHODS_MAX - 1)).unwrap_or_else(|| {
-            self.methods.push(MethodReport { name: name.to_owned(), ..MethodReport::default() });
-            self.methods.len() - 1
-        });
-        &mut self.methods[index]
     }
 }
 
 impl Request {
-    pub(super) fn new(call: Invocation, actor: &Arc<Hosted>, is_needless: bool) -> Self {
-        Self { call: Some(call), actor: Arc::clone(actor), began: Instant::now(), is_needless, is_in_background: false }
+    pub(super) fn new(call: Invocation, actor: &Arc<Hosted>, is_needless: bool, began: Instant) -> Self {
+        Self { call: Some(call), actor: Arc::clone(actor), began, is_needless, is_in_background: false }
     }
 
     fn call(&mut self) -> &mut Invocation {
@@ -98,10 +74,23 @@ impl Request {
     pub fn go_to_background(&mut self) {
         if let (Some(call), false) = (&self.call, mem::replace(&mut self.is_in_background, true)) {
             self.actor.change(|inner| {
-                inner.tally.in_background += 1;
+                inner.tally.set_serving(None, Instant::now());
+                inner.tally.background.insert((call.caller, call.sequence), (call.method.clone(), None));
                 inner.mailbox.background(call);
             });
         }
+    }
+
+    /// Says that the event loop has come to a call in the background. Until now it counts as waiting.
+    pub fn begin_in_background(&mut self) {
+        let (id, now) = (self.id(), Instant::now());
+        self.began = now;
+        self.actor.change(|inner| _ = inner.tally.background.entry(id).and_modify(|(_, began)| *began = Some(now)));
+    }
+
+    /// That of its actor.
+    pub fn loop_meter(&self) -> LoopMeter {
+        LoopMeter(Arc::downgrade(&self.actor))
     }
 
     /// Has it tried again after the next change.
@@ -126,7 +115,8 @@ impl Request {
 
     fn finish(&mut self, outcome: Outcome, method: Option<&str>) {
         let Some(call) = self.call.take() else { return };
-        let (caller, arrived, ran) = (call.caller, call.arrived, self.began.elapsed());
+        let (caller, sequence, arrived, now) = (call.caller, call.sequence, call.arrived, Instant::now());
+        let ran = now - self.began;
         let (has_failed, has_changed) = match &outcome {
             Outcome::Replied(reply, has_changed) => (reply.is_err(), *has_changed),
             Outcome::NotYet => (false, true),
@@ -138,7 +128,10 @@ impl Request {
             }
             *unhurried =
                 mailbox.next_caller().filter(|next| *next == caller && method.is_some() && !self.is_in_background);
-            tally.in_background -= usize::from(self.is_in_background);
+            match self.is_in_background {
+                true => tally.is_reported &= tally.background.remove(&(caller, sequence)).is_none(),
+                false => tally.set_serving(None, now),
+            }
             let (method, arrived, reply_to) = (method?, arrived?, callers.get(&caller));
             *tally.callers.entry(reply_to.map_or(caller, |to| to.node)).or_default() += 1;
             let figures = tally.method(method);

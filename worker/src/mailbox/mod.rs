@@ -288,6 +288,7 @@ impl Mailbox {
             self.notify(call.caller, call.sequence, Notice::Parked);
             return self.state.park(call);
         };
+        self.state.calls += 1;
         if has_changed {
             self.state.note_change();
         }
@@ -315,6 +316,15 @@ impl Mailbox {
     /// The calls that are queued, and those that are parked.
     pub fn depth(&self) -> (usize, usize) {
         self.state.depth()
+    }
+
+    /// How many calls it has answered, on earlier hosts too.
+    pub(crate) fn calls(&self) -> u64 {
+        self.state.calls
+    }
+
+    pub(crate) fn name_of(&self, method: &Method) -> String {
+        name_of(method, &self.method_names)
     }
 
     /// Gives back the room that its queues needed at their longest.

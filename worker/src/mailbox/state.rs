@@ -37,6 +37,9 @@ pub(super) struct MailboxState {
     /// It is stored after the rest, since version 1 has none.
     #[serde(skip)]
     pub reruns: Reruns,
+    /// How many calls it has answered. It is stored after that.
+    #[serde(skip)]
+    pub calls: u64,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -69,11 +72,13 @@ impl Caller {
 impl MailboxState {
     pub fn from_bytes(bytes: &[u8]) -> postcard::Result<Self> {
         let (state, rest) = postcard::take_from_bytes(bytes)?;
-        Ok(if rest.is_empty() { state } else { Self { reruns: postcard::from_bytes(rest)?, ..state } })
+        let (reruns, rest) = if rest.is_empty() { Default::default() } else { postcard::take_from_bytes(rest)? };
+        let calls = if rest.is_empty() { 0 } else { postcard::from_bytes(rest)? };
+        Ok(Self { reruns, calls, ..state })
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {
-        postcard::to_stdvec(&(self, &self.reruns)).expect("its collections have known lengths")
+        postcard::to_stdvec(&(self, &self.reruns, self.calls)).expect("its collections have known lengths")
     }
 
     pub fn has_departed(&self, caller: PeerId) -> bool {
@@ -179,7 +184,10 @@ impl MailboxState {
 
     /// The calls that are queued, and those that are parked.
     pub fn depth(&self) -> (usize, usize) {
-        (self.queue.len(), self.parked.len() + self.retrying.len())
+        (
+            self.queue.iter().filter(|entry| matches!(entry, Logged::Call(..))).count(),
+            self.parked.len() + self.retrying.len(),
+        )
     }
 
     pub fn shrink(&mut self) {

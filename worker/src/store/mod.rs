@@ -276,6 +276,11 @@ impl Store {
         waits.chain(has_changed.then(|| MemoryNews::State(Box::new(state)))).collect()
     }
 
+    /// For a scheduler that may have lost what it was told.
+    pub fn report_afresh(&self) {
+        self.unreported.lock().last_state = MemoryState::default();
+    }
+
     fn state(&self, catalog: &Catalog) -> MemoryState {
         let refused =
             catalog.refusal.as_ref().map(|refusal| format!("{} is short of memory, and {refusal}", self.worker));

@@ -44,6 +44,10 @@ impl Core {
         self.review_actor_later(id);
     }
 
+    pub fn holders_of_actor(&self, id: ActorId) -> impl Iterator<Item = PeerId> {
+        self.graph.actors.get(&id).into_iter().flat_map(|actor| actor.wanted_by.iter().copied())
+    }
+
     pub fn is_referred_to(&self, id: ActorId) -> bool {
         self.graph.actors.get(&id).is_some_and(|actor| actor.keepers > 0 || !actor.wanted_by.is_empty())
     }

@@ -16,14 +16,14 @@ use crate::journal::record::Record;
 
 impl Core {
     pub fn submit(&mut self, peer: PeerId, submission: Submission) -> Result<(), Violation> {
-        let Submission { counter, kind, priority, inputs, parts, holds, body, origin } = submission;
+        let Submission { counter, kind, priority, inputs, parts, holds, body, origin, key } = submission;
         if parts.len() > inputs.len() {
             return Err("it submitted a task with more parts than inputs");
         }
         // Resolved first, so that a task can never depend on itself.
         let inputs: Result<Box<[_]>, _> = inputs.iter().map(|id| self.task_keys.get(id).copied().ok_or(*id)).collect();
         let holds = self.existing(holds);
-        let key = self.add_task(peer, counter, kind)?;
+        let key = self.add_task(peer, counter, kind, key)?;
         self.peer(peer).count_submission();
         let inputs = match inputs {
             Ok(inputs) => inputs,
@@ -59,9 +59,16 @@ impl Core {
         self.facts.extend(task.inputs.iter().map(|&input| Fact::Edge { from: self.tasks[input].kind, to: task.kind }));
     }
 
-    pub(super) fn add_task(&mut self, peer: PeerId, counter: u64, kind: u32) -> Result<TaskKey, Violation> {
+    pub(super) fn add_task(
+        &mut self,
+        peer: PeerId,
+        counter: u64,
+        kind: u32,
+        name: Option<Box<str>>,
+    ) -> Result<TaskKey, Violation> {
         let id = peer.task(counter);
-        let key = self.insert_task(id, self.kind_numbered(peer, kind)?).ok_or("it submitted two tasks with one id")?;
+        let key =
+            self.insert_task(id, self.kind_numbered(peer, kind)?, name).ok_or("it submitted two tasks with one id")?;
         self.tasks[key].wanted_by.push(peer);
         let submitter = self.peer(peer);
         submitter.wants.insert(Ref::Task(id));
@@ -70,7 +77,12 @@ impl Core {
     }
 
     /// Makes a released task that nobody wants, unless there is one of that id.
-    pub(in crate::core) fn insert_task(&mut self, id: TaskId, kind: KindKey) -> Option<TaskKey> {
+    pub(in crate::core) fn insert_task(
+        &mut self,
+        id: TaskId,
+        kind: KindKey,
+        name: Option<Box<str>>,
+    ) -> Option<TaskKey> {
         let std::collections::btree_map::Entry::Vacant(entry) = self.task_keys.entry(id) else { return None };
         let key = *entry.insert(self.tasks.insert(Task {
             id,
@@ -94,7 +106,7 @@ impl Core {
             detached: false,
             has_escaped: false,
         }));
-        self.report(Fact::TaskAdded(key));
+        self.report(Fact::TaskAdded { task: key, id, kind, key: name });
         self.graph.counts.released += 1;
         self.kinds[kind].users += 1;
         Some(key)

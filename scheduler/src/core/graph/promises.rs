@@ -11,8 +11,8 @@ use super::{State, TaskKey, Upload};
 use crate::core::{Core, Violation};
 
 impl Core {
-    pub fn promise(&mut self, peer: PeerId, counter: u64, kind: u32) -> Result<(), Violation> {
-        let key = self.add_task(peer, counter, kind)?;
+    pub fn promise(&mut self, peer: PeerId, counter: u64, kind: u32, name: Option<Box<str>>) -> Result<(), Violation> {
+        let key = self.add_task(peer, counter, kind, name)?;
         self.journal_task(key);
         self.set_state(key, State::Promised(None));
         self.peer(peer).promises.insert(key);

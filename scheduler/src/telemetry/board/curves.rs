@@ -24,7 +24,7 @@ struct Curve {
 
 impl Curves {
     /// Returns how many points were dropped.
-    pub fn add(&mut self, name: Arc<str>, axes: &Axes, line: Arc<str>, trace: Trace) -> u64 {
+    pub fn add(&mut self, name: Arc<str>, axes: &Axes, line: Arc<str>, trace: Trace, is_rerun: bool) -> u64 {
         let (share, has_room) = (self.share(), self.lines < LINES_MAX);
         let place = self.curves.iter().position(|curve| curve.name == name).unwrap_or(self.curves.len());
         if place == self.curves.len() && place < CURVES_MAX && has_room {
@@ -34,7 +34,11 @@ impl Curves {
         curve.axes.update(axes);
         match curve.lines.iter_mut().find(|(known, _)| *known == line) {
             Some((_, known)) => {
-                known.append(&trace);
+                if is_rerun {
+                    known.append_new(&trace)
+                } else {
+                    known.append(&trace)
+                }
                 known.thin_to(share);
             }
             None if has_room => {

@@ -67,8 +67,8 @@ impl Telemetry {
         for entry in post.entries {
             let mut dropped = Dropped::default();
             match entry {
-                Entry::Points { curve, axes, line, trace } => {
-                    dropped.points = board.curves.add(curve, &axes, line, trace)
+                Entry::Points { curve, axes, line, trace, is_rerun } => {
+                    dropped.points = board.curves.add(curve, &axes, line, trace, is_rerun)
                 }
                 Entry::Row { owner: Some(owner), .. } if !is_living(actors, owner) => {}
                 Entry::Row { table, key, cells: None, .. } => board.tables.remove(&table, &key),
@@ -118,9 +118,14 @@ impl Telemetry {
             return Ok(revised(0, unless, JobBoard::default));
         };
 
+        if let Some((saved, _)) = self.saved.get(&id) {
+            let job = &saved.detail.job;
+            let board = || JobBoard { job: Some((id, job.name.clone())), contents: saved.board.clone() };
+            return Ok(revised(job.started.to_bits(), unless, board));
+        }
         let job = self.job_record(id)?;
         Ok(revised(job.board.revision, unless, || JobBoard {
-            job: Some((id, job.name.clone())),
+            job: Some((id, job.name())),
             contents: job.board.contents(),
         }))
     }
@@ -142,7 +147,9 @@ impl Telemetry {
         let used = self.jobs.records.values().filter(|job| job.board.is_used());
         let newest =
             used.max_by(|a, b| a.ended.is_none().cmp(&b.ended.is_none()).then(a.started.total_cmp(&b.started)));
-        newest.map(|job| job.id)
+        let saved = self.saved.values().filter(|(saved, _)| saved.board != Contents::default());
+        let saved = || saved.map(|(saved, _)| &saved.detail.job).max_by(|a, b| a.started.total_cmp(&b.started));
+        newest.map(|job| job.id).or_else(|| saved().map(|job| job.id))
     }
 }
 

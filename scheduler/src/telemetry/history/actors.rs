@@ -15,6 +15,7 @@ const ENDED_ACTORS_KEPT: usize = 1_000;
 /// Calls of further methods, and from further callers, count only towards the actor's totals.
 const METHODS_MAX: usize = 100;
 const CALLERS_MAX: usize = 1_000;
+const NAME_BYTES_MAX: usize = 256;
 const REASON_BYTES_MAX: usize = 2_000;
 /// Rates are taken over the last one to two of these, in seconds.
 const RATE_PERIOD: f64 = 2.0;
@@ -32,6 +33,10 @@ pub struct Activity {
     /// Seconds, of all calls together.
     pub waiting: f64,
     pub running: f64,
+    /// How long it has run its code. Calls that overlap count once.
+    pub busy: f64,
+    /// The method of its oldest call that is under way, and when that began.
+    pub current: Option<(String, f64)>,
     /// From about the start of its first call to the report of its last.
     pub in_use: Option<(f64, f64)>,
     pub queued: u32,
@@ -74,17 +79,35 @@ impl ActorRecord {
 }
 
 impl Activity {
-    fn add_calls(&mut self, method: MethodReport, now: f64) {
-        let (calls, running) = (method.running.count(), method.running.total().as_secs_f64());
-        self.calls = self.calls.saturating_add(calls);
-        self.errors = self.errors.saturating_add(method.errors);
-        self.waiting += method.waiting.total().as_secs_f64();
-        self.running += running;
-        self.in_use = Some((self.in_use.map_or(now - running, |(from, _)| from), now));
+    fn add_report(&mut self, report: ActorReport, now: f64) {
+        let calls = report.methods.iter().fold(0, |sum, method| method.running.count().saturating_add(sum));
+        // Its own count has the calls that a dead host or an earlier scheduler took with it.
+        self.calls = self.calls.saturating_add(calls).max(report.calls);
+        (self.queued, self.parked) = (report.queued, report.parked);
+        self.peak_queued = self.peak_queued.max(report.queued);
+        self.current = report.current.map(|(method, age)| (clipped(&method, NAME_BYTES_MAX), now - age.as_secs_f64()));
+        let busy = report.busy.as_secs_f64();
+        if busy > 0.0 {
+            self.busy += busy;
+            self.in_use = Some((self.in_use.map_or(now - busy, |(from, _)| from), now));
+        }
         let period = (now / RATE_PERIOD) as u64;
         let recent = &mut self.recent[period as usize % 2];
-        let (_, earlier_calls, earlier_running) = if recent.0 == period { *recent } else { (period, 0.0, 0.0) };
-        *recent = (period, earlier_calls + calls as f64, earlier_running + running);
+        let (_, earlier_calls, earlier_busy) = if recent.0 == period { *recent } else { (period, 0.0, 0.0) };
+        *recent = (period, earlier_calls + calls as f64, earlier_busy + busy);
+        report.methods.into_iter().for_each(|method| self.add_calls(method));
+        for (caller, calls) in report.callers {
+            if self.callers.len() < CALLERS_MAX || self.callers.contains_key(&caller) {
+                let total = self.callers.entry(caller).or_default();
+                *total = total.saturating_add(calls);
+            }
+        }
+    }
+
+    fn add_calls(&mut self, method: MethodReport) {
+        self.errors = self.errors.saturating_add(method.errors);
+        self.waiting += method.waiting.total().as_secs_f64();
+        self.running += method.running.total().as_secs_f64();
         if let Some(known) = self.methods.iter_mut().find(|known| known.name == method.name) {
             known.errors = known.errors.saturating_add(method.errors);
             known.waiting.merge(&method.waiting);
@@ -96,19 +119,6 @@ impl Activity {
 }
 
 impl ActorLog {
-    pub fn add_report(&mut self, report: ActorReport, now: f64) {
-        let Some(ActorRecord { activity, .. }) = self.records.get_mut(&report.actor) else { return };
-        (activity.queued, activity.parked) = (report.queued, report.parked);
-        activity.peak_queued = activity.peak_queued.max(report.queued);
-        report.methods.into_iter().for_each(|method| activity.add_calls(method, now));
-        for (caller, calls) in report.callers {
-            if activity.callers.len() < CALLERS_MAX || activity.callers.contains_key(&caller) {
-                let total = activity.callers.entry(caller).or_default();
-                *total = total.saturating_add(calls);
-            }
-        }
-    }
-
     pub fn add_task_wait(&mut self, actor: ActorId, seconds: f64) {
         if let Some(record) = self.records.get_mut(&actor) {
             record.activity.task_wait += seconds;
@@ -140,6 +150,23 @@ impl ActorLog {
 }
 
 impl Telemetry {
+    pub(super) fn record_actor_report(&mut self, report: ActorReport, now: f64) {
+        let Some(record) = self.actors.records.get_mut(&report.actor) else { return };
+        let (id, is_busy) = (report.actor, report.current.is_some() && record.end.is_none());
+        if let Some(&job) = self.jobs.by_id.get(&record.job).filter(|_| !report.busy.is_zero()) {
+            self.jobs.records[job].last_actor_work = now;
+        }
+        record.activity.add_report(report, now);
+        self.set_actor_busy(id, is_busy);
+    }
+
+    pub(in crate::telemetry) fn set_actor_busy(&mut self, id: ActorId, is_busy: bool) {
+        if let Some(&job) = self.actors.records.get(&id).and_then(|record| self.jobs.by_id.get(&record.job)) {
+            let busy = &mut self.jobs.records[job].busy_actors;
+            _ = if is_busy { busy.insert(id) } else { busy.remove(&id) };
+        }
+    }
+
     pub(in crate::telemetry) fn record_actor(
         &mut self,
         core: &Core,

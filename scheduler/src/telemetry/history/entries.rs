@@ -1,5 +1,7 @@
 //! The log of how attempts and tasks ended, which outlives the tasks themselves.
 
+use std::sync::Arc;
+
 use callsheet_protocol::Error;
 use callsheet_protocol::ids::{PeerId, TaskId};
 use callsheet_protocol::measurements::Timing;
@@ -34,6 +36,7 @@ impl Default for Entries {
 pub struct Entry {
     pub task: TaskId,
     pub group: GroupKey,
+    pub key: Option<Arc<str>>,
     pub attempt: u32,
     pub submitted: f64,
     pub ready: f32,
@@ -133,7 +136,7 @@ impl Telemetry {
         worker: Option<PeerId>,
         ran: Option<Ran>,
     ) -> u64 {
-        let (TaskStats { submitted, ready, .. }, entries) = (self.tasks[task.key], &mut self.entries);
+        let (&TaskStats { ref key, submitted, ready, .. }, entries) = (&self.tasks[task.key], &mut self.entries);
         let (first_input, group) = (entries.inputs.end(), self.kinds[task.kind]);
         inputs.for_each(|input| entries.inputs.push(input));
         if let Ending::Done { size, .. } = ending {
@@ -144,6 +147,7 @@ impl Telemetry {
         entries.log.push(Entry {
             task,
             group,
+            key: key.clone(),
             attempt,
             submitted,
             ready,
@@ -204,6 +208,9 @@ impl Telemetry {
         inputs: &[TaskId],
         end: &TaskEnd,
     ) {
+        if matches!(end, TaskEnd::Supplied(_)) {
+            self.record_supplied(core, task.key, task.id);
+        }
         let (now, entries) = (core.seconds(), &mut self.entries);
         let (ending, worker) = match end {
             &TaskEnd::Supplied(size) => (Ending::Done { size, before: Chain::default() }, None),

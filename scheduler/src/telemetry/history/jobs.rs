@@ -1,19 +1,22 @@
 //! The running counts of each job, and of each name of task within it.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
 use callsheet_protocol::ids::{ActorId, JobId, PeerId, TaskId};
 use callsheet_protocol::measurements::Histogram;
 use callsheet_protocol::transfers::LoggedTransfer;
-use callsheet_protocol::views::{Counts, Stage, Step};
+use callsheet_protocol::views::{Counts, JobLabel, Stage, Step};
 use callsheet_protocol::{Error, ErrorKind, Result};
 use slotmap::SlotMap;
 
 use super::Spent;
 use super::entries::Chain;
 use super::memory::MemoryCosts;
+use super::meters::{Meters, SlotMeter};
+use super::path::Path;
+use super::profile::CallTree;
 use crate::core::{Core, KindKey, clipped};
 use crate::telemetry::Telemetry;
 use crate::telemetry::board::Board;
@@ -41,19 +44,20 @@ pub struct JobLog {
     pub records: SlotMap<JobKey, JobRecord>,
     pub groups: SlotMap<GroupKey, Group>,
     pub by_id: BTreeMap<JobId, JobKey>,
-    by_client: BTreeMap<PeerId, JobKey>,
+    /// What each client has said of itself, until its job ends.
+    labels: BTreeMap<JobId, JobLabel>,
     /// Jobs that nothing refers to any more, oldest first.
     retired: VecDeque<JobKey>,
     pub stages: Stages,
     pub spent: Spent,
-    /// The cluster's threads, when that number last changed, and the slot time offered until then.
-    capacity: (f64, f64, f64),
+    pub(super) slots: SlotMeter,
 }
 
 pub struct JobRecord {
     pub id: JobId,
-    pub name: String,
-    client: Option<PeerId>,
+    /// The name of its client in the cluster, such as `client-3`.
+    pub client: Option<String>,
+    pub label: Option<JobLabel>,
     pub started: f64,
     pub ended: Option<f64>,
     /// In the order first seen.
@@ -61,10 +65,15 @@ pub struct JobRecord {
     by_name: BTreeMap<Arc<str>, GroupKey>,
     pub unfinished: u64,
     pub actors: u64,
+    /// Those of them that are in a call, and when any last ran its code.
+    pub busy_actors: BTreeSet<ActorId>,
+    pub last_actor_work: f64,
     /// The meters as they stood when it last came to have unfinished tasks.
     pub busy_from: Meters,
     /// How far they moved in its earlier busy times.
-    earlier: Meters,
+    pub(super) earlier: Meters,
+    /// That of the task which has ended last.
+    pub path: Path,
     pub longest_chain: Chain,
     /// That chain, copied out of the log of tasks when the job ended.
     pub final_steps: Option<Vec<Step>>,
@@ -73,23 +82,16 @@ pub struct JobRecord {
     pub actor_waits: BTreeMap<ActorId, f64>,
     pub memory: MemoryCosts,
     pub board: Board,
+    pub calls: CallTree,
+    pub transferred_bytes: u64,
+    /// How often it has been saved since it ended.
+    pub saves: u8,
 }
 
-/// Three totals of the whole cluster, in seconds, that only grow.
-#[derive(Clone, Copy, Default)]
-pub struct Meters {
-    pub time: f64,
-    pub offered: f64,
-    pub used: f64,
-}
-
-impl Meters {
-    fn advanced(self, from: Self, to: Self) -> Self {
-        Self {
-            time: self.time + (to.time - from.time),
-            offered: self.offered + (to.offered - from.offered),
-            used: self.used + (to.used - from.used),
-        }
+impl JobRecord {
+    pub fn name(&self) -> String {
+        let given = self.label.as_ref().map(|label| &label.name).filter(|name| !name.is_empty());
+        given.or(self.client.as_ref()).cloned().unwrap_or_else(|| format!("job-{:.8}", self.id.to_string()))
     }
 }
 
@@ -106,6 +108,9 @@ pub struct Group {
     pub job: JobId,
     pub record: JobKey,
     pub name: Arc<str>,
+    pub span: Option<Arc<str>>,
+    /// From the start of its first run to the end of its last.
+    pub period: Option<(f64, f64)>,
     stages: Stages,
     pub runs: u64,
     pub spent: Spent,
@@ -114,12 +119,25 @@ pub struct Group {
     /// Of the time that runs spent computing.
     pub durations: Histogram,
     pub longest: f64,
-    /// The run that computed for longest.
-    pub slowest: Option<(f64, TaskId, PeerId)>,
+    pub slowest: Option<Slowest>,
     pub output_bytes: u64,
+    /// With all copies.
+    pub stored_bytes: u64,
+    pub peak_stored_bytes: u64,
+    pub peak_heap_bytes: Option<u64>,
     /// Where its inputs come from, with the number of edges.
     pub sources: Vec<(GroupKey, u64)>,
     pub stuck: Option<Stuck>,
+}
+
+/// The run of a group that computed for longest.
+#[derive(Clone, Copy)]
+pub struct Slowest {
+    pub compute: f64,
+    pub task: TaskId,
+    pub worker: PeerId,
+    /// The cluster's slot time that went unused meanwhile.
+    pub idle: f64,
 }
 
 /// The last time that no worker could take a group's tasks or actors.
@@ -134,23 +152,13 @@ impl Group {
     pub fn counts(&self) -> Counts {
         Counts::of(self.stages)
     }
+
+    pub fn note_period(&mut self, start: f64, stop: f64) {
+        self.period = Some(self.period.map_or((start, stop), |(first, last)| (first.min(start), last.max(stop))));
+    }
 }
 
 impl JobLog {
-    pub fn set_threads(&mut self, threads: u64, now: f64) {
-        self.capacity = (threads as f64, now, self.meters(now).offered);
-    }
-
-    fn meters(&self, now: f64) -> Meters {
-        let (threads, since, offered) = self.capacity;
-        Meters { time: now, offered: offered + threads * (now - since), used: self.spent.slot_time() }
-    }
-
-    /// How far the meters have moved while the job had unfinished tasks.
-    pub fn while_busy(&self, job: &JobRecord, now: f64) -> Meters {
-        if job.unfinished == 0 { job.earlier } else { job.earlier.advanced(job.busy_from, self.meters(now)) }
-    }
-
     pub fn groups_of<'a>(&'a self, job: &'a JobRecord) -> impl Iterator<Item = &'a Group> {
         job.groups.iter().map(|&group| &self.groups[group])
     }
@@ -182,7 +190,7 @@ impl JobLog {
         }
     }
 
-    pub fn add_run(&mut self, key: GroupKey, task: TaskId, worker: PeerId, spent: &Spent, gap: f64) {
+    pub fn add_run(&mut self, key: GroupKey, run: Slowest, spent: &Spent, gap: f64) {
         let group = &mut self.groups[key];
         self.spent.add(spent);
         group.spent.add(spent);
@@ -190,8 +198,8 @@ impl JobLog {
         group.gaps += gap;
         group.durations.record(Duration::from_nanos((spent.compute * 1e9) as u64));
         group.longest = group.longest.max(spent.duration());
-        if group.slowest.is_none_or(|(compute, ..)| spent.compute > compute) {
-            group.slowest = Some((spent.compute, task, worker));
+        if group.slowest.is_none_or(|slowest| run.compute > slowest.compute) {
+            group.slowest = Some(run);
         }
     }
 
@@ -219,7 +227,7 @@ impl JobLog {
         }
     }
 
-    fn group_named(&mut self, record: JobKey, name: &str) -> GroupKey {
+    pub(super) fn group_named(&mut self, record: JobKey, name: &str, span: Option<&str>) -> GroupKey {
         let job = &mut self.records[record];
         let name = clipped(name, NAME_BYTES_MAX);
         let fits = job.groups.len() < GROUPS_PER_JOB_MAX || job.by_name.contains_key(&*name);
@@ -229,6 +237,8 @@ impl JobLog {
                 job: job.id,
                 record,
                 name,
+                span: span.filter(|_| fits).map(|span| clipped(span, NAME_BYTES_MAX).into()),
+                period: None,
                 stages: Stages::default(),
                 runs: 0,
                 spent: Spent::default(),
@@ -237,6 +247,9 @@ impl JobLog {
                 longest: 0.0,
                 slowest: None,
                 output_bytes: 0,
+                stored_bytes: 0,
+                peak_stored_bytes: 0,
+                peak_heap_bytes: None,
                 sources: Vec::new(),
                 stuck: None,
             });
@@ -248,9 +261,6 @@ impl JobLog {
     fn forget(&mut self, key: JobKey) {
         let Some(job) = self.records.remove(key) else { return };
         self.by_id.remove(&job.id);
-        if let Some(client) = job.client {
-            self.by_client.remove(&client);
-        }
         job.groups.into_iter().for_each(|group| drop(self.groups.remove(group)));
     }
 }
@@ -265,34 +275,38 @@ impl Telemetry {
     pub(in crate::telemetry) fn record_for(&mut self, core: &Core, id: JobId) -> JobKey {
         let (now, client) = (core.seconds(), core.jobs().get(&id).and_then(|job| job.owner));
         let log = &mut self.jobs;
-        let record = *log.by_id.entry(id).or_insert_with(|| {
-            let name = client.and_then(|client| core.peers().get(&client)).map(|peer| peer.name.clone());
+        *log.by_id.entry(id).or_insert_with(|| {
             log.records.insert(JobRecord {
                 id,
-                name: name.unwrap_or_else(|| format!("job-{:.8}", id.to_string())),
-                client,
+                client: client.and_then(|client| core.peers().get(&client)).map(|peer| peer.name.clone()),
+                label: log.labels.get(&id).cloned(),
                 started: now,
                 ended: None,
                 groups: Vec::new(),
                 by_name: BTreeMap::new(),
                 unfinished: 0,
                 actors: 0,
+                busy_actors: BTreeSet::new(),
+                last_actor_work: f64::NEG_INFINITY,
                 busy_from: Meters::default(),
                 earlier: Meters::default(),
+                path: Path::starting_at(now),
                 longest_chain: Chain::default(),
                 final_steps: None,
                 links: BTreeMap::new(),
                 actor_waits: BTreeMap::new(),
                 memory: MemoryCosts::default(),
                 board: Board::default(),
+                calls: CallTree::default(),
+                transferred_bytes: 0,
+                saves: 0,
             })
-        });
-        log.by_client.extend(client.map(|client| (client, record)));
-        record
+        })
     }
 
     /// `is_gone` says that no kind refers to the job, so its record may be dropped in time.
     pub(in crate::telemetry) fn record_job_end(&mut self, core: &Core, id: JobId, is_gone: bool) {
+        self.jobs.labels.remove(&id);
         let Some(&key) = self.jobs.by_id.get(&id) else { return };
         let (now, job) = (core.seconds(), &self.jobs.records[key]);
         let steps = (is_gone && job.final_steps.is_none()).then(|| self.steps_of(job.longest_chain));
@@ -312,15 +326,21 @@ impl Telemetry {
         }
     }
 
-    /// Counts results that `receiver` has fetched from another worker towards the job that made them.
+    pub fn on_label(&mut self, job: JobId, JobLabel { name, host, user }: &JobLabel) {
+        let [name, host, user] = [name, host, user].map(|text| clipped(text, NAME_BYTES_MAX));
+        let label = JobLabel { name, host, user };
+        if let Some(&record) = self.jobs.by_id.get(&job) {
+            self.jobs.records[record].label = Some(label.clone());
+        }
+        self.jobs.labels.insert(job, label);
+    }
+
+    /// Counts results that `receiver` has fetched from another worker towards the job that made the first of them.
     pub(super) fn record_fetch(&mut self, core: &Core, receiver: PeerId, transfer: &LoggedTransfer) {
-        let (Some(&(task, _)), log) = (transfer.keys.first(), &mut self.jobs) else { return };
-        // The result may have been dropped before the report came.
-        let record = match core.task_keys().get(&task) {
-            Some(&key) => Some(log.groups[self.kinds[core.tasks()[key].kind]].record),
-            None => log.by_client.get(&PeerId::of(task)).copied(),
-        };
-        let Some(JobRecord { links, .. }) = record.and_then(|record| log.records.get_mut(record)) else { return };
+        let identity = transfer.keys.first().and_then(|&(task, _)| self.identity_of(core, task));
+        let Some(group) = identity.and_then(|(group, _)| self.jobs.groups.get(group)) else { return };
+        let JobRecord { links, transferred_bytes, .. } = &mut self.jobs.records[group.record];
+        *transferred_bytes = transferred_bytes.saturating_add(transfer.total);
         let pair = (transfer.peer, receiver);
         if (transfer.stop - transfer.start).is_finite()
             && (links.len() < LINKS_PER_JOB_MAX || links.contains_key(&pair))
@@ -340,11 +360,18 @@ impl Telemetry {
     }
 
     /// Finds the group that a new kind's tasks will count towards.
-    pub(in crate::telemetry) fn record_kind(&mut self, core: &Core, kind: KindKey, job: JobId, name: &str) {
+    pub(in crate::telemetry) fn record_kind(
+        &mut self,
+        core: &Core,
+        kind: KindKey,
+        job: JobId,
+        name: &str,
+        span: Option<&str>,
+    ) {
         let (record, log) = (self.record_for(core, job), &mut self.jobs);
         // A task that outlives its job may still submit for it.
         log.retired.retain(|retired| *retired != record);
-        self.kinds.insert(kind, log.group_named(record, name));
+        self.kinds.insert(kind, log.group_named(record, name, span));
     }
 
     pub fn cancelled_in(&self, job: JobId) -> Result<u64> {

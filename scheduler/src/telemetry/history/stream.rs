@@ -22,7 +22,14 @@ pub struct Piece<'a> {
     pub task: TaskId,
     pub timing: &'a Timing,
     pub spent: Spent,
-    pub failed: bool,
+    pub end: RunEnd,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum RunEnd {
+    Returned,
+    Failed,
+    Cancelled,
 }
 
 /// Of each lane of a worker, the span that may still grow.
@@ -49,7 +56,8 @@ impl OpenSpans {
         {
             span.stop = span.stop.max(start + spent.duration());
             span.tasks += 1;
-            span.failed += u32::from(piece.failed);
+            span.failed += u32::from(piece.end == RunEnd::Failed);
+            span.cancelled += u32::from(piece.end == RunEnd::Cancelled);
             span.mixed |= !Arc::ptr_eq(&span.name, &piece.group.name);
             span.transfer += spent.transfer;
             span.compute += spent.compute;
@@ -83,7 +91,8 @@ impl Piece<'_> {
             name: Arc::clone(&self.group.name),
             task: self.task,
             tasks: 1,
-            failed: self.failed.into(),
+            failed: (self.end == RunEnd::Failed).into(),
+            cancelled: (self.end == RunEnd::Cancelled).into(),
             mixed: false,
             start: self.timing.start,
             stop: self.timing.start + self.spent.duration(),

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use callsheet_protocol::ids::{ActorId, JobId, PeerId, TaskId};
 use callsheet_protocol::measurements::Histogram;
 use callsheet_protocol::views::{
-    ActorView, Actors, Caller, Latency, MethodView, Running, RunningTask, StoredResult, WorkerDetail, WorkerView,
+    ActorView, Actors, Caller, CurrentCall, Latency, MethodView, Running, RunningTask, WorkerDetail, WorkerView,
     Workers,
 };
 use callsheet_protocol::{Error, ErrorKind, Result};
@@ -16,9 +16,9 @@ use super::View;
 use crate::core::{State, Task, TaskKey, Worker};
 use crate::telemetry::history::actors::ActorRecord;
 use crate::telemetry::history::jobs::Group;
+use crate::telemetry::history::meters::Meters;
 
 const RUNNING_LISTED_MAX: usize = 4_000;
-const LARGEST_LISTED: usize = 20;
 const ACTORS_LISTED_MAX: usize = 200;
 const CALLERS_LISTED: usize = 10;
 
@@ -29,11 +29,13 @@ pub struct ActiveRun<'a> {
     pub worker: &'a Arc<str>,
     pub lane: u32,
     pub start: f64,
+    pub holds_slot: bool,
+    pub seen: Meters,
 }
 
 impl ActiveRun<'_> {
     fn view(self) -> RunningTask {
-        let Self { task, group, worker, lane, start } = self;
+        let Self { task, group, worker, lane, start, .. } = self;
         RunningTask { task, name: group.name.clone(), job: group.job, worker: worker.clone(), lane, start }
     }
 }
@@ -41,13 +43,17 @@ impl ActiveRun<'_> {
 impl View<'_> {
     fn active_runs_on<'a>(&'a self, worker: &'a Worker) -> impl Iterator<Item = ActiveRun<'a>> {
         let stats = &self.history.workers[&worker.id];
-        stats.running.iter().filter_map(move |&(run, lane, start)| {
+        // Nobody knows what a silent worker is doing.
+        let is_heard = self.core.peers().get(&worker.id).is_some_and(|peer| !peer.presence.is_silent());
+        stats.running.iter().take_while(move |_| is_heard).filter_map(move |(run, running)| {
             Some(ActiveRun {
                 task: run.task,
-                group: self.history.group_of(worker.runs.get(&run)?.kind),
+                group: self.history.group_of(worker.runs.get(run)?.kind),
                 worker: &stats.name,
-                lane,
-                start,
+                lane: running.lane,
+                start: running.start,
+                holds_slot: running.holds_slot,
+                seen: running.seen,
             })
         })
     }
@@ -63,7 +69,7 @@ impl View<'_> {
         Running { now: self.core.seconds(), tasks: tasks.take(RUNNING_LISTED_MAX).map(ActiveRun::view).collect() }
     }
 
-    pub(super) fn workers_view(&self) -> Workers {
+    pub(in crate::telemetry) fn workers_view(&self) -> Workers {
         Workers { workers: self.core.workers().values().map(|worker| self.worker_view(worker)).collect() }
     }
 
@@ -84,23 +90,23 @@ impl View<'_> {
         }
     }
 
-    pub(super) fn worker_detail(&self, name: &str) -> Result<WorkerDetail> {
+    pub(super) fn worker_named(&self, name: &str) -> Result<&Worker> {
         let absent = || Error::new(ErrorKind::NotFound, format!("no worker is named `{name}`; it may have left"));
-        let worker = &self.core.workers()[self.core.directory().by_name.get(name).ok_or_else(absent)?];
-        let largest = worker.results_by_size.iter().rev().take(LARGEST_LISTED).map(|&(size, key)| {
-            let task = &self.core.tasks()[key];
-            StoredResult { task: task.id, name: self.history.group_of(task.kind).name.clone(), size }
-        });
+        Ok(&self.core.workers()[self.core.directory().by_name.get(name).ok_or_else(absent)?])
+    }
+
+    pub(super) fn worker_detail(&self, name: &str) -> Result<WorkerDetail> {
+        let worker = self.worker_named(name)?;
         Ok(WorkerDetail {
             worker: self.worker_view(worker),
             running: self.active_runs_on(worker).map(ActiveRun::view).collect(),
-            largest: largest.collect(),
+            largest: self.largest_on(&[worker]),
             log: self.history.workers[&worker.id].log.since(0).1.cloned().collect(),
         })
     }
 
     /// A job's actors are those that it started, and those that its tasks waited for.
-    pub(super) fn actors_view(&self, job: Option<JobId>) -> Actors {
+    pub(in crate::telemetry) fn actors_view(&self, job: Option<JobId>) -> Actors {
         let awaited = job.and_then(|job| self.history.job_record(job).ok()).map(|job| &job.actor_waits);
         let records = self.history.actors.records.iter().filter(|(id, record)| {
             job.is_none_or(|job| job == record.job) || awaited.is_some_and(|awaited| awaited.contains_key(id))
@@ -143,6 +149,7 @@ impl View<'_> {
             waiting: latency(&method.waiting),
             running: latency(&method.running),
         });
+        let current = activity.current.clone().filter(|_| state == "alive");
         Ok(ActorView {
             id,
             type_name: record.type_name.clone(),
@@ -160,6 +167,7 @@ impl View<'_> {
             errors: activity.errors,
             calls_per_second,
             busy,
+            current: current.map(|(method, began)| CurrentCall { method, seconds: self.core.seconds() - began }),
             queued,
             parked,
             peak_queued: activity.peak_queued,

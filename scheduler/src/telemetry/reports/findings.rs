@@ -2,7 +2,7 @@
 
 use bytesize::ByteSize;
 use callsheet_protocol::ids::{ActorId, Ref};
-use callsheet_protocol::views::{Fault, Figure, Finding, Link, SlotTime, Unit};
+use callsheet_protocol::views::{Fault, Figure, Finding, Link, SlotTime, Unit, WallTime};
 
 use super::View;
 use crate::telemetry::history::actors::ActorRecord;
@@ -29,6 +29,8 @@ const SLOW_BANDWIDTH: f64 = 30e6;
 const STRAGGLER_RUNS_MIN: u64 = 4;
 const SMALL_RUNS_MIN: u64 = 1_000;
 const SMALL_SECONDS: f64 = 0.001;
+/// A job is starved if others have this share of the slot time, and it has less than half a thread.
+const STARVED_SHARE: f64 = 0.75;
 /// Stalls are checked twice a second, so one that was seen this recently still holds.
 const STUCK_AGE_MAX: f64 = 1.0;
 
@@ -45,13 +47,14 @@ impl Analysis<'_> {
     pub fn findings(&self) -> Vec<Finding> {
         let groups = || self.view.history.jobs.groups_of(self.job);
         let actors = self.view.history.actors.records.iter();
-        let by_fault: [Vec<Finding>; 7] = [
+        let by_fault: [Vec<Finding>; 8] = [
             actors.filter_map(|(id, actor)| self.hot_actor(*id, actor)).collect(),
             self.links.iter().filter_map(|link| self.slow_link(link)).collect(),
             groups().filter_map(|group| self.straggler(group)).collect(),
             groups().filter_map(|group| self.small_tasks(group)).collect(),
             groups().filter_map(|group| self.missing_resource(group)).collect(),
             self.short_of_memory().into_iter().collect(),
+            self.starved().into_iter().collect(),
             self.job.memory.leaks.iter().map(|(function, leak)| leaking(function, leak)).collect(),
         ];
         let costliest = |mut findings: Vec<Finding>| {
@@ -83,19 +86,20 @@ impl Analysis<'_> {
         let holds_tasks = self.matters(waited);
         // A job that pauses does not make its own actor any less of a bottleneck.
         let period = if is_own && holds_tasks { self.elapsed.min(until - from) } else { until - from };
-        let busy = (activity.running / period.max(f64::MIN_POSITIVE)).min(1.0);
+        let busy = (activity.busy / period.max(f64::MIN_POSITIVE)).min(1.0);
         let is_saturated = busy >= SATURATED_BUSY
-            && activity.running >= SATURATED_SECONDS_MIN.max(COST_SHARE_MIN * self.elapsed)
+            && activity.busy >= SATURATED_SECONDS_MIN.max(COST_SHARE_MIN * self.elapsed)
             && activity.waiting >= activity.running / 2.0;
         if !(holds_tasks && busy >= HOT_BUSY || is_own && is_saturated) {
             return None;
         }
-        let method = activity.methods.iter().max_by_key(|method| method.running.total())?;
+        let longest = activity.methods.iter().max_by_key(|method| method.running.total());
+        let method = longest.map(|method| &method.name).or(activity.current.as_ref().map(|(method, _)| method))?;
         let (label, calls) = (actor.name.as_deref().unwrap_or(&actor.type_name), activity.calls.max(1) as f64);
         let mut detail = format!(
             "It was busy {} of the time, mostly in `{}`. A call waited {} and ran for {}, on average.",
             percent(busy),
-            method.name,
+            method,
             seconds(activity.waiting / calls),
             seconds(activity.running / calls),
         );
@@ -163,17 +167,25 @@ impl Analysis<'_> {
     }
 
     fn straggler(&self, group: &Group) -> Option<Finding> {
-        let view = self.view;
+        let (view, now) = (self.view, self.view.core.seconds());
         let usual = group.durations.quantile(0.75).filter(|_| group.runs >= STRAGGLER_RUNS_MIN)?;
         let finished =
-            group.slowest.map(|(took, task, worker)| (took, task, view.history.names.name_of(worker), "ran"));
+            group.slowest.map(|run| (run.compute, run.task, view.history.names.name_of(run.worker), "ran", run.idle));
         let running = view.active_runs().take_while(|_| group.counts().processing > 0);
         let running = running
             .filter(|run| std::ptr::eq(run.group, group) && view.core.waits().target_of(Ref::Task(run.task)).is_none())
-            .map(|run| (view.core.seconds() - run.start, run.task, run.worker.to_string(), "has run"));
-        let (took, task, worker, ran) = running.chain(finished).max_by(|a, b| a.0.total_cmp(&b.0))?;
+            .map(|run| {
+                (
+                    now - run.start,
+                    run.task,
+                    run.worker.to_string(),
+                    "has run",
+                    view.history.jobs.idle_since(run.seen, now),
+                )
+            });
+        let (took, task, worker, ran, idle) = running.chain(finished).max_by(|a, b| a.0.total_cmp(&b.0))?;
         // It cost nothing if the other threads had work meanwhile.
-        let cost = ((took - usual) * (self.threads() - 1.0)).min(self.slots.idle);
+        let cost = ((took - usual) * (self.threads() - 1.0)).min(self.slots.idle).min(idle);
         (took >= OUTLIER * usual && self.matters(cost)).then(|| Finding {
             task: Some(task),
             name: Some(group.name.clone()),
@@ -240,6 +252,26 @@ impl Analysis<'_> {
         })
     }
 
+    fn starved(&self) -> Option<Finding> {
+        let SlotTime { total, other_jobs, idle, .. } = self.slots;
+        let own = (total - other_jobs - idle).max(0.0);
+        (self.matters(other_jobs) && self.share(other_jobs) >= STARVED_SHARE && own < self.elapsed / 2.0).then(|| {
+            finding(
+                (Fault::Starved, other_jobs),
+                "Other jobs have the workers' threads".to_owned(),
+                format!(
+                    "In {} its tasks have run for {}, while other jobs took {} of the slot time. A task that is \
+                     running keeps its thread until it ends.",
+                    seconds(self.elapsed),
+                    seconds(own),
+                    percent(self.share(other_jobs)),
+                ),
+                "Add workers, or cancel another job or give it shorter tasks.",
+                [("Own tasks ran", own, Unit::Seconds), ("Other jobs", self.share(other_jobs), Unit::Share)],
+            )
+        })
+    }
+
     fn short_of_memory(&self) -> Option<Finding> {
         let waits = &self.job.memory.waits;
         let cost = waits.values().map(|wait| wait.as_secs_f64()).sum::<f64>().min(self.slots.idle);
@@ -261,6 +293,27 @@ impl Analysis<'_> {
                 [("Tasks waited", cost, Unit::Seconds), ("Slot time lost", self.share(cost), Unit::Share)],
             )
         })
+    }
+}
+
+/// The parts of the wall time that matter, largest first.
+pub fn summary(time: &WallTime) -> String {
+    let mut parts = vec![
+        (time.compute, "computing"),
+        (time.waiting, "waiting for actors and nested tasks"),
+        (time.moving, "moving data"),
+        (time.decoding, "decoding and encoding"),
+        (time.spilling, "spilling"),
+        (time.slot, "waiting for a slot"),
+        (time.client, "waiting for the client"),
+    ];
+    parts.retain(|(part, _)| *part > 0.0 && *part >= COST_SHARE_MIN * time.total);
+    parts.sort_by(|a, b| b.0.total_cmp(&a.0));
+    let shares: Vec<_> =
+        parts.iter().map(|(part, what)| format!("{} went to {what}", percent(part / time.total))).collect();
+    match shares.is_empty() {
+        true => "No task has run yet.".to_owned(),
+        false => format!("Of the {} on its critical path, {}.", seconds(time.total), shares.join(", ")),
     }
 }
 
@@ -290,8 +343,8 @@ fn finding<const N: usize>(
 }
 
 fn seconds(value: f64) -> String {
-    let units = [(1.0, "s"), (1e-3, "ms"), (1e-6, "µs")];
-    let (size, unit) = units.into_iter().find(|(size, _)| value >= *size).unwrap_or((1e-9, "ns"));
+    let units = [(1.0, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns")];
+    let (size, unit) = units.into_iter().find(|(size, _)| value >= *size).unwrap_or(units[0]);
     format!("{:.*} {unit}", usize::from(value / size < 100.0), value / size)
 }
 

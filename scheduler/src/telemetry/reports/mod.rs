@@ -5,6 +5,8 @@ mod diagnosis;
 mod explain;
 mod findings;
 mod jobs;
+mod memory;
+mod profile;
 mod search;
 mod status;
 mod task;
@@ -15,8 +17,11 @@ use callsheet_protocol::transfers::{Transfer, TransferPage};
 use callsheet_protocol::views::{Inspection, Page};
 use callsheet_protocol::{Error, Result};
 
+pub(super) use self::profile::narrowed;
 use super::Telemetry;
+use super::history::jobs::unknown_job;
 use crate::actors::Actors;
+use crate::coordination::Coordination;
 use crate::core::{Core, encode};
 
 /// Keeps one answer from holding up scheduling for more than a millisecond or two.
@@ -33,21 +38,30 @@ fn page<T: Clone>(log: &Ring<T>, cursor: u64) -> Page<T> {
 pub struct View<'a> {
     core: &'a Core,
     actors: &'a Actors,
+    coordination: &'a Coordination,
     warnings: &'a [String],
-    history: &'a Telemetry,
+    pub(super) history: &'a Telemetry,
 }
 
 impl Telemetry {
-    pub fn view<'a>(&'a self, core: &'a Core, actors: &'a Actors, warnings: &'a [String]) -> View<'a> {
-        View { core, actors, warnings, history: self }
+    pub fn view<'a>(
+        &'a self,
+        core: &'a Core,
+        actors: &'a Actors,
+        coordination: &'a Coordination,
+        warnings: &'a [String],
+    ) -> View<'a> {
+        View { core, actors, coordination, warnings, history: self }
+    }
+
+    pub(super) fn close_spans(&mut self) {
+        self.workers.iter_mut().for_each(|(_, worker)| worker.lanes.close(&mut self.spans));
     }
 
     /// Closes open spans, or drops a board's orphaned rows, if the inspection is about to show them.
     pub fn prepare(&mut self, inspection: &Inspection) {
         let board = match *inspection {
-            Inspection::Spans { .. } => {
-                return self.workers.iter_mut().for_each(|(_, worker)| worker.lanes.close(&mut self.spans));
-            }
+            Inspection::Spans { .. } => return self.close_spans(),
             Inspection::Contents(job) => Some(job),
             Inspection::Board { job, .. } => job.or_else(|| self.newest_board()),
             _ => None,
@@ -66,6 +80,9 @@ fn transfer_page(transfers: &Ring<Transfer>, cursor: u64) -> TransferPage {
 
 impl View<'_> {
     pub fn inspect(&self, inspection: Inspection) -> Result<Payload> {
+        if let Some(answer) = self.history.saved_answer(&inspection) {
+            return answer;
+        }
         match inspection {
             Inspection::Status => encode(Ok(self.status())),
             Inspection::Explain(task) => encode(self.explain(task)),
@@ -87,6 +104,9 @@ impl View<'_> {
             Inspection::Contents(job) => encode(Ok(self.history.board_contents(job))),
             Inspection::Board { job, unless } => encode(self.history.job_board(job, unless)),
             Inspection::Rounds { job, unless } => encode(Ok(self.history.rounds(job, unless))),
+            Inspection::Profile(filter) => encode(Ok(self.profile(&filter))),
+            Inspection::Memory(worker) => encode(self.memory(worker.as_deref())),
+            Inspection::SavedLogs(job) => Err(unknown_job(job)),
             Inspection::Totals => encode(Ok(self.totals())),
             Inspection::CancelJob(_) => Err(Error::other("a view cannot cancel a job")),
         }

@@ -23,13 +23,13 @@ impl View<'_> {
     pub(super) fn known_task_view(&self, task: &Task) -> TaskView {
         let group = self.history.group_of(task.kind);
         let worker = if let State::Assigned(worker) = &task.state { self.core.workers().get(worker) } else { None };
-        let running = worker
-            .and_then(|worker| self.history.workers[&worker.id].running.iter().find(|(run, ..)| *run == task.run()));
-        let start = running.map(|(.., start)| *start);
+        let running = worker.and_then(|worker| self.history.workers[&worker.id].running.get(&task.run()));
+        let start = running.map(|running| running.start);
         let released = if task.attempt > 0 { Stage::Done } else { Stage::Cancelled };
         TaskView {
             id: task.id,
             name: group.name.clone(),
+            key: self.stats_of(task).key.clone(),
             job: group.job,
             state: task.state.stage().unwrap_or(released),
             worker: worker.map(|worker| worker.name.clone()),
@@ -46,6 +46,7 @@ impl View<'_> {
         Some(TaskView {
             id: entry.task,
             name: group.name.clone(),
+            key: entry.key.clone(),
             job: group.job,
             state: entry.ending.stage()?,
             worker: entry.worker.map(|worker| self.history.names.name_of(worker)),
