@@ -29,16 +29,21 @@ export function showGraph(groups, dependencies, chosen, critical) {
     shown.map(({ name }) => name),
     dependencies,
   );
-  const boxes = shown.map(({ name, tasks, compute, output_bytes }) => {
+  const boxes = shown.map(({ name, span: tags, tasks, compute, output_bytes }) => {
     const { column = 0, row = 0 } = places.get(name) ?? {};
     const inputs = dependencies.filter(({ to }) => to === name);
     const uses = inputs.map(({ from, edges }) => `uses ${count(edges, "result")} of ${from}`);
     const box = element(
       "button",
       { type: "button", value: name, title: [name, ...uses].join("\n"), ariaPressed: String(name === chosen) },
-      span("named", swatch(colourOf(name)), element("strong", {}, name)),
+      span("named", swatch(colourOf(name)), element("strong", {}, tags ? name.slice(tags.length + 1) : name)),
       progressBar(tasks, colourOf(name)),
-      span("muted", fraction(tasks), inputs.some(({ from }) => from === name) ? " · feeds itself" : ""),
+      span(
+        "muted",
+        fraction(tasks),
+        tags ? ` · ${tags}` : "",
+        inputs.some(({ from }) => from === name) ? " · feeds itself" : "",
+      ),
       span("muted", `${duration(compute)} · ${bytes(output_bytes)}`),
     );
     box.classList.toggle("critical", critical.includes(name));

@@ -59,7 +59,7 @@ const workers = new Table(
         ),
       order: (sample) => sample.memory_bytes,
     },
-    ...OWNERS.map(([field, title]) => figures(title, (/** @type {Sample} */ sample) => sample[field], bytes, "116px")),
+    ...OWNERS.map(([field, title]) => figures(title, (/** @type {Sample} */ sample) => sample[field], bytes, "128px")),
     figures("Spilled", (sample) => sample.spilled_bytes, bytes),
   ],
   ROWS_MAX,

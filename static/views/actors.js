@@ -178,7 +178,7 @@ function methodColumns(all) {
   const phases = /** @type {const} */ (["waiting", "running"]);
   const percentiles = phases.flatMap((phase) =>
     /** @type {const} */ (["p50", "p90", "p99"]).map((rank) => ({
-      ...figures(rank, (/** @type {Method} */ method) => method[phase][rank], duration, "80px"),
+      ...figures(rank, (/** @type {Method} */ method) => method[phase][rank], duration, "88px"),
       kind: `number ${phase} ${rank}`,
     })),
   );

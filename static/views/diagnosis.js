@@ -44,7 +44,7 @@ export class DiagnosisView {
   show(diagnosis) {
     const { job, findings, critical_path, elapsed, links } = diagnosis;
     const cards = findings.map((finding) => findingCard(finding, job.id));
-    fill("findings", cards.length > 0 ? cards : [withoutFindings(job)]);
+    fill("findings", cards.length > 0 ? cards : [withoutFindings(diagnosis)]);
     showWallTime(diagnosis);
     showSlotTime(diagnosis);
 
@@ -71,20 +71,22 @@ export class DiagnosisView {
   }
 }
 
-/** @param {import("../lib/answers.js").Job} job */
-function withoutFindings({ tasks, actors }) {
-  const hasRun = tasks.done + tasks.failed + tasks.processing + actors > 0;
-  const [title, detail] = hasRun
-    ? [
-        "Nothing holds this job back",
-        "No hot actor, slow link, straggler, flood of tiny tasks, leak, or lack of slots or memory was found.",
-      ]
-    : ["Nothing has run yet", "There is nothing to judge this job by."];
-  return element(
-    "article",
-    { className: `card finding ${hasRun ? "clear" : "unknown"}` },
-    element("div", {}, element("h2", {}, title), element("p", { className: "muted" }, detail)),
-  );
+/** @param {Diagnosis} diagnosis */
+function withoutFindings({ job: { tasks, actors }, wall_time, summary }) {
+  /** @type {(tone: string, title: string, detail: string) => HTMLElement} */
+  const card = (tone, title, detail) =>
+    element(
+      "article",
+      { className: `card finding ${tone}` },
+      element("div", {}, element("h2", {}, title), element("p", { className: "muted" }, detail)),
+    );
+  if (tasks.done + tasks.failed + tasks.processing + actors === 0) {
+    return card("unknown", "Nothing has run yet", "There is nothing to judge this job by.");
+  }
+  const none = "No hot actor, slow link, straggler, flood of tiny tasks, leak, or lack of memory was found.";
+  return wall_time.slot > wall_time.total / 2
+    ? card("unknown", "Only the number of threads holds this job back", `${summary} ${none}`)
+    : card("clear", "Nothing holds this job back", none);
 }
 
 /**

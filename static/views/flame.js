@@ -8,7 +8,7 @@ import { colourOf } from "./colours.js";
 
 const ROW_HEIGHT = 22;
 /** A frame with less than this share of the width is left out, until its caller is chosen. */
-const SHARE_MIN = 0.004;
+const SHARE_MIN = 0.012;
 const HOTTEST_MAX = 20;
 
 /**

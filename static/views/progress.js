@@ -92,7 +92,7 @@ export function progressTable(id, inFull) {
     },
     {
       title: "Done",
-      width: inFull ? "32%" : "50%",
+      width: inFull ? "28%" : "38%",
       kind: "wide-reading",
       cell: ({ name, tasks }) => progressBar(tasks, colourOf(name), fraction(tasks)),
       order: ({ tasks }) => tasks.done / tasks.total,

@@ -154,8 +154,8 @@ impl Session {
 
     /// Gives a client's job the name by which the dashboard shows it.
     pub fn name_job(&self, name: &str) {
-        let user = ["USER", "LOGNAME"].into_iter().find_map(|variable| std::env::var(variable).ok());
-        let user = user.unwrap_or_else(|| rustix::process::getuid().as_raw().to_string());
+        // A container may run as a user that has no name.
+        let user = whoami::fallible::username().unwrap_or_else(|_| rustix::process::getuid().as_raw().to_string());
         *self.label.lock() = Some(JobLabel { name: name.to_owned(), host: callsheet_os::host_name(), user });
         self.describe_job();
         self.control.release();

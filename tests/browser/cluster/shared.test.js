@@ -47,7 +47,7 @@ test("no two names in the stream's legend have one colour", async () => {
 test("a job's page has its spans, its shape and its wall time", async () => {
   const tab = await open(`job?job=${first.id}`);
   await tab.shows("#spans", /prepare\s+9 \/ 9.*144 MB\s+prepare\/part 0\s+1 \/ 1.*work\s+0 \/ 1/s);
-  await tab.shows("#graph [value='prepare/part 3/load']", /1 \/ 1\s+\d+ ms · 16\.0 MB/);
+  await tab.shows("#graph [value='prepare/part 3/load']", /1 \/ 1 · prepare\/part 3\s+\d+ ms · 16\.0 MB/);
   await tab.shows("#wall-note", /on its critical path, .*went to computing/);
   await eventually(() => tab.page.locator("#graph .critical").count(), 1);
   await tab.page.selectOption("#task-span", "work");
