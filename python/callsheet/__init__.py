@@ -8,8 +8,8 @@ For example::
         squares = client.map(lambda x: x * x, range(100))
         print(client.submit(sum, squares).result())
 
-The libraries `files`, `learn`, `records`, `tables`, `topics` and `trainers` need NumPy. A name is public only if it is
-in the `__all__` of this package, of `errors` or of a library.
+The libraries `files`, `learn`, `records`, `tables`, `topics` and `trainers` need NumPy, and `torch` needs PyTorch.
+A name is public only if it is in the `__all__` of this package, of `errors` or of a library.
 """
 
 # Schedulers, workers and executors start through this module too, so it imports nothing until a name is used.
@@ -17,6 +17,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from callsheet._actor import Actor as Actor
     from callsheet._actor import ActorFuture as ActorFuture
+    from callsheet._actor_pool import ActorPool as ActorPool
     from callsheet._board import Board as Board
     from callsheet._board import Cell as Cell
     from callsheet._board import board as board
@@ -66,6 +67,7 @@ if TYPE_CHECKING:
 
 _EXPORTS = {
     "_actor": "Actor ActorFuture",
+    "_actor_pool": "ActorPool",
     "_board": "Board Cell board",
     "_client.client": "Client default_client",
     "_clusters.launchers": "SLURMCluster SSHCluster",
@@ -86,7 +88,7 @@ _EXPORTS = {
         ActorDied CancelledError Deadlock KilledWorker RemoteError Reschedule SerializationError TimeLimitExceeded
         TimeoutError""",
 }
-_PUBLIC_MODULES = ("errors", "files", "learn", "records", "tables", "topics", "trainers")
+_PUBLIC_MODULES = ("errors", "files", "learn", "records", "tables", "topics", "torch", "trainers")
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 
 if not TYPE_CHECKING:

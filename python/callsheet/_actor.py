@@ -48,6 +48,8 @@ class Interface(NamedTuple):
     @classmethod
     def of(cls, constructor: type) -> Interface:
         members = {name: getattr(constructor, name, None) for name in dir(constructor) if not name.startswith("__")}
+        if any("__call__" in vars(base) for base in constructor.__mro__):
+            members["__call__"] = constructor.__call__
         methods = tuple(name for name, member in members.items() if callable(member))
         coroutines = tuple(name for name in methods if inspect.iscoroutinefunction(members[name]))
         attributes = set(members)
@@ -89,6 +91,9 @@ class Actor(Reference):
         self._actor_ref = ref
         if interface is not None:
             self._actor_interface = interface
+        # Dask takes a tuple that begins with something callable for a task, so other handles must not be.
+        if interface is None or "__call__" in interface.methods:
+            self.__class__ = _CallableActor
         client._live.setdefault(key, self)
 
     def __getattr__(self, name: str) -> Any:
@@ -125,6 +130,17 @@ class Actor(Reference):
 
     def __repr__(self) -> str:
         return f"<Actor: {self.key}>"
+
+
+class _CallableActor(Actor):
+    """The handle of an actor that has `__call__`, or of one whose methods are not known yet."""
+
+    __slots__ = ()
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> ActorFuture[Any]:
+        if "__call__" not in self._actor_interface.methods:
+            raise TypeError(f"the actor {self._actor_interface.name!r} has no __call__; call one of its methods")
+        return _call(self, None, "__call__", *args, **kwargs)
 
 
 class _Keyed:

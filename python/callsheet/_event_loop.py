@@ -16,6 +16,9 @@ from callsheet import _fork
 from callsheet._asynchronous import running_loop
 from callsheet._slots import lending
 
+#: A lent slot starts another executor, which takes far longer than a call of the scheduler.
+_LENDING_SECONDS = 0.1
+
 
 class EventLoop:
     def __init__(self, loop: asyncio.AbstractEventLoop, stopping: asyncio.Event | None = None) -> None:
@@ -51,7 +54,7 @@ class EventLoop:
         return self._tornado
 
     def call(self, function: Callable[[], Any], timeout: float | None = None) -> Any:
-        """Calls it on the loop, awaits what it returns, and waits for that. A task lends out its slot meanwhile."""
+        """Calls it on the loop, awaits what it returns, and waits for that. A long wait lends out a task's slot."""
         _fork.check()
         if running_loop() is self.asyncio:
             raise RuntimeError("`sync` cannot block the event loop that it waits for; await the coroutine")
@@ -59,8 +62,10 @@ class EventLoop:
             raise RuntimeError("the event loop has ended with its client or cluster; start a new one")
         running = self.spawn(function, timeout)
         try:
-            with lending():
-                value, error = running.result()
+            if concurrent.futures.wait([running], _LENDING_SECONDS).not_done:
+                with lending():
+                    running.result()
+            value, error = running.result()
         finally:
             running.cancel()
         if error is not None:

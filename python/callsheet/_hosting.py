@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from callsheet._actor import DESCRIBE, Interface
 from callsheet._native import note_loop_running
 from callsheet._options import has_parameter
-from callsheet._replay import Generators, is_same
+from callsheet._replay import Generators, Recipe, is_same
 from callsheet._serialization import Pickled, dump_for_keeping, pack, unpack, unreadable
 from callsheet._structures import with_values
 from callsheet.errors import ActorDied, TimeLimitExceeded
@@ -40,7 +40,10 @@ class Host:
             loaded = unpack(argument)
         except Exception as error:
             raise unreadable(f"the actor {name!r}", error) from error
-        if is_saved:
+        # Taken now, since the actor may change its arguments.
+        is_recipe = isinstance(loaded, Recipe)
+        self._recipe = _detached(dump_for_keeping(loaded, f"the actor {name!r}")) if is_recipe else None
+        if is_saved and not is_recipe:
             interface, self._instance = None, self._generators.restore(loaded)
         else:
             interface, self._instance = self._construct(time_limit, *loaded)
@@ -62,6 +65,8 @@ class Host:
 
     def save(self) -> _Outgoing | None:
         """Its state, or `None` while an `async def` call is under way."""
+        if self._recipe is not None:
+            return self._recipe
         loop = self._loop
 
         def dump() -> Pickled:

@@ -27,6 +27,15 @@ class Saved(NamedTuple):
     numpy_seed: list[int]
 
 
+class Recipe(NamedTuple):
+    """How to construct an actor that restarts. Its backups hold this, so its name and fields must stay."""
+
+    interface: Any
+    constructor: Any
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+
 class Generators:
     """The global random generators of an actor's process."""
 

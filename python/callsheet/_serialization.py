@@ -18,6 +18,7 @@ import cloudpickle
 from callsheet import _context
 from callsheet._functions import ATOMS, Snapshot, is_importable, may_assign
 from callsheet._native import Block, Confined, Remote
+from callsheet._tensors import reduce_tensor
 
 if TYPE_CHECKING:
     from callsheet._client.client import Client
@@ -126,6 +127,9 @@ class Pickler(_PlainPickler):
             table.update(link)
         if (array := getattr(sys.modules.get("numpy"), "ndarray", None)) is not None:
             table.setdefault(array, _reduce_array)
+        # Until it has this name, it is still being imported.
+        if (nn := getattr(sys.modules.get("torch"), "nn", None)) is not None and "numpy" in sys.modules:
+            table.update(dict.fromkeys((sys.modules["torch"].Tensor, nn.Parameter), reduce_tensor))
         self.dispatch_table = table
         super().__init__(*args, **kwargs)
 

@@ -19,6 +19,7 @@ from callsheet._future import Future, named
 from callsheet._interpreter import VERSION
 from callsheet._native import ActorRef, Connection, Definition, Options, Remote
 from callsheet._reference import Key
+from callsheet._replay import Recipe
 from callsheet._serialization import (
     SMALL_FUNCTION_BYTES_MAX,
     Input,
@@ -294,13 +295,15 @@ class Submitter:
         key: Key,
         name: str | None,
         options: Options,
+        restarts: bool = False,
     ) -> Future[Any]:
         if key is not None and (known := self._future_for(key)) is not None:
             return known
         interface, label = Interface.of(constructor) if isinstance(constructor, type) else None, name_of(constructor)
         if interface is not None and options.is_logged:
             interface.check_loggable()
-        start = dump((interface, constructor, tuple(args), kwargs), f"the actor {label!r}")
+        recipe = interface, constructor, tuple(args), kwargs
+        start = dump(Recipe(*recipe) if restarts else recipe, f"the actor {label!r}")
         ref = self._definition(label, options).spawn(name, start)
         if key is None:
             key = f"{label}-{ref.id()}" if interface is None else actor_key(interface, ref)

@@ -94,6 +94,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<streams::Yielder>()?;
     module.add_class::<tables::Request>()?;
     module.add_class::<tables::Table>()?;
+    module.add_class::<tables::Weights>()?;
     module.add_class::<trainers::Trainers>()?;
     module.add_class::<topics::Topics>()?;
     module.add_class::<values::Memory>()?;

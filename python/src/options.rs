@@ -108,7 +108,8 @@ impl Options {
             "retries= does not apply to an actor; pass durability= to have it outlive its worker",
         )?;
         if let Some(given) = durability {
-            let unknown = |_| format!("durability= must be 'plain', 'checkpointed' or 'logged', not {given:?}");
+            let unknown =
+                |_| format!("durability= must be 'plain', 'restarted', 'checkpointed' or 'logged', not {given:?}");
             options.durability =
                 serde_json::from_value(given.to_string().into()).map_err(unknown).map_err(PyValueError::new_err)?;
         }

@@ -132,6 +132,15 @@ fn duration(seconds: f64) -> Duration {
     Duration::try_from_secs_f64(seconds.max(0.0)).unwrap_or(Duration::MAX)
 }
 
+impl Table {
+    fn keyed(&self) -> Result<&KeyValueTable> {
+        match &self.0 {
+            Kind::Keyed(table) => Ok(table),
+            Kind::Dense(_) => Err(Error::new(ErrorKind::Invalid, "an array table has no rows; call `get`")),
+        }
+    }
+}
+
 #[pymethods]
 impl Table {
     #[staticmethod]
@@ -158,6 +167,14 @@ impl Table {
             false => ArrayTable::load_with(&client, path, change).map(Kind::Dense),
         });
         loaded.map(Self)
+    }
+
+    #[staticmethod]
+    fn find(py: Python<'_>, link: &Connection, has_keys: bool, name: &str) -> PyResult<Self> {
+        blocking(py, || match has_keys {
+            true => KeyValueTable::find(&link.client(), name).map(|table| Self(Kind::Keyed(table))),
+            false => ArrayTable::find(&link.client(), name).map(|table| Self(Kind::Dense(table))),
+        })
     }
 
     #[staticmethod]
@@ -208,9 +225,9 @@ impl Table {
         options: &Bound<'_, PyDict>,
         weight: Option<&Bound<'_, PyAny>>,
         once: Option<&str>,
-        is_odd_turn: bool,
+        flags: (bool, bool),
     ) -> PyResult<Request> {
-        let py = options.py();
+        let (py, (is_odd_turn, sums_repeats)) = (options.py(), flags);
         let (keys, values, options) = (copied(py, keys)?, values.to_vec(py)?, solver_options(options)?);
         let weight: Option<f32> = weight.map(|weight| real("weight", weight)).transpose()?;
         blocking(py, || {
@@ -222,7 +239,11 @@ impl Table {
                 tuned = either!(wrap &tuned, table => table.once(key))?;
             }
             let pushed = match &tuned {
-                Kind::Keyed(table) => in_turn(table, is_odd_turn).add_async(&keys, rows_of(table, &values)?),
+                Kind::Keyed(table) => {
+                    let table = in_turn(table, is_odd_turn);
+                    let table = if sums_repeats { table.with_summed_repeats() } else { table };
+                    table.add_async(&keys, rows_of(&table, &values)?)
+                }
                 Kind::Dense(table) => table.add_async(&values),
             };
             Ok(request(pushed?, |()| Vec::new()))
@@ -238,11 +259,17 @@ impl Table {
     }
 
     fn rows(&self, py: Python<'_>) -> PyResult<(Memory, Memory)> {
-        let (keys, rows) = blocking(py, || match &self.0 {
-            Kind::Keyed(table) => table.rows(),
-            Kind::Dense(_) => Err(Error::new(ErrorKind::Invalid, "an array table has no rows; call `get`")),
-        })?;
+        let (keys, rows) = blocking(py, || self.keyed()?.rows())?;
         Ok((keys.into(), rows.into_raw_vec_and_offset().0.into()))
+    }
+
+    fn delete(&self, py: Python<'_>, keys: PyBuffer<u64>) -> PyResult<u64> {
+        let keys = keys.to_vec(py)?;
+        blocking(py, || self.keyed()?.delete(&keys))
+    }
+
+    fn evict(&self, py: Python<'_>) -> PyResult<u64> {
+        blocking(py, || self.keyed()?.evict())
     }
 
     fn trainer(&self, py: Python<'_>, index: &Bound<'_, PyAny>) -> PyResult<Self> {
@@ -273,6 +300,32 @@ impl Table {
 
     fn save(&self, py: Python<'_>, path: PathBuf) -> PyResult<()> {
         blocking(py, || either!(&self.0, table => table.save(path)))
+    }
+
+    fn export(&self, py: Python<'_>, path: PathBuf) -> PyResult<()> {
+        blocking(py, || either!(&self.0, table => table.export(path)))
+    }
+}
+
+#[pyclass(frozen, module = "callsheet._native")]
+pub struct Weights(callsheet::tables::Weights);
+
+#[pymethods]
+impl Weights {
+    #[new]
+    fn load(py: Python<'_>, path: PathBuf) -> PyResult<Self> {
+        blocking(py, || callsheet::tables::Weights::load(path)).map(Self)
+    }
+
+    /// With the length of a row.
+    fn get(&self, py: Python<'_>, keys: PyBuffer<u64>) -> PyResult<(usize, Memory)> {
+        let keys = keys.to_vec(py)?;
+        let rows = blocking(py, || self.0.get(&keys))?;
+        Ok((rows.ncols(), rows.into_raw_vec_and_offset().0.into()))
+    }
+
+    fn values(&self, py: Python<'_>) -> PyResult<Memory> {
+        Ok(blocking(py, || self.0.values())?.into_raw_vec_and_offset().0.into())
     }
 }
 

@@ -58,6 +58,7 @@ def run(script, directory):
         "../README.md",
         "python.md",
         "coming-from-dask.md",
+        "dashboard.md",
         "dask-collections.md",
         "dask-libraries.md",
         "board.md",

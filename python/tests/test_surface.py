@@ -17,11 +17,12 @@ from callsheet._clusters import local
 
 PUBLIC = {
     "callsheet": """
-        Actor ActorDied ActorFuture Board CancelledError Cell Client Deadlock Environ Event Future FutureStream
-        KilledWorker LocalCluster Lock MultiLock NannyPlugin Queue RemoteError Reschedule SLURMCluster SSHCluster
-        SchedulerPlugin Semaphore SerializationError TimeLimitExceeded TimeoutError UploadDirectory UploadFile Variable
-        WorkerPlugin __version__ as_completed board default_client fire_and_forget futures_of get_client get_task_stream
-        get_worker performance_report progress read_only rejoin secede span wait worker_client""",
+        Actor ActorDied ActorFuture ActorPool Board CancelledError Cell Client Deadlock Environ Event Future
+        FutureStream KilledWorker LocalCluster Lock MultiLock NannyPlugin Queue RemoteError Reschedule SLURMCluster
+        SSHCluster SchedulerPlugin Semaphore SerializationError TimeLimitExceeded TimeoutError UploadDirectory
+        UploadFile Variable WorkerPlugin __version__ as_completed board default_client fire_and_forget futures_of
+        get_client get_task_stream get_worker performance_report progress read_only rejoin secede span wait
+        worker_client""",
     "callsheet.errors": """
         ActorDied CancelledError Deadlock KilledWorker RemoteError Reschedule SerializationError TimeLimitExceeded
         TimeoutError""",
@@ -30,7 +31,7 @@ PUBLIC = {
         Covariance File KMeans LinearRegression Moments MultinomialNB NotFittedError PCA QR Ridge SVD Table covariance
         from_bytes load moments qr svd""",
     "callsheet.records": "Batch Feeder Field Plan Ragged RecordFile RecordWriter convert distinct inspect",
-    "callsheet.tables": "ArrayTable Embedding KeyValueTable Normal Pending ShardStatistics Uniform",
+    "callsheet.tables": "ArrayTable Embedding KeyValueTable Normal Pending ShardStatistics Uniform Weights",
     "callsheet.topics": "Corpus LDA",
     "callsheet.trainers": "LogisticRegression MLPClassifier MatrixFactorization",
 }
@@ -41,7 +42,8 @@ RETURNED += [durability.Recoveries, local.WorkerProcess, pool.ClientExecutor]
 
 def test_all_other_modules_are_private():
     modules = {module.name for module in pkgutil.walk_packages(callsheet.__path__, "callsheet.")}
-    assert {name for name in modules if "._" not in name} == {*PUBLIC, "callsheet.as_distributed"} - {"callsheet"}
+    others = {"callsheet.as_distributed", "callsheet.torch"}
+    assert {name for name in modules if "._" not in name} == {*PUBLIC, *others} - {"callsheet"}
 
 
 @pytest.mark.parametrize("module", PUBLIC)

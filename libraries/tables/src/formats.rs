@@ -23,7 +23,7 @@ fn assert_stored_as<A: Actor>(name: &str, methods: &str) {
 
 #[test]
 fn a_shard_of_version_1_finishes_its_step() {
-    let methods = "get get_in_step add replace set make adopt clock export import statistics";
+    let methods = "get get_in_step add replace set make adopt clock import statistics";
     assert_stored_as::<Shard>("callsheet_tables::shard::Shard", methods);
     let mut shard: Shard = open(include_bytes!("../tests/fixtures/shard-v1.state"));
     let header: PushHeader = open(include_bytes!("../tests/fixtures/push-v1.argument"));

@@ -17,6 +17,7 @@ mod store;
 mod table;
 mod team;
 mod version_1;
+mod weights;
 
 pub use public::*;
 pub use solver::solver_setter;

@@ -96,7 +96,7 @@ impl TableOptions {
         Self::default()
     }
 
-    /// What the dashboard calls the table.
+    /// What the dashboard calls the table, and what `find` knows it by.
     pub fn with_name(self, name: impl Into<String>) -> Self {
         Self { name: Some(name.into()), ..self }
     }

@@ -21,3 +21,4 @@ pub use crate::options::{Consistency, TableOptions};
 pub use crate::shard::ShardStatistics;
 pub use crate::solver::{Solver, SolverOptions};
 pub use crate::table::{ArrayTable, KeyValueTable, Pending, Table};
+pub use crate::weights::Weights;

@@ -31,11 +31,26 @@ pub enum Solver {
     DcAsgd,
     /// The same, with `compensation` divided by the root of a running mean of this trainer's `g²`.
     DcAsgdA,
+    /// Adam, after `w *= 1 - learning_rate * weight_decay`. A row decays only when it is pushed to.
+    AdamW,
+    /// AdaGrad with one `a` for a whole row, which grows by the mean of `g²`.
+    #[serde(rename = "rowwise_adagrad")]
+    RowwiseAdaGrad,
 }
 
 impl Solver {
-    const ALL: [Self; 8] =
-        [Self::Add, Self::Sgd, Self::Momentum, Self::Adam, Self::AdaGrad, Self::Average, Self::DcAsgd, Self::DcAsgdA];
+    const ALL: [Self; 10] = [
+        Self::Add,
+        Self::Sgd,
+        Self::Momentum,
+        Self::Adam,
+        Self::AdaGrad,
+        Self::Average,
+        Self::DcAsgd,
+        Self::DcAsgdA,
+        Self::AdamW,
+        Self::RowwiseAdaGrad,
+    ];
 
     /// Its name in Python, in flags and in files.
     pub fn name(self) -> &'static str {
@@ -48,6 +63,8 @@ impl Solver {
             Self::Average => "average",
             Self::DcAsgd => "dcasgd",
             Self::DcAsgdA => "dcasgda",
+            Self::AdamW => "adamw",
+            Self::RowwiseAdaGrad => "rowwise_adagrad",
         }
     }
 
@@ -57,7 +74,8 @@ impl Solver {
             Self::Sgd => &["learning_rate"],
             Self::Momentum => &["learning_rate", "momentum"],
             Self::Adam => &["learning_rate", "beta1", "beta2", "epsilon"],
-            Self::AdaGrad => &["learning_rate", "epsilon"],
+            Self::AdamW => &["learning_rate", "beta1", "beta2", "epsilon", "weight_decay"],
+            Self::AdaGrad | Self::RowwiseAdaGrad => &["learning_rate", "epsilon"],
             Self::DcAsgd => &["learning_rate", "compensation"],
             Self::DcAsgdA => &["learning_rate", "compensation", "momentum", "epsilon"],
         }
@@ -69,11 +87,19 @@ impl Solver {
 
     pub(crate) fn defaults(self) -> Settings {
         let epsilon = match self {
-            Self::AdaGrad => 1e-6,
+            Self::AdaGrad | Self::RowwiseAdaGrad => 1e-6,
             Self::DcAsgdA => 1e-7,
             _ => 1e-8,
         };
-        Settings { learning_rate: 0.001, momentum: 0.9, beta1: 0.9, beta2: 0.999, epsilon, compensation: 0.1 }
+        Settings {
+            learning_rate: 0.001,
+            momentum: 0.9,
+            beta1: 0.9,
+            beta2: 0.999,
+            epsilon,
+            compensation: 0.1,
+            weight_decay: 0.01,
+        }
     }
 }
 
@@ -161,6 +187,8 @@ options! {
     epsilon with_epsilon: POSITIVE,
     /// The strength of delay compensation. The default is 0.1.
     compensation with_compensation: NOT_NEGATIVE,
+    /// How fast AdamW pulls values towards zero. The default is 0.01.
+    weight_decay with_weight_decay: NOT_NEGATIVE,
 }
 
 impl SolverOptions {

@@ -16,7 +16,9 @@ from callsheet._units import Duration, seconds
 if TYPE_CHECKING:
     from callsheet._client.client import Client
 
-Durability: TypeAlias = Literal["plain", "checkpointed", "logged"]
+Durability: TypeAlias = Literal["plain", "restarted", "checkpointed", "logged"]
+
+_NEVER_SECONDS = 1e7
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -32,6 +34,11 @@ class Recoveries:
 def with_durability(
     options: Options, durability: Durability | None, interval: Duration | None, folder: str | os.PathLike[str] | None
 ) -> Options:
+    if durability == "restarted":
+        if interval is not None:
+            raise ValueError("Only use checkpoint_interval= with durability='checkpointed'")
+        # Its only checkpoint is how to construct it.
+        durability, interval = "checkpointed", _NEVER_SECONDS
     return options.for_actor(durability, seconds(interval), None if folder is None else os.path.abspath(folder))
 
 
@@ -52,7 +59,7 @@ class DurabilityMixin(Submitter):
 
         The backup is a pickle, so restore only from a folder that you trust.
         """
-        if durability == "plain":
+        if durability in ("plain", "restarted"):
             raise ValueError("a restored actor's durability= is 'checkpointed' or 'logged'")
         options = with_durability(self._options(workers=workers), durability, checkpoint_interval, backup_folder)
         ref = self._connection.define(name, VERSION, b"", options).restore(name)

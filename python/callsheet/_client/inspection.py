@@ -156,7 +156,7 @@ class InspectionMixin(AsynchronousMixin):
         if plot:
             raise NotImplementedError("callsheet draws the profile on the dashboard, and in performance_report")
         wanted = {"name": key, "span": span, "start": _moment(start), "stop": _moment(stop)}
-        wanted.update(job=None if all_jobs else self._connection.job(), actor=actor and actor._actor_ref.id())
+        wanted.update(job=None if all_jobs else self._connection.job(), actor=actor._actor_ref.id() if actor else None)
 
         def tree(names: Iterable[str]) -> dict[str, Any]:
             answer = profile_view(self._connection, json.dumps({**wanted, "workers": list(names)}))

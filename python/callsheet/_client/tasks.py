@@ -76,8 +76,8 @@ class TasksMixin(ResultsMixin):
         - `actor`: what `func` makes stays on its worker; the result is an `Actor`. With `actor_name` it lives
           until it is cancelled, and `get_actor` finds it.
         - `durability`: a `"logged"` actor outlives its worker with every call. A `"checkpointed"` one goes back to
-          its last checkpoint, taken `checkpoint_interval` (5 s) after a change. The backup is on another worker, or
-          in `backup_folder`, which every worker must see.
+          its last checkpoint, taken `checkpoint_interval` (5 s) after a change. A `"restarted"` one runs its
+          constructor again. The backup is on another worker, or in `backup_folder`, which every worker must see.
 
         If `func` has a parameter with the name of an option, give it that with `functools.partial`.
         """
@@ -101,7 +101,7 @@ class TasksMixin(ResultsMixin):
             if num_returns is not None:
                 raise ValueError("num_returns= does not apply to an actor")
             options = with_durability(options, durability, checkpoint_interval, backup_folder)
-            return self._spawn(func, args, kwargs, key, actor_name, options)
+            return self._spawn(func, args, kwargs, key, actor_name, options, durability == "restarted")
         if not (actor_name is durability is checkpoint_interval is backup_folder is None):
             raise ValueError("Only use actor_name=, durability= and its options with actor=True")
         if num_returns == "streaming":
@@ -207,7 +207,8 @@ class TasksMixin(ResultsMixin):
             check_key(key if isinstance(key, str) else tuple(keys))
         if _is_actor(actor, actors):
             options = with_durability(options, durability, None, None)
-            return [self._spawn(func, row, kwargs, own, None, options) for row, own in zip(rows, keys, strict=True)]
+            pairs, restarts = zip(rows, keys, strict=True), durability == "restarted"
+            return [self._spawn(func, row, kwargs, own, None, options, restarts) for row, own in pairs]
         if durability is not None:
             raise ValueError("Only use durability= with actor=True")
         name = key if isinstance(key, str) else name_of(func)

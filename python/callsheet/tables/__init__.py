@@ -15,5 +15,6 @@ from callsheet.tables._arguments import Normal, Uniform
 from callsheet.tables._embedding import Embedding
 from callsheet.tables._handles import ArrayTable, KeyValueTable, ShardStatistics
 from callsheet.tables._pending import Pending
+from callsheet.tables._weights import Weights
 
-__all__ = ["ArrayTable", "Embedding", "KeyValueTable", "Normal", "Pending", "ShardStatistics", "Uniform"]
+__all__ = ["ArrayTable", "Embedding", "KeyValueTable", "Normal", "Pending", "ShardStatistics", "Uniform", "Weights"]

@@ -38,6 +38,7 @@ class SolverOptions(TypedDict, total=False):
     beta2: float
     epsilon: float
     compensation: float
+    weight_decay: float
 
 
 class Options(SolverOptions, total=False):

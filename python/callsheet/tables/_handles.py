@@ -78,9 +78,19 @@ class _Table:
         client = client or _context.get_client()
         return cls._of(client, _native.Table.load(client._connection, cls._has_keys, path, converted(options)))
 
+    @classmethod
+    def find(cls, name: str, *, client: Client | None = None) -> Self:
+        """The living table that was last given this `name`, by any client of the cluster."""
+        client = client or _context.get_client()
+        return cls._of(client, _native.Table.find(client._connection, cls._has_keys, name))
+
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes the options, the values and the solver's state to one file. Call it at a barrier or after training."""
+        """Writes the options, the values and the solver's state to one file, as of one step of its trainers."""
         self._table.save(path)
+
+    def export(self, path: str | os.PathLike[str]) -> None:
+        """Saves the values without the solver's state, for `Weights` to serve."""
+        self._table.export(path)
 
     @property
     def shards(self) -> int:
@@ -112,10 +122,16 @@ class _Table:
         return [ShardStatistics(**shard) for shard in json.loads(self._table.statistics())]
 
     def _push(
-        self, keys: Keys | None, values: Values, weight: float | None, once: object, options: SolverOptions
+        self,
+        keys: Keys | None,
+        values: Values,
+        weight: float | None,
+        once: object,
+        options: SolverOptions,
+        sum_repeats: bool = False,
     ) -> Pending[None]:
         once = None if once is None else str(once)
-        return Pending(self._table.add(keys, values, options, weight, once, self._is_odd_turn), None)
+        return Pending(self._table.add(keys, values, options, weight, once, (self._is_odd_turn, sum_repeats)), None)
 
     def __enter__(self) -> Self:
         return self
@@ -144,8 +160,9 @@ def _restore(kind: type[_Table], origin: str, document: bytes) -> _Table:
 class KeyValueTable(_Table):
     """A row of `row_length` values for every 64-bit key. It is a handle, which can be passed to tasks and actors.
 
-    - `solver`: `adam`, `sgd`, `momentum`, `adagrad`, `add`, `average`, `dcasgd` or `dcasgda`, with its options among
-      `learning_rate`, `momentum`, `beta1`, `beta2`, `epsilon` and `compensation`.
+    - `solver`: `adam`, `adamw`, `sgd`, `momentum`, `adagrad`, `rowwise_adagrad`, `add`, `average`, `dcasgd` or
+      `dcasgda`, with its options among `learning_rate`, `momentum`, `beta1`, `beta2`, `epsilon`, `weight_decay` and
+      `compensation`.
     - `initial`: `Normal`, `Uniform` or a number. A row's first value depends on `seed` and its key alone.
     - `padding`: a key that reads as zeros and ignores pushes.
     - `shards`: by default, one for each worker.
@@ -154,7 +171,7 @@ class KeyValueTable(_Table):
     - `skip_lost_trainers`: synchronous and averaged trainers go on without a lost one, where they would fail.
     - `consistency`: `asynchronous`, `bounded:STEPS`, `synchronous` or `averaged`.
     - `durable`: it survives the death of a worker.
-    - `name`: what the dashboard calls it.
+    - `name`: what the dashboard calls it, and what `find` knows it by.
     """
 
     _has_keys = True
@@ -181,31 +198,42 @@ class KeyValueTable(_Table):
         keys: ArrayLike,
         gradients: ArrayLike,
         *,
+        sum_repeats: bool = False,
         weight: float | None = None,
         once: object = None,
         **options: Unpack[SolverOptions],
     ) -> None:
         """Hands the solver a row for each key, with these options. Anything wrong refuses the whole push.
 
-        `weight` is for an `averaged` table. Of a job's pushes with one key for `once`, only the first counts.
+        A key that comes twice takes two steps, or with `sum_repeats` one on their sum. `weight` is for an `averaged`
+        table. Of a job's pushes with one key for `once`, only the first counts.
         """
-        self._push(*self._keyed(keys, gradients), weight, once, options).result()
+        self._push(*self._keyed(keys, gradients), weight, once, options, sum_repeats).result()
 
     def add_async(
         self,
         keys: ArrayLike,
         gradients: ArrayLike,
         *,
+        sum_repeats: bool = False,
         weight: float | None = None,
         once: object = None,
         **options: Unpack[SolverOptions],
     ) -> Pending[None]:
         """Sends the push, and does not wait. This caller's later requests come after it."""
-        return self._push(*self._keyed(keys, gradients), weight, once, options)
+        return self._push(*self._keyed(keys, gradients), weight, once, options, sum_repeats)
 
     def set(self, keys: ArrayLike, rows: ArrayLike) -> None:
         """Replaces rows, and gives their solver a fresh start."""
         self._table.set(*self._keyed(keys, rows))
+
+    def delete(self, keys: ArrayLike) -> int:
+        """Forgets rows and their solver's state, so that they read as if never written. Says how many there were."""
+        return self._table.delete(as_keys(keys).reshape(-1))
+
+    def evict(self) -> int:
+        """Deletes the rows that have not been written since the last call, and counts them. The first deletes none."""
+        return self._table.evict()
 
     def rows(self) -> tuple[Keys, Values]:
         """The keys that have been written, in ascending order, and their rows."""

@@ -12,11 +12,12 @@ const TRAINERS: usize = 3;
 const STEPS: usize = 24;
 
 /// Each solver with options that are not its defaults.
-const CASES: [(&str, &[(&str, f32)]); 8] = [
+const CASES: [(&str, &[(&str, f32)]); 9] = [
     ("add", &[]),
     ("sgd", &[("learning_rate", 0.1)]),
     ("momentum", &[("learning_rate", 0.1), ("momentum", 0.6)]),
     ("adam", &[("learning_rate", 0.05), ("beta1", 0.7), ("beta2", 0.95), ("epsilon", 0.01)]),
+    ("adamw", &[("learning_rate", 0.05), ("beta1", 0.7), ("weight_decay", 0.5)]),
     ("adagrad", &[("learning_rate", 0.2), ("epsilon", 0.1)]),
     ("average", &[]),
     ("dcasgd", &[("learning_rate", 0.1), ("compensation", 2.0)]),
@@ -49,7 +50,8 @@ impl Textbook {
                 self.v = mu * self.v + (1.0 - mu) * g;
                 self.w -= rate * self.v;
             }
-            "adam" => {
+            "adam" | "adamw" => {
+                self.w -= if solver == "adamw" { rate * option("weight_decay", 0.01) * self.w } else { 0.0 };
                 let (beta1, beta2) = (option("beta1", 0.9), option("beta2", 0.999));
                 self.m = beta1 * self.m + (1.0 - beta1) * g;
                 self.v = beta2 * self.v + (1.0 - beta2) * g * g;

@@ -1,13 +1,14 @@
 //! Saving and loading.
 
 use std::os::unix::fs::{PermissionsExt, symlink};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use callsheet::ErrorKind::{Invalid, Io};
-use callsheet::ndarray::array;
-use callsheet::tables::{ArrayTable, KeyValueTable, Solver, TableOptions};
+use callsheet::ndarray::{Array2, Axis, array};
+use callsheet::tables::{ArrayTable, Consistency, KeyValueTable, Solver, TableOptions, Weights};
 
-use super::{KEYS, varied};
-use crate::support::{Cluster, assert_fails};
+use super::{KEYS, counters, varied};
+use crate::support::{Cluster, assert_fails, until};
 
 const FIXTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/table-v1.table");
 
@@ -81,5 +82,39 @@ fn a_file_of_version_1_opens_and_any_damage_to_it_is_found() {
         assert_fails(load(&damaged), Invalid, &["bad.table"]);
         let cut = format!("cut short at byte {at}");
         assert_fails(load(&whole[..at]), Invalid, &[if at < 16 { "not a file that" } else { &cut }]);
+    }
+}
+
+#[test]
+fn a_save_during_training_has_each_push_whole_or_not_at_all() {
+    let (cluster, folder) = (Cluster::of(2), tempfile::tempdir().unwrap());
+    let path = folder.path().join("saved.table");
+    for consistency in [Consistency::Asynchronous, Consistency::Synchronous] {
+        let options = counters().with_shards(4).with_trainers(2).with_consistency(consistency);
+        let (table, is_over) = (KeyValueTable::create(&cluster, 3, &options).unwrap(), AtomicBool::new(false));
+        let keys: Vec<u64> = (0..64).collect();
+        let train = |index: usize| {
+            let mine = table.trainer(index).unwrap();
+            // Each also makes a row, so that the rows count the pushes too.
+            for step in (0..).take_while(|_| !is_over.load(Ordering::Relaxed)) {
+                let keys = [&keys[..], &[1_000 + 2 * step + index as u64]].concat();
+                let ones = Array2::from_shape_fn((keys.len(), 3), |(_, column)| f32::from(column == index));
+                mine.add(&keys, &ones).unwrap();
+            }
+        };
+        let saves: Vec<_> = std::thread::scope(|threads| {
+            (0..2).for_each(|index| _ = threads.spawn(move || train(index)));
+            until("training has begun", || table.get(&[0]).unwrap().row(0).iter().take(2).all(|&count| count > 0.0));
+            let saves = (0..25).map(|_| table.save(&path).and_then(|()| Weights::load(&path))).collect();
+            is_over.store(true, Ordering::Relaxed);
+            saves
+        });
+        for saved in saves.into_iter().map(Result::unwrap) {
+            let rows = saved.get(&keys).unwrap();
+            assert!(rows.rows().into_iter().all(|row| row == rows.row(0)), "{consistency:?}: {rows}");
+            let made: Vec<u64> = (1_000..1_100 + 2 * rows.row(0).sum() as u64).collect();
+            assert_eq!(saved.get(&made).unwrap().sum_axis(Axis(0)), rows.row(0));
+            assert!(consistency == Consistency::Asynchronous || rows[[0, 0]] == rows[[0, 1]], "{rows}");
+        }
     }
 }

@@ -1,9 +1,10 @@
 //! The actor that holds a share of a table's rows.
 //!
-//! Methods that change it are deterministic, so that it can be logged. Reading changes only its gauges.
+//! Methods that change it are deterministic, so that it can be logged. Reading changes only its gauges and saves.
 
 mod gauges;
 mod rounds;
+mod saving;
 
 use std::cell::RefCell;
 
@@ -11,6 +12,7 @@ use callsheet::{Answer, Result};
 use gauges::Gauges;
 pub use gauges::ShardStatistics;
 use rounds::{Push, Rounds};
+use saving::Saves;
 use serde::{Deserialize, Serialize};
 
 use crate::store::{Layout, Step, Store};
@@ -31,6 +33,8 @@ pub(crate) struct Shard {
     applied: u64,
     #[serde(skip)]
     gauges: RefCell<Gauges>,
+    #[serde(skip)]
+    saves: RefCell<Saves>,
 }
 
 /// Which shard of which table.
@@ -73,6 +77,7 @@ impl Shard {
             pushes: 0,
             applied: 0,
             gauges: RefCell::default(),
+            saves: RefCell::default(),
         }
     }
 
@@ -100,14 +105,28 @@ impl Shard {
         self.gauges.get_mut().count_push(header.origin, keys.len(), values.len(), self.applied);
         self.pushes += 1;
         let PushHeader { trainer, options, weight, .. } = header;
-        let push = Push { trainer: trainer.unwrap_or(0), options, weight, keys, values };
+        let push = Push { trainer: trainer.unwrap_or(0), step: u64::MAX, options, weight, keys, values };
         let at_once = if trainer.is_some() { self.rounds.admit(push) } else { Some(push) };
         self.apply(at_once.as_slice())?;
         self.apply_due()
     }
 
     pub fn replace(&mut self, keys: &[u64], rows: &[f32]) -> Result<()> {
+        self.saves.get_mut().preserve(&self.store, keys);
         self.store.set(keys, rows).map(|()| self.show())
+    }
+
+    pub fn delete(&mut self, keys: &[u64]) -> u64 {
+        self.saves.get_mut().preserve(&self.store, keys);
+        let deleted = self.store.remove(keys);
+        self.show();
+        deleted
+    }
+
+    pub fn evict(&mut self) -> u64 {
+        let evicted = self.delete(&self.store.idle_keys());
+        self.store.mark_all_idle();
+        evicted
     }
 
     /// As backups of version 1 have it.
@@ -128,8 +147,26 @@ impl Shard {
         self.rounds.clock(trainer)
     }
 
-    pub fn export(&self, first: usize, count: usize, words: usize) -> Vec<u32> {
-        self.store.export(first, count, words)
+    /// Says how many steps of each trainer it has applied.
+    pub fn begin_save(&self, id: u64) -> Vec<u64> {
+        let applied = self.rounds.applied();
+        self.saves.borrow_mut().begin(id, &self.store, !applied.is_empty());
+        applied
+    }
+
+    /// Answers once the save has this many steps of each trainer.
+    pub fn cut_save(&self, id: u64, steps: &[u64]) -> Result<Answer<()>> {
+        self.saves.borrow_mut().get(id)?.cut_at(steps)?;
+        let has_all = self.rounds.applied().iter().zip(steps).all(|(applied, wanted)| applied >= wanted);
+        Ok(if has_all { Answer::Ready(()) } else { Answer::NotYet })
+    }
+
+    pub fn saved_page(&self, id: u64, first: usize, count: usize, words: usize) -> Result<Vec<u32>> {
+        Ok(self.saves.borrow_mut().get(id)?.page(&self.store, first, count, words))
+    }
+
+    pub fn end_save(&self, id: u64) {
+        self.saves.borrow_mut().end(id);
     }
 
     pub fn import(&mut self, records: &[u32]) -> Result<()> {
@@ -154,6 +191,8 @@ impl Shard {
         for push in pushes {
             let settings = push.options.or(&self.options).over(self.store.layout().solver.defaults());
             let step = Step { settings, trainer: push.trainer, quorum: self.rounds.quorum() };
+            self.saves.get_mut().preserve(&self.store, &push.keys);
+            self.saves.get_mut().offer(push, step);
             self.store.add(&push.keys, &push.values, &step)?;
             self.applied += 1;
         }

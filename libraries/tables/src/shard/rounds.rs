@@ -20,9 +20,12 @@ pub(super) struct Rounds {
     held: BTreeMap<u64, BTreeMap<usize, Push>>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Push {
     pub trainer: usize,
+    /// Which of its trainer's steps it is, once it is due.
+    #[serde(skip)]
+    pub step: u64,
     pub options: SolverOptions,
     pub weight: f32,
     pub keys: Vec<u64>,
@@ -36,6 +39,12 @@ impl Rounds {
 
     pub fn clock(&self, trainer: usize) -> u64 {
         self.clocks[trainer]
+    }
+
+    /// How many steps of each trainer have been applied.
+    pub fn applied(&self) -> Vec<u64> {
+        let held = self.held.first_key_value().map_or(u64::MAX, |(&step, _)| step);
+        self.clocks.iter().map(|&clock| clock.min(held)).collect()
     }
 
     /// The clock of the slowest trainer that is waited for.
@@ -65,7 +74,7 @@ impl Rounds {
         let step = self.clocks[push.trainer];
         self.clocks[push.trainer] += 1;
         if !self.consistency.holds_pushes() {
-            return Some(push);
+            return Some(Push { step, ..push });
         }
         self.held.entry(step).or_default().insert(push.trainer, push);
         None
@@ -81,7 +90,11 @@ impl Rounds {
     /// The pushes of the earliest step, if nobody is waited for in it.
     pub fn take_due(&mut self, row_length: usize) -> Option<Vec<Push>> {
         let (&step, _) = self.held.first_key_value()?;
-        let pushes: Vec<Push> = (step < self.floor()).then(|| self.held.remove(&step))??.into_values().collect();
+        let pushes: Vec<Push> = (step < self.floor())
+            .then(|| self.held.remove(&step))??
+            .into_values()
+            .map(|push| Push { step, ..push })
+            .collect();
         let is_averaged = self.consistency == Consistency::Averaged && pushes.len() > 1;
         Some(if is_averaged { vec![mean(&pushes, row_length)] } else { pushes })
     }

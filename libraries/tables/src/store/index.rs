@@ -74,6 +74,25 @@ impl Index {
         Err(at)
     }
 
+    /// Takes out a record that is there. Those that it had displaced move up, so that searches still reach them.
+    pub fn remove(&mut self, number: usize, hash_of: impl Fn(usize) -> u64) {
+        let (length, mask) = (self.slots.len(), self.number_mask);
+        let number_in = |slot: u32| (slot & mask) as usize - 1;
+        let mut hole = self.home(hash_of(number));
+        while number_in(self.slots[hole]) != number {
+            hole = (hole + 1) % length;
+        }
+        let mut at = (hole + 1) % length;
+        while let slot @ 1.. = self.slots[at] {
+            let distance = |from: usize| (at + length - from) % length;
+            if distance(self.home(hash_of(number_in(slot)))) >= distance(hole) {
+                (self.slots[hole], hole) = (slot, at);
+            }
+            at = (at + 1) % length;
+        }
+        self.slots[hole] = 0;
+    }
+
     /// Adds a record whose key is not there yet.
     #[inline]
     pub fn insert(&mut self, hash: u64, number: usize) {

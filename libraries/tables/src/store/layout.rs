@@ -1,4 +1,4 @@
-//! The words of a record: its key, its row, the solver's state for each value, and a count if the solver keeps one.
+//! The words of a record: its key, its row, the solver's state for each value, and a word for the row if it keeps one.
 
 use callsheet::Result;
 use serde::{Deserialize, Serialize};
@@ -43,7 +43,8 @@ impl Layout {
         let (states, counts) = match self.solver {
             Solver::Add | Solver::Sgd => (0, 0),
             Solver::Momentum | Solver::AdaGrad => (1, 0),
-            Solver::Adam => (2, 1),
+            Solver::RowwiseAdaGrad => (0, 1),
+            Solver::Adam | Solver::AdamW => (2, 1),
             Solver::Average => (1, 1),
             Solver::DcAsgd => (self.own_states, 0),
             Solver::DcAsgdA => (2 * self.own_states, 0),

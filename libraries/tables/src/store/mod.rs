@@ -2,6 +2,7 @@
 
 mod index;
 mod layout;
+mod removal;
 mod snapshot;
 mod step;
 
@@ -9,6 +10,7 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use callsheet::{Error, ErrorKind, Result};
 use index::{Index, RECORDS_MAX, hash};
 pub(crate) use layout::{KEY_WORDS, Layout, key_of};
+use removal::Idle;
 pub(crate) use step::Step;
 
 use crate::invalid;
@@ -23,9 +25,10 @@ const PREFETCH_WORDS_MAX: usize = 128;
 pub(crate) struct Store {
     layout: Layout,
     stride: usize,
-    /// In the order in which they were made. Large vectors grow by remapping, and pages not yet used cost nothing.
+    /// Large vectors grow by remapping, and pages not yet used cost nothing.
     records: Vec<u32>,
     index: Index,
+    idle: Idle,
 }
 
 #[inline]
@@ -41,7 +44,7 @@ fn prefetch(address: *const u32) {
 
 impl Store {
     pub fn new(layout: Layout) -> Self {
-        Self { stride: layout.stride(), layout, records: Vec::new(), index: Index::default() }
+        Self { stride: layout.stride(), layout, records: Vec::new(), index: Index::default(), idle: Idle::default() }
     }
 
     pub fn layout(&self) -> &Layout {
@@ -99,12 +102,12 @@ impl Store {
         self.locate_or_make(keys).map(drop)
     }
 
-    /// The first `words` of up to `count` records, from the one with the number `first`.
-    pub fn export(&self, first: usize, count: usize, words: usize) -> Vec<u32> {
-        let records = self.records.chunks_exact(self.stride).skip(first).take(count);
-        let mut page = Vec::with_capacity(records.len() * words);
-        records.for_each(|record| page.extend_from_slice(&record[..words]));
-        page
+    pub fn keys(&self) -> impl Iterator<Item = u64> {
+        self.records.chunks_exact(self.stride).map(key_of)
+    }
+
+    pub fn record_of(&self, key: u64) -> Option<&[u32]> {
+        self.find(key).map(|number| self.record(number))
     }
 
     /// Takes whole records, in place of any with the same keys.
@@ -170,6 +173,9 @@ impl Store {
                 // The same key may have come earlier in this batch.
                 *number = self.find(key).unwrap_or_else(|| self.append(key)) as u32;
             }
+        }
+        if !self.idle.0.is_empty() {
+            numbers.iter().for_each(|&number| self.idle.set(number as usize, false));
         }
         Ok(numbers)
     }
@@ -267,6 +273,41 @@ mod tests {
             prop_assert_eq!(store.len(), expected.len());
             let (keys, counts): (Vec<u64>, Vec<f32>) = expected.into_iter().unzip();
             prop_assert_eq!(store.get(&keys), counts);
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 64, rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn it_deletes_and_evicts_like_a_map_across_snapshots(
+            batches in prop::collection::vec((0..5u8, prop::collection::vec(0..300u64, 0..150)), 1..16),
+        ) {
+            let ((mut store, step), mut expected) = (counters(), BTreeMap::<u64, (f32, bool)>::new());
+            for (action, keys) in batches {
+                let before = expected.len();
+                match action {
+                    0 => {
+                        expected.retain(|key, _| !keys.contains(key));
+                        prop_assert_eq!(store.remove(&keys) as usize, before - expected.len());
+                    }
+                    1 => {
+                        expected.retain(|_, (_, is_idle)| !std::mem::replace(is_idle, true));
+                        store.remove(&store.idle_keys());
+                        store.mark_all_idle();
+                    }
+                    2 => store = rmp_serde::from_slice(&rmp_serde::to_vec(&store).unwrap()).unwrap(),
+                    _ => {
+                        store.add(&keys, &vec![1.0; keys.len()], &step).unwrap();
+                        for key in keys {
+                            expected.insert(key, (expected.get(&key).map_or(1.0, |(count, _)| count + 1.0), false));
+                        }
+                    }
+                }
+                let all: Vec<u64> = (0..300).collect();
+                let counts: Vec<_> = all.iter().map(|key| expected.get(key).map_or(0.0, |(count, _)| *count)).collect();
+                prop_assert_eq!((store.len(), store.get(&all)), (expected.len(), counts));
+            }
         }
     }
 

@@ -1,4 +1,6 @@
 //! A store as a durable actor's snapshot: its layout, then its records in pieces. The index is built again.
+//!
+//! If rows have been evicted, an empty piece follows, and then one with the marks of the idle rows.
 
 use std::fmt;
 
@@ -14,10 +16,13 @@ const PIECE_WORDS: usize = 1 << 20;
 
 impl Serialize for Store {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut pieces = self.records.chunks(PIECE_WORDS.next_multiple_of(self.stride));
-        let mut sequence = serializer.serialize_seq(Some(1 + pieces.len()))?;
+        let marks: &[&[u32]] = if self.idle.0.is_empty() { &[] } else { &[&[], &self.idle.0] };
+        let pieces = self.records.chunks(PIECE_WORDS.next_multiple_of(self.stride));
+        let mut sequence = serializer.serialize_seq(Some(1 + pieces.len() + marks.len()))?;
         sequence.serialize_element(&self.layout)?;
-        pieces.try_for_each(|piece| sequence.serialize_element(Bytes::new(bytemuck::cast_slice(piece))))?;
+        pieces
+            .chain(marks.iter().copied())
+            .try_for_each(|piece| sequence.serialize_element(Bytes::new(bytemuck::cast_slice(piece))))?;
         sequence.end()
     }
 }
@@ -40,6 +45,10 @@ impl<'de> Visitor<'de> for Pieces {
     fn visit_seq<A: SeqAccess<'de>>(self, mut sequence: A) -> Result<Store, A::Error> {
         let mut store = Store::new(sequence.next_element()?.ok_or_else(|| A::Error::missing_field("layout"))?);
         while let Some(piece) = sequence.next_element::<ByteBuf>()? {
+            if piece.is_empty() {
+                let marks: ByteBuf = sequence.next_element()?.ok_or_else(|| A::Error::missing_field("idle"))?;
+                store.idle.0 = bytemuck::pod_collect_to_vec(&marks);
+            }
             store.import(&bytemuck::pod_collect_to_vec(&piece)).map_err(A::Error::custom)?;
         }
         Ok(store)

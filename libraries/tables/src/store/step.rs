@@ -11,6 +11,7 @@ use crate::solver::Settings;
 const NEGLIGIBLE: f32 = 1e-35;
 
 /// What a solver needs to know of one push.
+#[derive(Clone, Copy)]
 pub(crate) struct Step {
     pub settings: Settings,
     pub trainer: usize,
@@ -47,6 +48,12 @@ impl Step {
                     Solver::Sgd => add_scaled(row, gradient, -settings.learning_rate),
                     Solver::Momentum => momentum(row, state, gradient, &settings),
                     Solver::Adam => adam(row, state, gradient, &settings, &mut corrections),
+                    Solver::AdamW => {
+                        let kept = 1.0 - settings.learning_rate * settings.weight_decay;
+                        row.iter_mut().for_each(|w| *w = if w.abs() < NEGLIGIBLE { 0.0 } else { *w * kept });
+                        adam(row, state, gradient, &settings, &mut corrections);
+                    }
+                    Solver::RowwiseAdaGrad => rowwise_adagrad(row, &mut state[0], gradient, &settings),
                     Solver::AdaGrad => adagrad(row, state, gradient, &settings),
                     Solver::Average => average(row, state, gradient, self.quorum),
                     Solver::DcAsgd => compensated(row, &mut state[self.trainer * row.len()..], gradient, &settings),
@@ -113,6 +120,14 @@ fn adagrad(row: &mut [f32], squares: &mut [f32], gradient: &[f32], settings: &Se
         *a += g * g;
         *w -= settings.learning_rate * (g / (*a + settings.epsilon).sqrt());
     }
+}
+
+#[inline(always)]
+fn rowwise_adagrad(row: &mut [f32], squares: &mut f32, gradient: &[f32], settings: &Settings) {
+    let total: f64 = gradient.iter().map(|&g| f64::from(bounded(g) * bounded(g))).sum();
+    *squares += (total / gradient.len() as f64) as f32;
+    let rate = settings.learning_rate / (*squares + settings.epsilon).sqrt();
+    row.iter_mut().zip(gradient).for_each(|(w, &g)| *w -= rate * bounded(g));
 }
 
 #[inline(always)]

@@ -32,7 +32,8 @@ impl ArrayTable {
         let table = Self::spawn(client, length.div_ceil(length.div_ceil(ROW_LENGTH_MAX)), Some(length), options)?;
         let (_, parts) = table.shared.split(&table.keys());
         let made = table.shared.shards.iter().zip(parts).map(|(shard, keys)| Handle::repeatable(shard).make(keys));
-        Pending::writing(made.collect()).wait().map(|()| table)
+        Pending::writing(made.collect()).wait()?;
+        table.published(client)
     }
 
     /// Starts a table from a file that [`save`](Table::save) wrote, with a shard for each worker.
@@ -46,7 +47,12 @@ impl ArrayTable {
         path: impl AsRef<Path>,
         change: impl FnOnce(TableOptions) -> TableOptions,
     ) -> Result<Self> {
-        Self::restore(client, path.as_ref(), true, change)
+        Self::restore(client, path.as_ref(), true, change)?.published(client)
+    }
+
+    /// The living table that was last given this [name](TableOptions::with_name), by any client of the cluster.
+    pub fn find(client: &Client, name: &str) -> Result<Self> {
+        Self::look_up(client, name, true)
     }
 
     /// The number of values.

@@ -2,6 +2,7 @@
 
 mod array;
 mod key_value;
+mod names;
 mod pending;
 mod requests;
 mod storage;
@@ -37,6 +38,8 @@ pub struct Table<Kind> {
     push_options: SolverOptions,
     weight: f32,
     once: Option<String>,
+    #[serde(default)]
+    sums_repeats: bool,
     #[serde(skip)]
     is_odd_turn: bool,
     #[serde(skip)]
@@ -76,7 +79,16 @@ impl<Kind: Clone> Table<Kind> {
         let roster = (options.trainers > 0).then(|| Roster::spawn(client, options.trainers)).transpose()?;
         let shared = Arc::new(Shared { options: options.clone(), layout, length, shards, roster });
         let push_options = SolverOptions::new();
-        Ok(Self { shared, push_options, weight: 1.0, once: None, is_odd_turn: false, seat: None, kind: PhantomData })
+        Ok(Self {
+            shared,
+            push_options,
+            weight: 1.0,
+            once: None,
+            sums_repeats: false,
+            is_odd_turn: false,
+            seat: None,
+            kind: PhantomData,
+        })
     }
 
     /// How many actors share the rows.

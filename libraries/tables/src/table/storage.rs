@@ -1,13 +1,16 @@
 //! Moves a table to a file and back, a page at a time, through the process that holds the handle.
 
+use std::collections::VecDeque;
+use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
+use std::time::Instant;
 
-use callsheet::{Client, Handle, Remote, Result};
+use callsheet::{Client, ErrorKind, Handle, Remote, Result};
 
 use super::Table;
 use crate::file::{Header, Reader, Writer};
 use crate::store::{Layout, key_of};
-use crate::{TableOptions, invalid};
+use crate::{Solver, TableOptions, invalid};
 
 const PAGE_WORDS: usize = 1 << 20;
 
@@ -15,31 +18,66 @@ impl<Kind: Clone> Table<Kind> {
     /// Writes the options, the rows and the solver's state to one file on this machine, which is replaced only once the
     /// new one is whole.
     ///
-    /// Pushes that arrive meanwhile may be in some rows and not in others, so save at a barrier or after training.
+    /// Training may go on meanwhile. Each push of a [trainer](Table::trainer) is then in all its rows or in none, and a
+    /// synchronous table is saved as it was at one step. Other writes are cut off at one moment on each shard.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        let (shared, path) = (&*self.shared, path.as_ref());
-        let options = TableOptions { shards: None, ..shared.options.clone() };
-        let header = Header { row_length: shared.layout.row_length, length: shared.length, options };
+        self.write_file(path.as_ref(), TableOptions { shards: None, ..self.shared.options.clone() })
+    }
+
+    /// Saves the rows without the solver's state, for [`Weights`](crate::Weights) to serve.
+    pub fn export(&self, path: impl AsRef<Path>) -> Result<()> {
+        let Layout { initial, seed, padding, .. } = self.shared.layout;
+        self.write_file(
+            path.as_ref(),
+            TableOptions { solver: Solver::Add, initial, seed, padding, ..TableOptions::new() },
+        )
+    }
+
+    fn write_file(&self, path: &Path, options: TableOptions) -> Result<()> {
+        let header = Header { row_length: self.shared.layout.row_length, length: self.shared.length, options };
         let write = || {
             let mut writer = Writer::create(path, &header)?;
-            self.for_each_page(shared.layout.stride(), |page| writer.write_page(page))?;
+            let words = Layout::new(header.row_length, &header.options)?.stride();
+            self.for_each_page(words, |page| writer.write_page(page))?;
             writer.finish()
         };
         write().map_err(|error| error.context("cannot save the table"))
     }
 
-    /// Calls `take` with the first `words` of every record. The next page is on its way meanwhile.
+    /// Calls `take` with the first `words` of every record, as of one step. The next page is on its way meanwhile.
     pub(super) fn for_each_page(&self, words: usize, mut take: impl FnMut(&[u32]) -> Result<()>) -> Result<()> {
-        let count = PAGE_WORDS.div_ceil(words);
-        for shard in &self.shared.shards {
-            let (mut first, mut coming) = (0, Some(shard.export(0, count, words)));
-            while let Some(page) = coming.map(Remote::take).transpose()? {
-                first += count;
-                coming = (page.len() == count * words).then(|| shard.export(first, count, words));
+        let (id, count) = (RandomState::new().hash_one(Instant::now()), PAGE_WORDS.div_ceil(words));
+        let outcome = self.begin_save(id).and_then(|()| {
+            // In turn, so that no shard takes the save for abandoned.
+            let ask =
+                |shard: usize, first| (shard, first, self.shared.shards[shard].saved_page(id, first, count, words));
+            let (mut due, mut coming) =
+                ((1..self.shards()).map(|shard| (shard, 0)).collect::<VecDeque<_>>(), Some(ask(0, 0)));
+            while let Some((shard, first, page)) = coming {
+                let page = page.take()?;
+                due.extend((page.len() == count * words).then_some((shard, first + count)));
+                coming = due.pop_front().map(|(shard, first)| ask(shard, first));
                 take(&page)?;
             }
+            Ok(())
+        });
+        let ended = self.ask_all(|shard| shard.end_save(id));
+        outcome.and(ended.map(drop))
+    }
+
+    fn begin_save(&self, id: u64) -> Result<()> {
+        let applied = self.ask_all(|shard| shard.begin_save(id))?;
+        let furthest = |trainer: usize| applied.iter().map(|steps| steps[trainer]).max().unwrap_or(0);
+        let steps: Vec<_> = (0..self.shared.options.trainers).map(furthest).collect();
+        let cuts: Vec<_> = self.shared.shards.iter().map(|shard| shard.cut_save(id, steps.clone())).collect();
+        match cuts.iter().try_for_each(|cut| cut.wait_timeout(self.shared.options.patience)) {
+            // Waiting longer would make such a table impossible to save.
+            Err(error) if error.kind() == ErrorKind::TimedOut => {
+                tracing::warn!("a trainer has gone in the middle of a push, which only some rows of the save have");
+                Ok(())
+            }
+            outcome => outcome,
         }
-        Ok(())
     }
 
     pub(super) fn restore(

@@ -25,11 +25,14 @@ pub struct Sampled {
     pub seconds: f32,
 }
 
+/// A node's parent, actor and name.
+type NodeKey = (Option<u32>, Option<ActorId>, Arc<str>);
+
 #[derive(Default)]
 pub struct CallTree {
     /// A caller comes before its callees.
     pub nodes: Vec<Node>,
-    places: FxHashMap<(Option<u32>, Option<ActorId>, Arc<str>), u32>,
+    places: FxHashMap<NodeKey, u32>,
     names: FxHashSet<Arc<str>>,
 }
 
