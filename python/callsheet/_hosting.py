@@ -97,6 +97,9 @@ class Host:
         reply: _Outgoing = self._loop.run(functools.partial(self._reply, name, call))
         return reply
 
+    def starts_afresh(self) -> bool:
+        return self._recipe is not None
+
     def is_same_reply(self, first: _Incoming, again: _Incoming) -> bool:
         return is_same(unpack(first), unpack(again))
 

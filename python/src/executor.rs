@@ -273,6 +273,10 @@ impl Behaviour for Hosted {
         attached(compare).unwrap_or(false)
     }
 
+    fn starts_afresh(&self) -> bool {
+        attached(|py| self.host.call_method0(py, "starts_afresh")?.extract(py)).unwrap_or(false)
+    }
+
     fn end(self: Box<Self>, reason: &Error) {
         let _ = attached(|py| self.host.call_method1(py, "end", (reason.to_string(),)).map(drop));
     }

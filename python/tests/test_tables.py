@@ -67,7 +67,7 @@ def test_a_bad_push_is_refused_whole():
 @pytest.mark.parametrize(
     ("options", "text"),
     [
-        ({"solver": "adamw"}, "adam, adagrad"),
+        ({"solver": "lion"}, "adam, adagrad"),
         ({"lr": 0.1}, 'no solver option "lr"; use learning_rate.*shards'),
         ({"shards": -1}, "shards= must be a whole number from 0"),
         ({"initial": Normal(0, -1)}, "not negative"),

@@ -164,7 +164,7 @@ fn a_bad_push_is_refused_whole() {
 #[test]
 fn bad_options_name_the_remedy() {
     let cluster = Cluster::of(1);
-    assert_fails("adamw".parse::<Solver>(), Invalid, &["no solver \"adamw\"", "adam, adagrad"]);
+    assert_fails("lion".parse::<Solver>(), Invalid, &["no solver \"lion\"", "adam, adagrad"]);
     assert_fails(callsheet_tables::solver_setter("lr"), Invalid, &["\"lr\"", "learning_rate"]);
     let new = TableOptions::new;
     for (options, phrase) in [

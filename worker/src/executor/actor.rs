@@ -83,6 +83,10 @@ impl Behaviour for Gauged {
         self.inner.is_same_reply(first, again)
     }
 
+    fn starts_afresh(&self) -> bool {
+        self.inner.starts_afresh()
+    }
+
     fn end(self: Box<Self>, reason: &Error) {
         self.inner.end(reason);
         // Once this process has left, other actors refuse its calls.

@@ -39,11 +39,11 @@ impl Hosted {
         };
         let (state, time) = (backup.snapshot.state.clone(), backup.snapshot.time);
         let mut mailbox = Mailbox::restore(durability, backup.clone(), is_saved)?;
-        if start.is_retry && durability == Durability::Checkpointed {
-            mailbox.disown_queued_calls();
-        }
         let mut behaviour =
             build(Constructor::Saved(state)).map_err(|error| error.context("its saved state cannot be loaded"))?;
+        if durability == Durability::Checkpointed && (start.is_retry || behaviour.starts_afresh()) {
+            mailbox.disown_queued_calls();
+        }
         self.change(|inner| inner.mailbox = mailbox);
         while let Some(request) = self.change(|inner| self.next_request(inner)) {
             let Some(request) = self.screen(&start, request)? else { continue };

@@ -49,6 +49,10 @@ pub trait Behaviour: Send {
         });
         first == again
     }
+    /// Whether its saved state is only how to construct it, so that calls which a snapshot caught must not run again.
+    fn starts_afresh(&self) -> bool {
+        false
+    }
     /// Ends the actor. Requests that it has kept should fail with `reason`.
     fn end(self: Box<Self>, reason: &Error);
 }
