@@ -1,6 +1,9 @@
 """What the dashboard is told of Python's jobs: names, keys, spans, profiles, memory and actors."""
 
 import asyncio
+import contextlib
+import os
+import signal
 import subprocess
 import sys
 import time
@@ -172,3 +175,50 @@ def test_a_task_that_runs_again_draws_no_point_twice(client, eventually, tmp_pat
     client.submit(train, retries=1).result()
     eventually(lambda: 3 in steps())
     assert steps() == [0, 1, 2, 3]
+
+
+def test_figures_outlast_deaths(eventually):
+    class Counter:
+        def pid(self):
+            return os.getpid()
+
+    with Client(n_workers=2, threads_per_worker=1, memory_limit="300MB", dashboard_address=":0") as client:
+        counter = client.submit(Counter, actor=True, durability="checkpointed").result()
+        pids = [counter.pid().result() for _ in range(5)]
+        client.checkpoint(counter)
+        eventually(lambda: actor_of(client)["calls"] == 5)
+        os.kill(pids[0], signal.SIGKILL)
+        counter.pid().result()
+        eventually(lambda: actor_of(client)["calls"] == 6)
+
+        def spilled():
+            with contextlib.suppress(OSError):
+                return sum(worker["spilled_bytes"] for worker in api(client, "workers")["workers"])
+
+        blocks = client.map(os.urandom, [20_000_000] * 24, pure=False)
+        callsheet.wait(blocks)
+        eventually(spilled)
+        os.kill(client._status()["scheduler_pid"], signal.SIGKILL)
+        client.submit(int).result()
+        eventually(spilled)
+
+        sleeper = client.submit(time.sleep, 60)
+        eventually(lambda: api(client, "running")["tasks"])
+        host = api(client, "running")["tasks"][0]["worker"]
+        os.kill(api(client, f"workers/{host}")["worker"]["pid"], signal.SIGKILL)
+        eventually(lambda: [task["worker"] != host for task in api(client, "running")["tasks"]] == [True])
+        sleeper.cancel()
+
+
+def test_both_ends_of_a_transfer_agree_and_know_its_key(eventually):
+    # A cluster of its own, whose log is one page.
+    with Client(n_workers=2, threads_per_worker=1, dashboard_address=":0") as client:
+        first, second = client.nthreads()
+        client.submit(len, client.submit(bytes, 3_000_000, key="moved", workers=first), workers=second).result()
+
+        def records():
+            every = api(client, "transfers?limit=10000")["transfers"]
+            return [it for it in every if any(key["label"] == "moved" for key in it["keys"])]
+
+        eventually(lambda: len(records()) == 2)
+        assert len({(it["total"], it["bandwidth"]) for it in records()}) == 1

@@ -1,12 +1,14 @@
 """A pytest plugin that puts the stand-in in place, with the helpers that libraries' tests take from `utils_test`."""
 
 import asyncio
+import atexit
 import contextlib
 import fnmatch
 import functools
 import inspect
 import os
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -85,14 +87,15 @@ def loop_in_thread():
 
 def varying(outcomes):
     """A function that returns or raises each of these in turn, wherever it is called."""
-    from distributed import Queue
-
-    left = Queue()
-    for outcome in outcomes:
-        left.put(outcome, asynchronous=False)
+    folder = tempfile.TemporaryDirectory()
+    atexit.register(folder.cleanup)
+    path = os.path.join(folder.name, "calls")
 
     def take():
-        if isinstance(outcome := left.get(), Exception):
+        with open(path, "ab", buffering=0) as calls:
+            calls.write(b".")
+            outcome = outcomes[calls.tell() - 1]
+        if isinstance(outcome, Exception):
             raise outcome
         return outcome
 

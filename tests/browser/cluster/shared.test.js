@@ -140,3 +140,14 @@ test("cancelling one job leaves the other alone, and its task is shown as cancel
   const { spans } = await cluster.ask(`spans?job=${first.id}`);
   assert.ok(spans.every((/** @type {{ failed: number }} */ span) => span.failed === 0));
 });
+
+test("the board stays with its job when a newer one writes to its own", async () => {
+  cluster.load("board", "older");
+  const tab = await open("board");
+  await tab.shows("#board-tables", /older/);
+  cluster.load("board", "newer");
+  await eventually(async () => JSON.stringify(await cluster.ask("board")).includes("newer"), true);
+  // The second answer from now on was asked for after the first had been shown.
+  for (let answers = 0; answers < 2; answers++) await tab.page.waitForResponse("**/api/v1/board*");
+  assert.doesNotMatch(await tab.page.innerText("#board-tables"), /newer/);
+});
