@@ -48,3 +48,9 @@ fn a_roster_of_version_1_keeps_its_barrier() {
     assert_eq!(roster.arrive(1, None, 3).clocks, [4, 4, 0, 2]);
     assert!(matches!(roster.pass(0), Ok(Answer::Ready(_))));
 }
+
+#[test]
+fn a_shard_with_eviction_marks_evicts_the_row_that_was_idle() {
+    let mut shard: Shard = open(include_bytes!("../tests/fixtures/shard-evicting-v1.state"));
+    assert_eq!((shard.evict(), shard.delete(&[7]), shard.delete(&[8])), (1, 0, 1));
+}
