@@ -32,6 +32,10 @@ def test_rows_that_are_deleted_or_evicted_read_as_at_first(client, durable):
 
 
 def test_a_table_is_found_by_its_name_while_it_lives(cluster, client, eventually):
+    def actors():
+        return {actor["id"] for actor in client._status()["actors"]}
+
+    others = actors()
     table = KeyValueTable(1, name="users", solver="add", initial=0)
     with Client(cluster, set_as_default=False) as other:
         KeyValueTable.find("users", client=other).add([3], [[2]])
@@ -42,7 +46,7 @@ def test_a_table_is_found_by_its_name_while_it_lives(cluster, client, eventually
         KeyValueTable.find("nobody")
     del table
     gc.collect()
-    eventually(lambda: not any(actor["type"] == "Shard" for actor in client._status()["actors"]))
+    eventually(lambda: actors() <= others)
     with pytest.raises(Exception, match="has ended"):
         KeyValueTable.find("users")
 
