@@ -96,9 +96,8 @@ class ActorPool:
         """
         if self._is_closed or not self._mapping.acquire(blocking=False):
             raise RuntimeError("the pool is closed, or in another map; finish or close that one, or make a new pool")
-        run = _Run(self, batches, method, ordered)
         try:
-            yield from run.results()
+            yield from _Run(self, batches, method, ordered).results()
         finally:
             with self._lock:
                 for member in self._members:

@@ -89,6 +89,8 @@ def test_a_pool_grows_while_it_is_busy_and_shrinks_at_rest(client, model, eventu
 
 def test_a_pools_errors_reach_its_reader(client, model):
     with ActorPool(model, [[]]) as pool:
+        with pytest.raises(TypeError, match="not iterable"):
+            list(pool.map(5))
         with pytest.raises(TypeError, match="NoneType"):
             list(pool.map([1, None]))
         with pytest.raises(AttributeError, match="no method 'nothing'"):
