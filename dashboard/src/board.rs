@@ -127,7 +127,9 @@ fn row(row: &Row) -> Value {
     let cell = |cell: &Option<Cell>| match cell.as_ref().map(|cell| (cell, cell.as_number())) {
         Some((cell, Some(value))) => {
             let mut json = json!({ "value": number(value), "unit": cell.unit() });
-            cell.as_large_integer().inspect(|exact| json["exact"] = exact.to_string().into());
+            if let Some(exact) = cell.as_large_integer() {
+                json["exact"] = exact.to_string().into();
+            }
             json
         }
         Some((cell, None)) => cell.as_text().into(),

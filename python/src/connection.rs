@@ -61,7 +61,9 @@ impl Connection {
     fn scope_with(&self, options: &Options) -> Scope {
         self.scope().with_options(|own| {
             *own = TaskOptions { span: own.span.take(), ..options.0.clone() };
-            options.0.span.iter().for_each(|span| own.enter_span(span));
+            if let Some(span) = &options.0.span {
+                own.enter_span(span);
+            }
         })
     }
 

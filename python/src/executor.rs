@@ -175,7 +175,9 @@ impl Language for Interpreter {
             // Only a result with buffers is copied.
             let began = (!result.is_exact_instance_of::<PyBytes>()).then(Instant::now);
             let encoded = from_python(&result, Buffer::shareable_copies);
-            began.inspect(|began| Activity::count_decoding(began.elapsed()));
+            if let Some(began) = began {
+                Activity::count_decoding(began.elapsed());
+            }
             encoded
         })
     }
@@ -301,7 +303,11 @@ impl PendingCall {
 #[pymethods]
 impl PendingCall {
     fn begin(&self, py: Python<'_>) {
-        py.detach(|| self.0.lock().iter_mut().for_each(|(request, _)| request.begin_in_background()));
+        py.detach(|| {
+            if let Some((request, _)) = &mut *self.0.lock() {
+                request.begin_in_background();
+            }
+        });
     }
 
     fn answer(&self, reply: &Bound<'_, PyAny>) {

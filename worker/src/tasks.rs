@@ -322,7 +322,9 @@ impl Tasks {
     /// Runs one task, and returns the next for this thread.
     fn run_here(self: &Arc<Self>, Started { start, activity, began, lease, .. }: Started) -> Option<Started> {
         let Start { run, ref kind, body, inputs, .. } = start;
-        kind.label.iter().for_each(|label| label.set(true));
+        if let Some(label) = &kind.label {
+            label.set(true);
+        }
         let outcome = activity.run(move || {
             let (_inputs, values) = (inputs, lease.as_ref().map_or(&[][..], |lease| &lease.values));
             let functions = kind.functions.as_ref().map_err(Clone::clone)?;
@@ -333,7 +335,9 @@ impl Tasks {
             }
             Ok((product, value))
         });
-        kind.label.iter().for_each(|label| label.set(false));
+        if let Some(label) = &kind.label {
+            label.set(false);
+        }
         let (duration, waits, calls) = (began.elapsed(), activity.finish_waiting(), activity.unconfirmed_calls());
         let (outcome, pin) = self.keep(run, kind, outcome);
         if calls.is_empty() {

@@ -192,7 +192,9 @@ pub(crate) fn read_document<T: DeserializeOwned>(payload: &Payload, session: &Ar
     let outer = SESSION.replace(Some(Arc::clone(session)));
     let began = (payload.header.len() > INLINE_BYTES_MAX).then(Instant::now);
     let value = T::deserialize(&mut reader);
-    began.inspect(|began| Activity::count_decoding(began.elapsed()));
+    if let Some(began) = began {
+        Activity::count_decoding(began.elapsed());
+    }
     SESSION.set(outer);
     value.map_err(|error| match error {
         rmp_serde::decode::Error::DepthLimitExceeded => {

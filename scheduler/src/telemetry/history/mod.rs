@@ -127,7 +127,9 @@ impl Telemetry {
         let Some(worker) = self.workers.get_mut(&id) else { return };
         let running = worker.running.remove(&run);
         let idle = running.as_ref().map_or(f64::INFINITY, |running| self.jobs.idle_since(running.seen, core.seconds()));
-        running.inspect(|running| self.jobs.uncount_running(running));
+        if let Some(running) = &running {
+            self.jobs.uncount_running(running);
+        }
         let piece = Piece { group: &self.jobs.groups[key], task: run.task, timing, spent, end };
         let gap = worker.lanes.add(&worker.name, &piece, &mut self.spans);
         self.jobs.add_run(

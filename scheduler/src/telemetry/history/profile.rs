@@ -80,7 +80,9 @@ impl CallTree {
     pub fn frames(&self, count_max: usize) -> Vec<Frame> {
         let mut totals: Vec<_> = self.nodes.iter().map(|node| node.seconds).collect();
         for (place, node) in self.nodes.iter().enumerate().rev() {
-            node.parent.inspect(|&parent| totals[parent as usize] += totals[place]);
+            if let Some(parent) = node.parent {
+                totals[parent as usize] += totals[place];
+            }
         }
         // In this order too, a caller comes before its callees.
         let mut kept: Vec<_> = (0..totals.len()).collect();

@@ -70,7 +70,9 @@ impl View<'_> {
             Some(SearchCursor::Unfinished(after)) => self.search_unfinished(&mut filter, Bound::Excluded(after)),
             None => self.search_unfinished(&mut filter, Bound::Unbounded),
         };
-        search.sort.inspect(|sort| sort.keep_first(&mut found.tasks, search.limit as usize));
+        if let Some(sort) = search.sort {
+            sort.keep_first(&mut found.tasks, search.limit as usize);
+        }
         found
     }
 
