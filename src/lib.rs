@@ -54,11 +54,12 @@ pub use callsheet_arrays as arrays;
 #[doc(hidden)]
 pub use callsheet_client::__private;
 #[doc(inline)]
-pub use callsheet_client::__private::main;
+pub use callsheet_client::__private::{main, test};
 pub use callsheet_client::{
-    Actor, ActorId, Answer, Arg, Args, Arguments, AsCompleted, Attempt, Awaiting, Call, Client, Data, Durability,
-    Error, ErrorKind, Generator, Handle, Parts, Progress, Recoveries, Remote, RemoteStream, Result, SplitFirst, Task,
-    TaskId, TaskOrigin, Yielder, actor, board, is_cancelled, task, telemetry, worker_name,
+    Actor, ActorGroup, ActorId, Answer, Arg, Args, Arguments, AsCompleted, Attempt, Awaiting, Call, Client, Data,
+    Durability, Error, ErrorKind, Generator, GroupBuilder, Handle, Member, Parts, Placement, Progress, Recoveries,
+    Remote, RemoteStream, Result, SplitFirst, Step, Task, TaskId, TaskOrigin, Yielder, actor, board, is_cancelled,
+    task, telemetry, worker_name,
 };
 #[cfg(feature = "files")]
 pub use callsheet_files::public as files;

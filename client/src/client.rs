@@ -139,6 +139,26 @@ impl Client {
         self.with_options(|options| options.isolated = isolated)
     }
 
+    /// Has a task take this many of its worker's threads while it runs, or an actor while it lives.
+    ///
+    /// By default a task takes one, and an actor none.
+    #[must_use]
+    pub fn with_threads(&self, count: u32) -> Self {
+        self.with_options(|options| options.threads = count)
+    }
+
+    /// Runs tasks and actors in processes that start with this variable. It implies [isolation](Self::with_isolation).
+    #[must_use]
+    pub fn with_env(&self, name: &str, value: &str) -> Self {
+        self.with_options(|options| options.set_variable(name, value))
+    }
+
+    /// Runs each task in a process that runs nothing else. It implies [isolation](Self::with_isolation).
+    #[must_use]
+    pub fn with_fresh_process(&self, is_fresh: bool) -> Self {
+        self.with_options(|options| options.is_fresh = is_fresh)
+    }
+
     /// Kills an attempt at a task that runs for longer, which then fails with [`ErrorKind::TimedOut`]. For an actor
     /// the limit applies to each call, and ends a plain actor. It implies [isolation](Self::with_isolation).
     #[must_use]

@@ -2,11 +2,15 @@
 //!
 //! This crate is an implementation detail: use them through `callsheet`.
 
+// The `actor` attribute expands to paths under `::callsheet`.
+extern crate self as callsheet;
+
 mod arguments;
 pub mod board;
 mod call;
 mod client;
 mod durable;
+pub mod group;
 mod handle;
 mod remote;
 mod stream;
@@ -15,10 +19,11 @@ pub use arguments::{Arg, Args, Arguments, SplitFirst};
 pub use call::{Call, Task};
 pub use callsheet_macros::{actor, task};
 pub use callsheet_protocol::ids::{ActorId, TaskId, TaskOrigin};
-pub use callsheet_protocol::messages::{Durability, Recoveries};
+pub use callsheet_protocol::messages::{Durability, Placement, Recoveries};
 pub use callsheet_protocol::{Error, ErrorKind, Result};
 pub use callsheet_runtime::{Attempt, Awaiting, Data, Parts, is_cancelled, worker_name};
 pub use client::Client;
+pub use group::{ActorGroup, GroupBuilder, Member, Step};
 pub use handle::{Actor, Answer, Handle, Progress};
 pub use remote::{AsCompleted, Remote};
 pub use stream::{Generator, RemoteStream, Yielder};
@@ -34,12 +39,13 @@ pub mod telemetry {
 /// For the code that the attributes generate. Not a public interface.
 #[doc(hidden)]
 pub mod __private {
-    pub use callsheet_macros::main;
+    pub use callsheet_macros::{main, test};
     pub use callsheet_runtime::{
-        ActorEntry, Encoded, Extract, ExtractAny, ExtractList, Fallible, Identity, Inputs, Linked, MethodEntry, Opaque,
-        Probe, ReturnParts, Serialisable, TaskEntry, Value,
+        ActorEntry, Encoded, Extract, ExtractAny, ExtractList, Fallible, Identity, Inputs, Linked, MethodBody,
+        MethodEntry, Opaque, Probe, ReturnParts, Serialisable, TaskEntry, TypedError, UntypedError, Value, block_on,
     };
     pub use {inventory, ndarray};
 
+    pub use crate::group::join_group;
     pub use crate::handle::{Proxy, Reply, spawn};
 }

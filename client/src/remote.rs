@@ -67,7 +67,13 @@ impl<T> Remote<T> {
     /// A running task goes on until it waits or checks [`is_cancelled`](crate::is_cancelled). An actor call that has
     /// been made cannot be taken back, so this does nothing to one.
     pub fn cancel(&self) {
-        self.raw.cancel();
+        self.raw.cancel(None);
+    }
+
+    /// Like [`Self::cancel`], but an [isolated](crate::Client::with_isolation) task is killed only after this long,
+    /// and not after half a second.
+    pub fn cancel_with_grace(&self, grace: Duration) {
+        self.raw.cancel(Some(grace));
     }
 
     /// Lets the task run to its end although nobody waits for it, even after this client has gone.

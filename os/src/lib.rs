@@ -10,6 +10,7 @@ pub mod poll;
 pub mod process;
 pub mod shared_memory;
 pub mod shared_word;
+pub mod signals;
 pub mod socket;
 pub mod stacks;
 pub mod usage;

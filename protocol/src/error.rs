@@ -4,10 +4,14 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::{Arc, Weak};
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 /// Longer messages are cut, since the history keeps many.
 const MESSAGE_BYTES_MAX: usize = 16 << 10;
+
+/// A larger Rust error travels as its text alone.
+const VALUE_BYTES_MAX: usize = 1 << 20;
 
 /// A result whose error is callsheet's [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -118,6 +122,13 @@ impl Error {
         &self.0.message
     }
 
+    /// The error as the task or method returned it, if that was an `E`.
+    ///
+    /// It comes with any error type that implements serde's `Serialize` and `Deserialize`, up to 1 MiB.
+    pub fn downcast<E: DeserializeOwned>(&self) -> Option<E> {
+        rmp_serde::from_slice(exception_of(self)?.strip_prefix(&tag_of::<E>()[..])?).ok()
+    }
+
     /// Puts what was being done in front of the text.
     #[must_use]
     pub fn context(&self, doing: impl fmt::Display) -> Self {
@@ -154,4 +165,21 @@ pub fn with_exception(error: &Error, exception: Option<Arc<[u8]>>) -> Error {
 /// What [`with_exception`] has attached.
 pub fn exception_of(error: &Error) -> Option<&[u8]> {
     error.0.exception.as_deref()
+}
+
+/// The same, unless that is a Rust value.
+pub fn pickle_of(error: &Error) -> Option<&[u8]> {
+    exception_of(error).filter(|bytes| bytes.first() != Some(&0))
+}
+
+/// No pickle begins with a zero.
+fn tag_of<E>() -> Vec<u8> {
+    format!("\0{}\0", std::any::type_name::<E>()).into()
+}
+
+/// The error that `describe` makes of a Rust value, with that value attached for [`Error::downcast`].
+pub fn with_value<E: Serialize>(value: E, describe: impl FnOnce(E) -> Error) -> Error {
+    let mut bytes = tag_of::<E>();
+    let is_kept = rmp_serde::encode::write_named(&mut bytes, &value).is_ok() && bytes.len() <= VALUE_BYTES_MAX;
+    with_exception(&describe(value), is_kept.then(|| bytes.into()))
 }

@@ -37,6 +37,8 @@ if TYPE_CHECKING:
     from callsheet._effects import read_only as read_only
     from callsheet._future import Future as Future
     from callsheet._generators import FutureStream as FutureStream
+    from callsheet._groups import ActorGroup as ActorGroup
+    from callsheet._groups import get_member as get_member
     from callsheet._native import __version__ as __version__
     from callsheet._plugins import Environ as Environ
     from callsheet._plugins import NannyPlugin as NannyPlugin
@@ -47,6 +49,7 @@ if TYPE_CHECKING:
     from callsheet._progress import progress as progress
     from callsheet._reports import get_task_stream as get_task_stream
     from callsheet._reports import performance_report as performance_report
+    from callsheet._rust import RustProgram as RustProgram
     from callsheet._slots import rejoin as rejoin
     from callsheet._slots import secede as secede
     from callsheet._slots import worker_client as worker_client
@@ -77,10 +80,12 @@ _EXPORTS = {
     "_effects": "read_only",
     "_future": "Future",
     "_generators": "FutureStream",
+    "_groups": "ActorGroup get_member",
     "_native": "__version__",
     "_plugins": "Environ NannyPlugin SchedulerPlugin UploadDirectory UploadFile WorkerPlugin",
     "_progress": "progress",
     "_reports": "get_task_stream performance_report",
+    "_rust": "RustProgram",
     "_slots": "rejoin secede worker_client",
     "_spans": "span",
     "_waiting": "as_completed fire_and_forget futures_of wait",

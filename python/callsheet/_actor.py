@@ -19,7 +19,7 @@ from callsheet._functions import ATOMS
 from callsheet._future import Future
 from callsheet._native import ActorRef, Remote
 from callsheet._reference import Key, Reference, check_key
-from callsheet._structures import with_values
+from callsheet._structures import replace_futures
 from callsheet._units import Duration, seconds
 
 if TYPE_CHECKING:
@@ -75,8 +75,8 @@ class Actor(Reference):
     """A handle of an object that lives on a worker: the result of `client.submit(Class, actor=True)`.
 
     Calling a method sends the call and returns an `ActorFuture`. One caller's calls start in the order in which they
-    were made. Reading an attribute waits for its value. Handles can be passed to tasks and other actors, and an actor
-    without a name lives for as long as a handle does.
+    were made, also those that wait for a future among their arguments. Reading an attribute waits for its value.
+    Handles can be passed to tasks and other actors, and an actor without a name lives for as long as a handle does.
 
     A task that runs again repeats no update: the calls that it has made before get their first replies. Elsewhere,
     use `actor.once(key).method(...)`: of a job's calls with one key, the first runs and the others get its reply.
@@ -163,25 +163,28 @@ class _Keyed:
 
 
 def _read(actor: Actor, name: str) -> Any:
-    reply = actor._actor_ref.call(name, _READ, None, "read")
+    reply = actor._actor_ref.call(name, [_READ], None, "read")
     return _serialization.unpack_for(actor._actor_client, (reply.value(None),))[0]
 
 
 def _call(actor: Actor, once: str | None, method: str, /, *args: Any, **kwargs: Any) -> ActorFuture[Any]:
     interface = actor._actor_interface
-    if not kwargs and ATOMS.issuperset(map(type, args)):
-        packed: Any = pickle.dumps((args, kwargs), 5)
-    else:
-        # The caller waits for futures among the arguments, which keeps its calls in order.
-        what = f"the arguments of {interface.name}.{method}"
-        packed = _serialization.dump(with_values((args, kwargs)), what)
     reply = actor._actor_ref.call(
         method,
-        packed,
+        pack_arguments(args, kwargs, interface.name, method),
         once,
         "read" if method in interface.read_only else "get" if method in interface.getters else "update",
     )
     return ActorFuture(method, actor._actor_client, reply)
+
+
+def pack_arguments(args: tuple[Any, ...], kwargs: dict[str, Any], owner: str, method: str) -> list[Any]:
+    """Their pickle, and then the futures among them, whose values the actor's worker fetches."""
+    if not kwargs and ATOMS.issuperset(map(type, args)):
+        return [pickle.dumps((args, kwargs), 5)]
+    inputs: dict[Remote, _serialization.Input] = {}
+    call = replace_futures((args, kwargs), lambda future: future.client._as_input(future, inputs))
+    return [_serialization.dump(call, f"the arguments of {owner}.{method}"), *inputs]
 
 
 def _restore(origin: str, actor: str, key: Key, interface: tuple[Any, ...]) -> Actor:
@@ -214,7 +217,14 @@ class ActorFuture(Future[T]):
         # Calls do not pass through the scheduler.
         return None
 
-    def cancel(self, reason: str | None = None, msg: str | None = None, asynchronous: bool | None = None) -> Any:
+    def cancel(
+        self,
+        reason: str | None = None,
+        msg: str | None = None,
+        asynchronous: bool | None = None,
+        *,
+        grace: Duration | None = None,
+    ) -> Any:
         """Does nothing, since a call that has been made cannot be taken back."""
         return Done() if asynchronous or self.client.asynchronous else False
 
@@ -256,7 +266,14 @@ class ActorStart(Future[Actor]):
             raise error
         return self._handle()
 
-    def cancel(self, reason: str | None = None, msg: str | None = None, asynchronous: bool | None = None) -> Any:
+    def cancel(
+        self,
+        reason: str | None = None,
+        msg: str | None = None,
+        asynchronous: bool | None = None,
+        *,
+        grace: Duration | None = None,
+    ) -> Any:
         """Ends the actor."""
         if self._actor is not None:
             self._actor._actor_ref.kill()

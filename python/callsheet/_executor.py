@@ -41,6 +41,11 @@ def finish_call() -> None:
         flush(getattr(sys, "stderr", None))
 
 
+def _interrupt(number: int, frame: object) -> None:
+    if _native.take_interruption():
+        raise KeyboardInterrupt("this task was cancelled")
+
+
 class Kind:
     """Runs the tasks of one definition."""
 
@@ -104,7 +109,8 @@ class Runtime:
         _context.worker = _context.Worker(connection, name, threads)
         follow_clients()
         self._stacks = open(stacks, "a")  # noqa: SIM115
-        faulthandler.register(signal.SIGUSR1, self._stacks)
+        faulthandler.register(_native.STACKS_SIGNAL, self._stacks)
+        signal.signal(_native.INTERRUPT_SIGNAL, _interrupt)
         # The stack of a crash is then among the last lines that the error quotes.
         faulthandler.enable(all_threads=False)
         self._streams = Streams()
@@ -122,8 +128,10 @@ class Runtime:
     def construct(
         self, name: str, argument: _Incoming, time_limit: float | None, is_saved: bool, is_logged: bool
     ) -> Host:
+        from callsheet._groups import enter_group
         from callsheet._hosting import Host
 
+        enter_group()
         host = Host(name, argument, time_limit, finish_call, is_saved)
         if is_logged:
             host.interface.check_loggable()

@@ -146,9 +146,19 @@ class Future(Reference, Generic[T]):
         """Runs the task again if it has failed. See `Client.retry`."""
         return cast(Any, self.client).retry([self], asynchronous=asynchronous)
 
-    def cancel(self, reason: str | None = None, msg: str | None = None, asynchronous: bool | None = None) -> Any:
-        """Stops the task even if it is running, cancels those that wait for it, and frees its result."""
-        self._remote.cancel()
+    def cancel(
+        self,
+        reason: str | None = None,
+        msg: str | None = None,
+        asynchronous: bool | None = None,
+        *,
+        grace: Duration | None = None,
+    ) -> Any:
+        """Stops the task even if it is running, cancels those that wait for it, and frees its result.
+
+        With a `grace`, a running task gets `KeyboardInterrupt`, and that long for its `finally` before it is killed.
+        """
+        self._remote.cancel(seconds(grace))
         return Done() if asynchronous or self.client.asynchronous else None
 
     def release(self) -> None:

@@ -14,7 +14,7 @@ from callsheet._actor import DESCRIBE, Interface
 from callsheet._native import note_loop_running
 from callsheet._options import has_parameter
 from callsheet._replay import Generators, Recipe, is_same
-from callsheet._serialization import Pickled, dump_for_keeping, pack, unpack, unreadable
+from callsheet._serialization import Pickled, dump_for_keeping, pack, unpack, unpack_with, unreadable
 from callsheet._structures import with_values
 from callsheet.errors import ActorDied, TimeLimitExceeded
 
@@ -77,10 +77,10 @@ class Host:
         state: _Outgoing | None = loop.run(lambda: None if loop.is_busy() else _detached(dump()))
         return state
 
-    def serve(self, name: str, argument: _Incoming) -> _Outgoing | Callable[[PendingCall], None]:
-        """The reply, or for an `async def` method what starts it."""
+    def serve(self, name: str, arguments: list[_Incoming]) -> _Outgoing | Callable[[PendingCall], None]:
+        """The reply, or for an `async def` method what starts it. Futures' values follow the arguments' pickle."""
         try:
-            call = unpack(argument)
+            call = unpack(arguments[0]) if len(arguments) == 1 else unpack_with(arguments[0], arguments[1:])
         except Exception as error:
             raise unreadable(f"the arguments of {self._name}.{name}", error) from error
         # Dask's option means nothing here, but a method may have a parameter of that name.

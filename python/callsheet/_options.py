@@ -21,6 +21,7 @@ ANNOTATIONS = ("workers", "allow_other_workers", "resources", "retries", "priori
 _COMMON_ARGUMENTS = ("batch_size", "time_limit")
 #: The options that Dask does not have, and so gives to the function.
 _OWN_OPTIONS = {"actor_name", "backup_folder", "checkpoint_interval", "durability", "num_returns", "time_limit"}
+_OWN_OPTIONS |= {"executor_env", "executor_threads", "fresh_executor"}
 _SIGNATURES_MAX = 1024
 
 

@@ -17,7 +17,7 @@ import cloudpickle
 
 from callsheet import _context
 from callsheet._functions import ATOMS, Snapshot, is_importable, may_assign
-from callsheet._native import Block, Confined, Remote
+from callsheet._native import Block, Confined, Remote, RustValue
 from callsheet._tensors import reduce_tensor
 
 if TYPE_CHECKING:
@@ -267,7 +267,7 @@ def pack(value: Any, what: str) -> _Outgoing:
         return pickle.dumps(value, 5)
     if type(value) is Parts:
         return [pack(part, what) for part in value.values]
-    return value if type(value) is Block else dump(value, what)
+    return value if type(value) in (Block, RustValue) else dump(value, what)
 
 
 def pack_result(value: Any, what: str) -> _Outgoing:
@@ -282,6 +282,15 @@ def pack_result(value: Any, what: str) -> _Outgoing:
 
 def unpack(packed: _Incoming) -> Any:
     return pickle.loads(packed) if isinstance(packed, bytes) else pickle.loads(packed[0], buffers=packed[1])
+
+
+def unpack_with(packed: _Incoming, inputs: Sequence[_Incoming]) -> Any:
+    """For a value with an `Input` for each of these."""
+    state.inputs = list(map(unpack, inputs))
+    try:
+        return unpack(packed)
+    finally:
+        state.inputs = ()
 
 
 def unpack_for(client: Client, values: Sequence[_Incoming]) -> list[Any]:

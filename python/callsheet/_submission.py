@@ -8,7 +8,7 @@ import itertools
 import os
 import pickle
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import CoroutineType
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
@@ -107,10 +107,20 @@ class Submitter:
         self._live[key] = remote
         named.add(remote)
 
-    def _options(self, *, workers: Any = None, time_limit: Duration | None = None, **others: Any) -> Options:
+    def _options(
+        self,
+        *,
+        workers: Any = None,
+        time_limit: Duration | None = None,
+        executor_threads: int | None = None,
+        executor_env: Mapping[str, str] | None = None,
+        fresh_executor: bool = False,
+        **others: Any,
+    ) -> Options:
         """Takes the options of `submit`. It may ask the scheduler, so make them once for many tasks."""
         names = None if workers is None else cast("Client", self)._worker_names(workers)
-        return Options(workers=names, time_limit=seconds(time_limit), **others)
+        options = Options(workers=names, time_limit=seconds(time_limit), **others)
+        return options.with_executor(executor_threads, executor_env, fresh_executor)
 
     def _scatter_value(self, value: Any, key: Key) -> Future[Any]:
         """Starts to put one value on the cluster, without hashing it or waiting. If it is lost, it is sent again."""
@@ -133,8 +143,10 @@ class Submitter:
         handles = state.handles
         code, buffers, holds, snapshot = dump_function(function, name)
         has_handle = state.handles != handles
-        # Under another limit, an equal call may end in another way.
+        # Under another limit, or with other variables, an equal call may end in another way.
         limit = b"" if options.time_limit is None else repr(options.time_limit).encode()
+        if options is not NO_OPTIONS and options.environment:
+            limit += repr(options.environment).encode()
         if not buffers and len(code) <= SMALL_FUNCTION_BYTES_MAX:
             head = _bodies.head(_bodies.PRIVATE if snapshot is None else _bodies.SHARED, code)
             return Prepared(name, self._definition(name, options), head, code + limit, holds, has_handle)
@@ -304,7 +316,7 @@ class Submitter:
             interface.check_loggable()
         recipe = interface, constructor, tuple(args), kwargs
         start = dump(Recipe(*recipe) if restarts else recipe, f"the actor {label!r}")
-        ref = self._definition(label, options).spawn(name, start)
+        ref = self._definition(label, options).spawn(name, [start])
         if key is None:
             key = f"{label}-{ref.id()}" if interface is None else actor_key(interface, ref)
         return ActorStart(Actor(key, cast("Client", self), ref, interface))

@@ -1,11 +1,13 @@
 //! The calling side of an actor.
 
+use callsheet_protocol::messages::Method;
 use callsheet_runtime::OnRerun;
 use pyo3::prelude::*;
+use pyo3::types::PyList;
 
 use crate::errors::blocking;
 use crate::futures::Remote;
-use crate::values::{from_python, private_copy};
+use crate::values::arguments_of;
 
 /// A claim on an actor.
 #[pyclass(frozen, module = "callsheet._native")]
@@ -17,15 +19,15 @@ impl ActorRef {
         self.0.id().to_string()
     }
 
-    fn call(&self, method: &str, arguments: &Bound<'_, PyAny>, once: Option<&str>, effect: &str) -> PyResult<Remote> {
-        let encoded = from_python(arguments, private_copy)?;
+    fn call(&self, method: &str, arguments: Bound<'_, PyList>, once: Option<&str>, effect: &str) -> PyResult<Remote> {
+        let (py, arguments) = (arguments.py(), arguments_of(&arguments)?);
         let on_rerun = match (once, effect) {
             (Some(key), _) => OnRerun::Key(key),
             (None, "read") => OnRerun::Repeat,
             (None, "get") => OnRerun::SkipIfKept,
             (None, _) => OnRerun::Skip,
         };
-        blocking(arguments.py(), || self.0.call(method, encoded, on_rerun)).map(Remote::from)
+        blocking(py, || self.0.call(Method::Name(method.to_owned()), arguments, on_rerun)).map(Remote::from)
     }
 
     fn ready(&self) -> Remote {

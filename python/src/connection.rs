@@ -16,7 +16,7 @@ use callsheet_runtime::{Gathering, RawFuture, Scope};
 use parking_lot::Mutex;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use pyo3::types::PyString;
+use pyo3::types::{PyList, PyString};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -26,7 +26,7 @@ use crate::errors::{blocking, deadline, exception};
 use crate::futures::Remote;
 use crate::options::{self, Options};
 use crate::output::Output;
-use crate::values::{from_python, holds_of, private_copy, to_python};
+use crate::values::{arguments_of, from_python, holds_of, private_copy, to_python};
 
 static AS_DISTRIBUTED: AtomicBool = AtomicBool::new(false);
 
@@ -65,6 +65,10 @@ impl Connection {
                 own.enter_span(span);
             }
         })
+    }
+
+    pub fn scope_for_python(&self, options: &Options) -> Scope {
+        self.scope_with(options).with_options(|own| own.as_distributed = AS_DISTRIBUTED.load(Ordering::Relaxed))
     }
 
     /// Each worker's name, with its answer or its exception.
@@ -158,9 +162,19 @@ impl Connection {
     }
 
     fn define(&self, py: Python<'_>, name: &str, python: &str, code: &[u8], options: &Options) -> PyResult<Definition> {
-        let scope =
-            self.scope_with(options).with_options(|own| own.as_distributed = AS_DISTRIBUTED.load(Ordering::Relaxed));
-        blocking(py, || scope.define_python(name, python, code.into())).map(Definition)
+        blocking(py, || self.scope_for_python(options).define_python(name, python, code.into())).map(Definition)
+    }
+
+    fn define_rust(
+        &self,
+        py: Python<'_>,
+        function: (String, String),
+        hash: String,
+        path: PathBuf,
+        options: &Options,
+    ) -> PyResult<Definition> {
+        let function = Function { runtime: Runtime::Rust, program: function.0, name: function.1 };
+        blocking(py, || self.scope_with(options).define_foreign(function, hash, path)).map(Definition)
     }
 
     fn scatter(&self, value: &Bound<'_, PyAny>, options: &Options, key: &str) -> PyResult<Remote> {
@@ -363,9 +377,19 @@ impl Definition {
         blocking(py, || self.0.submit((label, key), priority, body.into(), &inputs, parts, &holds)).map(Remote::from)
     }
 
-    fn spawn(&self, name: Option<&str>, argument: &Bound<'_, PyAny>) -> PyResult<ActorRef> {
-        let encoded = from_python(argument, private_copy)?;
-        blocking(argument.py(), || self.0.spawn(name, &encoded)).map(ActorRef)
+    fn submit_rust(
+        &self,
+        names: (String, String),
+        #[pyo3(from_py_with = options::priority)] priority: f64,
+        arguments: Bound<'_, PyList>,
+    ) -> PyResult<Remote> {
+        let (py, arguments) = (arguments.py(), arguments_of(&arguments)?);
+        blocking(py, || self.0.submit_foreign((&names.0, Some(names.1.into())), priority, &arguments)).map(Remote::from)
+    }
+
+    fn spawn(&self, name: Option<&str>, arguments: Bound<'_, PyList>) -> PyResult<ActorRef> {
+        let (py, arguments) = (arguments.py(), arguments_of(&arguments)?);
+        blocking(py, || self.0.spawn(name, arguments)).map(ActorRef)
     }
 
     fn restore(&self, py: Python<'_>, name: &str) -> PyResult<ActorRef> {

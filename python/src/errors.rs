@@ -3,8 +3,8 @@
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
-use callsheet_protocol::error::exception_of;
-use callsheet_protocol::{Error, Result};
+use callsheet_protocol::error::pickle_of;
+use callsheet_protocol::{Error, ErrorKind, Result};
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
@@ -19,7 +19,7 @@ pub fn is_interrupted() -> bool {
 }
 
 pub fn exception(py: Python<'_>, error: &Error) -> PyErr {
-    let pickled = exception_of(error).map(|bytes| PyBytes::new(py, bytes));
+    let pickled = pickle_of(error).map(|bytes| PyBytes::new(py, bytes));
     let arguments = (format!("{:?}", error.kind()), error.to_string(), pickled);
     let made = py.import("callsheet.errors").and_then(|errors| errors.call_method1("from_native", arguments));
     made.map_or_else(|failure| failure, PyErr::from_value)
@@ -28,6 +28,10 @@ pub fn exception(py: Python<'_>, error: &Error) -> PyErr {
 /// Does work that may block, without the GIL.
 pub fn blocking<T: Send>(py: Python<'_>, work: impl FnOnce() -> Result<T> + Send) -> PyResult<T> {
     let outcome = py.detach(work);
+    // A task that is interrupted must not get one exception from its wait, and another in its `finally`.
+    if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Cancelled) {
+        py.check_signals()?;
+    }
     INTERRUPTION.take().map_or_else(|| outcome.map_err(|error| exception(py, &error)), Err)
 }
 

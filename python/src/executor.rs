@@ -15,6 +15,7 @@ use callsheet_worker::executor::{ExecutorContext, Language};
 use callsheet_worker::profiler::ReadStack;
 use callsheet_worker::{Behaviour, Constructor, LoopMeter, Request};
 use parking_lot::Mutex;
+use pyo3::exceptions::PyTypeError;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
@@ -74,6 +75,11 @@ pub fn set_teardown(function: Option<Py<PyAny>>) {
     let _older = std::mem::replace(&mut *TEARDOWN.lock(), function);
 }
 
+#[pyfunction]
+pub fn take_interruption() -> bool {
+    Activity::take_interruption()
+}
+
 /// That of the task which this thread is running.
 #[pyfunction]
 pub fn task_id() -> Option<String> {
@@ -113,11 +119,13 @@ fn attached<T>(work: impl FnOnce(Python<'_>) -> PyResult<T>) -> Result<T> {
     outcome
 }
 
-fn only_argument(mut arguments: Vec<Passed<Payload>>) -> Result<Payload> {
-    match arguments.pop() {
-        Some(Passed::One(payload)) if arguments.is_empty() => Ok(payload),
-        _ => Err(Error::new(ErrorKind::Invalid, "a Python actor takes its arguments as one pickle")),
-    }
+/// The pickle of a call's arguments, and then the values of the futures among them.
+fn pickles<'py>(py: Python<'py>, arguments: Vec<Passed<Payload>>) -> PyResult<Vec<Bound<'py, PyAny>>> {
+    let convert = |argument| match argument {
+        Passed::One(payload) => to_python(py, payload),
+        Passed::List(_) => Err(PyTypeError::new_err("a Python actor takes its arguments as pickles")),
+    };
+    arguments.into_iter().map(convert).collect()
 }
 
 impl Interpreter {
@@ -133,6 +141,7 @@ impl Language for Interpreter {
     type Code = Result<Py<PyAny>>;
 
     const KEEPS_ACTORS_ON_MAIN_THREAD: bool = true;
+    const TAKES_INTERRUPTS: bool = true;
 
     fn begin(&self, ExecutorContext { session, threads, memory_bytes, stacks }: &ExecutorContext) -> Result<()> {
         heap::keep_freed(memory_bytes / KEPT_DIVISOR);
@@ -183,16 +192,17 @@ impl Language for Interpreter {
     }
 
     fn construct(&self, session: &Arc<Session>, kind: &Kind, constructor: Constructor) -> Result<Box<dyn Behaviour>> {
-        let (argument, is_saved) = match constructor {
-            Constructor::New(arguments) => (only_argument(arguments)?, false),
-            Constructor::Saved(state) => (state, true),
+        let (arguments, is_saved) = match constructor {
+            Constructor::New(arguments) => (arguments, false),
+            Constructor::Saved(state) => (vec![Passed::One(state)], true),
         };
+        callsheet_client::group::join_group()?;
         let (limit, is_logged) =
             (kind.options.time_limit.map(|limit| limit.as_secs_f64()), kind.options.durability == Durability::Logged);
         self.enter_job(session);
         crate::board::OF_ACTOR.get_or_init(|| Client::from(Scope::within(session)).board());
         attached(|py| {
-            let settings = (kind.name(), to_python(py, argument)?, limit, is_saved, is_logged);
+            let settings = (kind.name(), pickles(py, arguments)?.pop(), limit, is_saved, is_logged);
             let host = self.runtime.call_method1(py, "construct", settings)?;
             let changers = host.getattr(py, "changers")?.extract::<Vec<String>>(py)?.into_iter().collect();
             Ok(Box::new(Hosted { host, changers }) as Box<dyn Behaviour>)
@@ -240,15 +250,13 @@ impl Behaviour for Hosted {
         if request.is_needless() && !may_change {
             return;
         }
-        let served = only_argument(std::mem::take(request.arguments())).and_then(|argument| {
-            attached(|py| {
-                let reply =
-                    self.host.bind(py).call_method1(intern!(py, "serve"), (&method, to_python(py, argument)?))?;
-                match reply.is_callable() {
-                    true => Ok(Served::Starter(reply.unbind())),
-                    false => from_python(&reply, private_copy).map(Served::Reply),
-                }
-            })
+        let arguments = std::mem::take(request.arguments());
+        let served = attached(|py| {
+            let reply = self.host.bind(py).call_method1(intern!(py, "serve"), (&method, pickles(py, arguments)?))?;
+            match reply.is_callable() {
+                true => Ok(Served::Starter(reply.unbind())),
+                false => from_python(&reply, private_copy).map(Served::Reply),
+            }
         });
         match served {
             Ok(Served::Reply(reply)) => request.answer(&method, Ok(reply), may_change),

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::task::{Poll, Wake, Waker};
+use std::time::Duration;
 
 use callsheet_protocol::{Error, ErrorKind, Result};
 use callsheet_runtime::RawFuture;
@@ -12,6 +13,7 @@ use rustc_hash::FxHashMap;
 
 use crate::connection::Connection;
 use crate::errors::{blocking, deadline, exception};
+use crate::options::checked;
 use crate::values::to_python;
 
 /// A future, or nothing once it has been cancelled.
@@ -72,11 +74,16 @@ impl Remote {
         to_python(py, blocking(py, || self.future()?.payload(deadline(timeout)))?)
     }
 
-    fn cancel(&self) {
+    #[pyo3(signature = (grace=None))]
+    fn cancel(&self, grace: Option<Bound<'_, PyAny>>) -> PyResult<()> {
+        let check = |grace| checked("grace", &grace, "a time that is not negative", |seconds: &f64| *seconds >= 0.0);
+        let grace =
+            grace.map(check).transpose()?.map(|seconds| Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX));
         let future = self.0.lock().take();
         if let Some(future) = future {
-            future.cancel();
+            future.cancel(grace);
         }
+        Ok(())
     }
 
     fn detach(&self) {

@@ -16,11 +16,13 @@ mod files;
 mod fitted;
 mod fork;
 mod futures;
+mod groups;
 mod inputs;
 mod learn;
 mod options;
 mod output;
 mod records;
+mod rust;
 mod stacks;
 mod streams;
 mod tables;
@@ -70,6 +72,9 @@ fn has_ended(label: OsString) -> bool {
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     callsheet_runtime::set_interrupt_check(errors::is_interrupted);
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    module.add("ARRAY_EXTENSION", callsheet_runtime::ARRAY_EXTENSION)?;
+    module.add("INTERRUPT_SIGNAL", callsheet_os::signals::interrupt())?;
+    module.add("STACKS_SIGNAL", callsheet_os::signals::stacks())?;
     module.add_class::<actors::ActorRef>()?;
     module.add_class::<board::Board>()?;
     module.add_class::<board::Round>()?;
@@ -85,11 +90,15 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<fitted::Fitted>()?;
     module.add_class::<futures::Remote>()?;
     module.add_class::<futures::Watcher>()?;
+    module.add_class::<groups::Group>()?;
+    module.add_class::<groups::GroupPlan>()?;
+    module.add_class::<groups::Member>()?;
     module.add_class::<learn::Learn>()?;
     module.add_class::<options::Options>()?;
     module.add_class::<output::Output>()?;
     module.add_class::<records::Feeder>()?;
     module.add_class::<records::RecordWriter>()?;
+    module.add_class::<rust::RustValue>()?;
     module.add_class::<streams::Stream>()?;
     module.add_class::<streams::Yielder>()?;
     module.add_class::<tables::Request>()?;
@@ -104,6 +113,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(connection::run_as_distributed, module)?)?;
     module.add_function(wrap_pyfunction!(inputs::has_same_items, module)?)?;
     module.add_function(wrap_pyfunction!(executor::set_teardown, module)?)?;
+    module.add_function(wrap_pyfunction!(executor::take_interruption, module)?)?;
     module.add_function(wrap_pyfunction!(executor::task_id, module)?)?;
     module.add_function(wrap_pyfunction!(executor::count_decoding, module)?)?;
     module.add_function(wrap_pyfunction!(executor::note_loop_running, module)?)?;

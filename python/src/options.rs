@@ -92,6 +92,22 @@ impl Options {
         Ok(Self(options))
     }
 
+    /// These options, with those of its executor.
+    fn with_executor(&self, threads: Given<'_>, environment: Given<'_>, is_fresh: bool) -> PyResult<Self> {
+        let mut options = TaskOptions { is_fresh, ..self.0.clone() };
+        if let Some(threads) = threads {
+            options.threads = unsigned("executor_threads", &threads)?;
+        }
+        if let Some(given) = environment {
+            let malformed = || PyTypeError::new_err("executor_env= must be like {'NAME': 'value'}, with texts alone");
+            for item in given.cast::<PyMapping>().map_err(|_| malformed())?.items()? {
+                let (name, value): (String, String) = item.extract().map_err(|_| malformed())?;
+                options.set_variable(&name, &value);
+            }
+        }
+        Ok(Self(options))
+    }
+
     fn in_span(&self, span: &str) -> Self {
         Self(TaskOptions { span: Some(span.into()), ..self.0.clone() })
     }
@@ -137,6 +153,11 @@ impl Options {
     #[getter]
     fn time_limit(&self) -> Option<f64> {
         self.0.time_limit.map(|limit| limit.as_secs_f64())
+    }
+
+    #[getter]
+    fn environment(&self) -> Vec<(String, String)> {
+        self.0.environment.clone()
     }
 
     #[getter]

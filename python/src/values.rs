@@ -1,13 +1,13 @@
 //! Pickles as they cross between Python and Rust.
 //!
 //! Going out, a value is `bytes` or `(pickle, buffers, holds)`, a list of those for a result in parts, a [`Block`]
-//! for Rust tasks, or [`Confined`]. Coming in, it is `bytes` or `(pickle, buffers)`.
+//! or a [`RustValue`] for Rust tasks, or [`Confined`]. Coming in, it is `bytes` or `(pickle, buffers)`.
 
 use std::ffi::c_int;
 use std::ptr::NonNull;
 
 use callsheet_protocol::buffer::{Buffer, Format, MAPPED_BYTES_MIN, Payload};
-use callsheet_runtime::{Encoded, Held};
+use callsheet_runtime::{Argument, Encoded, Expression, Held};
 use pyo3::buffer::PyUntypedBuffer;
 use pyo3::exceptions::{PyBufferError, PyTypeError};
 use pyo3::prelude::*;
@@ -19,6 +19,7 @@ use crate::confined::{self, Confined};
 use crate::datasets::Block;
 use crate::errors::exception;
 use crate::futures::Remote;
+use crate::rust::{self, RustValue};
 
 /// Received or mapped bytes, which Python may read and write in place.
 #[pyclass(frozen, module = "callsheet._native")]
@@ -65,7 +66,7 @@ pub fn to_python(py: Python<'_>, payload: Payload) -> PyResult<Bound<'_, PyAny>>
         return Err(confined::refusal(py, &payload));
     }
     if payload.format != Format::Pickle {
-        return Err(PyTypeError::new_err("this value was made by Rust code, and Python cannot read it"));
+        return to_python(py, rust::as_pickle(payload));
     }
     if payload.buffers.is_empty() && payload.header.len() < MAPPED_BYTES_MIN {
         return Ok(PyBytes::new(py, &payload.header).into_any());
@@ -116,6 +117,9 @@ pub fn from_python(packed: &Bound<'_, PyAny>, copy: fn(&[&[u8]]) -> Vec<Buffer>)
     if let Ok(object) = packed.cast::<Confined>() {
         return Ok(Encoded::new(confined::keep(object), holds));
     }
+    if let Ok(value) = packed.cast::<RustValue>() {
+        return Ok(Encoded::new(value.get().0.clone(), holds));
+    }
     if let Ok(block) = packed.cast::<Block>() {
         let rows = block.get().take()?;
         return py.detach(|| Encoded::from_owned(rows)).map_err(|error| exception(py, &error));
@@ -131,6 +135,19 @@ pub fn from_python(packed: &Bound<'_, PyAny>, copy: fn(&[&[u8]]) -> Vec<Buffer>)
     let is_small = pieces.iter().map(|piece| piece.len()).sum::<usize>() < MAPPED_BYTES_MIN;
     let mut copies = if is_small { private_copy(&pieces) } else { py.detach(|| copy(&pieces)) };
     Ok(Encoded::new(pickled(copies.remove(0), copies), holds))
+}
+
+/// Each is a value, a future, or a list of futures.
+pub fn arguments_of(arguments: &Bound<'_, PyList>) -> PyResult<Vec<Argument>> {
+    let future = |item: &Bound<'_, PyAny>| {
+        item.cast::<Remote>()?.get().future().map(Expression::from).map_err(|error| exception(item.py(), &error))
+    };
+    let convert = |argument: Bound<'_, PyAny>| match argument.cast::<PyList>() {
+        Ok(items) => items.iter().map(|item| future(&item)).collect(),
+        _ if argument.is_instance_of::<Remote>() => future(&argument).map(Argument::from),
+        _ => Ok(Ok(from_python(&argument, private_copy)?).into()),
+    };
+    arguments.iter().map(convert).collect()
 }
 
 /// For a value that leaves through a socket.

@@ -9,11 +9,12 @@ use std::time::Duration;
 
 use callsheet_protocol::ids::{JobId, Ref, Run, TaskId, TaskOrigin};
 use callsheet_protocol::measurements::Waits;
-use callsheet_protocol::messages::{Kind, Origin, StartActor};
+use callsheet_protocol::messages::{Kind, Membership, Origin, StartActor};
 use callsheet_protocol::{Error, ErrorKind, Result};
 use parking_lot::{Mutex, MutexGuard};
 use rustc_hash::FxHashMap;
 
+use crate::actors::Line;
 use crate::actors::numbering::{self, Mismatch, Numbering};
 use crate::futures::{Gathering, RawFuture, Slot, Source, Wait};
 use crate::session::Session;
@@ -28,6 +29,9 @@ pub struct Activity {
     pub(crate) identity: Ref,
     pub(crate) run: Option<Run>,
     pub(crate) caller: u64,
+    /// Whether it has a slot to lend.
+    has_slot: bool,
+    membership: Option<Box<Membership>>,
     endings: Mutex<Vec<Ending>>,
     /// An actor has none, since its calls are never made again.
     numbering: Option<Mutex<Numbering>>,
@@ -40,7 +44,10 @@ type Ending = Box<dyn FnOnce(bool) + Send>;
 #[derive(Default)]
 struct State {
     cancelled: Option<Error>,
-    deadlock: Option<Error>,
+    /// It ends one wait.
+    verdict: Option<Error>,
+    /// Whether it has been interrupted and, if so, whether its code has yet to hear of that.
+    interruption: Option<bool>,
     told_to_lend: bool,
     waits: Waits,
     longest_actor_wait: Duration,
@@ -102,7 +109,10 @@ impl Activity {
         static CALLERS: AtomicU64 = AtomicU64::new(1);
         let (caller, numbering) = (CALLERS.fetch_add(1, Ordering::Relaxed), numbering.map(Mutex::new));
         let (job, span, (is_rerun, run, endings, state)) = (kind.job, kind.options.span.clone(), Default::default());
-        Self { session: Arc::clone(session), job, span, is_rerun, identity, run, caller, endings, numbering, state }
+        let (has_slot, membership) =
+            (numbering.is_some() || kind.options.threads > 0, kind.options.group.map(Box::new));
+        let session = Arc::clone(session);
+        Self { session, job, span, is_rerun, identity, run, caller, has_slot, membership, endings, numbering, state }
     }
 
     /// A task's positions. They mean nothing to another session, which may be of another cluster.
@@ -117,6 +127,11 @@ impl Activity {
     /// The task that this thread is running.
     pub fn current_task() -> Option<TaskId> {
         Some(Self::current()?.run?.task)
+    }
+
+    /// The place in its group of the actor that this thread is running.
+    pub fn current_membership() -> Option<Membership> {
+        Self::current()?.membership.as_deref().copied()
     }
 
     /// Counts time that this thread's task has spent on decoding or encoding.
@@ -156,6 +171,25 @@ impl Activity {
         self.tell(|state| state.cancelled = Some(reason));
     }
 
+    /// Ends the wait that it is in, if any, and has `signal` tell its code. Later waits work, so that it can clean up.
+    pub fn interrupt(&self, reason: Error, signal: fn()) {
+        self.tell(|state| {
+            (state.verdict, state.interruption) = (Some(reason), Some(true));
+            signal();
+        });
+    }
+
+    /// Whether this thread's task has been interrupted since it last asked. A signal may have been meant for another.
+    pub fn take_interruption() -> bool {
+        let Some(activity) = Self::current() else { return false };
+        let mut state = activity.state.lock();
+        let is_news = state.interruption == Some(true);
+        if is_news {
+            (state.verdict, state.interruption) = (None, Some(false));
+        }
+        is_news
+    }
+
     /// Whether it has been cancelled.
     pub fn is_cancelled(&self) -> bool {
         self.state.lock().cancelled.is_some()
@@ -165,7 +199,8 @@ impl Activity {
     /// parked calls.
     pub fn finish_waiting(&self) -> Waits {
         let mut state = self.state.lock();
-        let (waits, is_lent, is_cancelled) = (state.waits, state.lendings > 0, state.cancelled.is_some());
+        let (waits, is_lent, is_cancelled) =
+            (state.waits, state.lendings > 0, state.cancelled.is_some() || state.interruption.is_some());
         state.lendings = state.lendings.min(1);
         drop(state);
         if is_lent {
@@ -195,7 +230,11 @@ impl Activity {
     pub fn unconfirmed_calls(&self) -> Unconfirmed {
         let latest = std::mem::take(&mut self.state.lock().latest_calls);
         let calls = latest.values().filter_map(Weak::upgrade).filter(|call| !call.is_settled()).collect();
-        Unconfirmed { calls, mismatch: self.numbering(&self.session).and_then(|numbering| numbering.mismatch()) }
+        Unconfirmed {
+            calls,
+            line: Line::of(Some(self)),
+            mismatch: self.numbering(&self.session).and_then(|numbering| numbering.mismatch()),
+        }
     }
 
     pub(crate) fn note_call(&self, actor: Ref, call: &Arc<Slot>) {
@@ -208,7 +247,7 @@ impl Activity {
     pub(crate) fn listen(&self, waker: &Waker) -> Result<bool> {
         let mut state = self.state.lock();
         state.listener = Some(waker.clone());
-        state.cancelled.clone().or(state.deadlock.take()).map_or(Ok(state.told_to_lend), Err)
+        state.cancelled.clone().or(state.verdict.take()).map_or(Ok(state.told_to_lend), Err)
     }
 
     pub(crate) fn lend(&self, lent: bool) {
@@ -216,13 +255,13 @@ impl Activity {
         let has_changed = state.lendings == u32::from(!lent);
         state.lendings = if lent { state.lendings + 1 } else { state.lendings.saturating_sub(1) };
         drop(state);
-        if let (true, Ref::Task(_), Some(embedding)) = (has_changed, self.identity, self.session.embedding()) {
+        if let (true, Some(embedding)) = (has_changed && self.has_slot, self.session.embedding()) {
             embedding.lend(lent);
         }
     }
 
     pub(crate) fn report_deadlock(&self, error: Error) {
-        self.tell(|state| state.deadlock = Some(error));
+        self.tell(|state| state.verdict = Some(error));
     }
 
     pub(crate) fn ask_to_lend(&self) {
@@ -231,7 +270,7 @@ impl Activity {
 
     pub(crate) fn clear_verdicts(&self) {
         let mut state = self.state.lock();
-        (state.deadlock, state.told_to_lend) = (None, false);
+        (state.verdict, state.told_to_lend) = (None, false);
     }
 
     fn tell(&self, change: impl FnOnce(&mut State)) {
@@ -250,6 +289,7 @@ impl Activity {
 /// Its methods fail if the task must, because it has made other calls than an earlier attempt.
 pub struct Unconfirmed {
     calls: Vec<Arc<Slot>>,
+    line: Line,
     mismatch: Option<Mismatch>,
 }
 
@@ -263,7 +303,7 @@ impl Unconfirmed {
     pub fn wait(self) -> Result<()> {
         for call in self.calls {
             if let Source::Call(actor) = &call.source {
-                let _ = Gathering::new([RawFuture(actor.confirm())], false).block(None);
+                let _ = Gathering::new([RawFuture(actor.confirm_line(self.line))], false).block(None);
             }
         }
         numbering::check(self.mismatch.as_ref())
@@ -271,13 +311,13 @@ impl Unconfirmed {
 
     /// Runs `then`, which must not block, once each is queued at its actor or has failed.
     pub fn confirm(self, then: impl FnOnce(Result<()>) + Send + 'static) {
-        let Self { calls, mismatch } = self;
+        let Self { calls, line, mismatch } = self;
         let then = move || then(numbering::check(mismatch.as_ref()));
         // Each confirmation keeps the waker until it settles, so the last one drops it.
         let countdown = Waker::from(Arc::new(OnDrop(Mutex::new(Some(Box::new(then))))));
         for call in calls {
             if let Source::Call(actor) = &call.source {
-                let _ = actor.confirm().poll(&countdown, |_| ());
+                let _ = actor.confirm_line(line).poll(&countdown, |_| ());
             }
         }
     }

@@ -1,15 +1,15 @@
-//! Tasks and actors whose code is in another language, and travels with their kind.
+//! Tasks and actors whose code is in another language or another program.
 
 use callsheet_protocol::buffer::Buffer;
-use callsheet_protocol::messages::{Origin, Part, Passed, ToScheduler, priority_of};
+use callsheet_protocol::messages::{Origin, Part, ToScheduler, priority_of};
 use callsheet_protocol::{Error, ErrorKind, Result};
 use callsheet_transport::fork;
 
 use crate::Scope;
 use crate::actors::{ActorRef, Attachment};
-use crate::code::BODY_BYTES_MAX;
+use crate::code::{Argument, BODY_BYTES_MAX, Compiled};
 use crate::futures::RawFuture;
-use crate::values::{Encoded, Held};
+use crate::values::Held;
 
 /// A kind of task or actor, with the options and the job of the scope that defined it. Dropping it undefines it.
 pub struct Definition {
@@ -49,10 +49,25 @@ impl Definition {
             .map(RawFuture)
     }
 
-    /// Starts an actor, whose executor gets the one argument. With a name, it waits to hear that the name is free.
-    pub fn spawn(&self, name: Option<&str>, argument: &Encoded) -> Result<ActorRef> {
-        let origin = Origin::New(vec![Passed::One(argument.payload.clone())]);
-        Attachment::spawn(&self.scope.session, self.number, name, origin, &argument.holds).map(ActorRef)
+    /// Submits a task of a [Rust function](Scope::define_foreign).
+    pub fn submit_foreign(
+        &self,
+        names: (&str, Option<Box<str>>),
+        priority: f64,
+        arguments: &[Argument],
+    ) -> Result<RawFuture> {
+        let task = Compiled::of_foreign(&self.scope, arguments)?;
+        let (inputs, holds) =
+            ((task.inputs.clone(), task.parts.clone()), task.holds.iter().map(|held| held.reference).collect());
+        self.scope
+            .session
+            .submit_defined(self.number, names, priority_of(priority), inputs, holds, task.body.clone())
+            .map(RawFuture)
+    }
+
+    /// Starts an actor. With a name, it waits to hear that the name is free.
+    pub fn spawn(&self, name: Option<&str>, arguments: Vec<Argument>) -> Result<ActorRef> {
+        self.scope.spawn_kind(self.number, name, arguments)
     }
 
     /// Starts an actor from the backup of that name, and waits until it has started.

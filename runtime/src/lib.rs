@@ -30,14 +30,14 @@ pub use actors::numbering::{Numbering, OnRerun};
 pub use actors::pending::{Pending, new_call};
 pub use attempt::Attempt;
 pub use code::{
-    ActorEntry, Argument, Expression, Extract, ExtractAny, ExtractList, Fallible, Identity, Inputs, Linked,
-    MethodEntry, Opaque, Parts, Probe, ReturnParts, Serialisable, StateCodec, TaskEntry, execute, find_actor,
-    find_task, linked_functions,
+    ActorEntry, Argument, Catalog, Expression, Extract, ExtractAny, ExtractList, Fallible, Identity, Inputs, Linked,
+    MethodBody, MethodEntry, Opaque, Parts, Probe, Replying, ReturnParts, Serialisable, StateCodec, TaskEntry,
+    TypedError, UntypedError, block_on, execute, find_actor, find_task, linked_functions,
 };
 pub use definition::Definition;
-pub use futures::{Awaiting, Completions, Gathering, RawFuture, set_interrupt_check};
-pub use output::OutputQueue;
+pub use futures::{Awaiting, Completions, Explainer, Gathering, Promise, RawFuture, set_interrupt_check};
+pub use output::{OutputQueue, warn};
 pub use scope::{Launcher, Scope};
 pub use session::{CallTraffic, Claim, Embedding, Fetched, Session, Uplink, declare_entry_point, reach_scheduler};
 pub use streams::{DEFAULT_PREFETCH, PREFETCH_MAX, RawStream, RawYielder};
-pub use values::{Data, Encoded, Held, Value};
+pub use values::{ARRAY_EXTENSION, Data, Encoded, Held, Value};

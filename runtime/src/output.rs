@@ -84,7 +84,7 @@ pub(crate) fn printer() -> &'static OutputQueue {
 }
 
 /// A program without a log subscriber must still hear why it is stuck.
-pub(crate) fn warn(text: &str) {
+pub fn warn(text: &str) {
     printer().push(Stream::Log, text.to_owned());
 }
 

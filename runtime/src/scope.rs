@@ -25,7 +25,7 @@ use crate::futures::{Blocked, Gathering, RawFuture, Slot, Wait, block};
 use crate::output::OutputQueue;
 use crate::session::{Claim, Session};
 use crate::streams::{DEFAULT_PREFETCH, RawStream};
-use crate::values::{self, Data, Encoded, Held};
+use crate::values::{self, Data, Encoded, Held, Lifted};
 
 /// How long the last clone of a scope waits, when dropped, for its calls to reach their actors.
 const FLUSH_PATIENCE: Duration = Duration::from_secs(30);
@@ -119,6 +119,12 @@ impl Scope {
         scope
     }
 
+    /// A clone for a background thread, which does not count when the last clone is dropped.
+    #[must_use]
+    pub fn in_background(&self) -> Self {
+        Self { connection: None, ..self.clone() }
+    }
+
     /// A clone whose Rust tasks have this priority.
     #[must_use]
     pub fn with_priority(&self, priority: i32) -> Self {
@@ -185,6 +191,17 @@ impl Scope {
         }
     }
 
+    /// Submits the calls that are nested in these arguments, and returns all the futures that are then among them.
+    pub fn submit_nested(&self, arguments: &mut [Argument]) -> Vec<RawFuture> {
+        let atoms = arguments.iter_mut().flat_map(|argument| argument.0.items_mut());
+        let submit = |atom: &mut Atom| {
+            let future = self.submit_expression(Expression(atom.clone()));
+            *atom = Atom::Future(Arc::clone(&future.0));
+            future
+        };
+        atoms.filter(|atom| !matches!(atom, Atom::Literal(_))).map(submit).collect()
+    }
+
     /// Puts a value on a worker. If it `is_retained`, this process sends it again when it is lost.
     pub fn scatter(&self, value: Result<Encoded>, is_retained: bool) -> RawFuture {
         self.scatter_as(None, value, is_retained)
@@ -210,6 +227,14 @@ impl Scope {
         let function = Function { runtime: Runtime::Python, program: python.to_owned(), name: name.to_owned() };
         let kind =
             Kind { job: self.job, functions: vec![function], program: None, code, options: (*self.options).clone() };
+        Ok(Definition { number: self.session.define(kind)?, scope: self.clone() })
+    }
+
+    /// For a Rust function or actor type of the program in that file, whose hash this is.
+    pub fn define_foreign(&self, function: Function, hash: String, path: PathBuf) -> Result<Definition> {
+        self.session.add_program(hash.clone(), path);
+        let (functions, options) = (vec![function], (*self.options).clone());
+        let kind = Kind { job: self.job, functions, program: Some(hash), code: Buffer::default(), options };
         Ok(Definition { number: self.session.define(kind)?, scope: self.clone() })
     }
 
@@ -247,9 +272,24 @@ impl Scope {
 impl Scope {
     /// Starts a Rust actor. It waits for futures among the arguments and, with a name, to hear that the name is free.
     pub fn spawn(&self, entry: &'static ActorEntry, name: Option<&str>, arguments: Vec<Argument>) -> Result<ActorRef> {
+        self.spawn_kind(self.define_actor(entry)?, name, arguments)
+    }
+
+    /// Starts a Rust actor that also needs a task's code, and goes by that task's name.
+    pub fn spawn_for(
+        &self,
+        entry: &'static ActorEntry,
+        task: &'static TaskEntry,
+        arguments: Vec<Argument>,
+    ) -> Result<ActorRef> {
+        let kind = self.session.define_kind(self.job, &self.options, &[&entry.identity, &task.identity])?;
+        self.spawn_kind(kind, None, arguments)
+    }
+
+    pub(crate) fn spawn_kind(&self, kind: u32, name: Option<&str>, arguments: Vec<Argument>) -> Result<ActorRef> {
         let mut holds = Vec::new();
         let origin = Origin::New(resolve(&self.session, arguments, &mut holds)?);
-        Attachment::spawn(&self.session, self.define_actor(entry)?, name, origin, &holds).map(ActorRef)
+        Attachment::spawn(&self.session, kind, name, origin, &holds).map(ActorRef)
     }
 
     /// Starts a Rust actor from the backup of that name. It is logged unless the options make it durable otherwise.
@@ -284,7 +324,7 @@ impl Scope {
 
     /// A Rust value as bytes that a pickle can hold, and the actors inside it, which that pickle must name.
     pub fn write_document<T: Data>(&self, value: &T) -> Result<(Vec<u8>, Vec<ActorRef>)> {
-        let Encoded { payload, holds } = Encoded::document(value)?;
+        let Encoded { payload, holds } = Encoded::document(value, Lifted::inline())?;
         let actor = |held: &Held| match held.reference {
             Ref::Actor(actor) => Ok(self.actor_of(actor)),
             Ref::Task(_) => Err(Error::new(ErrorKind::Invalid, "a Rust value with a future inside cannot be pickled")),
@@ -292,9 +332,14 @@ impl Scope {
         Ok((payload.header.to_vec(), holds.iter().map(actor).collect::<Result<_>>()?))
     }
 
+    /// The value in a payload, with futures and handles that belong to this session.
+    pub fn decode<T: Data>(&self, mut payload: Payload) -> Result<T> {
+        values::decode(&mut payload, &self.session)
+    }
+
     /// The value that [`Self::write_document`] was given, with handles that belong to this session.
     pub fn read_document<T: Data>(&self, document: &[u8]) -> Result<T> {
-        values::read_document(&Payload::message_pack(document), &self.session)
+        values::read_document(document, Vec::new(), &self.session)
     }
 }
 

@@ -103,6 +103,9 @@ enum Command {
     Bench(crate::bench::Options),
     /// Print the script that completes these commands in a shell
     Completions { shell: clap_complete::Shell },
+    /// Lists this program's tasks and actor types, for Python to call
+    #[command(hide = true)]
+    Catalog,
     #[command(hide = true)]
     #[cfg(feature = "launchers")]
     HostAgent,
@@ -190,6 +193,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         #[cfg(feature = "bench")]
         Command::Bench(options) => crate::bench::run(&options),
         Command::Completions { shell } => print_completions(shell),
+        Command::Catalog => output::json(&callsheet_runtime::Catalog::of_this_program()),
         #[cfg(feature = "launchers")]
         Command::HostAgent => crate::launchers::agent::serve(),
         #[cfg(feature = "launchers")]

@@ -1,12 +1,15 @@
 //! `callsheet submit`, `jobs`, `logs` and `cancel`.
 
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use callsheet_protocol::messages::RESOURCE_UNIT;
+
 use super::{ClusterChoice, output};
-use crate::jobs::{self, Bundle, Entry, Jobs, Program, State};
-use crate::{Error, ErrorKind, Result};
+use crate::jobs::{self, Bundle, Entry, Jobs, Program, Ranks, State};
+use crate::{Error, ErrorKind, Placement, Result};
 
 const FOLLOW_EVERY: Duration = Duration::from_millis(100);
 /// What a shell gives after Ctrl-C.
@@ -30,6 +33,21 @@ pub struct SubmitOptions {
     /// The worker to run the program on [default: any]
     #[arg(long, value_name = "NAME")]
     worker: Option<String>,
+    /// Run the program this many times at once, as a group, with the variables of torchrun
+    #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u32).range(1..=4096))]
+    ranks: Option<u32>,
+    /// Spread the ranks over the machines, instead of packing them
+    #[arg(long, requires = "ranks")]
+    spread: bool,
+    /// The worker threads that each rank holds
+    #[arg(long, value_name = "COUNT", default_value_t = 1, requires = "ranks")]
+    threads_per_rank: u32,
+    /// The resources that each rank holds, such as GPU=1
+    #[arg(long, value_name = "NAME=AMOUNT", value_parser = super::worker::parse_resources, requires = "ranks")]
+    resources_per_rank: Option<BTreeMap<String, u64>>,
+    /// How often the group starts again after a rank has failed. Deaths do not count
+    #[arg(long, value_name = "COUNT", default_value_t = 0, requires = "ranks")]
+    max_restarts: u32,
     /// Print the job's number and return, instead of following its output
     #[arg(long, short)]
     detach: bool,
@@ -68,6 +86,20 @@ pub struct CancelOptions {
     cluster: ClusterChoice,
 }
 
+impl SubmitOptions {
+    fn group_of(&self, count: u32) -> Ranks {
+        let resources = self.resources_per_rank.iter().flatten();
+        Ranks {
+            count,
+            placement: if self.spread { Placement::Spread } else { Placement::Packed },
+            threads: self.threads_per_rank,
+            resources: resources.map(|(name, amount)| (name.clone(), *amount as f64 / RESOURCE_UNIT)).collect(),
+            retries: self.max_restarts,
+            worker: self.worker.clone(),
+        }
+    }
+}
+
 fn parse_variable(text: &str) -> Result<(String, String), String> {
     match text.split_once('=') {
         Some(("", _)) => Err("expected NAME=VALUE".into()),
@@ -97,7 +129,11 @@ pub fn submit(options: &SubmitOptions) -> Result<u8> {
     }
     let jobs = Jobs::find_or_begin(&client)?;
     let program = Program { words, environment: options.env.clone() };
-    let id = jobs.submit(options.name.clone().unwrap_or(default_name), program, bundle, options.worker.as_deref())?;
+    let name = options.name.clone().unwrap_or(default_name);
+    let id = match options.ranks {
+        Some(count) => jobs.submit_ranks(name, program, bundle, options.group_of(count))?,
+        None => jobs.submit(name, program, bundle, options.worker.as_deref())?,
+    };
     if options.detach {
         return output::line(id).map(|()| 0);
     }

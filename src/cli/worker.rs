@@ -114,7 +114,7 @@ fn attainable(limit: u64) -> u64 {
     total
 }
 
-fn parse_resources(text: &str) -> Result<BTreeMap<String, u64>, &'static str> {
+pub(super) fn parse_resources(text: &str) -> Result<BTreeMap<String, u64>, &'static str> {
     let parse = |pair: &str| {
         let (name, amount) = pair.split_once('=').filter(|(name, _)| !name.is_empty())?;
         let amount = amount.parse::<f64>().ok().filter(|amount| (0.0..=1e15).contains(amount))?;

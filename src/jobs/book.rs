@@ -43,6 +43,8 @@ pub struct Entry {
     pub worker: Option<String>,
     pub submitted: f64,
     pub ended: Option<f64>,
+    #[serde(default)]
+    pub is_group: bool,
 }
 
 /// A stretch of a job's output.
@@ -92,7 +94,18 @@ impl Book {
         }
         self.opened += 1;
         let (id, state, note) = (self.opened, State::Starting, String::new());
-        let entry = Entry { id, name, command, state, exit_status: None, note, worker: None, submitted, ended: None };
+        let entry = Entry {
+            id,
+            name,
+            command,
+            state,
+            exit_status: None,
+            note,
+            worker: None,
+            submitted,
+            ended: None,
+            is_group: false,
+        };
         self.jobs.insert(id, Job { entry, dropped: 0, output: Vec::new() });
         Ok(id)
     }
@@ -140,6 +153,12 @@ impl Book {
         let from = offset.saturating_sub(*dropped).min(output.len() as u64) as usize;
         let bytes = output[from..output.len().min(from + PAGE_BYTES_MAX)].to_vec();
         Ok(Page { entry: entry.clone(), offset: dropped + from as u64, bytes })
+    }
+
+    pub fn open_group(&mut self, name: String, command: Vec<String>, submitted: f64) -> Result<u64> {
+        let id = self.open(name, command, submitted)?;
+        self.jobs.entry(id).and_modify(|job| job.entry.is_group = true);
+        Ok(id)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{Read, Write};
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Component, Path, PathBuf};
 use std::time::SystemTime;
 
@@ -123,14 +123,14 @@ impl Unpacked {
         for Packed { path, is_executable, length } in files {
             let bytes = contents.split_off(..*length).filter(|_| stays_inside(Path::new(path)));
             let (bytes, path) = (bytes.ok_or_else(|| invalid("the job's files are damaged"))?, folder.join(path));
-            if let Some(folder) = path.parent() {
-                fs::create_dir_all(folder)?;
-            }
-            let mode = if *is_executable { 0o777 } else { 0o666 };
-            let mut file = File::options().write(true).create_new(true).mode(mode).open(&path)?;
+            let parent = path.parent().unwrap_or(folder);
+            fs::create_dir_all(parent)?;
+            // A group that starts again finds the files there, as do its members on machines that share the folder.
+            let permissions = fs::Permissions::from_mode(if *is_executable { 0o777 } else { 0o666 });
+            let mut file = tempfile::Builder::new().permissions(permissions).tempfile_in(parent)?;
+            file.write_all(bytes).and_then(|()| file.as_file().set_modified(stamp))?;
+            file.persist(&path).map_err(|failure| failure.error)?;
             unpacked.files.push(path);
-            let written = file.write_all(bytes);
-            file.set_modified(stamp).and(written)?;
         }
         Ok(unpacked)
     }

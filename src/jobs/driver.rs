@@ -1,60 +1,31 @@
-//! Runs one job's program as a child of a worker, and writes what it prints and how it ends to the book. Linux only.
+//! The actor that runs a job of one program, and writes how it ends to the book.
 
-use std::ffi::OsString;
-use std::io::{self, PipeReader, Read};
-use std::os::unix::fs::PermissionsExt;
-use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::path::{Path, PathBuf};
-use std::process::{Child, Command, ExitStatus, Stdio};
+use std::os::unix::process::ExitStatusExt;
 use std::sync::OnceLock;
-use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
-use std::time::{Duration, Instant};
-use std::{fs, thread};
+use std::sync::mpsc::{self, Sender};
+use std::thread;
 
-use callsheet_protocol::connection_file::{self, ConnectionFile};
-use callsheet_worker::{GPU_VARIABLE, Scheduler};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, waitid};
+use callsheet_runtime::Scope;
 use serde::{Deserialize, Serialize};
+use uuid::Uuid;
 
 use super::book::{Book, State};
 use super::bundle::{Packed, Unpacked};
+use super::run::{CANNOT_START, Host, Program, Run, code_of, make_folder};
 use super::{BOOK_NAME, driver_name, now};
-use crate::launch::Daemon;
-use crate::{Client, Error, ErrorKind, Handle, Remote, Result};
-
-/// Between `SIGTERM` and `SIGKILL`.
-const GRACE: Duration = Duration::from_secs(10);
-const LOOK_EVERY: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
-/// The most that a pipe holds.
-const READ_BYTES_MAX: usize = 1 << 20;
-/// What a shell gives for a program that it cannot start.
-const CANNOT_START: u8 = 127;
-/// A program file is busy while a child that another thread is starting has it open for writing.
-const BUSY_PATIENCE: Duration = Duration::from_secs(2);
+use crate::{Client, Error, ErrorKind, Remote, Result};
 
 static HOST: OnceLock<Host> = OnceLock::new();
-
-/// What drivers need to know of the worker that they are on.
-pub struct Host {
-    scheduler: Scheduler,
-    python: Option<OsString>,
-    has_gpus: bool,
-}
 
 impl Host {
     pub fn declare(worker: &callsheet_worker::Options) {
         let python = worker.python.as_ref().map(|python| python.launch.program.clone());
-        HOST.get_or_init(|| Self { scheduler: worker.scheduler.clone(), python, has_gpus: !worker.gpus.is_empty() });
+        HOST.get_or_init(|| Self {
+            scheduler: Some(worker.scheduler.clone()),
+            python,
+            hides_gpus: !worker.gpus.is_empty(),
+        });
     }
-}
-
-/// What a job runs.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Program {
-    /// `python` as the first stands for the worker's own, and a relative path for a file that was sent.
-    pub words: Vec<String>,
-    pub environment: Vec<(String, String)>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -82,11 +53,10 @@ impl Driver {
         }
         let (stop, stops) = mpsc::channel();
         thread::Builder::new().name(driver_name(id)).spawn(move || {
-            let run = Run { id, host, book, stops };
-            let (state, status, note) = run
-                .in_new_folder(&program, &files, contents)
+            let run = Run { id, host, cluster: Scope::of(&client).session().cluster(), book: &book, stops };
+            let (state, status, note) = in_new_folder(&run, &program, &files, contents)
                 .unwrap_or_else(|error| (State::Failed, Some(CANNOT_START), error.to_string()));
-            let _ = run.book.end(id, state, status, note, now()).wait();
+            let _ = book.end(id, state, status, note, now()).wait();
             if let Ok(own) = client.actor::<Self>(&driver_name(id)) {
                 client.kill(&own);
             }
@@ -99,136 +69,23 @@ impl Driver {
     }
 }
 
-struct Run {
-    id: u64,
-    host: &'static Host,
-    book: Handle<Book>,
-    stops: Receiver<()>,
-}
-
-impl Run {
-    fn in_new_folder(
-        &self,
-        program: &Program,
-        files: &[Packed],
-        contents: Vec<u8>,
-    ) -> Result<(State, Option<u8>, String)> {
-        let root = connection_file::state_folder()?.join("jobs");
-        let unusable = |error: Error| error.context(format!("cannot put its files in {}", root.display()));
-        let make = || {
-            let mut builder = tempfile::Builder::new();
-            let prefix = format!("{}-", self.id);
-            builder.prefix(&prefix).permissions(fs::Permissions::from_mode(0o700));
-            fs::create_dir_all(&root).and_then(|()| builder.tempdir_in(&root))
-        };
-        let folder = make().map_err(|error| unusable(error.into()))?.keep();
-        let unpacked = Unpacked::write(&folder, files, &contents).map_err(unusable)?;
-        drop(contents);
-        let (scheduler_file, _temporary) = match &self.host.scheduler {
-            Scheduler::File(path) => (std::path::absolute(path)?, None),
-            Scheduler::Address(address) => {
-                let path = tempfile::NamedTempFile::new_in(&root)?.into_temp_path();
-                ConnectionFile::for_address(address)?.write(&path)?;
-                (path.to_path_buf(), Some(path))
-            }
-        };
-        let (output, writer) = io::pipe()?;
-        let mut command = self.command(program, &folder)?;
-        command.env(connection_file::PATH_VARIABLE, scheduler_file).stdout(writer.try_clone()?).stderr(writer);
-        let child = spawn(command)?;
-        let guard = guard_group(&child).inspect_err(|error| tracing::warn!("cannot guard job {}: {error}", self.id));
-        let (status, interruption) = self.watch(child, output)?;
-        drop(guard);
-        drop(unpacked);
-        let state = interruption.unwrap_or(if status.success() { State::Succeeded } else { State::Failed });
-        let notes = [
-            (state == State::Lost).then(|| "its worker has left".to_owned()),
-            (state == State::Failed && status.signal().is_some()).then(|| format!("it was killed ({status})")),
-            folder.exists().then(|| format!("the files that it wrote are in {} on its worker", folder.display())),
-        ];
-        let code = status.code().or(status.signal().map(|signal| 128 + signal)).map(|code| code as u8);
-        Ok((state, code, notes.into_iter().flatten().collect::<Vec<_>>().join("; ")))
-    }
-
-    fn command(&self, program: &Program, folder: &Path) -> Result<Command> {
-        let (first, arguments) = program.words.split_first().ok_or_else(|| Error::other("it has no program"))?;
-        let path = match &self.host.python {
-            Some(python) if first == "python" || first == "python3" => PathBuf::from(python),
-            _ => PathBuf::from(first),
-        };
-        let path = match path.components().count() {
-            1 => path,
-            _ if path.as_os_str() == first.as_str() => folder.join(path.strip_prefix(".").unwrap_or(&path)),
-            _ => std::path::absolute(path)?,
-        };
-        let mut command = Command::new(path);
-        command.args(arguments).current_dir(folder).stdin(Stdio::null()).process_group(0);
-        command.envs([("PYTHONUNBUFFERED", "1"), ("PYTHONDONTWRITEBYTECODE", "1")]);
-        command.envs(self.host.has_gpus.then_some((GPU_VARIABLE, ""))).envs(program.environment.iter().cloned());
-        // This thread ends with the worker.
-        callsheet_os::process::end_with_this_thread(&mut command);
-        Ok(command)
-    }
-
-    /// Copies its output until it ends, and then kills what it has left behind.
-    fn watch(&self, mut child: Child, output: PipeReader) -> Result<(ExitStatus, Option<State>)> {
-        let (group, mut output, mut buffer) = (Pid::from_child(&child), Some(output), vec![0; READ_BYTES_MAX]);
-        let (mut interruption, mut deadline) = (None, None);
-        // It is reaped last, so that its id cannot pass to another group meanwhile.
-        let without_reaping = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-        while matches!(waitid(WaitId::Pid(group), without_reaping), Ok(None)) {
-            self.copy(&mut output, &mut buffer);
-            match self.stops.try_recv() {
-                Ok(()) if deadline.is_none() => {
-                    (interruption, deadline) = (Some(State::Cancelled), Some(Instant::now() + GRACE));
-                    let _ = kill_process_group(group, Signal::TERM);
-                }
-                Err(TryRecvError::Disconnected) => {
-                    (interruption, deadline) = (interruption.or(Some(State::Lost)), Some(Instant::now()))
-                }
-                _ => {}
-            }
-            if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
-                let _ = kill_process_group(group, Signal::KILL);
-            }
-        }
-        let _ = kill_process_group(group, Signal::KILL);
-        self.copy(&mut output, &mut buffer);
-        Ok((child.wait()?, interruption))
-    }
-
-    /// Waits a moment for output. A program that prints faster than the book takes it is held up by its pipe.
-    fn copy(&self, output: &mut Option<PipeReader>, buffer: &mut [u8]) {
-        let mut watched: Vec<_> = output.iter().map(|pipe| PollFd::new(pipe, PollFlags::IN)).collect();
-        let is_readable = poll(&mut watched, Some(&LOOK_EVERY)).is_ok_and(|ready| ready > 0);
-        match output.as_mut().filter(|_| is_readable).map(|pipe| pipe.read(buffer)) {
-            Some(Ok(0)) => *output = None,
-            Some(Ok(count)) => _ = self.book.append(self.id, buffer[..count].to_vec()).wait(),
-            Some(Err(_)) | None => {}
-        }
-    }
-}
-
-/// A member of the program's group that kills the group when its pipe closes, as it does however the worker ends.
-fn guard_group(program: &Child) -> io::Result<Daemon> {
-    let mut shell = Command::new("/bin/sh");
-    shell
-        .args(["-c", "trap '' HUP INT TERM; read _; kill -KILL 0"])
-        .process_group(Pid::from_child(program).as_raw_pid());
-    shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().map(Daemon)
-}
-
-fn spawn(mut command: Command) -> Result<Child> {
-    let began = Instant::now();
-    loop {
-        let error = match command.spawn() {
-            Ok(child) => return Ok(child),
-            Err(error) => error,
-        };
-        if error.kind() != io::ErrorKind::ExecutableFileBusy || began.elapsed() > BUSY_PATIENCE {
-            let remedy = "a relative path such as ./train is sent, and anything else must be on the worker";
-            return Err(Error::other(format!("cannot start {}: {error}; {remedy}", command.get_program().display())));
-        }
-        thread::sleep(BUSY_PATIENCE / 200);
-    }
+fn in_new_folder(
+    run: &Run<'_>,
+    program: &Program,
+    files: &[Packed],
+    contents: Vec<u8>,
+) -> Result<(State, Option<u8>, String)> {
+    let folder = make_folder(run.id, Uuid::new_v4())?;
+    let unpacked = Unpacked::write(&folder, files, &contents);
+    let unpacked = unpacked.map_err(|error| error.context(format!("cannot put its files in {}", folder.display())))?;
+    drop(contents);
+    let (status, interruption) = run.run_in(&folder, program)?;
+    drop(unpacked);
+    let state = interruption.unwrap_or(if status.success() { State::Succeeded } else { State::Failed });
+    let notes = [
+        (state == State::Lost).then(|| "its worker has left".to_owned()),
+        (state == State::Failed && status.signal().is_some()).then(|| format!("it was killed ({status})")),
+        folder.exists().then(|| format!("the files that it wrote are in {} on its worker", folder.display())),
+    ];
+    Ok((state, code_of(status), notes.into_iter().flatten().collect::<Vec<_>>().join("; ")))
 }

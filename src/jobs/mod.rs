@@ -1,17 +1,21 @@
 //! Programs that run on the cluster, and go on when whoever submitted them has gone.
 //!
 //! The scheduler knows nothing of them. A [`Book`] is a durable named actor with every job's state and output, and
-//! each running job has a [`Driver`] actor, which watches its process and writes to the book.
+//! each running job has a [`Driver`] actor, which watches its process and writes to the book. A job of
+//! several [`Ranks`] has a task in its place.
 
 mod book;
 mod bundle;
 mod driver;
+mod ranks;
+mod run;
 
 use std::time::{Duration, SystemTime};
 
 pub(crate) use book::{Entry, Page, State};
 pub(crate) use bundle::Bundle;
-pub(crate) use driver::{Host, Program};
+pub(crate) use ranks::Ranks;
+pub(crate) use run::{Host, Program};
 
 use self::book::Book;
 use self::driver::{Driver, Order};
@@ -81,6 +85,17 @@ impl Jobs {
         Ok(id)
     }
 
+    /// The same for a group. Its files are on two workers, since it outlives the death of one.
+    pub fn submit_ranks(&self, name: String, program: Program, bundle: Bundle, ranks: Ranks) -> Result<u64> {
+        let (files, contents) = bundle.into_parts();
+        let contents = self.client.with_replicas(2).scatter(contents);
+        self.client.wait([&contents])?;
+        let id = self.book.open_group(name, program.words.clone(), now()).wait()?;
+        let order = Order { id, program, files, contents };
+        self.client.submit(ranks::supervise_ranks, (order, ranks, uuid::Uuid::new_v4())).detach();
+        Ok(id)
+    }
+
     pub fn list(&self) -> Result<Vec<Entry>> {
         answer(&self.book.list())?.iter().try_for_each(|entry| self.notice_loss(entry))?;
         answer(&self.book.list())
@@ -105,7 +120,9 @@ impl Jobs {
         match self.client.actor::<Driver>(&driver_name(id)) {
             Ok(driver) if answer(&self.book.read(id, u64::MAX))?.entry.state == State::Running => drop(driver.stop()),
             found => {
-                answer(&self.book.end(id, State::Cancelled, None::<u8>, "it had not started", now()))?;
+                let has_begun = answer(&self.book.read(id, u64::MAX))?.entry.state == State::Running;
+                let note = if has_begun { "" } else { "it had not started" };
+                answer(&self.book.end(id, State::Cancelled, None::<u8>, note, now()))?;
                 if let Ok(driver) = found {
                     self.client.kill(&driver);
                 }
@@ -127,7 +144,10 @@ impl Jobs {
     /// A driver writes its job's ending before it goes, so one that is missing has gone with its worker.
     fn notice_loss(&self, entry: &Entry) -> Result<()> {
         let is_missing = |error: Error| error.kind() == ErrorKind::NotFound;
-        if entry.state == State::Running && self.client.actor::<Driver>(&driver_name(entry.id)).is_err_and(is_missing) {
+        if entry.state == State::Running
+            && !entry.is_group
+            && self.client.actor::<Driver>(&driver_name(entry.id)).is_err_and(is_missing)
+        {
             let worker = entry.worker.as_deref().unwrap_or_default();
             let why = format!("its worker {worker} has left; submit it again, with --worker naming one that stays");
             answer(&self.book.end(entry.id, State::Lost, None::<u8>, why, now()))?;

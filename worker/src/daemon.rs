@@ -122,6 +122,7 @@ pub fn run(options: &Options, on_joined: impl FnOnce(&Arc<Session>, Box<dyn Fn()
         executors: ExecutorPool::new(worker.clone(), setup),
         node: Arc::clone(&node),
         epochs: Default::default(),
+        held_slots: Default::default(),
         ended,
     });
     let stopped = Arc::clone(&worker);

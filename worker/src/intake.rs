@@ -3,12 +3,13 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use callsheet_protocol::Result;
 use callsheet_protocol::buffer::Payload;
 use callsheet_protocol::ids::{Host, Run};
 use callsheet_protocol::messages::{FromWorker, MemoryNews, Selection, ToScheduler};
-use callsheet_runtime::Fetched;
+use callsheet_protocol::{Error, Result};
+use callsheet_runtime::{Fetched, Value};
 use callsheet_transport::net::{Link, pool};
+use rustc_hash::FxHashMap;
 
 use crate::machine::Event;
 use crate::store::Origin;
@@ -17,17 +18,42 @@ use crate::tasks::Tasks;
 /// Fetches under way take at most one part in this many of the memory limit, unless there is only one.
 const IN_FLIGHT_DIVISOR: u64 = 10;
 
+/// It gets `None` if the result is out of reach, and may block.
+type Reader = Box<dyn FnOnce(Option<Result<Value>>) + Send>;
+
 #[derive(Default)]
 pub(crate) struct Intake {
     waiting: VecDeque<(Host, Selection, u64)>,
     in_flight_bytes: u64,
     is_held: bool,
+    /// Those that are no tasks.
+    readers: FxHashMap<Run, Vec<Reader>>,
 }
 
 impl Tasks {
     pub fn fetch(self: &Arc<Self>, wanted: Vec<(Host, Selection, u64)>) {
         self.intake.lock().waiting.extend(wanted);
         self.advance_fetches();
+    }
+
+    /// Gives `reader` a result, which is fetched once for all who want it here, and kept as a copy.
+    pub fn obtain(self: &Arc<Self>, host: Host, result: Run, size: u64, reader: Reader) {
+        self.intake.lock().readers.entry(result).or_default().push(reader);
+        self.handle(Event::Copy(host, result, size));
+        if !self.awaits(result) {
+            self.deliver(result, None);
+        }
+    }
+
+    fn deliver(self: &Arc<Self>, result: Run, error: Option<Error>) {
+        let Some(readers) = self.intake.lock().readers.remove(&result) else { return };
+        let this = Arc::clone(self);
+        pool::spawn(move || {
+            let (mut values, _room) = this.store.serve(this.stored(result).as_slice());
+            let value = values.pop().and_then(|value| value.map_err(|damaged| this.discard_damaged(&damaged)).ok());
+            let outcome = value.map(Ok).or(error.map(Err));
+            readers.into_iter().for_each(|reader| reader(outcome.clone()));
+        });
     }
 
     /// Stores a value that is no task's result here, and tells the scheduler how that went.
@@ -55,6 +81,9 @@ impl Tasks {
         let size = payload.size();
         let (stored, _pin) = self.store.keep(wanted.result, payload.into(), size, origin)?;
         self.handle(Event::Arrived(wanted, stored));
+        if wanted.part.is_none() {
+            self.deliver(wanted.result, None);
+        }
         self.node.report_trigger.nudge();
         Ok(())
     }
@@ -107,6 +136,9 @@ impl Tasks {
                 None
             }
         };
-        self.handle(Event::FetchFailed(wanted, error));
+        self.handle(Event::FetchFailed(wanted, error.clone()));
+        if wanted.part.is_none() {
+            self.deliver(wanted.result, error);
+        }
     }
 }

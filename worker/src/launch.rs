@@ -14,6 +14,8 @@ use std::process::Command;
 const COMMAND_VARIABLE: &str = "CALLSHEET_LAUNCH";
 /// Names the standard input that goes with that.
 const INPUT_VARIABLE: &str = "CALLSHEET_LAUNCH_INPUT";
+/// Tells a Rust executor which Python its worker has.
+pub const PYTHON_VARIABLE: &str = "CALLSHEET_WORKER_PYTHON";
 /// The command of an executor.
 pub const EXECUTOR_COMMAND: &str = r#"["executor"]"#;
 

@@ -62,6 +62,8 @@ pub enum Event<V, K> {
     },
     /// A running task has begun to wait for others, or has stopped.
     Lend(bool),
+    /// Actors now hold this many slots.
+    Hold(u32),
 }
 
 /// Something to do.
@@ -91,6 +93,7 @@ pub struct Start<V, K> {
     /// In the order of its assignment.
     pub inputs: Vec<V>,
     order: Order,
+    threads: usize,
 }
 
 /// The scheduler's order, within each job.
@@ -98,6 +101,7 @@ type Order = (JobId, Reverse<i64>, i64, Run);
 
 struct Unstarted<V, K> {
     order: Order,
+    threads: usize,
     origin: Option<TaskOrigin>,
     kind: Arc<K>,
     body: Buffer,
@@ -119,7 +123,10 @@ pub struct Machine<V, K> {
     threads: usize,
     /// Below zero for a moment if a loan's end, on one thread, has overtaken its beginning on another.
     waiting_tasks: i32,
-    running: BTreeSet<Run>,
+    held: usize,
+    /// Each with the slots that it takes, and their sum.
+    running: BTreeMap<Run, usize>,
+    taken: usize,
     /// With an executor, behind a running task whose slot they will inherit.
     lined_up: BTreeSet<Run>,
     /// Their code has returned, and they wait for their calls to be accepted.
@@ -139,7 +146,9 @@ impl<V: Value, K> Machine<V, K> {
         Self {
             threads: threads as usize,
             waiting_tasks: 0,
-            running: BTreeSet::new(),
+            held: 0,
+            running: BTreeMap::new(),
+            taken: 0,
             lined_up: BTreeSet::new(),
             confirming: BTreeSet::new(),
             unstarted: BTreeMap::new(),
@@ -163,7 +172,7 @@ impl<V: Value, K> Machine<V, K> {
 
     /// Its runs, results, groups and lent slots.
     pub fn inventory(&self) -> Inventory {
-        let runs = self.running.iter().chain(&self.lined_up).chain(&self.confirming).chain(self.unstarted.keys());
+        let runs = self.running.keys().chain(&self.lined_up).chain(&self.confirming).chain(self.unstarted.keys());
         let (runs, results) = (runs.copied().collect(), self.results().collect());
         Inventory {
             runs,
@@ -193,13 +202,14 @@ impl<V: Value, K> Machine<V, K> {
             Event::Assigned(assignment, kind, job) => self.admit(assignment, kind, job, effects),
             Event::Group(group, Some(members)) => drop(self.groups.insert(group, members.into())),
             Event::Group(group, None) => drop(self.groups.remove(&group)),
-            Event::Abort(run) if self.running.contains(&run) || self.lined_up.contains(&run) => {
+            Event::Abort(run) if self.running.contains_key(&run) || self.lined_up.contains(&run) => {
                 effects.push(Effect::Cancel(run))
             }
             Event::Abort(run) => self.give_back(run, None, effects),
             Event::GiveBack(count) => {
                 // The scheduler may not know yet that some slots are free, and those need their tasks.
-                let spare = self.unstarted.len().saturating_sub(self.slots().saturating_sub(self.running.len()));
+                let free = if self.ready.is_empty() { self.slots().saturating_sub(self.taken) } else { 0 };
+                let spare = self.unstarted.len().saturating_sub(free);
                 let mut last_first: Vec<_> = self.unstarted.values().map(|task| Reverse(task.order)).collect();
                 last_first.sort_unstable();
                 for Reverse((.., run)) in last_first.into_iter().take(spare.min(count as usize)) {
@@ -216,22 +226,22 @@ impl<V: Value, K> Machine<V, K> {
             Event::Arrived(wanted, value) => self.on_arrived(wanted, value, effects),
             Event::FetchFailed(wanted, error) => self.on_fetch_failed(wanted, error, effects),
             Event::Returned(run) => {
-                self.running.remove(&run);
+                self.vacate(run);
                 self.confirming.insert(run);
             }
-            Event::Requeue { start: Start { run, origin, kind, body, inputs, order }, is_aborted } => {
-                self.running.remove(&run);
+            Event::Requeue { start: Start { run, origin, kind, body, inputs, order, threads }, is_aborted } => {
+                self.vacate(run);
                 self.lined_up.remove(&run);
                 self.ready.insert(order);
                 let inputs = inputs.into_iter().map(Some).collect();
-                self.unstarted.insert(run, Unstarted { order, origin, kind, body, inputs, missing: 0 });
+                self.unstarted.insert(run, Unstarted { order, threads, origin, kind, body, inputs, missing: 0 });
                 if is_aborted {
                     self.give_back(run, None, effects);
                 }
             }
             Event::Finished(run, outcome, timing) => {
                 self.confirming.remove(&run);
-                self.running.remove(&run);
+                self.vacate(run);
                 self.lined_up.remove(&run);
                 let (outcome, value) =
                     outcome.map_or_else(|error| (Err(error), None), |(product, value)| (Ok(product), Some(value)));
@@ -242,7 +252,7 @@ impl<V: Value, K> Machine<V, K> {
             }
             Event::Crashed(run, error, timing) => {
                 self.confirming.remove(&run);
-                self.running.remove(&run);
+                self.vacate(run);
                 self.lined_up.remove(&run);
                 effects.push(Effect::Report(FromWorker::Crashed { run, error, timing }));
             }
@@ -250,27 +260,46 @@ impl<V: Value, K> Machine<V, K> {
                 self.waiting_tasks += if lent { 1 } else { -1 };
                 effects.push(Effect::Report(FromWorker::Lent(self.lent())));
             }
+            Event::Hold(slots) => self.held = slots as usize,
         }
-        while self.running.len() < self.slots()
-            && let Some(start) = self.next_ready(|_, _| true)
+        // A task that waits lends one slot, which must do for a wider one if nothing else is running.
+        while let (free @ 1.., is_stalled) =
+            (self.slots().saturating_sub(self.taken), (1..=self.lent() as usize).contains(&self.running.len()))
+            && let Some(start) = self.next_ready(|task| task.threads <= free || is_stalled)
         {
-            self.running.insert(start.run);
+            self.running.insert(start.run, start.threads);
+            self.taken += start.threads;
             effects.push(Effect::Start(start));
         }
     }
 
     /// Takes the next ready task without a slot, if `accept` agrees, for an executor to run after the one it has.
     pub fn line_up(&mut self, accept: impl FnOnce(&K, &[Option<V>]) -> bool) -> Option<Start<V, K>> {
-        let start = self.next_ready(accept)?;
+        let start = self.next_ready(|task| accept(&task.kind, &task.inputs))?;
         self.lined_up.insert(start.run);
         Some(start)
     }
 
     /// A lined-up task inherits the slot of one that is about to be reported finished.
     pub fn pass_slot(&mut self, from: Run, to: Run) {
-        if self.running.remove(&from) && self.lined_up.remove(&to) {
-            self.running.insert(to);
+        if let threads @ 1.. = self.vacate(from)
+            && self.lined_up.remove(&to)
+        {
+            self.running.insert(to, threads);
+            self.taken += threads;
         }
+    }
+
+    /// Returns how many slots the run had.
+    fn vacate(&mut self, run: Run) -> usize {
+        let threads = self.running.remove(&run).unwrap_or(0);
+        self.taken -= threads;
+        threads
+    }
+
+    /// Whether this result is on its way here.
+    pub fn awaits(&self, result: Run) -> bool {
+        self.fetching.contains_key(&result.into())
     }
 
     /// Whether any result is on its way here.
@@ -283,12 +312,12 @@ impl<V: Value, K> Machine<V, K> {
     }
 
     fn slots(&self) -> usize {
-        self.threads + self.lent() as usize
+        self.threads.saturating_sub(self.held) + self.lent() as usize
     }
 
     fn admit(&mut self, assignment: Assignment, kind: Arc<K>, job: JobId, effects: &mut Vec<Effect<V, K>>) {
-        let Assignment { run, priority, rank, inputs: whole, parts, body, origin, .. } = assignment;
-        let mut inputs = Vec::with_capacity(whole.len());
+        let Assignment { run, priority, rank, threads, inputs: whole, parts, body, origin, .. } = assignment;
+        let (threads, mut inputs) = (threads as usize, Vec::with_capacity(whole.len()));
         for location in whole {
             inputs.push(self.resolve(location, None, (run, inputs.len()), effects));
         }
@@ -304,7 +333,7 @@ impl<V: Value, K> Machine<V, K> {
         let (order, missing) =
             ((job, Reverse(priority), rank, run), inputs.iter().filter(|input| input.is_none()).count());
         self.ready.extend((missing == 0).then_some(order));
-        self.unstarted.insert(run, Unstarted { order, origin, kind, body, inputs, missing });
+        self.unstarted.insert(run, Unstarted { order, threads, origin, kind, body, inputs, missing });
     }
 
     /// The value, if it is here. Otherwise it is fetched for `reader`, which is a run and the index of its input.
@@ -336,18 +365,17 @@ impl<V: Value, K> Machine<V, K> {
         })
     }
 
-    fn next_ready(&mut self, accept: impl FnOnce(&K, &[Option<V>]) -> bool) -> Option<Start<V, K>> {
+    fn next_ready(&mut self, accept: impl FnOnce(&Unstarted<V, K>) -> bool) -> Option<Start<V, K>> {
         let (first, last) = (*self.ready.first()?, *self.ready.last()?);
         let order = match self.last_job.filter(|job| (first.0..last.0).contains(job)) {
             Some(job) => *self.ready.range((job, Reverse(i64::MIN), i64::MAX, last.3)..).find(|order| order.0 > job)?,
             None => first,
         };
         let Entry::Occupied(task) = self.unstarted.entry(order.3) else { return None };
-        let Unstarted { origin, kind, body, inputs, .. } =
-            accept(&task.get().kind, &task.get().inputs).then(|| task.remove())?;
+        let Unstarted { origin, kind, body, inputs, threads, .. } = accept(task.get()).then(|| task.remove())?;
         self.ready.remove(&order);
         self.last_job = Some(order.0);
-        Some(Start { run: order.3, origin, kind, body, inputs: inputs.into_iter().flatten().collect(), order })
+        Some(Start { run: order.3, origin, kind, body, inputs: inputs.into_iter().flatten().collect(), order, threads })
     }
 
     fn withdraw(&mut self, run: Run, effects: &mut Vec<Effect<V, K>>) -> bool {

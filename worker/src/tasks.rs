@@ -21,7 +21,7 @@ use callsheet_transport::net::pool;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use crate::executor_pool::machine::{Flavour, Task, gpus};
+use crate::executor_pool::machine::{Flavour, Task, gpus, share_a_batch};
 use crate::intake::Intake;
 use crate::lanes::{Lanes, Seat};
 use crate::locks::{Mutex, rank};
@@ -116,7 +116,7 @@ pub(crate) fn flavour_for(kind: &Kind, has_gpus: bool) -> Option<Flavour> {
     let is_linked = kind.functions.iter().all(|function| find_task(function).is_ok() || find_actor(function).is_ok());
     let needs_own_gpus = has_gpus && gpus::need_of(kind) > 0;
     match is_linked {
-        true => (kind.options.isolated || kind.options.time_limit.is_some() || needs_own_gpus).then_some(Flavour::Own),
+        true => (kind.options.needs_executor() || needs_own_gpus).then_some(Flavour::Own),
         false => kind.program.clone().map(Flavour::Sent),
     }
 }
@@ -149,6 +149,10 @@ impl Tasks {
 
     pub fn stored(&self, wanted: impl Into<Selection>) -> Option<Stored> {
         self.state.lock().machine.stored(wanted.into())
+    }
+
+    pub fn awaits(&self, result: Run) -> bool {
+        self.state.lock().machine.awaits(result)
     }
 
     /// Gives up a result that cannot be read back, unless a sound copy has taken its place.
@@ -362,12 +366,12 @@ impl Tasks {
     fn hand_over(self: &Arc<Self>, first: Started, flavour: &Flavour) -> Option<Started> {
         let worker = self.worker.upgrade()?;
         let (mut budget, mut room) = (BATCH_TIME.as_nanos() as u64, self.store.limit() / BATCH_INPUTS_DIVISOR);
-        let gpu_need = gpus::need_of(&first.start.kind.spec);
+        let leader = Arc::clone(&first.start.kind);
         let mut fits = |code: &Code, inputs: &[Option<Stored>]| {
             budget = budget.saturating_sub(code.nanoseconds.load(Ordering::Relaxed));
             let input_bytes: u64 = inputs.iter().flatten().map(Stored::size).sum();
             room = room.saturating_sub(input_bytes + code.result_bytes.load(Ordering::Relaxed));
-            let is_alike = code.flavour.as_ref() == Some(flavour) && gpus::need_of(&code.spec) == gpu_need;
+            let is_alike = code.flavour.as_ref() == Some(flavour) && share_a_batch(&code.spec, &leader.spec);
             budget > 0 && room > 0 && is_alike && inputs.iter().flatten().all(|input| input.confined().is_none())
         };
         let confined: Vec<_> = first.start.inputs.iter().filter_map(Stored::confined).collect();

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 
-use callsheet_protocol::ids::{ActorId, PeerId, Run, TaskId};
+use callsheet_protocol::buffer::Payload;
+use callsheet_protocol::ids::{ActorId, Host, PeerId, Run, TaskId};
 use callsheet_protocol::measurements::{Line, Usage};
 use callsheet_protocol::messages::{
     BackupFailure, BackupOrder, FromWorker, Inventory, Origin, Question, StartActor, Started, ToScheduler, ToWorker,
@@ -38,6 +39,8 @@ pub(crate) struct Worker {
     pub executors: ExecutorPool,
     /// The epoch of each actor that it has been told to start, and not yet to stop.
     pub epochs: Mutex<BTreeMap<ActorId, u32>, { rank::LEAF }>,
+    /// The slots of those among them that hold any.
+    pub held_slots: Mutex<BTreeMap<ActorId, u32>, { rank::LEAF }>,
     /// Takes the reason why the link to the scheduler ended.
     pub ended: mpsc::Sender<Error>,
 }
@@ -82,6 +85,7 @@ impl Worker {
     fn start_actor(&self, start: Box<StartActor>) {
         let (actor, epoch) = (start.actor, start.epoch);
         self.epochs.lock().insert(actor, epoch);
+        self.hold_slots(actor, start.spec.options.threads);
         if let Some(flavour) = flavour_for(&start.spec, self.executors.has_gpus()) {
             return self.executors.step(|pool| pool.start_actor(flavour, start));
         }
@@ -93,6 +97,17 @@ impl Worker {
             control.send(&ToScheduler::Worker(FromWorker::ActorStarted { actor, epoch, outcome }));
         };
         self.node.actors.start(&self.node, *start, Arc::new(pool::spawn), build, report);
+    }
+
+    /// Only the thread that reads the scheduler's messages calls it.
+    fn hold_slots(&self, actor: ActorId, slots: u32) {
+        let mut held = self.held_slots.lock();
+        let before = if slots > 0 { held.insert(actor, slots) } else { held.remove(&actor) };
+        let sum = held.values().sum();
+        drop(held);
+        if before.unwrap_or(0) != slots {
+            self.tasks.handle(Event::Hold(sum));
+        }
     }
 
     fn save_backup(&self, start: Box<StartActor>) {
@@ -142,6 +157,7 @@ impl Embedding for Worker {
             ToWorker::Assign(assignment) => self.tasks.assign(assignment),
             ToWorker::Group(group, members) => self.tasks.handle(Event::Group(group, members)),
             ToWorker::Abort(run) => self.tasks.handle(Event::Abort(run)),
+            ToWorker::Grace(run, grace) => self.executors.step(|pool| pool.give_grace(run, grace)),
             ToWorker::GiveBack(count) => self.tasks.handle(Event::GiveBack(count)),
             ToWorker::Free(result) => {
                 if self.tasks.stored(result).is_some_and(|stored| stored.confined().is_some()) {
@@ -156,6 +172,7 @@ impl Embedding for Worker {
             ToWorker::KillExecutor(pid) => self.executors.kill_silent(pid),
             ToWorker::StopActor { actor, stop } => {
                 self.epochs.lock().remove(&actor);
+                self.hold_slots(actor, 0);
                 if !self.executors.step(|pool| pool.stop_actor(actor, &stop)) {
                     self.node.actors.stop(actor, stop);
                 }
@@ -196,6 +213,10 @@ impl Embedding for Worker {
 
     fn stored(&self, result: Run) -> Option<Value> {
         self.tasks.stored(result)?.in_memory()
+    }
+
+    fn obtain(&self, host: Host, result: Run, size: u64, then: Box<dyn FnOnce(Option<Result<Payload>>) + Send>) {
+        self.tasks.obtain(host, result, size, Box::new(|found| then(found.map(|value| value?.payload()))));
     }
 
     fn store_item(&self, name: Run, item: Encoded) {

@@ -4,55 +4,61 @@ use proc_macro2::TokenStream;
 use quote::{format_ident, quote};
 use syn::{ImplItem, ImplItemFn, ItemImpl, Type};
 
-use crate::signature::{Options, Signature, hygienic, last_segment};
+use crate::options::{Instance, Options};
+use crate::signature::{Signature, hygienic, last_segment};
 
 pub fn expand(options: &Options, block: ItemImpl) -> syn::Result<TokenStream> {
     let actor = &*block.self_ty;
-    let plain = block.trait_.is_none() && block.generics.params.is_empty();
-    let name = last_segment(actor).filter(|_| plain).map(|segment| &segment.ident).ok_or_else(|| {
-        syn::Error::new_spanned(actor, "`#[actor]` goes on a plain `impl Type` block, with no trait and no generics")
-    })?;
+    let name = last_segment(actor)
+        .filter(|_| block.trait_.is_none())
+        .map(|segment| &segment.ident)
+        .ok_or_else(|| syn::Error::new_spanned(actor, "`#[actor]` goes on a plain `impl Type` block, with no trait"))?;
     let functions =
         || block.items.iter().filter_map(|item| if let ImplItem::Fn(function) = item { Some(function) } else { None });
     let constructor = functions()
         .find(|function| function.sig.ident == "new" && function.sig.receiver().is_none())
         .ok_or_else(|| syn::Error::new_spanned(actor, "an actor needs `fn new(..) -> Self` in this block"))?;
     let methods = (0..).zip(functions().filter(|function| function.sig.receiver().is_some()));
+    let is_reader = |method: &ImplItemFn| method.sig.receiver().is_some_and(|receiver| receiver.mutability.is_none());
+    let overlaps = functions().any(|method| is_reader(method) && method.sig.asyncness.is_some());
     let (entries, senders): (Vec<_>, Vec<_>) =
-        methods.map(|(index, method)| expand_method(actor, index, method)).collect::<syn::Result<_>>()?;
+        methods.map(|(index, method)| expand_method(actor, index, method, overlaps)).collect::<syn::Result<_>>()?;
 
     let inputs = hygienic("__inputs");
     let signature = Signature::read(&without_self_type(&constructor.sig, actor)?)?;
-    let construct = signature.invoke(&quote!(<#actor>::new), None, &inputs);
+    let construct = signature.invoke(&quote!(<#actor>::new), None, &inputs, false);
     let (parameters, arguments) = signature.sender();
     let (client, actor_name) = (hygienic("client"), hygienic("name"));
     let visibility = &constructor.vis;
-    let identity = options.identity(name);
     let proxy = format_ident!("{name}Methods");
-    Ok(quote! {
-        #block
-
-        #[allow(dead_code, clippy::too_many_arguments)]
-        impl #actor {
-            /// Starts this actor on a worker. It lives while a handle does, and calls can be made at once.
-            #visibility fn spawn(#client: &::callsheet::Client, #parameters)
-                -> ::callsheet::Result<::callsheet::Handle<Self>>
-            {
-                ::callsheet::__private::spawn(#client, ::core::option::Option::None, #arguments)
-            }
-
-            /// Starts this actor under a name that `Client::actor` finds. It lives until it is killed.
-            #visibility fn spawn_named(#client: &::callsheet::Client, #actor_name: &str, #parameters)
-                -> ::callsheet::Result<::callsheet::Handle<Self>>
-            {
-                ::callsheet::__private::spawn(#client, ::core::option::Option::Some(#actor_name), #arguments)
-            }
-        }
-
+    let instances = options.instances(name, &block.generics)?;
+    let instances = instances.into_iter().map(|Instance { aliases, identity }| quote! {
         const _: () = {
+            #aliases
+
+            #[allow(dead_code, clippy::too_many_arguments)]
+            impl #actor {
+                /// Starts this actor on a worker. It lives while a handle does, and calls can be made at once.
+                #visibility fn spawn(#client: &::callsheet::Client, #parameters)
+                    -> ::callsheet::Result<::callsheet::Handle<Self>>
+                {
+                    ::callsheet::__private::spawn(#client, ::core::option::Option::None, #arguments)
+                }
+
+                /// Starts this actor under a name that `Client::actor` finds. It lives until it is killed.
+                #visibility fn spawn_named(#client: &::callsheet::Client, #actor_name: &str, #parameters)
+                    -> ::callsheet::Result<::callsheet::Handle<Self>>
+                {
+                    ::callsheet::__private::spawn(#client, ::core::option::Option::Some(#actor_name), #arguments)
+                }
+            }
+
             static ENTRY: ::callsheet::__private::ActorEntry = ::callsheet::__private::ActorEntry {
                 identity: #identity,
-                construct: |mut #inputs| ::core::result::Result::Ok(::std::boxed::Box::<#actor>::new(#construct)),
+                construct: |mut #inputs| {
+                    ::callsheet::__private::join_group()?;
+                    ::core::result::Result::Ok(::std::boxed::Box::<#actor>::new(#construct))
+                },
                 state_codec: || {
                     #[allow(unused_imports)]
                     use ::callsheet::__private::{Opaque as _, Serialisable as _};
@@ -86,29 +92,47 @@ pub fn expand(options: &Options, block: ItemImpl) -> syn::Result<TokenStream> {
                 }
             }
         };
-    })
+    });
+    Ok(quote!(#block #(#instances)*))
 }
 
 /// The host's entry for a method, and the handle's function that calls it.
-fn expand_method(actor: &Type, index: u32, method: &ImplItemFn) -> syn::Result<(TokenStream, TokenStream)> {
+///
+/// If the actor's readers overlap, a plain one must be able to run beside them too: they may be waiting for it.
+fn expand_method(
+    actor: &Type,
+    index: u32,
+    method: &ImplItemFn,
+    overlaps: bool,
+) -> syn::Result<(TokenStream, TokenStream)> {
+    if !method.sig.generics.params.is_empty() {
+        let remedy = "a method cannot be generic; make the actor so, and list its `types`";
+        return Err(syn::Error::new_spanned(&method.sig.generics, remedy));
+    }
     let receiver = method.sig.receiver().filter(|receiver| receiver.reference.is_some());
     let receiver = receiver.ok_or_else(|| syn::Error::new_spanned(&method.sig, "take `&self` or `&mut self`"))?;
     let mutates = receiver.mutability.is_some();
     let signature = Signature::read(&without_self_type(&method.sig, actor)?)?;
     let (name, parks, output) = (&method.sig.ident, signature.parks, &signature.output);
     let (inputs, state) = (hygienic("__inputs"), hygienic("__state"));
-    let this = quote!(#state.downcast_mut::<#actor>().expect("the state was made by this type's constructor"));
-    let invoke = signature.invoke(&quote!(<#actor>::#name), Some(this), &inputs);
-    let reply = match parks {
-        true => quote!(::callsheet::__private::Reply::ready(#invoke)),
-        false => quote!(::core::option::Option::Some(#invoke)),
+    let is_shared = overlaps && !mutates && !parks;
+    let downcast = if is_shared { quote!(downcast_ref) } else { quote!(downcast_mut) };
+    let this = quote!(#state.#downcast::<#actor>().expect("the state was made by this type's constructor"));
+    let invoke = signature.invoke(&quote!(<#actor>::#name), Some(this), &inputs, is_shared);
+    let encode = quote!(::callsheet::__private::Encoded::from_owned::<#output>);
+    let run = match (is_shared, parks) {
+        (true, _) => quote!(Shared(|#state, mut #inputs| ::std::boxed::Box::pin(async move { #encode(#invoke) }))),
+        (_, true) => {
+            quote!(Exclusive(|#state, mut #inputs| ::callsheet::__private::Reply::ready(#invoke).map(#encode).transpose()))
+        }
+        (_, false) => quote!(Exclusive(|#state, mut #inputs| #encode(#invoke).map(::core::option::Option::Some))),
     };
     let entry = quote! {
         ::callsheet::__private::MethodEntry {
             name: ::core::stringify!(#name),
             mutates: #mutates,
             parks: #parks,
-            run: |#state, mut #inputs| #reply.map(::callsheet::__private::Encoded::from_owned::<#output>).transpose(),
+            run: ::callsheet::__private::MethodBody::#run,
         }
     };
     let docs = method.attrs.iter().filter(|attribute| attribute.path().is_ident("doc"));

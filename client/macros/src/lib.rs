@@ -1,9 +1,11 @@
-//! The `task`, `actor` and `main` attributes. Use them through the `callsheet` crate.
+//! The `task`, `actor`, `main` and `test` attributes. Use them through the `callsheet` crate.
 
 mod actor;
 mod entry_point;
+mod options;
 mod signature;
 mod task;
+mod test;
 
 use proc_macro::TokenStream;
 use syn::parse_macro_input;
@@ -14,6 +16,11 @@ use syn::parse_macro_input;
 /// A borrowed input is shared with the worker's store, and an owned one is a copy. The function may return any `Data`
 /// type, or a `Result` of one whose error converts to a `Box<dyn Error>`. An alias counts as a `Result` if it is named
 /// so, or is written like `AppResult<T>`.
+///
+/// An error that serde can write comes back as itself, from `Error::downcast`.
+///
+/// A generic function lists its types, as in `#[task(types(f32, f64))]`, and is submitted as `norm::<f32>`. With several
+/// parameters, each entry is a tuple.
 ///
 /// The name becomes a constant, which can still be called like the function; as with any constant, a variable in
 /// scope cannot have the same name.
@@ -47,8 +54,11 @@ pub fn task(options: TokenStream, item: TokenStream) -> TokenStream {
 ///
 /// The block needs a `new`, which returns `Self` or a `Result` of it. The type gains `spawn(&client, ..)` and
 /// `spawn_named(&client, name, ..)`, which take `new`'s arguments and return a `Handle`. Every method in the block
-/// that takes `&self` or `&mut self` can be called on the handle; put helpers in another block. Parameters, results
-/// and `version` are as for a task, and a method may also return an `Answer`.
+/// that takes `&self` or `&mut self` can be called on the handle; put helpers in another block. Parameters, results,
+/// `version` and `types` are as for a task, and a method may also return an `Answer`.
+///
+/// `new` and methods may be `async`, and use tokio. Calls of `&self` methods then overlap while they await. A call of
+/// a `&mut self` method waits for those before it, and runs alone.
 ///
 /// ```standalone_crate
 /// # use callsheet::prelude::*;
@@ -96,4 +106,28 @@ pub fn actor(options: TokenStream, item: TokenStream) -> TokenStream {
 #[proc_macro_attribute]
 pub fn main(options: TokenStream, item: TokenStream) -> TokenStream {
     entry_point::expand(options.into(), parse_macro_input!(item)).unwrap_or_else(syn::Error::into_compile_error).into()
+}
+
+/// Makes a function a test with a local cluster of its own, by default of two workers with one thread each.
+///
+/// It takes a `Client`, a `&LocalCluster`, or both. An option such as `n_workers = 3` stands for the method
+/// `with_n_workers` of `LocalClusterBuilder`.
+///
+/// ```
+/// # use callsheet::prelude::*;
+/// #[callsheet::task]
+/// fn square(x: u64) -> u64 {
+///     x * x
+/// }
+///
+/// #[callsheet::test(n_workers = 1)]
+/// fn squares(client: Client) -> callsheet::Result<()> {
+///     assert_eq!(client.submit(square, 3).wait()?, 9);
+///     Ok(())
+/// }
+/// # fn main() {}
+/// ```
+#[proc_macro_attribute]
+pub fn test(options: TokenStream, item: TokenStream) -> TokenStream {
+    test::expand(options.into(), parse_macro_input!(item)).unwrap_or_else(syn::Error::into_compile_error).into()
 }

@@ -1,43 +1,9 @@
-//! Reads what tasks, constructors and methods have in common: options, parameters and results.
+//! Reads what tasks, constructors and methods have in common: parameters and results.
 
 use proc_macro2::{Span, TokenStream};
 use quote::{format_ident, quote, quote_spanned};
-use syn::parse::{Parse, ParseStream};
 use syn::spanned::Spanned;
-use syn::{
-    FnArg, GenericArgument, Ident, LitStr, Pat, PathArguments, PathSegment, ReturnType, Token, Type, parse_quote,
-};
-
-pub struct Options {
-    version: Option<LitStr>,
-}
-
-impl Parse for Options {
-    fn parse(input: ParseStream) -> syn::Result<Self> {
-        if input.is_empty() {
-            return Ok(Self { version: None });
-        }
-        let name: Ident = input.parse()?;
-        if name != "version" {
-            return Err(syn::Error::new(name.span(), "the only option is `version = \"...\"`"));
-        }
-        input.parse::<Token![=]>()?;
-        Ok(Self { version: Some(input.parse()?) })
-    }
-}
-
-impl Options {
-    pub fn identity(&self, name: &Ident) -> TokenStream {
-        let version = self.version.as_ref().map_or(quote!(None), |version| quote!(Some(#version)));
-        quote! {
-            ::callsheet::__private::Identity {
-                name: ::core::concat!(::core::module_path!(), "::", ::core::stringify!(#name)),
-                line: ::core::line!(),
-                version: ::core::option::Option::#version,
-            }
-        }
-    }
-}
+use syn::{FnArg, GenericArgument, Ident, Pat, PathArguments, PathSegment, ReturnType, Type, parse_quote};
 
 pub struct Parameter {
     /// The name that callers see.
@@ -61,18 +27,11 @@ pub struct Signature {
     pub output: Type,
     fallible: bool,
     pub parks: bool,
+    pub is_async: bool,
 }
 
 impl Signature {
     pub fn read(signature: &syn::Signature) -> syn::Result<Self> {
-        if let Some(asyncness) = signature.asyncness {
-            let remedy = "tasks and actor methods run on threads and cannot be async; use `.wait()` on futures";
-            return Err(syn::Error::new(asyncness.span, remedy));
-        }
-        if !signature.generics.params.is_empty() {
-            let remedy = "a worker finds code by its name, so it cannot be generic; wrap it once for each type";
-            return Err(syn::Error::new_spanned(&signature.generics, remedy));
-        }
         let typed = signature
             .inputs
             .iter()
@@ -93,22 +52,34 @@ impl Signature {
         if parks {
             output = parse_quote!(<#output as ::callsheet::__private::Reply>::Ready);
         }
-        Ok(Self { parameters, output, fallible, parks })
+        Ok(Self { parameters, output, fallible, parks, is_async: signature.asyncness.is_some() })
     }
 
     /// An expression that takes the arguments from `inputs`, calls `function`, and returns early on an error.
-    pub fn invoke(&self, function: &TokenStream, receiver: Option<TokenStream>, inputs: &Ident) -> TokenStream {
+    ///
+    /// Unless the expression `may_await`, it blocks for an `async` function.
+    pub fn invoke(
+        &self,
+        function: &TokenStream,
+        receiver: Option<TokenStream>,
+        inputs: &Ident,
+        may_await: bool,
+    ) -> TokenStream {
         let names: Vec<_> = (0..self.parameters.len()).map(|index| hygienic(&format!("__argument_{index}"))).collect();
         let taken = self.parameters.iter().map(|parameter| parameter.take(inputs));
         let passed = self.parameters.iter().zip(&names).map(|(parameter, name)| parameter.pass(name));
         let arguments = receiver.into_iter().chain(passed);
         let mut call = quote!(#function(#(#arguments),*));
+        if self.is_async {
+            call = if may_await { quote!(#call.await) } else { quote!(::callsheet::__private::block_on(#call)?) };
+        }
         if self.fallible {
-            call = quote!(::callsheet::__private::Fallible::flatten(#call)?);
+            let error = hygienic("__error");
+            call = quote!(#call.map_err(|#error| (&#error).converter()(#error))?);
         }
         quote!({
             #[allow(unused_imports)]
-            use ::callsheet::__private::{ExtractAny as _, ExtractList as _};
+            use ::callsheet::__private::{ExtractAny as _, ExtractList as _, TypedError as _, UntypedError as _};
             let _ = &mut #inputs;
             #(let #names = #taken;)*
             #call

@@ -1,14 +1,19 @@
 //! Expands `#[task]`.
 
 use proc_macro2::TokenStream;
-use quote::{ToTokens, format_ident, quote};
-use syn::{FnArg, ItemFn, Visibility};
+use quote::{format_ident, quote};
+use syn::{Attribute, FnArg, Ident, ItemFn, Visibility};
 
-use crate::signature::{Options, Signature, hygienic};
+use crate::options::{Instance, Options};
+use crate::signature::{Signature, hygienic};
 
 pub fn expand(options: &Options, mut function: ItemFn) -> syn::Result<TokenStream> {
     if let Some(receiver) = function.sig.receiver() {
         return Err(syn::Error::new_spanned(receiver, "a task is a free function; for methods use `#[actor]`"));
+    }
+    if let Some(asyncness) = function.sig.asyncness {
+        let remedy = "a task has a thread to itself and cannot be async; use `.wait()` on futures";
+        return Err(syn::Error::new_spanned(asyncness, remedy));
     }
     let signature = Signature::read(&function.sig)?;
     if signature.parks {
@@ -20,11 +25,12 @@ pub fn expand(options: &Options, mut function: ItemFn) -> syn::Result<TokenStrea
     let body = format_ident!("__{name}");
     function.sig.ident = body.clone();
 
-    let identity = options.identity(&name);
+    let parameters: Vec<_> = function.sig.generics.type_params().map(|parameter| &parameter.ident).collect();
+    let instance = quote!(#body::<#(#parameters),*>);
     let inputs = hygienic("__inputs");
     let value = hygienic("__value");
-    let invoke = signature.invoke(&body.to_token_stream(), None, &inputs);
-    let owned = signature.parameters.iter().map(|parameter| &parameter.owned);
+    let invoke = signature.invoke(&instance, None, &inputs, false);
+    let owned: Vec<_> = signature.parameters.iter().map(|parameter| &parameter.owned).collect();
     let output = &signature.output;
     let written = function
         .sig
@@ -33,16 +39,11 @@ pub fn expand(options: &Options, mut function: ItemFn) -> syn::Result<TokenStrea
         .filter_map(|input| if let FnArg::Typed(typed) = input { Some(&typed.ty) } else { None });
     let returned = &function.sig.output;
     let pointer = quote!(fn(#(#written),*) #returned);
-    Ok(quote! {
-        #(#docs)*
-        #[allow(non_camel_case_types)]
-        #[derive(Clone, Copy, Debug)]
-        #visibility struct #name;
-
-        #[allow(non_snake_case)]
-        #function
-
+    let (declaration, task) = declare(&name, &parameters, &visibility, &docs);
+    let instances = options.instances(&name, &function.sig.generics)?;
+    let instances = instances.into_iter().map(|Instance { aliases, identity }| quote! {
         const _: () = {
+            #aliases
             static ENTRY: ::callsheet::__private::TaskEntry = ::callsheet::__private::TaskEntry {
                 identity: #identity,
                 run: |mut #inputs| {
@@ -54,7 +55,7 @@ pub fn expand(options: &Options, mut function: ItemFn) -> syn::Result<TokenStrea
             };
             ::callsheet::__private::inventory::submit!(::callsheet::__private::Linked::Task(&ENTRY));
 
-            impl ::callsheet::Task for #name {
+            impl ::callsheet::Task for #task {
                 type Params = (#(#owned,)*);
                 type Output = #output;
 
@@ -63,13 +64,62 @@ pub fn expand(options: &Options, mut function: ItemFn) -> syn::Result<TokenStrea
                 }
             }
 
-            impl ::core::ops::Deref for #name {
+            impl ::core::ops::Deref for #task {
                 type Target = #pointer;
 
                 fn deref(&self) -> &Self::Target {
-                    &(#body as Self::Target)
+                    &(#instance as Self::Target)
                 }
             }
         };
+    });
+    Ok(quote! {
+        #declaration
+
+        #[allow(non_snake_case)]
+        #function
+
+        #(#instances)*
     })
+}
+
+/// The value that stands for the task, and its type. A unit struct cannot be generic, but a variant of an enum can.
+fn declare(
+    name: &Ident,
+    parameters: &[&Ident],
+    visibility: &Visibility,
+    docs: &[Attribute],
+) -> (TokenStream, TokenStream) {
+    if parameters.is_empty() {
+        let declaration = quote! {
+            #(#docs)*
+            #[allow(non_camel_case_types)]
+            #[derive(Clone, Copy, Debug)]
+            #visibility struct #name;
+        };
+        return (declaration, quote!(#name));
+    }
+    let family = format_ident!("__{name}_task");
+    let task = quote!(#family<#(#parameters),*>);
+    let declaration = quote! {
+        #[doc(hidden)]
+        #[allow(non_camel_case_types, dead_code)]
+        #visibility enum #task {
+            #(#docs)*
+            #name,
+            __Never(::core::convert::Infallible, ::core::marker::PhantomData<fn() -> (#(#parameters,)*)>),
+        }
+
+        impl<#(#parameters),*> ::core::marker::Copy for #task {}
+
+        impl<#(#parameters),*> ::core::clone::Clone for #task {
+            fn clone(&self) -> Self {
+                *self
+            }
+        }
+
+        #[allow(unused_imports)]
+        #visibility use #family::#name;
+    };
+    (declaration, task)
 }

@@ -4,6 +4,8 @@
 //! hears of a nested task before it hears of the result that refers to it.
 #![allow(missing_docs, reason = "fields repeat their types; the variants say what they mean")]
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -49,9 +51,12 @@ pub enum ToScheduler {
     Release(Ref),
     /// Keeps something until the job ends.
     Pin(JobId, Ref),
+    /// The same for the futures and handles inside this task's result.
+    PinContents(JobId, TaskId),
     /// Keeps a task until it has run.
     Detach(TaskId),
-    Cancel(TaskId),
+    /// With a grace, a task that is running is interrupted, and has that long to end by itself.
+    Cancel(TaskId, Option<Duration>),
     /// A fetch or an upload failed; asks where to try next.
     Relocate(TaskId),
     Kill(ActorId),
@@ -256,6 +261,8 @@ pub enum ToWorker {
     Assign(Assignment),
     /// The run is no longer wanted. It is still answered, as finished or returned.
     Abort(Run),
+    /// Comes before the abort of a run that is to have this long to end.
+    Grace(Run, Duration),
     /// Asks for up to this many runs that have not started.
     GiveBack(u32),
     Free(Run),

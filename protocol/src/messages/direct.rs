@@ -3,10 +3,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Invocation, Logged, Snapshot};
+use super::{Invocation, Logged, Once, Snapshot};
 use crate::Error;
-use crate::buffer::Payload;
-use crate::ids::{ActorId, PeerId, Run};
+use crate::buffer::{Buffer, Format, Payload};
+use crate::ids::{ActorId, PeerId, Run, TaskId};
 
 /// One argument of a function: a value, or a list whose items were supplied one by one.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -24,6 +24,14 @@ impl<T> Passed<T> {
         }
     }
 
+    /// The same, to be changed.
+    pub fn items_mut(&mut self) -> &mut [T] {
+        match self {
+            Self::One(one) => std::slice::from_mut(one),
+            Self::List(items) => items,
+        }
+    }
+
     /// Converts each item, and stops at the first error.
     pub fn try_map<U>(self, mut convert: impl FnMut(T) -> Result<U, Error>) -> Result<Passed<U>, Error> {
         match self {
@@ -36,6 +44,38 @@ impl<T> Passed<T> {
 /// The bytes in a list of arguments.
 pub fn arguments_size(arguments: &[Passed<Payload>]) -> u64 {
     arguments.iter().flat_map(Passed::items).map(Payload::size).sum()
+}
+
+impl Invocation {
+    /// Fills in arguments. Their places rise, and count the items of lists.
+    pub fn put(&mut self, values: impl IntoIterator<Item = (u32, Payload)>) {
+        let mut places = (0..).zip(self.arguments.iter_mut().flat_map(Passed::items_mut));
+        for (place, value) in values {
+            if let Some((_, item)) = places.find(|(index, _)| *index == place) {
+                *item = value;
+            }
+        }
+    }
+
+    /// Has it keep its place in the order, and then fail with the error of an argument.
+    pub fn spoil(&mut self, error: &Error) {
+        let buffers = vec![postcard::to_stdvec(error).unwrap_or_default().into()];
+        self.arguments = vec![Passed::One(Payload { format: Format::Confined, header: Buffer::default(), buffers })];
+        // Its key stays free for a call that can run.
+        if let Once::Key(_) = self.once {
+            self.once = Once::No;
+        }
+    }
+
+    /// What [`Self::spoil`] was given.
+    pub fn argument_error(&self) -> Option<Error> {
+        match &self.arguments[..] {
+            [Passed::One(Payload { format: Format::Confined, header, buffers })] if header.is_empty() => {
+                postcard::from_bytes(buffers.first()?).ok()
+            }
+            _ => None,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -79,8 +119,9 @@ pub enum ToActor {
         number: u64,
         awaited: Vec<u64>,
     },
-    /// A call, and the earlier ones whose replies have arrived.
-    Call(Invocation, Vec<u64>),
+    /// A call, the earlier ones whose replies have arrived, and the results that its host must [put](Invocation::put)
+    /// among its arguments before the mailbox sees it.
+    Call(Invocation, Vec<u64>, Vec<(u32, TaskId)>),
     /// The replies to these calls have arrived, or are no longer awaited.
     Received(Vec<u64>),
     /// Gets an empty reply once every earlier call is accepted, or with `checkpoint`, once it is backed up.

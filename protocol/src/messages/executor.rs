@@ -16,7 +16,7 @@ use super::{Kind, StartActor, Started, Stop};
 use crate::Error;
 use crate::buffer::{Buffer, Payload, Portable};
 use crate::connection_file::ConnectionFile;
-use crate::ids::{PeerId, Ref, Run, TaskOrigin};
+use crate::ids::{Host, PeerId, Ref, Run, TaskOrigin};
 use crate::measurements::{Report, Samples, Waits};
 
 /// The first message, which the executor answers with nothing.
@@ -30,7 +30,7 @@ pub struct ExecutorConfig {
     pub threads: u32,
     pub memory_limit: u64,
     pub gauge: FileAddress,
-    /// Where it writes its stacks when it gets `SIGUSR1`, if it can.
+    /// Where it writes its stacks when it is signalled to, if it can.
     pub stacks: FileAddress,
     /// The pipes that are to be its standard output and standard error.
     pub pipes: [FileAddress; 2],
@@ -61,6 +61,10 @@ pub enum ToExecutor {
     },
     /// Asks the task to stop; the worker kills the process if it does not.
     Cancel(Run),
+    /// The same, for a task that has time to clean up.
+    Interrupt(Run),
+    /// The answer to [`FromExecutor::Obtain`]: `None` if the result could not be reached.
+    Value(u64, Option<Result<Portable, Error>>),
     /// The executor can let go of the result: the worker has what it refers to or, if it is confined, has freed it.
     Retire(Run),
     StartActor(Box<StartActor>),
@@ -93,6 +97,15 @@ pub enum FromExecutor {
     Lend(bool),
     /// A generator's item, to be stored under this name. It is answered with [`ToExecutor::Retire`].
     Item(Run, Portable),
+    /// Asks for a result, which the worker fetches from `host` unless it has it.
+    Obtain {
+        ticket: u64,
+        result: Run,
+        size: u64,
+        host: Host,
+    },
+    /// It has mapped that, so the worker can let go.
+    Obtained(u64),
     ActorStarted(Result<Started, Error>),
     BroadcastDone {
         ticket: u64,

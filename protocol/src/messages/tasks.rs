@@ -2,6 +2,7 @@
 #![allow(missing_docs, reason = "fields repeat their types; the variants say what they mean")]
 
 use std::ffi::OsString;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Durability;
 use crate::buffer::{Buffer, Format, INLINE_BYTES_MAX, Payload};
-use crate::ids::{Function, Host, JobId, Ref, Run, TaskId, TaskOrigin};
+use crate::ids::{ActorId, Function, Host, JobId, Ref, Run, TaskId, TaskOrigin};
 use crate::platform::Platform;
 
 /// Resources are counted in thousandths, so that sums are exact.
@@ -57,12 +58,57 @@ pub struct TaskOptions {
     pub as_distributed: bool,
     /// The spans that it was submitted in, outermost first, with `/` between.
     pub span: Option<Arc<str>>,
+    /// How many of its worker's slots it holds. With 0, a task holds one and an actor none.
+    pub threads: u32,
+    /// Variables that its executor starts with, sorted by name. They imply `isolated`.
+    pub environment: Vec<(String, String)>,
+    /// Whether its executor runs nothing else, before or after. It implies `isolated`.
+    pub is_fresh: bool,
+    pub group: Option<Membership>,
+}
+
+/// How the members of a group are laid over the workers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Placement {
+    /// On as few machines as have room for them.
+    #[default]
+    Packed,
+    /// Over as many machines, and then workers, as have room for them.
+    Spread,
+}
+
+/// An actor's place among those that start all at once or not at all.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Membership {
+    /// The actor at which they meet. With `attempt`, it tells them from the members of other groups.
+    pub coordinator: ActorId,
+    pub attempt: u32,
+    pub rank: u32,
+    pub size: u32,
+    pub placement: Placement,
+    /// The address of its machine, which its executor fills in.
+    pub host: Option<IpAddr>,
 }
 
 impl TaskOptions {
     /// Goes into a span, within those that it is in.
     pub fn enter_span(&mut self, name: &str) {
         self.span = Some(self.span.as_ref().map_or_else(|| name.into(), |outer| format!("{outer}/{name}").into()));
+    }
+
+    /// Sets a variable, in place of any of that name.
+    pub fn set_variable(&mut self, name: &str, value: &str) {
+        match self.environment.binary_search_by(|(known, _)| known.as_str().cmp(name)) {
+            Ok(index) => self.environment[index].1 = value.to_owned(),
+            Err(index) => self.environment.insert(index, (name.to_owned(), value.to_owned())),
+        }
+    }
+
+    /// Whether it needs an executor even where its code is linked.
+    pub fn needs_executor(&self) -> bool {
+        self.isolated || self.time_limit.is_some() || self.is_fresh || !self.environment.is_empty()
     }
 
     /// An amount that is not above zero asks for nothing.
@@ -162,6 +208,8 @@ pub struct Assignment {
     pub priority: i64,
     /// Within a job and a priority, lower goes first.
     pub rank: i64,
+    /// How many slots it takes, from 1.
+    pub threads: u32,
     /// Those that it takes whole, which come first.
     pub inputs: Vec<Location>,
     pub parts: Vec<(Divided, Part)>,

@@ -17,6 +17,7 @@ from callsheet._failures import first_failure, releases_on_error
 from callsheet._functions import name_of
 from callsheet._future import Future, types
 from callsheet._generators import FutureStream, generate
+from callsheet._groups import Placement, submit_group
 from callsheet._interpreter import VERSION
 from callsheet._native import Options
 from callsheet._options import takes_options
@@ -58,6 +59,9 @@ class TasksMixin(ResultsMixin):
         backup_folder: str | os.PathLike[str] | None = None,
         pure: bool | None = None,
         time_limit: Duration | None = None,
+        executor_threads: int | None = None,
+        executor_env: Mapping[str, str] | None = None,
+        fresh_executor: bool = False,
         num_returns: int | Literal["streaming"] | None = None,
         **kwargs: Any,
     ) -> Future[Any] | Any:
@@ -71,6 +75,8 @@ class TasksMixin(ResultsMixin):
         - `retries`: how often it is run again if it raises.
         - `priority`: higher starts first. Equal priorities start in order, so `fifo_timeout` changes nothing.
         - `time_limit`: an attempt that runs for longer is killed, and raises `TimeLimitExceeded`.
+        - `executor_threads`: how many of its worker's threads it holds, and lets NumPy and PyTorch use.
+        - `executor_env`: variables that its process starts with. With `fresh_executor`, that runs nothing else.
         - `num_returns`: `func` returns this many values, and a tuple with a future for each is returned. With
           `"streaming"` it is a generator, as for `stream`.
         - `actor`: what `func` makes stays on its worker; the result is an `Actor`. With `actor_name` it lives
@@ -87,7 +93,8 @@ class TasksMixin(ResultsMixin):
             )
         if key is not None:
             check_key(key)
-        if workers is None and resources is None and retries is None and time_limit is None and not allow_other_workers:
+        is_plain = workers is resources is retries is time_limit is executor_threads is executor_env is None
+        if is_plain and not (allow_other_workers or fresh_executor):
             options = NO_OPTIONS
         else:
             options = self._options(
@@ -96,6 +103,9 @@ class TasksMixin(ResultsMixin):
                 resources=resources,
                 retries=retries,
                 time_limit=time_limit,
+                executor_threads=executor_threads,
+                executor_env=executor_env,
+                fresh_executor=fresh_executor,
             )
         if _is_actor(actor, actors):
             if num_returns is not None:
@@ -127,6 +137,9 @@ class TasksMixin(ResultsMixin):
         priority: float = 0,
         allow_other_workers: bool = False,
         time_limit: Duration | None = None,
+        executor_threads: int | None = None,
+        executor_env: Mapping[str, str] | None = None,
+        fresh_executor: bool = False,
         **kwargs: Any,
     ) -> FutureStream[Any]:
         """Runs a generator function on the cluster, and gives a future for each item while it runs.
@@ -142,6 +155,9 @@ class TasksMixin(ResultsMixin):
             resources=resources,
             retries=retries,
             time_limit=time_limit,
+            executor_threads=executor_threads,
+            executor_env=executor_env,
+            fresh_executor=fresh_executor,
         )
         return self._stream(func, args, kwargs, priority, options, prefetch)
 
@@ -156,6 +172,41 @@ class TasksMixin(ResultsMixin):
     ) -> FutureStream[Any]:
         function = self._prepare(functools.partial(generate, func), name_of(func), options.for_generator())
         return FutureStream(self._submit_call(function, args, kwargs, None, False, priority), prefetch)
+
+    @takes_options
+    def submit_group(
+        self,
+        func: Callable[..., Any],
+        /,
+        *args: Any,
+        group_size: int,
+        placement: Placement = "packed",
+        workers: Any = None,
+        allow_other_workers: bool = False,
+        resources: Mapping[str, float] | None = None,
+        retries: int | None = None,
+        priority: float = 0,
+        executor_threads: int = 1,
+        executor_env: Mapping[str, str] | None = None,
+        **kwargs: Any,
+    ) -> list[Future[Any]]:
+        """Runs `func(*args, **kwargs)` in `group_size` fresh processes at once, and returns each rank's future.
+
+        They have the variables of `torchrun`, and `get_member()` gives each its rank and its checkpoint. When one dies,
+        all start again. An exception in one fails all, or starts all again if there are `retries`. `placement` is
+        `"packed"` or `"spread"`. The other options are `submit`'s, for each member; `priority` changes nothing.
+        """
+        if not callable(func):
+            raise TypeError(f"submit_group takes a function, not {type(func).__name__}; write submit_group(f, x)")
+        options = self._options(
+            workers=workers,
+            allow_other_workers=allow_other_workers,
+            resources=resources,
+            retries=retries,
+            executor_threads=executor_threads,
+            executor_env=executor_env,
+        )
+        return submit_group(cast("Client", self), func, args, kwargs, group_size, placement, options)
 
     @releases_on_error
     @takes_options
@@ -177,6 +228,9 @@ class TasksMixin(ResultsMixin):
         pure: bool | None = None,
         batch_size: int | None = None,
         time_limit: Duration | None = None,
+        executor_threads: int | None = None,
+        executor_env: Mapping[str, str] | None = None,
+        fresh_executor: bool = False,
         **kwargs: Any,
     ) -> list[Future[Any]]:
         """Submits a task for each item of the shortest iterable, with the options of `submit`.
@@ -198,6 +252,9 @@ class TasksMixin(ResultsMixin):
             resources=resources,
             retries=retries,
             time_limit=time_limit,
+            executor_threads=executor_threads,
+            executor_env=executor_env,
+            fresh_executor=fresh_executor,
         )
         rows = list(zip(*iterables, strict=False))
         keys = [None] * len(rows) if key is None or isinstance(key, str) else list(key)
@@ -260,13 +317,22 @@ class TasksMixin(ResultsMixin):
         return [future._value(None) if type(future) is ActorStart else next(rest) for future in futures]
 
     @immediate
-    def cancel(self, futures: Any, force: bool = False, reason: str | None = None, msg: str | None = None) -> None:
+    def cancel(
+        self,
+        futures: Any,
+        force: bool = False,
+        reason: str | None = None,
+        msg: str | None = None,
+        *,
+        grace: Duration | None = None,
+    ) -> None:
         """Cancels futures, or those of Dask collections, even if they are running. Given a handle it ends the actor.
 
-        A task is cancelled for every client that has its future, whatever `force` is.
+        A task is cancelled for every client that has its future, whatever `force` is. With a `grace`, a running task
+        gets `KeyboardInterrupt`, and that long for its `finally` before it is killed.
         """
         for future in futures_of(futures):
-            future.cancel()
+            future.cancel(grace=grace)
 
     @awaitable
     def scatter(

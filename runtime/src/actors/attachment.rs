@@ -9,6 +9,7 @@ use callsheet_protocol::{Error, ErrorKind, Result};
 use uuid::Uuid;
 
 use super::credit::Charge;
+use super::deferred::{Futures, Line};
 use super::numbering::{Mismatch, OnRerun};
 use super::pending::new_call;
 use super::route::{Awaited, Route};
@@ -59,10 +60,12 @@ impl Attachment {
         self.session.send(&ToScheduler::Kill(id));
     }
 
+    /// Each of `futures` has its place among the items of `arguments`.
     pub fn call(
         self: &Arc<Self>,
         method: Method,
         arguments: Vec<Passed<Payload>>,
+        futures: Vec<(u32, Arc<Slot>)>,
         on_rerun: OnRerun<'_>,
     ) -> Result<Arc<Slot>> {
         if matches!(on_rerun, OnRerun::Key(key) if key.len() > KEY_BYTES_MAX) {
@@ -79,8 +82,10 @@ impl Attachment {
         if let Some(activity) = &activity {
             activity.note_call(Ref::Actor(self.route.actor), &slot);
         }
-        let awaited = Awaited { slot: Arc::clone(&slot), charge: Some(charge), mismatch };
-        self.route.send(new_call(method, arguments, once), awaited);
+        let futures =
+            (!futures.is_empty()).then(|| Box::new(Futures { job: self.session.current_job(), slots: futures }));
+        let awaited = Awaited { slot: Arc::clone(&slot), charge: Some(charge), mismatch, futures, fetched_bytes: 0 };
+        self.route.send(Line::of(activity.as_deref()), new_call(method, arguments, once), awaited);
         Ok(slot)
     }
 
@@ -102,28 +107,38 @@ impl Attachment {
     /// Asks how far the running task has come with the actor, in all its attempts.
     pub fn progress(self: &Arc<Self>) -> Arc<Slot> {
         let task = Activity::current().and_then(|activity| Some(activity.numbering(&self.session)?.origin()));
-        self.request(new_call(Method::Index(0), Vec::new(), Once::Progress(task)))
+        self.request(own_line(), new_call(Method::Index(0), Vec::new(), Once::Progress(task)))
     }
 
     /// A future that settles once the actor has started and has accepted all earlier calls.
     pub fn confirm(self: &Arc<Self>) -> Arc<Slot> {
-        self.request(ToActor::Confirm { sequence: 0, checkpoint: false })
+        self.confirm_line(own_line())
+    }
+
+    pub fn confirm_line(self: &Arc<Self>, line: Line) -> Arc<Slot> {
+        self.request(line, ToActor::Confirm { sequence: 0, checkpoint: false })
     }
 
     /// A future that settles once the actor's backup takes in all earlier calls.
     pub fn checkpoint(self: &Arc<Self>) -> Arc<Slot> {
-        self.request(ToActor::Confirm { sequence: 0, checkpoint: true })
+        self.request(own_line(), ToActor::Confirm { sequence: 0, checkpoint: true })
     }
 
-    fn request(self: &Arc<Self>, request: ToActor) -> Arc<Slot> {
+    fn request(self: &Arc<Self>, line: Line, request: ToActor) -> Arc<Slot> {
         let slot = Slot::new(&self.session, Source::Call(Arc::clone(self)));
-        self.route.send(request, Awaited { slot: Arc::clone(&slot), charge: None, mismatch: None });
+        let awaited =
+            Awaited { slot: Arc::clone(&slot), charge: None, mismatch: None, futures: None, fetched_bytes: 0 };
+        self.route.send(line, request, awaited);
         if let Some(link) = self.route.link() {
             link.flush();
             link.resume();
         }
         slot
     }
+}
+
+fn own_line() -> Line {
+    Line::of(Activity::current().as_deref())
 }
 
 impl Drop for Attachment {

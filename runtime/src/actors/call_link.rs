@@ -58,7 +58,7 @@ impl CallLink {
     }
 
     pub(super) fn enqueue(&self, message: &ToHost) {
-        if let (Some(traffic), ToHost::Actor(_, ToActor::Call(call, _))) = (&self.shared.traffic, message) {
+        if let (Some(traffic), ToHost::Actor(_, ToActor::Call(call, ..))) = (&self.shared.traffic, message) {
             traffic.count(Direction::Outgoing, arguments_size(&call.arguments));
         }
         self.link.enqueue(message);

@@ -15,6 +15,9 @@ const CREDIT_BYTES: u64 = 64 << 20;
 /// What a call costs besides its arguments, so that empty calls are bounded too.
 const CALL_OVERHEAD_BYTES: u64 = 512;
 
+/// Calls wait here while the actor has this much of their futures' values in its mailbox.
+const FETCHED_BYTES_MAX: u64 = 256 << 20;
+
 /// What is held up when it runs out of credit.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Caller {
@@ -48,6 +51,7 @@ pub(super) struct Credit {
     /// The cost of the unanswered calls that are not parked.
     owed_bytes: u64,
     parked_bytes: FxHashMap<Caller, u64>,
+    fetched_bytes: u64,
     waiting: Vec<Waker>,
 }
 
@@ -76,6 +80,20 @@ impl Credit {
         } else if let Some(left @ 1..) = self.parked_bytes.remove(&charge.caller).map(|bytes| bytes - charge.bytes) {
             self.parked_bytes.insert(charge.caller, left);
         }
+    }
+
+    /// For values that the actor's host is to fetch. Returns `bytes`, unless there is no room.
+    pub fn reserve_fetch(&mut self, bytes: u64, waker: &Waker) -> Option<u64> {
+        if bytes > 0 && self.fetched_bytes >= FETCHED_BYTES_MAX {
+            self.waiting.push(waker.clone());
+            return None;
+        }
+        self.fetched_bytes += bytes;
+        Some(bytes)
+    }
+
+    pub fn refund_fetch(&mut self, bytes: u64) {
+        self.fetched_bytes -= bytes;
     }
 
     /// Those to wake after a refund.

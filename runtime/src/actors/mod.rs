@@ -3,6 +3,7 @@
 mod attachment;
 mod call_link;
 mod credit;
+mod deferred;
 pub mod numbering;
 pub mod pending;
 mod reference;
@@ -10,6 +11,7 @@ mod route;
 
 pub(crate) use attachment::Attachment;
 pub(crate) use call_link::CallLink;
+pub(crate) use deferred::Line;
 pub use reference::ActorRef;
 pub(crate) use reference::resolve;
 pub(crate) use route::Route;

@@ -60,7 +60,7 @@ impl<T> Pending<T> {
     pub fn add(&mut self, mut request: ToActor, waiter: T, has_link: bool) -> &ToHost {
         self.numbered += 1;
         match &mut request {
-            ToActor::Call(call, received) => {
+            ToActor::Call(call, received, _) => {
                 (call.caller, call.sequence) = (self.caller, self.numbered);
                 (*received, self.received_bytes) = (mem::take(&mut self.received), 0);
             }
@@ -132,7 +132,7 @@ impl<T> Pending<T> {
         for call in &mut self.calls {
             if let ToHost::Actor(
                 _,
-                ToActor::Call(Invocation { once: Once::No | Once::Numbered(_), method: Method::Index(_), .. }, _),
+                ToActor::Call(Invocation { once: Once::No | Once::Numbered(_), method: Method::Index(_), .. }, ..),
             ) = call.message
                 && is_meant(&call.waiter)
             {
@@ -174,5 +174,9 @@ impl<T> Pending<T> {
 
 /// A call that [`Pending::add`] will number.
 pub fn new_call(method: Method, arguments: Vec<Passed<Payload>>, once: Once) -> ToActor {
-    ToActor::Call(Invocation { caller: PeerId(0), sequence: 0, once, method, arguments, arrived: None }, Vec::new())
+    ToActor::Call(
+        Invocation { caller: PeerId(0), sequence: 0, once, method, arguments, arrived: None },
+        Vec::new(),
+        Vec::new(),
+    )
 }

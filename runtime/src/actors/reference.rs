@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use callsheet_protocol::Result;
-use callsheet_protocol::buffer::{Format, Payload};
+use callsheet_protocol::buffer::{Buffer, Format, Payload};
 use callsheet_protocol::ids::ActorId;
 use callsheet_protocol::messages::{Method, Passed, Recoveries};
+use callsheet_protocol::{Error, Result};
 use serde::{Deserialize, Serialize};
 
 use super::Attachment;
@@ -14,7 +14,7 @@ use crate::Scope;
 use crate::code::{Argument, Atom, Expression};
 use crate::futures::{RawFuture, Retrieval, Slot, Wait};
 use crate::session::Session;
-use crate::values::{Encoded, Held, decoding_session, hold};
+use crate::values::{Held, decoding_session, hold};
 
 /// A reference to an actor. One without a name lives while a reference does.
 #[derive(Clone)]
@@ -36,20 +36,26 @@ impl ActorRef {
         Scope::within(&self.0.session)
     }
 
-    /// Calls the method of a Rust actor that has this index. Any error comes out of the future.
-    pub fn call_by_index(&self, method: u32, arguments: Vec<Argument>, on_rerun: OnRerun<'_>) -> RawFuture {
-        let (session, mut holds) = (&self.0.session, Vec::new());
-        let sent = resolve(session, arguments, &mut holds).and_then(|arguments| {
-            session.pin(&holds)?;
-            self.0.call(Method::Index(method), arguments, on_rerun)
-        });
-        RawFuture(sent.unwrap_or_else(|error| Slot::failed(session, error)))
+    /// Calls a method. It blocks only while this process is out of credit: the call waits for its futures by itself.
+    pub fn call(&self, method: Method, arguments: Vec<Argument>, on_rerun: OnRerun<'_>) -> Result<RawFuture> {
+        let (session, mut holds, mut futures, mut places) = (&self.0.session, Vec::new(), Vec::new(), 0..);
+        let mut value_of = |atom| {
+            let place = places.next().unwrap_or_default();
+            value_or_future(session, atom, &mut holds)?.or_else(|slot| {
+                futures.push((place, slot));
+                Ok(Payload::message_pack(Buffer::default()))
+            })
+        };
+        let arguments =
+            arguments.into_iter().map(|argument| argument.0.try_map(&mut value_of)).collect::<Result<_>>()?;
+        session.pin(&holds)?;
+        self.0.call(method, arguments, futures, on_rerun).map(RawFuture)
     }
 
-    /// Calls a method by its name, with one argument. It blocks while this process is out of credit.
-    pub fn call(&self, method: &str, argument: Encoded, on_rerun: OnRerun<'_>) -> Result<RawFuture> {
-        let arguments = vec![Passed::One(argument.escape(&self.0.session)?)];
-        self.0.call(Method::Name(method.to_owned()), arguments, on_rerun).map(RawFuture)
+    /// Like [`Self::call`], for a Rust actor. Any error comes out of the future.
+    pub fn call_by_index(&self, method: u32, arguments: Vec<Argument>, on_rerun: OnRerun<'_>) -> RawFuture {
+        let sent = self.call(Method::Index(method), arguments, on_rerun);
+        sent.unwrap_or_else(|error| RawFuture(Slot::failed(&self.0.session, error)))
     }
 
     /// Settles once the constructor has run and this process's earlier calls are queued.
@@ -72,6 +78,11 @@ impl ActorRef {
         self.0.route.recoveries()
     }
 
+    /// Why it has ended or could not start, if this process has heard so.
+    pub fn death(&self) -> Option<Error> {
+        self.0.route.death()
+    }
+
     /// Ends it at once.
     pub fn kill(&self) {
         self.0.kill();
@@ -92,29 +103,39 @@ impl<'de> Deserialize<'de> for ActorRef {
     }
 }
 
-/// Turns arguments into values. The caller waits for futures among them, which keeps its calls in order.
+/// The value of a literal, or else a future of this session.
+fn value_or_future(session: &Arc<Session>, atom: Atom, holds: &mut Vec<Held>) -> Result<Result<Payload, Arc<Slot>>> {
+    match atom {
+        Atom::Invalid(error) => Err(error),
+        Atom::Literal(literal) => {
+            let encoded = Arc::try_unwrap(literal).map_or_else(|shared| shared.encoded.clone(), |own| own.encoded);
+            holds.extend(encoded.holds);
+            Ok(Ok(encoded.payload))
+        }
+        // Another client's result means nothing to the actor's host, which may be of another cluster.
+        Atom::Future(slot) if !Arc::ptr_eq(&slot.session, session) => RawFuture(slot).payload(None).map(Ok),
+        Atom::Future(slot) => Ok(Err(slot)),
+        call @ (Atom::Call(_) | Atom::Part(..)) => {
+            Ok(Err(Scope::within(session).submit_expression(Expression(call)).0))
+        }
+    }
+}
+
+/// Turns a constructor's arguments into values, and so waits for the futures among them.
 pub(crate) fn resolve(
     session: &Arc<Session>,
     arguments: Vec<Argument>,
     holds: &mut Vec<Held>,
 ) -> Result<Vec<Passed<Payload>>> {
     let mut value_of = |atom| {
-        let slot = match atom {
-            Atom::Invalid(error) => return Err(error),
-            Atom::Literal(literal) => {
-                let encoded = Arc::try_unwrap(literal).map_or_else(|shared| shared.encoded.clone(), |own| own.encoded);
-                holds.extend(encoded.holds);
-                return Ok(encoded.payload);
+        value_or_future(session, atom, holds)?.or_else(|slot| {
+            let payload = Retrieval::new(Arc::clone(&slot)).block(None)??.into_payload()?;
+            // Only the value's own future keeps those inside it alive.
+            if payload.format == Format::MessagePackWithRefs && slot.task().is_some() {
+                holds.push(slot.as_task()?.1);
             }
-            Atom::Future(slot) => slot,
-            call @ (Atom::Call(_) | Atom::Part(..)) => Scope::within(session).submit_expression(Expression(call)).0,
-        };
-        let payload = Retrieval::new(Arc::clone(&slot)).block(None)??.into_payload()?;
-        // Only the value's own future keeps those inside it alive.
-        if payload.format == Format::MessagePackWithRefs && slot.task().is_some() {
-            holds.push(slot.as_task()?.1);
-        }
-        Ok(payload)
+            Ok(payload)
+        })
     };
     arguments.into_iter().map(|argument| argument.0.try_map(&mut value_of)).collect()
 }

@@ -1,7 +1,7 @@
 //! The way from this process to one actor. It reconnects after a broken link, and follows the actor from host to host.
 
 use std::sync::{Arc, Weak};
-use std::task::Waker;
+use std::task::{Wake, Waker};
 use std::time::{Duration, Instant};
 
 use callsheet_protocol::buffer::Payload;
@@ -14,6 +14,7 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::CallLink;
 use super::credit::{Charge, Credit};
+use super::deferred::{Deferred, Futures, Line};
 use super::numbering::Mismatch;
 use super::pending::Pending;
 use crate::activity::Activity;
@@ -42,6 +43,7 @@ struct State {
     failing_since: Option<Instant>,
     death: Option<Error>,
     pending: Pending<Awaited>,
+    deferred: Deferred,
     credit: Credit,
     last_warning: Option<Error>,
 }
@@ -53,13 +55,27 @@ pub(super) struct Awaited {
     pub charge: Option<Charge>,
     /// Only a numbered call has one.
     pub mismatch: Option<Mismatch>,
+    pub futures: Option<Box<Futures>>,
+    /// The size of those of their values that the actor's host fetches.
+    pub fetched_bytes: u64,
+}
+
+/// Lets a line's calls go on.
+struct Resume(Weak<Route>, Line);
+
+impl Wake for Resume {
+    fn wake(self: Arc<Self>) {
+        if let Some(route) = self.0.upgrade() {
+            pool::spawn(move || route.release(&mut route.state.lock(), self.1));
+        }
+    }
 }
 
 impl Route {
     pub fn new(actor: ActorId, session: &Arc<Session>) -> Arc<Self> {
-        let (location, link, connecting, failing_since, death, credit, last_warning) = Default::default();
+        let (location, link, connecting, failing_since, death, deferred, credit, last_warning) = Default::default();
         let pending = Pending::new(actor, session.id());
-        let state = State { location, link, connecting, failing_since, death, pending, credit, last_warning };
+        let state = State { location, link, connecting, failing_since, death, pending, deferred, credit, last_warning };
         Arc::new(Self { actor, session: Arc::downgrade(session), state: Mutex::new(state), has_news: Condvar::new() })
     }
 
@@ -68,7 +84,17 @@ impl Route {
     }
 
     pub fn has_unanswered_calls(&self) -> bool {
-        self.state.lock().pending.has_calls()
+        let state = self.state.lock();
+        state.pending.has_calls() || !state.deferred.is_empty()
+    }
+
+    /// The lines whose calls have not all left.
+    pub fn deferring_lines(&self) -> Vec<Line> {
+        self.state.lock().deferred.lines()
+    }
+
+    pub fn death(&self) -> Option<Error> {
+        self.state.lock().death.clone()
     }
 
     pub fn recoveries(&self) -> Recoveries {
@@ -83,12 +109,30 @@ impl Route {
             .map_err(|lends| Blocked { on: Some(Ref::Actor(self.actor)), lends })
     }
 
-    pub(super) fn send(self: &Arc<Self>, request: ToActor, awaited: Awaited) {
+    pub(super) fn send(self: &Arc<Self>, line: Line, request: ToActor, awaited: Awaited) {
         let mut guard = self.state.lock();
         if let Some(death) = guard.death.clone() {
             return self.settle(guard, [(awaited, Err(death))]);
         }
-        let state = &mut *guard;
+        let (is_first, state) = (!guard.deferred.has(line), &mut *guard);
+        if is_first && awaited.futures.is_none() {
+            return self.dispatch(state, request, awaited);
+        }
+        state.deferred.push(line, (request, awaited));
+        if is_first {
+            self.release(state, line);
+        }
+        state.deferred.park_last(line, &mut state.credit);
+    }
+
+    fn release(self: &Arc<Self>, state: &mut State, line: Line) {
+        let waker = Waker::from(Arc::new(Resume(Arc::downgrade(self), line)));
+        while let Some((request, awaited)) = state.deferred.pop(line, &mut state.credit, &waker) {
+            self.dispatch(state, request, awaited);
+        }
+    }
+
+    fn dispatch(self: &Arc<Self>, state: &mut State, request: ToActor, awaited: Awaited) {
         let message = state.pending.add(request, awaited, state.link.is_some());
         match &state.link {
             Some((link, _)) => link.send(message),
@@ -104,6 +148,8 @@ impl Route {
             if let Some(charge) = &mut awaited.charge {
                 state.credit.park(charge);
             }
+            // It may take a later call to release it.
+            state.credit.refund_fetch(std::mem::take(&mut awaited.fetched_bytes));
             let slot = Arc::clone(&awaited.slot);
             self.withdraw(guard, &[sequence]);
             return slot.park();
@@ -187,7 +233,8 @@ impl Route {
     }
 
     fn abandon(&self, mut state: MutexGuard<'_, State>, cause: &Error) {
-        let (calls, uncertain) = (state.pending.abandon(), cause.context(UNKNOWN_OUTCOME));
+        let (mut calls, uncertain) = (state.pending.abandon(), cause.context(UNKNOWN_OUTCOME));
+        calls.extend(state.deferred.abandon().map(|awaited| (awaited, false)));
         let fail = |(awaited, was_sent): (Awaited, bool)| {
             let error = if was_sent && awaited.charge.is_some() { &uncertain } else { cause };
             (awaited, Err(error.clone()))
@@ -202,7 +249,8 @@ impl Route {
         for<'a> &'a C: IntoIterator<Item = &'a (Awaited, Result<Payload>)>,
     {
         let mut unheeded = None;
-        for (Awaited { slot, charge, mismatch }, outcome) in &calls {
+        for (Awaited { slot, charge, mismatch, fetched_bytes, .. }, outcome) in &calls {
+            state.credit.refund_fetch(*fetched_bytes);
             if let Some(charge) = charge {
                 state.credit.refund(*charge);
             }

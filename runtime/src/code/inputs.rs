@@ -135,19 +135,3 @@ impl<T: Data> ReturnParts<T> for Extract<Parts<T>> {
         parts.into_value(inputs.session)
     }
 }
-
-/// Any `Result` that a function may return.
-pub trait Fallible {
-    /// What it holds on success.
-    type Ok;
-    /// Converts the error, keeping the text of its sources.
-    fn flatten(self) -> Result<Self::Ok>;
-}
-
-impl<T, E: Into<Box<dyn std::error::Error>>> Fallible for Result<T, E> {
-    type Ok = T;
-
-    fn flatten(self) -> Result<T> {
-        self.map_err(Error::other)
-    }
-}

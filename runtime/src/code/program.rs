@@ -62,6 +62,15 @@ struct Compiler<'a> {
 
 impl Compiled {
     pub fn new(scope: &Scope, entry: &'static TaskEntry, arguments: &[Argument]) -> Result<Self> {
+        Self::compile(scope, |compiler| compiler.step(entry, arguments))
+    }
+
+    /// For the one function of a kind that is defined elsewhere. No call may be nested in the arguments.
+    pub fn of_foreign(scope: &Scope, arguments: &[Argument]) -> Result<Self> {
+        Self::compile(scope, |compiler| compiler.step_of_function(0, arguments))
+    }
+
+    fn compile(scope: &Scope, outermost: impl FnOnce(&mut Compiler<'_>) -> Result<u32>) -> Result<Self> {
         let mut compiler = Compiler {
             scope,
             compiled: Self::default(),
@@ -71,7 +80,7 @@ impl Compiled {
             divided: Vec::new(),
             literal_bytes: 0,
         };
-        compiler.step(entry, arguments)?;
+        outermost(&mut compiler)?;
         for (task, part) in compiler.divided.drain(..).rev() {
             compiler.compiled.inputs.push(task);
             compiler.compiled.parts.push(part);
@@ -91,7 +100,11 @@ impl Compiler<'_> {
         let function = functions.iter().position(|known| std::ptr::eq(*known, entry)).unwrap_or_else(|| {
             functions.push(entry);
             functions.len() - 1
-        }) as u32;
+        });
+        self.step_of_function(function as u32, arguments)
+    }
+
+    fn step_of_function(&mut self, function: u32, arguments: &[Argument]) -> Result<u32> {
         let operands = arguments.iter().map(|argument| match &argument.0 {
             Passed::One(atom) => self.operand(atom).map(Passed::One),
             Passed::List(atoms) => atoms.iter().map(|atom| self.operand(atom)).collect::<Result<_>>().map(Passed::List),

@@ -3,10 +3,12 @@
 use std::any::Any;
 use std::fmt::Write;
 use std::hash::{DefaultHasher, Hasher};
+use std::pin::Pin;
 use std::sync::LazyLock;
 
 use callsheet_protocol::ids::{Function, Runtime};
 use callsheet_protocol::{Error, ErrorKind, Result};
+use serde::Serialize;
 
 use super::Inputs;
 use crate::values::{Encoded, Value};
@@ -49,8 +51,46 @@ pub struct MethodEntry {
     pub mutates: bool,
     /// Whether it may answer "not yet".
     pub parks: bool,
-    /// Runs it; `None` is "not yet".
-    pub run: fn(&mut dyn Any, Inputs<'_>) -> Result<Option<Encoded>>,
+    /// Runs it.
+    pub run: MethodBody,
+}
+
+/// A call that is under way.
+pub type Replying<'a> = Pin<Box<dyn Future<Output = Result<Encoded>> + 'a>>;
+
+/// How a method has the actor's state.
+#[derive(Clone, Copy)]
+pub enum MethodBody {
+    /// To itself, until it returns. `None` is "not yet".
+    Exclusive(fn(&mut dyn Any, Inputs<'_>) -> Result<Option<Encoded>>),
+    /// Together with other such calls, which run while it awaits.
+    Shared(for<'a> fn(&'a dyn Any, Inputs<'a>) -> Replying<'a>),
+}
+
+/// What a program has, for other languages to call.
+#[derive(Serialize)]
+pub struct Catalog {
+    hash: String,
+    tasks: Vec<Function>,
+    /// Each with the names of its methods, and whether each takes `&mut self`.
+    actors: Vec<(Function, Vec<(&'static str, bool)>)>,
+}
+
+impl Catalog {
+    /// That of this program.
+    pub fn of_this_program() -> Self {
+        let mut catalog = Self { hash: PROGRAM.clone(), tasks: Vec::new(), actors: Vec::new() };
+        for linked in inventory::iter::<Linked>() {
+            let function = linked.identity().function();
+            match linked {
+                Linked::Task(_) => catalog.tasks.push(function),
+                Linked::Actor(entry) => {
+                    catalog.actors.push((function, entry.methods.iter().map(|it| (it.name, it.mutates)).collect()))
+                }
+            }
+        }
+        catalog
+    }
 }
 
 /// What the attributes register.

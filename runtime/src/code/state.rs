@@ -13,7 +13,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::session::Session;
-use crate::values::{Encoded, read_document};
+use crate::values::{Encoded, Lifted, read_document};
 
 type State = Box<dyn Any + Send>;
 
@@ -46,8 +46,15 @@ pub trait Opaque {
 impl<A: Serialize + DeserializeOwned + Send + 'static> Serialisable for Probe<A> {
     fn state_codec(&self) -> Option<StateCodec> {
         Some(StateCodec {
-            save: |state| Encoded::document(state.downcast_ref::<A>().expect("the state is of its actor's type")),
-            load: |payload, session| Ok(Box::new(read_document::<A>(payload, session)?)),
+            save: |state| {
+                Encoded::document(
+                    state.downcast_ref::<A>().expect("the state is of its actor's type"),
+                    Lifted::default(),
+                )
+            },
+            load: |payload, session| {
+                Ok(Box::new(read_document::<A>(&payload.header, payload.buffers.clone(), session)?))
+            },
         })
     }
 }

@@ -95,7 +95,9 @@ impl ActivityWait<'_> {
         }
         self.on = blocked.on;
         let told_to_lend = self.activity.listen(waker)?;
-        if (blocked.lends || told_to_lend) && !self.lent {
+        // An actor that holds slots keeps them while it meets other actors, as the members of a group do.
+        let is_between_actors = matches!((self.activity.identity, blocked.on), (Ref::Actor(_), Some(Ref::Actor(_))));
+        if ((blocked.lends && !is_between_actors) || told_to_lend) && !self.lent {
             self.lent = true;
             self.activity.lend(true);
         }

@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use callsheet_protocol::buffer::Payload;
 use callsheet_protocol::ids::TaskId;
@@ -36,9 +36,13 @@ impl RawFuture {
     }
 
     /// Fails a task and its dependents, unless it has finished. It does nothing to a reply.
-    pub fn cancel(&self) {
-        if let Source::Task(task) = self.0.source {
-            self.0.session.send(&ToScheduler::Cancel(task));
+    ///
+    /// With a `grace`, a task that is running in an executor has that long to end by itself.
+    pub fn cancel(&self, grace: Option<Duration>) {
+        match self.0.source {
+            Source::Task(task) => self.0.session.send(&ToScheduler::Cancel(task, grace)),
+            Source::Promise(_) => self.0.abandon(&Error::new(ErrorKind::Cancelled, "it was cancelled")),
+            Source::Call(_) | Source::Local => {}
         }
     }
 

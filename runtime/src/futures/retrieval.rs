@@ -5,13 +5,15 @@ use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
 use callsheet_protocol::buffer::Payload;
+use callsheet_protocol::ids::TaskId;
 use callsheet_protocol::messages::{Location, Query};
 use callsheet_protocol::status::Explanation;
 use callsheet_protocol::views::Inspection;
 use callsheet_protocol::{Error, ErrorKind, Result};
-use callsheet_transport::net::Link;
+use callsheet_transport::net::{Link, block_on};
 
 use super::{Blocked, RawFuture, Slot, Source, block};
+use crate::activity::Activity;
 use crate::session::{Fetched, Session};
 use crate::values::{Data, Value, decode};
 
@@ -20,6 +22,7 @@ const FETCH_TRIES_MIN: u32 = 20;
 /// A shorter wait is taken for polling, and does not ask why it has timed out.
 const EXPLAINED_WAIT_MIN: Duration = Duration::from_millis(500);
 const EXPLANATION_PATIENCE: Duration = Duration::from_millis(200);
+const LEND_AFTER: Duration = Duration::from_secs(1);
 /// Searching many futures for an error takes one part in so many of a wait.
 const SEARCH_SPACING: u32 = 100;
 const SEARCH_PAUSE_MAX: Duration = Duration::from_millis(500);
@@ -68,9 +71,14 @@ pub(crate) trait Wait: Sized {
 }
 
 /// Why a task has not finished, if the scheduler says so at once.
-fn explain(slot: &Slot) -> Option<Explanation> {
-    let Source::Task(task) = slot.source else { return None };
-    slot.session.query(Query::Inspect(Inspection::Explain(task))).take(Some(Instant::now() + EXPLANATION_PATIENCE)).ok()
+fn explain(slot: &Slot) -> Option<String> {
+    let task = match &slot.source {
+        Source::Task(task) => *task,
+        Source::Promise(explain) => return Some(explain()),
+        Source::Call(_) | Source::Local => return None,
+    };
+    let asked = slot.session.query(Query::Inspect(Inspection::Explain(task)));
+    Some(asked.take::<Explanation>(Some(Instant::now() + EXPLANATION_PATIENCE)).ok()?.to_string())
 }
 
 /// The way to one value.
@@ -80,6 +88,8 @@ pub(crate) struct Retrieval {
     fetch: Option<Box<(Location, Arc<Slot>)>>,
     /// How many fetches have failed, and since when.
     failures: Option<Box<(u32, Instant)>>,
+    /// Whether this process's worker fetches it, once for all who want it there.
+    is_through_worker: bool,
 }
 
 pub(crate) enum Retrieved {
@@ -105,7 +115,7 @@ impl Retrieved {
 
 impl Retrieval {
     pub fn new(slot: Arc<Slot>) -> Self {
-        Self { slot, fetch: None, failures: None }
+        Self { slot, fetch: None, failures: None, is_through_worker: false }
     }
 
     /// The slot outlives the decoding, since it keeps the futures inside the value alive.
@@ -121,7 +131,7 @@ impl Retrieval {
         }
         let arrival = Slot::new(session, Source::Local);
         self.fetch = Some(Box::new((location, Arc::clone(&arrival))));
-        session.fetch(host, result.into(), size, move |fetched| {
+        let then = move |fetched| {
             arrival.settle(match fetched {
                 Fetched::Value(payload) => Ok(Location::Inline(payload)),
                 Fetched::Unserialisable(error) => Err(error),
@@ -132,7 +142,21 @@ impl Retrieval {
                     Err(Error::new(ErrorKind::Connection, message))
                 }
             });
-        });
+        };
+        match session.embedding().filter(|_| self.is_through_worker) {
+            Some(worker) => worker.obtain(
+                host,
+                result,
+                size,
+                Box::new(move |found| {
+                    then(match found {
+                        Some(outcome) => outcome.map_or_else(Fetched::Unserialisable, Fetched::Value),
+                        None => Fetched::Unavailable("this worker could not get it".into()),
+                    })
+                }),
+            ),
+            None => session.fetch(host, result.into(), size, then),
+        }
         None
     }
 }
@@ -175,6 +199,26 @@ impl Wait for Retrieval {
 
     fn current(&self) -> Option<&Arc<Slot>> {
         Some(&self.slot)
+    }
+}
+
+impl Session {
+    /// Blocks for these results, which the worker fetches once for all its actors.
+    ///
+    /// If that takes long, the actor lends out a slot, since a result that was lost may need one.
+    pub fn obtain(self: &Arc<Self>, actor: &Activity, tasks: impl Iterator<Item = TaskId>) -> Result<Vec<Payload>> {
+        let mut gathering = Gathering::new(tasks.map(|task| RawFuture(self.want_task(task))), true);
+        gathering.retrievals.iter_mut().for_each(|(retrieval, _)| retrieval.is_through_worker = true);
+        self.flush();
+        let mut wait = |deadline| block_on(None, deadline, |waker| gathering.poll(&Context::from_waker(waker)));
+        let mut outcome = wait(Some(Instant::now() + LEND_AFTER));
+        if let Ok(None) = outcome {
+            actor.lend(true);
+            outcome = wait(None);
+            actor.lend(false);
+        }
+        outcome?.transpose()?;
+        gathering.into_payloads()
     }
 }
 

@@ -12,7 +12,7 @@ use callsheet_transport::net::Link;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
-use super::Blocked;
+use super::{Blocked, Explainer};
 use crate::actors::Attachment;
 use crate::session::Session;
 use crate::values::{Encoded, Held};
@@ -23,6 +23,8 @@ pub(crate) enum Source {
     Task(TaskId),
     /// An unanswered call keeps its actor alive.
     Call(Arc<Attachment>),
+    /// A [`Promise`](super::Promise). The box keeps slots small.
+    Promise(Box<Explainer>),
     /// A query, or an error found before anything was sent.
     Local,
 }
@@ -38,6 +40,8 @@ struct State {
     outcome: Option<Result<Location>>,
     wakers: SmallVec<[Waker; 1]>,
     parked: bool,
+    /// For a call that has not left: the task that holds it up.
+    behind: Option<TaskId>,
     /// The task that stands for a reply, once other tasks depend on it.
     promoted: Option<Arc<Slot>>,
 }
@@ -91,6 +95,10 @@ impl Slot {
         wakers.into_iter().for_each(Waker::wake);
     }
 
+    pub fn set_behind(&self, task: Option<TaskId>) {
+        self.state.lock().behind = task;
+    }
+
     pub fn is_settled(&self) -> bool {
         self.state.lock().outcome.is_some()
     }
@@ -110,7 +118,10 @@ impl Slot {
         }
         Err(match &self.source {
             Source::Task(task) => Blocked { on: Some(Ref::Task(*task)), lends: true },
-            Source::Call(actor) => Blocked { on: Some(Ref::Actor(actor.route.actor)), lends: state.parked },
+            Source::Call(actor) => {
+                Blocked { on: Some(state.behind.map_or(Ref::Actor(actor.route.actor), Ref::Task)), lends: state.parked }
+            }
+            Source::Promise(_) => Blocked { on: None, lends: true },
             Source::Local => Blocked { on: None, lends: state.parked },
         })
     }
@@ -135,7 +146,7 @@ impl Slot {
     pub fn link(&self) -> Option<Arc<Link>> {
         match &self.source {
             Source::Call(actor) => actor.route.link(),
-            Source::Task(_) | Source::Local => self.session.link_to_wait_on(),
+            Source::Task(_) | Source::Promise(_) | Source::Local => self.session.link_to_wait_on(),
         }
     }
 

@@ -4,10 +4,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::Waker;
 
-use callsheet_protocol::Error;
-use callsheet_protocol::ids::{ActorId, PeerId, Run, TaskId};
+use callsheet_protocol::buffer::Payload;
+use callsheet_protocol::ids::{ActorId, Host, PeerId, Run, TaskId};
 use callsheet_protocol::messages::{BackupOrder, ToWorker, Watched};
 use callsheet_protocol::transfers::{Direction, LoggedTransfer};
+use callsheet_protocol::{Error, Result};
 
 use crate::values::{Encoded, Value};
 
@@ -29,6 +30,8 @@ pub trait Embedding: Send + Sync + 'static {
     fn lend(&self, lent: bool);
     /// A result in the worker's own store.
     fn stored(&self, result: Run) -> Option<Value>;
+    /// Gives `then` a result by way of that store, or `None` if it is out of reach.
+    fn obtain(&self, host: Host, result: Run, size: u64, then: Box<dyn FnOnce(Option<Result<Payload>>) + Send>);
     /// Puts a generator's item there, and has the scheduler told. It may wait for the disk.
     fn store_item(&self, name: Run, item: Encoded);
     /// Adds to the transfer logs.

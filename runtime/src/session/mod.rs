@@ -38,7 +38,7 @@ pub use uplink::Uplink;
 use uuid::Uuid;
 
 use crate::activity::Activity;
-use crate::actors::{Attachment, Route};
+use crate::actors::{Attachment, Line, Route};
 use crate::futures::{Gathering, RawFuture, Slot, Source, Wait};
 use crate::output::OutputQueue;
 pub(crate) use crate::output::warn;
@@ -85,6 +85,8 @@ struct State {
     /// The count of tasks made when one was last detached. It may need any promise up to there.
     made_at_detach: u64,
     sending_program: Weak<Slot>,
+    /// By their hashes.
+    foreign_programs: BTreeMap<String, std::path::PathBuf>,
     pinned: FxHashSet<(JobId, Ref)>,
     /// Each with what to ask on a new link. A slot keeps its session alive, so only its future may keep it.
     queries: BTreeMap<u64, (Weak<Slot>, Query)>,
@@ -207,7 +209,9 @@ impl Session {
     /// Blocks until this process's calls have been accepted by their actors, or have failed.
     pub fn flush_calls(&self, deadline: Option<Instant>) -> Result<()> {
         for actor in self.busy_actors() {
-            let _ = Gathering::new([RawFuture(actor.confirm())], false).block(deadline)?;
+            for line in actor.route.deferring_lines().into_iter().chain([Line::default()]) {
+                let _ = Gathering::new([RawFuture(actor.confirm_line(line))], false).block(deadline)?;
+            }
         }
         Ok(())
     }

@@ -1,5 +1,6 @@
-//! Sends this very program to the scheduler, for workers that do not have its code.
+//! Sends this very program, or one whose functions it calls, to the scheduler, for workers that do not have its code.
 
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -23,17 +24,18 @@ pub fn declare_entry_point() {
     CAN_BE_EXECUTOR.store(true, Ordering::Relaxed);
 }
 
-fn read_program(hash: &str) -> Result<Box<Program>> {
-    if !CAN_BE_EXECUTOR.load(Ordering::Relaxed) {
+fn read_program(hash: &str, foreign: Option<&Path>) -> Result<Box<Program>> {
+    let path = foreign.unwrap_or(Path::new(OWN_PROGRAM));
+    if foreign.is_none() && !CAN_BE_EXECUTOR.load(Ordering::Relaxed) {
         return Err(Error::new(ErrorKind::Invalid, "its `main` is not marked `#[callsheet::main]`"));
     }
-    if std::fs::metadata(OWN_PROGRAM)?.len() > PROGRAM_BYTES_MAX {
+    if std::fs::metadata(path)?.len() > PROGRAM_BYTES_MAX {
         return Err(Error::new(
             ErrorKind::Invalid,
             format!("it is over {} GiB, which `strip` may cure", PROGRAM_BYTES_MAX >> 30),
         ));
     }
-    let bytes = std::fs::read(OWN_PROGRAM)?;
+    let bytes = std::fs::read(path)?;
     Ok(Box::new(Program { hash: hash.to_owned(), needs: Platform::needed_by(&bytes), bytes: bytes.into() }))
 }
 
@@ -43,11 +45,16 @@ impl Session {
         let sent = Slot::new(self, Source::Local);
         let slot = Arc::clone(&sent);
         pool::spawn(move || {
-            let program = read_program(&hash);
+            let foreign = slot.session.state.lock().foreign_programs.get(&hash).cloned();
+            let program = read_program(&hash, foreign.as_deref());
             slot.session.send(&ToScheduler::Program(hash, program));
             slot.settle(Ok(Location::Inline(Payload::message_pack(Vec::new()))));
         });
         sent
+    }
+
+    pub(crate) fn add_program(&self, hash: String, path: PathBuf) {
+        self.state.lock().foreign_programs.insert(hash, path);
     }
 
     pub(crate) fn program_being_sent(&self) -> Option<Arc<Slot>> {

@@ -3,22 +3,26 @@
 //! These types implement serde's traits like any other, so they are told apart by their `TypeId`, which the compiler
 //! resolves for each type.
 
-use std::any::Any;
+use std::any::{Any, TypeId, type_name};
+use std::borrow::Cow;
 use std::marker::PhantomData;
-use std::sync::Arc;
+use std::mem::MaybeUninit;
+use std::sync::{Arc, LazyLock};
 
 use bytemuck::Pod;
 use callsheet_protocol::buffer::{Buffer, Format, Payload};
-use ndarray::{Array, Array1, ArrayView, Dimension, Ix1, Ix2, Ix3, IxDyn};
+use ndarray::{Array, Array1, ArrayView, Dimension, Ix0, Ix1, Ix2, Ix3, Ix4, Ix5, Ix6, IxDyn};
+use rustc_hash::FxHashMap;
 
 trait Element: Pod + Send + Sync {
-    const FORMAT: Format;
+    const CLASS: u8;
+    const FORMAT: Format = Format::Array { class: Self::CLASS, width: size_of::<Self>() as u8 };
 }
 
 macro_rules! elements {
     ($($element:ty: $class:literal),*) => {$(
         impl Element for $element {
-            const FORMAT: Format = Format::Array { class: $class, width: size_of::<$element>() as u8 };
+            const CLASS: u8 = $class;
         }
     )*};
 }
@@ -27,6 +31,8 @@ elements!(f64: b'f', f32: b'f', i64: b'i', i32: b'i', u64: b'u', u32: b'u', u8: 
 trait Dense: Sized + Send + Sync + 'static {
     type Element: Element;
     fn shape(&self) -> Vec<usize>;
+    /// A vector has none.
+    fn axes(&self) -> Option<&[usize]>;
     /// `None` unless the elements lie in row order.
     fn elements(&self) -> Option<&[Self::Element]>;
     fn copy_in_row_order(&self) -> Vec<Self::Element>;
@@ -39,6 +45,10 @@ impl<E: Element, D: Dimension + 'static> Dense for Array<E, D> {
 
     fn shape(&self) -> Vec<usize> {
         self.raw_dim().slice().to_vec()
+    }
+
+    fn axes(&self) -> Option<&[usize]> {
+        Some(Array::shape(self))
     }
 
     fn elements(&self) -> Option<&[E]> {
@@ -65,6 +75,10 @@ impl<E: Element> Dense for Vec<E> {
         vec![self.len()]
     }
 
+    fn axes(&self) -> Option<&[usize]> {
+        None
+    }
+
     fn elements(&self) -> Option<&[E]> {
         Some(self)
     }
@@ -89,9 +103,13 @@ macro_rules! each_dense {
     };
     (@ $dense:ident $body:block $($element:ty)*) => {$(
         { type $dense = Vec<$element>; $body }
+        { type $dense = Array<$element, Ix0>; $body }
         { type $dense = Array<$element, Ix1>; $body }
         { type $dense = Array<$element, Ix2>; $body }
         { type $dense = Array<$element, Ix3>; $body }
+        { type $dense = Array<$element, Ix4>; $body }
+        { type $dense = Array<$element, Ix5>; $body }
+        { type $dense = Array<$element, Ix6>; $body }
         { type $dense = Array<$element, IxDyn>; $body }
     )*};
 }
@@ -112,13 +130,13 @@ pub(super) struct DenseCodec {
 /// The fast path of `T`, if it has one.
 #[inline]
 pub(super) fn codec_of<T: 'static>() -> Option<DenseCodec> {
-    find(std::any::TypeId::of::<T>())
+    find(TypeId::of::<T>())
 }
 
 #[inline]
-fn find(wanted: std::any::TypeId) -> Option<DenseCodec> {
+fn find(wanted: TypeId) -> Option<DenseCodec> {
     each_dense!(A => {
-        if wanted == std::any::TypeId::of::<A>() {
+        if wanted == TypeId::of::<A>() {
             return Some(DenseCodec { size: size::<A>, share: share::<A>, copy: copy::<A>, shape: shape_as::<A>, take: take::<A> });
         }
     });
@@ -166,6 +184,81 @@ fn shape_as<A: Dense>(payload: &Payload) -> Option<Vec<usize>> {
 fn take<A: Dense>(payload: &mut Payload, into: &mut dyn Any) {
     let array = shape_as::<A>(payload).and_then(|shape| A::assemble(&shape, payload.buffers.pop()?.into_vec()));
     *into.downcast_mut::<Option<A>>().expect(CHOSEN_BY_TYPE) = array;
+}
+
+/// An array or a vector inside another value.
+pub(super) struct Raw<'a> {
+    pub class: u8,
+    pub width: u8,
+    /// A vector has none.
+    pub shape: Option<&'a [usize]>,
+    /// In bytes.
+    pub len: usize,
+    /// In row order.
+    pub elements: Box<dyn FnOnce() -> Cow<'a, [u8]> + 'a>,
+}
+
+/// A reference without its type.
+struct Erased<'a> {
+    address: *const (),
+    borrow: PhantomData<&'a ()>,
+}
+
+/// It is only given a value of the type that it is listed under.
+type ReadRaw = fn(Erased<'_>) -> Raw<'_>;
+
+fn raw<A: Dense>(array: &A) -> Raw<'_> {
+    let copy = || bytemuck::cast_slice(&array.copy_in_row_order()).to_vec().into();
+    let elements = Box::new(move || array.elements().map_or_else(copy, |all| bytemuck::cast_slice(all).into()));
+    let (class, width) = (A::Element::CLASS, size_of::<A::Element>() as u8);
+    Raw { class, width, shape: array.axes(), len: size::<A>(array) as usize, elements }
+}
+
+/// Serde passes the items of a collection as references.
+static RAW_READERS: LazyLock<FxHashMap<TypeId, ReadRaw>> = LazyLock::new(|| {
+    let mut readers = FxHashMap::<TypeId, ReadRaw>::default();
+    each_dense!(A => {
+        // SAFETY: see `ReadRaw`.
+        readers.insert(TypeId::of::<A>(), |value| raw(unsafe { &*value.address.cast::<A>() }));
+        // SAFETY: the same.
+        readers.insert(TypeId::of::<&A>(), |value| raw(unsafe { *value.address.cast::<&A>() }));
+    });
+    readers
+});
+
+/// `None` for any other type. The compiler can tell most of those by their names.
+#[inline]
+pub(super) fn raw_of<T: ?Sized>(value: &T) -> Option<Raw<'_>> {
+    let name = type_name::<T>().strip_prefix('&').unwrap_or(type_name::<T>());
+    let may_be_dense = name.starts_with("alloc::vec::Vec<") || name.starts_with("ndarray::");
+    let read = may_be_dense.then(|| RAW_READERS.get(&typeid::of::<T>()))??;
+    Some(read(Erased { address: std::ptr::from_ref(value).cast(), borrow: PhantomData }))
+}
+
+/// Takes the elements over if `T` is a vector of them.
+pub(super) fn vector_of<T>(class: u8, width: u8, elements: Buffer) -> Result<T, Buffer> {
+    let mut vector = MaybeUninit::<T>::uninit();
+    // SAFETY: the place is for a `T`, and it has been written if that succeeds.
+    unsafe {
+        write_vector(typeid::of::<T>(), Format::Array { class, width }, elements, vector.as_mut_ptr().cast())
+            .map(|()| vector.assume_init())
+    }
+}
+
+/// # Safety
+/// `place` must be valid for a write of the type that has this id.
+unsafe fn write_vector(id: TypeId, format: Format, elements: Buffer, place: *mut ()) -> Result<(), Buffer> {
+    macro_rules! each_element {
+        ($($element:ty)*) => {$(
+            if (id, format) == (TypeId::of::<Vec<$element>>(), <$element>::FORMAT) {
+                // SAFETY: the id says that this is the type, which has no lifetimes.
+                unsafe { place.cast::<Vec<$element>>().write(elements.into_vec()) };
+                return Ok(());
+            }
+        )*};
+    }
+    each_element!(f64 f32 i64 i32 u64 u32 u8);
+    Err(elements)
 }
 
 /// An array whose elements stay in shared memory.

@@ -15,6 +15,7 @@ use serde::de::DeserializeOwned;
 use smallvec::SmallVec;
 
 use super::arrays;
+use super::nested::{Lifted, Reading, Writing};
 use crate::activity::Activity;
 use crate::session::Session;
 
@@ -23,7 +24,7 @@ const DEPTH_MAX: usize = 256;
 
 /// A type that can be an argument or a result: anything that serde can write and read.
 ///
-/// Numeric `Vec`s and ndarray arrays travel as raw memory. Everything else, such an array inside a struct included,
+/// Numeric `Vec`s and ndarray arrays travel as raw memory, also inside a struct, an enum or a collection. Everything else
 /// travels as MessagePack. As in JSON, `Some(None)` and `Some(())` then arrive as `None`.
 pub trait Data: Serialize + DeserializeOwned + Send + Sync + 'static {}
 
@@ -61,9 +62,9 @@ pub(crate) fn decoding_session<E: serde::de::Error>() -> Result<Arc<Session>, E>
     SESSION.with_borrow(Clone::clone).ok_or_else(outside)
 }
 
-fn write<T: Serialize>(value: &T, sink: &mut impl io::Write) -> Result<Vec<Held>> {
+fn write<T: Serialize>(value: &T, sink: &mut impl io::Write, lifted: &Lifted) -> Result<Vec<Held>> {
     let outer = HOLDS.replace(Some(Vec::new()));
-    let written = value.serialize(&mut rmp_serde::Serializer::new(sink).with_struct_map());
+    let written = Writing(value, lifted).serialize(&mut rmp_serde::Serializer::new(sink).with_struct_map());
     let holds = HOLDS.replace(outer).unwrap_or_default();
     written
         .map(|()| holds)
@@ -101,13 +102,14 @@ impl Encoded {
         if let Some(dense) = arrays::codec_of::<T>() {
             return Ok(Self { payload: (dense.copy)(value), holds: Vec::new() });
         }
-        Self::document(value)
+        Self::document(value, Lifted::default())
     }
 
-    pub(crate) fn document<T: Serialize>(value: &T) -> Result<Self> {
+    pub(crate) fn document<T: Serialize>(value: &T, lifted: Lifted) -> Result<Self> {
         let mut document = Vec::new();
-        let holds = write(value, &mut document)?;
-        Ok(Self { payload: document_payload(document, !holds.is_empty()), holds })
+        let holds = write(value, &mut document, &lifted)?;
+        let payload = Payload { buffers: lifted.into_buffers(), ..document_payload(document, !holds.is_empty()) };
+        Ok(Self { payload, holds })
     }
 
     /// The payload of a value that has no futures or handles inside.
@@ -135,8 +137,9 @@ pub(super) fn describe<T: Data>(value: &Arc<T>) -> Result<Product> {
         let inline = (size <= INLINE_BYTES_MAX as u64).then(|| (dense.share)(Arc::<T>::clone(value)));
         return Ok(Product { size, inline, holds: Vec::new() });
     }
-    let mut sink = Measure::default();
-    let holds: Vec<Ref> = write(&**value, &mut sink)?.iter().map(|held| held.reference).collect();
+    let (mut sink, lifted) = (Measure::default(), Lifted::measuring());
+    let holds: Vec<Ref> = write(&**value, &mut sink, &lifted)?.iter().map(|held| held.reference).collect();
+    sink.size += lifted.bytes();
     let inline = (sink.size <= INLINE_BYTES_MAX).then(|| document_payload(&sink.start[..], !holds.is_empty()));
     Ok(Product { size: sink.size as u64, inline, holds })
 }
@@ -162,7 +165,7 @@ impl io::Write for Measure {
     }
 }
 
-/// Decodes a value. An array takes the payload's buffer; on an error the payload is as it was.
+/// Decodes a value. Arrays take the payload's buffers; on an error the payload of a bare array is as it was.
 pub(crate) fn decode<T: Data>(payload: &mut Payload, session: &Arc<Session>) -> Result<T> {
     if matches!(payload.format, Format::Pickle | Format::Confined) {
         return Err(mismatch::<T>(&"it is a Python object"));
@@ -179,19 +182,23 @@ pub(crate) fn decode<T: Data>(payload: &mut Payload, session: &Arc<Session>) -> 
         }
         return array.ok_or_else(|| mismatch::<T>(&"it is an array of another element type or number of axes"));
     }
-    read_document(payload, session)
+    read_document(&payload.header, std::mem::take(&mut payload.buffers), session)
 }
 
 fn mismatch<T>(why: &dyn std::fmt::Display) -> Error {
     Error::new(ErrorKind::Invalid, format!("cannot read a value as `{}`: {why}", type_name::<T>()))
 }
 
-pub(crate) fn read_document<T: DeserializeOwned>(payload: &Payload, session: &Arc<Session>) -> Result<T> {
-    let mut reader = rmp_serde::Deserializer::from_read_ref(&*payload.header);
+pub(crate) fn read_document<T: DeserializeOwned>(
+    document: &[u8],
+    buffers: Vec<Buffer>,
+    session: &Arc<Session>,
+) -> Result<T> {
+    let mut reader = rmp_serde::Deserializer::from_read_ref(document);
     reader.set_max_depth(DEPTH_MAX);
     let outer = SESSION.replace(Some(Arc::clone(session)));
-    let began = (payload.header.len() > INLINE_BYTES_MAX).then(Instant::now);
-    let value = T::deserialize(&mut reader);
+    let began = (document.len() > INLINE_BYTES_MAX).then(Instant::now);
+    let value = T::deserialize(Reading::<_, false>(&mut reader, &RefCell::new(buffers)));
     if let Some(began) = began {
         Activity::count_decoding(began.elapsed());
     }

@@ -109,7 +109,9 @@ impl Value {
         let mut form = self.0.lock();
         match &mut *form {
             Form::Encoded(payload) => {
-                let object = Arc::new(codec::decode::<T>(payload, session)?);
+                // A document that fails halfway has lost its buffers, and other readers may still want it.
+                let mut spare = (!matches!(payload.format, Format::Array { .. })).then(|| payload.clone());
+                let object = Arc::new(codec::decode::<T>(spare.as_mut().unwrap_or(payload), session)?);
                 *form = Form::decoded(Arc::clone(&object));
                 Ok(object)
             }

@@ -70,6 +70,14 @@ impl Actors {
         if !core.workers().contains_key(&host) {
             return;
         }
+        if core.workers()[&host].is_retiring && self.membership(core, id).is_some() {
+            let why = format!(
+                "{} has ended, since {} is retiring",
+                self.describe_actor(core, id),
+                core.workers()[&host].name
+            );
+            return self.lose_actor(core, id, why);
+        }
         let (is_plain, life) = (durability_of(core, actor) == Durability::Plain, &actor.life);
         let must_move = core.workers()[&host].is_retiring && life.is_stuck.is_none();
         let place = match is_plain {

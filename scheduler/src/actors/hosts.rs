@@ -14,7 +14,13 @@ use crate::journal::record::ActorState;
 
 impl Actors {
     pub(super) fn place_or_queue_actor(&mut self, core: &mut Core, id: ActorId) {
-        if !self.place_actor(core, id) && self.waiting.last() != Some(&id) {
+        if let Some(member) = self.membership(core, id) {
+            self.waiting.push(id);
+            // Members are spawned in the order of their ranks.
+            if member.rank.saturating_add(1) == member.size {
+                self.place_waiting(core);
+            }
+        } else if !self.place_actor(core, id) && self.waiting.last() != Some(&id) {
             self.waiting.push(id);
         }
     }
@@ -25,7 +31,11 @@ impl Actors {
         }
         let mut unplaceable = BTreeSet::new();
         let mut waiting = mem::take(&mut self.waiting);
+        let mut groups = self.waiting_groups(core, &waiting);
         waiting.retain(|&id| match self.records.get(&id) {
+            Some(Actor { state: ActorState::Waiting, .. }) if self.membership(core, id).is_some() => {
+                !groups.remove(&id).is_some_and(|members| self.place_group(core, &members))
+            }
             Some(&Actor { kind, state: ActorState::Waiting, .. }) => {
                 let stays = unplaceable.contains(&kind) || !self.place_actor(core, id);
                 if stays && unplaceable.insert(kind) {
@@ -41,10 +51,9 @@ impl Actors {
     /// Without a claim, each resource that a task gives back would go straight to the next task.
     fn claim_resources(&mut self, core: &mut Core, kind: KindKey) {
         let spec = &core.kinds()[kind].spec;
-        let will_do =
-            |id: &PeerId| core.workers()[id].claimed.is_empty() && core.will_afford(&core.workers()[id], spec);
+        let will_do = |id: &PeerId| !core.workers()[id].has_claim() && core.will_afford(&core.workers()[id], spec);
         if let Some(host) = self.by_load.iter().map(|(_, id)| *id).find(will_do) {
-            core.claim(host, kind);
+            core.claim(host, kind, 1);
             self.claimed.push(host);
         }
     }
@@ -61,7 +70,7 @@ impl Actors {
         let (mut first, mut best) = (None, None);
         for &(_, host) in &self.by_load {
             let (fits, worker) = (core.can_place(actor.kind, host), &core.workers()[&host]);
-            if fits && !worker.window.is_shut && worker.affords(&core.kinds()[actor.kind].spec.options.resources) {
+            if fits && worker.room_for(&core.kinds()[actor.kind].spec.options) > 0 {
                 first = first.or(Some(host));
                 let sees_backup = actor.life.written_at.is_none_or(|ip| ip == worker.spec.address.ip());
                 if sees_backup && !is_holder(host) {
@@ -75,9 +84,13 @@ impl Actors {
         };
         // Whatever has killed the last host might take the backup with the next.
         let shares_fate = is_holder(host) && (actor.life.is_recovering || actor.life.deaths_while_starting > 0);
-        if (shares_fate || actor.life.is_backup_at_stake()) && self.save_backup(core, id) {
-            return true;
+        if !((shares_fate || actor.life.is_backup_at_stake()) && self.save_backup(core, id)) {
+            self.start_on(core, id, host);
         }
+        true
+    }
+
+    pub(super) fn start_on(&mut self, core: &mut Core, id: ActorId, host: PeerId) {
         let actor = &self.records[&id];
         let (epoch, term) =
             (if actor.life.epoch == 0 { 1 } else { raise(core, actor.life.epoch) }, raise(core, actor.life.term));
@@ -87,7 +100,6 @@ impl Actors {
         });
         self.list_on_host(core, id, host);
         self.send_start(core, id, host);
-        true
     }
 
     pub(super) fn list_on_host(&mut self, core: &mut Core, id: ActorId, host: PeerId) {

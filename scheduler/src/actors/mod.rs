@@ -1,6 +1,7 @@
 //! Actors: their names, their hosts and backups, and what callers are told. Calls never come through here.
 
 mod backups;
+mod groups;
 mod hosts;
 mod restarts;
 

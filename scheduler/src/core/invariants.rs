@@ -120,8 +120,11 @@ impl Core {
             let stored: Option<u64> = worker.results.iter().map(size_here).sum();
             ensure!(stored == Some(worker.stored_bytes), "{} miscounts its results", worker.name);
             ensure!(worker.results_by_size.len() == worker.results.len(), "{} misranks its results", worker.name);
-            ensure!(worker.window.runs as usize == worker.runs.len(), "{} miscounts its runs", worker.name);
+            let taken: u32 = worker.runs.values().map(|booking| booking.threads).sum();
+            ensure!(worker.window.runs == taken, "{} miscounts its runs", worker.name);
             let actors = worker.actors.iter().map(&kind_of);
+            let held: u32 = actors.clone().map(|kind| self.kinds[kind].spec.options.threads).sum();
+            ensure!(worker.window.held == held && held <= worker.spec.threads, "{} miscounts its threads", worker.name);
             let users: Vec<_> = worker.runs.values().map(|booking| booking.kind).chain(actors).collect();
             for (name, capacity) in &worker.spec.resources {
                 let needs = users.iter().flat_map(|&kind| &self.kinds[kind].spec.options.resources);

@@ -8,11 +8,14 @@ use callsheet_protocol::messages::{Kind, ToWorker};
 use rustc_hash::FxHashMap;
 
 use super::window::WINDOW_TIME;
+use super::workers::room_in;
 use super::{Core, Fact, Violation, Worker};
 use crate::journal::record::Record;
 
 /// The guess before any task of a kind has finished. It fills a thread's window, so nothing queues behind it.
 pub const UNKNOWN_DURATION: Duration = WINDOW_TIME;
+/// A task that is expected to end sooner may use the slots that are being kept for an actor.
+const LONG_DURATION: Duration = Duration::from_secs(1);
 /// Each new measurement moves an estimate by one part in this many.
 const SMOOTHING: u32 = 8;
 /// A job that has run more distinct functions starts its guesses afresh.
@@ -52,6 +55,15 @@ enum Fitness {
 impl KindRecord {
     pub fn duration(&self) -> Duration {
         self.learned.map_or(UNKNOWN_DURATION, |(duration, _)| duration)
+    }
+
+    pub fn is_long(&self) -> bool {
+        self.learned.is_none_or(|(duration, _)| duration >= LONG_DURATION)
+    }
+
+    /// The slots that one of its tasks takes.
+    pub fn task_threads(&self) -> u32 {
+        self.spec.options.threads.max(1)
     }
 
     pub fn result_bytes(&self) -> u64 {
@@ -208,15 +220,21 @@ impl Core {
 
     /// Whether the worker can run the kind without an actor or a waiting task giving up its resources.
     pub fn will_afford(&self, worker: &Worker, kind: &Kind) -> bool {
-        !worker.is_retiring
-            && worker.can_ever_run(kind)
-            && kind.options.resources.iter().all(|(name, amount)| {
-                let running = worker.runs.iter().filter(|(run, booking)| {
-                    self.graph.waits.target_of(Ref::Task(run.task)).is_none() && !self.is_held_back(booking.task)
-                });
-                let running = running.flat_map(|(_, booking)| &self.kinds[booking.kind].spec.options.resources);
-                let returning: u64 = running.filter(|(held, _)| held == name).map(|(_, amount)| amount).sum();
-                worker.free_resources.get(name).unwrap_or(&0) + returning >= *amount
-            })
+        self.eventual_room(worker, kind) > 0
+    }
+
+    /// For how many of the kind at once that is so.
+    pub fn eventual_room(&self, worker: &Worker, kind: &Kind) -> u32 {
+        if worker.is_retiring || !worker.can_ever_run(kind) {
+            return 0;
+        }
+        room_in(&kind.options, worker.window.unheld(), |name| {
+            let running = worker.runs.iter().filter(|(run, booking)| {
+                self.graph.waits.target_of(Ref::Task(run.task)).is_none() && !self.is_held_back(booking.task)
+            });
+            let running = running.flat_map(|(_, booking)| &self.kinds[booking.kind].spec.options.resources);
+            let returning: u64 = running.filter(|(held, _)| held == name).map(|(_, amount)| amount).sum();
+            worker.free_resources.get(name).unwrap_or(&0) + returning
+        })
     }
 }

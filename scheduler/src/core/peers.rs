@@ -9,7 +9,7 @@ use callsheet_protocol::messages::{Admission, Admitted, Join, Role, ToClient, Wo
 use callsheet_protocol::{Error, ErrorKind, Result};
 
 use super::kinds::Guesses;
-use super::{Core, Fact, KindKey, Notice, Presence, TaskKey};
+use super::{Core, Fact, KindKey, Notice, Presence, State, TaskKey};
 use crate::journal::record::Record;
 
 /// A departed client's futures are released in slices of this size, between which other work goes on.
@@ -141,6 +141,12 @@ impl Core {
                 }
             }
             None => self.out.client(peer, ToClient::JobEnded(id)),
+        }
+    }
+
+    pub fn pin_contents(&mut self, peer: PeerId, job: JobId, task: TaskId) {
+        if let Some(State::Done(outcome)) = self.task_keys.get(&task).map(|&key| &self.tasks[key].state) {
+            outcome.contains.clone().into_iter().for_each(|reference| self.pin(peer, job, reference));
         }
     }
 

@@ -38,9 +38,12 @@ impl Core {
         let (run, kind, priority, rank) = (task.run(), task.kind, task.priority, task.rank);
         let body = task.body.clone().unwrap_or_default();
         self.book(key, id, fetches);
-        let kind = self.introduce_kind(kind, id);
+        let (threads, kind) = (self.kinds[kind].task_threads(), self.introduce_kind(kind, id));
         let origin = self.graph.origins.of(key);
-        self.out.worker(id, ToWorker::Assign(Assignment { run, kind, priority, rank, inputs, parts, body, origin }));
+        self.out.worker(
+            id,
+            ToWorker::Assign(Assignment { run, kind, priority, rank, threads, inputs, parts, body, origin }),
+        );
     }
 
     /// Puts an assigned task's present run in its worker's window.
@@ -56,6 +59,8 @@ impl Core {
             duration: record.duration(),
             bytes: record.result_bytes() + body_bytes,
             fetches,
+            threads: record.task_threads(),
+            is_long: record.is_long(),
         };
         let worker = self.workers.get_mut(&id).expect("tasks are assigned to present workers");
         worker.reserve(&record.spec.options.resources);

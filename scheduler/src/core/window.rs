@@ -23,6 +23,9 @@ pub struct Booking {
     pub bytes: u64,
     /// Whether an input has to come from another worker.
     pub fetches: bool,
+    pub threads: u32,
+    /// Whether an actor that needs its threads has to wait for it.
+    pub is_long: bool,
 }
 
 #[derive(Default)]
@@ -30,9 +33,15 @@ pub struct Window {
     threads: u32,
     /// Slots of tasks that are waiting for other tasks.
     pub lent: u32,
+    /// Slots that actors hold.
+    pub held: u32,
+    /// Slots that a waiting actor or group needs. Only short tasks may use them meanwhile.
+    pub claimed: u32,
     /// Its worker is absent or retiring, and is sent nothing.
     pub is_shut: bool,
+    /// The slots that its runs take, and that the long ones among them take.
     pub runs: u32,
+    long_runs: u32,
     fetching: u32,
     bytes: u64,
     /// Each run counts for at most [`WINDOW_TIME`], so that one long task does not shut the other threads' windows.
@@ -52,8 +61,23 @@ impl Window {
         Self { threads, ..Self::default() }
     }
 
-    fn slots(&self) -> u32 {
-        self.threads.saturating_add(self.lent)
+    /// How many tasks can run at once.
+    pub fn slots(&self) -> u32 {
+        self.unheld().saturating_add(self.lent)
+    }
+
+    pub fn unheld(&self) -> u32 {
+        self.threads.saturating_sub(self.held)
+    }
+
+    /// The slots that an actor could take now. It does not wait for short tasks, which no more will follow.
+    pub fn available(&self) -> u32 {
+        self.unheld().saturating_sub(self.long_runs.saturating_sub(self.lent)).saturating_sub(self.claimed)
+    }
+
+    /// Whether actors and their claims leave enough slots for such a task.
+    pub fn admits(&self, threads: u32, is_long: bool) -> bool {
+        threads <= if is_long && self.claimed > 0 { self.available() } else { self.slots() }
     }
 
     pub fn has_free_slot(&self) -> bool {
@@ -65,8 +89,8 @@ impl Window {
     }
 
     pub fn has_room(&self) -> bool {
-        let overlaps_a_fetch = self.runs < self.slots().saturating_add(self.fetching.min(self.threads));
-        let is_shallow = self.filled < WINDOW_TIME * self.threads
+        let overlaps_a_fetch = self.runs < self.slots().saturating_add(self.fetching.min(self.unheld()));
+        let is_shallow = self.filled < WINDOW_TIME * self.unheld()
             && self.bytes < WINDOW_BYTES * u64::from(self.threads)
             && self.runs < WINDOW_TASKS.saturating_mul(self.threads);
         self.has_free_slot() || (!self.stalled && !self.is_shut && (overlaps_a_fetch || is_shallow))
@@ -76,18 +100,20 @@ impl Window {
         if self.runs == 0 {
             self.note_progress(now);
         }
-        self.runs += 1;
+        self.runs += booking.threads;
+        self.long_runs += booking.threads * u32::from(booking.is_long);
         self.fetching += u32::from(booking.fetches);
         self.bytes += booking.bytes;
-        self.filled += booking.duration.min(WINDOW_TIME);
+        self.filled += booking.duration.min(WINDOW_TIME) * booking.threads;
         self.expected += booking.duration;
     }
 
     pub fn remove(&mut self, booking: &Booking) {
-        self.runs -= 1;
+        self.runs -= booking.threads;
+        self.long_runs -= booking.threads * u32::from(booking.is_long);
         self.fetching -= u32::from(booking.fetches);
         self.bytes -= booking.bytes;
-        self.filled -= booking.duration.min(WINDOW_TIME);
+        self.filled -= booking.duration.min(WINDOW_TIME) * booking.threads;
         self.expected -= booking.duration;
     }
 
@@ -112,7 +138,7 @@ impl Window {
         let surplus = self.runs.saturating_sub(self.slots());
         let is_slow = mem::take(&mut self.finished_since_tick) < surplus;
         let has_lasted = mem::replace(&mut self.surplus_at_last_tick, surplus > 0);
-        let asks = is_slow && has_lasted && (others_idle || surplus > self.threads);
+        let asks = is_slow && has_lasted && (others_idle || surplus > self.unheld());
         self.stalled |= asks;
         asks.then_some(surplus)
     }

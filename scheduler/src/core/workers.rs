@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use callsheet_protocol::ids::{ActorId, Function, Host, PeerId, Run, Runtime};
-use callsheet_protocol::messages::{Kind, MemoryState, Resources, ToWorker, WorkerSpec};
+use callsheet_protocol::messages::{Kind, MemoryState, Resources, TaskOptions, ToWorker, WorkerSpec};
 use callsheet_protocol::{Error, ErrorKind, Result};
 
 use super::queues::lanes::Lanes;
@@ -59,6 +59,12 @@ impl Directory {
     }
 }
 
+/// How many times these options fit in so many threads, and the amounts that `free` gives.
+pub(super) fn room_in(options: &TaskOptions, threads: u32, free: impl Fn(&str) -> u64) -> u32 {
+    let by_resources = options.resources.iter().filter_map(|(name, amount)| free(name).checked_div(*amount));
+    by_resources.fold(threads.checked_div(options.threads).unwrap_or(u32::MAX).into(), u64::min) as u32
+}
+
 impl Worker {
     pub fn has(&self, function: &Function) -> bool {
         match function.runtime {
@@ -83,15 +89,27 @@ impl Worker {
     pub fn can_ever_run(&self, kind: &Kind) -> bool {
         (kind.options.workers.is_empty() || kind.options.workers.contains(&self.name))
             && self.has_code(kind)
+            && kind.options.threads <= self.spec.threads
             && kind.options.resources.iter().all(|(name, amount)| self.capacity(name) >= *amount)
     }
 
+    fn available(&self, resource: &str) -> u64 {
+        let claimed = self.claimed.iter().find(|(claimed, _)| claimed == resource).map_or(0, |(_, amount)| *amount);
+        let free = self.free_resources.get(resource).filter(|_| self.stale_runs.is_empty());
+        free.map_or(0, |free| free.saturating_sub(claimed))
+    }
+
     pub fn affords(&self, needs: &Resources) -> bool {
-        needs.iter().all(|(name, amount)| {
-            let claimed = self.claimed.iter().find(|(claimed, _)| claimed == name).map_or(0, |(_, amount)| *amount);
-            self.stale_runs.is_empty()
-                && self.free_resources.get(name).is_some_and(|free| free.saturating_sub(claimed) >= *amount)
-        })
+        needs.iter().all(|(name, amount)| self.available(name) >= *amount)
+    }
+
+    /// How many actors with these options it could take now.
+    pub fn room_for(&self, options: &TaskOptions) -> u32 {
+        if self.window.is_shut { 0 } else { room_in(options, self.window.available(), |name| self.available(name)) }
+    }
+
+    pub fn has_claim(&self) -> bool {
+        !self.claimed.is_empty() || self.window.claimed > 0
     }
 
     pub fn reserve(&mut self, needs: &Resources) {
@@ -253,14 +271,19 @@ impl Core {
         self.reopen_window(id);
     }
 
-    /// Keeps these resources from tasks as they come free.
-    pub fn claim(&mut self, id: PeerId, kind: KindKey) {
-        self.worker(id).claimed = self.kinds[kind].spec.options.resources.clone();
+    /// Keeps what `count` such actors need from tasks, as it comes free.
+    pub fn claim(&mut self, id: PeerId, kind: KindKey, count: u32) {
+        let TaskOptions { resources, threads, .. } = &self.kinds[kind].spec.options;
+        let resources = resources.iter().map(|(name, amount)| (name.clone(), amount * u64::from(count))).collect();
+        let threads = threads * count;
+        let worker = self.worker(id);
+        (worker.claimed, worker.window.claimed) = (resources, threads);
     }
 
     pub fn drop_claim(&mut self, id: PeerId) {
         if let Some(worker) = self.workers.get_mut(&id) {
             worker.claimed.clear();
+            worker.window.claimed = 0;
             self.mark_dirty(id);
         }
     }
@@ -268,6 +291,7 @@ impl Core {
     pub fn add_hosted(&mut self, host: PeerId, actor: ActorId, kind: KindKey) {
         if let Some(worker) = self.workers.get_mut(&host) {
             worker.reserve(&self.kinds[kind].spec.options.resources);
+            worker.window.held += self.kinds[kind].spec.options.threads;
             worker.actors.insert(actor);
         }
     }
@@ -275,6 +299,7 @@ impl Core {
     pub fn remove_hosted(&mut self, host: PeerId, actor: ActorId, kind: KindKey) {
         if let Some(worker) = self.workers.get_mut(&host) {
             worker.restore(&self.kinds[kind].spec.options.resources);
+            worker.window.held -= self.kinds[kind].spec.options.threads;
             worker.actors.remove(&actor);
             self.mark_dirty(host);
         }

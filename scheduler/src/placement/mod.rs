@@ -168,8 +168,7 @@ impl Placement {
         let is_idle = |(id, worker): &(&PeerId, &Worker)| worker.window.has_free_slot() && !core.waits_for_source(**id);
         for (_, worker) in core.workers().iter().filter(is_idle) {
             for (kind, head) in worker.queue.heads().chain(core.queues().shared.heads().filter(|_| !worker.is_full())) {
-                let kind = &core.kinds()[kind].spec;
-                let could_start = worker.can_ever_run(kind) && worker.affords(&kind.options.resources);
+                let could_start = worker.can_ever_run(&core.kinds()[kind].spec) && has_means(core, worker, kind);
                 ensure!(!could_start, "{} is idle, though {} is ready", worker.name, core.describe_task(head.task));
             }
         }
@@ -214,7 +213,7 @@ fn attract_partners(core: &mut Core, key: TaskKey, id: PeerId) {
 
 fn load_if_room(core: &Core, id: PeerId) -> Option<Load> {
     let worker = &core.workers()[&id];
-    let per_thread = (worker.runs.len() as u64 * 1024).div_ceil(u64::from(worker.spec.threads));
+    let per_thread = (u64::from(worker.window.runs) * 1024).div_ceil(u64::from(worker.spec.threads));
     worker.window.has_room().then_some((per_thread, worker.stored_bytes >> 24, id))
 }
 
@@ -241,9 +240,13 @@ fn may_take(core: &mut Core, id: PeerId, key: TaskKey) -> bool {
     core.guess_costs(kind);
     let (fits, worker) = (core.can_place(kind, id), &core.workers()[&id]);
     // A task that a worker has died with starts at once or not at all, so that another death is surely its own.
-    fits && worker.affords(&core.kinds()[kind].spec.options.resources)
-        && (deaths == 0 || worker.window.has_free_slot())
-        && core.has_sources(key, id)
+    fits && has_means(core, worker, kind) && (deaths == 0 || worker.window.has_free_slot()) && core.has_sources(key, id)
+}
+
+/// Whether others leave the worker the resources and threads for such a task.
+fn has_means(core: &Core, worker: &Worker, kind: KindKey) -> bool {
+    let kind = &core.kinds()[kind];
+    worker.affords(&kind.spec.options.resources) && worker.window.admits(kind.task_threads(), kind.is_long())
 }
 
 /// A worker at its memory limit loads no more data while another could.

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use callsheet_protocol::ids::PeerId;
 
-use super::{Placement, first_in_queue, may_take};
+use super::{Placement, first_in_queue, has_means, may_take};
 use crate::core::{Core, HOLDERS_CONSIDERED, TaskKey};
 
 /// One dispatch gives up after this many thieves in a row found nothing; a tick tries them all.
@@ -75,7 +75,7 @@ impl Placement {
                 let at_home = holder.window.wait(queued.saturating_sub(kind.duration()), core.now())
                     + fetch_time(core, key, victim);
                 let is_worth_it = thief_wait + fetch_time(core, key, thief) < at_home;
-                let is_stuck = !holder.affords(&kind.spec.options.resources) && thief_wait.is_zero();
+                let is_stuck = !has_means(core, holder, core.tasks()[key].kind) && thief_wait.is_zero();
                 if (is_worth_it || is_stuck) && may_take(core, thief, key) {
                     return Some(key);
                 }

@@ -3,13 +3,16 @@
 use callsheet_protocol::ids::{Function, Runtime};
 use callsheet_protocol::messages::{Kind, RESOURCE_UNIT};
 
-use crate::core::{Availability, Core};
+use crate::core::{Availability, Core, Worker};
+
+const WORKERS_NAMED_MAX: usize = 8;
 
 /// Why no present worker will ever take this kind, with the remedy.
 pub fn obstacle(core: &Core, kind: &Kind) -> Option<String> {
     if core.workers().values().any(|worker| core.will_afford(worker, kind)) {
-        return None;
+        return kind.options.group.and_then(|member| group_obstacle(core, kind, member.size));
     }
+    let threads = kind.options.threads;
     let lacked =
         |(name, amount): &&(String, u64)| core.workers().values().all(|worker| worker.capacity(name) < *amount);
     Some(if !core.workers().is_empty() && !core.workers().values().any(|worker| worker.has_code(kind)) {
@@ -19,6 +22,8 @@ pub fn obstacle(core: &Core, kind: &Kind) -> Option<String> {
         format!("it needs {need}, which no worker has; start one with `--resources {need}`")
     } else if core.workers().values().all(|worker| worker.is_retiring) {
         "the cluster has no workers; start one with `callsheet worker`".to_owned()
+    } else if core.workers().values().all(|worker| worker.spec.threads < threads) {
+        format!("it needs {threads} threads, which no worker has; start one with `--nthreads {threads}`")
     } else if !kind.options.workers.is_empty()
         && !kind.options.workers.iter().any(|name| core.directory().by_name.contains_key(name))
     {
@@ -29,10 +34,38 @@ pub fn obstacle(core: &Core, kind: &Kind) -> Option<String> {
     } else if core.workers().values().any(|worker| worker.can_ever_run(kind) && worker.is_retiring) {
         "the worker that could run it is retiring; start another like it".to_owned()
     } else if core.workers().values().any(|worker| worker.can_ever_run(kind)) {
-        "actors or waiting tasks hold the resources that it needs; end one of them, or add a worker".to_owned()
+        let needs = if threads > 0 { "threads or resources" } else { "resources" };
+        format!("actors or waiting tasks hold the {needs} that it needs; end one of them, or add a worker")
     } else {
         "no one worker has its code, its resources and an allowed name together; start one that does".to_owned()
     })
+}
+
+/// The same for a task, which also needs a slot.
+pub fn task_obstacle(core: &Core, kind: &Kind) -> Option<String> {
+    let is_taken = |worker: &Worker| worker.window.slots() == 0 || !core.will_afford(worker, kind);
+    obstacle(core, kind).or_else(|| {
+        (!kind.functions.is_empty() && core.workers().values().all(is_taken))
+            .then(|| "groups or actors hold all the threads; it starts when one ends, or a worker joins".to_owned())
+    })
+}
+
+/// Why an actor has no worker.
+pub fn actor_obstacle(core: &Core, kind: &Kind) -> String {
+    obstacle(core, kind).unwrap_or_else(|| {
+        let awaited = core.workers().values().filter(|worker| worker.has_claim() && worker.can_ever_run(kind));
+        let names: Vec<_> = awaited.take(WORKERS_NAMED_MAX).map(|worker| worker.name.as_str()).collect();
+        let place = if names.is_empty() { String::new() } else { format!(" on {}", names.join(", ")) };
+        format!("it waits for tasks to give back the threads or resources that it needs{place}")
+    })
+}
+
+fn group_obstacle(core: &Core, kind: &Kind, size: u32) -> Option<String> {
+    let room = core.workers().values().map(|worker| core.eventual_room(worker, kind)).fold(0, u32::saturating_add);
+    let is_shared = core.workers().values().any(|worker| worker.window.held > 0);
+    let remedy = if is_shared { "end another group or actor" } else { "make the group smaller" };
+    (room < size)
+        .then(|| format!("the workers have room for {room} of its group's {size} members; add workers, or {remedy}"))
 }
 
 /// Code that no worker has ever had, in a cluster that has workers. Waiting for it would be in vain.

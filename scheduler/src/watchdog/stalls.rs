@@ -7,7 +7,7 @@ use callsheet_protocol::ids::Ref;
 use callsheet_protocol::messages::LENT_SLOTS_MAX;
 use callsheet_protocol::{Error, ErrorKind};
 
-use super::obstacles::{is_code_unknown, obstacle};
+use super::obstacles::{is_code_unknown, obstacle, task_obstacle};
 use crate::actors::Actors;
 use crate::core::{Core, Fact, KindKey};
 use crate::recovery::Replicas;
@@ -57,7 +57,8 @@ impl Stalls {
         core.ask_for_programs();
         let (previous, mut named_in_job) = (std::mem::take(&mut self.stuck), BTreeMap::new());
         for (kind, example) in unplaced {
-            let Some(obstacle) = core.kinds().get(kind).and_then(|kind| obstacle(core, &kind.spec)) else { continue };
+            let find = if let Ref::Task(_) = example { task_obstacle } else { obstacle };
+            let Some(obstacle) = core.kinds().get(kind).and_then(|kind| find(core, &kind.spec)) else { continue };
             let (since, was_told) = previous.get(&kind).copied().unwrap_or((core.now(), false));
             let is_due = core.now() >= since + GRACE;
             self.stuck.insert(kind, (since, is_due));
@@ -111,7 +112,9 @@ fn unplaced_kinds(core: &Core, actors: &Actors) -> BTreeMap<KindKey, Ref> {
         kinds.entry(core.tasks()[key].kind).or_insert(Ref::Task(core.tasks()[key].id));
     }
     for (id, actor) in actors.waiting().iter().filter_map(|id| actors.records().get_key_value(id)) {
-        kinds.entry(actor.kind).or_insert(Ref::Actor(*id));
+        if core.kinds()[actor.kind].spec.options.group.is_none_or(|member| member.rank == 0) {
+            kinds.entry(actor.kind).or_insert(Ref::Actor(*id));
+        }
     }
     kinds
 }

@@ -75,7 +75,7 @@ impl Client {
             }
             (4, Some((task, id))) => {
                 cx.book.recipes[id].cancelled = true;
-                cx.send(ToScheduler::Cancel(task));
+                cx.send(ToScheduler::Cancel(task, None));
             }
             (5, Some((task, id))) => {
                 cx.book.recipes[id].detached = cx.book.recipes[id].scattered_by.is_none();

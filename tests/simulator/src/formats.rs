@@ -62,7 +62,7 @@ fn an_actors_backup_of_version_2_opens_and_knows_what_a_task_has_done() {
     for sequence in 1..=5 {
         let (once, method) = (Once::Numbered(rerun.next_call(actor_id(Uuid::nil()), false)), Method::Index(0));
         let call = Invocation { caller, sequence, once, method, arguments: Vec::new(), arrived: None };
-        mailbox.on_message(caller, ToActor::Call(call, Vec::new()));
+        mailbox.on_message(caller, ToActor::Call(call, Vec::new(), Vec::new()));
     }
     assert_eq!(mailbox.next_call().map(|call| call.sequence), Some(5));
 }

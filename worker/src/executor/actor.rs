@@ -21,12 +21,15 @@ pub(super) fn start<L: Language>(
     parent: &Arc<Parent>,
     gauge: &Arc<Gauge>,
     config: &ExecutorConfig,
-    start: Box<StartActor>,
+    mut start: Box<StartActor>,
 ) {
     let address = match listen(parent, config) {
         Ok(address) => address,
         Err(error) => return parent.link.send(&FromExecutor::ActorStarted(Err(error))),
     };
+    if let Some(member) = &mut start.spec.options.group {
+        member.host = Some(address.ip());
+    }
     let main_thread = Arc::clone(parent);
     let spawner: Spawner = match L::KEEPS_ACTORS_ON_MAIN_THREAD {
         true => Arc::new(move |job| main_thread.add_command(Command::Job(job))),

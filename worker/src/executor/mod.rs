@@ -46,6 +46,9 @@ pub trait Language: Send + Sync + 'static {
     /// Whether an actor must always be called on the main thread.
     const KEEPS_ACTORS_ON_MAIN_THREAD: bool;
 
+    /// Whether it handles [`callsheet_os::signals::interrupt`], with [`Activity::take_interruption`].
+    const TAKES_INTERRUPTS: bool = false;
+
     /// Called once, before any work.
     fn begin(&self, _context: &ExecutorContext) -> Result<()> {
         Ok(())
@@ -94,7 +97,7 @@ pub struct ExecutorContext {
     pub threads: u32,
     /// One thread's share of its worker's memory limit.
     pub memory_bytes: u64,
-    /// The file to append its stacks to on `SIGUSR1`.
+    /// The file to append its stacks to on [`callsheet_os::signals::stacks`].
     pub stacks: FileAddress,
 }
 
@@ -143,7 +146,7 @@ pub fn serve<L: Language>(language: L) -> Result<()> {
     let run_broadcast = move |body, is_idle| broadcast_setup.lock().run_broadcast(&*broadcast_language, body, is_idle);
     let ending_language = Arc::clone(&language);
     let teardown = Box::new(move || ending_language.teardown());
-    let parent = Parent::connect(socket, &session, Box::new(run_broadcast), teardown)?;
+    let parent = Parent::connect(socket, &session, Box::new(run_broadcast), teardown, L::TAKES_INTERRUPTS)?;
     let memory_bytes = config.memory_limit / u64::from(config.threads.max(1));
     language.begin(&ExecutorContext { session, threads: config.threads, memory_bytes, stacks: config.stacks })?;
     let gauge = Arc::new(Gauge(SharedWord::open(config.gauge)?));

@@ -6,8 +6,9 @@ use std::sync::{Arc, OnceLock};
 use std::task::{Poll, Waker};
 
 use actix::System;
+use callsheet_os::signals;
 use callsheet_protocol::buffer::{Buffer, Payload};
-use callsheet_protocol::ids::{ActorId, PeerId, Run, TaskId};
+use callsheet_protocol::ids::{ActorId, Host, PeerId, Run, TaskId};
 use callsheet_protocol::messages::{
     BackupOrder, FromExecutor, HandedTask, Kind, StartActor, Stop, ToExecutor, ToWorker, Watched,
 };
@@ -37,11 +38,14 @@ type RunBroadcast = Box<dyn Fn(Buffer, bool) -> Result<Payload> + Send + Sync>;
 
 type Teardown = Box<dyn Fn() -> Option<Box<dyn FnOnce() + Send>> + Send + Sync>;
 
+type Reader = Box<dyn FnOnce(Option<Result<Payload>>) + Send>;
+
 pub(super) struct Parent {
     pub link: Arc<Link>,
     pub node: Arc<Node>,
     run_broadcast: RunBroadcast,
     teardown: Teardown,
+    takes_interrupts: bool,
     state: Mutex<State>,
 }
 
@@ -53,6 +57,9 @@ struct State {
     main_thread: Option<Waker>,
     running: Option<(Run, Arc<Activity>)>,
     retained: FxHashMap<Run, Encoded>,
+    /// Those who wait for results from the worker, by their tickets.
+    readers: FxHashMap<u64, Reader>,
+    tickets: u64,
     actor: Option<ActorId>,
     is_ending: bool,
     /// It is ending under a task, which must not be reported: the teardown may be why that fails.
@@ -65,11 +72,18 @@ impl Parent {
         session: &Arc<Session>,
         run_broadcast: RunBroadcast,
         teardown: Teardown,
+        takes_interrupts: bool,
     ) -> Result<Arc<Self>> {
         let owner = Arc::new(OnceLock::new());
         let link = Link::new(socket, Orders(Arc::clone(&owner)))?;
-        let parent =
-            Arc::new(Self { link, node: Node::new(session), run_broadcast, teardown, state: Mutex::default() });
+        let parent = Arc::new(Self {
+            link,
+            node: Node::new(session),
+            run_broadcast,
+            teardown,
+            takes_interrupts,
+            state: Mutex::default(),
+        });
         owner.get_or_init(|| Arc::clone(&parent));
         session.start(Some(parent.clone()))?;
         Ok(parent)
@@ -177,10 +191,23 @@ impl Parent {
             ToExecutor::Define { kind, spec } => self.add_command(Command::Define(kind, spec)),
             ToExecutor::Forget { kind } => self.add_command(Command::Forget(kind)),
             ToExecutor::Batch { number, tasks } => self.add_command(Command::Batch(number, tasks)),
-            ToExecutor::Cancel(run) => {
+            ToExecutor::Cancel(run) | ToExecutor::Interrupt(run) => {
                 let running = self.state.lock().running.clone().filter(|(running, _)| *running == run);
-                if let Some((_, activity)) = running {
-                    activity.cancel(Error::new(ErrorKind::Cancelled, "this task was cancelled"));
+                let reason = Error::new(ErrorKind::Cancelled, "this task was cancelled");
+                match running {
+                    Some((_, activity)) if self.takes_interrupts && order == ToExecutor::Interrupt(run) => {
+                        activity.interrupt(reason, signals::interrupt_main_thread)
+                    }
+                    Some((_, activity)) => activity.cancel(reason),
+                    None => {}
+                }
+            }
+            ToExecutor::Value(ticket, found) => {
+                let (reader, mapped) =
+                    (self.state.lock().readers.remove(&ticket), found.map(|found| Ok(found?.map()?)));
+                self.link.send_lazily(&FromExecutor::Obtained(ticket));
+                if let Some(reader) = reader {
+                    reader(mapped);
                 }
             }
             ToExecutor::Retire(run) => {
@@ -270,6 +297,15 @@ impl Embedding for Parent {
 
     fn stored(&self, _: Run) -> Option<Value> {
         None
+    }
+
+    fn obtain(&self, host: Host, result: Run, size: u64, then: Reader) {
+        let mut state = self.state.lock();
+        state.tickets += 1;
+        let ticket = state.tickets;
+        state.readers.insert(ticket, then);
+        drop(state);
+        self.link.send(&FromExecutor::Obtain { ticket, result, size, host });
     }
 
     fn store_item(&self, name: Run, mut item: Encoded) {

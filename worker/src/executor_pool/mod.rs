@@ -26,7 +26,7 @@ use callsheet_protocol::{Error, ErrorKind, Result};
 use callsheet_transport::net::pool;
 
 use self::descendants::ProcessTree;
-use self::machine::{Capacity, Effect, ExecutorId, Flavour, Pool};
+use self::machine::{Capacity, Effect, Environment, ExecutorId, Flavour, Pool};
 use self::process::Process;
 use self::reports::Reports;
 use crate::locks::{Mutex, rank};
@@ -107,8 +107,8 @@ impl ExecutorPool {
 
     fn carry_out(&self, worker: &Worker, effect: Effect<Started, Process>) {
         match effect {
-            Effect::Spawn(id, flavour, devices) => self.in_background(move |worker| {
-                if let Err(error) = worker.executors.spawn(worker, id, &flavour, &devices) {
+            Effect::Spawn(id, flavour, devices, environment) => self.in_background(move |worker| {
+                if let Err(error) = worker.executors.spawn(worker, id, &flavour, &devices, &environment) {
                     worker.executors.step(|pool| pool.on_spawn_failed(id, error));
                 }
             }),
@@ -147,7 +147,20 @@ impl ExecutorPool {
         }
     }
 
-    fn spawn(&self, worker: &Arc<Worker>, id: ExecutorId, flavour: &Flavour, devices: &[usize]) -> Result<()> {
+    fn spawn(
+        &self,
+        worker: &Arc<Worker>,
+        id: ExecutorId,
+        flavour: &Flavour,
+        devices: &[usize],
+        environment: &Environment,
+    ) -> Result<()> {
+        if let Some((name, _)) = environment.iter().find(|(name, _)| name.is_empty() || name.contains('=')) {
+            return Err(Error::new(
+                ErrorKind::Invalid,
+                format!("`{name}` cannot be the name of an environment variable"),
+            ));
+        }
         let missing = |what: &str| Error::new(ErrorKind::NotFound, format!("this worker does not have {what}"));
         let program;
         let launch = match flavour {
@@ -163,8 +176,8 @@ impl ExecutorPool {
             }
         };
         let owner = Arc::new(OnceLock::new());
-        let reports = Reports { worker: Arc::clone(worker), process: Arc::clone(&owner) };
-        let process = Process::spawn(worker, id, &launch, flavour, devices, reports);
+        let reports = Reports { worker: Arc::clone(worker), process: Arc::clone(&owner), shown: Arc::default() };
+        let process = Process::spawn(worker, id, &launch, flavour, devices, environment, reports);
         let process = Arc::new(process.map_err(|error| Error::from(error).context("cannot start an executor"))?);
         owner.get_or_init(|| Arc::downgrade(&process));
         self.step(|pool| pool.on_spawned(id, Arc::clone(&process)));

@@ -13,6 +13,7 @@ use std::time::{Duration, Instant};
 
 use callsheet_os::shared_memory::{FileAddress, memory_file};
 use callsheet_os::shared_word::SharedWord;
+use callsheet_os::signals;
 use callsheet_os::usage::{self, Footprint};
 use callsheet_protocol::ids::{JobId, Ref};
 use callsheet_protocol::measurements::Stream;
@@ -25,16 +26,14 @@ use rustix::process::{Pid, Signal, WaitId, WaitIdOptions};
 
 use super::Launch;
 use super::machine::gpus::GPU_VARIABLE;
-use super::machine::{ExecutorId, Flavour};
+use super::machine::{Environment, ExecutorId, Flavour, THREAD_VARIABLES};
 use super::output::Capture;
-use crate::launch::{EXECUTOR_COMMAND, give_command, withhold_command};
+use crate::launch::{EXECUTOR_COMMAND, PYTHON_VARIABLE, give_command, withhold_command};
 use crate::locks::{self, Mutex, rank};
 use crate::worker::Worker;
 
-/// Each executor is one slot, so libraries should not start a thread per core; and every process must hash strings
-/// alike, or a shuffle scatters equal keys. The user's own settings stand.
-const PYTHON_DEFAULTS: [(&str, &str); 4] =
-    [("OMP_NUM_THREADS", "1"), ("MKL_NUM_THREADS", "1"), ("OPENBLAS_NUM_THREADS", "1"), ("PYTHONHASHSEED", "6640")];
+/// Every process must hash strings alike, or a shuffle scatters equal keys.
+const HASH_SEED: (&str, &str) = ("PYTHONHASHSEED", "6640");
 const STACK_PATIENCE: Duration = Duration::from_secs(1);
 const STACK_POLL: Duration = Duration::from_millis(10);
 const STACK_BYTES_MAX: u64 = 64 << 10;
@@ -69,6 +68,7 @@ impl Process {
         launch: &Launch,
         flavour: &Flavour,
         devices: &[usize],
+        environment: &Environment,
         handler: impl Handler,
     ) -> io::Result<Self> {
         locks::assert_none_held();
@@ -96,11 +96,18 @@ impl Process {
         }
         let is_python = flavour.is_python();
         if is_python {
-            let defaults = PYTHON_DEFAULTS.into_iter().filter(|(name, _)| std::env::var_os(name).is_none());
+            // An executor is one slot, so libraries should not start a thread per core. The user's own settings stand.
+            let defaults = THREAD_VARIABLES
+                .into_iter()
+                .map(|name| (name, "1"))
+                .chain([HASH_SEED])
+                .filter(|(name, _)| std::env::var_os(name).is_none());
             withhold_command(&mut command).envs(defaults).stdin(OwnedFd::from(far));
         } else {
             give_command(&mut command, EXECUTOR_COMMAND, far.into())?;
+            command.envs(setup.python.as_ref().map(|python| (PYTHON_VARIABLE, &python.program)));
         }
+        command.envs(environment.iter().cloned());
         let link = Link::new(near, handler)?;
         let child = command.spawn().inspect_err(|_| link.close())?;
         // When memory runs out, the kernel should take an executor and not the worker with its results.
@@ -170,7 +177,7 @@ impl Process {
     pub(super) fn stacks(&self) -> String {
         let _ = self.stacks.set_len(0);
         if let Some(pid) = *self.unreaped.lock() {
-            let _ = rustix::process::kill_process(pid, Signal::USR1);
+            signals::ask_for_stacks(pid);
         }
         locks::assert_none_held();
         let (began, mut length) = (Instant::now(), 0);

@@ -5,20 +5,25 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
-use callsheet_protocol::buffer::Portable;
+use callsheet_protocol::buffer::{Payload, Portable};
 use callsheet_protocol::ids::Ref;
 use callsheet_protocol::measurements::Waits;
 use callsheet_protocol::messages::{FromExecutor, FromWorker, Product, ToExecutor};
 use callsheet_protocol::{Error, ErrorKind, Result};
+use callsheet_runtime::Value;
 use callsheet_transport::frame::{Frame, FrameError};
 use callsheet_transport::net::{Handler, Link, pool};
+use rustc_hash::FxHashMap;
 
 use super::process::Process;
+use crate::locks::{Mutex, rank};
 use crate::worker::{SAMPLES, Worker};
 
 pub(super) struct Reports {
     pub worker: Arc<Worker>,
     pub process: Arc<OnceLock<Weak<Process>>>,
+    /// Keeps open the results that it is to map, by its tickets.
+    pub shown: Arc<Mutex<FxHashMap<u64, Payload>, { rank::LEAF }>>,
 }
 
 impl Handler for Reports {
@@ -44,6 +49,18 @@ impl Handler for Reports {
                 worker.tasks.take_upload(link, name, payload);
                 worker.node.session.flush();
             }
+            FromExecutor::Obtain { ticket, result, size, host } => {
+                let (link, shown) = (Arc::clone(link), Arc::clone(&self.shown));
+                let show = move |value: Result<Value>| {
+                    let payload = value?.shareable()?;
+                    let portable = payload.portable();
+                    shown.lock().insert(ticket, payload);
+                    Ok(portable)
+                };
+                let answer = move |found: Option<_>| link.send(&ToExecutor::Value(ticket, found.map(show)));
+                worker.tasks.obtain(host, result, size, Box::new(answer));
+            }
+            FromExecutor::Obtained(ticket) => drop(self.shown.lock().remove(&ticket)),
             FromExecutor::Unfit(reason) => executors.step(|pool| pool.on_unfit(id, &reason)),
             FromExecutor::ActorStarted(outcome) => {
                 let starting = executors.machine.lock().starting_actors();

@@ -47,7 +47,7 @@ impl Hosted {
         self.change(|inner| inner.mailbox = mailbox);
         while let Some(request) = self.change(|inner| self.next_request(inner)) {
             let Some(request) = self.screen(&start, request)? else { continue };
-            self.guarded(|| behaviour.serve(request));
+            self.guarded(|| request.run_on(&mut *behaviour));
             if let Some(Divergence { method, replies }) = self.change(|inner| inner.mailbox.take_divergence())
                 && !replies.is_some_and(|(first, again)| behaviour.is_same_reply(first, again))
             {

@@ -230,7 +230,7 @@ impl Hosted {
         let mut held = Some(behaviour);
         loop {
             match (self.change(|inner| self.next_step(inner, &mut held)), &mut held) {
-                (Step::Serve(request), Some(behaviour)) => self.guarded(|| behaviour.serve(request)),
+                (Step::Serve(request), Some(behaviour)) => self.guarded(|| request.run_on(&mut **behaviour)),
                 (Step::Save, Some(behaviour)) => self.save(&mut **behaviour),
                 (Step::End(reason), _) => {
                     if let Some(behaviour) = held {

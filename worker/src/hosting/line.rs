@@ -12,6 +12,7 @@ use callsheet_transport::net::{Link, pool};
 use rustc_hash::FxHashMap;
 
 use super::Hosted;
+use super::backlog::Backlog;
 use crate::node::Node;
 
 /// An actor pauses while a caller has this much of its replies unread.
@@ -68,6 +69,7 @@ struct Attached {
     actor: Weak<Hosted>,
     caller: PeerId,
     number: u64,
+    backlog: Backlog,
 }
 
 /// Dropping it tells the actors that the link has ended.
@@ -98,18 +100,18 @@ impl Line {
                 self.attached.reserve(self.attached.len());
             }
             let actor = self.node.actors.find(id, epoch).filter(|actor| actor.attach(caller, message, &self.reply_to));
-            return self
-                .attached
-                .extend(actor.map(|actor| (id, Attached { actor: Arc::downgrade(&actor), caller, number })));
+            return self.attached.extend(actor.map(|actor| {
+                (id, Attached { actor: Arc::downgrade(&actor), caller, number, backlog: Backlog::default() })
+            }));
         }
-        let Some((actor, caller)) = self.attached.get(&id).and_then(|to| Some((to.actor.upgrade()?, to.caller))) else {
+        let Some((actor, to)) = self.attached.get_mut(&id).and_then(|to| Some((to.actor.upgrade()?, to))) else {
             return;
         };
-        if let ToActor::Call(call, _) = &mut message {
+        if let ToActor::Call(call, ..) = &mut message {
             self.reply_to.count(Direction::Incoming, arguments_size(&call.arguments));
-            (call.caller, call.arrived) = (caller, Some(Instant::now()));
+            (call.caller, call.arrived) = (to.caller, Some(Instant::now()));
         }
-        actor.change(|inner| inner.stop.is_none() && inner.mailbox.on_message(caller, message));
+        to.backlog.pass_on(actor, to.caller, message);
     }
 
     /// The message began to arrive at `start`.
@@ -144,7 +146,7 @@ impl Line {
 
 impl Drop for Line {
     fn drop(&mut self) {
-        for Attached { actor, caller, number } in self.attached.values() {
+        for Attached { actor, caller, number, .. } in self.attached.values() {
             if let Some(actor) = actor.upgrade() {
                 actor.detach(*caller, *number, &self.reply_to);
             }

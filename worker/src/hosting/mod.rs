@@ -1,12 +1,14 @@
 //! Hosts actors. Each has a mailbox, and borrows a thread while that is not empty.
 
 mod backing;
+mod backlog;
 mod backup_channel;
 mod beginning;
 mod fatal_calls;
 mod hosted;
 mod line;
 mod linked;
+mod overlapping;
 mod request;
 mod tally;
 

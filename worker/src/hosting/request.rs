@@ -10,8 +10,8 @@ use callsheet_protocol::messages::{Invocation, Method, Passed};
 use callsheet_protocol::{Error, ErrorKind, Result};
 use callsheet_runtime::{Activity, Encoded};
 
-use super::Hosted;
 use super::hosted::Inner;
+use super::{Behaviour, Hosted};
 use crate::mailbox::Outcome;
 
 /// A call that its actor is to run. Dropping it unanswered fails the call.
@@ -48,6 +48,13 @@ impl Request {
 
     pub(super) fn id(&mut self) -> (PeerId, u64) {
         (self.call().caller, self.call().sequence)
+    }
+
+    pub(super) fn run_on(mut self, behaviour: &mut dyn Behaviour) {
+        match self.call().argument_error() {
+            Some(error) => self.refuse(&error),
+            None => behaviour.serve(self),
+        }
     }
 
     /// Which method is called.

@@ -169,8 +169,8 @@ impl Mailbox {
         }
         match message {
             ToActor::Attach { number, awaited, .. } => return self.attach(caller, number, &awaited),
-            ToActor::Call(call, _) if self.state.is_repeat(&call) => {}
-            ToActor::Call(call, received) => {
+            ToActor::Call(call, ..) if self.state.is_repeat(&call) => {}
+            ToActor::Call(call, received, _) => {
                 if self.resent_up_to.get(&caller).is_some_and(|last| call.sequence <= *last) {
                     self.last_resent = self.accepted + 1;
                 }
@@ -529,7 +529,7 @@ mod tests {
             for sequence in 1..=3 {
                 let (method, arguments) = (Method::Index(0), Vec::new());
                 let call = Invocation { caller, sequence, once: Once::No, method, arguments, arrived: None };
-                mailbox.on_message(caller, ToActor::Call(call, Vec::new()));
+                mailbox.on_message(caller, ToActor::Call(call, Vec::new(), Vec::new()));
             }
             for _ in 0..2 {
                 let call = mailbox.next_call().unwrap();

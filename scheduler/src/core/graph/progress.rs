@@ -1,10 +1,11 @@
 //! A task's way from waiting to its result or its error.
 
 use std::mem;
+use std::time::Duration;
 
 use callsheet_protocol::buffer::INLINE_BYTES_MAX;
 use callsheet_protocol::ids::{Host, PeerId, TaskId};
-use callsheet_protocol::messages::{Location, Product, ToClient};
+use callsheet_protocol::messages::{Location, Product, ToClient, ToWorker};
 use callsheet_protocol::{Error, ErrorKind};
 use callsheet_transport::frame::BODY_BYTES_MAX;
 
@@ -222,10 +223,13 @@ impl Core {
         Some(Location::Stored { result: self.tasks[key].run(), size: outcome.size, host })
     }
 
-    pub fn cancel(&mut self, task: TaskId) {
+    pub fn cancel(&mut self, task: TaskId, grace: Option<Duration>) {
         if let Some(&key) = self.task_keys.get(&task)
             && !self.tasks[key].state.is_settled()
         {
+            if let (&State::Assigned(worker), Some(grace)) = (&self.tasks[key].state, grace) {
+                self.out.worker(worker, ToWorker::Grace(self.tasks[key].run(), grace));
+            }
             self.fail(key, &Error::new(ErrorKind::Cancelled, format!("{} was cancelled", self.describe_task(key))));
         }
     }

@@ -8,7 +8,7 @@ use callsheet_protocol::status::{Explanation, TaskCounts};
 use super::View;
 use crate::core::{State, TaskKey, forgotten};
 use crate::journal::record::ActorState;
-use crate::watchdog::obstacle;
+use crate::watchdog::{actor_obstacle, task_obstacle};
 
 /// Of a longer chain, only the start and the root cause are shown.
 const STEPS_SHOWN: usize = 8;
@@ -42,8 +42,7 @@ impl View<'_> {
             Ref::Task(id) => self.core.task_keys().get(&id).map_or_else(unknown, |&key| self.task_step(key)),
             Ref::Actor(id) => self.actors.records().get(&id).map_or_else(unknown, |actor| match &actor.state {
                 ActorState::Waiting => {
-                    let obstacle = obstacle(self.core, &self.core.kinds()[actor.kind].spec);
-                    (format!("has no worker: {}", obstacle.as_deref().unwrap_or("its resources are in use")), None)
+                    (format!("has no worker: {}", actor_obstacle(self.core, &self.core.kinds()[actor.kind].spec)), None)
                 }
                 ActorState::Starting(host) => self.running_step(subject, "is starting", *host),
                 ActorState::Alive(host) => self.running_step(subject, "is alive", *host),
@@ -65,7 +64,7 @@ impl View<'_> {
     fn task_step(&self, key: TaskKey) -> (String, Option<Ref>) {
         let task = &self.core.tasks()[key];
         let kind = &self.core.kinds()[task.kind].spec;
-        let cannot_start = || obstacle(self.core, kind).map(|obstacle| format!("cannot start: {obstacle}"));
+        let cannot_start = || task_obstacle(self.core, kind).map(|obstacle| format!("cannot start: {obstacle}"));
         let doing = match &task.state {
             State::Assigned(worker) if self.core.is_held_back(key) => {
                 format!("is on {}, and waits for its reader to take more items", self.core.workers()[worker].name)

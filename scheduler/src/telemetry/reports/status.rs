@@ -8,7 +8,7 @@ use super::View;
 use crate::actors::Actor;
 use crate::core::Worker;
 use crate::journal::record::ActorState;
-use crate::watchdog::obstacle;
+use crate::watchdog::{actor_obstacle, obstacle};
 
 const ACTORS_LISTED_MAX: usize = 10_000;
 
@@ -42,7 +42,7 @@ impl View<'_> {
                     actor.state.host().map_or_else(|| obstacle(self.core, kind), |_| None),
                 )
             }
-            ActorState::Waiting => ("waiting", obstacle(self.core, kind)),
+            ActorState::Waiting => ("waiting", Some(actor_obstacle(self.core, kind))),
             ActorState::Starting(_) => ("starting", None),
             ActorState::Alive(_) => ("alive", None),
             ActorState::Dead(reason) => ("dead", Some(reason.to_string())),

@@ -116,7 +116,7 @@ impl World {
             Effect::Spawn(id, ..) if self.chance(self.fault_percent * 3) => {
                 self.step(|pool| pool.on_spawn_failed(id, Error::other("no more processes")))
             }
-            Effect::Spawn(id, flavour, devices) => {
+            Effect::Spawn(id, flavour, devices, _) => {
                 let handle = Arc::new(Handle { id, gauge: Gauge(SharedWord::create().expect("memory is free")) });
                 self.processes.insert(id, Process::new(Arc::clone(&handle), flavour, devices.len()));
                 self.step(|pool| pool.on_spawned(id, handle));

@@ -188,7 +188,7 @@ impl World {
         let (kind, job, (priority, rank, body, origin)) = (code.number, code.spec.job, Default::default());
         let inputs = input.map(|_| Location::Inline(nothing())).into_iter().collect();
         self.handle(Event::Assigned(
-            Assignment { run, kind, priority, rank, inputs, parts: Vec::new(), body, origin },
+            Assignment { run, kind, priority, rank, threads: 1, inputs, parts: Vec::new(), body, origin },
             code,
             job,
         ));

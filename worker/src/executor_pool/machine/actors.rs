@@ -10,7 +10,7 @@ use callsheet_protocol::{Error, ErrorKind, Result};
 use callsheet_transport::gauge::{Gauge, Reading};
 
 use super::executor::{Duty, Executor, GRACE};
-use super::{Effect, ExecutorId, Flavour, Pool, Task, gpus};
+use super::{Effect, ExecutorId, Flavour, Pool, Task};
 
 /// One for each core starts at a time, within these bounds.
 const AT_ONCE_MIN: usize = 2;
@@ -38,6 +38,7 @@ pub(super) struct Actor {
     pub last_reading: Reading,
     /// The scheduler is to hear no more of this executor.
     pub is_stopping: bool,
+    is_member: bool,
     /// Until it has started.
     request: Option<Request>,
     began: Instant,
@@ -91,9 +92,15 @@ impl<T: Task, P: AsRef<Gauge>> Pool<T, P> {
         let queued = self.queued_actors.iter().position(|request| request.start.actor == id);
         let mut is_found = queued.and_then(|index| self.queued_actors.remove(index)).is_some();
         for executor in self.executors.values_mut() {
-            if matches!(&executor.duty, Duty::Actor(actor) if actor.id == id && !actor.is_stopping) {
+            if let Duty::Actor(actor) = &executor.duty
+                && actor.id == id
+                && !actor.is_stopping
+            {
+                // A member that is at work would go on for hours, or wait for the others for ever.
+                let is_at_work = actor.request.is_some() || executor.gauge().is_some_and(|it| it.read().started > 0);
+                let is_urgent = *stop != Stop::Unneeded || (actor.is_member && is_at_work);
                 executor.give_up_actor();
-                executor.deadline = executor.deadline.or((*stop != Stop::Unneeded).then(|| self.now + GRACE));
+                executor.deadline = executor.deadline.or(is_urgent.then(|| self.now + GRACE));
                 executor.send(ToExecutor::StopActor(stop.clone()), &mut self.effects);
                 is_found = true;
             }
@@ -169,7 +176,7 @@ impl<T: Task, P: AsRef<Gauge>> Pool<T, P> {
             // One that has run tasks has their imports and caches, which the next tasks would have to load again.
             let suits: fn(&Executor<T, P>) -> bool =
                 if request.failed_setups == 0 { |executor| executor.batches == 0 } else { |_| false };
-            match self.acquire(&request.flavour, gpus::need_of(&request.start.spec), suits) {
+            match self.acquire(&request.flavour, &request.start.spec, suits) {
                 Ok(id) => self.host(id, request),
                 Err(error) => self.report_start(&request, Err(error)),
             }
@@ -185,6 +192,7 @@ impl<T: Task, P: AsRef<Gauge>> Pool<T, P> {
             time_limit: start.spec.options.time_limit,
             last_reading: Reading::default(),
             is_stopping: false,
+            is_member: start.spec.options.group.is_some(),
             request: Some(request),
             began: self.now,
             progress: (Duration::ZERO, self.now),

@@ -1,6 +1,7 @@
 //! Hands tasks to executors, takes back those that are held up, and finds the one to blame for a crash.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use callsheet_protocol::ids::{JobId, Ref, Run};
 use callsheet_protocol::messages::{HandedTask, ToExecutor};
@@ -8,13 +9,15 @@ use callsheet_protocol::{Error, ErrorKind};
 use callsheet_transport::gauge::Gauge;
 
 use super::executor::{Duty, Executor};
-use super::{Effect, Effects, ExecutorId, Flavour, Pool, Task, gpus};
+use super::{Effect, Effects, ExecutorId, Flavour, Pool, Task};
 
 impl<T: Task, P: AsRef<Gauge>> Pool<T, P> {
-    /// Runs tasks with the same need of GPUs in order, in the slot of the first. `handed` describes each.
+    /// Runs tasks that [share a batch](super::share_a_batch) in order, in the slot of the first. `handed` describes each.
     pub fn run(&mut self, flavour: &Flavour, tasks: Vec<T>, handed: Vec<HandedTask>) {
         let mut tasks = VecDeque::from(tasks);
-        let id = match self.acquire(flavour, gpus::need_of(tasks[0].kind()), |_| true) {
+        let is_fresh = tasks[0].kind().options.is_fresh;
+        let suits: fn(&Executor<T, P>) -> bool = if is_fresh { |executor| executor.batches == 0 } else { |_| true };
+        let id = match self.acquire(flavour, tasks[0].kind(), suits) {
             Ok(id) => id,
             Err(error) => {
                 let failure = tasks.pop_front().map(|first| Effect::Fail(first, error));
@@ -22,6 +25,19 @@ impl<T: Task, P: AsRef<Gauge>> Pool<T, P> {
             }
         };
         self.start_batch(id, tasks, handed);
+        if is_fresh {
+            self.executors.entry(id).and_modify(|executor| executor.is_spent = true);
+            self.warm_up();
+        }
+    }
+
+    /// The run is about to be cancelled, and is to have this long to end by itself.
+    pub fn give_grace(&mut self, run: Run, grace: Duration) {
+        for executor in self.executors.values_mut() {
+            if matches!(&executor.duty, Duty::Batch { tasks, .. } if tasks[0].run() == run) {
+                executor.grace = Some((run, grace));
+            }
+        }
     }
 
     pub(super) fn start_batch(&mut self, id: ExecutorId, tasks: VecDeque<T>, handed: Vec<HandedTask>) {

@@ -47,11 +47,13 @@ impl<T: Task, P: AsRef<Gauge>> Pool<T, P> {
         let (id, executor) = (*id, &self.executors[id]);
         let lacks_gpus =
             self.capacity.gpus > 0 && gpus::need_of(tasks[0].kind()) > 0 && executor.gpus.devices.is_empty();
+        let options = &tasks[0].kind().options;
+        let needs_another = options.is_fresh || !executor.environment.ends_with(&options.environment);
         let obstacle = if homes.iter().any(|home| *home != id) {
             "its inputs cannot be pickled, and were made in different executors; make them in one task"
-        } else if executor.flavour != *flavour || lacks_gpus {
+        } else if executor.flavour != *flavour || lacks_gpus || needs_another {
             "its input cannot be pickled, and was made in an executor that cannot run it; submit both tasks from one \
-             program, with the same resources"
+             program, with the same resources and environment"
         } else {
             let reader = Reader { tasks, handed, since: self.now };
             self.executors.entry(id).and_modify(|executor| executor.readers.push_back(reader));

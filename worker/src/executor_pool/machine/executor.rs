@@ -15,7 +15,7 @@ use super::actors::Actor;
 use super::confined::Reader;
 use super::gpus::Claim;
 use super::leaks::Growth;
-use super::{Effect, Effects, Flavour};
+use super::{Effect, Effects, Environment, Flavour};
 use crate::executor::EXIT_PATIENCE;
 
 /// How long a cancelled task, or an actor that was told to stop, has to do so by itself.
@@ -25,6 +25,7 @@ const JOBS_REMEMBERED_MAX: usize = 1024;
 pub(super) struct Executor<T, P> {
     pub flavour: Flavour,
     pub gpus: Claim,
+    pub environment: Environment,
     /// `None` until it has started. Messages wait in `unsent` meanwhile.
     pub process: Option<Arc<P>>,
     unsent: Vec<ToExecutor>,
@@ -33,6 +34,8 @@ pub(super) struct Executor<T, P> {
     pub since: Instant,
     /// When to kill it.
     pub deadline: Option<Instant>,
+    /// A run that has this long to end once it is cancelled.
+    pub grace: Option<(Run, Duration)>,
     /// Why it is ending. It gets no more work once this is set.
     pub fate: Option<Error>,
     pub peak_bytes: u64,
@@ -43,6 +46,8 @@ pub(super) struct Executor<T, P> {
     pub last_missed_broadcast: u64,
     /// It was started ahead of need.
     pub is_spare: bool,
+    /// It has had a task that wanted a process to itself.
+    pub is_spent: bool,
     pub is_ready: bool,
     pub is_unfit: bool,
     /// Set while it waits for other tasks.
@@ -66,21 +71,24 @@ pub(super) enum Duty<T> {
 }
 
 impl<T, P: AsRef<Gauge>> Executor<T, P> {
-    pub fn new(flavour: Flavour, devices: Vec<usize>, now: Instant) -> Self {
+    pub fn new(flavour: Flavour, devices: Vec<usize>, environment: Environment, now: Instant) -> Self {
         Self {
             flavour,
             gpus: Claim { devices, share: 0 },
+            environment,
             process: None,
             unsent: Vec::new(),
             duty: Duty::Idle,
             since: now,
             deadline: None,
+            grace: None,
             fate: None,
             peak_bytes: 0,
             growth: Growth::default(),
             descendant_bytes: 0,
             last_missed_broadcast: 0,
             is_spare: false,
+            is_spent: false,
             is_ready: false,
             is_unfit: false,
             lending_since: None,

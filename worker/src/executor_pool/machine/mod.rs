@@ -7,6 +7,7 @@ mod actors;
 mod batches;
 mod broadcasts;
 mod confined;
+mod environment;
 mod executor;
 pub(crate) mod gpus;
 mod leaks;
@@ -26,6 +27,8 @@ use callsheet_transport::gauge::Gauge;
 use smallvec::SmallVec;
 
 use self::broadcasts::Broadcasts;
+use self::environment::environment_of;
+pub use self::environment::{Environment, THREAD_VARIABLES, share_a_batch};
 use self::executor::{Duty, Executor};
 use self::loans::Loans;
 
@@ -86,8 +89,8 @@ pub trait Task {
 /// Something to do. Messages must leave in the order of their steps; other effects only keep their order within one.
 #[expect(clippy::large_enum_variant, reason = "each task makes a report, which a box would cost an allocation")]
 pub enum Effect<T, P> {
-    /// Start a process that sees these GPUs. Then call [`Pool::on_spawned`] or [`Pool::on_spawn_failed`].
-    Spawn(ExecutorId, Flavour, Vec<usize>),
+    /// Start a process that sees these GPUs and variables. Then call [`Pool::on_spawned`] or [`Pool::on_spawn_failed`].
+    Spawn(ExecutorId, Flavour, Vec<usize>, Environment),
     /// Tell an executor.
     Send(Arc<P>, ToExecutor),
     /// Tell the scheduler.
@@ -182,10 +185,12 @@ impl<T: Task, P: AsRef<Gauge>> Pool<T, P> {
 
     fn warm_up(&mut self) {
         let flavour = self.expected.clone();
-        let for_tasks = self.executors.values().filter(|it| it.is_live(&flavour) && !matches!(it.duty, Duty::Actor(_)));
+        let is_general =
+            |it: &Executor<T, P>| it.environment.is_empty() && !it.is_spent && !matches!(it.duty, Duty::Actor(_));
+        let for_tasks = self.executors.values().filter(|it| it.is_live(&flavour) && is_general(it));
         let wanted = if self.capacity.has_python && !self.has_shut_down { self.capacity.threads as usize } else { 0 };
         for _ in for_tasks.count()..wanted {
-            let id = self.spawn(&flavour, Vec::new(), true);
+            let id = self.spawn(&flavour, Vec::new(), Vec::new(), true);
             self.idle.insert(0, id);
         }
     }
@@ -271,16 +276,21 @@ impl<T: Task, P: AsRef<Gauge>> Pool<T, P> {
         }
     }
 
-    /// Takes an idle executor that `suits`, or else starts one, with GPUs for `gpu_need`.
-    fn acquire(&mut self, flavour: &Flavour, gpu_need: u64, suits: fn(&Executor<T, P>) -> bool) -> Result<ExecutorId> {
+    /// Takes an idle executor that `suits`, or else starts one, with the GPUs and variables for `kind`.
+    fn acquire(&mut self, flavour: &Flavour, kind: &Kind, suits: fn(&Executor<T, P>) -> bool) -> Result<ExecutorId> {
         if self.has_shut_down {
             return Err(Error::other("the worker is stopping"));
         }
         if flavour.is_python() {
             self.expected = flavour.clone();
         }
+        let (gpu_need, environment) = (gpus::need_of(kind), environment_of(flavour, kind));
         let devices = gpus::choose(gpu_need, self.capacity.gpus, self.executors.values().map(|it| &it.gpus));
-        let fits = |it: &Executor<T, P>| it.is_idle() && it.flavour == *flavour && it.gpus.devices == devices;
+        let fits = |it: &Executor<T, P>| {
+            it.is_idle()
+                && !it.is_spent
+                && (&it.flavour, &it.gpus.devices, &it.environment) == (flavour, &devices, &environment)
+        };
         let fitting = self.idle.iter().map(|id| &self.executors[id]).enumerate().rev();
         let mut fitting = fitting.filter(|(_, it)| fits(it) && suits(it));
         // One that has confined results should stay free for their readers.
@@ -292,18 +302,42 @@ impl<T: Task, P: AsRef<Gauge>> Pool<T, P> {
                 for rival in self.executors.values_mut().filter(|it| it.gpus.overlaps(&devices) && it.is_idle()) {
                     rival.dismiss(self.now, &mut self.effects);
                 }
-                self.spawn(flavour, devices, false)
+                if !environment.is_empty() {
+                    self.dismiss_oldest_special();
+                }
+                self.spawn(flavour, devices, environment, false)
             }
         };
         self.executors.entry(id).and_modify(|executor| executor.gpus.hold(gpu_need));
         Ok(id)
     }
 
-    fn spawn(&mut self, flavour: &Flavour, devices: Vec<usize>, is_spare: bool) -> ExecutorId {
+    /// Without this, a stream of tasks that each have other variables would leave as many idle processes.
+    fn dismiss_oldest_special(&mut self) {
+        let is_special = |it: &Executor<T, P>| it.is_idle() && !it.environment.is_empty() && it.confined.is_empty();
+        let special = self.idle.iter().rev().filter(|id| is_special(&self.executors[id]));
+        for id in special.skip(self.capacity.threads as usize).copied().collect::<Vec<_>>() {
+            self.retire(id);
+        }
+    }
+
+    /// Gives it no more work, and has it exit once its results are safe.
+    fn retire(&mut self, id: ExecutorId) {
+        self.executors.entry(id).and_modify(|executor| executor.fate = Some(executor::dismissed()));
+        self.effects.push(Effect::Retire(id));
+    }
+
+    fn spawn(
+        &mut self,
+        flavour: &Flavour,
+        devices: Vec<usize>,
+        environment: Environment,
+        is_spare: bool,
+    ) -> ExecutorId {
         self.spawned += 1;
         let id = ExecutorId(self.spawned);
-        self.effects.push(Effect::Spawn(id, flavour.clone(), devices.clone()));
-        let mut executor = Executor::new(flavour.clone(), devices, self.now);
+        self.effects.push(Effect::Spawn(id, flavour.clone(), devices.clone(), environment.clone()));
+        let mut executor = Executor::new(flavour.clone(), devices, environment, self.now);
         (executor.is_spare, executor.last_missed_broadcast) = (is_spare, self.broadcasts.latest_ticket);
         self.broadcasts.replay(flavour).for_each(|message| executor.send(message, &mut self.effects));
         self.executors.insert(id, executor);

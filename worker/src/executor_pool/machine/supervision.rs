@@ -62,6 +62,10 @@ impl<T: Task, P: AsRef<Gauge>> Pool<T, P> {
     }
 
     fn dismiss_surplus(&mut self) {
+        let is_used_up = |it: &Executor<T, P>| it.is_spent && it.is_idle() && it.confined.is_empty();
+        for id in self.idle.iter().copied().filter(|id| is_used_up(&self.executors[id])).collect::<Vec<_>>() {
+            self.retire(id);
+        }
         let (mut counts, mut surplus) = (BTreeMap::new(), Vec::new());
         for (id, executor) in self.idle.iter().rev().map(|id| (*id, &self.executors[id])).filter(|it| it.1.is_idle()) {
             let count = counts.entry(&executor.flavour).or_insert(0);
@@ -91,8 +95,9 @@ impl<T: Task, P: AsRef<Gauge>> Executor<T, P> {
             Duty::Batch { tasks, .. } => {
                 let (run, limit) = (tasks[0].run(), tasks[0].kind().options.time_limit);
                 if tasks[0].is_cancelled() && self.deadline.is_none() {
-                    self.send(ToExecutor::Cancel(run), effects);
-                    self.deadline = Some(now + GRACE);
+                    let grace = self.grace.take().filter(|(meant, _)| *meant == run).map(|(_, grace)| grace);
+                    self.send(grace.map_or(ToExecutor::Cancel(run), |_| ToExecutor::Interrupt(run)), effects);
+                    self.deadline = Some(now + grace.unwrap_or(GRACE));
                 }
                 // This comes first, so that no other task can start between the verdict on this one and the kill.
                 if self.deadline.is_some() || now - self.since > limit.unwrap_or(OVERRUN).min(OVERRUN) {
