@@ -124,7 +124,7 @@ impl Error {
 
     /// The error as the task or method returned it, if that was an `E`.
     ///
-    /// It comes with any error type that implements serde's `Serialize` and `Deserialize`, up to 1 MiB.
+    /// It comes with any type that implements `Error`, `Serialize` and `Deserialize`, up to 1 MiB.
     pub fn downcast<E: DeserializeOwned>(&self) -> Option<E> {
         rmp_serde::from_slice(exception_of(self)?.strip_prefix(&tag_of::<E>()[..])?).ok()
     }

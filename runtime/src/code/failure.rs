@@ -22,7 +22,7 @@ impl<T, E> Fallible for Result<T, E> {
 type AnyError = Box<dyn std::error::Error>;
 
 /// For an error that serde can write and read.
-pub trait TypedError: Serialize + DeserializeOwned + Into<AnyError> + 'static {
+pub trait TypedError: Serialize + DeserializeOwned + std::error::Error + 'static {
     /// What converts it.
     fn converter(&self) -> fn(Self) -> Error {
         |error| match (&error as &dyn Any).is::<Error>() {
@@ -32,7 +32,7 @@ pub trait TypedError: Serialize + DeserializeOwned + Into<AnyError> + 'static {
     }
 }
 
-impl<E: Serialize + DeserializeOwned + Into<AnyError> + 'static> TypedError for E {}
+impl<E: Serialize + DeserializeOwned + std::error::Error + 'static> TypedError for E {}
 
 /// For any other error.
 pub trait UntypedError<E: Into<AnyError>> {
