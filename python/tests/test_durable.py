@@ -141,6 +141,7 @@ def test_a_backup_of_each_version_is_restored(tmp_path, version):
         ("_future:_restore", 3),
         ("_replay:Recipe", 4),
         ("_replay:Saved", 4),
+        ("_rust:_restore", 3),
         ("_serialization:input_value", 1),
         ("_sharing:_join", 2),
         ("_sharing:Opaque", 2),

@@ -63,6 +63,7 @@ def run(script, directory):
         "dask-libraries.md",
         "board.md",
         "files.md",
+        "groups.md",
         "records.md",
         "statistics.md",
         "tables.md",

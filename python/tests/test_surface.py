@@ -11,12 +11,13 @@ import textwrap
 import pytest
 
 import callsheet
-from callsheet import _board, _context, _waiting
+from callsheet import _board, _context, _groups, _rust, _waiting
 from callsheet._client import durability, pool
 from callsheet._clusters import local
 
 PUBLIC = {
     "callsheet": """
+        ActorGroup RustProgram get_member
         Actor ActorDied ActorFuture ActorPool Board CancelledError Cell Client Deadlock Environ Event Future
         FutureStream KilledWorker LocalCluster Lock MultiLock NannyPlugin Queue RemoteError Reschedule SLURMCluster
         SSHCluster SchedulerPlugin Semaphore SerializationError TimeLimitExceeded TimeoutError UploadDirectory
@@ -37,7 +38,7 @@ PUBLIC = {
 }
 #: Users get these from calls, and never name them.
 RETURNED = [_board.Curve, _board.Round, _board.Table, _context.Worker, _waiting.DoneAndNotDoneFutures]
-RETURNED += [durability.Recoveries, local.WorkerProcess, pool.ClientExecutor]
+RETURNED += [_groups.Member, _rust.RustActor, durability.Recoveries, local.WorkerProcess, pool.ClientExecutor]
 
 
 def test_all_other_modules_are_private():

@@ -3,6 +3,7 @@
 mod actors;
 mod allocations;
 mod arrays;
+mod attributes;
 mod bad_input;
 mod board;
 mod command_line;
@@ -17,6 +18,7 @@ mod executors;
 mod faults;
 mod files;
 mod fixtures;
+mod groups;
 mod hosts;
 mod learn;
 mod lifetimes;

@@ -109,3 +109,22 @@ def test_the_manuals_code_runs(tmp_path):
 def test_the_recommender_learns(tmp_path):
     printed = run(ROOT / "examples/recommender.py", tmp_path)
     assert float(re.search(r"served from a file: ([\d.]+)", printed)[1]) > 0.9
+
+
+def test_a_pool_labels_as_one_process_does(tmp_path):
+    assert "12800 images, of which 12800" in run(ROOT / "examples/batch_inference.py", tmp_path)
+
+
+def test_the_rollouts_improve_the_policy(tmp_path):
+    first, last = map(float, re.findall(r"[\d.]+", run(ROOT / "examples/rollouts.py", tmp_path)))
+    assert last < first / 2
+
+
+def test_a_script_for_torchrun_gives_the_same_model_when_it_is_submitted(tmp_path):
+    script, options = ROOT / "examples/data_parallel.py", {"cwd": tmp_path, "text": True, "timeout": 120}
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", script]
+    expected = subprocess.check_output(torchrun, **options)
+    with Client(n_workers=2, threads_per_worker=1, env={"XDG_STATE_HOME": str(tmp_path)}) as client:
+        submit = [sys.executable, "-m", "callsheet", "submit", f"--scheduler-file={client.scheduler_file}"]
+        assert expected in subprocess.check_output([*submit, "--ranks=2", script], **options)
+    assert float(expected.split(":")[1]) < 1

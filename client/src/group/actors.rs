@@ -30,7 +30,7 @@ struct Shared {
     members: Vec<ActorRef>,
     /// The members' replies to each call, and the promises that pass them on.
     calls: VecDeque<(Vec<RawFuture>, Vec<Promise>)>,
-    /// Why the members were last replaced, unless a call has failed with that.
+    /// Why the members were last replaced, unless a call that somebody waits for has failed with that.
     news: Option<Error>,
     ending: Option<Error>,
     is_dropped: bool,
@@ -169,7 +169,8 @@ fn supervise(supervisor: &mut Supervisor, shared: &Mutex<Shared>) -> Result<std:
         supervisor.restart(&cause, death.is_some())?;
         let mut shared = shared.lock();
         shared.members.clone_from(&supervisor.members);
-        shared.news = shared.calls.is_empty().then(|| restarted(&cause));
+        let is_heard = shared.calls.iter().flat_map(|(_, promises)| promises).any(Promise::is_wanted);
+        shared.news = (!is_heard).then(|| restarted(&cause));
         shared.fail_calls(&restarted(&cause));
     }
 }
