@@ -299,6 +299,12 @@ impl Unconfirmed {
         self.calls.is_empty()
     }
 
+    /// Whether any still waits in this process, for a future among its arguments.
+    pub fn are_deferred(&self) -> bool {
+        let defers = |call: &Arc<Slot>| matches!(&call.source, Source::Call(actor) if actor.route.deferring_lines().contains(&self.line));
+        self.calls.iter().any(defers)
+    }
+
     /// Blocks until each is queued at its actor or has failed, or the task is cancelled.
     pub fn wait(self) -> Result<()> {
         for call in self.calls {

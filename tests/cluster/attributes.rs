@@ -157,7 +157,7 @@ fn echo(model: &Model) -> Model {
 
 #[callsheet::test]
 fn arrays_inside_values_travel_raw(client: Client) -> Result<()> {
-    for (len, buffers) in [(0, 0), (3, 0), (100_000, 4)] {
+    for (len, buffers) in [(0, 0), (3, 0), (100_000, 5)] {
         let weights = Array::from_shape_fn((2, len), |(row, column)| (row + 2 * column) as f32).reversed_axes();
         let model = Model {
             scalar: Array::from_elem((), 0.5),

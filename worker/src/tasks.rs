@@ -344,8 +344,10 @@ impl Tasks {
         }
         let (duration, waits, calls) = (began.elapsed(), activity.finish_waiting(), activity.unconfirmed_calls());
         let (outcome, pin) = self.keep(run, kind, outcome);
-        if calls.is_empty() {
-            let outcome = calls.wait().and(outcome);
+        let are_deferred = calls.are_deferred();
+        if calls.is_empty() || are_deferred {
+            // Such calls wait for other tasks, and only a slot that is lent is one that the scheduler fills.
+            let outcome = if are_deferred { activity.run(|| calls.wait()) } else { calls.wait() }.and(outcome);
             return self
                 .step(true, |state| Event::Finished(run, outcome, self.unseat(state, run, None, duration, waits)));
         }

@@ -34,6 +34,8 @@ pub(super) struct Supervisor {
     pub members: Vec<ActorRef>,
     /// Each is done when its member's constructor is.
     pub started: Vec<RawFuture>,
+    /// A task's. They outlast the members, since a call that fails unheeded prints a warning.
+    pub replies: Vec<RawFuture>,
     began: Instant,
     /// In a row, and the count of checkpoints at the last.
     pub deaths: u32,
@@ -84,7 +86,7 @@ impl Supervisor {
         let coordinator = new_coordinator(&settings)?;
         let display =
             Display::new(&settings.scope, format!("{name} {:.8}", Handle::id(&coordinator).to_string()), settings.size);
-        let ((attempt, members, started, deaths, checkpoints), began) = (Default::default(), Instant::now());
+        let ((attempt, members, started, replies, deaths, checkpoints), began) = (Default::default(), Instant::now());
         Ok(Self {
             settings,
             spawn,
@@ -92,6 +94,7 @@ impl Supervisor {
             attempt,
             members,
             started,
+            replies,
             began,
             deaths,
             checkpoints,

@@ -74,6 +74,7 @@ fn run(
     supervisor.start()?;
     loop {
         let replies = supervisor.members.iter().map(&call).collect::<Result<Vec<_>>>()?;
+        supervisor.replies.clone_from(&replies);
         let mut is_one_back = false;
         let outcome = supervisor.watch(None, |this, waker| {
             let outcome = outcome_of(&replies, waker);

@@ -93,7 +93,7 @@ class TasksMixin(ResultsMixin):
             )
         if key is not None:
             check_key(key)
-        is_plain = workers is resources is retries is time_limit is executor_threads is executor_env is None
+        is_plain = workers is resources is retries is time_limit is None and executor_threads is executor_env is None
         if is_plain and not (allow_other_workers or fresh_executor):
             options = NO_OPTIONS
         else:

@@ -57,7 +57,7 @@ impl Actors {
             None => life.deaths_while_starting + 1,
         };
         let obstacle = match &life.is_stuck {
-            _ if !may_recover => Some(String::new()),
+            _ if !may_recover || self.membership(core, id).is_some() => Some(String::new()),
             Some(why) if !is_durable => Some(format!("; it could not be handed over, since {why}")),
             _ if life.backup.is_none() && !is_durable => {
                 Some("; its state is lost, as a durable actor's would not be".to_owned())

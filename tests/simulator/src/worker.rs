@@ -117,7 +117,7 @@ impl Worker {
             }
             ToWorker::SaveBackup(start) => self.hosting.save_backup(cx, &start),
             ToWorker::DropBackup { actor, term } => drop(self.hosting.backup_store.discard(actor, term)),
-            ToWorker::Clock { .. } => {}
+            ToWorker::Clock { .. } | ToWorker::Grace(..) => {}
             ToWorker::Program(_) | ToWorker::ForgetProgram(_) | ToWorker::Ask { .. } | ToWorker::KillExecutor(_) => {
                 panic!("nobody asked for {message:?}")
             }

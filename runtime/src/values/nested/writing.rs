@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 
 use callsheet_protocol::buffer::Buffer;
-use serde::ser::{self, Serialize, SerializeStruct, Serializer};
+use serde::ser::{self, Serialize, SerializeSeq, SerializeStruct, Serializer};
 
 use super::{ARRAY_EXTENSION, IN_BUFFER, INLINE};
 use crate::values::arrays::{Raw, raw_of};
@@ -68,7 +68,7 @@ pub struct Writing<'a, X>(pub(in crate::values) X, pub(in crate::values) &'a Lif
 impl<T: Serialize + ?Sized> Serialize for Writing<'_, &T> {
     #[inline]
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        match raw_of(self.0).filter(|raw| raw.shape.is_some() || raw.len >= BUFFER_BYTES_MIN) {
+        match raw_of(self.0).filter(|raw| raw.shape.is_some()) {
             Some(raw) => write_raw(raw, self.1, serializer),
             None => self.0.serialize(Writing(serializer, self.1)),
         }
@@ -140,6 +140,18 @@ impl<'a, S: Serializer> Serializer for Writing<'a, S> {
         SerializeMap serialize_map(len: Option<usize>)
         SerializeStruct serialize_struct(name: Name, len: usize)
         SerializeStructVariant serialize_struct_variant(name: Name, index: u32, variant: Name, len: usize)
+    }
+
+    /// A vector comes here whatever has been put around it.
+    fn collect_seq<I: IntoIterator<Item: Serialize>>(self, items: I) -> Result<S::Ok, S::Error> {
+        if let Some(raw) = raw_of(&items).filter(|raw| raw.shape.is_none() && raw.len >= BUFFER_BYTES_MIN) {
+            return write_raw(raw, self.1, self.0);
+        }
+        let mut items = items.into_iter();
+        let (least, most) = items.size_hint();
+        let mut sequence = self.serialize_seq(most.filter(|most| *most == least))?;
+        items.try_for_each(|item| sequence.serialize_element(&item))?;
+        sequence.end()
     }
 
     fn is_human_readable(&self) -> bool {

@@ -179,7 +179,7 @@ impl World {
             (ToExecutor::Cancel(wanted), State::Waiting { run, .. }) if run == wanted => {
                 process.say(Frame::Lend(false), State::Running(run))
             }
-            (ToExecutor::Cancel(_), _) => {}
+            (ToExecutor::Cancel(_) | ToExecutor::Interrupt(_) | ToExecutor::Value(..), _) => {}
             (ToExecutor::Retire(result), _) => assert!(process.confined.remove(&result), "retired an unknown result"),
             (ToExecutor::StartActor(_), _) if fails => process.say(Frame::Unfit, State::Unfit),
             (ToExecutor::StartActor(start), _) => {
