@@ -75,7 +75,16 @@ def test_mixed_collections_keep_their_order(client):
     mixed = [da.ones(2).sum(), dask.delayed(abs)(-7), frame.a.sum(), da.ones(3).sum(), db.range(5, 2).sum()]
     assert client.compute([*mixed, "plain"], sync=True) == [2, 7, 6, 3, 10, "plain"]
     assert [kept.compute() for kept in dask.persist(*mixed)] == [2, 7, 6, 3, 10]
+    assert dask.compute(mixed[0], {"inner": mixed[1]}, mixed[3]) == (2, {"inner": 7}, 3)
+    with pytest.warns(UserWarning, match="mixed collections"):
+        assert dask.compute(*mixed, frame.a.max(), xr.DataArray(da.ones(4)).sum()) == (2, 7, 6, 3, 10, 3, 4)
     assert client.compute({"total": mixed[0]}).result() == {"total": 2}
+
+
+def test_a_parquet_filter_knows_nan(client, tmp_path):
+    pd.DataFrame({"a": [1, None, None]}).to_parquet(tmp_path / "a.parquet")
+    assert len(dd.read_parquet(tmp_path, filters=[("a", "is", np.nan)]).compute()) == 2
+    assert dd.read_parquet(tmp_path, filters=[[("a", "is not", np.nan)]]).a.compute().tolist() == [1]
 
 
 def test_compute_gives_a_future_with_the_key_of_a_delayed(client):

@@ -53,6 +53,22 @@ RECHUNK_PLANS = [("dask.array.rechunk", "rechunk"), ("dask.array", "rechunk")]
 RECHUNK_STEP = "dask.array.rechunk", "_compute_rechunk"
 BAG_SHUFFLE = "dask.bag.core", "groupby_tasks"
 
+#: What `corrections` wraps.
+UNPACKING = "dask.base", "unpack_collections"
+PARQUET_FILTERS = "dask.dataframe.io.parquet.arrow", "_filters_to_expression"
+
+
+def optimizer_of(collection: Any) -> Any:
+    """What `dask.compute` groups its collections by. Those that are made of expressions have none."""
+    from dask.delayed import Delayed
+
+    # A delayed value has every attribute.
+    if not isinstance(collection, Delayed):
+        has_parts = getattr(collection, "__dask_exprs__", lambda: None)()
+        if has_parts or isinstance(getattr(collection, "expr", None), Expr):
+            return None
+    return getattr(collection, "__dask_optimize__", None)
+
 
 def look_for_distributed_again() -> None:
     """Dask remembers that it has looked for that package in vain."""

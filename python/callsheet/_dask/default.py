@@ -94,8 +94,9 @@ def _configure() -> None:
         # The rest of callsheet needs no Dask, so this must not fail the client or the import.
         warnings.warn(f"Dask's collections will not run on the cluster: {error}", stacklevel=2)
         return
-    from callsheet._dask import locks, shuffles, store
+    from callsheet._dask import corrections, locks, shuffles, store
 
+    corrections.install()
     locks.install()
     shuffles.install()
     on_import("dask.array", store.register)
