@@ -1,4 +1,4 @@
-// Measures the dashboard against its goals. docs/dashboard.md says how to run it and what each figure means.
+// Measures the dashboard against its goals. docs/internals.md says how to run it and what each figure means.
 
 import { execFile } from "node:child_process";
 import { setTimeout as pause } from "node:timers/promises";

@@ -1,6 +1,9 @@
 """The manual's Python pages are true, and its code runs."""
 
+import contextlib
+import os
 import re
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -76,6 +79,34 @@ def test_the_code_of_a_page_runs(page, tmp_path):
     assert blocks
     (tmp_path / "page.py").write_text("\n".join(blocks))
     run("page.py", tmp_path)
+
+
+@pytest.mark.timeout(120)
+def test_the_tutorial_runs_as_it_is_written(tmp_path):
+    page = (ROOT / "docs/tutorial.md").read_text().partition("## Start a cluster")[2]
+    [job], commands, outputs = (
+        re.findall(rf"```{kind}\n(.*?)```", page, re.DOTALL) for kind in ("python", "sh", "text")
+    )
+    (tmp_path / "job.py").write_text(job)
+    path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
+    environment = os.environ | {"PATH": path, "XDG_STATE_HOME": str(tmp_path)}
+    with subprocess.Popen(
+        ["bash", "-ec", "".join(commands)],
+        cwd=tmp_path,
+        env=environment,
+        stdout=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+    ) as shell:
+        try:
+            printed = shell.communicate(timeout=110)[0]
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(shell.pid, signal.SIGKILL)
+    assert shell.returncode == 0, printed
+    assert re.findall(r"^total .*\n", printed, re.MULTILINE) == outputs
+    assert re.search(r"(left|right) <- (left|right) +block", printed)
+    assert "left has gone" in printed
 
 
 def test_the_sweep_finds_the_best_settings(tmp_path):
