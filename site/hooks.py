@@ -38,7 +38,7 @@ def on_files(files, config):
                     files.append(File.generated(config, _as_text(path), abs_src_path=str(source)))
 
     names = "\n\n".join(_entry(name) for name in package["__all__"] if not name.startswith("_"))
-    pages = {"callsheet": f"# callsheet\n\n{package['__doc__'].replace('::', ':')}\n\n{names}\n"}
+    pages = {"callsheet": f"# callsheet\n\n{package['__doc__']}\n\n{names}\n"}
     options = "    options: {heading_level: 1, show_root_full_path: true}"
     pages |= {module: f"::: {module}\n{options}\n" for module in LIBRARIES}
     for module, text in pages.items():
@@ -56,6 +56,8 @@ def on_page_markdown(markdown, page, config, files):
 def on_post_page(output, page, config):
     for address in REMOTE_RESOURCE.findall(output):
         log.warning("%s loads %s from another host", page.file.src_uri, address)
+    # Docstrings announce an example with two colons.
+    return output.replace("::</p>", ":</p>")
 
 
 def _entry(name):

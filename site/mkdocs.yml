@@ -38,7 +38,7 @@ plugins:
             extensions: [griffe_sphinx]
             filters: ["!^_"]
             inherited_members: true
-            line_length: 100
+            line_length: 80
             merge_init_into_class: true
             separate_signature: true
             show_bases: false
