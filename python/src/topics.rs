@@ -2,12 +2,12 @@
 
 use std::path::PathBuf;
 
-use callsheet::files::Envelope;
+use callsheet::files::{Envelope, Save};
 use callsheet::learn::Model;
 use callsheet::ndarray::ArrayView1;
 use callsheet::topics::{Corpus, CorpusOptions, Document, Lda, StopWords, TopicModel, Vocabulary};
 use callsheet::{Error, ErrorKind, Result};
-use callsheet_topics::{TAG, check_settings};
+use callsheet_topics::{CHECKPOINT_TAG, TAG, check_settings};
 use pyo3::buffer::PyBuffer;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyIterator, PyString};
@@ -51,6 +51,8 @@ struct Settings {
     batch_size: Option<usize>,
     synchronous: bool,
     weights: String,
+    /// The model that `partial_fit` adds to.
+    update: Option<Py<Fitted>>,
     checkpoint: Option<PathBuf>,
     checkpoint_every: Option<u64>,
     resume: bool,
@@ -61,7 +63,11 @@ struct Settings {
 }
 
 impl Settings {
-    fn into_lda(self) -> Result<Lda> {
+    fn update(&self) -> Result<Option<&TopicModel>> {
+        self.update.as_ref().map(|fitted| fitted.get().get()).transpose()
+    }
+
+    fn to_lda(&self) -> Result<Lda> {
         let mut lda = Lda::new(self.topics)
             .with_method(self.method.parse()?)
             .with_seed(self.seed)
@@ -70,20 +76,21 @@ impl Settings {
             .with_resume(self.resume)
             .with_matching(self.matching.parse()?)
             .with_compare_merges(self.compare_merges);
+        lda = self.update()?.cloned().into_iter().fold(lda, Lda::with_update);
         lda = self.alpha.into_iter().fold(lda, Lda::with_alpha);
         lda = self.eta.into_iter().fold(lda, Lda::with_eta);
         lda = self.passes.into_iter().fold(lda, Lda::with_passes);
         lda = self.batch_size.into_iter().fold(lda, Lda::with_batch_size);
-        lda = self.checkpoint.into_iter().fold(lda, Lda::with_checkpoint);
+        lda = self.checkpoint.iter().fold(lda, Lda::with_checkpoint);
         lda = self.checkpoint_every.into_iter().fold(lda, Lda::with_checkpoint_every);
         lda = self.sweeps.into_iter().fold(lda, Lda::with_sweeps);
-        lda = self.scratch.into_iter().fold(lda, Lda::with_scratch);
+        lda = self.scratch.iter().fold(lda, Lda::with_scratch);
         check_settings(&lda).map(|()| lda)
     }
 }
 
 impl Feed {
-    fn open_for_training(mut self) -> Result<Corpus> {
+    fn open_for_training(mut self, update: Option<&TopicModel>) -> Result<Corpus> {
         let encoding = self.encoding.as_deref().map(str::parse).transpose()?;
         let stop_words = match self.stop_words.take() {
             None => StopWords::Detected,
@@ -92,7 +99,7 @@ impl Feed {
         };
         let options = CorpusOptions::new().with_min_documents(self.min_documents).with_max_words(self.max_words);
         let options = match self.vocabulary.take() {
-            None => options.with_stop_words(stop_words),
+            None => update.map_or(options.with_stop_words(stop_words), |model| CorpusOptions::like(model.vocabulary())),
             Some(Words::List(words)) => options.with_vocabulary(words.into_iter().collect()),
             Some(Words::Named(path)) => options.with_vocabulary(Vocabulary::read_encoded(path, encoding)?),
         };
@@ -165,7 +172,8 @@ impl Fit for TopicModel {
 }
 
 pub fn load(envelope: &Envelope) -> Option<Result<Fitted>> {
-    (envelope.tag() == TAG).then(|| envelope.value::<TopicModel>(TAG).map(Fitted::new))
+    let is_model = [TAG, CHECKPOINT_TAG].iter().any(|tag| callsheet_files::holds(envelope, tag));
+    is_model.then(|| TopicModel::from_envelope(envelope).map(Fitted::new))
 }
 
 /// The functions of the topics library.
@@ -184,7 +192,7 @@ impl Topics {
         test: Option<Feed>,
     ) -> PyResult<(Fitted, String)> {
         blocking(py, || {
-            let (mut lda, mut corpus) = (settings.into_lda()?, corpus.open_for_training()?);
+            let (mut lda, mut corpus) = (settings.to_lda()?, corpus.open_for_training(settings.update()?)?);
             if let Some(test) = test {
                 lda = lda.with_curve(true).with_test(&mut test.open(CorpusOptions::like(corpus.vocabulary()))?)?;
             }

@@ -95,6 +95,36 @@ def test_a_model_is_saved_pickled_cloned_and_matched(tmp_path):
     assert make_pipeline(CountVectorizer(), LDA(3)).fit_transform(TEXTS).shape == (600, 3)
 
 
+def test_partial_fit_adds_documents_to_a_saved_model(tmp_path):
+    LDA(3, alpha=0.1).partial_fit(TEXTS[:200]).save(tmp_path / "model")
+    model = learn.load(tmp_path / "model")
+    before = model.transform(TEXTS[:30]).argmax(axis=1)
+    model.partial_fit(iter(TEXTS[200:599])).partial_fit([TEXTS[599] + " zebra"])
+    assert model.topic_tokens_.sum() == pytest.approx(COUNTS.sum())
+    assert (model.tally_["documents"], model.tally_["unknown_words"], model.alpha_) == (1, 2, 0.1)
+    np.testing.assert_array_equal(model.transform(TEXTS[:30]).argmax(axis=1), before)
+
+    model.partial_fit(Corpus(["apple pear fig kiwi"] * 20, vocabulary=[*model.vocabulary_, "kiwi"]))
+    assert model.transform(["kiwi"]).argmax() == before[0]
+    topics = model.components_
+    for corpus, message in [(COUNTS, "X has 12 columns"), (Corpus(TEXTS, vocabulary=["oak"]), "does not start with")]:
+        with pytest.raises(ValueError, match=message):
+            model.partial_fit(corpus)
+    np.testing.assert_array_equal(model.components_, topics)
+    assert model.fit(COUNTS[:50]).topic_tokens_.sum() == pytest.approx(COUNTS[:50].sum())
+    with pytest.raises(ValueError, match="partial_fit is for the streaming method"):
+        LDA(3, method="langevin").partial_fit(TEXTS)
+
+
+@pytest.mark.parametrize("method", ["streaming", "langevin"])
+def test_a_checkpoint_opens_as_a_model_and_resumes(method, tmp_path):
+    model = LDA(3, method=method, checkpoint=tmp_path / "kept").fit(TEXTS)
+    opened = learn.load(tmp_path / "kept")
+    assert opened.top_words() == model.top_words()
+    assert clone(model).set_params(resume=True, random_state=7).fit(TEXTS).top_words() == model.top_words()
+    assert opened.partial_fit(TEXTS).topic_tokens_.sum() == pytest.approx(2 * COUNTS.sum())
+
+
 def test_bad_input_says_what_is_wrong():
     def failing():
         yield from TEXTS

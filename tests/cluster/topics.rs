@@ -11,8 +11,8 @@ use callsheet::{Error, ErrorKind};
 use callsheet_topics::Planted;
 use rustix::process::Signal;
 
-use crate::program::Site;
-use crate::support::{Cluster, assert_fails, assert_says, builder, signal};
+use crate::program::{Process, Site};
+use crate::support::{Cluster, assert_fails, assert_says, builder, signal, until};
 
 const TOPICS: usize = 6;
 const WORDS: usize = 300;
@@ -131,18 +131,143 @@ fn a_killed_worker_changes_no_total() {
 }
 
 #[test]
-fn a_run_that_loses_its_only_worker_starts_afresh_on_the_next() {
-    let cluster = Cluster::from(crate::support::builder().with_n_workers(1).with_restart_workers(true));
-    let mut victim = Some(cluster.worker("worker-0").pid);
-    let kill = |progress: &Progress| {
-        if let Some(pid) = victim.take_if(|_| progress.documents > 1500) {
-            signal(pid, Signal::KILL);
-        }
-        Ok(())
+fn a_run_that_loses_its_only_worker_goes_on_with_the_next() {
+    let (site, plain) = (Site::new(), lda(Method::Langevin).with_passes(6));
+    let keeping = plain.clone().with_checkpoint(site.path("kept")).with_checkpoint_every(500);
+    for (lda, note) in [(plain, "started afresh"), (keeping, "went on from its checkpoint")] {
+        let cluster = Cluster::from(builder().with_n_workers(1).with_restart_workers(true));
+        let (mut victim, mut counted) = (Some(cluster.worker("worker-0").pid), Vec::new());
+        let kill = |progress: &Progress| {
+            counted.push(progress.documents);
+            if let Some(pid) = victim.take_if(|_| progress.documents > 1500) {
+                signal(pid, Signal::KILL);
+            }
+            Ok(())
+        };
+        let fitted = lda.fit_with(&cluster, &mut corpus(0..3000), kill).unwrap();
+        assert_counts(&fitted.model, 0..3000);
+        assert_recovered(&fitted.model);
+        assert_says(fitted.notes.concat(), &[note]);
+        assert_eq!(counted.is_sorted(), note != "started afresh");
+    }
+}
+
+fn stop_at(documents: u64) -> impl FnMut(&Progress) -> callsheet::Result<()> {
+    move |progress| if progress.documents < documents { Ok(()) } else { Err(Error::other("stop")) }
+}
+
+#[test]
+fn stopped_chains_resume_on_other_workers_with_the_same_topics() {
+    let (cluster, site) = (Cluster::of(2), Site::new());
+    let lda = lda(Method::Langevin).with_test(&mut corpus(5000..5200)).unwrap();
+    let whole = lda.clone().with_passes(8).fit(&cluster, &mut corpus(0..2048)).unwrap();
+    let lda = lda.with_checkpoint(site.path("kept")).with_checkpoint_every(500);
+    let stopped = lda.clone().with_passes(8).fit_with(&cluster, &mut corpus(0..2048), stop_at(8000));
+    assert_fails(stopped, ErrorKind::Failed, &["stop"]);
+    let halfway = TopicModel::load(site.path("kept")).unwrap();
+    assert_counts(&halfway, 0..2048);
+    assert_recovered(&halfway);
+
+    // Another seed would number the topics differently, if the chains did not start from the checkpoint.
+    let (cluster, resuming) = (Cluster::of(3), lda.with_resume(true).with_seed(9));
+    assert_fails(resuming.fit(&cluster, &mut corpus(1..2049)), ErrorKind::Invalid, &["not the checkpoint's corpus"]);
+    let streaming = resuming.clone().with_method(Method::Streaming).fit(&cluster, &mut corpus(0..2048));
+    assert_fails(streaming, ErrorKind::Invalid, &["cannot resume", "langevin method"]);
+    let resumed = resuming.clone().with_curve(true).fit(&cluster, &mut corpus(0..2048)).unwrap();
+    assert_says(resumed.notes.concat(), &["resumed after 4.0 of 8 passes", "chains: 3"]);
+    assert!(resumed.curve[0].documents > 4 * 2048);
+    assert_counts(&resumed.model, 0..2048);
+    assert_eq!(resumed.model.match_topics(&halfway, Matching::Optimal).unwrap(), Vec::from_iter(0..TOPICS));
+    let ratio = resumed.perplexity.unwrap() / whole.perplexity.unwrap();
+    assert!((ratio - 1.0).abs() < 0.02, "{ratio}");
+
+    assert_eq!(TopicModel::load(site.path("kept")).unwrap(), resumed.model);
+    assert_eq!(resuming.fit(&cluster, &mut corpus(0..2048)).unwrap().model, resumed.model);
+    let longer = resuming.with_passes(10).fit(&cluster, &mut corpus(0..2048)).unwrap();
+    assert_eq!(longer.curve.last().unwrap().documents, 10 * 2048);
+}
+
+#[test]
+fn a_command_that_is_killed_with_its_worker_resumes() {
+    let site = Site::new();
+    let line = |entries: Vec<(u32, u32)>| {
+        entries.iter().fold(entries.len().to_string(), |line, (word, count)| format!("{line} {word}:{count}")) + "\n"
     };
-    let fitted = lda(Method::Langevin).with_passes(6).fit_with(&cluster, &mut corpus(0..3000), kill).unwrap();
-    assert_counts(&fitted.model, 0..3000);
-    assert!(fitted.notes.concat().contains("started afresh"));
+    std::fs::write(site.path("posts"), corpus(0..2048).map(|entries| line(entries.unwrap())).collect::<String>())
+        .unwrap();
+    let flags = "fit lda posts --topics 6 --alpha 0.1 --eta 0.01 --method langevin --out model --checkpoint-every 8000";
+    let flags = |more: &[&'static str]| flags.split(' ').chain(more.iter().copied()).collect::<Vec<_>>();
+    let scheduler = site.scheduler();
+    let worker = site.run(&["worker", "--nthreads=1"]);
+    // It cannot end before it is killed.
+    let fit = site.run(&flags(&["--passes", "1000000"]));
+    until("a checkpoint is written", || site.path("model.checkpoint").exists());
+    [&fit, &worker, &scheduler].map(Process::pid).into_iter().for_each(|pid| signal(pid, Signal::KILL));
+    drop((fit, worker, scheduler));
+    assert!(!site.path("model").exists());
+    assert_eq!(site.run(&["predict", "model.checkpoint", "posts"]).succeeds().lines().count(), 2049);
+    let killed = TopicModel::load(site.path("model.checkpoint")).unwrap();
+
+    let _cluster = (site.scheduler(), site.run(&["worker", "--nthreads=1"]));
+    let (_, notes) = site.run(&flags(&["--passes", "100", "--resume", "--seed", "9"])).exits_with(0);
+    assert_says(notes, &["resumed after", "of 100 passes"]);
+    let model = TopicModel::load(site.path("model")).unwrap();
+    assert_counts(&model, 0..2048);
+    assert_recovered(&model);
+    assert_eq!(model.match_topics(&killed, Matching::Optimal).unwrap(), Vec::from_iter(0..TOPICS));
+}
+
+#[test]
+fn a_model_takes_new_documents_without_the_old() {
+    let (cluster, site) = (Cluster::of(2), Site::new());
+    for (method, passes) in [(Method::Streaming, 1), (Method::Langevin, 2)] {
+        let first = lda(method).with_passes(8).with_checkpoint(site.path("kept"));
+        let old = first.fit(&cluster, &mut corpus(0..1000)).unwrap().model;
+        assert_eq!(TopicModel::load(site.path("kept")).unwrap(), old);
+        let update = Lda::new(TOPICS).with_update(old.clone()).with_passes(passes).with_batch_size(128);
+        let update = update.with_checkpoint(site.path("kept")).with_checkpoint_every(300);
+        let resuming = update.clone().with_resume(true);
+        assert_fails(resuming.fit(&cluster, &mut corpus(0..1000)), ErrorKind::Invalid, &["cannot resume"]);
+        assert_fails(update.fit_with(&cluster, &mut corpus(1000..3000), stop_at(1200)), ErrorKind::Failed, &["stop"]);
+        let plain = lda(Method::Streaming).with_checkpoint(site.path("kept")).with_resume(true);
+        assert_fails(plain.fit(&cluster, &mut corpus(1000..3000)), ErrorKind::Invalid, &["updated a model"]);
+        for lda in [resuming, update] {
+            let new = lda.fit(&cluster, &mut corpus(1000..3000)).unwrap().model;
+            assert_counts(&new, 0..3000);
+            assert_recovered(&new);
+            assert_eq!((new.alpha(), new.eta()), (0.1, 0.01));
+            assert_eq!(new.match_topics(&old, Matching::Optimal).unwrap(), Vec::from_iter(0..TOPICS));
+        }
+    }
+}
+
+#[test]
+fn an_update_keeps_the_meaning_of_each_id() {
+    let cluster = Cluster::of(1);
+    let ids = |last| Corpus::from_counts([Ok(vec![(0, 3), (last, 2)])], None, &CorpusOptions::new()).unwrap();
+    let text = |words: &str| {
+        let options = CorpusOptions::new().with_vocabulary(words.split(' ').collect());
+        Corpus::from_texts([Ok("ant bee cat".into())], &options).unwrap()
+    };
+    let [unnamed, named] = [ids(4), text("ant bee")].map(|mut old| Lda::new(2).fit(&cluster, &mut old).unwrap().model);
+    let update = |model: &TopicModel, mut new| Lda::new(2).with_update(model.clone()).fit(&cluster, &mut new);
+    for (old, new, words, tokens) in [
+        (&unnamed, ids(1), 5, 10.0),
+        (&unnamed, ids(8), 9, 10.0),
+        (&named, ids(8), 2, 5.0),
+        (&named, text("ant bee cat"), 3, 5.0),
+    ] {
+        let model = update(old, new).unwrap().model;
+        assert_eq!((model.words(), model.topic_tokens().iter().sum::<f64>().round()), (words, tokens));
+        assert_eq!(model.vocabulary().is_some(), old.vocabulary().is_some());
+    }
+    assert_fails(update(&named, text("bee ant")), ErrorKind::Invalid, &["does not start with the model's words"]);
+    assert_fails(update(&unnamed, text("ant bee")), ErrorKind::Invalid, &["knows only ids"]);
+    for (lda, problem) in
+        [(Lda::new(3), "has 2 topics"), (Lda::new(2).with_method(Method::Langevin), "`update` is for")]
+    {
+        assert_fails(lda.with_update(named.clone()).fit(&cluster, &mut ids(1)), ErrorKind::Invalid, &[problem]);
+    }
 }
 
 #[test]
@@ -151,8 +276,7 @@ fn a_stopped_stream_resumes_from_its_checkpoint() {
     for (passes, stop) in [(1, 1200), (3, 1200), (3, 3300)] {
         let lda =
             lda(Method::Streaming).with_passes(passes).with_checkpoint(site.path("kept")).with_checkpoint_every(500);
-        let stopper = |progress: &Progress| if progress.documents < stop { Ok(()) } else { Err(Error::other("stop")) };
-        assert_fails(lda.fit_with(&cluster, &mut corpus(0..2000), stopper), ErrorKind::Failed, &["stop"]);
+        assert_fails(lda.fit_with(&cluster, &mut corpus(0..2000), stop_at(stop)), ErrorKind::Failed, &["stop"]);
         let resuming = lda.with_resume(true).with_batch_size(100);
         for other in [1..2000, 0..300] {
             assert_fails(resuming.fit(&cluster, &mut corpus(other)), ErrorKind::Invalid, &["does not start with"]);
@@ -209,16 +333,27 @@ const POSTS: &str =
     "The bee and the hive\nhive, honey, bee\n\nRain and wind\nwind, rain, storm\nhoney bee\nstorm wind\n";
 
 #[test]
-fn the_first_stored_formats_still_open() {
+fn every_stored_format_still_opens() {
     let (cluster, site) = (Cluster::of(1), Site::new());
     let model = TopicModel::load(stored("version-1.model")).unwrap();
     let mut best: Vec<String> = model.top_words(1).concat().into_iter().map(|(word, _)| word).collect();
     best.sort();
     assert_eq!(best, ["bee", "wind"]);
-    std::fs::copy(stored("version-1.model.checkpoint"), site.path("kept")).unwrap();
-    let mut posts = Corpus::from_texts(POSTS.lines().map(|line| Ok(line.into())), &CorpusOptions::new()).unwrap();
-    let resumed = Lda::new(2).with_checkpoint(site.path("kept")).with_resume(true).fit(&cluster, &mut posts).unwrap();
-    assert_eq!(resumed.model, model);
+    let resume = |name, method| {
+        std::fs::copy(stored(name), site.path("kept")).unwrap();
+        let mut posts = Corpus::from_texts(POSTS.lines().map(|line| Ok(line.into())), &CorpusOptions::new()).unwrap();
+        let lda = Lda::new(2).with_method(method).with_checkpoint(site.path("kept")).with_resume(true);
+        lda.fit(&cluster, &mut posts).unwrap().model
+    };
+    assert_eq!(resume("version-1.model.checkpoint", Method::Streaming), model);
+    let unnamed = TopicModel::load(stored("version-1.model.checkpoint")).unwrap();
+    assert_eq!((unnamed.topic_words().unwrap(), unnamed.vocabulary()), (model.topic_words().unwrap(), None));
+    for (name, method) in ["version-2-streaming.checkpoint", "version-2-langevin.checkpoint"].into_iter().zip(METHODS) {
+        let opened = TopicModel::load(stored(name)).unwrap();
+        assert_eq!(opened.vocabulary(), model.vocabulary());
+        assert!(opened.topic_tokens().iter().all(|tokens| (tokens - 7.0).abs() < 0.5), "{name}");
+        assert_eq!(resume(name, method), opened);
+    }
 }
 
 #[test]
@@ -241,6 +376,15 @@ fn the_commands_fit_standard_input_and_predict() {
     let share = |row: usize| predicted["predictions"][row][bees].as_f64().unwrap();
     assert!(share(1) > 0.8 && share(2) == 0.5 && share(4) < 0.2, "{predicted}");
     assert_eq!(site.run(&["predict", "model", "posts"]).succeeds().lines().count(), 8);
+
+    std::fs::write(site.path("more"), "honey and zebra\n").unwrap();
+    let update = |flags: &[&str]| site.run(&[&["fit", "lda", "more", "--update"], flags].concat());
+    let updated = update(&["model", "--out", "model", "--json"]).json();
+    assert_eq!([&updated["topics"], &updated["tokens"], &updated["unknown_words"]], [2, 1, 2]);
+    let tokens = TopicModel::load(site.path("model")).unwrap().topic_tokens().to_vec();
+    assert_eq!([tokens[bees].round(), tokens[1 - bees].round()], [8.0, 7.0]);
+    update(&["model.checkpoint", "--out", "model"]).fails(&["is an input"]);
+    update(&["posts", "--out", "model"]).fails(&["posts", "not a model"]);
 
     std::fs::write(site.path("bad"), "1 0:1\n1 0:-1\n").unwrap();
     site.run(&["fit", "lda", "bad", "--topics", "2"]).fails(&["bad, line 2", "`-1` is negative"]);

@@ -7,15 +7,17 @@ use callsheet::telemetry::WorkerStatus;
 use callsheet::{Client, Result};
 use serde::{Deserialize, Serialize};
 
+use crate::checkpoint::Checkpoint;
 use crate::documents::Documents;
 use crate::model::Stored;
 use crate::progress::{Progress, Reporter};
-use crate::{Corpus, Matching, TopicModel, invalid, langevin, matching, streaming};
+use crate::{Corpus, Matching, TopicModel, Vocabulary, invalid, langevin, matching, streaming};
 
 /// Topic numbers are 16 bits wide.
 const TOPICS_MAX: usize = 65_535;
 const PRIOR_MAX: f64 = 1e6;
 const SWEEPS_MAX: usize = 1000;
+const CHECKPOINT_EVERY: u64 = 100_000;
 
 /// How the topics are learned.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -59,8 +61,9 @@ pub struct Lda {
     pub(crate) wants_curve: bool,
     pub(crate) is_synchronous: bool,
     pub(crate) weights: Weights,
+    pub(crate) update: Option<Arc<TopicModel>>,
     pub(crate) checkpoint: Option<PathBuf>,
-    pub(crate) checkpoint_every: Option<u64>,
+    checkpoint_every: Option<u64>,
     pub(crate) resumes: bool,
     pub(crate) sweeps: Option<usize>,
     pub(crate) matching: Matching,
@@ -99,6 +102,7 @@ impl Lda {
             wants_curve: false,
             is_synchronous: false,
             weights: Weights::default(),
+            update: None,
             checkpoint: None,
             checkpoint_every: None,
             resumes: false,
@@ -166,17 +170,25 @@ impl Lda {
         Self { weights, ..self }
     }
 
-    /// Streaming: keeps the topics and the stream's position in this file, from time to time and at the end.
+    /// Streaming: adds the corpus to this model, whose own documents are not needed. Its priors become the defaults.
+    ///
+    /// Read the corpus with [`CorpusOptions::like`](crate::CorpusOptions::like), or with a vocabulary that starts with
+    /// the model's and adds words.
+    pub fn with_update(self, model: TopicModel) -> Self {
+        Self { update: Some(Arc::new(model)), ..self }
+    }
+
+    /// Keeps the topics and the run's position in this file, from time to time and at the end.
     pub fn with_checkpoint(self, path: impl Into<PathBuf>) -> Self {
         Self { checkpoint: Some(path.into()), ..self }
     }
 
-    /// Streaming: the documents between checkpoints. The default is 100,000.
+    /// The documents between checkpoints. The default is 100,000. Langevin's wait for the end of a round.
     pub fn with_checkpoint_every(self, documents: u64) -> Self {
         Self { checkpoint_every: Some(documents), ..self }
     }
 
-    /// Streaming: starts from the checkpoint. The corpus is given from its start, and what was merged is skipped.
+    /// Goes on from the checkpoint. The same corpus is given from its start, and work that was done is skipped.
     pub fn with_resume(self, resume: bool) -> Self {
         Self { resumes: resume, ..self }
     }
@@ -224,22 +236,63 @@ impl Lda {
     ) -> Result<Fitted> {
         check_settings(self)?;
         corpus.keep_to_vocabulary();
-        let mut reporter = Reporter::new(self, client, corpus.vocabulary().cloned(), observe);
+        if let Some(model) = &self.update {
+            keep_to_model(corpus, model)?;
+        }
+        let saved = Checkpoint::to_resume(self)?;
+        // A folder that cannot be written should not come to light after an hour.
+        if let Some(path) = &self.checkpoint {
+            callsheet_files::AtomicFile::create(path)?;
+        }
+        let vocabulary = self.vocabulary(corpus).cloned();
+        let mut reporter = Reporter::new(self, client, vocabulary.clone(), observe);
         let counts = match self.method {
-            Method::Streaming => streaming::train(self, client, corpus, &mut reporter)?,
-            Method::Langevin => langevin::train(self, client, corpus, &mut reporter)?,
+            Method::Streaming => streaming::train(self, client, corpus, saved, &mut reporter)?,
+            Method::Langevin => langevin::train(self, client, corpus, saved, &mut reporter)?,
         };
-        let (topics, words, vocabulary) = (self.topics, corpus.words(), corpus.vocabulary().cloned());
+        let (topics, words) = (self.topics, self.words(corpus));
         reporter.finish(Stored { topics, words, alpha: self.alpha(), eta: self.eta(), counts, vocabulary }.try_into()?)
     }
 
     pub(crate) fn alpha(&self) -> f64 {
-        self.alpha.unwrap_or(1.0 / self.topics as f64)
+        self.alpha.or(self.update.as_deref().map(TopicModel::alpha)).unwrap_or(1.0 / self.topics as f64)
     }
 
     pub(crate) fn eta(&self) -> f64 {
-        self.eta.unwrap_or(1.0 / self.topics as f64)
+        self.eta.or(self.update.as_deref().map(TopicModel::eta)).unwrap_or(1.0 / self.topics as f64)
     }
+
+    fn vocabulary<'a>(&'a self, corpus: &'a Corpus) -> Option<&'a Vocabulary> {
+        corpus.vocabulary().or(self.update.as_deref().and_then(TopicModel::vocabulary))
+    }
+
+    /// The size of the model's vocabulary, as far as the corpus has been read.
+    pub(crate) fn words(&self, corpus: &Corpus) -> usize {
+        let unnamed = corpus.words().max(self.update.as_deref().map_or(0, TopicModel::words));
+        self.vocabulary(corpus).map_or(unnamed, |vocabulary| vocabulary.words().len())
+    }
+
+    /// From the documents that had been learned at the last checkpoint, and those that have been now.
+    pub(crate) fn is_checkpoint_due(&self, last: u64, now: u64) -> bool {
+        let every = self.checkpoint_every.unwrap_or(CHECKPOINT_EVERY);
+        self.checkpoint.is_some() && now / every > last / every
+    }
+}
+
+/// Makes sure that an id is the same word in the corpus as in the model.
+fn keep_to_model(corpus: &mut Corpus, model: &TopicModel) -> Result<()> {
+    let problem = match (corpus.vocabulary(), model.vocabulary()) {
+        (Some(new), Some(old)) if !new.words().starts_with(old.words()) => {
+            "its vocabulary does not start with the model's words; read it by the model's, or add words only at its end"
+        }
+        (Some(_), None) => "it has a vocabulary, and the model knows only ids; give ids and counts alone",
+        (None, Some(old)) => {
+            corpus.know_only(old.words().len());
+            return Ok(());
+        }
+        _ => return Ok(()),
+    };
+    Err(invalid(format!("{}: {problem}", corpus.description())))
 }
 
 pub(crate) fn check_model(topics: usize, alpha: f64, eta: f64) -> Result<()> {
@@ -270,7 +323,9 @@ pub fn check_settings(lda: &Lda) -> Result<()> {
     check_model(lda.topics, lda.alpha(), lda.eta())?;
     let keeps = lda.checkpoint.is_some();
     let matches = lda.matching != Matching::None || lda.compares_merges;
+    let model_topics = lda.update.as_deref().map_or(lda.topics, TopicModel::topics);
     let faults = [
+        (model_topics != lda.topics, format!("the model to update has {model_topics} topics; ask for as many")),
         (lda.passes == Some(0), "passes must be 1 or more".into()),
         (lda.batch == Some(0), "a batch must have 1 document or more".into()),
         (lda.checkpoint_every == Some(0), "checkpoints must be 1 document or more apart".into()),
@@ -283,9 +338,7 @@ pub fn check_settings(lda: &Lda) -> Result<()> {
     let own_settings = [
         (Method::Streaming, "synchronous", lda.is_synchronous),
         (Method::Streaming, "weights", lda.weights != Weights::default()),
-        (Method::Streaming, "checkpoint", keeps),
-        (Method::Streaming, "checkpoint_every", lda.checkpoint_every.is_some()),
-        (Method::Streaming, "resume", lda.resumes),
+        (Method::Streaming, "update", lda.update.is_some()),
         (Method::Langevin, "sweeps", lda.sweeps.is_some()),
         (Method::Langevin, "matching", lda.matching != Matching::None),
         (Method::Langevin, "compare_merges", lda.compares_merges),

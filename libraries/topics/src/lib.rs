@@ -4,6 +4,7 @@
 extern crate callsheet_client as callsheet;
 
 mod bits;
+mod checkpoint;
 mod corpus;
 mod documents;
 mod inference;
@@ -19,6 +20,7 @@ mod sparse;
 mod store;
 mod streaming;
 
+pub use checkpoint::TAG as CHECKPOINT_TAG;
 pub use lda::check_settings;
 pub use model::{TAG, topic_names};
 pub use planted::Planted;

@@ -6,11 +6,12 @@ use std::fmt;
 use std::path::Path;
 
 use callsheet::Result;
-use callsheet_files::{Envelope, Save, TableWriter};
+use callsheet_files::{Envelope, Save, TableWriter, holds};
 use ndarray::{Array2, ArrayView2, Axis};
 use serde::{Deserialize, Serialize};
 
 use crate::bits::WordSet;
+use crate::checkpoint::{self, Checkpoint};
 use crate::corpus::WORDS_MAX;
 use crate::documents::Documents;
 use crate::inference::{Frozen, Mixer, Scorer};
@@ -232,8 +233,9 @@ impl Save for TopicModel {
         Envelope::new(TAG, self)
     }
 
+    /// A checkpoint opens too, as the topics that its run had reached.
     fn from_envelope(envelope: &Envelope) -> Result<Self> {
-        envelope.value(TAG)
+        if holds(envelope, checkpoint::TAG) { Checkpoint::open(envelope)?.into_model() } else { envelope.value(TAG) }
     }
 }
 

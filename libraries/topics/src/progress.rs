@@ -55,7 +55,7 @@ pub struct Merges {
 pub struct Reporter<'a> {
     lda: &'a Lda,
     pub board: Board,
-    vocabulary: Option<Vocabulary>,
+    pub vocabulary: Option<Vocabulary>,
     observe: &'a mut dyn FnMut(&Progress) -> Result<()>,
     scored: Arc<Documents>,
     /// Each word's tokens so far.

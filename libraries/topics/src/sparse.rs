@@ -48,6 +48,15 @@ impl Counts {
         self.ends.push(self.values.len() as u64);
     }
 
+    fn push(&mut self, word: u32, row: impl Iterator<Item = (usize, f32)>) {
+        for (topic, count) in row {
+            self.topics.push(topic as u16);
+            self.values.push(count);
+        }
+        self.words.push(word);
+        self.ends.push(self.values.len() as u64);
+    }
+
     /// Adds rows of later words.
     pub fn append(&mut self, later: &Self) {
         let start = self.values.len() as u64;
@@ -96,6 +105,21 @@ impl Counts {
         thinned
     }
 
+    /// With only each word's largest counts, as many as `most` says.
+    pub fn largest(&self, most: impl Fn(u32) -> usize) -> Self {
+        let (mut largest, mut row) = (Self::default(), Vec::new());
+        for (place, &word) in self.words.iter().enumerate() {
+            row.extend(self.row(place));
+            if row.len() > most(word) {
+                row.select_nth_unstable_by(most(word), |a, b| b.1.total_cmp(&a.1));
+                row.truncate(most(word));
+                row.sort_unstable_by_key(|&(topic, _)| topic);
+            }
+            largest.push(word, row.drain(..));
+        }
+        largest
+    }
+
     /// With each word's counts scaled to add up to its tokens.
     pub fn scaled_to(mut self, tokens: &[u64]) -> Self {
         let mut start = 0;
@@ -115,12 +139,7 @@ impl Counts {
             while piece.values.len() + 2 * piece.words.len() < counts_max
                 && let Some((place, &word)) = rows.next()
             {
-                for (topic, count) in self.row(place).chain(other.of_word(word).map(|(topic, count)| (topic, -count))) {
-                    piece.topics.push(topic as u16);
-                    piece.values.push(count);
-                }
-                piece.words.push(word);
-                piece.ends.push(piece.values.len() as u64);
+                piece.push(word, self.row(place).chain(other.of_word(word).map(|(topic, count)| (topic, -count))));
             }
             (!piece.words.is_empty()).then_some(piece)
         })
@@ -159,5 +178,13 @@ mod tests {
         assert_eq!([topics(3), topics(4), topics(5), topics(9)], [vec![1, 3], vec![], vec![], vec![0, 1, 2, 3]]);
         assert!((counts.of_word(3).map(|(_, count)| count).sum::<f32>() - 4.0).abs() < 1e-6);
         assert!(counts.fits(4, 10) && !counts.fits(3, 10) && !counts.fits(4, 9));
+    }
+
+    #[test]
+    fn each_word_keeps_its_own_number_of_largest_counts() {
+        let mut counts = Counts::default();
+        (2..5).step_by(2).for_each(|word| counts.push_above(word, &[3.0, 1.0, 0.0, 5.0], 0.0));
+        let kept: Vec<_> = counts.largest(|word| word as usize).entries().collect();
+        assert_eq!(kept, [(2, 0, 3.0), (2, 3, 5.0), (4, 0, 3.0), (4, 1, 1.0), (4, 3, 5.0)]);
     }
 }

@@ -79,14 +79,33 @@ class LDA(Estimator):
     def fit(self, X: Any, y: Any = None, *, test: Any = None, **options: None) -> Self:
         """Learns the topics. The corpus is read once, so it may be a generator. `test` is scored as they form."""
         refuse_options(options)
+        return self._learn(X, test, None)
+
+    def partial_fit(self, X: Any, y: Any = None, *, test: Any = None, **options: None) -> Self:
+        """Adds documents to the topics so far, without the earlier ones. If it fails, the model is as it was.
+
+        The first call fixes the words of a text. Later ones skip other words, unless a `Corpus` has a vocabulary that
+        starts with `vocabulary_` and adds them.
+        """
+        refuse_options(options)
+        if self.method == "langevin":
+            raise ValueError('partial_fit is for the streaming method; choose it with set_params(method="streaming")')
+        return self._learn(X, test, vars(self).get("_fitted"))
+
+    def _learn(self, X: Any, test: Any, update: Fitted | None) -> Self:
         for name in ("topics", "passes", "batch_size", "checkpoint_every", "sweeps"):
             if getattr(self, name) is not None:
                 count_of(name, getattr(self, name))
         for name in ("alpha", "eta"):
             if getattr(self, name) is not None:
                 real_of(name, getattr(self, name))
-        settings = types.SimpleNamespace(**self.get_params(), seed=seed_of(self.random_state))
+        settings = types.SimpleNamespace(**self.get_params(), seed=seed_of(self.random_state), update=update)
         with _inputs.opening(), Feed(X) as corpus, contextlib.nullcontext() if test is None else Feed(test) as held_out:
+            # A matrix of another width is most likely from another vectoriser, whose columns are other words.
+            if update is not None and corpus.vocabulary is None and corpus.words not in (None, self.n_features_in_):
+                raise ValueError(
+                    f"X has {corpus.words} columns, and the model has {self.n_features_in_} words; give it the same"
+                )
             fitted, told = Topics.fit(_inputs.client()._connection, settings, corpus, held_out)
         story = json.loads(told)
         for note in story.pop("notes"):

@@ -17,6 +17,7 @@ use crate::topics::{
 use crate::{Error, Result};
 
 pub const TAG: &str = callsheet_topics::TAG;
+pub const CHECKPOINT_TAG: &str = callsheet_topics::CHECKPOINT_TAG;
 
 #[derive(clap::Args)]
 #[command(allow_negative_numbers = true)]
@@ -25,8 +26,8 @@ pub struct Options {
     #[arg(value_name = "FILE")]
     file: PathBuf,
     /// The number of topics
-    #[arg(long, value_name = "K")]
-    topics: usize,
+    #[arg(long, value_name = "K", required_unless_present = "update")]
+    topics: Option<usize>,
     /// streaming or langevin
     #[arg(long, default_value = "streaming")]
     method: Method,
@@ -94,14 +95,19 @@ pub struct Options {
     /// What a word weighs in a topic: its posterior's mean, or the geometric one as published
     #[arg(long, default_value = "mean", help_heading = "Streaming")]
     weights: Weights,
-    /// Keep the topics and the stream's position here [default: MODEL.checkpoint, if there is an --out]
-    #[arg(long, value_name = "FILE", help_heading = "Streaming")]
+    /// Add the documents to this model, which gives the topics, the priors and the words. --out may be the same file
+    #[arg(long, value_name = "MODEL", requires = "out", help_heading = "Streaming")]
+    #[arg(conflicts_with_all = ["stop_words", "min_documents", "max_words"])]
+    update: Option<PathBuf>,
+
+    /// Keep the topics and the run's position here. It opens as a model [default: MODEL.checkpoint, with an --out]
+    #[arg(long, value_name = "FILE", help_heading = "Checkpoints")]
     checkpoint: Option<PathBuf>,
     /// The documents between checkpoints [default: 100000]
-    #[arg(long, value_name = "N", help_heading = "Streaming")]
+    #[arg(long, value_name = "N", help_heading = "Checkpoints")]
     checkpoint_every: Option<u64>,
-    /// Go on from the checkpoint, skipping the documents that it has
-    #[arg(long, help_heading = "Streaming")]
+    /// Go on from the checkpoint, given the same corpus
+    #[arg(long, help_heading = "Checkpoints")]
     resume: bool,
 
     /// The sampler's sweeps over a batch in each step [default: 6]
@@ -121,12 +127,12 @@ pub struct Options {
 impl Options {
     fn checkpoint(&self) -> Option<PathBuf> {
         let is_file = |out: &&PathBuf| out.metadata().map_or(true, |existing| existing.is_file());
-        let out = self.out.as_ref().filter(is_file).filter(|_| self.method == Method::Streaming);
+        let out = self.out.as_ref().filter(is_file);
         self.checkpoint.clone().or_else(|| out.map(|out| out.with_added_extension("checkpoint")))
     }
 
-    fn settings(&self) -> Lda {
-        let mut lda = Lda::new(self.topics)
+    fn settings(&self, update: Option<TopicModel>) -> Lda {
+        let mut lda = Lda::new(self.topics.or(update.as_ref().map(TopicModel::topics)).unwrap_or_default())
             .with_method(self.method)
             .with_seed(self.seed)
             .with_curve(self.log.is_some())
@@ -135,6 +141,7 @@ impl Options {
             .with_resume(self.resume)
             .with_matching(self.matching)
             .with_compare_merges(self.compare_merges);
+        lda = update.into_iter().fold(lda, Lda::with_update);
         lda = self.alpha.into_iter().fold(lda, Lda::with_alpha);
         lda = self.eta.into_iter().fold(lda, Lda::with_eta);
         lda = self.passes.into_iter().fold(lda, Lda::with_passes);
@@ -145,12 +152,13 @@ impl Options {
         self.scratch.clone().into_iter().fold(lda, Lda::with_scratch)
     }
 
-    fn reading(&self) -> Result<CorpusOptions> {
+    fn reading(&self, like_model: Option<CorpusOptions>) -> Result<CorpusOptions> {
         let stop_words = self
             .stop_words
             .as_ref()
             .map_or(Ok(StopWords::Detected), |name| StopWords::named_encoded(name, self.encoding))?;
-        let mut options = CorpusOptions::new().with_stop_words(stop_words);
+        let mut options =
+            like_model.filter(|_| self.vocabulary.is_none()).unwrap_or_default().with_stop_words(stop_words);
         options = options.with_min_documents(self.min_documents).with_max_words(self.max_words);
         options = self.format.into_iter().fold(options, CorpusOptions::with_format);
         let vocabulary =
@@ -166,6 +174,9 @@ impl Options {
             check_output(output, &self.file, self.json)?;
             let others = [self.test.clone(), self.vocabulary.clone(), self.stop_words.clone().map(PathBuf::from)];
             others.iter().flatten().try_for_each(|input| check_spares(output, input))?;
+            if self.out.as_ref() != Some(output) {
+                self.update.iter().try_for_each(|model| check_spares(output, model))?;
+            }
             if output.is_dir() {
                 return Err(invalid(format!("{} is a folder; name a file", output.display())));
             }
@@ -182,10 +193,12 @@ impl Options {
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let mut lda = options.settings();
+    let update = options.update.as_ref().map(TopicModel::load).transpose()?;
+    let like_model = update.as_ref().map(|model| CorpusOptions::like(model.vocabulary()));
+    let mut lda = options.settings(update);
     callsheet_topics::check_settings(&lda)?;
     options.check_outputs()?;
-    let mut corpus = Corpus::open(&options.file, &options.reading()?)?;
+    let mut corpus = Corpus::open(&options.file, &options.reading(like_model)?)?;
     note(corpus.description());
     if let Some(path) = &options.test {
         lda = lda.with_test(&mut Corpus::open(
@@ -241,7 +254,8 @@ fn note_skipped(corpus: &Corpus, fate_of_empty: &str) {
 
 fn print(options: &Options, fitted: &Fitted, corpus: &Corpus) -> Result<()> {
     let (model, tally) = (&fitted.model, corpus.tally());
-    let shares: Vec<f64> = model.topic_tokens().iter().map(|tokens| tokens / tally.tokens as f64).collect();
+    let all: f64 = model.topic_tokens().iter().sum();
+    let shares: Vec<f64> = model.topic_tokens().iter().map(|tokens| tokens / all).collect();
     let only_words = |best: Vec<(String, f64)>| best.into_iter().map(|(word, _)| word).collect::<Vec<_>>();
     let top_words: Vec<_> = model.top_words(options.top_words).into_iter().map(only_words).collect();
     if !options.json {
@@ -312,7 +326,7 @@ fn cannot_write(path: &Path, error: io::Error) -> Error {
 
 /// It needs no cluster: the documents stream through this process's threads.
 pub fn predict(envelope: &Envelope, options: &predict::Options) -> Result<()> {
-    let model: TopicModel = envelope.value(TAG).map_err(|error| error.context(options.model.display()))?;
+    let model = TopicModel::from_envelope(envelope).map_err(|error| error.context(options.model.display()))?;
     let reading = encoded(CorpusOptions::like(model.vocabulary()), options.job.reading.options().encoding);
     let mut corpus = Corpus::open(&options.job.file, &reading)?;
     predict::unless_closed(if options.job.json {

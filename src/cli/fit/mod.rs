@@ -44,7 +44,11 @@ macro_rules! kinds {
         }
 
         pub fn predictor_for(envelope: &Envelope) -> Option<Predict> {
-            let known = [$($(#[cfg(feature = $feature)])? ($module::TAG, $module::predict as Predict)),*];
+            let known = [
+                $($(#[cfg(feature = $feature)])? ($module::TAG, $module::predict as Predict),)*
+                #[cfg(feature = "topics")]
+                (lda::CHECKPOINT_TAG, lda::predict),
+            ];
             known.into_iter().find(|(tag, _)| callsheet_files::holds(envelope, tag)).map(|(_, predict)| predict)
         }
     };

@@ -60,6 +60,11 @@ impl Chain {
         self.shard.add(batch)
     }
 
+    /// Takes up a run at this step. Its rows and totals have to follow, as in a round.
+    pub fn skip_to(&mut self, step: u32) {
+        self.state.step = step;
+    }
+
     pub fn advance_to(&mut self, step: u32) -> Result<()> {
         while self.state.step < step {
             self.shard.visit(self.state.step, &mut self.batch, |batch| self.state.advance(batch))?;

@@ -18,25 +18,38 @@ use std::time::Duration;
 
 use callsheet::telemetry::WorkerStatus;
 use callsheet::{Client, ErrorKind, Handle, Result};
+use serde::{Deserialize, Serialize};
 
 use self::chain::{Chain, Standing};
 use self::plan::Plan;
 use self::spool::Spool;
 use crate::bits::WordSet;
+use crate::checkpoint::{Checkpoint, Fingerprint};
 use crate::lda::workers;
 use crate::math::rows::Rows;
 use crate::progress::Reporter;
 use crate::sparse::Counts;
 use crate::streaming::posterior::{Batch, Prior};
 use crate::streaming::start::{first_topics, spare_topics};
-use crate::{Corpus, Lda, Matching, Weights};
+use crate::{Corpus, Lda, Matching, Weights, invalid};
 
 /// The first topics come from a sample with about this many tokens for each, and this many at least.
 const SAMPLE_TOKENS_PER_TOPIC: u64 = 1000;
 const SAMPLE_TOKENS_MIN: u64 = 65_536;
-/// How often a run starts afresh after losing every chain.
+/// How often a run starts again after losing every chain.
 const STARTS_MAX: usize = 3;
 const REPLACEMENT_SECONDS_MAX: u32 = 60;
+/// Until the noise has cooled every count is above zero, and the model may be larger than the client's memory. So a
+/// checkpoint keeps at most this many of a word's topics for each of its tokens.
+const KEPT_TOPICS_PER_TOKEN: usize = 4;
+
+/// How far a run has come. It is in passes, since the steps in one depend on the workers.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Position {
+    passes_done: f64,
+    passes: u32,
+    corpus: Fingerprint,
+}
 
 struct Run<'a, 'b> {
     lda: &'a Lda,
@@ -48,32 +61,77 @@ struct Run<'a, 'b> {
     chains: Vec<Handle<Chain>>,
     step: u32,
     rounds: u32,
+    /// The last checkpoint, whether it was read or written.
+    saved: &'a mut Option<Checkpoint>,
+    /// Whether the chains have yet to be set to it.
+    must_restore: bool,
 }
 
-pub fn train(lda: &Lda, client: &Client, corpus: &mut Corpus, reporter: &mut Reporter) -> Result<Counts> {
+pub fn train(
+    lda: &Lda,
+    client: &Client,
+    corpus: &mut Corpus,
+    mut saved: Option<Checkpoint>,
+    reporter: &mut Reporter,
+) -> Result<Counts> {
     let spool = Spool::read(corpus, lda.seed, &lda.scratch.clone().unwrap_or_else(std::env::temp_dir), reporter)?;
     let (tokens, words) = (reporter.frequencies.iter().sum::<u64>(), corpus.words());
     if tokens == 0 {
         return Err(corpus.lacks_words());
+    }
+    let mut lda = lda.clone();
+    if let Some(checkpoint) = &saved
+        && let Some(position) = checkpoint.position
+    {
+        if position.corpus != spool.fingerprint || !checkpoint.counts.fits(lda.topics, words) {
+            let remedy = "resume with the same documents, and with the same vocabulary";
+            return Err(invalid(format!("{}: it is not the checkpoint's corpus; {remedy}", corpus.description())));
+        }
+        let passes = *lda.passes.get_or_insert(position.passes.max(1));
+        reporter.notes.push(format!("resumed after {:.1} of {passes} passes", position.passes_done));
+        reporter.now.documents = position.documents(&spool);
+        if position.passes_done >= f64::from(passes) {
+            return Ok(checkpoint.counts.clone());
+        }
     }
     let mut frequencies: Vec<f32> = reporter.frequencies.iter().map(|&tokens| tokens as f32).collect();
     frequencies.resize(words, 0.0);
     let mut starts = 0;
     loop {
         let workers = workers(client)?;
-        let plan = Plan::new(lda, &spool, &frequencies, tokens, &workers)?;
+        let plan = Plan::new(&lda, &spool, &frequencies, tokens, &workers)?;
         reporter.notes.push(plan.note.clone());
         reporter.now.documents_in_all = Some(spool.documents * plan.passes as u64);
-        let mut run = Run { lda, client, reporter, spool: &spool, plan, words, chains: Vec::new(), step: 0, rounds: 0 };
+        let (lda, spool, must_restore, saved) = (&lda, &spool, saved.is_some(), &mut saved);
+        let mut run = Run {
+            lda,
+            client,
+            reporter,
+            spool,
+            plan,
+            words,
+            chains: Vec::new(),
+            step: 0,
+            rounds: 0,
+            saved,
+            must_restore,
+        };
         run.spawn(&frequencies, &workers)?;
         starts += 1;
         match run.run_with_recovery() {
             Err(_) if run.chains.is_empty() && starts < STARTS_MAX => {
-                reporter.notes.push("every chain was lost, so the run started afresh".into());
+                let how = if saved.is_some() { "went on from its checkpoint" } else { "started afresh" };
+                reporter.notes.push(format!("every chain was lost, so the run {how}"));
                 await_worker(client, reporter)?;
             }
-            outcome => return outcome.map(|counts| counts.scaled_to(&reporter.frequencies)),
+            outcome => return outcome,
         }
+    }
+}
+
+impl Position {
+    fn documents(&self, spool: &Spool) -> u64 {
+        (self.passes_done * spool.documents as f64).round() as u64
     }
 }
 
@@ -101,7 +159,7 @@ impl Run<'_, '_> {
 
     fn first_topics(&self) -> Result<Counts> {
         let (lda, tokens) = (self.lda, self.plan.setup.tokens);
-        if spare_topics(lda.topics) == 0 {
+        if spare_topics(lda.topics) == 0 || self.must_restore {
             return Ok(Counts::default());
         }
         let wanted = (SAMPLE_TOKENS_PER_TOPIC * lda.topics as u64).max(SAMPLE_TOKENS_MIN);
@@ -144,12 +202,59 @@ impl Run<'_, '_> {
     }
 
     fn run(&mut self) -> Result<Counts> {
+        self.restore()?;
         self.deal()?;
         while self.step < self.plan.setup.schedule.steps {
             self.round()?;
         }
-        let seen = (0..).zip(&self.reporter.frequencies).filter(|&(_, &tokens)| tokens > 0).map(|(word, _)| word);
-        round::counts(&self.chains[0], &self.plan, &seen.collect::<Vec<_>>())
+        let counts = self.counts(self.lda.topics)?;
+        if self.lda.checkpoint.is_some() {
+            self.save(counts.clone())?;
+        }
+        Ok(counts)
+    }
+
+    fn restore(&mut self) -> Result<()> {
+        if self.must_restore
+            && let Some(Checkpoint { counts, position: Some(position), .. }) = &*self.saved
+        {
+            let step = (position.passes_done * self.plan.steps_per_pass as f64).round() as u32;
+            self.step = step.min(self.plan.setup.schedule.steps);
+            round::restore(self.client, &self.plan, &self.chains, counts, self.words, self.step)?;
+        }
+        self.must_restore = false;
+        Ok(())
+    }
+
+    /// The global topics, scaled so that each word has the tokens that it has in the corpus.
+    fn counts(&self, topics_per_token: usize) -> Result<Counts> {
+        let (tokens, mut counts) = (&self.reporter.frequencies, Counts::default());
+        let seen: Vec<u32> = (0..).zip(tokens).filter(|&(_, &tokens)| tokens > 0).map(|(word, _)| word).collect();
+        for part in seen.chunks(self.plan.part_words) {
+            let rows = self.chains[0].counts(part).wait()?;
+            counts.append(&rows.largest(|word| topics_per_token.saturating_mul(tokens[word as usize] as usize)));
+        }
+        Ok(counts.scaled_to(tokens))
+    }
+
+    fn position(&self) -> Position {
+        let passes_done = f64::from(self.step) / self.plan.steps_per_pass as f64;
+        Position { passes_done, passes: self.plan.passes as u32, corpus: self.spool.fingerprint }
+    }
+
+    fn checkpoint_if_due(&mut self) -> Result<()> {
+        let last = self.saved.as_ref().and_then(|saved| saved.position).map_or(0, |last| last.documents(self.spool));
+        if self.lda.is_checkpoint_due(last, self.reporter.now.documents) {
+            self.save(self.counts(KEPT_TOPICS_PER_TOKEN)?)?;
+        }
+        Ok(())
+    }
+
+    fn save(&mut self, counts: Counts) -> Result<()> {
+        let mut checkpoint = Checkpoint::new(self.lda, self.words, self.reporter.vocabulary.clone(), counts);
+        checkpoint.position = Some(self.position());
+        let checkpoint = self.saved.insert(checkpoint);
+        self.lda.checkpoint.iter().try_for_each(|path| checkpoint.save(path))
     }
 
     /// Shares all the batches among the chains that there are.
@@ -172,13 +277,17 @@ impl Run<'_, '_> {
         let end = schedule.end_of_round(self.step);
         client.wait(self.chains.iter().map(|chain| chain.advance_to(end)).collect::<Vec<_>>())?;
         (self.step, self.rounds) = (end, self.rounds + 1);
-        self.reporter.now.documents = self.spool.documents * u64::from(end) / self.plan.steps_per_pass as u64;
+        self.reporter.now.documents = self.position().documents(self.spool);
         self.match_topics()?;
         let band = self.reporter.board.round(format!("topics round {}", self.rounds));
         let standings = client.gather(self.chains.iter().map(|chain| chain.standing()).collect::<Vec<_>>())?;
         let totals = round::average(client, &self.plan, &self.chains, &standings)?;
         band.end();
-        if end < schedule.steps && (self.lda.wants_curve || self.lda.compares_merges || self.reporter.is_due()) {
+        if end == schedule.steps {
+            return self.reporter.tell();
+        }
+        self.checkpoint_if_due()?;
+        if self.lda.wants_curve || self.lda.compares_merges || self.reporter.is_due() {
             let totals = round::without_prior(&totals, &self.plan, words);
             return self.reporter.report(&totals, words, |wanted| round::counts(&self.chains[0], &self.plan, wanted));
         }

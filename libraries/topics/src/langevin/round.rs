@@ -67,6 +67,29 @@ pub fn average(client: &Client, plan: &Plan, chains: &Vec<Handle<Chain>>, standi
     Ok(totals)
 }
 
+/// Sets every chain to these counts at this step. They have a row for each word of the corpus.
+pub fn restore(
+    client: &Client,
+    plan: &Plan,
+    chains: &[Handle<Chain>],
+    counts: &Counts,
+    words: usize,
+    step: u32,
+) -> Result<()> {
+    let (topics, eta) = (plan.setup.topics, plan.setup.eta);
+    client.wait(chains.iter().map(|chain| chain.skip_to(step)).collect::<Vec<_>>())?;
+    for part in counts.words().chunks(plan.part_words) {
+        let (mut rows, rest) = (vec![eta; part.len() * topics], vec![0.0; part.len()]);
+        for (&word, row) in part.iter().zip(rows.chunks_mut(topics)) {
+            counts.of_word(word).for_each(|(topic, count)| row[topic] += count);
+        }
+        client.wait(chains.iter().map(|chain| chain.download(part, &rows, &rest)).collect::<Vec<_>>())?;
+    }
+    let mut totals = vec![f64::from(eta) * words as f64; topics];
+    counts.add_to(&mut totals, 1.0);
+    client.wait(chains.iter().map(|chain| chain.end_round(&totals)).collect::<Vec<_>>())
+}
+
 /// `number` says what a chain's topic counts as.
 fn mean_totals(standings: &[Standing], number: impl Fn(usize, usize) -> usize) -> Vec<f64> {
     let mut totals = vec![0.0; standings.first().map_or(0, |standing| standing.totals.len())];

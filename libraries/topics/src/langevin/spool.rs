@@ -6,6 +6,7 @@ use std::path::Path;
 use callsheet::Result;
 
 use crate::Corpus;
+use crate::checkpoint::Fingerprint;
 use crate::documents::Documents;
 use crate::math::random::Random;
 use crate::progress::Reporter;
@@ -23,17 +24,20 @@ pub struct Spool {
     pub documents: u64,
     /// The most distinct words in one document.
     pub widest: usize,
+    pub fingerprint: Fingerprint,
 }
 
 impl Spool {
     pub fn read(corpus: &mut Corpus, seed: u64, folder: &Path, reporter: &mut Reporter) -> Result<Self> {
-        let mut spool = Self { store: Store::Memory(Vec::new()), stripes: Vec::new(), documents: 0, widest: 0 };
+        let (store, fingerprint) = (Store::Memory(Vec::new()), Fingerprint::default());
+        let mut spool = Self { store, stripes: Vec::new(), documents: 0, widest: 0, fingerprint };
         let (mut stripe, mut in_stripe) = (Vec::new(), 0);
         while let Some(entries) = corpus.next_document()? {
             if entries.is_empty() {
                 continue;
             }
             reporter.see(entries);
+            spool.fingerprint.add(entries);
             stripe.push([entries.len() as u32, 0]);
             stripe.extend(entries.iter().map(|&(word, count)| [word, count]));
             (spool.documents, spool.widest) = (spool.documents + 1, spool.widest.max(entries.len()));

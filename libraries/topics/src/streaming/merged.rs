@@ -1,19 +1,13 @@
-//! Which documents have been merged, and the checkpoint that keeps that with the topics.
+//! Which documents have been merged.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::path::Path;
 use std::sync::Arc;
 
-use callsheet::Result;
-use callsheet_files::{Compression, Envelope};
 use serde::{Deserialize, Serialize};
 
-use crate::documents::Entry;
+use crate::checkpoint::Fingerprint;
 use crate::sparse::Counts;
-use crate::{Lda, invalid};
-
-const TAG: &str = "topic-checkpoint/1";
 
 /// A batch's place in the stream, in which empty documents count.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -21,18 +15,6 @@ pub struct Place {
     pub documents: Range<u64>,
     /// Of the stream up to the batch's end.
     pub fingerprint: Fingerprint,
-}
-
-/// Tells whether a stream starts as another did.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Fingerprint(u64);
-
-impl Fingerprint {
-    pub fn add(&mut self, entries: &[Entry]) {
-        let mix = |bits: u64| (bits ^ bits >> 29).wrapping_add(1).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let each = entries.iter().map(|&(word, count)| mix(mix(u64::from(word) << 32 | u64::from(count))));
-        self.0 = mix(each.fold(self.0, u64::wrapping_add));
-    }
 }
 
 /// What a batch has added, kept for as long as another pass may replace it.
@@ -71,41 +53,6 @@ impl Merged {
 
     pub fn has(&self, document: u64) -> bool {
         self.merged.range(..=document).next_back().is_some_and(|(_, &end)| document < end)
-    }
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Checkpoint {
-    pub topics: usize,
-    pub alpha: f64,
-    pub eta: f64,
-    pub counts: Counts,
-    #[serde(rename = "ledger")]
-    pub merged: Merged,
-}
-
-impl Checkpoint {
-    pub fn save(&self, path: &Path) -> Result<()> {
-        Envelope::new(TAG, self)?.save(path, Compression::None)
-    }
-
-    /// Reads one from which a run with these settings can go on.
-    pub fn load(path: &Path, lda: &Lda) -> Result<Self> {
-        let cannot = |error: callsheet::Error| error.context(format!("cannot resume from {}", path.display()));
-        let checkpoint: Self = Envelope::load(path).and_then(|envelope| envelope.value(TAG)).map_err(cannot)?;
-        let Self { topics, alpha, eta, counts, merged } = &checkpoint;
-        let fits = |counts: &Counts| counts.fits(*topics, crate::corpus::WORDS_MAX);
-        let problem = if (*topics, *alpha, *eta) != (lda.topics, lda.alpha(), lda.eta()) {
-            format!("it has {topics} topics, alpha {alpha} and eta {eta}; give the same")
-        } else if !(fits(counts) && merged.contributions.values().all(|kept| fits(&kept.counts))) {
-            "its counts are damaged".into()
-        } else if merged.documents > 0 && merged.contributions.is_empty() == (lda.passes.unwrap_or(1) > 1) {
-            let had = if merged.contributions.is_empty() { "one pass" } else { "several passes" };
-            format!("it is of a run with {had}; ask for the same")
-        } else {
-            return Ok(checkpoint);
-        };
-        Err(cannot(invalid(problem)))
     }
 }
 

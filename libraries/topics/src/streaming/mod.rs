@@ -4,7 +4,7 @@
 //! knows which documents have been merged.
 
 mod budget;
-mod merged;
+pub mod merged;
 pub mod posterior;
 pub mod start;
 mod tasks;
@@ -16,17 +16,16 @@ use callsheet::{Client, Durability, Error, Result};
 use callsheet_tables::{Initial, KeyValueTable, Solver, TableOptions};
 
 use self::budget::Budget;
-use self::merged::{Checkpoint, Contribution, Fingerprint, Merged, Place};
+use self::merged::{Contribution, Merged, Place};
 use self::posterior::Prior;
 use self::tasks::Topics;
 use crate::bits::WordSet;
+use crate::checkpoint::{Checkpoint, Fingerprint};
 use crate::documents::Documents;
 use crate::lda::workers;
 use crate::progress::Reporter;
 use crate::sparse::Counts;
 use crate::{Corpus, Lda, invalid};
-
-const CHECKPOINT_EVERY: u64 = 100_000;
 
 /// A batch on its way through the cluster.
 #[derive(Clone)]
@@ -60,26 +59,31 @@ struct Run<'a, 'b, 'scope, 'env> {
     writer: Option<ScopedJoinHandle<'scope, Result<()>>>,
 }
 
-pub fn train(lda: &Lda, client: &Client, corpus: &mut Corpus, reporter: &mut Reporter) -> Result<Counts> {
+pub fn train(
+    lda: &Lda,
+    client: &Client,
+    corpus: &mut Corpus,
+    saved: Option<Checkpoint>,
+    reporter: &mut Reporter,
+) -> Result<Counts> {
     let workers = workers(client)?;
     let budget = Budget::new(lda, &workers);
     budget.check_model(corpus.declared_words().unwrap_or_default())?;
-    let saved = lda.checkpoint.as_ref().filter(|_| lda.resumes).map(|path| Checkpoint::load(path, lda)).transpose()?;
-    // A folder that cannot be written should not come to light after an hour.
-    if let Some(path) = &lda.checkpoint {
-        callsheet_files::AtomicFile::create(path)?;
-    }
+    // An update's checkpoint has the model's counts in it.
+    let first = saved.as_ref().map(|saved| &saved.counts).or(lda.update.as_ref().map(|model| model.frozen().counts));
+    budget.check_model(first.map_or(0, |counts| counts.words().len()))?;
     let options = TableOptions::new().with_name("topics").with_solver(Solver::Add).with_initial(Initial::Constant(0.0));
     let keeper = client.with_durability(Durability::Logged);
     let topics = Topics { client: client.clone(), table: KeyValueTable::create(&keeper, lda.topics, &options)? };
-    let (mut totals, mut merged, mut stored) = (vec![0.0; lda.topics], Merged::default(), WordSet::default());
-    if let Some(saved) = saved {
-        topics.merge(&saved.counts, &Counts::default())?;
-        saved.counts.add_to(&mut totals, 1.0);
-        stored.extend(saved.counts.words().iter().copied());
-        merged = saved.merged;
-        reporter.notes.push(format!("resumed after {} documents", merged.documents));
+    let (mut totals, mut stored) = (vec![0.0; lda.topics], WordSet::default());
+    if let Some(counts) = first {
+        topics.merge(counts, &Counts::default())?;
+        counts.add_to(&mut totals, 1.0);
+        stored.extend(counts.words().iter().copied());
     }
+    let merged = saved.and_then(|saved| saved.merged);
+    reporter.notes.extend(merged.as_ref().map(|merged| format!("resumed after {} documents", merged.documents)));
+    let merged = merged.unwrap_or_default();
     let gate = RwLock::new(());
     std::thread::scope(|scope| {
         let mut run = Run {
@@ -135,7 +139,7 @@ impl Run<'_, '_, '_, '_> {
             if position == start {
                 break;
             }
-            self.words = corpus.words();
+            self.words = self.lda.words(corpus);
             self.stored.add_all(&words);
             self.budget.check_model(self.stored.shared_with(&self.stored) as usize)?;
             let place = Place { documents: start..position, fingerprint };
@@ -233,8 +237,7 @@ impl Run<'_, '_, '_, '_> {
 
     /// Merges wait while the table is copied. Learning goes on, and the file is written in the background.
     fn checkpoint_if_due(&mut self) -> Result<()> {
-        let every = self.lda.checkpoint_every.unwrap_or(CHECKPOINT_EVERY);
-        if self.lda.checkpoint.is_none() || self.merged.documents / every == self.checkpointed / every {
+        if !self.lda.is_checkpoint_due(self.checkpointed, self.merged.documents) {
             return Ok(());
         }
         self.wait_for_writer()?;
@@ -247,9 +250,9 @@ impl Run<'_, '_, '_, '_> {
     }
 
     fn start_writer(&mut self, counts: Counts) {
-        let (lda, merged) = (self.lda, self.merged.clone());
-        self.checkpointed = merged.documents;
-        let checkpoint = Checkpoint { topics: lda.topics, alpha: lda.alpha(), eta: lda.eta(), counts, merged };
+        let lda = self.lda;
+        let mut checkpoint = Checkpoint::new(lda, self.words, self.reporter.vocabulary.clone(), counts);
+        (checkpoint.merged, self.checkpointed) = (Some(self.merged.clone()), self.merged.documents);
         self.writer = lda.checkpoint.as_ref().map(|path| self.scope.spawn(move || checkpoint.save(path)));
     }
 
