@@ -1,5 +1,7 @@
 """The training step's arithmetic in two bare Python processes, and the memory of the same job on callsheet.
 
+    bare_training.py BLOCKS
+
 Prints one JSON object of figures.
 """
 
@@ -8,6 +10,7 @@ from __future__ import annotations
 import json
 import multiprocessing
 import statistics
+import sys
 import threading
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -16,14 +19,13 @@ from pathlib import Path
 import numpy as np
 import workloads
 
-BLOCKS = 500
-DATA_BYTES = BLOCKS * 8_000_000
+BLOCK_BYTES = 8_000_000
 PROCESSES = 2
 PASSES = 3
 
 
-def train_alone(start: threading.Barrier) -> float:
-    blocks = [workloads.random_block(seed) for seed in range(BLOCKS // PROCESSES)]
+def train_alone(start: threading.Barrier, count: int) -> float:
+    blocks = [workloads.random_block(seed) for seed in range(count)]
     parameters = np.random.default_rng(0).random(1000)
     times = []
     for _ in range(PASSES):
@@ -35,9 +37,9 @@ def train_alone(start: threading.Barrier) -> float:
     return statistics.median(times)
 
 
-def bare_seconds() -> float:
+def bare_seconds(blocks: int) -> float:
     with multiprocessing.Manager() as manager, ProcessPoolExecutor(PROCESSES) as pool:
-        return max(pool.map(train_alone, [manager.Barrier(PROCESSES)] * PROCESSES))
+        return max(pool.map(train_alone, [manager.Barrier(PROCESSES)] * PROCESSES, [blocks // PROCESSES] * PROCESSES))
 
 
 def used_bytes() -> int:
@@ -46,7 +48,7 @@ def used_bytes() -> int:
     return (int(fields["AnonPages:"]) + int(fields["Shmem:"])) * 1024
 
 
-def peak_over_data() -> float:
+def peak_over_data(blocks: int) -> float:
     before, samples, over = used_bytes(), [], threading.Event()
 
     def sample() -> None:
@@ -57,13 +59,14 @@ def peak_over_data() -> float:
     sampler.start()
     try:
         engine = workloads.ENGINES["callsheet"]()
-        workloads.param_server(engine, BLOCKS)
+        workloads.param_server(engine, blocks)
         engine.close()
     finally:
         over.set()
         sampler.join()
-    return (max(samples) - before) / DATA_BYTES
+    return (max(samples) - before) / (blocks * BLOCK_BYTES)
 
 
 if __name__ == "__main__":
-    print(json.dumps({"bare_train_s": bare_seconds(), "ps_peak_memory_over_data": peak_over_data()}))
+    count = int(sys.argv[1])
+    print(json.dumps({"bare_train_s": bare_seconds(count), "ps_peak_memory_over_data": peak_over_data(count)}))

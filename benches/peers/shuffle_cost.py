@@ -6,6 +6,7 @@ import statistics
 from pathlib import Path
 
 import jobs
+from table import print_row, with_spread
 
 from callsheet import Client
 
@@ -39,7 +40,7 @@ def cost(partitions: int) -> tuple[float, float]:
 
 if __name__ == "__main__":
     runs = [(*cost(100), *cost(1000)) for _ in range(RUNS)]
-    medians = [statistics.median(figure) for figure in zip(*runs, strict=True)]
+    figures = list(zip(*runs, strict=True))
     print("| The scheduler's | 100 by 100 | 1,000 by 1,000 | Ratio |\n|---|---|---|---|")
-    for name, few, many in (("Processor time, s", *medians[::2]), ("Rise in peak memory, MB", *medians[1::2])):
-        print(f"| {name} | {few:.3g} | {many:.3g} | {many / few:.1f} |")
+    for name, few, many in (("Processor time, s", *figures[::2]), ("Rise in peak memory, MB", *figures[1::2])):
+        print_row(name, with_spread(few), with_spread(many), f"{statistics.median(many) / statistics.median(few):.1f}")

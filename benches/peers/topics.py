@@ -7,7 +7,6 @@ Every tenth document is held out. Each run has its own seed, and the trainers ta
 
 import json
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -21,6 +20,7 @@ os.environ["OPENBLAS_NUM_THREADS"] = "1"
 import gensim
 import numpy as np
 import tomotopy
+from table import print_row, with_spread
 
 TOPICS, ALPHA, ETA = 50, 0.1, 0.01
 
@@ -99,8 +99,7 @@ def main(program, docword, runs):
             results[name].append((split.perplexity(topics), seconds))
     print("| Trainer | Perplexity | Seconds |\n|---|---|---|")
     for name, found in results.items():
-        perplexity, seconds = map(statistics.median, zip(*found, strict=True))
-        print(f"| {name} | {perplexity:,.0f} | {seconds:.2f} |")
+        print_row(name, *map(with_spread, zip(*found, strict=True)))
 
 
 if __name__ == "__main__":

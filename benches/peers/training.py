@@ -4,7 +4,6 @@ python training.py CALLSHEET RUNS [A9A A9A.T]
 """
 
 import json
-import statistics
 import subprocess
 import sys
 import time
@@ -13,7 +12,7 @@ import numpy as np
 import ray
 from sklearn.datasets import load_svmlight_file
 from sklearn.linear_model import LogisticRegression
-from table import show
+from table import show, with_spread
 
 from callsheet import Client
 from callsheet.tables import KeyValueTable
@@ -125,10 +124,10 @@ def measure(program, train=None, test=None):
 
 def main(program, count, *files):
     runs = [measure(program, *files) for _ in range(int(count))]
-    print("| Figure | Median |\n|---|---|")
+    print("| Figure | Median and range |\n|---|---|")
     for name in runs[0]:
-        median = statistics.median_low(run[name] for run in runs)
-        print(f"| `{name}` | {f'{median:.4f}' if name.endswith('accuracy') else show(median)} |")
+        shown = with_spread([run[name] for run in runs], "{:.4f}".format if name.endswith("accuracy") else show)
+        print(f"| `{name}` | {shown} |")
 
 
 if __name__ == "__main__":

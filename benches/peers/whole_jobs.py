@@ -1,4 +1,4 @@
-"""Times the jobs of `jobs.py` on each engine in turn, and prints a table of medians.
+"""Times the jobs of `jobs.py` on each engine in turn, and prints a table of medians, with the range of the times.
 
 Every run has a new process and cluster, with warm imports and the engine's defaults. `threads` is Dask's scheduler for
 one process, which moves nothing and has no memory limit.
@@ -22,6 +22,7 @@ from pathlib import Path
 
 import jobs
 import slow_link
+from table import print_row, with_spread
 
 ENGINES = ["callsheet", "dask", "frisky", "threads"]
 LAYOUTS = {
@@ -134,15 +135,15 @@ def median(runs, figure):
 
 
 def print_table(results, engines):
-    def row(*cells):
-        print("|", " | ".join(cells), "|")
+    def seconds(runs):
+        return with_spread([run["seconds"] for run in runs], "{:.1f}".format) if all(runs) else "not done"
 
     sized = engines[:2]
-    row("Job", *engines, *(f"{engine}, GB in memory + written" for engine in sized))
-    row(*["---"] * (1 + len(engines) + len(sized)))
+    print_row("Job", *engines, *(f"{engine}, GB in memory + written" for engine in sized))
+    print_row(*["---"] * (1 + len(engines) + len(sized)))
     for name, runs in results.items():
-        times = (f"{median(runs[engine], 'seconds'):.1f}".replace("nan", "not done") for engine in engines)
-        row(
+        times = (seconds(runs[engine]) for engine in engines)
+        print_row(
             f"`{name}`", *times, *(f"{median(runs[e], 'memory'):.2f} + {median(runs[e], 'written'):.2f}" for e in sized)
         )
     means = []
@@ -151,7 +152,7 @@ def print_table(results, engines):
         ratios = [median(runs[engine], "seconds") / median(runs[engines[0]], "seconds") for runs in counted]
         ratios = [ratio for ratio in ratios if not math.isnan(ratio)]
         means.append(f"{statistics.geometric_mean(ratios):.2f}" if ratios else "")
-    row(f"Time over that of {engines[0]}, geometric mean", *means, *[""] * len(sized))
+    print_row(f"Time over that of {engines[0]}, geometric mean", *means, *[""] * len(sized))
 
 
 def main():

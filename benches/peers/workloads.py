@@ -1,14 +1,14 @@
-"""The same Python workloads on Dask, Ray and callsheet: two workers of one thread each.
+"""The same Python workloads on Dask, Ray, Frisky and callsheet: two workers of one thread each.
 
-    ./loopback-only python workloads.py ENGINE [WORKLOAD ...]
+    ./loopback-only python workloads.py ENGINE [WORKLOAD ...] [--blocks N]
 
-Prints one JSON object of figures. Every workload checks its result.
+Prints one JSON object of figures. Each workload that the engine can run is run once, and checks its result.
 """
 
+import argparse
 import importlib
 import json
 import statistics
-import sys
 import time
 
 import numpy as np
@@ -119,7 +119,7 @@ class FuturesEngine:
 class FriskyEngine(FuturesEngine):
     """It has no actors, never takes equal calls for one, and cannot be told which worker to use."""
 
-    lacks = ("actor", "transfer", "param_server")
+    lacks = ("actor", "transfer")
 
     def __init__(self):
         self.module = importlib.import_module("frisky")
@@ -177,9 +177,9 @@ def timed(work):
     return time.perf_counter() - start, result
 
 
-def wake_memory(size):
+def wake_memory(blocks):
     """A virtual machine may give idle memory back to its host, and the first touch then costs ten times as much."""
-    np.ones(size, np.uint8)
+    np.ones(blocks * 9_000_000, np.uint8)
 
 
 def round_trip(engine):
@@ -240,14 +240,15 @@ def transfer(engine, n=32 << 20):
     return {"transfer_gb_per_s": 8 * n / statistics.median(times) / 1e9}
 
 
-def param_server(engine, n=500):
+def param_server(engine, n):
     def generate():
         blocks = engine.map(random_block, range(n))
         engine.wait(blocks)
         return blocks
 
-    wake_memory(n * 9_000_000)
     generating, blocks = timed(generate)
+    if "actor" in engine.lacks:
+        return {"ps_generate_s": generating}
     ps = engine.actor(ParameterServer, 1000)
     assert engine.get(engine.call(ps, "count")) == 0
     training, waits = timed(lambda: engine.gather(engine.map(engine.train_block, blocks, [ps] * n)))
@@ -268,17 +269,26 @@ ENGINES = {
 WORKLOADS = {f.__name__: f for f in (round_trip, throughput, tree, actor, transfer, param_server)}
 
 
-def main(name, *workloads):
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("engine", choices=ENGINES)
+    parser.add_argument("workloads", nargs="*", default=list(WORKLOADS))
+    parser.add_argument("--blocks", type=int, default=500, help="those of param_server, of 8 MB each")
+    options = parser.parse_args()
     start = time.perf_counter()
-    engine = ENGINES[name]()
+    engine = ENGINES[options.engine]()
     assert engine.get(engine.submit(inc, 0)) == 1
     figures = {"start_s": time.perf_counter() - start}
     engine.gather(engine.map(inc, range(200)))
-    for workload in workloads or [name for name in WORKLOADS if name not in engine.lacks]:
-        figures |= WORKLOADS[workload](engine)
+    for name in options.workloads:
+        if name == "param_server":
+            wake_memory(options.blocks)
+            figures |= param_server(engine, options.blocks)
+        elif name not in engine.lacks:
+            figures |= WORKLOADS[name](engine)
     engine.close()
-    print(json.dumps({k: round(v, 3) if isinstance(v, float) else v for k, v in figures.items()}))
+    print(json.dumps(figures))
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()

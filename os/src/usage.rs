@@ -7,8 +7,8 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::Duration;
 
-use procfs_core::FromRead;
 use procfs_core::process::{Schedstat, SmapsRollup, StatM, Status};
+use procfs_core::{FromRead, Meminfo};
 use rustix::process::Pid;
 
 use crate::process::{duration_of, stat_of};
@@ -77,6 +77,12 @@ pub fn resident_bytes(pid: u32, reading: Resident) -> io::Result<u64> {
     let status = Status::from_file(format!("/proc/{pid}/status")).map_err(io::Error::other)?;
     let kilobytes = if matches!(reading, Resident::Now) { status.vmrss } else { status.vmhwm };
     kilobytes.map(|count| count << 10).ok_or_else(|| io::Error::other(format!("process {pid} shows no memory")))
+}
+
+/// The anonymous and shared memory of the whole machine, in which a page counts once however many processes map it.
+pub fn machine_bytes() -> io::Result<u64> {
+    let memory = Meminfo::from_file("/proc/meminfo").map_err(io::Error::other)?;
+    Ok(memory.anon_pages.unwrap_or(0) + memory.shmem.unwrap_or(0))
 }
 
 /// The processor time of a process's present threads, to the nanosecond.

@@ -1,12 +1,12 @@
 //! The most of each thing that a cluster is meant to hold.
 
+use callsheet::Result;
 use callsheet::prelude::*;
-use callsheet::{Error, Result};
 use callsheet_os::usage::Resident;
 
-use super::footprint::{memory_bytes, peak_bytes};
+use super::footprint::{memory_bytes, memory_rise};
 use super::tasks::inc;
-use super::{Bench, Figures, check, timed};
+use super::{Bench, Figures, check, need_memory, timed};
 
 const MEMORY_BYTES_MIN: u64 = 12_000_000_000;
 /// A large value is zeros but for a mark this often, so that only its receiver needs the memory.
@@ -49,9 +49,7 @@ fn count_marks(bytes: &[u8]) -> (usize, usize) {
 }
 
 pub fn all(figures: &mut Figures) -> Result<()> {
-    if crate::machine::memory().available < MEMORY_BYTES_MIN {
-        return Err(Error::other("capacity needs 12 GB of free memory; name the other workloads to leave it out"));
-    }
+    need_memory("capacity", MEMORY_BYTES_MIN)?;
     [actors, inputs, value, queue].iter().try_for_each(|measure| measure(figures))
 }
 
@@ -70,13 +68,14 @@ fn queue(figures: &mut Figures) -> Result<()> {
 fn actors(figures: &mut Figures) -> Result<()> {
     const ACTORS: u64 = 100_000;
     let Bench { client, .. } = &Bench::warm()?;
-    let (seconds, (_cells, values)) = timed(|| {
+    let start_and_call = || {
         let cells = (0..ACTORS).map(|value| Cell::spawn(client, value)).collect::<Result<Vec<_>>>()?;
         client.gather(cells.iter().map(|cell| cell.get())).map(|values| (cells, values))
-    })?;
+    };
+    let (bytes, (seconds, (_cells, values))) = memory_rise(|| timed(start_and_call))?;
     check(values.into_iter().eq(0..ACTORS), "the actors")?;
     figures.set("actors_100k_s", seconds);
-    figures.set("actors_100k_gb", peak_bytes(client)? as f64 / 1e9);
+    figures.set("actors_100k_gb", bytes / 1e9);
     Ok(())
 }
 

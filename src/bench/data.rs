@@ -1,16 +1,15 @@
 //! Workloads on large blocks.
 
+use callsheet::Result;
 use callsheet::prelude::*;
-use callsheet::{Error, Result};
 
-use super::footprint::peak_bytes;
+use super::footprint::memory_rise;
 use super::limits::{self, BarePeer};
-use super::{Bench, Figures, check, median, repeat, timed};
-use crate::demo::job::{BLOCK_ROWS, COLUMNS, ParameterServer, check_updates, submit_training};
+use super::{Bench, Figures, check, median, need_memory, repeat, timed};
+use crate::demo::job::{BLOCK_ROWS, COLUMNS, ParameterServer, check_updates};
 
 const TRANSFER_COUNT: usize = 32 << 20;
-const BLOCKS: usize = 500;
-const DATA_BYTES: usize = BLOCKS * BLOCK_ROWS * COLUMNS * size_of::<f64>();
+const BLOCK_BYTES: usize = BLOCK_ROWS * COLUMNS * size_of::<f64>();
 
 #[callsheet::task]
 fn ones(count: usize) -> Array1<f64> {
@@ -85,37 +84,49 @@ pub fn broadcast(figures: &mut Figures) -> Result<()> {
     Ok(())
 }
 
-pub fn param_server(figures: &mut Figures) -> Result<()> {
-    if crate::machine::memory().available < DATA_BYTES as u64 * 5 / 4 {
-        return Err(Error::other("param_server needs 5 GB of free memory; name the other workloads to leave it out"));
-    }
+/// As in `benches/peers/workloads.py`, it makes a temporary block. The demo's step does without one.
+pub fn gradient(block: ArrayView2<f64>, parameters: &Array1<f64>) -> Array1<f64> {
+    column_means((&block - parameters).view())
+}
+
+/// Waits for the parameters and for its update, as in Python. It returns the first wait, in microseconds.
+#[callsheet::task]
+fn train_block(block: ArrayView2<f64>, index: usize, server: Handle<ParameterServer>) -> Result<f64> {
+    let (fetch_s, parameters) = timed(|| server.get_data().wait())?;
+    server.update(index, gradient(block, &parameters)).wait().map(|()| fetch_s * 1e6)
+}
+
+pub fn param_server(figures: &mut Figures, blocks: usize) -> Result<()> {
+    let data_bytes = blocks * BLOCK_BYTES;
+    need_memory("param_server", data_bytes as u64 * 5 / 4)?;
     let [generate_s, train_s, fetch_us, peak, fill_s, pass_s] = repeat(|| {
-        wake_memory();
-        let [fill_s, pass_s] = limits::fill_and_pass_s(BLOCKS, BLOCK_ROWS, COLUMNS)?;
-        wake_memory();
-        let [generate_s, train_s, fetch_us, peak] = job(&Bench::warm()?)?;
+        wake_memory(data_bytes);
+        let [fill_s, pass_s] = limits::fill_and_pass_s(blocks, BLOCK_ROWS, COLUMNS)?;
+        wake_memory(data_bytes);
+        let (peak, [generate_s, train_s, fetch_us]) = memory_rise(|| job(&Bench::warm()?, blocks))?;
         Ok([generate_s, train_s, fetch_us, peak, fill_s, pass_s])
     })?;
     figures.set_against("ps_generate_s", generate_s, "bare_fill_s", fill_s);
     figures.set_against("ps_train_s", train_s, "bare_pass_s", pass_s);
     figures.set("ps_fetch_us", fetch_us);
-    figures.set("ps_peak_memory_over_data", peak / DATA_BYTES as f64);
+    figures.set("ps_peak_memory_over_data", peak / data_bytes as f64);
     Ok(())
 }
 
 /// A virtual machine may give idle memory back to its host, and the first touch then costs ten times as much. This
 /// touches it and returns it to the kernel, so both sides still start from unmapped pages.
-fn wake_memory() {
-    drop(std::hint::black_box(vec![1u8; DATA_BYTES * 9 / 8]));
+fn wake_memory(data_bytes: usize) {
+    drop(std::hint::black_box(vec![1u8; data_bytes * 9 / 8]));
 }
 
-fn job(Bench { client, .. }: &Bench) -> Result<[f64; 4]> {
-    let (generate_s, x) = timed(|| client.random((BLOCKS * BLOCK_ROWS, COLUMNS), (BLOCK_ROWS, COLUMNS)).persist())?;
+fn job(Bench { client, .. }: &Bench, blocks: usize) -> Result<[f64; 3]> {
+    let (generate_s, x) = timed(|| client.random((blocks * BLOCK_ROWS, COLUMNS), (BLOCK_ROWS, COLUMNS)).persist())?;
     let [train_s, fetch_us] = repeat(|| {
-        let server = ParameterServer::spawn(client, COLUMNS, BLOCKS)?;
+        let (server, futures) = (ParameterServer::spawn(client, COLUMNS, blocks)?, x.futures());
         client.ready(&server).wait()?;
-        let (seconds, mut fetches) = timed(|| client.gather(submit_training(client, &x.futures(), 0, &server)))?;
-        check(check_updates(&server)? == BLOCKS, "training").map(|()| [seconds, median(&mut fetches)])
+        let steps = futures.iter().enumerate().map(|(index, block)| (block, index, &server));
+        let (seconds, mut fetches) = timed(|| client.gather(client.map(train_block, steps)))?;
+        check(check_updates(&server)? == blocks, "training").map(|()| [seconds, median(&mut fetches)])
     })?;
-    Ok([generate_s, train_s, fetch_us, peak_bytes(client)? as f64])
+    Ok([generate_s, train_s, fetch_us])
 }

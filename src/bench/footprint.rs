@@ -1,6 +1,7 @@
 //! What the daemons cost in memory and processor time, and how they bear a million tasks. Linux only.
 
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
 use callsheet::prelude::*;
@@ -11,6 +12,7 @@ use super::tasks::{inc, rate};
 use super::{Bench, Figures, check, repeat, timed};
 
 const MILLION: u64 = 1_000_000;
+const SAMPLE_EVERY: Duration = Duration::from_millis(10);
 
 pub fn memory_bytes(pid: u32, reading: Resident) -> Result<u64> {
     Ok(usage::resident_bytes(pid, reading)?)
@@ -21,10 +23,20 @@ fn daemons(client: &Client) -> Result<Vec<u32>> {
     Ok(status.workers.iter().map(|worker| worker.pid).chain([status.scheduler_pid]).collect())
 }
 
-/// The sum of each daemon's peak, and what this process has now.
-pub fn peak_bytes(client: &Client) -> Result<u64> {
-    let peaks = daemons(client)?.into_iter().map(|pid| memory_bytes(pid, Resident::Peak));
-    peaks.chain([memory_bytes(std::process::id(), Resident::Now)]).sum()
+/// The most bytes by which the whole machine's memory rises during `work`, as the peers' scripts measure it.
+pub fn memory_rise<T>(work: impl FnOnce() -> Result<T>) -> Result<(f64, T)> {
+    let (before, (working, ended)) = (usage::machine_bytes()?, mpsc::channel::<()>());
+    let sampler = std::thread::spawn(move || {
+        let mut peak = before;
+        while ended.recv_timeout(SAMPLE_EVERY) == Err(RecvTimeoutError::Timeout) {
+            peak = peak.max(usage::machine_bytes()?);
+        }
+        usage::machine_bytes().map(|last| peak.max(last))
+    });
+    let result = work();
+    drop(working);
+    let peak = sampler.join().map_err(|_| Error::other("the sampling thread panicked"))??;
+    Ok(((peak - before) as f64, result?))
 }
 
 fn processor_seconds(pids: &[u32]) -> Result<f64> {

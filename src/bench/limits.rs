@@ -5,11 +5,11 @@ use std::io::{Read, Write};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
 use std::time::Duration;
 
-use callsheet::arrays::column_means;
-use callsheet::ndarray::Array2;
+use callsheet::ndarray::{Array1, Array2};
 use callsheet::{Error, Result};
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
 
+use super::data::gradient;
 use super::{median_us, repeat, timed};
 use crate::launch::{Daemon, LaunchCommand};
 
@@ -70,8 +70,8 @@ pub fn serve(address: SocketAddr) -> Result<()> {
     Ok(())
 }
 
-/// Two threads fill fresh blocks with a constant, then take their column means. Both use the engine's own allocator
-/// and kernel, so the ratios show only what the engine and its random numbers add.
+/// Two threads fill fresh blocks with a constant, then do the training step's arithmetic. Both use the engine's own
+/// allocator and kernel, so the ratios show only what the engine and its random numbers add.
 pub fn fill_and_pass_s(blocks: usize, rows: usize, columns: usize) -> Result<[f64; 2]> {
     let fresh_block = |_| {
         // Zeroed memory is never recycled, and is not touched until it is filled.
@@ -80,8 +80,9 @@ pub fn fill_and_pass_s(blocks: usize, rows: usize, columns: usize) -> Result<[f6
         block
     };
     let (fill_s, shares) = timed(|| on_each_thread(|_| (0..blocks / THREADS).map(fresh_block).collect::<Vec<_>>()))?;
+    let parameters = Array1::zeros(columns);
     let pass =
-        |thread: usize| shares[thread].iter().for_each(|block| drop(black_box(column_means::<f64>(block.view()))));
+        |thread: usize| shares[thread].iter().for_each(|block| drop(black_box(gradient(block.view(), &parameters))));
     let [pass_s] = repeat(|| Ok([timed(|| on_each_thread(pass))?.0]))?;
     Ok([fill_s, pass_s])
 }

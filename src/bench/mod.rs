@@ -15,6 +15,7 @@ mod tasks;
 mod topics;
 mod viewers;
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use callsheet::prelude::*;
@@ -28,6 +29,8 @@ use crate::demo::median;
 /// Each workload is repeated for this long, and at least [`REPEATS_MIN`] times.
 const REPEAT_FOR: Duration = Duration::from_secs(1);
 const REPEATS_MIN: usize = 3;
+/// Set by `--once`, for every workload of this process.
+static RUNS_ONCE: AtomicBool = AtomicBool::new(false);
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -37,6 +40,18 @@ pub struct Options {
     /// Print one JSON object
     #[arg(long)]
     json: bool,
+    /// Time each workload once, as the peers' scripts do, in place of a median of three or more
+    #[arg(long)]
+    once: bool,
+    /// The blocks of param_server, of 8 MB each
+    #[arg(long, value_name = "N", default_value = "500", value_parser = clap::value_parser!(u32).range(2..))]
+    blocks: u32,
+    /// The rows of numerics
+    #[arg(long, value_name = "N", default_value = "2000000", value_parser = clap::value_parser!(u32).range(100_000..))]
+    rows: u32,
+    /// The workers of crowd
+    #[arg(long, value_name = "N", default_value = "10000", value_parser = clap::value_parser!(u32).range(1..=20_000))]
+    simulated_workers: u32,
     #[command(flatten)]
     topics: topics::Options,
 }
@@ -70,11 +85,11 @@ enum Workload {
     Tls,
     /// One value that tasks on 32 workers need
     Broadcast,
-    /// The scheduler's state machine with 10 and with 10,000 simulated workers
+    /// The scheduler's state machine on a graph of blocks and a shuffle, with 10,000 simulated workers and with 10
     Crowd,
     /// 10,000,000 queued tasks, 100,000 actors, a task with 100,000 inputs and a value of 10 GB; it needs 12 GB
     Capacity,
-    /// The demo's job, on 4 GB
+    /// Training against a parameter server, on 4 GB
     ParamServer,
     /// 4 GB persisted and rechunked from rows to columns, on workers limited to 500 MB
     Spill,
@@ -141,6 +156,7 @@ pub fn run(options: &Options) -> Result<()> {
     if cfg!(debug_assertions) {
         tracing::warn!("this is a debug build; build with --release for figures that mean something");
     }
+    RUNS_ONCE.store(options.once, Ordering::Relaxed);
     let mut figures = Figures::default();
     let [start_s] = repeat(|| {
         let (seconds, (_bench, first)) = timed(|| {
@@ -157,34 +173,31 @@ pub fn run(options: &Options) -> Result<()> {
         .filter(|name| !matches!(name, Workload::Capacity | Workload::Topics))
         .collect();
     for workload in if options.names.is_empty() { &usual } else { &options.names } {
-        let measure = match workload {
-            Workload::RoundTrip => tasks::round_trip,
-            Workload::Throughput => tasks::throughput,
-            Workload::Tree => tasks::tree,
-            Workload::Executor => tasks::executor,
-            Workload::Actor => actors::calls,
-            Workload::ActorReply => actors::replies,
-            Workload::Logged => faults::logged,
-            Workload::Recovery => faults::recovery,
-            Workload::Journal => faults::journal,
-            Workload::Restart => faults::restart,
-            Workload::Transfer => data::transfer,
-            Workload::Tls => data::tls,
-            Workload::Broadcast => data::broadcast,
-            Workload::Crowd => crowd::cost_per_task,
-            Workload::Capacity => capacity::all,
-            Workload::ParamServer => data::param_server,
-            Workload::Spill => spill::rechunk,
-            Workload::Tables => tables::tables,
-            Workload::Scale => footprint::scale,
-            Workload::Idle => footprint::idle,
-            Workload::Topics => {
-                topics::run(&options.topics, &mut figures)?;
-                continue;
-            }
-            Workload::Viewers => viewers::viewers,
-            Workload::Numerics => numerics::numerics,
-            Workload::Feeder => feeder::feeder,
+        let measure: &dyn Fn(&mut Figures) -> Result<()> = match workload {
+            Workload::RoundTrip => &tasks::round_trip,
+            Workload::Throughput => &tasks::throughput,
+            Workload::Tree => &tasks::tree,
+            Workload::Executor => &tasks::executor,
+            Workload::Actor => &actors::calls,
+            Workload::ActorReply => &actors::replies,
+            Workload::Logged => &faults::logged,
+            Workload::Recovery => &faults::recovery,
+            Workload::Journal => &faults::journal,
+            Workload::Restart => &faults::restart,
+            Workload::Transfer => &data::transfer,
+            Workload::Tls => &data::tls,
+            Workload::Broadcast => &data::broadcast,
+            Workload::Crowd => &|figures| crowd::cost_per_task(figures, options.simulated_workers),
+            Workload::Capacity => &capacity::all,
+            Workload::ParamServer => &|figures| data::param_server(figures, options.blocks as usize),
+            Workload::Spill => &spill::rechunk,
+            Workload::Tables => &tables::tables,
+            Workload::Scale => &footprint::scale,
+            Workload::Idle => &footprint::idle,
+            Workload::Topics => &|figures| topics::run(&options.topics, figures),
+            Workload::Viewers => &viewers::viewers,
+            Workload::Numerics => &|figures| numerics::numerics(figures, options.rows as usize),
+            Workload::Feeder => &feeder::feeder,
         };
         measure(&mut figures)?;
     }
@@ -223,11 +236,21 @@ fn median_us(count: u64, mut step: impl FnMut(u64) -> Result<()>) -> Result<f64>
 
 /// The median of each figure. A limit is measured in the same rounds as its figure, since machines drift.
 fn repeat<const N: usize>(mut round: impl FnMut() -> Result<[f64; N]>) -> Result<[f64; N]> {
-    let (began, mut rounds) = (Instant::now(), Vec::new());
-    while rounds.len() < REPEATS_MIN || began.elapsed() < REPEAT_FOR {
+    let (began, mut rounds) = (Instant::now(), vec![round()?]);
+    while !RUNS_ONCE.load(Ordering::Relaxed) && (rounds.len() < REPEATS_MIN || began.elapsed() < REPEAT_FOR) {
         rounds.push(round()?);
     }
     Ok(std::array::from_fn(|figure| median(&mut rounds.iter().map(|round| round[figure]).collect::<Vec<_>>())))
+}
+
+fn need_memory(workload: &str, bytes: u64) -> Result<()> {
+    if crate::machine::memory().available >= bytes {
+        return Ok(());
+    }
+    let gigabytes = bytes as f64 / 1e9;
+    Err(Error::other(format!(
+        "{workload} needs {gigabytes:.1} GB of free memory; name the other workloads to leave it out"
+    )))
 }
 
 fn check(is_right: bool, what: &str) -> Result<()> {

@@ -1,21 +1,22 @@
-//! Statistics and models of a matrix of 1.6 GB that the workers hold, and of a CSV file.
+//! Statistics and models of a matrix that the workers hold, and of a CSV file.
+//!
+//! As in `benches/peers/numerics.py`, everything runs on a tenth of the rows first, to warm up.
 
+use callsheet::Result;
 use callsheet::files::{Block, Dataset, ReadOptions, Schema, TableWriter};
 use callsheet::learn::{Covariance, KMeans, Method, Moments, Qr, Regression, Start, Svd};
 use callsheet::prelude::*;
-use callsheet::{Error, Result};
+use tempfile::NamedTempFile;
 
-use super::footprint::peak_bytes;
-use super::{Bench, Figures, check, repeat, timed};
+use super::footprint::memory_rise;
+use super::{Bench, Figures, check, need_memory, repeat, timed};
 
-const ROWS: usize = 2_000_000;
 const COLUMNS: usize = 100;
 const BLOCK_ROWS: usize = 20_000;
 const CLUSTERS: usize = 32;
 const ITERATIONS: usize = 10;
-const CSV_ROWS: usize = 300_000;
 /// The matrix, its Q, and room to work.
-const MEMORY_MIN: u64 = 5_000_000_000;
+const MEMORY_PER_ROW: u64 = 2500;
 
 /// The target is each value times the position of its column, summed.
 #[callsheet::task]
@@ -41,10 +42,6 @@ fn seconds<T>(what: &str, work: impl Fn() -> Result<T>, is_right: impl Fn(&T) ->
     Ok(seconds)
 }
 
-fn is_near(value: f64, expected: f64) -> bool {
-    (value / expected - 1.0).abs() < 0.02
-}
-
 fn least_squares_s(data: &Dataset, method: Method) -> Result<f64> {
     seconds(
         "least squares",
@@ -55,16 +52,22 @@ fn least_squares_s(data: &Dataset, method: Method) -> Result<f64> {
     )
 }
 
-pub fn numerics(figures: &mut Figures) -> Result<()> {
-    if crate::machine::memory().available < MEMORY_MIN {
-        return Err(Error::other("numerics needs 5 GB of free memory; name the other workloads to leave it out"));
-    }
-    in_memory(figures, &Bench::warm()?.client)?;
-    from_a_file(figures)
+pub fn numerics(figures: &mut Figures, rows: usize) -> Result<()> {
+    need_memory("numerics", MEMORY_PER_ROW * rows as u64)?;
+    let bench = Bench::warm()?;
+    in_memory(&mut Figures::default(), &bench.client, rows / 10)?;
+    in_memory(figures, &bench.client, rows)?;
+    let csv_rows = rows * 3 / 20;
+    from_a_file(&mut Figures::default(), &bench.client, &csv(&bench.client, csv_rows / 10)?, csv_rows / 10)?;
+    let file = csv(&bench.client, csv_rows)?;
+    from_a_file(figures, &bench.client, &file, csv_rows)?;
+    drop(bench);
+    memory_for_a_file(figures, &file)
 }
 
-fn in_memory(figures: &mut Figures, client: &Client) -> Result<()> {
-    let (data, rows) = (&table(client, ROWS)?, ROWS as f64);
+fn in_memory(figures: &mut Figures, client: &Client, count: usize) -> Result<()> {
+    let (data, rows) = (&table(client, count)?, count as f64);
+    let is_near = |value: f64, expected: f64| (value / expected - 1.0).abs() < 30.0 / rows.sqrt();
     let is_uniform = |moments: &Moments| moments.iter().all(|(_, own)| is_near(own.variance, 1.0 / 12.0));
     figures.set("moments_s", seconds("moments", || Moments::of(data), is_uniform)?);
     let covariance = || Ok(Covariance::of(data)?.covariance());
@@ -80,7 +83,7 @@ fn in_memory(figures: &mut Figures, client: &Client) -> Result<()> {
     figures.set("qr_with_q_s", seconds("Q", || Qr::with_q(data)?.1.persist(), is_orthonormal)?);
     figures.set("svd_with_u_s", seconds("U", || Svd::with_u(data)?.1.persist(), is_orthonormal)?);
 
-    let tenth_s = least_squares_s(&table(client, ROWS / 10)?, Method::Qr)?;
+    let tenth_s = least_squares_s(&table(client, count / 10)?, Method::Qr)?;
     figures.set_against("least_squares_s", least_squares_s(data, Method::Qr)?, "tenth_of_the_rows_s", tenth_s);
     figures.set("normal_equations_s", least_squares_s(data, Method::NormalEquations)?);
     let kmeans =
@@ -92,27 +95,39 @@ fn in_memory(figures: &mut Figures, client: &Client) -> Result<()> {
     Ok(())
 }
 
-fn from_a_file(figures: &mut Figures) -> Result<()> {
+fn csv(client: &Client, rows: usize) -> Result<NamedTempFile> {
     let file = tempfile::Builder::new().suffix(".csv").tempfile()?;
     let names: Vec<_> = (0..COLUMNS).map(|column| format!("column_{column}")).collect();
     let mut writer = TableWriter::create(file.path(), &names)?;
-    for block in table(&Bench::warm()?.client, CSV_ROWS)?.blocks() {
+    for block in table(client, rows)?.blocks() {
         writer.write(block?.to_dense().view())?;
     }
-    writer.finish()?;
+    writer.finish().map(|()| file)
+}
 
-    let Bench { client, .. } = &Bench::warm()?;
-    let idle_bytes = peak_bytes(client)?;
-    let read = |options: ReadOptions| Dataset::read(client, file.path(), &options);
-    let is_whole = |moments: &Moments| moments.rows() == CSV_ROWS as u64;
-    let stats_s = seconds("statistics of a file", || Moments::of(&read(ReadOptions::new())?), is_whole)?;
-    let fit = || Regression::linear().fit(&read(ReadOptions::new().with_target("column_99"))?);
-    let fit_s = seconds("a fit to a file", fit, |model| model.rank() == COLUMNS)?;
-    let growth = peak_bytes(client)?.saturating_sub(idle_bytes) as f64;
+fn read(client: &Client, file: &NamedTempFile) -> Result<Dataset> {
+    Dataset::read(client, file.path(), &ReadOptions::new())
+}
+
+/// The rank of a linear fit of the last column to the others.
+fn fit(client: &Client, file: &NamedTempFile) -> Result<usize> {
+    let data = Dataset::read(client, file.path(), &ReadOptions::new().with_target("column_99"))?;
+    Ok(Regression::linear().fit(&data)?.rank())
+}
+
+fn from_a_file(figures: &mut Figures, client: &Client, file: &NamedTempFile, rows: usize) -> Result<()> {
+    let is_whole = |moments: &Moments| moments.rows() == rows as u64;
     let has_all = |data: &Dataset| Moments::of(data).is_ok_and(|moments| is_whole(&moments));
-    figures.set("csv_s", seconds("reading", || read(ReadOptions::new())?.persist(), has_all)?);
-    figures.set("csv_stats_s", stats_s);
-    figures.set("csv_fit_linear_s", fit_s);
-    figures.set_against("csv_memory_mb", growth / 1e6, "csv_file_mb", file.path().metadata()?.len() as f64 / 1e6);
+    figures.set("csv_s", seconds("reading", || read(client, file)?.persist(), has_all)?);
+    figures.set("csv_stats_s", seconds("statistics of a file", || Moments::of(&read(client, file)?), is_whole)?);
+    figures.set("csv_fit_linear_s", seconds("a fit to a file", || fit(client, file), |&rank| rank == COLUMNS)?);
     Ok(())
+}
+
+/// On a new cluster, which has no freed buffers to use again.
+fn memory_for_a_file(figures: &mut Figures, file: &NamedTempFile) -> Result<()> {
+    let Bench { client, .. } = &Bench::warm()?;
+    let (bytes, rank) = memory_rise(|| Moments::of(&read(client, file)?).and_then(|_| fit(client, file)))?;
+    figures.set_against("csv_memory_mb", bytes / 1e6, "csv_file_mb", file.path().metadata()?.len() as f64 / 1e6);
+    check(rank == COLUMNS, "a fit to a file")
 }

@@ -119,5 +119,7 @@ fn bench_prints_the_figure_that_it_is_asked_for() {
     let site = Site::new();
     let figures = site.run(&["bench", "round_trip", "--json"]).json();
     assert!(figures["round_trip_us"].as_f64().unwrap() > 0.0, "{figures}");
+    let crowd = site.run(&["bench", "crowd", "--once", "--simulated-workers", "50", "--json"]).json();
+    assert!((0.5..1.0).contains(&crowd["simulated_share_of_local_inputs"].as_f64().unwrap()), "{crowd}");
     site.run(&["bench", "nonsense"]).fails(&["nonsense", "round_trip"]);
 }
