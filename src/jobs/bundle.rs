@@ -2,10 +2,9 @@
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
-use std::io::{Read, Write};
+use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Component, Path, PathBuf};
-use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
@@ -19,9 +18,9 @@ const SKIPPED_MARKS: [&str; 2] = ["CACHEDIR.TAG", "pyvenv.cfg"];
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Packed {
-    path: String,
-    is_executable: bool,
-    length: usize,
+    pub(super) path: String,
+    pub(super) is_executable: bool,
+    pub(super) length: usize,
 }
 
 /// The files' contents follow each other in one buffer, which travels as any large value does.
@@ -32,11 +31,11 @@ pub struct Bundle {
     taken: BTreeSet<PathBuf>,
 }
 
-fn invalid(message: &str) -> Error {
+pub(super) fn invalid(message: &str) -> Error {
     Error::new(ErrorKind::Invalid, message)
 }
 
-fn stays_inside(path: &Path) -> bool {
+pub(super) fn stays_inside(path: &Path) -> bool {
     path.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
 }
 
@@ -104,47 +103,5 @@ impl Bundle {
 
     pub fn into_parts(self) -> (Vec<Packed>, Vec<u8>) {
         (self.files, self.contents)
-    }
-}
-
-/// Files in a job's folder. Dropping this removes those that the job has not changed, and the folders left empty.
-pub struct Unpacked {
-    folder: PathBuf,
-    files: Vec<PathBuf>,
-    /// The time that all of them were given, which any write changes.
-    stamp: SystemTime,
-}
-
-impl Unpacked {
-    pub fn write(folder: &Path, files: &[Packed], mut contents: &[u8]) -> Result<Self> {
-        // In whole seconds, which every file system keeps.
-        let stamp = SystemTime::UNIX_EPOCH + std::time::Duration::from_secs((super::now() as u64).saturating_sub(2));
-        let mut unpacked = Self { folder: folder.to_owned(), files: Vec::new(), stamp };
-        for Packed { path, is_executable, length } in files {
-            let bytes = contents.split_off(..*length).filter(|_| stays_inside(Path::new(path)));
-            let (bytes, path) = (bytes.ok_or_else(|| invalid("the job's files are damaged"))?, folder.join(path));
-            let parent = path.parent().unwrap_or(folder);
-            fs::create_dir_all(parent)?;
-            // A group that starts again finds the files there, as do its members on machines that share the folder.
-            let permissions = fs::Permissions::from_mode(if *is_executable { 0o777 } else { 0o666 });
-            let mut file = tempfile::Builder::new().permissions(permissions).tempfile_in(parent)?;
-            file.write_all(bytes).and_then(|()| file.as_file().set_modified(stamp))?;
-            file.persist(&path).map_err(|failure| failure.error)?;
-            unpacked.files.push(path);
-        }
-        Ok(unpacked)
-    }
-}
-
-impl Drop for Unpacked {
-    fn drop(&mut self) {
-        for path in &self.files {
-            if path.metadata().and_then(|file| file.modified()).is_ok_and(|time| time == self.stamp) {
-                let _ = fs::remove_file(path);
-            }
-            let above = path.ancestors().skip(1).take_while(|folder| *folder != self.folder);
-            above.for_each(|folder| _ = fs::remove_dir(folder));
-        }
-        let _ = fs::remove_dir(&self.folder);
     }
 }

@@ -10,8 +10,9 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::book::{Book, State};
-use super::bundle::{Packed, Unpacked};
+use super::bundle::Packed;
 use super::run::{CANNOT_START, Host, Program, Run, code_of, make_folder};
+use super::unpacked::Unpacked;
 use super::{BOOK_NAME, driver_name, now};
 use crate::{Client, Error, ErrorKind, Remote, Result};
 

@@ -9,6 +9,7 @@ mod bundle;
 mod driver;
 mod ranks;
 mod run;
+mod unpacked;
 
 use std::time::{Duration, SystemTime};
 

@@ -14,9 +14,9 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::book::{Book, State};
-use super::bundle::Unpacked;
 use super::driver::Order;
 use super::run::{CANNOT_START, Host, Run, code_of, make_folder};
+use super::unpacked::Unpacked;
 use super::{BOOK_NAME, now};
 use crate::{Client, Error, ErrorKind, Handle, Member, Placement, Result};
 
