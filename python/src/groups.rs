@@ -36,7 +36,7 @@ fn caller(method: String, arguments: Vec<Argument>) -> impl Fn(&ActorRef) -> Res
 }
 
 impl GroupPlan {
-    fn spawner(&self) -> Box<dyn Fn(&Scope) -> Result<ActorRef> + Send> {
+    fn spawner(&self) -> group::Spawn {
         let (name, python, constructor) = (self.name.clone(), self.python.clone(), self.constructor.clone());
         Box::new(move |scope| scope.define_python(&name, &python, Buffer::default())?.spawn(None, constructor.clone()))
     }

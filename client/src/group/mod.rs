@@ -18,6 +18,7 @@ use callsheet_runtime::{ActorRef, Encoded, OnRerun, Promise, Scope};
 
 pub use self::actors::Members;
 pub use self::member::{Member, Step, join_group};
+pub use self::supervisor::Spawn;
 pub use self::tasks::submit as submit_untyped;
 use crate::{Actor, Args, Client, Handle, Placement, Remote, Result, Task};
 

@@ -87,7 +87,6 @@ pub trait Task {
 }
 
 /// Something to do. Messages must leave in the order of their steps; other effects only keep their order within one.
-#[expect(clippy::large_enum_variant, reason = "each task makes a report, which a box would cost an allocation")]
 pub enum Effect<T, P> {
     /// Start a process that sees these GPUs and variables. Then call [`Pool::on_spawned`] or [`Pool::on_spawn_failed`].
     Spawn(ExecutorId, Flavour, Vec<usize>, Environment),
