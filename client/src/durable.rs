@@ -33,9 +33,10 @@ impl Client {
     }
 
     /// Keeps durable actors' backups in this folder, which every worker must see, instead of on another worker.
+    /// It may be in an object store, as `s3://bucket/actors` is.
     #[must_use]
     pub fn with_backup_folder(&self, folder: impl AsRef<Path>) -> Self {
-        let folder = std::path::absolute(&folder).unwrap_or_else(|_| folder.as_ref().to_owned());
+        let folder = callsheet_storage::absolute(folder.as_ref());
         self.with_options(|options| options.backup_folder = Some(folder.into()))
     }
 

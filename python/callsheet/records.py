@@ -22,6 +22,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from callsheet import _native
+from callsheet._paths import absolute
 from callsheet.files import File, _Columns, _request
 from callsheet.learn._inputs import Array, Path, log_notes, opening
 
@@ -79,7 +80,7 @@ class RecordWriter:
     """
 
     def __init__(self, path: Path, fields: Sequence[Field] | None = None) -> None:
-        self._path = os.path.abspath(path)
+        self._path = absolute(path)
         self._dtypes: dict[str, np.dtype[Any]] = {}
         self._writer = None if fields is None else self._start(fields)
 
@@ -190,7 +191,7 @@ class Plan:
 
     def __post_init__(self) -> None:
         files = [self.files] if isinstance(self.files, str | os.PathLike) else self.files
-        object.__setattr__(self, "files", tuple(map(os.path.abspath, files)))
+        object.__setattr__(self, "files", tuple(map(absolute, files)))
         object.__setattr__(self, "shuffle", None if self.shuffle is False else self.shuffle)
         for name in ("epochs", "batch_size", "shuffle", "shuffle_bytes", "prefetch_bytes"):
             if (getattr(self, name) or 0) < 0:

@@ -5,8 +5,10 @@ use std::path::PathBuf;
 use bytemuck::Pod;
 use callsheet::files::{Block, Dataset, TableReader, TableWriter, Values};
 use callsheet::{Error, Result};
+use callsheet_storage::{is_url, shown};
 use pyo3::IntoPyObjectExt;
 use pyo3::buffer::PyBuffer;
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyByteArray;
 
@@ -79,4 +81,11 @@ pub fn write_table(py: Python<'_>, path: PathBuf, names: Vec<String>, blocks: &B
         blocking(py, || writer.write(rows.view()))?;
     }
     blocking(py, || writer.finish())
+}
+
+/// Whether the path is a URL. One that cannot be used is refused.
+#[pyfunction]
+pub fn check_url(path: PathBuf) -> PyResult<bool> {
+    let refusal = |error| PyValueError::new_err(format!("cannot use {}: {error}", shown(&path)));
+    if is_url(&path) { callsheet_storage::check_url(&path).map(|()| true).map_err(refusal) } else { Ok(false) }
 }

@@ -71,6 +71,7 @@ fn has_ended(label: OsString) -> bool {
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     callsheet_runtime::set_interrupt_check(errors::is_interrupted);
+    callsheet_storage::set_interrupt_check(errors::is_interrupted);
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add("ARRAY_EXTENSION", callsheet_runtime::ARRAY_EXTENSION)?;
     module.add("INTERRUPT_SIGNAL", callsheet_os::signals::interrupt())?;
@@ -125,6 +126,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(views::search_tasks, module)?)?;
     module.add_function(wrap_pyfunction!(views::worker_log, module)?)?;
     module.add_function(wrap_pyfunction!(views::workers_view, module)?)?;
+    module.add_function(wrap_pyfunction!(files::check_url, module)?)?;
     module.add_function(wrap_pyfunction!(files::write_table, module)?)?;
     module.add_function(wrap_pyfunction!(records::convert_to_records, module)?)?;
     module.add_function(wrap_pyfunction!(records::inspect_records, module)?)?;

@@ -5,7 +5,9 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use callsheet_files::AtomicFile;
 use callsheet_learn::report_progress;
+use callsheet_storage::{is_url, shown};
 use indicatif::{ProgressBar, ProgressStyle};
 use ndarray::ArrayView2;
 
@@ -76,6 +78,7 @@ pub(crate) fn read(client: &Client, path: &Path, options: &ReadOptions) -> Resul
 pub(crate) fn check_output(output: &Path, input: &Path, prints_json: bool) -> Result<()> {
     let folder = output.parent().filter(|folder| !folder.as_os_str().is_empty());
     match folder {
+        _ if is_url(output) => check_spares(output, input).and_then(|()| AtomicFile::create(output).map(drop)),
         Some(folder) if !folder.is_dir() => Err(invalid(format!("there is no folder {}", folder.display()))),
         _ if prints_json && output.as_os_str() == "-" => Err(invalid("--json uses standard output; name a file")),
         _ => check_spares(output, input),
@@ -84,8 +87,8 @@ pub(crate) fn check_output(output: &Path, input: &Path, prints_json: bool) -> Re
 
 pub(crate) fn check_spares(output: &Path, input: &Path) -> Result<()> {
     let identity = |path: &Path| path.metadata().ok().filter(|own| own.is_file()).map(|own| (own.dev(), own.ino()));
-    if identity(output).is_some() && identity(output) == identity(input) {
-        return Err(invalid(format!("{} is an input; write to another file", output.display())));
+    if (is_url(output) && output == input) || (identity(output).is_some() && identity(output) == identity(input)) {
+        return Err(invalid(format!("{} is an input; write to another file", shown(output))));
     }
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! An actor's backup on disk.
+//! An actor's backup on disk, or [in an object store](crate::backup_objects).
 //!
 //! Each actor has a folder. `TERM.backup` is a [block file](callsheet_protocol::block_file) of a snapshot and then
 //! lists of entries, in postcard. A new host leaves an empty `TERM.fence` before it reads. A host looks for a later
@@ -8,13 +8,16 @@ use std::fs::{self, DirBuilder, File};
 use std::io::{self, BufReader, Read};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use callsheet_protocol::block_file::{Format, Next, write_block};
 use callsheet_protocol::connection_file::state_folder;
 use callsheet_protocol::ids::ActorId;
 use callsheet_protocol::messages::{Backup, Logged, Snapshot, StartActor};
 use callsheet_protocol::{Error, ErrorKind, Result};
+use callsheet_storage::{is_url, store};
+
+use crate::backup_objects as objects;
 
 const FORMAT: Format = Format { name: "backup of an actor", magic: b"callsheet actor\n", version: 2 };
 const NAME_CHARACTERS_SHOWN: usize = 60;
@@ -26,7 +29,12 @@ const ABANDONED_AFTER: Duration = Duration::from_secs(7 * 24 * 3600);
 pub(crate) struct BackupFolder(PathBuf);
 
 /// Writes the backup of one term.
-pub(crate) struct Writer {
+pub(crate) enum Writer {
+    Disk(DiskWriter),
+    Store(objects::Writer),
+}
+
+pub(crate) struct DiskWriter {
     folder: BackupFolder,
     term: u32,
     /// The folder, locked to show that it is in use.
@@ -57,13 +65,24 @@ impl BackupFolder {
     /// The newest backup that an actor of this one's name has left.
     pub fn of_namesake(start: &StartActor) -> Result<Self> {
         let (root, name) = (root(start)?, start.name.as_deref().unwrap_or_default());
-        let entries = fs::read_dir(&root).into_iter().flatten().flatten();
-        let folders = entries
-            .filter(|entry| entry.file_name().to_string_lossy().starts_with(&label(name)))
-            .map(|entry| Self(entry.path()));
-        let dated =
-            folders.filter_map(|folder| Some((folder.newest_file().ok()?.metadata().ok()?.modified().ok()?, folder)));
-        let Some((_, folder)) = dated.max_by_key(|(written, _)| *written) else {
+        let mut paths: Vec<PathBuf> = if is_url(&root) {
+            store::children(&root)
+                .map_err(|error| Error::from(error).context(format!("cannot list {}", root.display())))?
+                .1
+        } else {
+            fs::read_dir(&root).into_iter().flatten().flatten().map(|entry| entry.path()).collect()
+        };
+        paths.retain(|path| path.file_name().is_some_and(|own| own.to_string_lossy().starts_with(&label(name))));
+        let mut dated = Vec::new();
+        for folder in paths.into_iter().map(Self) {
+            match folder.last_written() {
+                Ok(written) => dated.push((written, folder)),
+                // To pass over a folder that a store failed to list might restore an older state.
+                Err(error) if is_url(&root) && error.kind() != io::ErrorKind::NotFound => return Err(error.into()),
+                Err(_) => {}
+            }
+        }
+        let Some((_, folder)) = dated.into_iter().max_by_key(|(written, _)| *written) else {
             let message = format!(
                 "{} has no backup of an actor named `{name}`; name the backup folder that it was spawned with",
                 root.display()
@@ -71,28 +90,44 @@ impl BackupFolder {
             return Err(Error::new(ErrorKind::NotFound, message));
         };
         let in_use = || format!("{} is still in use by a running actor; stop its cluster first", folder.0.display());
-        if is_unlocked(&folder.0) { Ok(folder) } else { Err(Error::new(ErrorKind::Invalid, in_use())) }
+        if is_url(&root) || is_unlocked(&folder.0) { Ok(folder) } else { Err(Error::new(ErrorKind::Invalid, in_use())) }
     }
 
     /// Reads the backup. With a term, earlier ones are shut out first.
     pub fn read(&self, term: Option<u32>) -> Result<Backup> {
-        let fenced = term.map_or(Ok(()), |term| File::create(self.0.join(format!("{term}.fence"))).map(drop));
-        let path = fenced.and_then(|()| self.newest_file()).map_err(|error| {
+        let (path, source, length) = self.open_newest(term).map_err(|error| {
             let remedy = "every worker must see the backup folder";
             Error::from(error).context(format!("{remedy}, and there is no backup in {}", self.0.display()))
         })?;
-        let read = || -> Result<_> {
-            let file = File::open(&path)?;
-            read_backup(BufReader::new(&file), file.metadata()?.len())
-        };
-        let (backup, is_torn) = read().map_err(|error| error.context(format!("cannot use {}", path.display())))?;
+        let (backup, is_torn) =
+            read_backup(source, length).map_err(|error| error.context(format!("cannot use {}", path.display())))?;
         if is_torn {
             tracing::warn!("{} ends in an unfinished write, which is left out", path.display());
         }
         Ok(backup)
     }
 
+    /// Gives the name, the bytes and the length of the backup.
+    fn open_newest(&self, fence: Option<u32>) -> io::Result<(PathBuf, Box<dyn Read>, u64)> {
+        if is_url(&self.0) {
+            fence.map_or(Ok(()), |term| objects::fence(&self.0, term))?;
+            return objects::read(&self.0).map(|(source, length)| (self.0.clone(), source, length));
+        }
+        fence.map_or(Ok(()), |term| File::create(self.0.join(format!("{term}.fence"))).map(drop))?;
+        let path = self.newest_file()?;
+        let file = File::open(&path)?;
+        let length = file.metadata()?.len();
+        Ok((path, Box::new(BufReader::new(file)), length))
+    }
+
+    fn last_written(&self) -> io::Result<SystemTime> {
+        if is_url(&self.0) { objects::last_written(&self.0) } else { self.newest_file()?.metadata()?.modified() }
+    }
+
     pub fn open(&self, term: u32) -> io::Result<Writer> {
+        if is_url(&self.0) {
+            return objects::Writer::open(&self.0, term).map(Writer::Store);
+        }
         DirBuilder::new().recursive(true).mode(0o700).create(&self.0)?;
         let lock = File::open(&self.0)?;
         // Some network file systems have no locks.
@@ -101,7 +136,7 @@ impl BackupFolder {
             File::open(root)?.sync_all()?;
             remove_abandoned(root);
         }
-        Ok(Writer { folder: self.clone(), term, lock, file: None })
+        Ok(Writer::Disk(DiskWriter { folder: self.clone(), term, lock, file: None }))
     }
 
     /// Writes a whole backup.
@@ -112,13 +147,12 @@ impl BackupFolder {
 
     pub fn remove(&self) {
         crate::locks::assert_none_held();
-        let _ = fs::remove_dir_all(&self.0);
+        let _ = if is_url(&self.0) { objects::remove(&self.0) } else { fs::remove_dir_all(&self.0) };
     }
 
     pub fn unwritable(&self, error: &io::Error) -> Error {
-        let message =
-            format!("cannot write to {}: {error}; free some space, or choose another backup folder", self.0.display());
-        Error::new(ErrorKind::Io, message)
+        let remedy = if is_url(&self.0) { "" } else { "; free some space, or choose another backup folder" };
+        Error::new(ErrorKind::Io, format!("cannot write to {}: {error}{remedy}", self.0.display()))
     }
 
     fn files(&self) -> io::Result<Vec<(u32, PathBuf)>> {
@@ -138,7 +172,7 @@ fn remove_abandoned(root: &Path) {
         for entry in fs::read_dir(root).into_iter().flatten().flatten() {
             let is_unnamed = entry.file_name().to_str().is_some_and(|name| name.parse::<ActorId>().is_ok());
             let folder = BackupFolder(entry.path());
-            let age = || folder.newest_file().ok()?.metadata().ok()?.modified().ok()?.elapsed().ok();
+            let age = || folder.last_written().ok()?.elapsed().ok();
             if is_unnamed && age() > Some(ABANDONED_AFTER) && is_unlocked(&folder.0) {
                 folder.remove();
             }
@@ -185,6 +219,15 @@ pub fn extend_backup(sink: impl io::Write, length: u64, entries: &[Logged]) -> i
 impl Writer {
     /// Returns once all is on the disk, and says whether it counts: not if a later term has taken over.
     pub fn write(&mut self, snapshot: Option<&Snapshot>, entries: &[Logged]) -> io::Result<bool> {
+        match self {
+            Self::Disk(writer) => writer.write(snapshot, entries),
+            Self::Store(writer) => writer.write(snapshot, entries),
+        }
+    }
+}
+
+impl DiskWriter {
+    fn write(&mut self, snapshot: Option<&Snapshot>, entries: &[Logged]) -> io::Result<bool> {
         if let Some(snapshot) = snapshot {
             let fresh = tempfile::Builder::new().prefix(&format!("{}.", self.term)).tempfile_in(&self.folder.0)?;
             let length = extend_backup(fresh.as_file(), start_backup(fresh.as_file(), snapshot)?, entries)?;

@@ -3,6 +3,7 @@
 //! This crate is an implementation detail: depend on `callsheet`.
 
 pub mod backup_folder;
+mod backup_objects;
 pub mod backup_store;
 mod daemon;
 pub mod executor;

@@ -83,7 +83,7 @@ pub struct Dataset {
 
 impl Dataset {
     /// Opens a file, the files of a folder, those that match a pattern such as `logs/*.csv.gz`, or `-` for standard
-    /// input. It detects their format and finds where their blocks start.
+    /// input. The path may be a URL such as `s3://bucket/logs`. It detects their format and finds where their blocks start.
     pub fn read(client: &Client, path: impl AsRef<Path>, options: &ReadOptions) -> Result<Self> {
         crate::read::dataset(client, path.as_ref(), options)
     }

@@ -1,41 +1,31 @@
-//! Opens a file for reading, and replaces one whole or not at all.
+//! Replaces a file or an object whole or not at all.
 
 use std::fs::{self, File, Permissions};
-use std::io::{self, BufRead, BufReader, BufWriter, Cursor, Read, Seek, SeekFrom, Write};
+use std::io::{self, BufWriter, Seek, SeekFrom, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use callsheet::{Error, ErrorKind, Result};
-use flate2::read::MultiGzDecoder;
+use callsheet_storage::{is_changed, is_url, shown, store};
 use tempfile::TempPath;
 
-pub(crate) const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
-const BUFFER_BYTES: usize = 256 << 10;
+pub(crate) const BUFFER_BYTES: usize = 256 << 10;
 
 pub(crate) fn cannot(verb: &str, path: &Path, error: &io::Error) -> Error {
-    let kind = if error.kind() == io::ErrorKind::NotFound { ErrorKind::NotFound } else { ErrorKind::Io };
-    Error::new(kind, format!("cannot {verb} {}: {error}", path.display()))
-}
-
-/// Opens a file, or standard input for `-`. If it starts as gzip does, it is decompressed.
-pub fn open(path: impl AsRef<Path>) -> Result<Box<dyn BufRead + Send>> {
-    let path = path.as_ref();
-    let opened = || -> io::Result<Box<dyn BufRead + Send>> {
-        let mut input: Box<dyn Read + Send> =
-            if path == Path::new("-") { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
-        let mut start = Vec::new();
-        input.by_ref().take(GZIP_MAGIC.len() as u64).read_to_end(&mut start)?;
-        let is_gzip = start == GZIP_MAGIC;
-        let whole = Cursor::new(start).chain(input);
-        let plain: Box<dyn Read + Send> = if is_gzip { Box::new(MultiGzDecoder::new(whole)) } else { Box::new(whole) };
-        Ok(Box::new(BufReader::with_capacity(BUFFER_BYTES, plain)))
+    let kind = match error.kind() {
+        _ if is_changed(error) => {
+            let remedy = "read it again once it is complete";
+            return crate::invalid(format!("{} has changed since it was opened; {remedy}", shown(path)));
+        }
+        io::ErrorKind::NotFound => ErrorKind::NotFound,
+        _ => ErrorKind::Io,
     };
-    opened().map_err(|error| cannot("read", path, &error))
+    Error::new(kind, format!("cannot {verb} {}: {error}", shown(path)))
 }
 
 /// A buffered file that takes its name only when it is [committed](Self::commit). Until then an older file is untouched.
 ///
-/// A device or a pipe, which cannot be replaced, is written directly.
+/// A device or a pipe, which cannot be replaced, is written directly. An object is gathered in the temporary folder.
 #[derive(Debug)]
 pub struct AtomicFile {
     file: BufWriter<File>,
@@ -44,7 +34,7 @@ pub struct AtomicFile {
 }
 
 impl AtomicFile {
-    /// Starts a file beside `path`, so a folder that cannot be written is noticed now.
+    /// Starts a file beside `path`, so a folder or a bucket that cannot be written is noticed now.
     pub fn create(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         Self::start(path).map_err(|error| cannot("write", path, &error))
@@ -52,6 +42,15 @@ impl AtomicFile {
 
     fn start(path: &Path) -> io::Result<Self> {
         let buffered = |file| BufWriter::with_capacity(BUFFER_BYTES, file);
+        if is_url(path) {
+            store::check_writable(path)?;
+            let no_room = |error| io::Error::other(format!("it is gathered in TMPDIR, which fails: {error}"));
+            return Ok(Self {
+                file: buffered(tempfile::tempfile().map_err(no_room)?),
+                draft: None,
+                path: path.to_owned(),
+            });
+        }
         let older = fs::metadata(path).ok();
         if older.as_ref().is_some_and(|older| !older.is_file()) {
             return Ok(Self { file: buffered(File::create(path)?), draft: None, path: path.to_owned() });
@@ -69,6 +68,7 @@ impl AtomicFile {
     pub fn commit(mut self) -> Result<()> {
         let committed = self.file.flush().and_then(|()| match self.draft {
             Some(draft) => self.file.get_ref().sync_all().and_then(|()| Ok(draft.persist(&self.path)?)),
+            None if is_url(&self.path) => store::upload(&self.path, self.file.get_ref().try_clone()?),
             None => Ok(()),
         });
         committed.map_err(|error| cannot("write", &self.path, &error))

@@ -54,6 +54,11 @@ impl Encoding {
             _ => bytes.as_chunks().0.iter().map(|&pair| self.narrow_unit(pair)).collect(),
         }
     }
+
+    /// A unit of UTF-16 as ASCII, or else as a byte that is not.
+    fn narrow_unit(self, pair: [u8; 2]) -> u8 {
+        (if self == Self::Utf16Be { u16::from_be_bytes(pair) } else { u16::from_le_bytes(pair) }).min(0x80) as u8
+    }
 }
 
 /// What readers do with an [`Encoding`].
@@ -64,8 +69,6 @@ pub trait Decode: Sized {
     fn decode(self, bytes: &[u8]) -> Result<Cow<'_, str>>;
     /// The bytes that a line end takes.
     fn unit_bytes(self) -> usize;
-    /// A unit of UTF-16 as ASCII, or else as a byte that is not.
-    fn narrow_unit(self, pair: [u8; 2]) -> u8;
 }
 
 impl Decode for Encoding {
@@ -85,10 +88,6 @@ impl Decode for Encoding {
 
     fn unit_bytes(self) -> usize {
         if matches!(self, Self::Utf16Le | Self::Utf16Be) { 2 } else { 1 }
-    }
-
-    fn narrow_unit(self, pair: [u8; 2]) -> u8 {
-        (if self == Self::Utf16Be { u16::from_be_bytes(pair) } else { u16::from_le_bytes(pair) }).min(0x80) as u8
     }
 }
 

@@ -18,11 +18,15 @@ mod save;
 pub mod spelling;
 mod write;
 
-pub use disk::{AtomicFile, open};
+pub use callsheet_storage::shown;
+pub use disk::AtomicFile;
 pub use encoding::Decode;
 pub use envelope::{holds, value_up_to};
 pub use options::usual_column;
 pub use public::*;
+pub use read::input::{Input, open};
+pub use read::lines::Lines;
+pub use read::listing::{Found, documents};
 pub use records::field::shape_text;
 
 fn invalid(message: impl Into<String>) -> callsheet::Error {

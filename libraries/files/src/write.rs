@@ -41,7 +41,7 @@ impl TableWriter {
             _ if name == "-" => Sink::Standard(io::stdout()),
             (Some("npy"), false) => Sink::Npy(AtomicFile::create(path)?),
             (Some("npy" | "npz" | "parquet" | "xlsx" | "mtx"), _) => {
-                return Err(invalid(format!("cannot write {}: name a .csv, .tsv or .npy file", path.display())));
+                return Err(invalid(format!("cannot write {}: name a .csv, .tsv or .npy file", crate::shown(path))));
             }
             (_, true) => Sink::Gzip(Box::new(GzEncoder::new(AtomicFile::create(path)?, flate2::Compression::fast()))),
             (_, false) => Sink::Text(AtomicFile::create(path)?),

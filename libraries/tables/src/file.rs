@@ -3,12 +3,11 @@
 //! After the magic and a version come frames, each a length in bytes, a CRC-32 and that many bytes. The first is the
 //! header as JSON, the last is empty, and those between hold whole records. All numbers are little-endian.
 
-use std::fs::File;
-use std::io::{self, BufReader, Read, Write};
+use std::io::{self, Read, Write};
 use std::path::Path;
 
 use callsheet::{Error, ErrorKind, Result};
-use callsheet_files::AtomicFile;
+use callsheet_files::{AtomicFile, Input};
 use serde::{Deserialize, Serialize};
 
 use crate::{TableOptions, invalid};
@@ -66,14 +65,14 @@ impl Writer {
 }
 
 pub(crate) struct Reader {
-    file: BufReader<File>,
+    file: Box<dyn io::BufRead + Send>,
     offset: u64,
     frames: u32,
 }
 
 impl Reader {
     pub fn open(path: &Path) -> Result<(Self, Header)> {
-        let mut reader = Self { file: BufReader::new(File::open(path)?), offset: 0, frames: 0 };
+        let mut reader = Self { file: Input::new(path).bytes()?, offset: 0, frames: 0 };
         if reader.read_up_to(MAGIC.len() as u32)? != MAGIC {
             return Err(invalid("it is not a file that a table's `save` wrote"));
         }

@@ -33,7 +33,7 @@ impl Weights {
             }
             Ok(Self { store, length })
         };
-        read().map_err(|error| error.context(format!("cannot load weights from {}", path.display())))
+        read().map_err(|error| error.context(format!("cannot load weights from {}", callsheet_files::shown(path))))
     }
 
     /// A key-value table's row for each key. One that was never written has the first value that the table gave it.

@@ -10,6 +10,7 @@ from callsheet._actor import Actor
 from callsheet._asynchronous import awaitable
 from callsheet._interpreter import VERSION
 from callsheet._native import Options
+from callsheet._paths import absolute
 from callsheet._submission import Submitter
 from callsheet._units import Duration, seconds
 
@@ -39,7 +40,7 @@ def with_durability(
             raise ValueError("Only use checkpoint_interval= with durability='checkpointed'")
         # Its only checkpoint is how to construct it.
         durability, interval = "checkpointed", _NEVER_SECONDS
-    return options.for_actor(durability, seconds(interval), None if folder is None else os.path.abspath(folder))
+    return options.for_actor(durability, seconds(interval), None if folder is None else absolute(folder))
 
 
 class DurabilityMixin(Submitter):

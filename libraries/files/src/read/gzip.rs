@@ -1,19 +1,19 @@
-//! Reads a gzipped file from the middle.
+//! Reads a gzipped file, from its start or from the middle.
 //!
 //! One pass notes the decompressor's state every so often. Any worker can then start at such a checkpoint, so a
 //! gzipped file is cut into blocks, and read again after a failure, like a plain one.
 
-use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
+use std::io::{self, BufRead, Read, Take};
 use std::ops::Range;
 
 use miniz_oxide::inflate::TINFLStatus;
 use miniz_oxide::inflate::core::{BlockBoundaryState, DecompressorOxide, decompress, inflate_flags};
 use serde::{Deserialize, Serialize};
 
-use crate::disk::GZIP_MAGIC;
+use super::input::Stream;
 use crate::raw;
 
+pub(super) const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 /// How far back Deflate may refer.
 const WINDOW_BYTES: usize = 32 << 10;
 const BUFFER_BYTES: usize = 256 << 10;
@@ -24,7 +24,7 @@ const SPACING_BYTES: Range<u64> = 256 << 10..4 << 20;
 pub(super) struct Checkpoint {
     /// Its place in the contents.
     pub position: u64,
-    file_position: u64,
+    pub file_position: u64,
     bit_count: u8,
     bits: u8,
     #[serde(with = "raw")]
@@ -32,7 +32,8 @@ pub(super) struct Checkpoint {
 }
 
 pub(super) struct Inflater {
-    input: BufReader<File>,
+    /// Its limit counts down from `u64::MAX` at the start of the file.
+    input: Take<Stream>,
     /// `None` between the members of the file.
     state: Option<Box<DecompressorOxide>>,
     /// Known only for a member that is read from its start.
@@ -41,6 +42,8 @@ pub(super) struct Inflater {
     filled: usize,
     /// The place in the contents of the end of what is filled.
     position: u64,
+    /// As a stream, how much of what is filled has not been taken.
+    unread: usize,
 }
 
 fn damaged(how: &str) -> io::Error {
@@ -48,8 +51,8 @@ fn damaged(how: &str) -> io::Error {
 }
 
 impl Inflater {
-    pub fn new(mut file: File, from: Option<&Checkpoint>) -> io::Result<Self> {
-        file.seek(SeekFrom::Start(from.map_or(0, |from| from.file_position)))?;
+    /// The input starts at the checkpoint, if there is one.
+    pub fn new(input: Stream, from: Option<&Checkpoint>) -> Self {
         let mut buffer = from.map_or_else(Vec::new, |from| from.window.clone());
         let filled = buffer.len();
         buffer.resize(WINDOW_BYTES + BUFFER_BYTES, 0);
@@ -57,9 +60,12 @@ impl Inflater {
             let boundary = BlockBoundaryState { num_bits: from.bit_count, bit_buf: from.bits, ..Default::default() };
             Box::new(DecompressorOxide::from_block_boundary_state(&boundary))
         });
-        let (input, position) =
-            (BufReader::with_capacity(BUFFER_BYTES / 4, file), from.map_or(0, |from| from.position));
-        Ok(Self { input, state, checksum: None, buffer, filled, position })
+        let (start, position) = from.map_or((0, 0), |from| (from.file_position, from.position));
+        Self { input: input.take(u64::MAX - start), state, checksum: None, buffer, filled, position, unread: 0 }
+    }
+
+    fn file_position(&self) -> u64 {
+        u64::MAX - self.input.limit()
     }
 
     /// The places in the contents that are in the buffer now.
@@ -68,7 +74,7 @@ impl Inflater {
     }
 
     /// Appends a span that does not start before the buffer, or as much of it as the contents have.
-    pub fn read(&mut self, mut span: Range<u64>, into: &mut Vec<u8>) -> io::Result<()> {
+    pub fn read_span(&mut self, mut span: Range<u64>, into: &mut Vec<u8>) -> io::Result<()> {
         while !span.is_empty() {
             if span.start < self.position {
                 let (first, end) = (self.buffered().start, span.end.min(self.position));
@@ -94,7 +100,7 @@ impl Inflater {
                 }
                 checkpoints.push(Checkpoint {
                     position: self.position,
-                    file_position: self.input.stream_position()?,
+                    file_position: self.file_position(),
                     bit_count: boundary.num_bits,
                     bits: boundary.bit_buf,
                     window: self.buffer[self.filled.saturating_sub(WINDOW_BYTES)..self.filled].to_vec(),
@@ -138,7 +144,7 @@ impl Inflater {
                 self.state = None;
             }
             TINFLStatus::BlockBoundary | TINFLStatus::NeedsMoreInput | TINFLStatus::HasMoreOutput => {}
-            _ => return Err(damaged(&format!("damaged near byte {}", self.input.stream_position()?))),
+            _ => return Err(damaged(&format!("damaged near byte {}", self.file_position()))),
         }
         Ok(Some(status))
     }
@@ -160,7 +166,7 @@ impl Inflater {
         }
         if flags & has_extra != 0 {
             let length = u16::from_le_bytes(self.bytes()?);
-            self.input.seek_relative(length.into())?;
+            io::copy(&mut self.input.by_ref().take(length.into()), &mut io::sink())?;
         }
         for _ in [has_name, has_comment].into_iter().filter(|text| flags & text != 0) {
             self.input.skip_until(0)?;
@@ -178,5 +184,25 @@ impl Inflater {
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Err(damaged("cut short")),
             read => read.map(|()| bytes),
         }
+    }
+}
+
+impl BufRead for Inflater {
+    fn fill_buf(&mut self) -> io::Result<&[u8]> {
+        let before = self.position;
+        while self.unread == 0 && self.advance()?.is_some() {
+            self.unread = (self.position - before) as usize;
+        }
+        Ok(&self.buffer[self.filled - self.unread..self.filled])
+    }
+
+    fn consume(&mut self, count: usize) {
+        self.unread -= count;
+    }
+}
+
+impl Read for Inflater {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        self.fill_buf()?.read(into).inspect(|&count| self.consume(count))
     }
 }

@@ -3,7 +3,9 @@
 mod csv;
 mod cutting;
 mod gzip;
+pub(crate) mod input;
 mod libsvm;
+pub(crate) mod lines;
 pub(crate) mod listing;
 mod matrix_market;
 mod npy;
@@ -22,6 +24,7 @@ use std::ops::Range;
 use std::path::Path;
 
 use callsheet::{Client, Error, Result};
+use input::Input;
 pub use plan::TableReader;
 use plan::{Decoder, Place, Plan};
 use site::Site;
@@ -41,15 +44,13 @@ pub(crate) fn dataset(client: &Client, path: &Path, options: &ReadOptions) -> Re
 
 fn open(client: Option<&Client>, path: &Path, options: &ReadOptions) -> Result<(Plan, Site)> {
     check(options)?;
-    let name = if path == Path::new("-") { "standard input".to_owned() } else { path.display().to_string() };
+    let name = Input::new(path).name();
     let (spool, mut notes) = (listing::spool(path)?, Vec::new());
-    let mut sources = match &spool {
-        Some(copy) => vec![Source::new(copy, name.clone())?],
-        None => {
-            let paths = listing::files(path, &mut notes)?;
-            paths.iter().map(|path| Source::new(path, path.display().to_string())).collect::<Result<_>>()?
-        }
+    let inputs = match &spool {
+        Some(copy) => vec![(Input::new(&**copy), name.clone())],
+        None => listing::files(path, &mut notes)?.into_iter().map(|input| (input.clone(), input.name())).collect(),
     };
+    let mut sources = Source::open_all(&inputs)?;
     let total = |sources: &[Source]| sources.iter().map(|source| source.length).sum::<u64>();
     let site = match client.filter(|_| spool.is_none() && !options.stream && total(&sources) >= SHARED_BYTES_MIN) {
         Some(client) => Site::choose(client, &sources)?,

@@ -166,7 +166,7 @@ pub struct TableReader {
 }
 
 impl TableReader {
-    /// Opens a file, a folder, a pattern or `-`.
+    /// Opens a file, a folder, a pattern, the URL of any of those, or `-`.
     pub fn open(path: impl AsRef<std::path::Path>, options: &crate::ReadOptions) -> Result<Self> {
         let (plan, _) = super::open(None, path.as_ref(), options)?;
         Ok(Self { unread: 0..plan.block_count(), plan, kept: BTreeMap::new() })
@@ -178,7 +178,8 @@ impl TableReader {
     }
 
     pub(crate) fn reads(&self, path: &std::path::Path) -> bool {
-        path.canonicalize().is_ok_and(|path| self.plan.parts.iter().any(|part| part.piece.is_of(&path)))
+        let path = if callsheet_storage::is_url(path) { Ok(path.to_owned()) } else { path.canonicalize() };
+        path.is_ok_and(|path| self.plan.parts.iter().any(|part| part.piece.is_of(&path)))
     }
 
     pub(crate) fn rewind(&mut self) {

@@ -293,6 +293,17 @@ impl<'a> Rows<'a> {
         }
     }
 
+    /// Sets one column of dense rows that have been started, from this row on.
+    #[cfg(feature = "parquet")]
+    pub fn set_column(&mut self, role: Role, first_row: usize, numbers: &[f64]) {
+        let (cells, width, place) = match role {
+            Role::Value(place) => (&mut self.values, self.selection.width, place),
+            Role::Target(place) => (&mut self.targets, self.selection.targets.len(), place),
+            Role::Label(_) | Role::Unused => return,
+        };
+        cells[first_row * width..].chunks_exact_mut(width).zip(numbers).for_each(|(row, &number)| row[place] = number);
+    }
+
     pub fn set_label(&mut self, place: usize, label: Option<&str>) {
         self.labels[place].push(label);
     }

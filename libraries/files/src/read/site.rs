@@ -18,6 +18,8 @@ pub(super) enum Site {
 
 impl Site {
     pub fn choose(client: &Client, sources: &[Source]) -> Result<Self> {
+        // The objects of a table share a bucket, so one stands for all.
+        let sources = if sources[0].file.is_object() { &sources[..1] } else { sources };
         let files: Vec<Arc<FileId>> = sources.iter().map(|source| Arc::clone(&source.file)).collect();
         let workers = client.status().wait()?.workers;
         let ask = |client: &Client| client.with_priority(i32::MAX).submit(sees_files, &files);

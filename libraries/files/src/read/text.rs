@@ -48,13 +48,14 @@ pub(super) fn shown(text: &str) -> String {
 }
 
 /// The place after the first LF, CRLF or CR at or after `from`.
+#[inline]
 pub(super) fn next_line(text: &[u8], from: usize) -> Option<usize> {
     let end = from + memchr2(b'\n', b'\r', text.get(from..)?)?;
     Some(end + 1 + usize::from(text[end..].starts_with(b"\r\n")))
 }
 
 /// The lines, each with its end.
-pub(super) fn lines(mut text: &[u8]) -> impl Iterator<Item = &[u8]> {
+pub(super) fn lines(mut text: &[u8]) -> impl Iterator<Item = &[u8]> + Clone {
     std::iter::from_fn(move || {
         text.split_off(..next_line(text, 0).unwrap_or(text.len())).filter(|line| !line.is_empty())
     })

@@ -1,6 +1,6 @@
 //! Plans, and the thread that reads a trainer's share of one ahead of its use.
 
-use std::fs::File;
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -9,11 +9,12 @@ use std::thread::{self, JoinHandle};
 
 use callsheet::{Error, ErrorKind, Result};
 use callsheet_splitmix as splitmix;
+use callsheet_storage::{absolute, fetch_ahead};
 use serde::{Deserialize, Serialize};
 
 use super::batch::Samples;
 use super::field::Fields;
-use super::file::Chunk;
+use super::file::{CHUNKS_AHEAD, Chunk, spans_ahead};
 use super::packer::Packer;
 use super::{Batch, Field, RecordFile};
 use crate::invalid;
@@ -37,7 +38,6 @@ pub struct Plan {
 impl Plan {
     /// One epoch over these files, folders or patterns, in order, in batches of 128. Every trainer must see the files.
     pub fn new(paths: impl IntoIterator<Item: AsRef<Path>>) -> Self {
-        let absolute = |path: &Path| std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
         let paths = paths.into_iter().map(|path| absolute(path.as_ref())).collect();
         Self { paths, epochs: 1, batch_size: 128, seed: None, shuffle_bytes: 8 << 20, prefetch_bytes: 4 << 20 }
     }
@@ -78,9 +78,7 @@ impl Plan {
     pub fn files(&self) -> Result<Vec<RecordFile>> {
         let mut files = Vec::new();
         for path in &self.paths {
-            for path in crate::read::listing::files(path, &mut Vec::new())? {
-                files.push(RecordFile::open(path)?);
-            }
+            files.extend(RecordFile::open_all(&crate::read::listing::files(path, &mut Vec::new())?)?);
         }
         Ok(files)
     }
@@ -108,7 +106,7 @@ impl Plan {
         let (sender, parcels) = mpsc::sync_channel(depth);
         let packer = Packer::new(&fields, self.batch_size, parcel_batches, sender);
         let samples_per_epoch = share.end - share.start;
-        let reader = Reader { plan: self.clone(), files, share, trainer, open: None, buffer: Vec::new(), packer };
+        let reader = Reader { plan: self.clone(), files, share, trainer, packer };
         let thread = thread::Builder::new().name("feeder".to_owned()).spawn(|| reader.run())?;
         Ok(Feeder { fields, samples_per_epoch, parcel: Vec::new().into_iter(), parcels, thread: Some(thread) })
     }
@@ -199,9 +197,6 @@ struct Reader {
     /// Positions in an epoch's order of all samples.
     share: Range<u64>,
     trainer: usize,
-    /// One file at a time, with its position among the files.
-    open: Option<(usize, File)>,
-    buffer: Vec<u8>,
     packer: Packer,
 }
 
@@ -222,29 +217,39 @@ impl Reader {
             Shuffler::new([seed, epoch, self.trainer as u64 + 1])
         });
         self.packer.epoch = epoch;
-        let (mut window, mut window_bytes, mut end) = (Vec::new(), 0, 0);
-        for (file, chunk) in chunks {
+        let (mut end, from, to) = (0, self.share.start, self.share.end);
+        // Each chunk that has samples of the share, with its file and those samples.
+        let own = chunks.into_iter().filter_map(|(file, chunk)| {
             let start = end;
             end += u64::from(chunk.samples);
-            let own = start.max(self.share.start)..end.min(self.share.end);
-            if own.is_empty() {
-                continue;
-            }
-            window.push((self.read(file, &chunk)?, (own.start - start) as usize..(own.end - start) as usize));
-            window_bytes += chunk.bytes as usize;
-            if shuffler.is_none() || window_bytes >= self.plan.shuffle_bytes || own.end == self.share.end {
-                self.deliver(&window, shuffler.as_mut())?;
-                window.clear();
-                window_bytes = 0;
+            let own = start.max(from)..end.min(to);
+            (!own.is_empty()).then(|| (file, chunk, (own.start - start) as usize..(own.end - start) as usize))
+        });
+        let (mut window, mut window_bytes) = (Vec::new(), 0);
+        for ahead in own.collect::<Vec<_>>().chunks(CHUNKS_AHEAD) {
+            let mut open: BTreeMap<_, _> = ahead.iter().map(|&(file, ..)| (file, None)).collect();
+            open.iter_mut().for_each(|(&at, file)| *file = self.files[at].reopen().ok());
+            let spans = |at| spans_ahead(ahead.iter().filter(|own| own.0 == at).map(|own| &own.1));
+            // A failure comes again when its chunk is read, after the samples before it.
+            let _ = fetch_ahead(open.iter_mut().filter_map(|(&at, file)| Some((file.as_mut()?, spans(at)))));
+            for (at, chunk, own) in ahead {
+                let samples = match &open[at] {
+                    Some(file) => self.files[*at].read(file, chunk)?,
+                    None => self.files[*at].read(&self.files[*at].reopen()?, chunk)?,
+                };
+                window.push((samples, own.clone()));
+                window_bytes += chunk.bytes as usize;
+                if shuffler.is_none() || window_bytes >= self.plan.shuffle_bytes {
+                    self.deliver(&window, shuffler.as_mut())?;
+                    window.clear();
+                    window_bytes = 0;
+                }
             }
         }
+        if !window.is_empty() {
+            self.deliver(&window, shuffler.as_mut())?;
+        }
         self.packer.close_batch()
-    }
-
-    fn read(&mut self, at: usize, chunk: &Chunk) -> Result<Samples> {
-        let open = self.open.take().filter(|(open, _)| *open == at);
-        let (_, file) = self.open.insert(open.map_or_else(|| self.files[at].reopen().map(|file| (at, file)), Ok)?);
-        self.files[at].read(file, chunk, &mut self.buffer)
     }
 
     fn deliver(&mut self, window: &[(Samples, Range<usize>)], shuffler: Option<&mut Shuffler>) -> Result<()> {

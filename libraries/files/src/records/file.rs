@@ -4,12 +4,12 @@
 //! the index, the index's offset (u64) and the magic again. A frame is its contents' length (u32), their number of
 //! samples (u32, and 0 for the index), a CRC-32 of both and of the contents, and the contents in MessagePack.
 
-use std::fs::File;
-use std::io::Write;
-use std::os::unix::fs::FileExt;
+use std::io::{self, Read, Write};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use callsheet::{Error, Result};
+use callsheet_storage::{File, Stamp, fetch_ahead};
 use serde::{Deserialize, Serialize};
 
 use super::batch::Samples;
@@ -17,13 +17,18 @@ use super::field::Fields;
 use super::tensor::Stored;
 use super::{Field, Tensor};
 use crate::disk::cannot;
-use crate::invalid;
+use crate::{Input, invalid};
 
 const MAGIC: &[u8; 8] = b"\x89CSHREC\n";
 const VERSION: u16 = 1;
 pub(super) const HEADER_BYTES: u64 = 10;
 const FRAME_HEADER_BYTES: usize = 12;
 const TRAILER_BYTES: u64 = 16;
+/// So much of the end of an object is fetched in the hope that it has the index.
+const END_BYTES: u64 = 64 << 10;
+/// The objects that are opened together.
+const OPENED_MAX: usize = 64;
+pub(super) const CHUNKS_AHEAD: usize = 64;
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Index {
@@ -73,11 +78,22 @@ pub(super) struct Chunk {
     first_sample: u64,
 }
 
+/// Of the next [`CHUNKS_AHEAD`], those to fetch together. A large one is worth a request of its own.
+pub(super) fn spans_ahead<'a>(chunks: impl IntoIterator<Item = &'a Chunk>) -> Vec<Range<u64>> {
+    chunks.into_iter().filter(|chunk| chunk.bytes <= 1 << 20).map(Chunk::span).collect()
+}
+
+impl Chunk {
+    fn span(&self) -> Range<u64> {
+        self.offset..self.offset + u64::from(self.bytes)
+    }
+}
+
 /// What a record file's index says. Its samples are read through a [`Plan`](super::Plan).
 #[derive(Debug)]
 pub struct RecordFile {
     path: PathBuf,
-    bytes: u64,
+    stamp: Stamp,
     pub(super) fields: Fields,
     pub(super) chunks: Vec<Chunk>,
 }
@@ -85,17 +101,28 @@ pub struct RecordFile {
 impl RecordFile {
     /// Reads and checks the index.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        let path = path.as_ref();
-        let file = File::open(path).map_err(|error| cannot("read", path, &error))?;
-        Self::read_index(path, &file).map_err(|error| error.context(path.display()))
+        Ok(Self::open_all(&[Input::new(path.as_ref())])?.remove(0))
+    }
+
+    pub(super) fn open_all(inputs: &[Input]) -> Result<Vec<Self>> {
+        let mut opened = Vec::new();
+        for inputs in inputs.chunks(OPENED_MAX) {
+            let open = |input: &Input| input.file().map_err(|error| cannot("read", &input.path, &error));
+            let mut files = inputs.iter().map(open).collect::<Result<Vec<_>>>()?;
+            let ends = |length: u64| vec![0..HEADER_BYTES, length.saturating_sub(END_BYTES)..length];
+            // A failure comes again when its object is read, and then has a name.
+            let _ =
+                fetch_ahead(files.iter_mut().map(|file| (ends(file.length()), file)).map(|(ends, file)| (file, ends)));
+            for (input, file) in inputs.iter().zip(&files) {
+                opened.push(Self::read_index(&input.path, file).map_err(|error| error.context(input.name()))?);
+            }
+        }
+        Ok(opened)
     }
 
     fn read_index(path: &Path, file: &File) -> Result<Self> {
-        let length = file.metadata()?.len();
-        let read = |offset: u64, count: u64| {
-            let mut bytes = vec![0; count.min(length.saturating_sub(offset)) as usize];
-            file.read_exact_at(&mut bytes, offset).map(|()| bytes)
-        };
+        let length = file.length();
+        let read = |offset: u64, count: u64| file.read(offset..offset.saturating_add(count)).map(Vec::from);
         match read(0, HEADER_BYTES)?.strip_prefix(MAGIC) {
             None => return Err(invalid("it is not a record file; make one with `callsheet records convert`")),
             Some(&[low, high]) if u16::from_le_bytes([low, high]) != VERSION => {
@@ -129,7 +156,7 @@ impl RecordFile {
         if offset != index_start {
             return Err(damaged());
         }
-        Ok(Self { path: path.to_owned(), bytes: length, fields: Fields::new(index.fields)?, chunks })
+        Ok(Self { path: path.to_owned(), stamp: file.stamp().clone(), fields: Fields::new(index.fields)?, chunks })
     }
 
     /// Where it is.
@@ -139,7 +166,7 @@ impl RecordFile {
 
     /// Its size.
     pub fn bytes(&self) -> u64 {
-        self.bytes
+        self.stamp.length
     }
 
     /// Its fields, with the shapes that their rows have.
@@ -154,19 +181,18 @@ impl RecordFile {
 
     /// Reads all of it, and names the first place that is damaged.
     pub fn verify(&self) -> Result<()> {
-        let (file, mut buffer) = (self.reopen()?, Vec::new());
-        self.chunks.iter().try_for_each(|chunk| self.read(&file, chunk, &mut buffer).map(drop))
+        self.chunks.chunks(CHUNKS_AHEAD).try_for_each(|chunks| {
+            let mut file = self.reopen()?;
+            let _ = fetch_ahead([(&mut file, spans_ahead(chunks))]);
+            chunks.iter().try_for_each(|chunk| self.read(&file, chunk).map(drop))
+        })
     }
 
     pub(super) fn reopen(&self) -> Result<File> {
-        let file = File::open(&self.path).map_err(|error| cannot("read", &self.path, &error))?;
-        if file.metadata()?.len() != self.bytes {
-            return Err(invalid(format!("{} has changed since it was opened", self.path.display())));
-        }
-        Ok(file)
+        File::reopen(&self.path, &self.stamp).map_err(|error| cannot("read", &self.path, &error))
     }
 
-    pub(super) fn read(&self, file: &File, chunk: &Chunk, buffer: &mut Vec<u8>) -> Result<Samples> {
+    pub(super) fn read(&self, file: &File, chunk: &Chunk) -> Result<Samples> {
         let damaged = |how: &dyn std::fmt::Display| {
             let (path, Chunk { offset, bytes, samples, first_sample }) = (self.path.display(), *chunk);
             invalid(format!(
@@ -175,9 +201,8 @@ impl RecordFile {
                 (first_sample + u64::from(samples)).saturating_sub(1)
             ))
         };
-        buffer.resize(chunk.bytes as usize, 0);
-        file.read_exact_at(buffer, chunk.offset).map_err(|error| damaged(&error))?;
-        let contents = contents(buffer).ok_or_else(|| damaged(&"the checksum differs"))?;
+        let frame = file.read(chunk.span()).map_err(|error| cannot("read", &self.path, &error))?;
+        let contents = contents(&frame).ok_or_else(|| damaged(&"the checksum differs"))?;
         let stored: Vec<Stored> = rmp_serde::from_slice(contents).map_err(|error| damaged(&error))?;
         let unfit = || damaged(&"they do not fit the index");
         let tensors = stored.into_iter().zip(self.fields()).map(|(stored, field)| Tensor::from_stored(stored, field));
@@ -191,10 +216,11 @@ impl RecordFile {
 /// Follows the frames of a file that lacks its end, to say how far it is whole.
 fn cut_short(file: &File, length: u64) -> Error {
     let (mut offset, mut samples, mut sizes) = (HEADER_BYTES, 0, [[0; 4]; 2]);
-    while file.read_exact_at(sizes.as_flattened_mut(), offset).is_ok() {
+    let mut reader = file.reader(offset, END_BYTES);
+    while reader.read_exact(sizes.as_flattened_mut()).is_ok() {
         let [bytes, count] = sizes.map(|size| u64::from(u32::from_le_bytes(size)));
         let end = offset + FRAME_HEADER_BYTES as u64 + bytes;
-        if count == 0 || end > length {
+        if count == 0 || end > length || io::copy(&mut (&mut reader).take(4 + bytes), &mut io::sink()).is_err() {
             break;
         }
         (offset, samples) = (end, samples + count);

@@ -15,7 +15,7 @@ use crate::{Solver, TableOptions, invalid};
 const PAGE_WORDS: usize = 1 << 20;
 
 impl<Kind: Clone> Table<Kind> {
-    /// Writes the options, the rows and the solver's state to one file on this machine, which is replaced only once the
+    /// Writes the options, the rows and the solver's state to one file on this machine or in a store, which is replaced only once the
     /// new one is whole.
     ///
     /// Training may go on meanwhile. Each push of a [trainer](Table::trainer) is then in all its rows or in none, and a
@@ -101,7 +101,7 @@ impl<Kind: Clone> Table<Kind> {
             }
             earlier.into_iter().try_for_each(Remote::take).map(|()| table)
         };
-        read().map_err(|error| error.context(format!("cannot load a table from {}", path.display())))
+        read().map_err(|error| error.context(format!("cannot load a table from {}", callsheet_files::shown(path))))
     }
 
     fn import(&self, page: &[u32]) -> Vec<Remote<()>> {

@@ -1,8 +1,9 @@
 //! LDA-C: a document to a line, as the number of distinct words and then `id:count` for each. Ids start at 0.
 
 use callsheet::Result;
+use callsheet_files::Lines;
 
-use super::lines::{Lines, excerpt, fields, whole};
+use super::lines::{excerpt, fields, is_data, whole};
 use super::{Bounds, Source, Tally};
 use crate::documents::Entry;
 
@@ -13,7 +14,7 @@ pub struct Ldac {
 
 impl Source for Ldac {
     fn next(&mut self, entries: &mut Vec<Entry>, _: &mut Tally) -> Result<bool> {
-        if !self.lines.advance_to_data()? {
+        if !self.lines.advance_to(is_data)? {
             return Ok(false);
         }
         if self.parse_plain(entries).is_none() {

@@ -15,9 +15,10 @@ use std::fmt;
 use std::path::Path;
 
 use callsheet::{Error, Result};
+use callsheet_files::{Found, Input, Lines};
 use serde::Serialize;
 
-use self::lines::{Lines, fields, is_data};
+use self::lines::{fields, is_data};
 pub use self::options::{CorpusOptions, Format, StopWords};
 pub use self::tokens::Document;
 pub use self::vocabulary::Vocabulary;
@@ -65,36 +66,20 @@ pub struct Corpus {
 }
 
 impl Corpus {
-    /// Opens a file, plain or gzipped, a folder of text files, or standard input for `-`.
+    /// Opens a file, plain or gzipped, a folder or a pattern of text files, the URL of any of those, or standard input
+    /// for `-`.
     pub fn open(path: impl AsRef<Path>, options: &CorpusOptions) -> Result<Self> {
         let (path, encoding) = (path.as_ref(), options.encoding);
-        if path.is_dir() {
-            let (name, files) = (path.display().to_string(), text::files_in(path)?);
-            if let (None, Some(first)) = (options.format, files.first())
-                && matches!(detect(&mut Lines::open(first, encoding)?), Ok(format) if format != Format::Text)
-            {
-                return Err(invalid(format!(
-                    "{} holds counts, and a folder is read as text; name one file",
-                    first.display()
-                )));
-            }
-            if options.format.is_some_and(|format| format != Format::Text) {
-                return Err(invalid(format!("{name} is a folder, which can only be read as text; name one file")));
-            }
-            return text::corpus(
-                &name,
-                text::of_files(files.clone(), encoding),
-                Some(text::of_files(files, encoding)),
-                options,
-            );
-        }
-        let mut lines = Lines::open(path, encoding)?;
+        let input = match callsheet_files::documents(path)? {
+            Found::One(input) => input,
+            Found::Folder(files) | Found::Matches(files) => return Self::of_files(path, files, options),
+        };
+        let mut lines = Lines::open(&input, encoding)?;
         let (name, vocabulary) = (lines.name().to_owned(), options.vocabulary.clone());
         let own_words = vocabulary.as_ref().filter(|_| !options.is_for_model).map(|words| words.words().len());
         match options.format.map_or_else(|| detect(&mut lines), Ok)? {
             Format::Text => {
-                let again =
-                    (path.is_file() && path != Path::new("-")).then(|| Lines::open(path, encoding)).transpose()?;
+                let again = input.is_repeatable().then(|| Lines::open(&input, encoding)).transpose()?;
                 text::corpus(&name, text::of_lines(lines), again.map(text::of_lines), options)
             }
             Format::Ldac => {
@@ -107,6 +92,19 @@ impl Corpus {
                 Ok(Self::new(triples, words, vocabulary, format!("{name}: {kind}")))
             }
         }
+    }
+
+    fn of_files(path: &Path, files: Vec<Input>, options: &CorpusOptions) -> Result<Self> {
+        let (name, encoding) = (path.display().to_string(), options.encoding);
+        if let (None, Some(first)) = (options.format, files.first())
+            && matches!(detect(&mut Lines::open(first, encoding)?), Ok(format) if format != Format::Text)
+        {
+            return Err(invalid(format!("{} holds counts, and a folder is read as text; name one file", first.name())));
+        }
+        if options.format.is_some_and(|format| format != Format::Text) {
+            return Err(invalid(format!("{name} is a folder, which can only be read as text; name one file")));
+        }
+        text::corpus(&name, text::of_files(files.clone(), encoding), Some(text::of_files(files, encoding)), options)
     }
 
     /// Takes each document as word ids and their counts. Without `words`, the highest id sets the vocabulary's size.

@@ -3,10 +3,10 @@
 use std::path::Path;
 
 use callsheet::{Error, Result};
-use callsheet_files::Encoding;
+use callsheet_files::{Encoding, Input, Lines};
 
 use super::Vocabulary;
-use super::lines::Lines;
+use super::lines::is_data;
 
 /// The kinds of file that hold a corpus.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,8 +54,8 @@ impl StopWords {
         }
         let choices = "stop words are `none`, a language's code such as `en`, or a file";
         let explain = |error: Error| Error::new(error.kind(), format!("{error}; {choices}"));
-        let (mut lines, mut words) = (Lines::open(name.as_ref(), encoding).map_err(explain)?, Vec::new());
-        while lines.advance_to_data()? {
+        let (mut lines, mut words) = (Lines::open(&Input::new(name.as_ref()), encoding).map_err(explain)?, Vec::new());
+        while lines.advance_to(is_data)? {
             words.extend(lines.text()?.split(|letter: char| letter == ',' || letter.is_whitespace()).map(String::from));
         }
         Ok(Self::List(words))

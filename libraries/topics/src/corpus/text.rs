@@ -1,13 +1,11 @@
 //! Plain text: a document on each line of a file, or in each file of a folder.
 
 use std::collections::HashMap;
-use std::path::{Path, PathBuf};
 
-use callsheet::{Error, ErrorKind, Result};
-use callsheet_files::Encoding;
+use callsheet::{Error, Result};
+use callsheet_files::{Encoding, Input, Lines};
 
 use super::census::Census;
-use super::lines::{LINE_BYTES_MAX, Lines};
 use super::tokens::{Document, normalise};
 use super::{Corpus, CorpusOptions, Source, Tally, Vocabulary};
 use crate::documents::Entry;
@@ -25,39 +23,18 @@ pub fn of_lines(mut lines: Lines) -> Texts {
     }))
 }
 
-pub fn of_files(paths: Vec<PathBuf>, encoding: Option<Encoding>) -> Texts {
-    Box::new(paths.into_iter().map(move |path| {
-        let (mut lines, mut text) = (Lines::open(&path, encoding)?, String::new());
+pub fn of_files(files: Vec<Input>, encoding: Option<Encoding>) -> Texts {
+    Box::new(Input::open_each(files).map(move |opened| {
+        let (name, stream) = opened?;
+        let (mut lines, mut text) = (Lines::new(name, stream, encoding)?, String::new());
         while lines.advance()? {
             text.extend([&lines.text()?, "\n"]);
-            if text.len() > LINE_BYTES_MAX {
+            if text.len() > Lines::BYTES_MAX {
                 return Err(lines.error("the document is longer than 64 MiB; split it"));
             }
         }
         Ok(text)
     }))
-}
-
-/// The files in a folder and below it, by name. Hidden ones are left out, and links to folders are not followed.
-pub fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
-    let (mut folders, mut files) = (vec![folder.to_owned()], Vec::new());
-    while let Some(folder) = folders.pop() {
-        let unreadable = |error| Error::new(ErrorKind::Io, format!("cannot read {}: {error}", folder.display()));
-        for entry in std::fs::read_dir(&folder).map_err(unreadable)? {
-            let entry = entry.map_err(unreadable)?;
-            let name = entry.file_name().to_string_lossy().to_lowercase();
-            if name.starts_with('.') || ["thumbs.db", "desktop.ini", "__macosx"].contains(&name.as_str()) {
-                continue;
-            }
-            if entry.file_type().map_err(unreadable)?.is_dir() {
-                folders.push(entry.path());
-            } else if entry.path().is_file() {
-                files.push(entry.path());
-            }
-        }
-    }
-    files.sort();
-    Ok(files)
 }
 
 /// `again` gives the same texts once more, if they can be read twice.

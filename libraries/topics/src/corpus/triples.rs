@@ -2,8 +2,9 @@
 //! line. Ids start at 1.
 
 use callsheet::Result;
+use callsheet_files::Lines;
 
-use super::lines::{Lines, excerpt, fields, is_data, whole};
+use super::lines::{excerpt, fields, is_data, whole};
 use super::{Bounds, Source, Tally, WORDS_MAX};
 use crate::documents::Entry;
 
@@ -35,7 +36,7 @@ impl Triples {
         let has_counts = read_banner(&mut lines)?;
         let mut header = Vec::new();
         while header.len() < 3 {
-            if !lines.advance_to_data()? {
+            if !lines.advance_to(is_data)? {
                 return Err(lines.error("the file ends before it has given its documents, words and entries"));
             }
             for field in fields(lines.line()) {
@@ -85,7 +86,7 @@ impl Triples {
             return Ok(sorted.next());
         }
         let (promised, read) = (self.entries, self.entries_read);
-        let parsed = match self.lines.advance_to_data()? {
+        let parsed = match self.lines.advance_to(is_data)? {
             true if read == promised => Err(format!("the header promises {promised} entries, and this is one more")),
             true => self.parse().map(Some),
             false if read < promised => Err(format!("the file is cut short, after {read} of its {promised} entries")),

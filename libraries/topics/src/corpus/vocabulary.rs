@@ -4,11 +4,10 @@ use std::path::Path;
 use std::sync::Arc;
 
 use callsheet::Result;
-use callsheet_files::Encoding;
+use callsheet_files::{Encoding, Input, Lines};
 use serde::{Deserialize, Serialize};
 
 use super::WORDS_MAX;
-use super::lines::Lines;
 
 /// Words, in the order of their ids. Clones share them.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -22,7 +21,8 @@ impl Vocabulary {
 
     /// The same, with the encoding of a file that has no byte-order mark and is not UTF-8.
     pub fn read_encoded(path: impl AsRef<Path>, encoding: Option<Encoding>) -> Result<Self> {
-        let (mut lines, mut words, mut follows_blank) = (Lines::open(path.as_ref(), encoding)?, Vec::new(), false);
+        let (mut lines, mut words, mut follows_blank) =
+            (Lines::open(&Input::new(path.as_ref()), encoding)?, Vec::new(), false);
         while lines.advance()? {
             let line = lines.text()?;
             match line.trim_matches(|letter: char| letter.is_whitespace() || letter == '\x1a') {

@@ -1,19 +1,23 @@
 //! Apache Parquet: its flat columns, of which only the chosen ones are decoded.
 
+mod chunks;
 mod frames;
 
 use std::borrow::Cow;
-use std::fs::File;
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use callsheet::{Error, Result};
+use callsheet_storage::File;
 use parquet::basic::{ConvertedType, LogicalType, Type};
 use parquet::column::reader::{ColumnReader, ColumnReaderImpl};
 use parquet::data_type::DataType;
+use parquet::file::metadata::RowGroupMetaData;
 use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::schema::types::ColumnDescriptor;
 use serde::{Deserialize, Serialize};
 
+use self::chunks::Chunks;
 use self::frames::Frame;
 use super::numbers::{Notation, Precision, check_exact, check_exact_integer};
 use super::partitions::Keys;
@@ -21,20 +25,36 @@ use super::selection::{Names, Role, Rows, Selection, Unfit};
 use super::source::Piece;
 use super::text::shown;
 use super::{Opening, Place, Plan, npy};
-use crate::{Block, Decode, Encoding, Labels, invalid, spelling};
+use crate::{Block, Decode, Encoding, invalid, spelling};
 
 /// A page is decompressed whole, and common writers put about this many numbers in one.
 const PAGE_ROWS: u64 = 128 << 10;
 /// But a block of so many rows may not take more than this.
 const BLOCK_BYTES_MAX: u64 = 64 << 20;
+/// A store sends a group's columns whole, so there a block is a group, or an even share of one that takes more than this.
+const OBJECT_BLOCK_BYTES_MAX: u64 = 128 << 20;
+/// Columns of more are fetched page by page.
+const FETCHED_BYTES_MAX: u64 = 512 << 20;
+/// So many columns are decoded side by side, so many rows at a time. That keeps the rows that they fill in the cache.
+const BAND_COLUMNS: usize = 32;
+const BATCH_ROWS: usize = 1024;
 
 /// Runs the library, which panics on some damaged files.
-fn guarded<T>(piece: &Piece, work: impl FnOnce(&SerializedFileReader<File>) -> Result<T>) -> Result<T> {
-    let file = piece.plain_file()?;
-    let outcome = catch_unwind(AssertUnwindSafe(|| work(&SerializedFileReader::new(file).map_err(unreadable)?)));
-    outcome
-        .unwrap_or_else(|_| Err(unreadable("its contents contradict each other")))
-        .map_err(|error| error.context(piece.name()))
+fn guarded<T>(piece: &Piece, file: &File, work: impl FnOnce(&SerializedFileReader<Chunks>) -> Result<T>) -> Result<T> {
+    let open = || SerializedFileReader::new(Chunks(file.clone())).map_err(unreadable);
+    let outcome = catch_unwind(AssertUnwindSafe(|| work(&open()?)));
+    outcome.unwrap_or_else(|_| Err(unreadable("its contents contradict each other"))).map_err(|error| {
+        // To the library, a file that has changed or a store that is down looks like damage.
+        file.check().map_or_else(|cause| piece.file.unreadable(&cause), |()| error.context(piece.name()))
+    })
+}
+
+/// What a block of a group fetches at once. That is nothing if the block needs only a little of it.
+fn spans(group: &RowGroupMetaData, selection: &Selection, blocks: u64) -> Vec<Range<u64>> {
+    let used = group.columns().iter().enumerate().filter(|&(at, _)| selection.role(at) != Role::Unused);
+    let spans: Vec<_> = used.map(|(_, column)| chunks::span(column)).collect();
+    let bytes = spans.iter().fold(0u64, |sum, span| sum.saturating_add(span.end - span.start));
+    if bytes <= FETCHED_BYTES_MAX && (blocks <= 4 || bytes <= 8 << 20) { spans } else { Vec::new() }
 }
 
 fn unreadable(why: impl std::fmt::Display) -> Error {
@@ -70,8 +90,12 @@ fn unfit(at: usize, column: &ColumnDescriptor, frame: &Frame) -> Option<Unfit> {
 pub(super) fn plan(opening: &Opening) -> Result<Plan> {
     let mut plan: Option<Plan> = None;
     for source in opening.sources {
-        let piece = source.piece([]);
-        let metadata = guarded(&piece, |file| Ok(file.metadata().clone()))?;
+        if source.is_gzip() {
+            return Err(invalid(format!("{} is Parquet within gzip; decompress it first", source.name())));
+        }
+        let (piece, file) = (source.piece([]), source.stored()?);
+        let metadata = guarded(&piece, &file, |file| Ok(file.metadata().clone()))?;
+        let footer = chunks::footer(&file).map_err(|error| piece.file.unreadable(&error))?;
         let columns = metadata.file_metadata().schema_descr().columns();
         let names = columns.iter().map(|column| spelling::composed(&column.path().string()).into_owned());
         let keys = Keys::of(source, names.collect());
@@ -104,8 +128,17 @@ pub(super) fn plan(opening: &Opening) -> Result<Plan> {
             let rows = rows.ok_or_else(|| unreadable("a number of rows is wrong").context(source.name()))?;
             let notation = Notation { decimal: None, na: opening.options.na.clone() };
             let encoding = opening.options.encoding.unwrap_or(Encoding::Utf8);
-            let decoder = Decoder { group, first_row, row_bytes, encoding, notation, selection: selection.clone() };
-            let blocks = super::steps(rows, opening.options.block_rows.unwrap_or(least));
+            let shares = rows.saturating_mul(row_bytes).div_ceil(OBJECT_BLOCK_BYTES_MAX).max(1);
+            let usual = if file.is_object() { rows.div_ceil(shares).max(1) as usize } else { least };
+            let step = opening.options.block_rows.unwrap_or(usual);
+            let mut fetched = Vec::new();
+            if file.is_object() {
+                fetched = spans(metadata, &selection, rows.div_ceil(step as u64));
+                fetched.push(footer.clone());
+            }
+            let selection = selection.clone();
+            let decoder = Decoder { group, first_row, row_bytes, fetched, encoding, notation, selection };
+            let blocks = super::steps(rows, step);
             plan.add(super::Decoder::Parquet(decoder), blocks.map(|rows| (piece.clone(), Place { line: 0, rows })));
             first_row += rows;
         }
@@ -118,6 +151,8 @@ pub(super) struct Decoder {
     group: usize,
     first_row: u64,
     pub row_bytes: u64,
+    /// The ranges of an object that are asked for together.
+    fetched: Vec<Range<u64>>,
     /// That of the columns which are bytes. Text is UTF-8 in this format.
     encoding: Encoding,
     notation: Notation,
@@ -135,31 +170,56 @@ enum Cell<'a> {
 
 impl Decoder {
     pub fn read(&self, piece: &Piece, place: &Place) -> Result<Block> {
-        guarded(piece, |file| {
+        guarded(piece, &piece.stored(self.fetched.clone())?, |file| {
             let group = file.get_row_group(self.group).map_err(unreadable)?;
-            let (mut numbers, mut labels) = (Vec::new(), Vec::new());
-            for (at, column) in file.metadata().file_metadata().schema_descr().columns().iter().enumerate() {
-                let reader = || group.get_column_reader(at).map_err(unreadable);
-                let named = |error: Error| error.context(format!("column {}", shown(&column.path().string())));
-                match self.selection.role(at) {
-                    Role::Unused => {}
-                    Role::Label(at) => labels.push((at, self.labels(reader()?, column, place).map_err(named)?)),
-                    role => numbers.push((role, self.numbers(reader()?, column, place).map_err(named)?)),
+            let (before, count) = (place.rows.start as usize, (place.rows.end - place.rows.start) as usize);
+            let mut rows = Rows::new(&self.selection, false, count * self.selection.width);
+            let columns = file.metadata().file_metadata().schema_descr().columns();
+            let used: Vec<usize> = (0..columns.len()).filter(|&at| self.selection.role(at) != Role::Unused).collect();
+            let (mut started, mut numbers) = (0, Vec::new());
+            for band in used.chunks(BAND_COLUMNS) {
+                let readers = band.iter().map(|&at| group.get_column_reader(at).map_err(unreadable));
+                let mut readers = readers.collect::<Result<Vec<_>>>()?;
+                for first in (0..count).step_by(BATCH_ROWS) {
+                    let end = count.min(first + BATCH_ROWS);
+                    (started..end).for_each(|_| rows.start_row(0.0));
+                    started = started.max(end);
+                    for (&at, reader) in band.iter().zip(&mut readers) {
+                        let (column, skipped) = (&*columns[at], if first == 0 { before } else { 0 });
+                        let batch = Batch { column, skipped, rows: before + first..before + end };
+                        let read = match self.selection.role(at) {
+                            Role::Label(at) => self.labels(reader, &batch, |label| rows.set_label(at, label)),
+                            role => self
+                                .numbers(reader, &batch, &mut numbers)
+                                .map(|()| rows.set_column(role, first, &numbers)),
+                        };
+                        read.map_err(|error| error.context(format!("column {}", shown(&column.path().string()))))?;
+                    }
                 }
             }
-            let count = (place.rows.end - place.rows.start) as usize;
-            let mut rows = Rows::new(&self.selection, false, count * self.selection.width);
-            for row in 0..count {
-                rows.start_row(0.0);
-                numbers.iter().for_each(|(role, numbers)| rows.set(*role, numbers[row]));
-                labels.iter().for_each(|(at, labels)| rows.set_label(*at, labels.get(row)));
-            }
+            // Only the keys of its folders may be in use.
+            (started..count).for_each(|_| rows.start_row(0.0));
             rows.finish()
         })
     }
 
-    fn numbers(&self, reader: ColumnReader, column: &ColumnDescriptor, place: &Place) -> Result<Vec<f64>> {
-        let (mut numbers, na, is_exact) = (Vec::new(), self.na(column), self.selection.is_exact);
+    fn numbers(&self, reader: &mut ColumnReader, batch: &Batch, numbers: &mut Vec<f64>) -> Result<()> {
+        let (column, na, is_exact) = (batch.column, self.na(batch.column), self.selection.is_exact);
+        numbers.clear();
+        // The commonest column needs no look at its cells. `Rows` finds the missing values that it names.
+        if let (ColumnReader::DoubleColumnReader(reader), 0) = (&mut *reader, column.max_rep_level()) {
+            let levels = batch.decode(reader, numbers)?;
+            let mut present = numbers.len();
+            if present < levels.len() {
+                numbers.resize(levels.len(), f64::NAN);
+                for (row, &level) in levels.iter().enumerate().rev() {
+                    let is_present = level == column.max_def_level();
+                    present -= usize::from(is_present);
+                    numbers[row] = if is_present { numbers[present] } else { f64::NAN };
+                }
+            }
+            return Ok(());
+        }
         let number = |cell: Cell| match cell {
             Cell::Missing => Ok(f64::NAN),
             Cell::Truth(truth) => Ok(truth.into()),
@@ -173,32 +233,29 @@ impl Decoder {
                 if is_exact { check_exact(text.as_bytes(), None, number).map(|()| number) } else { Ok(number) }
             }
         };
-        each_cell(reader, column, place, |cell| {
-            numbers.push(number(cell).map_err(|error| self.in_row(error, place, numbers.len()))?);
+        each_cell(reader, batch, |cell| {
+            numbers.push(number(cell).map_err(|error| self.in_row(error, batch.rows.start + numbers.len()))?);
             Ok(())
-        })?;
-        Ok(numbers)
+        })
     }
 
-    fn labels(&self, reader: ColumnReader, column: &ColumnDescriptor, place: &Place) -> Result<Labels> {
-        let (mut labels, na) = (crate::block::LabelsBuilder::default(), self.na(column));
-        each_cell(reader, column, place, |cell| {
+    fn labels(&self, reader: &mut ColumnReader, batch: &Batch, mut take: impl FnMut(Option<&str>)) -> Result<()> {
+        let (column, na, mut row) = (batch.column, self.na(batch.column), batch.rows.start);
+        each_cell(reader, batch, |cell| {
             let text = match cell {
                 Cell::Truth(truth) => Some(if truth { "true" } else { "false" }.into()),
                 Cell::Whole(number) => Some(number.to_string().into()),
                 Cell::Real(number) if !number.is_nan() && !na.contains(&number) => {
                     Some((number + 0.0).to_string().into())
                 }
-                Cell::Text(bytes) => {
-                    Some(self.text(column, bytes).map_err(|error| self.in_row(error, place, labels.len()))?)
-                }
+                Cell::Text(bytes) => Some(self.text(column, bytes).map_err(|error| self.in_row(error, row))?),
                 Cell::Real(_) | Cell::Missing => None,
             };
             let label = text.as_deref().map(spelling::label);
-            labels.push(label.as_deref().filter(|label| !self.notation.is_given_as_missing(label)));
+            take(label.as_deref().filter(|label| !self.notation.is_given_as_missing(label)));
+            row += 1;
             Ok(())
-        })?;
-        Ok(labels.finish())
+        })
     }
 
     fn text<'a>(&self, column: &ColumnDescriptor, bytes: &'a [u8]) -> Result<Cow<'a, str>> {
@@ -216,18 +273,14 @@ impl Decoder {
     }
 
     #[cold]
-    fn in_row(&self, error: Error, place: &Place, row: usize) -> Error {
-        error.context(format!("row {}", self.first_row + place.rows.start + row as u64 + 1))
+    fn in_row(&self, error: Error, row: usize) -> Error {
+        error.context(format!("row {}", self.first_row + row as u64 + 1))
     }
 }
 
-fn each_cell(
-    reader: ColumnReader,
-    column: &ColumnDescriptor,
-    place: &Place,
-    take: impl FnMut(Cell) -> Result<()>,
-) -> Result<()> {
+fn each_cell(reader: &mut ColumnReader, batch: &Batch, take: impl FnMut(Cell) -> Result<()>) -> Result<()> {
     use ConvertedType::{DECIMAL, UINT_32, UINT_64};
+    let column = batch.column;
     let logical = column.logical_type_ref();
     let is_decimal = column.converted_type() == DECIMAL || matches!(logical, Some(LogicalType::Decimal(_)));
     let is_unsigned = matches!(column.converted_type(), UINT_32 | UINT_64);
@@ -246,48 +299,63 @@ fn each_cell(
         }
         _ => None,
     };
-    let part = Part { column, place, take };
     match reader {
         _ if column.max_rep_level() > 0 => Err(invalid("it holds lists; save each position as a column of its own")),
         ColumnReader::Int96ColumnReader(_) => Err(invalid("it holds times in an old form that is not read")),
-        ColumnReader::BoolColumnReader(reader) => part.read(reader, |&value| Cell::Truth(value)),
+        ColumnReader::BoolColumnReader(reader) => batch.read(reader, take, |&value| Cell::Truth(value)),
         ColumnReader::Int32ColumnReader(reader) => {
-            part.read(reader, |&value| whole(if is_unsigned { (value as u32).into() } else { value.into() }))
+            batch.read(reader, take, |&value| whole(if is_unsigned { (value as u32).into() } else { value.into() }))
         }
         ColumnReader::Int64ColumnReader(reader) => {
-            part.read(reader, |&value| whole(if is_unsigned { (value as u64).into() } else { value.into() }))
+            batch.read(reader, take, |&value| whole(if is_unsigned { (value as u64).into() } else { value.into() }))
         }
-        ColumnReader::FloatColumnReader(reader) => part.read(reader, |&value| Cell::Real(value.into())),
-        ColumnReader::DoubleColumnReader(reader) => part.read(reader, |&value| Cell::Real(value)),
+        ColumnReader::FloatColumnReader(reader) => batch.read(reader, take, |&value| Cell::Real(value.into())),
+        ColumnReader::DoubleColumnReader(reader) => batch.read(reader, take, |&value| Cell::Real(value)),
         ColumnReader::ByteArrayColumnReader(reader) => {
-            part.read(reader, |value| packed(value.data()).unwrap_or(Cell::Text(value.data())))
+            batch.read(reader, take, |value| packed(value.data()).unwrap_or(Cell::Text(value.data())))
         }
         ColumnReader::FixedLenByteArrayColumnReader(reader) => {
-            part.read(reader, |value| packed(value.data()).unwrap_or(Cell::Text(value.data())))
+            batch.read(reader, take, |value| packed(value.data()).unwrap_or(Cell::Text(value.data())))
         }
     }
 }
 
-/// A block's rows of one column, and what takes their cells.
-struct Part<'a, F> {
+/// The next rows of one column.
+struct Batch<'a> {
     column: &'a ColumnDescriptor,
-    place: &'a Place,
-    take: F,
+    /// The rows to pass over first.
+    skipped: usize,
+    /// Counted within the group.
+    rows: Range<usize>,
 }
 
-impl<F: FnMut(Cell) -> Result<()>> Part<'_, F> {
-    fn read<T: DataType>(mut self, mut reader: ColumnReaderImpl<T>, cell: impl Fn(&T::T) -> Cell) -> Result<()> {
-        let (before, count) = (self.place.rows.start as usize, (self.place.rows.end - self.place.rows.start) as usize);
-        let (mut levels, mut values) = (Vec::new(), Vec::new());
-        let skipped = reader.skip_records(before).map_err(unreadable)?;
-        let (read, ..) = reader.read_records(count, Some(&mut levels), None, &mut values).map_err(unreadable)?;
-        if (skipped, read) != (before, count) {
-            return Err(unreadable("a column has too few rows"));
+impl Batch<'_> {
+    /// Appends the values that are present, and gives each row's level if any can be missing.
+    fn decode<T: DataType>(&self, reader: &mut ColumnReaderImpl<T>, values: &mut Vec<T::T>) -> Result<Vec<i16>> {
+        let mut levels = Vec::new();
+        let skipped = reader.skip_records(self.skipped).map_err(unreadable)?;
+        let (read, ..) = reader.read_records(self.rows.len(), Some(&mut levels), None, values).map_err(unreadable)?;
+        if (skipped, read) == (self.skipped, self.rows.len()) {
+            Ok(levels)
+        } else {
+            Err(unreadable("a column has too few rows"))
         }
-        let mut values = values.iter();
-        (0..count).try_for_each(|row| {
-            let is_present = levels.get(row).is_none_or(|&level| level == self.column.max_def_level());
-            (self.take)(is_present.then(|| values.next()).flatten().map_or(Cell::Missing, &cell))
+    }
+
+    fn read<T: DataType>(
+        &self,
+        reader: &mut ColumnReaderImpl<T>,
+        mut take: impl FnMut(Cell) -> Result<()>,
+        cell: impl Fn(&T::T) -> Cell,
+    ) -> Result<()> {
+        let mut values = Vec::new();
+        let levels = self.decode(reader, &mut values)?;
+        if values.len() == self.rows.len() {
+            return values.iter().try_for_each(|value| take(cell(value)));
+        }
+        let (mut values, present) = (values.iter(), self.column.max_def_level());
+        levels.iter().try_for_each(|&level| {
+            take((level == present).then(|| values.next()).flatten().map_or(Cell::Missing, &cell))
         })
     }
 }
