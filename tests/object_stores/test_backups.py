@@ -59,9 +59,14 @@ def test_a_host_acknowledges_nothing_behind_a_later_fence(folder):
     with Client(**SETTINGS) as client:
         diary = spawn(client, folder)
         diary.write(0).result()
-        folder.put(f"{os.path.dirname(folder.names()[0])}/99.fence", "")
+        host, fence = diary.process().result(), f"{os.path.dirname(folder.names()[0])}/99.fence"
+        folder.put(fence, "")
         with pytest.raises(TimeoutError):
             diary.write(1).result(timeout=2)
+        # No later host exists yet, so one is called for.
+        folder.store.delete_file(f"{folder.key}/{fence}")
+        os.kill(host, signal.SIGKILL)
+        assert diary.entries == [0, 1]
 
 
 def test_a_missing_piece_is_noticed(folder):
