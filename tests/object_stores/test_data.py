@@ -128,6 +128,12 @@ def test_a_write_that_fails_leaves_the_older_object(folder, proxy):
     assert [request.method for request in proxy.requests].count("DELETE") == 2
 
 
+def test_a_command_that_may_not_write_says_so_before_it_reads(folder, proxy, command):
+    proxy.choose = lambda method, path: "refuse"
+    assert "cannot write" in command("stats", folder / "a.csv", "--out", folder / "b.csv", fails=True)
+    assert [request.method for request in proxy.requests] == ["POST"]
+
+
 def count_samples(plan, counts):
     counts.put(sum(len(batch["x"]) for batch in plan.feed()))
 
@@ -160,13 +166,16 @@ def test_commands_keep_models_predictions_and_checkpoints_there(folder, command)
     )
     assert np.allclose(learn.load(folder / "m.model").coef_, 2)
     assert "is an input" in command("stats", table, "--out", table, fails=True)
-    assert "no such bucket" in command("stats", table, "--out", "s3://absent/a.csv", fails=True)
 
     posts = folder.put("posts.txt.gz", gzip.compress("\n".join(POSTS * 50).encode()))
     fit = ["fit", "lda", posts, "--topics", 2, "--out", folder / "l.model", "--checkpoint-every", 50, "--json"]
     assert json.loads(command(*fit))["documents"] == 200
     assert "l.model.checkpoint" in folder.names()
     command(*fit, "--resume")
+    command(
+        *fit[:5], "--method", "langevin", "--test", posts, "--log", folder / "log.csv", "--checkpoint", folder / "c"
+    )
+    assert folder.get("log.csv").startswith(b"seconds,perplexity") and "c" in folder.names()
     assert len(command("predict", folder / "l.model", posts).splitlines()) == 201
 
 
@@ -175,12 +184,8 @@ def test_a_folder_of_documents_and_a_table_of_parameters(folder):
         folder.put(f"posts/{number}.txt", post)
     with cluster():
         for corpus in (folder / "posts", folder / "posts/*.txt"):
-            assert {word for words in LDA(2).fit(corpus).top_words(4) for word, _ in words} == {
-                "honey",
-                "hive",
-                "wind",
-                "rain",
-            }
+            found = {word for words in LDA(2).fit(corpus).top_words(8) for word, _ in words}
+            assert found == {"bees", "make", "honey", "hive", "storm", "brings", "wind", "rain"}
         table = KeyValueTable(2)
         table.set([7], [[1, 2]])
         table.save(folder / "a.table")

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
+use callsheet_files::AtomicFile;
 use indicatif::ProgressBar;
 use serde_json::json;
 
@@ -228,6 +229,7 @@ pub fn run(options: &Options) -> Result<()> {
     if let Some(path) = &options.out {
         fitted.model.save(path, compression)?;
     }
+    log.map(Log::finish).transpose()?;
     if let Some(path) = &options.out_topics {
         fitted.model.write_topic_words(path)?;
     }
@@ -293,15 +295,26 @@ fn print(options: &Options, fitted: &Fitted, corpus: &Corpus) -> Result<()> {
 
 /// Written a line at a time, so that it can be followed, and outlives a run that is stopped.
 struct Log<'a> {
-    file: File,
+    sink: Sink,
     path: &'a Path,
     has_merges: bool,
 }
 
+enum Sink {
+    File(File),
+    /// Nothing can be appended to one, so it appears at the end.
+    Object(AtomicFile),
+}
+
 impl<'a> Log<'a> {
     fn create(path: &'a Path, has_merges: bool) -> Result<Self> {
-        let file = File::create(if path == Path::new("-") { Path::new("/dev/stdout") } else { path });
-        let mut log = Self { file: file.map_err(|error| cannot_write(path, error))?, path, has_merges };
+        let sink = if callsheet_storage::is_url(path) {
+            Sink::Object(AtomicFile::create(path)?)
+        } else {
+            let file = File::create(if path == Path::new("-") { Path::new("/dev/stdout") } else { path });
+            Sink::File(file.map_err(|error| cannot_write(path, error))?)
+        };
+        let mut log = Self { sink, path, has_merges };
         log.line(format!("seconds,perplexity,documents{}", if has_merges { ",plain,matched,renumbered" } else { "" }))?;
         Ok(log)
     }
@@ -316,7 +329,16 @@ impl<'a> Log<'a> {
     }
 
     fn line(&mut self, text: String) -> Result<()> {
-        self.file.write_all((text + "\n").as_bytes()).map_err(|error| cannot_write(self.path, error))
+        match &mut self.sink {
+            Sink::File(file) => {
+                file.write_all((text + "\n").as_bytes()).map_err(|error| cannot_write(self.path, error))
+            }
+            Sink::Object(object) => Ok(writeln!(object, "{text}")?),
+        }
+    }
+
+    fn finish(self) -> Result<()> {
+        if let Sink::Object(object) = self.sink { object.commit() } else { Ok(()) }
     }
 }
 
