@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 const HIDDEN: &str = "***";
 
 /// The parts of `scheme://host/key`. Only on the web is the key escaped.
+#[cfg_attr(not(feature = "object-stores"), expect(dead_code))]
 pub(crate) struct Url<'a> {
     pub scheme: &'a str,
     pub host: &'a str,
-    #[cfg_attr(not(feature = "object-stores"), expect(dead_code))]
     pub key: &'a str,
 }
 
@@ -23,7 +23,9 @@ fn without_secrets(scheme: &str, rest: &str) -> Option<String> {
     // In a store `?` is also a wildcard, so there it starts a query only before `name=`.
     let is_name =
         |name: &str| !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
-    let is_query = |after: &str| scheme.starts_with("http") || after.split_once('=').is_some_and(|own| is_name(own.0));
+    let is_query = |after: &str| {
+        scheme.starts_with("http") || after == HIDDEN || after.split_once('=').is_some_and(|own| is_name(own.0))
+    };
     let query = rest.match_indices('?').map(|(at, _)| at).find(|&at| is_query(&rest[at + 1..]));
     let (place, end) = query.map_or((rest, String::new()), |at| (&rest[..at], format!("?{HIDDEN}")));
     // A secret key may have a slash in it, and then what seems to be the host has no valid port.
