@@ -23,10 +23,10 @@ pub(crate) fn memory() -> Memory {
     let mut system = System::new();
     system.refresh_memory();
     let (total, available) = (system.total_memory(), system.available_memory());
-    let groups = cgroups::own_limits();
-    let granted = allocation::memory().map(|total| Memory { total, available: total });
-    groups.into_iter().chain(granted).fold(Memory { total, available }, |least, group| Memory {
+    let least = cgroups::own_limits().into_iter().fold(Memory { total, available }, |least, group| Memory {
         total: least.total.min(group.total),
         available: least.available.min(group.available),
-    })
+    });
+    let total = allocation::memory(least.total);
+    Memory { total, available: least.available.min(total) }
 }

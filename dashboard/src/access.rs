@@ -19,11 +19,14 @@ use crate::tickets::Tickets;
 
 /// Lists, with commas between, further names under which the dashboard is reached.
 const HOSTS_VARIABLE: &str = "CALLSHEET_DASHBOARD_HOSTS";
+/// A second token, which opens only `/metrics`. Whoever sets up a scraper can choose it before the cluster starts.
+const METRICS_VARIABLE: &str = "CALLSHEET_METRICS_TOKEN";
 const COOKIE_PREFIX: &str = "callsheet-";
 
 /// What a request has to match.
 pub struct Gate {
     token: String,
+    metrics_token: String,
     port: u16,
     machine: String,
     listed_hosts: Vec<String>,
@@ -58,13 +61,14 @@ impl Gate {
         let machine = callsheet_os::host_name();
         let listed = env::var(HOSTS_VARIABLE).unwrap_or_default();
         let listed_hosts = listed.split(',').map(|host| split_port(host.trim()).0.to_owned()).collect();
-        Self { token, port, machine, listed_hosts, tickets: Tickets::default() }
+        let metrics_token = env::var(METRICS_VARIABLE).unwrap_or_default().trim().to_owned();
+        Self { token, metrics_token, port, machine, listed_hosts, tickets: Tickets::default() }
     }
 
     fn admit(&self, request: &HttpRequest) -> Result<Admission, Refusal> {
         self.check_host(request)?;
         self.check_origin(request)?;
-        if request.path() == "/health" {
+        if request.path() == "/health" || request.path() == "/metrics" && bears(request, &self.metrics_token) {
             return Ok(Admission::Serve);
         }
         let linked = |name| Parameters::of(request).ok().filter(|_| pages::exists(request.path()))?.text(name);
@@ -122,20 +126,18 @@ impl Gate {
     }
 
     fn is_token(&self, offered: &str) -> bool {
-        !offered.is_empty() && bool::from(offered.as_bytes().ct_eq(self.token.as_bytes()))
+        is_same_token(&self.token, offered)
     }
 
     fn carries_token(&self, request: &HttpRequest) -> bool {
-        let bearer = text(request, "authorization")
-            .and_then(|value| value.split_once(' '))
-            .is_some_and(|(scheme, token)| scheme.eq_ignore_ascii_case("bearer") && self.is_token(token.trim()));
         // Other programs on this host set cookies too, and a malformed one of theirs must not lock the user out.
         let ours = |pair| {
             Cookie::parse_encoded(pair)
                 .is_ok_and(|cookie| cookie.name().starts_with(COOKIE_PREFIX) && self.is_token(cookie.value()))
         };
         let mut lines = request.headers().get_all(header::COOKIE);
-        bearer || lines.any(|line| String::from_utf8_lossy(line.as_bytes()).split(';').map(str::to_owned).any(ours))
+        bears(request, &self.token)
+            || lines.any(|line| String::from_utf8_lossy(line.as_bytes()).split(';').map(str::to_owned).any(ours))
     }
 
     fn redirect(&self, request: &HttpRequest) -> HttpResponse {
@@ -155,6 +157,16 @@ impl Gate {
             .insert_header((header::SET_COOKIE, cookie.encoded().to_string()))
             .finish()
     }
+}
+
+fn is_same_token(known: &str, offered: &str) -> bool {
+    !offered.is_empty() && bool::from(offered.as_bytes().ct_eq(known.as_bytes()))
+}
+
+fn bears(request: &HttpRequest, token: &str) -> bool {
+    let offered = text(request, "authorization").and_then(|value| value.split_once(' '));
+    offered
+        .is_some_and(|(scheme, offered)| scheme.eq_ignore_ascii_case("bearer") && is_same_token(token, offered.trim()))
 }
 
 fn text<'a>(request: &'a HttpRequest, name: &str) -> Option<&'a str> {
@@ -183,6 +195,7 @@ mod tests {
     fn gate() -> Gate {
         Gate {
             token: "secret".into(),
+            metrics_token: "scraper".into(),
             port: 8787,
             machine: "node7".into(),
             listed_hosts: vec!["hub.example".into()],
@@ -216,6 +229,9 @@ mod tests {
             ("/?token=stale", &[BEARER], 401),
             ("/api/v1/status?token=secret", &[], 401),
             ("/api/v1/status", &[BEARER], 200),
+            ("/metrics", &[], 401),
+            ("/metrics", &[("authorization", "Bearer scraper")], 200),
+            ("/api/v1/status", &[("authorization", "Bearer scraper")], 401),
             ("/api/v1/status", &[("authorization", "Bearer secre")], 401),
             ("/", &[("cookie", "broken; é=é; callsheet-1-1=other; callsheet-8787-8787=secret")], 200),
             ("/", &[("cookie", "callsheet-8787-8787=other")], 401),

@@ -2,6 +2,7 @@
 
 use actix_web::web::Data;
 use actix_web::{HttpRequest, HttpResponse};
+use callsheet_protocol::demand::wanted_replicas;
 use callsheet_protocol::views::{
     ActorView, Actors, Inspection, Latency, MethodView, Progress, Totals, WorkerView, Workers,
 };
@@ -54,9 +55,11 @@ pub async fn serve(request: HttpRequest, mirror: Data<Mirror>) -> Reply {
     actors.retain(|actor| actor.ended.is_none());
     let mut text = Exposition::default();
     text.tasks(&mirror.ask(Inspection::Totals).await?, &mirror.ask(Inspection::Progress(None)).await?);
-    let warnings = mirror.status().await?.warnings.len();
-    text.family("warnings", "Reasons why some work cannot go on.", [(vec![], warnings as f64)]);
+    let status = mirror.status().await?;
+    text.family("warnings", "Reasons why some work cannot go on.", [(vec![], status.warnings.len() as f64)]);
     text.family("workers", "Workers in the cluster.", [(vec![], workers.len() as f64)]);
+    let wanted = [(vec![], wanted_replicas(&status) as f64)];
+    text.family("wanted_workers", "Workers that the present tasks, actors and results call for.", wanted);
     for (name, help, read) in OF_WORKERS {
         text.family(name, help, workers.iter().map(|it| (vec![("worker", it.status.name.clone())], read(it))));
     }

@@ -91,7 +91,10 @@ pub fn end_with_this_thread(command: &mut Command) {
 
 /// Has the kernel kill this process sooner than others when memory runs out.
 pub fn offer_to_oom_killer(pid: Pid) {
-    let _ = fs::write(format!("/proc/{pid}/oom_score_adj"), "500");
+    // It has inherited ours, which in a Kubernetes pod may be close to the highest.
+    let path = format!("/proc/{pid}/oom_score_adj");
+    let inherited: i32 = fs::read_to_string(&path).unwrap_or_default().trim().parse().unwrap_or(0);
+    let _ = fs::write(path, (inherited + 500).clamp(500, 1000).to_string());
 }
 
 impl Process {

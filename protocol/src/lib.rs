@@ -8,6 +8,7 @@ pub mod buffer;
 pub mod connection_file;
 pub mod coordination;
 pub mod credentials;
+pub mod demand;
 pub mod error;
 pub mod ids;
 pub mod measurements;

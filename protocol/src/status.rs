@@ -15,6 +15,8 @@ pub struct Status {
     pub workers: Vec<WorkerStatus>,
     /// How many tasks are in each state.
     pub tasks: TaskCounts,
+    /// The threads that the queued and processing tasks need, to run all at once.
+    pub task_threads: u64,
     /// Large submissions that are still arriving.
     pub intake: Vec<Intake>,
     /// The first 10,000 actors.
@@ -128,6 +130,10 @@ pub struct ActorStatus {
     pub state: String,
     /// Why it is waiting or dead.
     pub reason: Option<String>,
+    /// The threads of its worker that it holds or waits for.
+    pub threads: u32,
+    /// Likewise its resources, such as `GPU`.
+    pub resources: BTreeMap<String, f64>,
     /// What becomes of it when its host dies.
     pub durability: Durability,
     /// The worker that has its backup, or `disk`. `None` while it has none that would outlast its host.

@@ -1,6 +1,7 @@
 """What needs no SSH server and no Slurm; `tests/deployment` has the rest."""
 
 import os
+import signal
 import subprocess
 import sys
 
@@ -67,3 +68,14 @@ echo $$""",
         (job,) = tmp_path.glob("*.job")
         threads = {name: worker["threads"] for name, worker in cluster.workers.items()}
         assert threads == {f"slurm-{job.stem}-0": 2, f"slurm-{job.stem}-1": 1}
+
+
+def test_a_task_may_handle_sigusr1(client):
+    def train():
+        heard = []
+        before = signal.signal(signal.SIGUSR1, lambda *_: heard.append(True))
+        signal.raise_signal(signal.SIGUSR1)
+        signal.signal(signal.SIGUSR1, before)
+        return before, heard
+
+    assert client.submit(train).result() == (signal.SIG_DFL, [True])

@@ -44,12 +44,19 @@ impl StateFolder {
             Error::new(ErrorKind::Io, format!("cannot use {} ({error}); choose another --state-dir", path.display()))
         };
         DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(unusable)?;
+        // NFS locks only a file that is open for writing.
         let lock_path = path.join("lock");
         let lock = File::options().write(true).create(true).truncate(false).open(&lock_path).map_err(unusable)?;
         let began = Instant::now();
         while let Err(refusal) = lock.try_lock() {
             match refusal {
-                TryLockError::Error(error) => return Err(unusable(error)),
+                TryLockError::Error(error) => {
+                    let remedy = "choose a --state-dir on a file system that has locks";
+                    return Err(Error::new(
+                        ErrorKind::Io,
+                        format!("cannot lock {} ({error}); {remedy}", lock_path.display()),
+                    ));
+                }
                 TryLockError::WouldBlock if began.elapsed() < LOCK_PATIENCE => std::thread::sleep(LOCK_PATIENCE / 400),
                 TryLockError::WouldBlock => {
                     let holder = fs::read_to_string(&lock_path).unwrap_or_default();

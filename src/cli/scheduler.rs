@@ -89,6 +89,7 @@ fn parse_timeout(text: &str) -> Result<Duration, &'static str> {
 pub fn run(options: &Options, words: Vec<OsString>) -> u8 {
     // SAFETY: no handler is installed. A write past a limit on file sizes is then an error that can be explained.
     unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
+    callsheet_os::signals::outlive(callsheet_os::signals::WARNINGS);
     if options.state_dir.is_none() && options.deaths.is_none() && !options.no_restart {
         return supervise(options, words).unwrap_or_else(|error| super::output::fail(&error));
     }

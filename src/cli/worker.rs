@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
 use callsheet_os::process::Liveness;
+use callsheet_os::signals;
 use callsheet_protocol::messages::RESOURCE_UNIT;
 use callsheet_runtime::Session;
 use callsheet_worker::{Ending, GPU_RESOURCE, Listening, MemoryOptions, Python, Scheduler};
@@ -20,7 +21,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::ClusterChoice;
 use super::network::{self, Binding};
-use crate::allocation::{self, Share};
+use crate::allocation::Share;
 use crate::launch::{self, LaunchCommand};
 use crate::machine::{THREADS_MAX, cores, memory, threads_for_each_of};
 use crate::supervised::Supervised;
@@ -125,6 +126,7 @@ pub(super) fn parse_resources(text: &str) -> Result<BTreeMap<String, u64>, &'sta
 }
 
 pub fn run(options: &Options) -> Result<()> {
+    signals::outlive(signals::WARNINGS);
     let count = options.nworkers.unwrap_or(1);
     let threads = options.nthreads.unwrap_or_else(|| threads_for_each_of(count));
     let all_threads = cores().max(threads * count);
@@ -150,7 +152,7 @@ pub fn run(options: &Options) -> Result<()> {
             spill_limit: options.spill_limit.unwrap_or(u64::MAX),
             release_spares: crate::allocator::release_spares,
         },
-        gpus: options.gpu_share.of(&allocation::gpus(), resources.get(GPU_RESOURCE).copied()),
+        gpus: options.gpu_share.of_gpus(resources.get(GPU_RESOURCE).copied()),
         resources: resources.into_iter().collect(),
     };
     if let Some(lifetime) = options.lifetime {
@@ -159,8 +161,9 @@ pub fn run(options: &Options) -> Result<()> {
     if options.nworkers.is_some() {
         return supervise(count, &worker);
     }
-    if !worker.gpus.is_empty() && !worker.resources.iter().any(|(name, _)| name == GPU_RESOURCE) {
-        worker.resources.push((GPU_RESOURCE.into(), worker.gpus.len() as u64 * RESOURCE_UNIT as u64));
+    let gpus = worker.gpus.as_ref().map_or(0, Vec::len);
+    if gpus > 0 && !worker.resources.iter().any(|(name, _)| name == GPU_RESOURCE) {
+        worker.resources.push((GPU_RESOURCE.into(), gpus as u64 * RESOURCE_UNIT as u64));
     }
     crate::jobs::Host::declare(&worker);
     let on_joined = |session: &Arc<Session>, stop: Box<dyn Fn() + Send + Sync>| {

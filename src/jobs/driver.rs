@@ -24,7 +24,7 @@ impl Host {
         HOST.get_or_init(|| Self {
             scheduler: Some(worker.scheduler.clone()),
             python,
-            hides_gpus: !worker.gpus.is_empty(),
+            hides_gpus: worker.gpus.is_some(),
         });
     }
 }

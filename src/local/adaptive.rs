@@ -6,6 +6,8 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::time::Duration;
 
+use callsheet_protocol::demand::wanted_workers;
+
 use super::fleet::Fleet;
 use crate::telemetry::{Status, WorkerStatus};
 use crate::{Client, Result};
@@ -41,7 +43,7 @@ impl Adapter {
         let mut policy = Policy::new(IDLE_LOOKS);
         let mut look = move || {
             let status = client.status().wait()?;
-            match policy.decide(&status, &fleet.names(), fleet.threads, &range) {
+            match policy.decide(&status, &fleet.names(), wanted_workers(&status, fleet.threads), &range) {
                 Some(Change::Add(count)) => fleet.add(count, *range.end()),
                 Some(Change::Retire(name)) => fleet.retire(&client, &[name]),
                 None => Ok(()),
@@ -67,19 +69,15 @@ impl Policy {
         self.wanted_before
     }
 
-    /// `own` are the workers that it may retire, some of which may not have joined yet.
+    /// `own` are the workers that it may retire, some of which may not have joined yet. The work calls for `needed`.
     pub fn decide(
         &mut self,
         status: &Status,
         own: &[String],
-        threads: u32,
+        needed: u64,
         range: &RangeInclusive<usize>,
     ) -> Option<Change> {
-        let backlog = status.tasks.queued + status.tasks.processing;
-        let has_any_work = status.tasks.waiting > 0 || status.actors.iter().any(|actor| actor.state != "dead");
-        let wanted = (backlog.div_ceil(threads.into()) as usize)
-            .max(usize::from(has_any_work))
-            .clamp(*range.start(), *range.end());
+        let wanted = (needed as usize).clamp(*range.start(), *range.end());
         let lasting =
             wanted.min(std::mem::replace(&mut self.wanted_before, wanted)).max(*range.start()).max(wanted.min(1));
         let before = std::mem::take(&mut self.idleness);
@@ -112,7 +110,7 @@ mod tests {
 
     fn status(queued: u64, stored: &[u64]) -> (Status, Vec<String>) {
         let mut status = Status::default();
-        status.tasks.queued = queued;
+        status.task_threads = queued;
         for (index, &bytes) in stored.iter().enumerate() {
             let mut worker = WorkerStatus::default();
             (worker.name, worker.stored_bytes, worker.memory_limit) = (format!("w{index}"), bytes, 100);
@@ -137,7 +135,7 @@ mod tests {
             (0, &[0], IDLE_LOOKS + 1, retire("w0")),
         ] {
             let (mut policy, (status, own)) = (Policy::new(IDLE_LOOKS), status(queued, stored));
-            let decisions = (0..looks).map(|_| policy.decide(&status, &own, 2, &(0..=4)));
+            let decisions = (0..looks).map(|_| policy.decide(&status, &own, wanted_workers(&status, 2), &(0..=4)));
             assert_eq!(decisions.collect::<Vec<_>>().pop().flatten(), expected, "{queued} queued, {stored:?} stored");
         }
     }

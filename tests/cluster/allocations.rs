@@ -1,9 +1,12 @@
 //! Workers keep to what a batch system gives them: cores, memory, GPUs and time.
 
+use std::time::Instant;
+
 use callsheet::Result;
 use callsheet::prelude::*;
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal, kill_process};
 
+use crate::dashboard_support::Api;
 use crate::fixtures::{Gate, MB, length, occupy};
 use crate::program::{Process, Site, is_running};
 use crate::support::{Cluster, assert_says, builder, signal, until};
@@ -16,6 +19,11 @@ fn visible_gpus(gate: Handle<Gate>, company: usize) -> Result<String> {
     Handle::repeatable(&gate).note(String::new()).wait()?;
     gate.notes(company).wait()?;
     Ok(std::env::var(GPUS).unwrap())
+}
+
+#[callsheet::task]
+fn process_id() -> u32 {
+    std::process::id()
 }
 
 struct Trainer;
@@ -71,6 +79,27 @@ fn workers_of_one_machine_divide_its_gpus() {
 }
 
 #[test]
+fn a_worker_that_gets_no_gpu_hides_the_others() {
+    let cluster = Cluster::from(builder().with_n_workers(2).with_env(GPUS, "3"));
+    for worker in ["worker-0", "worker-1"] {
+        assert_eq!(Trainer::spawn(&cluster.on(worker).with_isolation(true)).unwrap().gpus().wait().unwrap(), "");
+    }
+}
+
+#[test]
+fn the_tasks_of_one_srun_divide_their_node() {
+    let (site, cluster) = (Site::new(), Cluster::of(0));
+    let mut command =
+        site.callsheet(&["worker", "--scheduler-file", cluster.processes.scheduler_file().to_str().unwrap()]);
+    command.envs([("SLURM_STEP_TASKS_PER_NODE", "1,4"), ("SLURM_NODEID", "1"), ("SLURM_LOCALID", "2")]);
+    let _worker =
+        Process::start(command.envs([("SLURM_CPUS_ON_NODE", "4"), ("SLURM_MEM_PER_NODE", "2000"), (GPUS, "0,1,2,3")]));
+    cluster.workers_joined(1).wait().unwrap();
+    let worker = &cluster.now().workers[0];
+    assert_eq!((worker.threads, worker.memory_limit, worker.resources["GPU"]), (1, 500 << 20, 1.0));
+}
+
+#[test]
 fn a_worker_obeys_its_slurm_allocation() {
     let (site, cluster) = (Site::new(), Cluster::of(0));
     let file = cluster.processes.scheduler_file().to_str().unwrap();
@@ -104,12 +133,64 @@ fn at_the_end_of_its_lifetime_a_worker_drains() {
 }
 
 #[test]
-fn in_a_slurm_job_executors_leave_sigterm_to_their_worker() {
-    let cluster = Cluster::from(builder().with_n_workers(1).with_env("SLURM_JOB_ID", "1"));
+fn when_every_process_gets_sigterm_the_worker_drains() {
+    let (site, cluster) = (Site::new(), Cluster::of(1));
+    let file = cluster.processes.scheduler_file().to_str().unwrap();
+    let mut command = site.linked(&["worker", "--nworkers=1", "--nthreads=1", "--scheduler-file", file]);
+    let parent = Process::start(command.env("CALLSHEET_LOG", "info"));
+    cluster.workers_joined(2).wait().unwrap();
+    let (worker, gate) = (cluster.now().workers[1].clone(), Gate::spawn(&cluster.on("worker-0")).unwrap());
+    let there = cluster.on(&worker.name).with_isolation(true);
+    let (executor, data) = (there.submit(process_id, ()).wait().unwrap(), there.scatter(vec![1u8; MB]));
+    cluster.wait([&data]).unwrap();
+    let running = there.submit(occupy, &gate);
+    gate.notes(1).wait().unwrap();
+    [executor, worker.pid].into_iter().for_each(|pid| signal(pid, Signal::TERM));
+    until("it is retiring", || cluster.worker(&worker.name).state == "retiring");
+    // The parent passes its own on, so that the worker gets two.
+    signal(parent.pid(), Signal::TERM);
+    parent.logs(&["still retiring"]);
+    gate.open().wait().unwrap();
+    until("it has left", || !is_running(parent.pid()));
+    parent.succeeds();
+    assert_eq!((cluster.submit(length, &data).wait().unwrap(), running.wait().unwrap()), (MB as u64, 0));
+    assert_eq!(gate.notes(0).wait().unwrap().len(), 1);
+}
+
+#[test]
+fn a_later_sigterm_stops_a_draining_worker() {
+    let cluster = Cluster::of(2);
+    let (worker, gate) = (cluster.worker("worker-1"), Gate::spawn(&cluster.on("worker-0")).unwrap());
+    let _running = cluster.on("worker-1").submit(occupy, &gate);
+    gate.notes(1).wait().unwrap();
+    let (began, pid) = (Instant::now(), Pid::from_raw(worker.pid as i32).unwrap());
+    until("it has left", || kill_process(pid, Signal::TERM).is_err() || !is_running(worker.pid));
+    assert!(began.elapsed().as_secs() < 30, "it has waited for its --drain-timeout");
+}
+
+#[test]
+fn a_warning_of_preemption_ends_no_process() {
+    let cluster = Cluster::of(1);
     let trainer = Trainer::spawn(&cluster.with_isolation(true)).unwrap();
-    let executor = trainer.pid().wait().unwrap();
-    signal(executor, Signal::TERM);
-    assert_eq!(trainer.pid().wait().unwrap(), executor);
+    let pids = || [trainer.pid().wait().unwrap(), cluster.worker("worker-0").pid, cluster.now().scheduler_pid];
+    let before = pids();
+    for warning in [Signal::USR1, Signal::USR2] {
+        before.into_iter().for_each(|pid| signal(pid, warning));
+        assert_eq!(pids(), before);
+    }
+}
+
+#[test]
+fn a_cluster_grows_for_a_group_and_for_tasks_behind_it() {
+    let cluster = Cluster::from(builder().with_n_workers(0).with_threads_per_worker(3));
+    cluster.processes.adapt(0, 8).unwrap();
+    let group = cluster.group(3).with_threads(2).spawn(Trainer::spawn).unwrap();
+    cluster.gather(group.call(|member| member.pid())).unwrap();
+    assert_eq!(cluster.now().workers.len(), 3);
+    let gate = Gate::spawn(&cluster).unwrap();
+    let _tasks = cluster.map(occupy, [&gate; 6]);
+    gate.notes(6).wait().unwrap();
+    assert_says(Api::of(&cluster).request("GET", "/metrics").1, &["callsheet_wanted_workers 4\n"]);
 }
 
 #[test]
@@ -118,6 +199,9 @@ fn a_job_script_has_options_as_text_and_drains_before_the_wall_time() {
     let up = |flags: &[&str]| site.run(&[&["up", "slurm", "--dry-run"], flags].concat());
     let script = up(&["--walltime=1-0", "--queue=a;b", "--worker-option=--local-directory=$HOME's"]).succeeds();
     assert_says(script, &["'--partition=a;b'", "--time=1440", "--lifetime=86330", r"'--local-directory=$HOME'\''s'"]);
+    assert_says(up(&["--sbatch-option=-t2:00:00"]).succeeds(), &["--time=120", "--lifetime=7130"]);
+    up(&["--sbatch-option=--time=soon"]).fails(&["--time cannot be `soon`"]);
+    up(&["--sbatch-option=--clusters=a,b"]).fails(&["one name"]);
     up(&["--walltime=1"]).fails(&["raise --walltime"]);
     up(&["--jobs=3", "--max-jobs=2"]).fails(&["minimum of 3"]);
     up(&["--worker-option=--nworkers=2"]).fails(&["--nworkers", "--processes"]);

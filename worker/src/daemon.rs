@@ -18,7 +18,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::mpsc::Receiver;
 
 use crate::executor_pool::machine::Flavour;
-use crate::executor_pool::{ExecutorPool, Launch, Setup};
+use crate::executor_pool::{self, ExecutorPool, Launch, Setup};
 use crate::listening::Listening;
 use crate::node::Node;
 use crate::peers;
@@ -30,6 +30,8 @@ use crate::usage::Sampler;
 use crate::worker::{SAMPLES, Worker};
 
 const RETRY_EVERY: Duration = Duration::from_millis(100);
+/// A `SIGTERM` this soon after the first is the same one, passed on by a parent that got it too.
+const ECHO_TIME: Duration = Duration::from_secs(2);
 /// Says which sort of Python executor to start before any task has asked for one.
 const AS_DISTRIBUTED_VARIABLE: &str = "CALLSHEET_AS_DISTRIBUTED";
 
@@ -84,8 +86,8 @@ pub struct Options {
     pub memory: MemoryOptions,
     /// What it offers.
     pub resources: Resources,
-    /// The devices behind its `GPU` resource, as CUDA names them.
-    pub gpus: Vec<String>,
+    /// The devices behind its `GPU` resource, as CUDA names them. With `None`, executors see all that it sees.
+    pub gpus: Option<Vec<String>>,
 }
 
 /// Why a worker has stopped.
@@ -125,6 +127,7 @@ pub fn run(options: &Options, on_joined: impl FnOnce(&Arc<Session>, Box<dyn Fn()
         held_slots: Default::default(),
         ended,
     });
+    executor_pool::forestall_oom_kills(&worker)?;
     let stopped = Arc::clone(&worker);
     on_joined(&session, Box::new(move || stop(&stopped)));
     profiler::start(profiler::Setup {
@@ -158,7 +161,7 @@ fn stop(worker: &Worker) {
     });
 }
 
-/// The first `SIGTERM` has it retire, and a second has it leave at once.
+/// The first `SIGTERM` has it retire, and a later one has it leave at once.
 async fn await_end(
     worker: &Worker,
     mut end: Receiver<Error>,
@@ -181,9 +184,18 @@ async fn await_end(
         tracing::info!("stopping: {reason}");
         return Ending::Final;
     }
-    tracing::info!("retiring; another SIGTERM stops it at once");
+    tracing::info!("retiring; after {ECHO_TIME:?}, another SIGTERM stops it at once");
     worker.tell(FromWorker::Retiring);
-    match tokio::time::timeout(drain_timeout, next()).await {
+    let began = Instant::now();
+    let drained = async {
+        loop {
+            match next().await {
+                None if began.elapsed() < ECHO_TIME => tracing::info!("still retiring, after the same SIGTERM again"),
+                ending => return ending,
+            }
+        }
+    };
+    match tokio::time::timeout(drain_timeout, drained).await {
         Ok(Some(reason)) => tracing::info!("stopping: {reason}"),
         Ok(None) => {}
         Err(_) => tracing::warn!("stopping before all was handed over, after {drain_timeout:?} (--drain-timeout)"),

@@ -12,7 +12,7 @@ use std::ops::{Deref, DerefMut, Range};
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::FileExt;
 use std::ptr::{self, NonNull};
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{LazyLock, OnceLock};
 
 pub use draft::Draft;
@@ -26,8 +26,10 @@ const HUGE_PAGE: usize = 2 << 20;
 const WASTE_DIVISOR: usize = 16;
 /// Up to this size the pages are entered at once, which is cheaper than faults if most are then read.
 const POPULATED_BYTES_MAX: usize = 64 << 20;
+const COPY_ALIGNMENT: usize = 64;
 
 static BYTES_OPEN: AtomicU64 = AtomicU64::new(0);
+static MAPPINGS: AtomicUsize = AtomicUsize::new(0);
 
 /// Where another process finds an open file, for as long as its owner keeps it open.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -60,12 +62,26 @@ fn leaves_descriptors(file: &File) -> bool {
     u64::from(file.as_raw_fd().unsigned_abs()) < *LIMIT / 4 * 3
 }
 
+/// At `vm.max_map_count` a process cannot even allocate or start a thread. A mapping counts up to three times towards it.
+fn leaves_mappings() -> bool {
+    static LIMIT: LazyLock<usize> = LazyLock::new(|| {
+        std::fs::read_to_string("/proc/sys/vm/max_map_count").unwrap_or_default().trim().parse().unwrap_or(65_530)
+    });
+    MAPPINGS.load(Ordering::Relaxed) < *LIMIT / 4
+}
+
 /// Bytes that never change once they are written.
 pub struct Segment {
     file: File,
     len: usize,
     /// A worker maps a segment only if it has to read it itself.
-    view: OnceLock<Mapping>,
+    view: OnceLock<View>,
+}
+
+enum View {
+    Mapped(Mapping),
+    /// With the place where the bytes start, which is aligned for any element.
+    Copied(Vec<u8>, usize),
 }
 
 impl Segment {
@@ -110,10 +126,13 @@ impl Segment {
         self.len
     }
 
-    /// A view of a range, whose changes nobody else sees.
+    /// A view of a range, whose changes nobody else sees. It fails while the process has too many; copy the range then.
     pub fn map(&self, range: Range<usize>) -> io::Result<Mapping> {
         if range.is_empty() || range.end > self.len {
             return Err(io::ErrorKind::InvalidInput.into());
+        }
+        if !leaves_mappings() {
+            return Err(io::ErrorKind::OutOfMemory.into());
         }
         // A whole huge page is entered in one step, and a part of one in hundreds.
         let (start, end) = (range.start - range.start % HUGE_PAGE, range.end.next_multiple_of(HUGE_PAGE).min(self.len));
@@ -136,10 +155,19 @@ impl Segment {
         self.file.read_exact_at(target, offset as u64)
     }
 
-    /// Its bytes, which are mapped at the first call.
+    /// Its bytes, which are mapped at the first call, or copied if they cannot be.
     pub fn bytes(&self) -> &[u8] {
-        // Like a failed allocation, this happens only when the address space or the kernel's memory is used up.
-        self.view.get_or_init(|| self.map(0..self.len).expect("cannot map a stored value; raise vm.max_map_count"))
+        match self.view.get_or_init(|| self.map(0..self.len).map_or_else(|_| self.copy(), View::Mapped)) {
+            View::Mapped(mapping) => mapping,
+            View::Copied(bytes, start) => &bytes[*start..][..self.len],
+        }
+    }
+
+    fn copy(&self) -> View {
+        let mut bytes = vec![0; self.len + COPY_ALIGNMENT];
+        let start = bytes.as_ptr().addr().wrapping_neg() % COPY_ALIGNMENT;
+        self.read_at(&mut bytes[start..][..self.len], 0).expect("an open segment is in memory, and never shrinks");
+        View::Copied(bytes, start)
     }
 }
 
@@ -173,6 +201,7 @@ impl Mapping {
         let (access, sharing) = (ProtFlags::READ | ProtFlags::WRITE, sharing | MapFlags::NORESERVE);
         let owned = |start: *mut c_void, length| {
             let start = NonNull::new(start.cast()).ok_or(io::ErrorKind::OutOfMemory)?;
+            MAPPINGS.fetch_add(1, Ordering::Relaxed);
             io::Result::Ok(Self { start, len, reserved: (start, length) })
         };
         if len < HUGE_PAGE {
@@ -216,6 +245,7 @@ impl DerefMut for Mapping {
 
 impl Drop for Mapping {
     fn drop(&mut self) {
+        MAPPINGS.fetch_sub(1, Ordering::Relaxed);
         // SAFETY: nothing borrows the range any more.
         let _ = unsafe { mm::munmap(self.reserved.0.as_ptr().cast(), self.reserved.1) };
     }

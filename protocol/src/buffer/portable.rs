@@ -80,11 +80,13 @@ impl Portable {
         })
     }
 
-    /// For an executor: maps the segments copy-on-write.
+    /// For an executor: maps the segments copy-on-write, for as long as it has mappings to spare.
     pub fn map(self) -> io::Result<Payload> {
-        self.resolve(|segment, range, width| match range.len() >= VIEW_BYTES_MIN {
-            true => Ok(Buffer::received(Words::Mapped(segment.map(range)?, width))),
-            false => copy_out(segment, range, width),
+        self.resolve(|segment, range, width| {
+            match (range.len() >= VIEW_BYTES_MIN).then(|| segment.map(range.clone())) {
+                Some(Ok(view)) => Ok(Buffer::received(Words::Mapped(view, width))),
+                _ => copy_out(segment, range, width),
+            }
         })
     }
 

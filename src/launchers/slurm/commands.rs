@@ -14,7 +14,9 @@ fn run(program: &str, arguments: impl IntoIterator<Item: AsRef<str>>, input: &st
     command.args(arguments.into_iter().map(|word| word.as_ref().to_owned()));
     // A user's defaults must not hide jobs, and an enclosing job's allocation is not that of the new ones.
     let is_misleading = |name: &str| {
-        ["SQUEUE_", "SCANCEL_", "SLURM_CPUS_", "SLURM_MEM_"].iter().any(|prefix| name.starts_with(prefix))
+        ["SQUEUE_", "SCANCEL_", "SLURM_CPUS_", "SLURM_MEM_", "SLURM_STEP_"]
+            .iter()
+            .any(|prefix| name.starts_with(prefix))
             || name == callsheet_worker::GPU_VARIABLE
     };
     for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_misleading)) {
@@ -38,6 +40,12 @@ fn run(program: &str, arguments: impl IntoIterator<Item: AsRef<str>>, input: &st
     }
 }
 
+/// Without the cluster that `sbatch` was given, the other commands would act on the local one's job of that number.
+fn run_on(cluster: Option<&str>, program: &str, arguments: &[&str]) -> Result<String> {
+    let cluster = cluster.map(|name| format!("--clusters={name}"));
+    run(program, cluster.as_deref().iter().chain(arguments), "")
+}
+
 fn sbatch(plan: &Plan, option: &str) -> Result<String> {
     run("sbatch", [option].into_iter().chain(plan.sbatch_options.iter().map(String::as_str)), &plan.script)
 }
@@ -53,9 +61,10 @@ pub fn submit(plan: &Plan) -> Result<u64> {
 }
 
 /// The jobs that are waiting or running, with the time left to those that run.
-pub fn list(name: &str) -> Result<BTreeMap<u64, Option<Duration>>> {
+pub fn list(plan: &Plan) -> Result<BTreeMap<u64, Option<Duration>>> {
     let states = "--states=PENDING,CONFIGURING,RUNNING,SUSPENDED";
-    let printed = run("squeue", ["--noheader", "--all", states, &format!("--name={name}"), "--format=%i %T %L"], "")?;
+    let options = ["--noheader", "--all", states, &format!("--name={}", plan.name), "--format=%i %T %L"];
+    let printed = run_on(plan.cluster.as_deref(), "squeue", &options)?;
     let parse = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {
         // Past its limit a job has INVALID left.
         [id, "RUNNING", left] => Some((
@@ -71,12 +80,21 @@ pub fn list(name: &str) -> Result<BTreeMap<u64, Option<Duration>>> {
     Ok(printed.lines().filter_map(parse).collect())
 }
 
-pub fn cancel(id: u64) -> Result<()> {
-    run("scancel", [id.to_string()], "").map(drop)
+pub fn cancel(plan: &Plan, id: u64) -> Result<()> {
+    run_on(plan.cluster.as_deref(), "scancel", &[&id.to_string()]).map(drop)
 }
 
-pub fn cancel_all(name: &str) -> Result<()> {
-    run("scancel", [format!("--name={name}")], "").map(drop)
+pub fn cancel_all(name: &str, cluster: Option<&str>) -> Result<()> {
+    run_on(cluster, "scancel", &[&format!("--name={name}")]).map(drop)
+}
+
+/// The value that `sbatch` would take for an option, of which these are the short and the long names.
+pub fn value_of<'a>(options: &'a [String], short: &str, long: &[&str]) -> Option<&'a str> {
+    options.iter().enumerate().rev().find_map(|(index, word)| match word.split_once('=') {
+        _ if word == short || long.contains(&word.as_str()) => Some(options.get(index + 1).map_or("", String::as_str)),
+        Some((name, value)) if long.contains(&name) => Some(value),
+        _ => word.strip_prefix(short),
+    })
 }
 
 /// Reads a time as Slurm writes it.
@@ -95,6 +113,20 @@ pub fn parse_time(text: &str) -> Result<Duration, &'static str> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_option_is_found_however_it_is_written() {
+        for (line, expected) in [
+            ("-t 5", Some("5")),
+            ("-t5 --exclusive", Some("5")),
+            ("--time 5 --time=6", Some("6")),
+            ("--time", Some("")),
+            ("--time-min=5 --tmp=1", None),
+        ] {
+            let options: Vec<_> = line.split(' ').map(str::to_owned).collect();
+            assert_eq!(value_of(&options, "-t", &["--time"]), expected, "{line}");
+        }
+    }
 
     #[test]
     fn times_are_read_as_sbatch_reads_them() {

@@ -6,6 +6,8 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use callsheet_protocol::demand::wanted_workers;
+
 use super::{PLAN_FILE, Plan, commands};
 use crate::launchers::detached::{Folder, SCHEDULER};
 use crate::launchers::load;
@@ -93,7 +95,7 @@ pub fn keep(folder: &Path) -> Result<()> {
             Ok(status) => keeper.look(&plan, &status).unwrap_or_else(|error| tracing::warn!("{error}")),
             Err(error) => {
                 tracing::info!("cancelling the jobs: {error}");
-                return commands::cancel_all(&plan.name);
+                return commands::cancel_all(&plan.name, plan.cluster.as_deref());
             }
         }
         std::thread::sleep(LOOK_EVERY);
@@ -103,6 +105,7 @@ pub fn keep(folder: &Path) -> Result<()> {
 
 impl Keeper {
     fn look(&mut self, plan: &Plan, status: &Status) -> Result<()> {
+        let needed = wanted_workers(status, plan.threads / plan.processes).div_ceil(plan.processes.get().into());
         let (workers, status) = (&status.workers, &by_job(status.clone()));
         self.follow_workers(status);
         if Instant::now() >= self.next_question && !self.jobs.is_empty() {
@@ -119,7 +122,7 @@ impl Keeper {
         let has_results = status.workers.iter().any(|worker| worker.stored_bytes > 0);
         let range = plan.minimum.max(has_results.into()).min(plan.maximum) as usize..=plan.maximum as usize;
         let names: Vec<_> = own.iter().copied().map(worker_name).collect();
-        let change = self.policy.decide(status, &names, plan.threads, &range);
+        let change = self.policy.decide(status, &names, needed, &range);
         let surplus = own.len().saturating_sub(self.policy.wanted());
         if surplus == 0 {
             self.last_wanted = Instant::now();
@@ -130,7 +133,7 @@ impl Keeper {
         match change {
             Some(Change::Add(count)) => (0..count.min(SUBMISSIONS_PER_LOOK)).try_for_each(|_| self.submit(plan)),
             _ if !unjoined.is_empty() && self.is_unwanted_for_long(plan, own.len()) => {
-                unjoined.into_iter().try_for_each(|id| self.cancel(*id))
+                unjoined.into_iter().try_for_each(|id| self.cancel(plan, *id))
             }
             // One that works is worth more than one that may never start.
             Some(Change::Retire(name)) if unjoined.is_empty() && !is_last_holder => {
@@ -168,7 +171,7 @@ impl Keeper {
 
     fn follow_slurm(&mut self, plan: &Plan) -> Result<()> {
         self.next_question = Instant::now() + ASK_EVERY;
-        let listed = commands::list(&plan.name)?;
+        let listed = commands::list(plan)?;
         let ended: Vec<_> = self.jobs.extract_if(.., |id, _| !listed.contains_key(id)).collect();
         for (id, left) in listed {
             self.jobs.entry(id).or_default().ends = left.map(|left| Instant::now() + left);
@@ -201,8 +204,8 @@ impl Keeper {
         Ok(())
     }
 
-    fn cancel(&mut self, id: u64) -> Result<()> {
-        commands::cancel(id)?;
+    fn cancel(&mut self, plan: &Plan, id: u64) -> Result<()> {
+        commands::cancel(plan, id)?;
         tracing::info!("cancelled job {id}, which is no longer needed");
         self.jobs.entry(id).or_default().is_cancelled = true;
         Ok(())

@@ -6,6 +6,7 @@
 mod commands;
 mod keeper;
 
+use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -21,7 +22,7 @@ use super::{load, quote, store, text};
 use crate::launch::LaunchCommand;
 use crate::{Error, ErrorKind, Result};
 
-/// It also rules out `--nworkers` from a configuration file: those children would get Slurm's `SIGTERM` twice.
+/// It also rules out `--nworkers` from a configuration file, whose workers the keeper would not know.
 pub const ONE_WORKER: &str = "--gpu-share=0/1";
 const KEEPER: &str = "keeper";
 const PLAN_FILE: &str = "plan.json";
@@ -46,12 +47,22 @@ pub struct Plan {
     name: String,
     sbatch_options: Vec<String>,
     script: String,
+    /// The Slurm cluster that gets the jobs, if it is not the local one.
+    #[serde(default)]
+    cluster: Option<String>,
+    /// Of a whole job.
     threads: u32,
+    #[serde(default = "one")]
+    processes: NonZeroU32,
     /// A job's successor is submitted when it has this many seconds left.
     succession_s: u64,
     idle_timeout_s: u32,
     minimum: u32,
     maximum: u32,
+}
+
+fn one() -> NonZeroU32 {
+    NonZeroU32::MIN
 }
 
 fn invalid(message: String) -> Error {
@@ -68,6 +79,24 @@ pub fn site(id: &str) -> Result<(String, PathBuf)> {
 }
 
 impl Job {
+    /// As in dask-jobqueue, a `--time` among the options stands.
+    fn time_limit(&self) -> Result<Duration> {
+        let Some(time) = commands::value_of(&self.sbatch_options, "-t", &["--time"]) else { return Ok(self.wall_time) };
+        parse_time(time).map_err(|why| invalid(format!("sbatch's --time cannot be `{time}`: {why}")))
+    }
+
+    fn cluster(&self) -> Result<Option<String>> {
+        let named = commands::value_of(&self.sbatch_options, "-M", &["--clusters", "--cluster"]).map(str::to_owned);
+        match named
+            .or_else(|| ["SBATCH_CLUSTERS", "SLURM_CLUSTERS"].into_iter().find_map(|name| std::env::var(name).ok()))
+        {
+            Some(names) if names.contains(',') || names == "all" => Err(invalid(format!(
+                "jobs on several Slurm clusters (`{names}`) may have the same number; give sbatch's --clusters one name"
+            ))),
+            name => Ok(name.filter(|name| !name.is_empty())),
+        }
+    }
+
     /// The end of its script. One worker is named `slurm-JOBID`, and several get `-0`, `-1` and so on added.
     fn worker_lines(&self, folder: &Folder, lifetime: u64) -> Result<String> {
         let (program, count) = (LaunchCommand::shell_words()?, self.processes);
@@ -97,7 +126,7 @@ impl Job {
 impl Plan {
     pub fn new(id: &str, job: &Job, idle_timeout: Duration) -> Result<Self> {
         // Slurm counts whole minutes.
-        let (minutes, draining) = (job.wall_time.as_secs().div_ceil(60), (job.drain_timeout + MARGIN).as_secs());
+        let (minutes, draining) = (job.time_limit()?.as_secs().div_ceil(60), (job.drain_timeout + MARGIN).as_secs());
         let lifetime = (60 * minutes).saturating_sub(draining);
         if lifetime < draining {
             return Err(invalid(format!(
@@ -128,7 +157,9 @@ impl Plan {
             name: job_name(id),
             sbatch_options,
             script: format!("#!/bin/bash\n{prologue}{workers}"),
+            cluster: job.cluster()?,
             threads: job.cores,
+            processes: NonZeroU32::new(job.processes).unwrap_or_else(one),
             succession_s: draining + (lifetime / 4).min(600),
             idle_timeout_s: idle_timeout.as_secs_f64().ceil() as u32,
             minimum: 0,
@@ -175,5 +206,7 @@ pub(super) fn stop(id: &str, host: &str, folder: &Path) -> Result<()> {
     }
     folder.stop(KEEPER);
     folder.stop(SCHEDULER);
-    commands::cancel_all(&job_name(id))
+    // Without a plan, no job has been submitted.
+    let cluster = load::<Plan>(&folder.0.join(PLAN_FILE)).ok().and_then(|plan| plan.cluster);
+    commands::cancel_all(&job_name(id), cluster.as_deref())
 }

@@ -1,8 +1,9 @@
 //! How an executor ends: when its worker says so or is gone, with all that it has started. Linux only.
 
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use callsheet_os::signals;
 use callsheet_transport::fork;
 
 /// How long an executor has for its exit handlers, and for the threads that tasks have left running.
@@ -10,7 +11,6 @@ pub(crate) const EXIT_PATIENCE: Duration = Duration::from_secs(3);
 /// How much of that an actor may spend on the call that it is in.
 const CALL_PATIENCE: Duration = Duration::from_millis(500);
 
-static EXECUTOR: AtomicU32 = AtomicU32::new(0);
 static HAS_STOPPED_SERVING: AtomicBool = AtomicBool::new(false);
 
 /// Ends this process at once, and whatever its tasks have started.
@@ -63,23 +63,7 @@ pub(super) fn set_deadline() {
     }
 }
 
-/// Outlives the `SIGTERM` that Slurm sends to every process of a job, so that the worker can drain.
-///
-/// It uses a handler because ignoring the signal would pass to the programs that tasks start.
+/// Slurm and systemd signal every process of a job. The worker then drains, for which its tasks must go on.
 pub(super) fn leave_to_worker() {
-    if std::env::var_os("SLURM_JOB_ID").is_some() {
-        EXECUTOR.store(std::process::id(), Ordering::Relaxed);
-        // SAFETY: the handler makes only calls that are allowed in one.
-        unsafe { libc::signal(libc::SIGTERM, end_if_forked as extern "C" fn(libc::c_int) as libc::sighandler_t) };
-    }
-}
-
-extern "C" fn end_if_forked(signal: libc::c_int) {
-    if std::process::id() != EXECUTOR.load(Ordering::Relaxed) {
-        // SAFETY: both are async-signal-safe.
-        unsafe {
-            libc::signal(signal, libc::SIG_DFL);
-            libc::raise(signal);
-        }
-    }
+    signals::outlive([libc::SIGTERM].into_iter().chain(signals::WARNINGS));
 }

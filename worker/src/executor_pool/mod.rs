@@ -4,6 +4,7 @@
 
 mod descendants;
 pub mod machine;
+mod oom;
 mod output;
 mod process;
 mod reports;
@@ -27,6 +28,7 @@ use callsheet_transport::net::pool;
 
 use self::descendants::ProcessTree;
 use self::machine::{Capacity, Effect, Environment, ExecutorId, Flavour, Pool};
+pub(crate) use self::oom::forestall_oom_kills;
 use self::process::Process;
 use self::reports::Reports;
 use crate::locks::{Mutex, rank};
@@ -54,7 +56,7 @@ pub(crate) struct Setup {
     pub memory_limit: u64,
     pub own: Result<Launch>,
     pub python: Option<Launch>,
-    pub gpus: Vec<String>,
+    pub gpus: Option<Vec<String>>,
 }
 
 pub(crate) struct ExecutorPool {
@@ -75,7 +77,7 @@ impl ExecutorPool {
             threads: setup.threads,
             memory: setup.memory_limit,
             cores: std::thread::available_parallelism().map_or(1, usize::from),
-            gpus: setup.gpus.len(),
+            gpus: setup.gpus.as_ref().map_or(0, Vec::len),
             has_python: setup.python.is_some(),
         };
         let (machine, process_tree) =
@@ -186,7 +188,7 @@ impl ExecutorPool {
     }
 
     pub fn has_gpus(&self) -> bool {
-        !self.setup.gpus.is_empty()
+        self.setup.gpus.as_ref().is_some_and(|gpus| !gpus.is_empty())
     }
 
     pub fn add_program(&self, program: &Program) {

@@ -91,8 +91,8 @@ impl Process {
         let mut command = Command::new(&launch.program);
         // Its own group, so that whatever it starts is killed with it.
         command.args(&launch.arguments).stdout(stdout_end).stderr(stderr_end).process_group(0);
-        if !setup.gpus.is_empty() {
-            command.env(GPU_VARIABLE, devices.iter().map(|&device| &*setup.gpus[device]).collect::<Vec<_>>().join(","));
+        if let Some(gpus) = &setup.gpus {
+            command.env(GPU_VARIABLE, devices.iter().map(|&device| &*gpus[device]).collect::<Vec<_>>().join(","));
         }
         let is_python = flavour.is_python();
         if is_python {

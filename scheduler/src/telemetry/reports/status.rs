@@ -1,7 +1,9 @@
 //! The cluster at one moment.
 
+use std::collections::BTreeMap;
+
 use callsheet_protocol::ids::ActorId;
-use callsheet_protocol::messages::{Place, RESOURCE_UNIT};
+use callsheet_protocol::messages::{Place, RESOURCE_UNIT, Resources};
 use callsheet_protocol::status::{ActorStatus, Intake, Status, WorkerStatus};
 
 use super::View;
@@ -18,6 +20,7 @@ impl View<'_> {
         status.workers = self.core.workers().values().map(|worker| self.worker_status(worker)).collect();
         status.incidents = self.history.incidents.since(0).1.cloned().collect();
         status.tasks = self.core.counts().clone();
+        status.task_threads = self.task_threads();
         for (peer, (received, expected)) in self.core.peers().values().filter_map(|peer| Some((peer, peer.intake?))) {
             let mut intake = Intake::default();
             (intake.client, intake.received, intake.expected) = (peer.name.clone(), received, expected);
@@ -29,6 +32,13 @@ impl View<'_> {
         status.dashboard.clone_from(&self.history.dashboard);
         status.scheduler_pid = self.core.terms().scheduler.pid;
         status
+    }
+
+    fn task_threads(&self) -> u64 {
+        let workers = || self.core.workers().values();
+        let lanes = workers().map(|worker| &worker.queue).chain([&self.core.queues().shared]).flat_map(|it| it.lanes());
+        let queued = lanes.map(|(kind, lane)| lane.len() as u64 * u64::from(self.core.kinds()[kind].task_threads()));
+        queued.chain(workers().map(|worker| worker.window.runs.into())).sum()
     }
 
     pub(super) fn actor_status(&self, id: ActorId, actor: &Actor) -> ActorStatus {
@@ -54,6 +64,7 @@ impl View<'_> {
         status.worker = actor.state.host().map(|host| self.core.workers()[&host].name.clone());
         status.state = state.to_owned();
         status.reason = reason;
+        (status.threads, status.resources) = (kind.options.threads, amounts(&kind.options.resources));
         (status.durability, status.recoveries) = (kind.options.durability, actor.life.recoveries);
         status.backup = actor.life.standing_backup().map(|place| match place {
             Place::Worker(holder) => self.history.names.name_of(holder.id),
@@ -86,8 +97,11 @@ impl View<'_> {
             (worker.memory.spilled_bytes.min(worker.stored_bytes), worker.memory.is_paused);
         (status.spill_written_bytes, status.spill_read_bytes) = (worker.memory.written_bytes, worker.memory.read_bytes);
         (status.incoming_bytes, status.outgoing_bytes) = self.history.workers[&id].transferred_bytes;
-        status.resources =
-            worker.spec.resources.iter().map(|(name, amount)| (name.clone(), *amount as f64 / RESOURCE_UNIT)).collect();
+        status.resources = amounts(&worker.spec.resources);
         status
     }
+}
+
+fn amounts(resources: &Resources) -> BTreeMap<String, f64> {
+    resources.iter().map(|(name, amount)| (name.clone(), *amount as f64 / RESOURCE_UNIT)).collect()
 }
