@@ -55,6 +55,12 @@ add_host() {
   echo "10.77.0.$2 $1" >>/etc/hosts
 }
 
+# Runs a command on a host, under its name.
+on_host() {
+  # shellcheck disable=SC2016
+  nsenter --net="/run/netns/$1" unshare --uts sh -c 'hostname "$0" && exec "$@"' "$@"
+}
+
 fail() {
   echo "FAILED: $*" >&2
   exit 1

@@ -2,38 +2,15 @@
 
 import os
 import subprocess
-import time
 from pathlib import Path
+
+from workload import Counter, hold, until
 
 from callsheet import Client, SLURMCluster, wait
 
 
-def until(what, condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline, f"gave up waiting until {what}"
-        time.sleep(0.1)
-
-
 def jobs():
     return subprocess.check_output(["squeue", "--noheader", "--format=%i"], text=True).split()
-
-
-def hold(name, gate):
-    """Notes each of its runs, and lasts until the gate's file is there."""
-    with open(f"ran-{name}", "a") as file:
-        file.write("x")
-    while not os.path.exists(gate):
-        time.sleep(0.05)
-    return os.environ["SLURM_JOB_ID"]
-
-
-class Counter:
-    count = 0
-
-    def add(self):
-        self.count += 1
-        return self.count
 
 
 def cancel_beside_another(job):
@@ -73,6 +50,13 @@ with SLURMCluster(cores=1, memory="1GB", idle_timeout=2) as cluster, Client(clus
     cluster.wait_for_workers(1, 120)
     leave_mid_task(client, cluster, "scancel", cancel_beside_another)
     print("After scancel, nothing was lost and nothing ran twice.")
+
+with SLURMCluster(cores=2, gpus=1) as cluster, Client(cluster) as client:
+    cluster.adapt(maximum_jobs=4)
+    ranks = client.submit_group(os.getenv, "SLURMD_NODENAME", group_size=3, resources={"GPU": 1})
+    assert (set(client.gather(ranks)), len(jobs())) == ({"node1", "node2"}, 3)
+    print("It grew to 3 jobs on two nodes, for a group that needs 3 GPUs.")
+until("no job is left", lambda: not jobs())
 
 with SLURMCluster(1, walltime="00:01:00", drain_timeout=15) as cluster, Client(cluster) as client:
     cluster.wait_for_workers(1, 120)

@@ -5,7 +5,8 @@ image:
   pullPolicy: IfNotPresent
   pullSecrets: []
 
-# A Secret whose key `token` has 64 hexadecimal digits. Without one, the chart makes its own and keeps it over upgrades.
+# A Secret whose key `token` has 64 hexadecimal digits, and whose key `metrics-token`, if any, opens /metrics.
+# Without one, the chart makes its own and keeps it over upgrades. `helm template`, and so Argo CD, cannot do that.
 existingSecret: ""
 
 scheduler:
@@ -23,7 +24,9 @@ scheduler:
 worker:
   replicas: 2
   threads: 2
+  # The first of its ports. Each actor in an executor, as all Python actors are, takes one more.
   port: 8788
+  portCount: 1000
   # Seconds that a pod which is deleted has to finish its tasks and hand over its results and actors.
   drainSeconds: 120
   extraArgs: []
@@ -36,3 +39,17 @@ worker:
   volumeMounts: []
   nodeSelector: {}
   tolerations: []
+
+# A HorizontalPodAutoscaler in place of worker.replicas. It needs the scheduler's metric callsheet_wanted_workers in
+# the external metrics API; see docs/launching.md.
+autoscaler:
+  enabled: false
+  minReplicas: 1
+  maxReplicas: 10
+  # The labels that tell this cluster's series from others. By default, service: RELEASE-scheduler.
+  metricLabels: {}
+  behavior:
+    # One at a time, so that results are not handed to a worker that is the next to go.
+    scaleDown:
+      stabilizationWindowSeconds: 300
+      policies: [{type: Pods, value: 1, periodSeconds: 30}]

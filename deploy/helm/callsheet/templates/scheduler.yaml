@@ -10,6 +10,7 @@ spec:
     app.kubernetes.io/component: scheduler
   ports:
     - {name: cluster, port: {{ $port }}, targetPort: cluster}
+    - {name: dashboard, port: 8787, targetPort: dashboard}
 ---
 apiVersion: apps/v1
 kind: StatefulSet
@@ -44,8 +45,15 @@ spec:
             - {{ quote . }}
             {{- end }}
           env: {{- include "callsheet.token" . | nindent 12 }}
+            - name: CALLSHEET_METRICS_TOKEN
+              valueFrom:
+                secretKeyRef: {name: {{ include "callsheet.secret" . | quote }}, key: metrics-token, optional: true}
+            {{- $qualified := printf "%s.%s" $name .Release.Namespace }}
+            - name: CALLSHEET_DASHBOARD_HOSTS
+              value: {{ $name }},{{ $qualified }},{{ $qualified }}.svc,{{ $qualified }}.svc.cluster.local
           ports:
             - {name: cluster, containerPort: {{ $port }}}
+            - {name: dashboard, containerPort: 8787}
           # Reading a long journal takes time.
           startupProbe:
             exec: {command: [callsheet, status]}

@@ -6,7 +6,14 @@ metadata:
   name: {{ $name }}-worker
   labels: {{- include "callsheet.labels" . | nindent 4 }}
 spec:
+  {{- if not .Values.autoscaler.enabled }}
   replicas: {{ int .Values.worker.replicas }}
+  {{- else }}
+  {{- /* An upgrade that dropped the field would set it to 1. */}}
+  {{- with lookup "apps/v1" "Deployment" .Release.Namespace (printf "%s-worker" $name) }}
+  replicas: {{ .spec.replicas }}
+  {{- end }}
+  {{- end }}
   # A new worker is there before an old one looks for somewhere to put its results.
   strategy:
     rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
@@ -30,7 +37,7 @@ spec:
             - worker
             - tls://{{ $name }}-scheduler:{{ int .Values.scheduler.port }}
             - --name=$(POD_NAME)
-            - --port={{ $port }}:{{ $port }}
+            - --port={{ $port }}:{{ add $port .Values.worker.portCount -1 | min 65535 }}
             - --nthreads={{ int .Values.worker.threads }}
             - --drain-timeout={{ int .Values.worker.drainSeconds }}
             - --local-directory=/var/lib/callsheet
