@@ -48,11 +48,11 @@ pub struct Plan {
     sbatch_options: Vec<String>,
     script: String,
     /// The Slurm cluster that gets the jobs, if it is not the local one.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     cluster: Option<String>,
     /// Of a whole job.
     threads: u32,
-    #[serde(default = "one")]
+    #[serde(default = "one", skip_serializing_if = "is_one")]
     processes: NonZeroU32,
     /// A job's successor is submitted when it has this many seconds left.
     succession_s: u64,
@@ -63,6 +63,10 @@ pub struct Plan {
 
 fn one() -> NonZeroU32 {
     NonZeroU32::MIN
+}
+
+fn is_one(count: &NonZeroU32) -> bool {
+    *count == one()
 }
 
 fn invalid(message: String) -> Error {
