@@ -1,6 +1,6 @@
 # An image with the `callsheet` command and the Python package. From the top of the repository:
 #
-#   docker build -f deploy/Dockerfile -t callsheet:0.1.0 --build-arg PACKAGES="numpy dask" .
+#   docker build -f deploy/Dockerfile -t callsheet:0.2.0 --build-arg PACKAGES="numpy dask" .
 #
 # Clients need the same minor version of Python as the image.
 ARG PYTHON=3.12

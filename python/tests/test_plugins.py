@@ -80,3 +80,10 @@ def test_a_client_is_warned_of_another_version_on_a_worker_that_is_there_or_join
             (lines,) = client.get_worker_logs(workers="old").values()
             assert lines[0] == ("INFO", "from a task") and any("joined" in text for _, text in lines)
             client.shutdown()
+
+
+def test_a_workers_folder_goes_with_it(eventually):
+    with Client(n_workers=1, threads_per_worker=1) as client:
+        folder = client.submit(lambda: get_worker().local_directory).result()
+        assert os.path.isdir(folder)
+    eventually(lambda: not os.path.exists(folder))

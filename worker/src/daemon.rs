@@ -158,6 +158,9 @@ fn stop(worker: &Worker) {
     STOP.call_once(|| {
         worker.node.session.close(&Error::new(ErrorKind::Cancelled, "the worker is stopping"));
         worker.executors.shut_down(worker);
+        // Python's executors make it, for uploads. That of a worker which is killed is removed by a later one's.
+        let folders = std::env::temp_dir().join(format!("callsheet-workers-{}", rustix::process::getuid().as_raw()));
+        let _ = std::fs::remove_dir_all(folders.join(callsheet_os::process::Process::current().label()));
     });
 }
 
