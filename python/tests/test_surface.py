@@ -17,13 +17,12 @@ from callsheet._clusters import local
 
 PUBLIC = {
     "callsheet": """
-        ActorGroup RustProgram get_member
-        Actor ActorDied ActorFuture ActorPool Board CancelledError Cell Client Deadlock Environ Event Future
-        FutureStream KilledWorker LocalCluster Lock MultiLock NannyPlugin Queue RemoteError Reschedule SLURMCluster
-        SSHCluster SchedulerPlugin Semaphore SerializationError TimeLimitExceeded TimeoutError UploadDirectory
-        UploadFile Variable WorkerPlugin __version__ as_completed board default_client fire_and_forget futures_of
-        get_client get_task_stream get_worker performance_report progress read_only rejoin secede span wait
-        worker_client""",
+        Actor ActorDied ActorFuture ActorGroup ActorPool Board CancelledError Cell Client Deadlock Environ Event
+        Future FutureStream KilledWorker LocalCluster Lock MultiLock NannyPlugin Queue RemoteError Reschedule
+        RustProgram SLURMCluster SSHCluster SchedulerPlugin Semaphore SerializationError TimeLimitExceeded
+        TimeoutError UploadDirectory UploadFile Variable WorkerPlugin __version__ as_completed board
+        default_client fire_and_forget futures_of get_client get_member get_task_stream get_worker
+        performance_report progress read_only rejoin secede span wait worker_client""",
     "callsheet.errors": """
         ActorDied CancelledError Deadlock KilledWorker RemoteError Reschedule SerializationError TimeLimitExceeded
         TimeoutError""",

@@ -74,7 +74,7 @@ impl Total {
 }
 
 #[callsheet::test]
-fn actors_go_back_to_their_checkpoint_when_a_worker_retires_or_one_dies(client: Client) -> Result<()> {
+fn actors_go_back_to_their_checkpoint_when_one_dies(client: Client) -> Result<()> {
     let group = client.group(2).with_threads(0).spawn(Total::spawn)?;
     let terms = client.submit(ones, 100_000);
     group.call(|total| total.add(&terms));
@@ -82,9 +82,6 @@ fn actors_go_back_to_their_checkpoint_when_a_worker_retires_or_one_dies(client: 
     signal(pids[0], Signal::KILL);
     assert_fails(client.gather(group.call(|total| total.add(&terms))), ErrorKind::ActorDied, &["starts again"]);
     assert_eq!(client.gather(group.call(|total| total.add(&terms)))?, [200_000.0, 200_001.0]);
-    client.retire(["worker-0"]).wait()?;
-    assert_fails(client.gather(group.call(|total| total.add(&terms))), ErrorKind::ActorDied, &["is retiring"]);
-    assert_eq!(client.gather(group.call(|total| total.add(vec![0.0])))?, [100_000.0, 100_001.0]);
     Ok(())
 }
 

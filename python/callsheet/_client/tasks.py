@@ -93,8 +93,9 @@ class TasksMixin(ResultsMixin):
             )
         if key is not None:
             check_key(key)
-        is_plain = workers is resources is retries is time_limit is None and executor_threads is executor_env is None
-        if is_plain and not (allow_other_workers or fresh_executor):
+        has_own_executor = executor_threads is not None or executor_env is not None or fresh_executor
+        is_plain = workers is None and resources is None and retries is None and time_limit is None
+        if is_plain and not (allow_other_workers or has_own_executor):
             options = NO_OPTIONS
         else:
             options = self._options(
