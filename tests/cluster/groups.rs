@@ -68,13 +68,17 @@ impl Total {
         self.0
     }
 
+    fn host(&self) -> String {
+        callsheet::worker_name().unwrap()
+    }
+
     fn keep(&self) -> Result<u32> {
         member().save_shard(&(self.0 + f64::from(member().rank()))).map(|()| std::process::id())
     }
 }
 
 #[callsheet::test]
-fn actors_go_back_to_their_checkpoint_when_one_dies(client: Client) -> Result<()> {
+fn actors_go_back_to_their_checkpoint_when_one_dies_or_its_worker_retires(client: Client) -> Result<()> {
     let group = client.group(2).with_threads(0).spawn(Total::spawn)?;
     let terms = client.submit(ones, 100_000);
     group.call(|total| total.add(&terms));
@@ -82,6 +86,9 @@ fn actors_go_back_to_their_checkpoint_when_one_dies(client: Client) -> Result<()
     signal(pids[0], Signal::KILL);
     assert_fails(client.gather(group.call(|total| total.add(&terms))), ErrorKind::ActorDied, &["starts again"]);
     assert_eq!(client.gather(group.call(|total| total.add(&terms)))?, [200_000.0, 200_001.0]);
+    client.retire([&client.gather(group.call(|total| total.host()))?[0]]).wait()?;
+    assert_fails(client.gather(group.call(|total| total.add(&terms))), ErrorKind::ActorDied, &["is retiring"]);
+    assert_eq!(client.gather(group.call(|total| total.add(vec![0.0])))?, [100_000.0, 100_001.0]);
     Ok(())
 }
 
