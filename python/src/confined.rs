@@ -49,7 +49,7 @@ pub fn keep(object: &Bound<'_, Confined>) -> Payload {
     let token = Uuid::new_v4();
     OBJECTS.lock().insert(token, object.clone().unbind());
     let marker = Marker(token, [token.as_bytes(), object.get().reason.as_bytes()].concat());
-    Payload { format: Format::Confined, header: Buffer::from_owner(marker, 1), buffers: Vec::new() }
+    Payload::new(Format::Confined, Buffer::from_owner(marker, 1), Vec::new())
 }
 
 /// The object, if it is in this process.

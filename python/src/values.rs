@@ -110,7 +110,7 @@ impl<'py> Lent<'py> {
 /// Copies a value out of Python's memory, so that later changes to the object do not reach it.
 pub fn from_python(packed: &Bound<'_, PyAny>, copy: fn(&[&[u8]]) -> Vec<Buffer>) -> PyResult<Encoded> {
     let (py, mut holds) = (packed.py(), Vec::new());
-    let pickled = |header, buffers| Payload { format: Format::Pickle, header, buffers };
+    let pickled = |header, buffers| Payload::new(Format::Pickle, header, buffers);
     if let Some(pickle) = packed.cast::<PyBytes>().ok().filter(|pickle| pickle.as_bytes().len() < MAPPED_BYTES_MIN) {
         return Ok(Encoded::new(pickled(pickle.as_bytes().into(), Vec::new()), holds));
     }

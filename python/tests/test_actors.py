@@ -9,7 +9,7 @@ import threading
 import numpy as np
 import pytest
 
-from callsheet import ActorDied, Client, as_completed, wait
+from callsheet import ActorDied, Client, as_completed, get_client, wait
 
 
 class Log:
@@ -170,3 +170,31 @@ assert isinstance(future, TaskRef) and isinstance(actor, TaskRef)
 assert future.key.startswith("abs-") and client.submit(str, future).result() == "1"
 """
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
+def test_what_goes_through_a_call_ends_with_its_last_holder(client, eventually):
+    class Relay:
+        kept = None
+
+        def swap(self, new):
+            old, self.kept = self.kept, new
+            return old
+
+        def process(self):
+            return os.getpid()
+
+        def start(self):
+            return get_client().submit(np.ones, 1_000_000, pure=False)
+
+    relay, guest = client.submit(Relay, actor=True).result(), client.submit(Relay, actor=True).result()
+    guest.swap(7)
+    pid = guest.process().result()
+    relay.swap({"guest": guest}).result()
+    del guest
+    assert relay.swap(None).result()["guest"].swap(None).result() == 7
+    eventually(lambda: not os.path.exists(f"/proc/{pid}"))
+    started = relay.start().result()
+    key = started.key
+    assert started.result().sum() == 1_000_000 and key in client.who_has()
+    del started
+    eventually(lambda: key not in client.who_has())

@@ -88,18 +88,7 @@ fn function(name: &str) -> Function {
 
 impl Crowd {
     fn new(workers: u32) -> Result<Self> {
-        let spec = WorkerSpec {
-            name: None,
-            address: ([127, 0, 0, 1], 0).into(),
-            pid: 0,
-            threads: 1,
-            memory_limit: u64::MAX,
-            resources: Vec::new(),
-            functions: STEPS.map(function).into(),
-            platform: Default::default(),
-            python: None,
-            packages: Vec::new(),
-        };
+        let spec = WorkerSpec::simulated(STEPS.map(function).into());
         let (mut machine, uuid) = (Machine::default(), Uuid::new_v4());
         let mut join = |uuid, role| machine.join(Duration::ZERO, Join::new(uuid, role)).map(|admitted| admitted.id);
         let workers = (0..workers).map(|_| join(Uuid::new_v4(), Role::Worker(spec.clone().into())));

@@ -1,6 +1,7 @@
 //! Encoded values, and the memory they travel in.
 
 mod attachments;
+mod holds;
 mod outline;
 mod parts;
 mod portable;
@@ -14,6 +15,7 @@ pub use attachments::{ATTACHMENTS_MAX, with_attachments};
 use bytemuck::Pod;
 use bytes::Bytes;
 use callsheet_os::shared_memory::{Draft, Mapping, Segment};
+pub use holds::{Holds, Keeper};
 pub use outline::Outline;
 pub use parts::Unpacked;
 pub use portable::Portable;
@@ -37,6 +39,9 @@ pub struct Payload {
     pub header: Buffer,
     /// Raw elements.
     pub buffers: Vec<Buffer>,
+    /// Keeps the futures and handles inside an actor's reply, which the scheduler does not see.
+    #[serde(skip)]
+    pub holds: Holds,
 }
 
 /// The encoding of a [`Payload`].
@@ -62,9 +67,14 @@ pub enum Format {
 }
 
 impl Payload {
+    /// One that holds nothing.
+    pub fn new(format: Format, header: Buffer, buffers: Vec<Buffer>) -> Self {
+        Self { format, header, buffers, holds: Holds::default() }
+    }
+
     /// A payload that is one MessagePack document.
     pub fn message_pack(document: impl Into<Buffer>) -> Self {
-        Self { format: Format::MessagePack, header: document.into(), buffers: Vec::new() }
+        Self::new(Format::MessagePack, document.into(), Vec::new())
     }
 
     /// Its size in bytes, which for an array is that of its elements.

@@ -37,7 +37,7 @@ impl Payload {
             }
             joined.into()
         });
-        Self { format: Format::Parts, header: ends.into(), buffers: vec![joined] }
+        Self::new(Format::Parts, ends.into(), vec![joined])
     }
 
     /// One of its parts, without a copy. If it has no such part, this is a value that nobody can decode.
@@ -62,9 +62,9 @@ impl Payload {
                 end = start.checked_add(len)?;
                 packed.slice(start..end, width)
             });
-            Some(Self { format, header: pieces.next()??, buffers: pieces.collect::<Option<_>>()? })
+            Some(Self::new(format, pieces.next()??, pieces.collect::<Option<_>>()?))
         };
-        unpack().unwrap_or(Self { format: Format::Parts, header: Buffer::default(), buffers: Vec::new() })
+        unpack().unwrap_or(Self::new(Format::Parts, Buffer::default(), Vec::new()))
     }
 }
 

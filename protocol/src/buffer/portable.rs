@@ -106,11 +106,7 @@ impl Portable {
             }
         };
         let header = resolve(self.header)?;
-        Ok(Payload {
-            format: self.format,
-            header,
-            buffers: self.buffers.into_iter().map(resolve).collect::<io::Result<_>>()?,
-        })
+        Ok(Payload::new(self.format, header, self.buffers.into_iter().map(resolve).collect::<io::Result<_>>()?))
     }
 }
 

@@ -49,6 +49,8 @@ pub enum ToScheduler {
     Retained(TaskId, Product),
     Want(Ref),
     Release(Ref),
+    /// Says that something is about to go through an actor's call, and so may be needed after its submitter has gone.
+    Share(Ref),
     /// Keeps something until the job ends.
     Pin(JobId, Ref),
     /// The same for the futures and handles inside this task's result.

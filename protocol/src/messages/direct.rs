@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Invocation, Logged, Once, Snapshot};
 use crate::Error;
-use crate::buffer::{Buffer, Format, Payload};
-use crate::ids::{ActorId, PeerId, Run, TaskId};
+use crate::buffer::{Buffer, Format, Holds, Payload};
+use crate::ids::{ActorId, JobId, PeerId, Ref, Run, TaskId};
 
 /// One argument of a function: a value, or a list whose items were supplied one by one.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -47,6 +47,11 @@ pub fn arguments_size(arguments: &[Passed<Payload>]) -> u64 {
 }
 
 impl Invocation {
+    /// One that has not arrived anywhere yet.
+    pub fn new(caller: PeerId, sequence: u64, once: Once, method: Method, arguments: Vec<Passed<Payload>>) -> Self {
+        Self { caller, sequence, once, method, arguments, arrived: None, holds: Holds::default() }
+    }
+
     /// Fills in arguments. Their places rise, and count the items of lists.
     pub fn put(&mut self, values: impl IntoIterator<Item = (u32, Payload)>) {
         let mut places = (0..).zip(self.arguments.iter_mut().flat_map(Passed::items_mut));
@@ -60,7 +65,7 @@ impl Invocation {
     /// Has it keep its place in the order, and then fail with the error of an argument.
     pub fn spoil(&mut self, error: &Error) {
         let buffers = vec![postcard::to_stdvec(error).unwrap_or_default().into()];
-        self.arguments = vec![Passed::One(Payload { format: Format::Confined, header: Buffer::default(), buffers })];
+        self.arguments = vec![Passed::One(Payload::new(Format::Confined, Buffer::default(), buffers))];
         // Its key stays free for a call that can run.
         if let Once::Key(_) = self.once {
             self.once = Once::No;
@@ -70,7 +75,7 @@ impl Invocation {
     /// What [`Self::spoil`] was given.
     pub fn argument_error(&self) -> Option<Error> {
         match &self.arguments[..] {
-            [Passed::One(Payload { format: Format::Confined, header, buffers })] if header.is_empty() => {
+            [Passed::One(Payload { format: Format::Confined, header, buffers, .. })] if header.is_empty() => {
                 postcard::from_bytes(buffers.first()?).ok()
             }
             _ => None,
@@ -119,13 +124,25 @@ pub enum ToActor {
         number: u64,
         awaited: Vec<u64>,
     },
-    /// A call, the earlier ones whose replies have arrived, and the results that its host must [put](Invocation::put)
-    /// among its arguments before the mailbox sees it.
-    Call(Invocation, Vec<u64>, Vec<(u32, TaskId)>),
+    /// A call, the earlier ones whose replies have arrived, and what its arguments refer to.
+    Call(Invocation, Vec<u64>, Option<Box<References>>),
     /// The replies to these calls have arrived, or are no longer awaited.
     Received(Vec<u64>),
     /// Gets an empty reply once every earlier call is accepted, or with `checkpoint`, once it is backed up.
     Confirm { sequence: u64, checkpoint: bool },
+}
+
+/// The futures and handles among a call's arguments. Its caller keeps them until the reply.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct References {
+    /// The caller's.
+    pub job: JobId,
+    /// The results that the host must [put](Invocation::put) among the arguments before the mailbox sees them.
+    pub results: Vec<(u32, TaskId)>,
+    /// Those that are inside the arguments.
+    pub inside: Vec<Ref>,
+    /// The tasks whose results are among the arguments, and may have more inside.
+    pub containers: Vec<TaskId>,
 }
 
 /// What an actor says about a call.
@@ -164,6 +181,8 @@ pub enum FromHost {
         epoch: u32,
         sequence: u64,
         notice: Notice,
+        /// The futures and handles inside a reply. The host keeps them until it hears that the reply has arrived.
+        inside: Vec<Ref>,
     },
     Backup(FromBackup),
 }

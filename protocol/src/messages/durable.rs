@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Kind, Method, Passed};
 use crate::Error;
-use crate::buffer::{Buffer, Payload};
+use crate::buffer::{Buffer, Holds, Payload};
 use crate::ids::{ActorId, Host, JobId, PeerId, TaskId, TaskOrigin};
 
 /// What becomes of an actor when the process that hosts it dies.
@@ -52,6 +52,9 @@ pub struct Invocation {
     /// For the host's figures alone.
     #[serde(skip)]
     pub arrived: Option<Instant>,
+    /// Keeps what its arguments refer to: at the caller until the reply, and at the host until it has run.
+    #[serde(skip)]
+    pub holds: Holds,
 }
 
 /// How an actor knows a call that has been made before. It gives such a call the first one's reply.

@@ -71,6 +71,26 @@ pub struct WorkerSpec {
     pub packages: Packages,
 }
 
+impl WorkerSpec {
+    /// One that has no process, for simulations. It has one thread, and no limit on memory.
+    pub fn simulated(functions: Vec<Function>) -> Self {
+        let (address, (name, pid, resources, platform, python, packages)) =
+            (([127, 0, 0, 1], 0).into(), Default::default());
+        Self {
+            name,
+            address,
+            pid,
+            threads: 1,
+            memory_limit: u64::MAX,
+            resources,
+            functions,
+            platform,
+            python,
+            packages,
+        }
+    }
+}
+
 /// The names and versions of the installed Python packages that matter to pickles.
 pub type Packages = Vec<(String, String)>;
 

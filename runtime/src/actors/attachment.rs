@@ -2,14 +2,16 @@
 
 use std::sync::Arc;
 
-use callsheet_protocol::buffer::Payload;
+use callsheet_protocol::buffer::{Holds, Payload};
 use callsheet_protocol::ids::{Ref, actor_id};
-use callsheet_protocol::messages::{Method, Once, Origin, Passed, Query, Spawn, ToActor, ToScheduler, arguments_size};
+use callsheet_protocol::messages::{
+    Method, Once, Origin, Passed, Query, References, Spawn, ToActor, ToScheduler, arguments_size,
+};
 use callsheet_protocol::{Error, ErrorKind, Result};
 use uuid::Uuid;
 
 use super::credit::Charge;
-use super::deferred::{Futures, Line};
+use super::deferred::Line;
 use super::numbering::{Mismatch, OnRerun};
 use super::pending::new_call;
 use super::route::{Awaited, Route};
@@ -65,6 +67,7 @@ impl Attachment {
         self: &Arc<Self>,
         method: Method,
         arguments: Vec<Passed<Payload>>,
+        holds: Holds,
         futures: Vec<(u32, Arc<Slot>)>,
         on_rerun: OnRerun<'_>,
     ) -> Result<Arc<Slot>> {
@@ -82,10 +85,16 @@ impl Attachment {
         if let Some(activity) = &activity {
             activity.note_call(Ref::Actor(self.route.actor), &slot);
         }
-        let futures =
-            (!futures.is_empty()).then(|| Box::new(Futures { job: self.session.current_job(), slots: futures }));
+        let mut request = new_call(method, arguments, once);
+        if let (ToActor::Call(call, _, references), true) =
+            (&mut request, holds.keeper().is_some() || !futures.is_empty())
+        {
+            let (job, (results, containers)) = (self.session.current_job(), Default::default());
+            *references = Some(Box::new(References { job, results, inside: holds.references(), containers }));
+            call.holds = holds;
+        }
         let awaited = Awaited { slot: Arc::clone(&slot), charge: Some(charge), mismatch, futures, fetched_bytes: 0 };
-        self.route.send(Line::of(activity.as_deref()), new_call(method, arguments, once), awaited);
+        self.route.send(Line::of(activity.as_deref()), request, awaited);
         Ok(slot)
     }
 
@@ -127,7 +136,7 @@ impl Attachment {
     fn request(self: &Arc<Self>, line: Line, request: ToActor) -> Arc<Slot> {
         let slot = Slot::new(&self.session, Source::Call(Arc::clone(self)));
         let awaited =
-            Awaited { slot: Arc::clone(&slot), charge: None, mismatch: None, futures: None, fetched_bytes: 0 };
+            Awaited { slot: Arc::clone(&slot), charge: None, mismatch: None, futures: Vec::new(), fetched_bytes: 0 };
         self.route.send(line, request, awaited);
         if let Some(link) = self.route.link() {
             link.flush();

@@ -69,7 +69,7 @@ struct Replies(Arc<Shared>);
 
 impl Handler for Replies {
     fn on_frame(&self, _: &Arc<Link>, frame: Frame<'_>) -> Result<(), FrameError> {
-        let FromHost::Actor { actor, epoch, sequence, notice } = frame.decode()? else {
+        let FromHost::Actor { actor, epoch, sequence, notice, inside } = frame.decode()? else {
             return Err(FrameError::Malformed("it answers no call".into()));
         };
         if let (Some(traffic), Notice::Reply(Ok(payload))) = (&self.0.traffic, &notice) {
@@ -77,7 +77,7 @@ impl Handler for Replies {
         }
         let route = self.0.routes.lock().as_ref().and_then(|routes| routes.get(&actor)?.upgrade());
         if let Some(route) = route {
-            route.on_notice(epoch, sequence, notice);
+            route.on_notice(epoch, sequence, notice, &inside);
         }
         Ok(())
     }

@@ -3,18 +3,17 @@
 //! Each task and actor has a line of its own. So a future's own task can call the same actor from this process.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 use std::task::Waker;
 
 use callsheet_protocol::buffer::Format;
-use callsheet_protocol::ids::{JobId, TaskId};
-use callsheet_protocol::messages::{Location, ToActor, ToScheduler};
+use callsheet_protocol::ids::TaskId;
+use callsheet_protocol::messages::{Location, ToActor};
 use rustc_hash::FxHashMap;
 
 use super::credit::Credit;
 use super::route::Awaited;
 use crate::activity::Activity;
-use crate::futures::{Slot, Source};
+use crate::futures::Source;
 
 /// Whose calls keep their order: a task's or an actor's, or else those of the rest of the process.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
@@ -24,13 +23,6 @@ impl Line {
     pub fn of(activity: Option<&Activity>) -> Self {
         Self(activity.map_or(0, |activity| activity.caller))
     }
-}
-
-/// The futures among a call's arguments. They are kept until its reply, since another host may need them.
-pub(crate) struct Futures {
-    pub job: JobId,
-    /// Each with its place.
-    pub slots: Vec<(u32, Arc<Slot>)>,
 }
 
 type Call = (ToActor, Awaited);
@@ -75,9 +67,9 @@ impl Deferred {
     pub fn pop(&mut self, line: Line, credit: &mut Credit, waker: &Waker) -> Option<Call> {
         let (behind, calls) = self.lines.get_mut(&line)?;
         let (request, awaited) = calls.front_mut()?;
-        if let (ToActor::Call(call, _, results), Some(futures)) = (request, &awaited.futures) {
+        if let ToActor::Call(call, _, Some(references)) = request {
             let mut located = Vec::new();
-            for (place, slot) in &futures.slots {
+            for (place, slot) in &awaited.futures {
                 *behind = slot.task();
                 match slot.poll(waker, Clone::clone).ok()? {
                     Ok(location) => located.push((*place, slot, location)),
@@ -97,11 +89,14 @@ impl Deferred {
             for (place, slot, location) in located {
                 let is_plain = matches!(&location, Location::Inline(value) if matches!(value.format, Format::MessagePack | Format::Array { .. }));
                 if let (Source::Task(task), false) = (&slot.source, is_plain) {
-                    slot.session.control().send_lazily(&ToScheduler::PinContents(futures.job, *task));
+                    references.containers.push(*task);
                 }
                 match location {
-                    Location::Inline(value) => values.push((place, value)),
-                    Location::Stored { result, .. } => results.push((place, result.task)),
+                    Location::Inline(value) => {
+                        references.inside.extend(value.holds.references());
+                        values.push((place, value));
+                    }
+                    Location::Stored { result, .. } => references.results.push((place, result.task)),
                 }
             }
             call.put(values);

@@ -26,6 +26,8 @@ pub struct Pending<T> {
     calls: VecDeque<Unanswered<T>>,
     received: Vec<u64>,
     received_bytes: u64,
+    /// Replies that have arrived, but that the actor must still keep.
+    withheld: Vec<u64>,
 }
 
 struct Unanswered<T> {
@@ -42,8 +44,8 @@ struct Unanswered<T> {
 impl<T> Pending<T> {
     /// No calls, and no epoch yet.
     pub fn new(actor: ActorId, caller: PeerId) -> Self {
-        let (calls, received) = Default::default();
-        Self { actor, caller, epoch: 0, numbered: 0, attachments: 0, calls, received, received_bytes: 0 }
+        let (calls, received, withheld) = Default::default();
+        Self { actor, caller, epoch: 0, numbered: 0, attachments: 0, calls, received, received_bytes: 0, withheld }
     }
 
     /// Whether every call has been answered.
@@ -84,7 +86,8 @@ impl<T> Pending<T> {
     pub fn attach(&mut self, mut send: impl FnMut(&ToHost)) {
         self.attachments += 1;
         (self.received, self.received_bytes) = Default::default();
-        let awaited = self.calls.iter().map(|call| call.sequence).collect();
+        let mut awaited: Vec<_> = self.calls.iter().map(|call| call.sequence).chain(self.withheld.clone()).collect();
+        awaited.sort_unstable();
         let attach = ToActor::Attach { caller: self.caller, epoch: self.epoch, number: self.attachments, awaited };
         send(&ToHost::Actor(self.actor, attach));
         for call in &mut self.calls {
@@ -115,6 +118,21 @@ impl<T> Pending<T> {
         self.received.push(sequence);
         self.received_bytes += bytes + REPLY_OVERHEAD_BYTES;
         Some(call.waiter)
+    }
+
+    /// Keeps word of the last reply from the actor. Says whether it is the only such one.
+    pub(super) fn withhold_receipt(&mut self) -> bool {
+        self.withheld.extend(self.received.pop());
+        self.withheld.len() == 1
+    }
+
+    pub(super) fn withheld_receipts(&self) -> usize {
+        self.withheld.len()
+    }
+
+    /// Word of the oldest so many.
+    pub(super) fn release_receipts(&mut self, count: usize) -> ToHost {
+        ToHost::Actor(self.actor, ToActor::Received(self.withheld.drain(..count).collect()))
     }
 
     /// Notes that a call has been parked.
@@ -174,9 +192,5 @@ impl<T> Pending<T> {
 
 /// A call that [`Pending::add`] will number.
 pub fn new_call(method: Method, arguments: Vec<Passed<Payload>>, once: Once) -> ToActor {
-    ToActor::Call(
-        Invocation { caller: PeerId(0), sequence: 0, once, method, arguments, arrived: None },
-        Vec::new(),
-        Vec::new(),
-    )
+    ToActor::Call(Invocation::new(PeerId(0), 0, once, method, arguments), Vec::new(), None)
 }

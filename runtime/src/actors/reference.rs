@@ -13,7 +13,7 @@ use super::numbering::OnRerun;
 use crate::Scope;
 use crate::code::{Argument, Atom, Expression};
 use crate::futures::{RawFuture, Retrieval, Slot, Wait};
-use crate::session::Session;
+use crate::session::{Session, claims_of};
 use crate::values::{Held, decoding_session, hold};
 
 /// A reference to an actor. One without a name lives while a reference does.
@@ -48,8 +48,7 @@ impl ActorRef {
         };
         let arguments =
             arguments.into_iter().map(|argument| argument.0.try_map(&mut value_of)).collect::<Result<_>>()?;
-        session.pin(&holds)?;
-        self.0.call(method, arguments, futures, on_rerun).map(RawFuture)
+        self.0.call(method, arguments, session.share(holds)?, futures, on_rerun).map(RawFuture)
     }
 
     /// Like [`Self::call`], for a Rust actor. Any error comes out of the future.
@@ -130,6 +129,7 @@ pub(crate) fn resolve(
     let mut value_of = |atom| {
         value_or_future(session, atom, holds)?.or_else(|slot| {
             let payload = Retrieval::new(Arc::clone(&slot)).block(None)??.into_payload()?;
+            holds.extend(claims_of(&payload.holds));
             // Only the value's own future keeps those inside it alive.
             if payload.format == Format::MessagePackWithRefs && slot.task().is_some() {
                 holds.push(slot.as_task()?.1);

@@ -14,7 +14,7 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::CallLink;
 use super::credit::{Charge, Credit};
-use super::deferred::{Deferred, Futures, Line};
+use super::deferred::{Deferred, Line};
 use super::numbering::Mismatch;
 use super::pending::Pending;
 use crate::activity::Activity;
@@ -55,7 +55,8 @@ pub(super) struct Awaited {
     pub charge: Option<Charge>,
     /// Only a numbered call has one.
     pub mismatch: Option<Mismatch>,
-    pub futures: Option<Box<Futures>>,
+    /// The futures among its arguments, each with its place. They are kept until its reply, for the sake of other hosts.
+    pub futures: Vec<(u32, Arc<Slot>)>,
     /// The size of those of their values that the actor's host fetches.
     pub fetched_bytes: u64,
 }
@@ -115,7 +116,7 @@ impl Route {
             return self.settle(guard, [(awaited, Err(death))]);
         }
         let (is_first, state) = (!guard.deferred.has(line), &mut *guard);
-        if is_first && awaited.futures.is_none() {
+        if is_first && awaited.futures.is_empty() {
             return self.dispatch(state, request, awaited);
         }
         state.deferred.push(line, (request, awaited));
@@ -140,7 +141,12 @@ impl Route {
         }
     }
 
-    pub(super) fn on_notice(&self, epoch: u32, sequence: u64, notice: Notice) {
+    pub(super) fn on_notice(self: &Arc<Self>, epoch: u32, sequence: u64, mut notice: Notice, inside: &[Ref]) {
+        if let (Notice::Reply(Ok(reply)), false) = (&mut notice, inside.is_empty())
+            && let Some(session) = self.session.upgrade()
+        {
+            reply.holds = session.claim(inside);
+        }
         let mut guard = self.state.lock();
         let state = &mut *guard;
         let Notice::Reply(outcome) = notice else {
@@ -155,10 +161,28 @@ impl Route {
             return slot.park();
         };
         let awaited = state.pending.answer(epoch, sequence, outcome.as_ref().map_or(0, Payload::size));
+        if awaited.is_some() && !inside.is_empty() && state.pending.withhold_receipt() {
+            let route = Arc::clone(self);
+            pool::spawn(move || route.send_withheld_receipts());
+        }
         if let (Some(receipt), Some((link, _))) = (state.pending.overdue_receipt(), &state.link) {
             link.link.send_lazily(&receipt);
         }
         self.settle(guard, awaited.map(|awaited| (awaited, outcome)));
+    }
+
+    /// The actor lets go of what is inside a reply at its receipt, so the scheduler must first hear that it is wanted here.
+    fn send_withheld_receipts(&self) {
+        let Some(session) = self.session.upgrade() else { return };
+        let mut state = self.state.lock();
+        while let count @ 1.. = state.pending.withheld_receipts() {
+            // It fails only if the session has ended, and nothing is wanted then.
+            let _ = MutexGuard::unlocked(&mut state, || session.confirm_claims());
+            let receipt = state.pending.release_receipts(count);
+            if let Some((link, _)) = &state.link {
+                link.link.send_lazily(&receipt);
+            }
+        }
     }
 
     /// Withdraws the calls of a cancelled task that nothing else waits for, now or when they are parked.

@@ -43,10 +43,10 @@ inventory::submit!(Linked::Task(&PART));
 /// It copies, since a part would keep all the others in memory.
 fn take_part(mut inputs: Inputs<'_>) -> Result<Value> {
     let (value, index) = (inputs.next_value()?, inputs.next_value()?.into_owned::<Option<u32>>(inputs.session)?);
-    let Payload { format, header, buffers } = index.map_or(value.clone(), |index| value.part(index)).payload()?;
+    let Payload { format, header, buffers, .. } = index.map_or(value.clone(), |index| value.part(index)).payload()?;
     let copy = |buffer: &Buffer| {
         let mut rest = &buffer[..];
         Outline::private(buffer.len(), buffer.width()).fill(|chunk| std::io::Read::read_exact(&mut rest, chunk))
     };
-    Ok(Payload { format, header: copy(&header)?, buffers: buffers.iter().map(copy).collect::<Result<_, _>>()? }.into())
+    Ok(Payload::new(format, copy(&header)?, buffers.iter().map(copy).collect::<Result<_, _>>()?).into())
 }

@@ -14,7 +14,7 @@ use smallvec::SmallVec;
 
 use super::{Blocked, Explainer};
 use crate::actors::Attachment;
-use crate::session::Session;
+use crate::session::{Session, claims_of};
 use crate::values::{Encoded, Held};
 
 /// Where a future's value comes from.
@@ -177,7 +177,7 @@ impl Slot {
 }
 
 fn forward(promoted: &Arc<Slot>, outcome: Result<Location>) {
-    let encoded = outcome.map(|location| Encoded { payload: inline(location), holds: Vec::new() });
+    let encoded = outcome.map(inline).map(|payload| Encoded { holds: claims_of(&payload.holds), payload });
     promoted.session.fulfil(promoted, encoded, false);
 }
 

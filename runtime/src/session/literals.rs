@@ -97,7 +97,7 @@ impl Literals {
         };
         let mapped = places.into_iter().map(map).collect::<io::Result<Vec<_>>>();
         let mut buffers = mapped.inspect_err(|error| warn(&format!("cannot map a large argument: {error}"))).ok()?;
-        Some(Payload { format, header: buffers.remove(0), buffers })
+        Some(Payload::new(format, buffers.remove(0), buffers))
     }
 
     pub fn remove(&self, task: TaskId) {
@@ -156,7 +156,7 @@ mod tests {
         let (literals, task) = (Literals::default(), |number: u8| PeerId(1).task(number.into()));
         let value = |number: u8| {
             let buffers = vec![vec![number; 5000].into(), Buffer::default()];
-            Payload { format: Format::Pickle, header: vec![number; 100].into(), buffers }
+            Payload::new(Format::Pickle, vec![number; 100].into(), buffers)
         };
         for number in 0..5 {
             literals.insert(task(number), value(number));

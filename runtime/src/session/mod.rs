@@ -11,6 +11,7 @@ mod literals;
 mod program;
 mod reconnecting;
 mod references;
+mod sharing;
 mod submissions;
 mod uplink;
 
@@ -34,6 +35,7 @@ pub use joining::reach_scheduler;
 use parking_lot::Mutex;
 pub use program::declare_entry_point;
 use rustc_hash::{FxHashMap, FxHashSet};
+pub(crate) use sharing::claims_of;
 pub use uplink::Uplink;
 use uuid::Uuid;
 
@@ -88,6 +90,11 @@ struct State {
     /// By their hashes.
     foreign_programs: BTreeMap<String, std::path::PathBuf>,
     pinned: FxHashSet<(JobId, Ref)>,
+    /// Those that it has, and that the scheduler knows to have gone through a call.
+    shared: FxHashSet<Ref>,
+    /// How many wants and pins it has sent, and how many of those the scheduler is known to have.
+    claims_made: u64,
+    claims_confirmed: u64,
     /// Each with what to ask on a new link. A slot keeps its session alive, so only its future may keep it.
     queries: BTreeMap<u64, (Weak<Slot>, Query)>,
     waits: FxHashMap<u64, (Arc<Activity>, Ref)>,

@@ -9,7 +9,7 @@ use callsheet_protocol::ids::{ActorId, Ref, TaskId};
 use callsheet_protocol::messages::{Location, ToScheduler};
 use callsheet_protocol::{Error, ErrorKind, Result};
 
-use super::Session;
+use super::{Session, State};
 use crate::actors::{Attachment, Route};
 use crate::futures::{Slot, Source};
 use crate::values::Held;
@@ -23,6 +23,7 @@ impl Session {
         }
         let slot = Slot::new(self, Source::Task(task));
         state.tasks.insert(task, Arc::downgrade(&slot));
+        state.claims_made += 1;
         match state.check_open() {
             Ok(()) => self.send(&ToScheduler::Want(Ref::Task(task))),
             Err(error) => slot.settle(Err(error)),
@@ -37,6 +38,7 @@ impl Session {
         {
             entry.remove();
             state.promises.remove(&task);
+            state.shared.remove(&Ref::Task(task));
             self.control.send_lazily(&ToScheduler::Release(Ref::Task(task)));
         }
     }
@@ -66,10 +68,11 @@ impl Session {
         let mut state = self.state.lock();
         let open = state.check_open();
         let is_known = state.actors.contains_key(&actor);
-        let (route, claim) = state.actors.entry(actor).or_insert_with(|| (Route::new(actor, self), Weak::new()));
+        let State { actors, claims_made, .. } = &mut *state;
+        let (route, claim) = actors.entry(actor).or_insert_with(|| (Route::new(actor, self), Weak::new()));
         claim.upgrade().unwrap_or_else(|| {
             let attachment = Arc::new(Attachment { session: Arc::clone(self), route: Arc::clone(route) });
-            *claim = Arc::downgrade(&attachment);
+            (*claim, *claims_made) = (Arc::downgrade(&attachment), *claims_made + 1);
             match (open, want) {
                 (Err(error), _) if !is_known => route.close(&error),
                 (_, Some(want)) if is_known => self.control.send_lazily(&want),
@@ -81,8 +84,9 @@ impl Session {
     }
 
     pub(crate) fn release_actor(&self, actor: ActorId, dropped: *const Attachment) {
-        let state = self.state.lock();
+        let mut state = self.state.lock();
         if state.actors.get(&actor).is_some_and(|(_, claim)| claim.as_ptr() == dropped) {
+            state.shared.remove(&Ref::Actor(actor));
             self.control.send_lazily(&ToScheduler::Release(Ref::Actor(actor)));
         }
     }
@@ -91,26 +95,6 @@ impl Session {
     pub(crate) fn busy_actors(&self) -> Vec<Arc<Attachment>> {
         let attached: Vec<_> = self.state.lock().actors.values().filter_map(|(_, claim)| claim.upgrade()).collect();
         attached.into_iter().filter(|actor| actor.route.has_unanswered_calls()).collect()
-    }
-
-    /// Keeps futures and handles until the job ends, for they are about to go where the scheduler cannot count them.
-    pub(crate) fn pin(self: &Arc<Self>, holds: &[Held]) -> Result<()> {
-        if holds.is_empty() {
-            return Ok(());
-        }
-        holds.iter().try_for_each(|held| self.check_owns(held))?;
-        let job = self.current_job();
-        let pins = || holds.iter().map(|held| (job, held.reference));
-        let state = self.state.lock();
-        let fresh: Vec<_> = pins().filter(|pin| !state.pinned.contains(pin)).collect();
-        drop(state);
-        if !fresh.is_empty() {
-            fresh.iter().for_each(|&(job, reference)| self.control.enqueue(&ToScheduler::Pin(job, reference)));
-            // The receiver talks to the scheduler on another link, and must not get there first.
-            self.barrier()?;
-            self.state.lock().pinned.extend(fresh);
-        }
-        Ok(())
     }
 
     pub(crate) fn check_owns(&self, held: &Held) -> Result<()> {

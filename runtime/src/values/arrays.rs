@@ -169,7 +169,7 @@ fn payload<A: Dense>(shape: Vec<usize>, array: Arc<A>) -> Payload {
     }
     let header: Vec<u8> = shape.iter().flat_map(|&length| (length as u64).to_le_bytes()).collect();
     let buffer = Buffer::from_owner(Elements(array), size_of::<A::Element>() as u8);
-    Payload { format: A::Element::FORMAT, header: header.into(), buffers: vec![buffer] }
+    Payload::new(A::Element::FORMAT, header.into(), vec![buffer])
 }
 
 /// The payload's shape, if it is a whole array of this type.

@@ -123,9 +123,15 @@ impl Encoded {
         (self.payload.portable(), self.holds.iter().map(|held| held.reference).collect())
     }
 
-    /// The payload, for a trip that the scheduler does not see. What is inside it is kept until the job ends.
+    /// The payload of a reply. What is inside it is kept for as long as it is.
+    pub fn into_holding(self, session: &Arc<Session>) -> Result<Payload> {
+        Ok(Payload { holds: session.share(self.holds)?, ..self.payload })
+    }
+
+    /// The payload, to be stored where the scheduler does not see it. What is inside it is kept until the job ends.
     pub fn escape(self, session: &Arc<Session>) -> Result<Payload> {
-        session.pin(&self.holds)?;
+        self.holds.iter().try_for_each(|held| session.check_owns(held))?;
+        session.pin(self.holds.iter().map(|held| held.reference))?;
         Ok(self.payload)
     }
 }

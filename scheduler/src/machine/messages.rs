@@ -56,6 +56,7 @@ impl Machine {
             ToScheduler::Want(Ref::Task(task)) => self.core.want_task(peer, task),
             ToScheduler::Want(Ref::Actor(actor)) => self.actors.want_actor(&mut self.core, peer, actor),
             ToScheduler::Release(reference) => self.core.release(peer, reference),
+            ToScheduler::Share(reference) => self.core.escape(reference),
             ToScheduler::Pin(job, reference) => self.core.pin(peer, job, reference),
             ToScheduler::PinContents(job, task) => self.core.pin_contents(peer, job, task),
             ToScheduler::Post(post) => self.telemetry.on_post(&self.core, peer, *post),

@@ -69,18 +69,7 @@ impl Rig {
     }
 
     pub fn worker_with(&mut self, change: impl FnOnce(&mut WorkerSpec)) -> PeerId {
-        let mut spec = WorkerSpec {
-            platform: Default::default(),
-            python: None,
-            packages: Vec::new(),
-            name: None,
-            address: ([127, 0, 0, 1], 0).into(),
-            pid: 0,
-            threads: 1,
-            memory_limit: u64::MAX,
-            resources: Vec::new(),
-            functions: vec![function("f")],
-        };
+        let mut spec = WorkerSpec::simulated(vec![function("f")]);
         change(&mut spec);
         self.join(Role::Worker(Box::new(spec)))
     }

@@ -99,7 +99,7 @@ impl Calls {
     pub fn on_input(&mut self, cx: &mut Context, input: &Input) {
         for (id, route) in &mut self.0 {
             match input {
-                Input::Response(_, FromHost::Actor { actor, epoch, sequence, notice: Notice::Reply(reply) })
+                Input::Response(_, FromHost::Actor { actor, epoch, sequence, notice: Notice::Reply(reply), .. })
                     if actor == id =>
                 {
                     let size = cx.net.pick(&[8, 8, 100_000]);

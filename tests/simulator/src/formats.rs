@@ -61,8 +61,8 @@ fn an_actors_backup_of_version_2_opens_and_knows_what_a_task_has_done() {
     let mut rerun = Numbering::new(Run { task: "1-7".parse().unwrap(), attempt: 2 }, None);
     for sequence in 1..=5 {
         let (once, method) = (Once::Numbered(rerun.next_call(actor_id(Uuid::nil()), false)), Method::Index(0));
-        let call = Invocation { caller, sequence, once, method, arguments: Vec::new(), arrived: None };
-        mailbox.on_message(caller, ToActor::Call(call, Vec::new(), Vec::new()));
+        let call = Invocation::new(caller, sequence, once, method, Vec::new());
+        mailbox.on_message(caller, ToActor::Call(call, Vec::new(), None));
     }
     assert_eq!(mailbox.next_call().map(|call| call.sequence), Some(5));
 }

@@ -247,7 +247,10 @@ impl Hosted {
             match effect {
                 Effect::Tell(caller, sequence, notice) => {
                     if let Some(&link) = self.callers.get(&caller) {
-                        cx.net.respond(link, FromHost::Actor { actor: self.id, epoch: self.epoch, sequence, notice });
+                        cx.net.respond(
+                            link,
+                            FromHost::Actor { actor: self.id, epoch: self.epoch, sequence, notice, inside: Vec::new() },
+                        );
                     }
                 }
                 Effect::Connect(_) => {

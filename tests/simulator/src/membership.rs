@@ -30,16 +30,14 @@ impl World {
     pub fn add_worker(&mut self, number: u64) {
         let threads = self.net.pick(&[1, 1, 2, 4]);
         let spec = WorkerSpec {
-            platform: Default::default(),
-            python: None,
-            packages: Vec::new(),
             name: Some(worker_name(number)),
             address: ADDRESS,
-            pid: 0,
             threads,
             memory_limit: self.net.pick(&[100_000, 20_000_000, u64::MAX]),
             resources: (number < 2).then(gpu).into_iter().collect(),
-            functions: (0..if number < 2 { FUNCTIONS } else { 1 + self.net.below(FUNCTIONS) }).map(function).collect(),
+            ..WorkerSpec::simulated(
+                (0..if number < 2 { FUNCTIONS } else { 1 + self.net.below(FUNCTIONS) }).map(function).collect(),
+            )
         };
         match self.join(messages::Role::Worker(Box::new(spec))) {
             Some((id, _)) => {

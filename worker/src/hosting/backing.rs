@@ -203,7 +203,13 @@ impl Hosted {
         let (began, session) = (Instant::now(), &self.node.session);
         let Some(order) = self.change(|inner| inner.mailbox.order()) else { return };
         // What its handles and futures refer to must outlast this process.
-        let saved = self.activity.run(|| behaviour.save()?.map(|state| state.escape(session)).transpose());
+        let saved = self.activity.run(|| {
+            let Some(state) = behaviour.save()? else { return Ok(None) };
+            if !self.is_durable {
+                session.pin(self.change(|inner| inner.mailbox.references_in_replies()))?;
+            }
+            state.escape(session).map(Some)
+        });
         let (patience, methods) = (session.control().terms().worker_timeout, behaviour.method_names());
         let failure = self.change(|Inner { mailbox, backing, .. }| {
             if mailbox.order().is_none_or(|now| now.term != order.term) {

@@ -22,7 +22,7 @@ pub(super) struct Backlog(Option<Arc<Messages>>);
 
 impl Backlog {
     pub fn pass_on(&mut self, actor: Arc<Hosted>, caller: PeerId, message: ToActor) {
-        if matches!(&message, ToActor::Call(_, _, results) if !results.is_empty()) {
+        if matches!(&message, ToActor::Call(_, _, Some(references)) if !references.results.is_empty()) {
             let messages = self.0.get_or_insert_default();
             let mut queue = messages.lock();
             queue.push_back(message);
@@ -45,7 +45,8 @@ fn deliver(actor: &Arc<Hosted>, caller: PeerId, message: ToActor) {
 fn work_off(messages: &Weak<Messages>, actor: &Arc<Hosted>, caller: PeerId) -> Option<()> {
     loop {
         let mut message = mem::replace(messages.upgrade()?.lock().front_mut()?, ToActor::Received(Vec::new()));
-        if let ToActor::Call(call, _, results) = &mut message {
+        if let ToActor::Call(call, _, Some(references)) = &mut message {
+            let results = &references.results;
             match actor.node.session.obtain(&actor.activity, results.iter().map(|(_, task)| *task)) {
                 Ok(values) => call.put(results.iter().map(|(place, _)| *place).zip(values)),
                 Err(error) => call.spoil(&error),

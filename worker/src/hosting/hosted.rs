@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use callsheet_protocol::ids::{ActorId, PeerId, Ref};
 use callsheet_protocol::measurements::ActorReport;
-use callsheet_protocol::messages::{StartActor, Stop, ToActor, ToScheduler, Watched};
+use callsheet_protocol::messages::{Durability, StartActor, Stop, ToActor, ToScheduler, Watched};
 use callsheet_protocol::spans::Spans;
 use callsheet_protocol::{Error, ErrorKind};
 use callsheet_runtime::Activity;
@@ -28,6 +28,7 @@ pub(super) struct Hosted {
     pub epoch: u32,
     /// The name of its type.
     pub name: String,
+    pub is_durable: bool,
     pub node: Arc<Node>,
     pub activity: Arc<Activity>,
     pub spans: Spans,
@@ -79,6 +80,7 @@ impl Hosted {
             id: start.actor,
             epoch: start.epoch,
             name: start.spec.name().to_owned(),
+            is_durable: start.spec.options.durability != Durability::Plain,
             node: Arc::clone(node),
             activity: Activity::of_actor(&node.session, start),
             label: Label::new(&start.spec, Some(start.actor)),
@@ -209,7 +211,7 @@ impl Hosted {
             let awaits_checkpoint = inner.backing.tick(&mut inner.mailbox);
             let is_busy =
                 inner.idle.is_none() || inner.tally.is_busy() || awaits_checkpoint || inner.mailbox.wants_snapshot();
-            inner.is_listed_as_active = is_busy && inner.stop.is_none();
+            inner.is_listed_as_active = (inner.mailbox.review_holds() || is_busy) && inner.stop.is_none();
             if !is_busy {
                 inner.mailbox.shrink();
             }

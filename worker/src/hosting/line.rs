@@ -33,10 +33,12 @@ pub(super) struct ReplyTo {
 impl ReplyTo {
     /// Unless it is `unhurried`, the link must then be flushed.
     pub fn tell(&self, actor: &Hosted, sequence: u64, notice: Notice, unhurried: bool) {
+        let mut inside = Vec::new();
         if let Notice::Reply(Ok(payload)) = &notice {
             self.count(Direction::Outgoing, payload.size());
+            inside = payload.holds.references();
         }
-        let message = FromHost::Actor { actor: actor.id, epoch: actor.epoch, sequence, notice };
+        let message = FromHost::Actor { actor: actor.id, epoch: actor.epoch, sequence, notice, inside };
         if unhurried { self.link.send_lazily(&message) } else { self.link.enqueue(&message) }
     }
 
@@ -107,9 +109,16 @@ impl Line {
         let Some((actor, to)) = self.attached.get_mut(&id).and_then(|to| Some((to.actor.upgrade()?, to))) else {
             return;
         };
-        if let ToActor::Call(call, ..) = &mut message {
+        if let ToActor::Call(call, _, references) = &mut message {
             self.reply_to.count(Direction::Incoming, arguments_size(&call.arguments));
             (call.caller, call.arrived) = (to.caller, Some(Instant::now()));
+            if let (Some(references), session) = (references, &self.node.session) {
+                call.holds = if actor.is_durable {
+                    session.pin_arguments(references)
+                } else {
+                    session.claim(&references.inside)
+                };
+            }
         }
         to.backlog.pass_on(actor, to.caller, message);
     }

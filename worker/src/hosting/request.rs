@@ -107,10 +107,16 @@ impl Request {
 
     /// Replies. It blocks while the caller has too much unread.
     pub fn answer(mut self, method: &str, outcome: Result<Encoded>, may_have_changed: bool) {
+        // A call from a backup no longer says whether its arguments refer to anything.
+        let may_have_claimed = self.call().holds.keeper().is_some() || self.call().arrived.is_none();
         let session = &self.actor.node.session;
         let describe =
             |error: Error| error.context(format!("`{}::{method}` failed on {}", self.actor.name, session.name()));
-        let reply = outcome.and_then(|reply| reply.escape(session)).map_err(describe);
+        let send =
+            |reply: Encoded| if self.actor.is_durable { reply.escape(session) } else { reply.into_holding(session) };
+        // The caller lets go of the arguments at the reply.
+        let confirmed = if may_have_claimed { session.confirm_claims() } else { Ok(()) };
+        let reply = confirmed.and(outcome).and_then(send).map_err(describe);
         tracing::trace!(method, failed = reply.is_err(), "has answered");
         self.finish(Outcome::Replied(reply, may_have_changed), Some(method));
     }

@@ -10,7 +10,7 @@ mod state;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use callsheet_protocol::buffer::{Buffer, Payload};
-use callsheet_protocol::ids::{JobId, PeerId, TaskId, TaskOrigin};
+use callsheet_protocol::ids::{JobId, PeerId, Ref, TaskId, TaskOrigin};
 use callsheet_protocol::messages::{
     Backup, BackupOrder, Durability, Invocation, Logged, Method, Notice, Once, ReplyDigest, ToActor, Watched,
 };
@@ -222,6 +222,11 @@ impl Mailbox {
         self.state.reruns.unended()
     }
 
+    /// The futures and handles that the replies which it keeps hold.
+    pub(crate) fn references_in_replies(&self) -> Vec<Ref> {
+        self.state.replies().flatten().flat_map(|reply| reply.holds.references()).collect()
+    }
+
     /// Whether [`Self::next_call`] may have something.
     pub fn has_work(&self) -> bool {
         self.state.has_work() && self.may_run()
@@ -325,6 +330,11 @@ impl Mailbox {
 
     pub(crate) fn name_of(&self, method: &Method) -> String {
         name_of(method, &self.method_names)
+    }
+
+    /// Asks which tasks have ended, if the replies that it keeps for them hold anything. Says whether they do.
+    pub(crate) fn review_holds(&mut self) -> bool {
+        self.state.reruns.holding_tasks().map(|tasks| self.effects.push(Effect::FindEnded(tasks))).is_some()
     }
 
     /// Gives back the room that its queues needed at their longest.
@@ -527,9 +537,8 @@ mod tests {
             mailbox.open(Vec::new());
             mailbox.on_message(caller, ToActor::Attach { caller, epoch: 1, number: 1, awaited: Vec::new() });
             for sequence in 1..=3 {
-                let (method, arguments) = (Method::Index(0), Vec::new());
-                let call = Invocation { caller, sequence, once: Once::No, method, arguments, arrived: None };
-                mailbox.on_message(caller, ToActor::Call(call, Vec::new(), Vec::new()));
+                let call = Invocation::new(caller, sequence, Once::No, Method::Index(0), Vec::new());
+                mailbox.on_message(caller, ToActor::Call(call, Vec::new(), None));
             }
             for _ in 0..2 {
                 let call = mailbox.next_call().unwrap();

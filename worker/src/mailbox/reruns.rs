@@ -43,6 +43,9 @@ pub(super) struct Reruns {
     bytes_when_asked: u64,
     #[serde(skip)]
     ended_count: usize,
+    /// Whether a reply may have a future or a handle inside, and so keep far more than its own bytes.
+    #[serde(skip)]
+    is_holding: bool,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -68,7 +71,15 @@ struct Replies {
     stretches: SmallVec<[(u64, u64, Result<Payload>); 1]>,
 }
 
+fn has_holds(reply: &Result<Payload>) -> bool {
+    reply.as_ref().is_ok_and(|reply| reply.holds.keeper().is_some())
+}
+
 impl Record {
+    fn kept(&self) -> impl Iterator<Item = &Result<Payload>> {
+        self.replies.iter().flat_map(|replies| &replies.stretches).map(|(.., reply)| reply)
+    }
+
     fn method_at(&self, position: u64) -> u16 {
         let after = self.changes.partition_point(|(first, _)| *first <= position);
         after.checked_sub(1).map_or(UNKNOWN_METHOD, |at| self.changes[at].1)
@@ -185,6 +196,7 @@ impl Reruns {
             record.replies.len() - 1
         });
         self.reply_bytes = self.reply_bytes.saturating_add(record.replies[at].keep(call.position, reply));
+        self.is_holding |= has_holds(reply);
         if self.reply_bytes > REPLY_BYTES_MAX {
             self.shed_replies();
         }
@@ -203,6 +215,18 @@ impl Reruns {
             self.bytes_when_asked = bytes;
             self.unended()
         })
+    }
+
+    /// The tasks for whose sake it keeps futures or handles, if there are any.
+    pub fn holding_tasks(&mut self) -> Option<Vec<TaskId>> {
+        let all = self.is_holding.then_some(&self.tasks)?.iter();
+        let tasks: Vec<_> = all.filter(|(_, record)| record.kept().any(has_holds)).map(|(task, _)| task.root).collect();
+        self.is_holding = !tasks.is_empty();
+        self.is_holding.then_some(tasks)
+    }
+
+    pub fn replies(&self) -> impl Iterator<Item = &Result<Payload>> {
+        self.tasks.values().flat_map(Record::kept)
     }
 
     pub fn unended(&self) -> Vec<TaskId> {

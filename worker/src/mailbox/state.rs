@@ -265,6 +265,13 @@ impl MailboxState {
         }
     }
 
+    /// All that it keeps: for callers, for keys and for reruns.
+    pub fn replies(&self) -> impl Iterator<Item = &Result<Payload>> {
+        let told = self.callers.values().flat_map(|caller| &caller.awaited);
+        let told = told.filter_map(|(_, told)| if let Some(Notice::Reply(reply)) = told { Some(reply) } else { None });
+        told.chain(self.keys.values().flat_map(BTreeMap::values)).chain(self.reruns.replies())
+    }
+
     pub fn callers(&self) -> Vec<PeerId> {
         self.callers.keys().copied().collect()
     }
@@ -291,10 +298,7 @@ mod tests {
 
     #[test]
     fn disowned_calls_do_not_run_and_are_no_repeats_when_they_come_again() {
-        let call = |sequence| {
-            let (method, arguments) = (Method::Index(0), Vec::new());
-            Invocation { caller: PeerId(1), sequence, once: Once::No, method, arguments, arrived: None }
-        };
+        let call = |sequence| Invocation::new(PeerId(1), sequence, Once::No, Method::Index(0), Vec::new());
         let mut state = MailboxState::default();
         (1..=3).for_each(|sequence| state.accept(Logged::Call(call(sequence), Vec::new())));
         assert_eq!(state.next_call(false), Some(call(1)));

@@ -195,7 +195,7 @@ impl Extent {
         let mut buffers =
             self.outlines.iter().map(|outline| outline.fill(&mut read)).collect::<io::Result<Vec<_>>>()?;
         check(checksum.finalize(), self.checksum)?;
-        Ok(Payload { format: self.format, header: buffers.remove(0), buffers })
+        Ok(Payload::new(self.format, buffers.remove(0), buffers))
     }
 
     pub fn part_bytes(&self, index: u32) -> u64 {
@@ -223,7 +223,7 @@ mod tests {
     fn payload(bytes: usize) -> Payload {
         let elements: Vec<u8> = (0..bytes).map(|index| (index % 251) as u8).collect();
         let buffers = Buffer::shareable_copies(&[&[], &elements]);
-        Payload { format: Format::Pickle, header: b"header"[..].into(), buffers }
+        Payload::new(Format::Pickle, b"header"[..].into(), buffers)
     }
 
     fn disk(quota: u64) -> Disk {

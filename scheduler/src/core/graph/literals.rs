@@ -124,7 +124,7 @@ impl Core {
     }
 
     /// Notes that a task, and so its lineage, may be needed after its submitter has gone.
-    pub(super) fn escape(&mut self, reference: Ref) {
+    pub fn escape(&mut self, reference: Ref) {
         if self.graph.literals.records.is_empty() {
             return;
         }

@@ -90,7 +90,7 @@ impl View<'_> {
         };
         self.coordination.kept().take(budget).for_each(|it| note(it, &|| "a queue, variable or dataset".to_owned()));
         let pins = core.jobs().values().flat_map(|job| &job.pins).take(budget);
-        pins.for_each(|&it| note(it, &|| "an actor call, until its job ends".to_owned()));
+        pins.for_each(|&it| note(it, &|| "a backup or a result in parts, until its job ends".to_owned()));
         for task in tasks.values() {
             let Some(left) = budget.checked_sub(1 + task.inputs.len()) else { break };
             let name = &self.history.group_of(task.kind).name;
