@@ -258,3 +258,33 @@ def test_a_submitted_script_runs_as_a_group(tmp_path, status):
         command += ["--ranks=2", "train.py", str(status)]
         done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert (done.returncode, "rank 1 of 2 has kept" in done.stdout) == (status, True), done
+
+
+WAITING_SCRIPT = """
+import os, pathlib, sys, time
+own = pathlib.Path(sys.argv[1], f"rank-{os.environ['RANK']}-{os.getpid()}")
+own.touch()
+time.sleep(600)
+"""
+
+
+def test_a_submitted_group_outlives_each_worker_and_can_be_cancelled(tmp_path, eventually):
+    def running():
+        pids = [int(path.name.rsplit("-", 1)[1]) for path in tmp_path.glob("rank-*")]
+        return {pid for pid in pids if not is_gone(pid)}
+
+    def command(name, *words):
+        line = [sys.executable, "-m", "callsheet", name, f"--scheduler-file={client.scheduler_file}", *words]
+        return subprocess.run(line, cwd=tmp_path, capture_output=True, text=True, check=True).stdout
+
+    (tmp_path / "wait.py").write_text(WAITING_SCRIPT)
+    with Client(n_workers=2, threads_per_worker=1, env={"XDG_STATE_HOME": str(tmp_path / "state")}) as client:
+        job = command("submit", "--ranks=2", "--detach", "wait.py", str(tmp_path)).split()[0]
+        eventually(lambda: len(running()) == 2)
+        for worker in ("worker-0", "worker-1"):
+            before = running()
+            [pid] = client.run(os.getppid, workers=[worker]).values()
+            os.kill(pid, signal.SIGKILL)
+            eventually(lambda before=before: len(running()) == 2 and not running() & before)
+        command("cancel", job)
+        eventually(lambda: not running())
