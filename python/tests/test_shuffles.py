@@ -139,7 +139,8 @@ def test_a_rechunk_beyond_memory_writes_no_byte_twice(eventually):
             return sum(worker["spill_written_bytes"] for worker in client._status()["workers"])
 
         eventually(written)
-        assert written() < rows.nbytes * 1.01
+        # Beside the pieces, each worker may spill the block that it is about to split, and the one that it has joined.
+        assert written() < rows.nbytes * 1.01 + 4 * rows.blocks[0].nbytes
 
 
 @pytest.mark.parametrize("workers", [1, 2])
