@@ -3,6 +3,7 @@
 import os
 import random
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -78,3 +79,16 @@ def test_a_missing_piece_is_noticed(folder):
     folder.store.delete_file(f"{folder.key}/{pieces[-2]}")
     with Client(**SETTINGS) as client, pytest.raises(Exception, match="damaged after byte"):
         client.restore("diary", backup_folder=folder / "actors")
+
+
+def test_the_stored_layout_opens(folder):
+    """The file has a snapshot of `deque([1])`, and a log that appends 2 and 3."""
+    [file] = (Path(__file__).parents[2] / "python/tests/fixtures/backups-v2").glob("*/1.backup")
+    whole, actor = file.read_bytes(), f"actors/{file.parent.name}"
+    # The second is a piece that has since been joined to the next.
+    for start, end in [(0, 100), (100, 120), (100, 200), (200, len(whole))]:
+        folder.put(f"{actor}/2.1.{start}-{end}.backup", whole[start:end])
+    for outdated in ["1.5.0-3.backup", "2.0.0-3.backup", "2.fence"]:
+        folder.put(f"{actor}/{outdated}", "old")
+    with Client(**SETTINGS) as client:
+        assert list(client.restore("numbers", backup_folder=folder / "actors").copy().result()) == [1, 2, 3]
