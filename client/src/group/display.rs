@@ -102,7 +102,7 @@ impl Display {
     }
 
     fn key_of(&self, rank: u32) -> String {
-        format!("{} rank {rank}", self.name)
+        format!("{rank} of {}", self.name)
     }
 
     fn show(&self, attempt: u32, state: String) {

@@ -114,6 +114,7 @@ impl Supervisor {
             }))
         };
         self.members = (0..size).map(spawn).collect::<Result<_>>()?;
+        self.members.iter().for_each(ActorRef::end_with_caller);
         (self.started, self.began) = (self.members.iter().map(ActorRef::ready).collect(), Instant::now());
         Ok(())
     }

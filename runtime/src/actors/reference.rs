@@ -82,6 +82,11 @@ impl ActorRef {
         self.0.route.death()
     }
 
+    /// Says that it is of no use without this process, which therefore closes without waiting for it to start.
+    pub fn end_with_caller(&self) {
+        self.0.route.end_with_caller();
+    }
+
     /// Ends it at once.
     pub fn kill(&self) {
         self.0.kill();

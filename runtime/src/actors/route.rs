@@ -46,6 +46,7 @@ struct State {
     deferred: Deferred,
     credit: Credit,
     last_warning: Option<Error>,
+    ends_with_caller: bool,
 }
 
 /// A call that has not been answered.
@@ -74,9 +75,21 @@ impl Wake for Resume {
 
 impl Route {
     pub fn new(actor: ActorId, session: &Arc<Session>) -> Arc<Self> {
-        let (location, link, connecting, failing_since, death, deferred, credit, last_warning) = Default::default();
+        let (location, link, connecting, failing_since, death, deferred, credit, last_warning, ends_with_caller) =
+            Default::default();
         let pending = Pending::new(actor, session.id());
-        let state = State { location, link, connecting, failing_since, death, pending, deferred, credit, last_warning };
+        let state = State {
+            location,
+            link,
+            connecting,
+            failing_since,
+            death,
+            pending,
+            deferred,
+            credit,
+            last_warning,
+            ends_with_caller,
+        };
         Arc::new(Self { actor, session: Arc::downgrade(session), state: Mutex::new(state), has_news: Condvar::new() })
     }
 
@@ -87,6 +100,16 @@ impl Route {
     pub fn has_unanswered_calls(&self) -> bool {
         let state = self.state.lock();
         state.pending.has_calls() || !state.deferred.is_empty()
+    }
+
+    pub(super) fn end_with_caller(&self) {
+        self.state.lock().ends_with_caller = true;
+    }
+
+    /// Whether a process that is about to leave should wait for its calls to arrive.
+    pub fn is_worth_flushing(&self) -> bool {
+        let state = self.state.lock();
+        state.location.is_some() || !state.ends_with_caller
     }
 
     /// The lines whose calls have not all left.

@@ -215,7 +215,7 @@ impl Session {
 
     /// Blocks until this process's calls have been accepted by their actors, or have failed.
     pub fn flush_calls(&self, deadline: Option<Instant>) -> Result<()> {
-        for actor in self.busy_actors() {
+        for actor in self.busy_actors().into_iter().filter(|actor| actor.route.is_worth_flushing()) {
             for line in actor.route.deferring_lines().into_iter().chain([Line::default()]) {
                 let _ = Gathering::new([RawFuture(actor.confirm_line(line))], false).block(deadline)?;
             }

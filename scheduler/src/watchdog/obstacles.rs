@@ -34,6 +34,9 @@ pub fn obstacle(core: &Core, kind: &Kind) -> Option<String> {
     } else if core.workers().values().any(|worker| worker.can_ever_run(kind) && worker.is_retiring) {
         "the worker that could run it is retiring; start another like it".to_owned()
     } else if core.workers().values().any(|worker| worker.can_ever_run(kind)) {
+        if let Some(member) = kind.options.group {
+            return group_obstacle(core, kind, member.size);
+        }
         let needs = if threads > 0 { "threads or resources" } else { "resources" };
         format!("actors or waiting tasks hold the {needs} that it needs; end one of them, or add a worker")
     } else {
