@@ -288,3 +288,25 @@ def test_a_submitted_group_outlives_each_worker_and_can_be_cancelled(tmp_path, e
             eventually(lambda before=before: len(running()) == 2 and not running() & before)
         command("cancel", job)
         eventually(lambda: not running())
+
+
+def test_wide_tasks_and_members_lend_all_their_threads():
+    def descend(depth):
+        return depth and 1 + get_worker().client.submit(descend, depth - 1, executor_threads=2).result()
+
+    with Client(n_workers=1, threads_per_worker=2) as client:
+        assert client.submit(descend, 12, executor_threads=2).result() == 12
+        assert client.gather(client.submit_group(descend, 2, group_size=1, executor_threads=2)) == [2]
+
+
+def test_a_client_closes_while_its_groups_run_or_wait(cluster):
+    with Client(cluster) as client:
+        begun = Queue()
+        running = client.submit_group(lambda: (begun.put(0), time.sleep(600)), group_size=2)
+        begun.get(batch=2)
+        waiting = client.submit_group(print, group_size=3)
+        with pytest.raises(TimeoutError, match="room for 0 of its group's 3 members"):
+            waiting[0].result(timeout=2)
+    for rank in (*running, *waiting):
+        with pytest.raises((CancelledError, ConnectionError)):
+            rank.result()

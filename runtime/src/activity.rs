@@ -29,8 +29,8 @@ pub struct Activity {
     pub(crate) identity: Ref,
     pub(crate) run: Option<Run>,
     pub(crate) caller: u64,
-    /// Whether it has a slot to lend.
-    has_slot: bool,
+    /// Those that it holds, and so can lend.
+    slots: u32,
     membership: Option<Box<Membership>>,
     endings: Mutex<Vec<Ending>>,
     /// An actor has none, since its calls are never made again.
@@ -109,10 +109,10 @@ impl Activity {
         static CALLERS: AtomicU64 = AtomicU64::new(1);
         let (caller, numbering) = (CALLERS.fetch_add(1, Ordering::Relaxed), numbering.map(Mutex::new));
         let (job, span, (is_rerun, run, endings, state)) = (kind.job, kind.options.span.clone(), Default::default());
-        let (has_slot, membership) =
-            (numbering.is_some() || kind.options.threads > 0, kind.options.group.map(Box::new));
+        let (slots, membership) =
+            (kind.options.threads.max(numbering.is_some().into()), kind.options.group.map(Box::new));
         let session = Arc::clone(session);
-        Self { session, job, span, is_rerun, identity, run, caller, has_slot, membership, endings, numbering, state }
+        Self { session, job, span, is_rerun, identity, run, caller, slots, membership, endings, numbering, state }
     }
 
     /// A task's positions. They mean nothing to another session, which may be of another cluster.
@@ -255,8 +255,8 @@ impl Activity {
         let has_changed = state.lendings == u32::from(!lent);
         state.lendings = if lent { state.lendings + 1 } else { state.lendings.saturating_sub(1) };
         drop(state);
-        if let (true, Some(embedding)) = (has_changed && self.has_slot, self.session.embedding()) {
-            embedding.lend(lent);
+        if let (true, Some(embedding)) = (has_changed && self.slots > 0, self.session.embedding()) {
+            embedding.lend(self.slots, lent);
         }
     }
 

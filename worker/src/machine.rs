@@ -60,8 +60,8 @@ pub enum Event<V, K> {
         /// Whether the scheduler has aborted it meanwhile.
         is_aborted: bool,
     },
-    /// A running task has begun to wait for others, or has stopped.
-    Lend(bool),
+    /// Tasks that wait for others lend out this many slots more, or fewer.
+    Lend(i32),
     /// Actors now hold this many slots.
     Hold(u32),
 }
@@ -122,7 +122,7 @@ struct Fetch {
 pub struct Machine<V, K> {
     threads: usize,
     /// Below zero for a moment if a loan's end, on one thread, has overtaken its beginning on another.
-    waiting_tasks: i32,
+    lent_slots: i32,
     held: usize,
     /// Each with the slots that it takes, and their sum.
     running: BTreeMap<Run, usize>,
@@ -145,7 +145,7 @@ impl<V: Value, K> Machine<V, K> {
     pub fn new(threads: u32) -> Self {
         Self {
             threads: threads as usize,
-            waiting_tasks: 0,
+            lent_slots: 0,
             held: 0,
             running: BTreeMap::new(),
             taken: 0,
@@ -193,7 +193,7 @@ impl<V: Value, K> Machine<V, K> {
             && self.fetching.is_empty()
             && self.store.is_empty()
             && self.groups.is_empty()
-            && self.waiting_tasks == 0
+            && self.lent_slots == 0
     }
 
     /// Takes one event, and appends what follows from it to `effects`.
@@ -256,16 +256,14 @@ impl<V: Value, K> Machine<V, K> {
                 self.lined_up.remove(&run);
                 effects.push(Effect::Report(FromWorker::Crashed { run, error, timing }));
             }
-            Event::Lend(lent) => {
-                self.waiting_tasks += if lent { 1 } else { -1 };
+            Event::Lend(change) => {
+                self.lent_slots += change;
                 effects.push(Effect::Report(FromWorker::Lent(self.lent())));
             }
             Event::Hold(slots) => self.held = slots as usize,
         }
-        // A task that waits lends one slot, which must do for a wider one if nothing else is running.
-        while let (free @ 1.., is_stalled) =
-            (self.slots().saturating_sub(self.taken), (1..=self.lent() as usize).contains(&self.running.len()))
-            && let Some(start) = self.next_ready(|task| task.threads <= free || is_stalled)
+        while let free @ 1.. = self.slots().saturating_sub(self.taken)
+            && let Some(start) = self.next_ready(|task| task.threads <= free)
         {
             self.running.insert(start.run, start.threads);
             self.taken += start.threads;
@@ -308,7 +306,7 @@ impl<V: Value, K> Machine<V, K> {
     }
 
     fn lent(&self) -> u32 {
-        self.waiting_tasks.max(0).unsigned_abs().min(LENT_SLOTS_MAX)
+        self.lent_slots.max(0).unsigned_abs().min(LENT_SLOTS_MAX)
     }
 
     fn slots(&self) -> usize {

@@ -206,9 +206,9 @@ impl Embedding for Worker {
         let _ = self.ended.try_send(reason);
     }
 
-    fn lend(&self, lent: bool) {
+    fn lend(&self, slots: u32, lent: bool) {
         self.tasks.store.note_lent(lent);
-        self.tasks.handle(Event::Lend(lent));
+        self.tasks.handle(Event::Lend(slots.cast_signed() * if lent { 1 } else { -1 }));
     }
 
     fn stored(&self, result: Run) -> Option<Value> {

@@ -20,7 +20,7 @@ use crate::ids::{ActorId, Host, JobId, PeerId, Ref, Run, TaskId};
 use crate::measurements::{Line, Report, Samples, Stream, Timing};
 use crate::views::JobLabel;
 
-/// A worker lends out the slots of this many waiting tasks, each of which keeps a thread.
+/// A worker lends out this many slots of waiting tasks, each of which keeps a thread.
 pub const LENT_SLOTS_MAX: u32 = 2048;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -138,7 +138,7 @@ pub enum FromWorker {
     },
     /// A result has arrived from another worker or a client.
     Stored(Run),
-    /// How many of its tasks are waiting and have lent out their slots.
+    /// How many slots its waiting tasks have lent out.
     Lent(u32),
     ActorStarted {
         actor: ActorId,

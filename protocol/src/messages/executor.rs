@@ -94,7 +94,8 @@ pub enum FromExecutor {
     },
     /// It will start no more tasks, and no actor, for this reason.
     Unfit(Error),
-    Lend(bool),
+    /// How many slots it now lends out: all that it has while it waits, and otherwise none.
+    Lend(u32),
     /// A generator's item, to be stored under this name. It is answered with [`ToExecutor::Retire`].
     Item(Run, Portable),
     /// Asks for a result, which the worker fetches from `host` unless it has it.

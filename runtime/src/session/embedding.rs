@@ -26,8 +26,8 @@ pub trait Embedding: Send + Sync + 'static {
     fn on_return(&self);
     /// The scheduler is lost for good, or is done with this process.
     fn on_close(&self, reason: Error);
-    /// A running task lends out its slot, or takes it back.
-    fn lend(&self, lent: bool);
+    /// A running task lends out its slots, or takes them back.
+    fn lend(&self, slots: u32, lent: bool);
     /// A result in the worker's own store.
     fn stored(&self, result: Run) -> Option<Value>;
     /// Gives `then` a result by way of that store, or `None` if it is out of reach.

@@ -163,9 +163,11 @@ impl Placement {
         }
     }
 
-    /// Ticks would hide a lost wake-up, as a delay. A full worker may be spared.
+    /// Ticks would hide a lost wake-up, as a delay. A full worker may be spared, and claimed slots need not be used.
     pub fn check(&self, core: &Core) -> Result<(), String> {
-        let is_idle = |(id, worker): &(&PeerId, &Worker)| worker.window.has_free_slot() && !core.waits_for_source(**id);
+        let is_idle = |(id, worker): &(&PeerId, &Worker)| {
+            worker.window.has_free_slot() && worker.window.claimed == 0 && !core.waits_for_source(**id)
+        };
         for (_, worker) in core.workers().iter().filter(is_idle) {
             for (kind, head) in worker.queue.heads().chain(core.queues().shared.heads().filter(|_| !worker.is_full())) {
                 let could_start = worker.can_ever_run(&core.kinds()[kind].spec) && has_means(core, worker, kind);

@@ -96,7 +96,7 @@ impl Retirements {
                 !matches!(actor.state, ActorState::Alive(_)) || actor.life.order.is_some_and(|order| order.is_final)
             };
             // Without other workers, tasks that wait for tasks would wait for ever.
-            let is_working = worker.runs.len() > if has_others { 0 } else { worker.window.lent as usize };
+            let is_working = worker.window.runs > if has_others { 0 } else { worker.window.lent };
             let is_needed = is_working || has_results || !worker.uploads.is_empty() || !worker.backups.is_empty();
             if !is_needed
                 && !worker.actors.iter().any(is_moving)

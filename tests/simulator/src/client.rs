@@ -10,6 +10,7 @@ use uuid::Uuid;
 
 use crate::calls::Calls;
 use crate::diaries::Diary;
+use crate::groups::spawn_group;
 use crate::network::{Delivery, Input, Network};
 use crate::recipes::{Book, DURABILITIES, Options, PARTS, Recipe, RecipeId, Share, Value, compute};
 use crate::session::{FUNCTIONS, Reading, Session, function};
@@ -46,7 +47,7 @@ impl Context<'_> {
         self.net.tell_scheduler(self.session.id, message);
     }
 
-    fn query(&mut self, query: Query) {
+    pub fn query(&mut self, query: Query) {
         let request = self.session.ticket();
         self.send(ToScheduler::Query { request, query });
     }
@@ -96,6 +97,7 @@ impl Client {
             (13 | 14, _) => self.use_actors(cx),
             (15, _) => self.shuffle(cx),
             (16 | 17, _) => self.read_a_stream(cx),
+            (18, _) if cx.book.has_wide_work => spawn_group(cx, self.job),
             (24.., _) => self.write_in_a_diary(cx),
             _ => (0..cx.net.pick(&[1, 1, 3, 12])).for_each(|_| self.submit(cx)),
         }
@@ -189,6 +191,9 @@ impl Client {
         // A task that waits keeps its resources, and could keep them from the task that it waits for.
         recipe.options.needs_gpu = !waits && net.chance(6);
         recipe.options.only_on = net.chance(5).then(|| if recipe.options.needs_gpu { 0 } else { net.below(2) });
+        if cx.book.has_wide_work && recipe.options.only_on.is_none() && net.chance(10) {
+            recipe.options.threads = 2;
+        }
         if net.chance(6) {
             (recipe.options.retries, recipe.flukes) = (2, net.below(3) as u32);
         }

@@ -41,6 +41,7 @@ pub enum Fault {
 impl World {
     pub fn plan_faults(&mut self) {
         let net = &mut self.net;
+        self.book.has_wide_work = net.chance(30);
         let span = net.pick(&[20_000, 400_000, 2_000_000]);
         let mut plan: Vec<_> = (0..2 + net.below(4)).map(|number| (Fault::WorkerJoins(number), 20)).collect();
         plan.extend((0..=net.below(3)).map(|_| (Fault::ClientJoins, 20)));

@@ -26,6 +26,7 @@ pub struct Hosted {
     id: ActorId,
     pub epoch: u32,
     durability: Durability,
+    threads: u32,
     mailbox: Mailbox,
     pub diary: Vec<u64>,
     /// Until it has started from its backup.
@@ -72,8 +73,9 @@ impl Hosting {
     pub fn start(&mut self, cx: &mut Context, StartActor { actor: id, epoch, spec, origin, .. }: StartActor) {
         let (durability, (diary, reclaim, attached, callers, channel, is_due)) =
             (spec.options.durability, Default::default());
-        let mailbox = Mailbox::new(durability);
-        let mut hosted = Hosted { id, epoch, durability, mailbox, diary, reclaim, attached, callers, channel, is_due };
+        let (mailbox, threads) = (Mailbox::new(durability), spec.options.threads);
+        let mut hosted =
+            Hosted { id, epoch, durability, threads, mailbox, diary, reclaim, attached, callers, channel, is_due };
         match origin {
             Origin::Backup(place, term) => {
                 hosted.reclaim = Some(Reclaim { place, term, link: None, arriving: None });
@@ -88,6 +90,11 @@ impl Hosting {
             }
         }
         assert!(self.actors.insert(id, hosted).is_none(), "actor {id} was started twice");
+    }
+
+    /// The slots that its actors hold.
+    pub fn threads(&self) -> u32 {
+        self.actors.values().map(|hosted| hosted.threads).sum()
     }
 
     pub fn save_backup(&mut self, cx: &mut Context, start: &StartActor) {

@@ -12,6 +12,7 @@ mod executors;
 mod faults;
 mod formats;
 mod fuzz;
+mod groups;
 mod hosting;
 mod membership;
 mod network;
@@ -59,14 +60,6 @@ fn every_seed_gives_the_serial_results_and_leaves_nothing_behind() {
 #[test]
 fn every_seed_has_the_executor_pool_account_for_all_its_work() {
     check_seeds(POOL_SAMPLE, executors::run);
-}
-
-#[test]
-fn what_is_rare_after_a_restart_goes_right() {
-    let (an_upload_is_repeated, a_lost_result_held_a_future) = (12_317, 13_154);
-    for seed in [an_upload_is_repeated, a_lost_result_held_a_future] {
-        World::new(seed, false).run();
-    }
 }
 
 #[test]

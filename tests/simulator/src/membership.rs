@@ -28,7 +28,7 @@ impl World {
     }
 
     pub fn add_worker(&mut self, number: u64) {
-        let threads = self.net.pick(&[1, 1, 2, 4]);
+        let threads = self.net.pick(if self.book.has_wide_work && number == 0 { &[2, 4] } else { &[1, 1, 2, 4] });
         let spec = WorkerSpec {
             name: Some(worker_name(number)),
             address: ADDRESS,

@@ -9,6 +9,7 @@ use callsheet_protocol::ids::{ActorId, PeerId, Ref, TaskId};
 use callsheet_protocol::messages::{Durability, Product};
 
 use crate::diaries::Diary;
+use crate::groups::Group;
 
 /// The scheduler gives up on a task that this many workers have died with.
 const DEATHS_MAX: u32 = 4;
@@ -39,6 +40,7 @@ pub struct Options {
     pub needs_gpu: bool,
     pub only_on: Option<u64>,
     pub replicas: u32,
+    pub threads: u32,
     /// An index into [`DURABILITIES`].
     pub durability: usize,
 }
@@ -87,6 +89,10 @@ pub struct Book {
     pub disk: callsheet_worker::backup_store::BackupStore,
     pub recipes: Vec<Recipe>,
     values: Vec<Value>,
+    /// Whether there are groups, and tasks of two threads.
+    pub has_wide_work: bool,
+    /// Those that their owners still have.
+    pub groups: Vec<Group>,
     pub deaths: u32,
     /// Whether a result has been found damaged on disk.
     pub has_damage: bool,
@@ -101,7 +107,7 @@ pub struct Book {
     pub freed: BTreeSet<TaskId>,
     /// Those of which an actor has been told that they can no longer run.
     pub ended: BTreeSet<TaskId>,
-    /// Whether a run that was being aborted has asked for a result that had been freed.
+    /// Whether a retry, or a run that was being aborted, may have asked for a result that had been freed.
     pub has_revived: bool,
 }
 
@@ -119,6 +125,10 @@ pub fn decode(buffer: &Buffer) -> usize {
 }
 
 impl Recipe {
+    pub fn slots(&self) -> i32 {
+        self.options.threads.max(1).cast_signed()
+    }
+
     fn reads(&self) -> impl Iterator<Item = RecipeId> {
         self.inputs.iter().chain(&self.awaits).map(|(_, id)| *id).chain(self.children.iter().copied())
     }

@@ -5,7 +5,9 @@ use std::net::{Ipv4Addr, SocketAddr};
 
 use callsheet_protocol::buffer::Payload;
 use callsheet_protocol::ids::{Function, JobId, PeerId, Ref, Runtime, TaskId, TaskOrigin};
-use callsheet_protocol::messages::{Kind, Location, Part, Submission, TaskOptions, ToClient, ToScheduler, Watched};
+use callsheet_protocol::messages::{
+    Kind, Location, Membership, Part, Submission, TaskOptions, ToClient, ToScheduler, Watched,
+};
 use callsheet_protocol::{Error, ErrorKind, Result};
 
 use crate::network::{Fetch, Input, Network};
@@ -78,26 +80,32 @@ impl Session {
     }
 
     pub fn kind(&mut self, net: &mut Network, job: JobId, options: Options) -> u32 {
+        let known = self.kinds.get(&(job, options)).copied();
+        let number = known.unwrap_or_else(|| self.define(net, job, options, None));
+        *self.kinds.entry((job, options)).or_insert(number)
+    }
+
+    pub fn define(&mut self, net: &mut Network, job: JobId, options: Options, group: Option<Membership>) -> u32 {
+        let kind = Kind {
+            job,
+            functions: (!options.has_no_function).then(|| function(options.function)).into_iter().collect(),
+            program: None,
+            code: Default::default(),
+            options: TaskOptions {
+                retries: options.retries,
+                replicas: options.replicas,
+                threads: options.threads,
+                group,
+                is_generator: options.is_generator,
+                durability: DURABILITIES[options.durability],
+                resources: options.needs_gpu.then(gpu).into_iter().collect(),
+                workers: options.only_on.map(worker_name).into_iter().collect(),
+                ..TaskOptions::default()
+            },
+        };
         let number = self.ticket() as u32;
-        *self.kinds.entry((job, options)).or_insert_with(|| {
-            let kind = Kind {
-                job,
-                functions: (!options.has_no_function).then(|| function(options.function)).into_iter().collect(),
-                program: None,
-                code: Default::default(),
-                options: TaskOptions {
-                    retries: options.retries,
-                    replicas: options.replicas,
-                    is_generator: options.is_generator,
-                    durability: DURABILITIES[options.durability],
-                    resources: options.needs_gpu.then(gpu).into_iter().collect(),
-                    workers: options.only_on.map(worker_name).into_iter().collect(),
-                    ..TaskOptions::default()
-                },
-            };
-            net.tell_scheduler(self.id, ToScheduler::Define(number, Box::new(kind)));
-            number
-        })
+        net.tell_scheduler(self.id, ToScheduler::Define(number, Box::new(kind)));
+        number
     }
 
     pub fn submit(

@@ -24,7 +24,7 @@ impl World {
     fn is_at_rest(&self) -> bool {
         let Some(machine) = self.scheduler.machine.as_ref().filter(|_| self.net.is_quiet()) else { return false };
         let is_present = machine.unheard(false).is_empty() && self.scheduler.connections.keys().eq(self.peers.keys());
-        is_present && self.clients().all(|(_, client)| client.is_done()) && {
+        is_present && self.book.groups.is_empty() && self.clients().all(|(_, client)| client.is_done()) && {
             let status = machine.status();
             let is_settled = |actor: &ActorStatus| match actor.state.as_str() {
                 "alive" => actor.durability == Durability::Plain || actor.backup.is_some(),

@@ -32,7 +32,7 @@ pub struct Worker {
     pub is_retiring: bool,
     pub has_returned: bool,
     pub threads: BTreeMap<Run, Thread>,
-    slots: usize,
+    slots: i32,
     unconfirmed: BTreeMap<Run, Ending>,
 }
 
@@ -70,7 +70,7 @@ impl Worker {
             is_retiring,
             has_returned: false,
             threads,
-            slots: slots as usize,
+            slots: slots.cast_signed(),
             unconfirmed,
         }
     }
@@ -108,12 +108,16 @@ impl Worker {
             ToWorker::GiveBack(count) => self.handle(cx, Event::GiveBack(count)),
             ToWorker::Free(result) => self.handle(cx, Event::Free(result)),
             ToWorker::Copy { result, size, host } => self.handle(cx, Event::Copy(host, result, size)),
-            ToWorker::StartActor(start) => self.hosting.start(cx, *start),
+            ToWorker::StartActor(start) => {
+                self.hosting.start(cx, *start);
+                self.handle(cx, Event::Hold(self.hosting.threads()));
+            }
             ToWorker::StopActor { actor, .. } => {
                 assert!(
                     self.hosting.actors.remove(&actor).is_some() || cx.book.has_lost_power,
                     "actor {actor} is not here"
                 );
+                self.handle(cx, Event::Hold(self.hosting.threads()));
             }
             ToWorker::SaveBackup(start) => self.hosting.save_backup(cx, &start),
             ToWorker::DropBackup { actor, term } => drop(self.hosting.backup_store.discard(actor, term)),
@@ -148,8 +152,9 @@ impl Worker {
     fn start(&mut self, cx: &mut Context, Start { run, origin, kind, body, inputs, .. }: Start<Payload, JobId>) {
         let (id, job) = (decode(&body), *kind);
         let recipe = cx.book.recipes[id].clone();
-        let busy = self.threads.values().filter(|thread| thread.lent.is_none()).count();
-        assert!(busy < self.slots, "{run:?} started without a free slot");
+        let running = self.threads.values().filter(|thread| thread.lent.is_none());
+        let busy: i32 = running.map(|thread| cx.book.recipes[thread.recipe].slots()).sum();
+        assert!(busy + recipe.slots() <= self.slots, "{run:?} started without free slots");
         assert!(recipe.options.only_on.is_none_or(|number| number == self.number), "{run:?} is on the wrong worker");
         let has_gpu = |thread: &Thread| cx.book.recipes[thread.recipe].options.needs_gpu;
         assert!(!recipe.options.needs_gpu || !self.threads.values().any(has_gpu), "two tasks share a GPU");
@@ -197,16 +202,17 @@ impl Worker {
                     Delivery::Peer(cx.session.id, Input::Computed(run)),
                 );
             }
+            let slots = cx.book.recipes[thread.recipe].slots();
             match (thread.reading.pending.last(), thread.lent) {
                 (Some(&on), None) => {
                     let token = *thread.lent.insert(cx.session.ticket());
                     cx.send(ToScheduler::WaitBegan { token, waiter: Ref::Task(run.task), on: Ref::Task(on) });
-                    self.handle(cx, Event::Lend(true));
+                    self.handle(cx, Event::Lend(slots));
                 }
                 (None, Some(token)) => {
                     thread.lent = None;
                     cx.send(ToScheduler::WaitEnded { token });
-                    self.handle(cx, Event::Lend(false));
+                    self.handle(cx, Event::Lend(-slots));
                 }
                 _ => {}
             }
@@ -232,7 +238,8 @@ impl Worker {
             cx.net.after(cx.book.recipes[thread.recipe].duration, Delivery::Peer(cx.session.id, Input::Computed(run)));
         }
         if thread.lent.is_some() != was_lent {
-            self.handle(cx, Event::Lend(!was_lent));
+            let slots = cx.book.recipes[thread.recipe].slots();
+            self.handle(cx, Event::Lend(if was_lent { -slots } else { slots }));
         }
         if let Next::Store(name, payload) = next {
             // As with an executor, the scheduler may hear of it before or after the next offer.

@@ -101,8 +101,11 @@ impl World {
                 if let ToScheduler::Query { query: Query::Spawn(spawn), .. } = &message {
                     self.named_actors.extend(spawn.name.as_ref().map(|_| spawn.actor));
                 }
-                self.book.has_revived |=
-                    matches!(message, ToScheduler::Want(Ref::Task(task)) if self.book.freed.contains(&task));
+                self.book.has_revived |= match message {
+                    ToScheduler::Want(Ref::Task(task)) => self.book.freed.contains(&task),
+                    ToScheduler::Query { query: Query::Retry(_), .. } => true,
+                    _ => false,
+                };
                 self.schedule(Event::Received(from, message));
             }
             Delivery::LinkClosed(peer, _) => {
@@ -115,6 +118,7 @@ impl World {
             }
             Delivery::Tick => {
                 self.net.after(TICK, Delivery::Tick);
+                self.supervise_groups();
                 if self.scheduler.machine.as_ref().is_some_and(|machine| machine.needs_tick()) {
                     self.schedule(Event::Tick);
                 }

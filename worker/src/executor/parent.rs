@@ -290,8 +290,8 @@ impl Embedding for Parent {
         self.end();
     }
 
-    fn lend(&self, lent: bool) {
-        self.link.enqueue(&FromExecutor::Lend(lent));
+    fn lend(&self, slots: u32, lent: bool) {
+        self.link.enqueue(&FromExecutor::Lend(if lent { slots } else { 0 }));
         self.link.flush();
     }
 

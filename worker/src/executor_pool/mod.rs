@@ -144,7 +144,7 @@ impl ExecutorPool {
                 worker.tasks.fail_handed(task, error, duration, None);
             }
             Effect::Wait(waits) => worker.tasks.store.note_lent(waits),
-            Effect::Lend(is_lent) => worker.tasks.handle(Event::Lend(is_lent)),
+            Effect::Lend(change) => worker.tasks.handle(Event::Lend(change)),
             Effect::Warn(warning) => tracing::warn!("{warning}"),
         }
     }

@@ -41,7 +41,7 @@ impl Handler for Reports {
                 process.pass_on_output(worker, printed, true, || executors.machine.lock().writers(id)[0]);
                 on_finished(worker, &process, outcome, duration, waits);
             }
-            FromExecutor::Lend(is_lent) => executors.step(|pool| pool.on_lend(id, is_lent)),
+            FromExecutor::Lend(slots) => executors.step(|pool| pool.on_lend(id, slots)),
             FromExecutor::Item(name, item) => {
                 // Its executor has probably died. If not, it does now, and the generator runs again.
                 let payload = item.adopt().map_err(|_| FrameError::Closed)?;

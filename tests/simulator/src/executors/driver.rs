@@ -135,7 +135,7 @@ impl World {
             Effect::Lost(result) => self.handle(Event::Damaged(result)),
             Effect::Fail(task, error) => self.handle(Event::Crashed(task.run(), error, Timing::default())),
             Effect::Wait(waits) => self.counted_waits += if waits { 1 } else { -1 },
-            Effect::Lend(is_lent) => self.handle(Event::Lend(is_lent)),
+            Effect::Lend(change) => self.handle(Event::Lend(change)),
             Effect::Warn(warning) => self.trace(format_args!("{warning}")),
             Effect::Send(..) | Effect::Report(_) => unreachable!("messages are queued under the lock"),
         }
@@ -198,7 +198,7 @@ impl World {
             }
             Frame::Lend(is_lent) => {
                 _ = if is_lent { self.waiting.insert(id) } else { self.waiting.remove(&id) };
-                self.step(|pool| pool.on_lend(id, is_lent));
+                self.step(|pool| pool.on_lend(id, is_lent.into()));
             }
             Frame::Unfit => self.step(|pool| pool.on_unfit(id, &Error::other("a plugin has failed"))),
             Frame::ActorStarted => {

@@ -99,14 +99,14 @@ impl<T: Task, P: AsRef<Gauge>> Pool<T, P> {
         Some((task, next))
     }
 
-    /// An executor has begun to wait for other tasks, or has stopped.
-    pub fn on_lend(&mut self, id: ExecutorId, is_lent: bool) {
+    /// An executor that holds these slots has begun to wait for other tasks. With 0, it has stopped.
+    pub fn on_lend(&mut self, id: ExecutorId, slots: u32) {
         let Some(executor) = self.executors.get_mut(&id) else { return };
         // The tasks behind a waiting one may be what it waits for.
         executor.retract(&mut self.effects);
-        if executor.lending_since.is_some() != is_lent {
-            executor.lending_since = is_lent.then_some(self.now);
-            self.note_waiting(is_lent);
+        if executor.lending.is_some() != (slots > 0) {
+            let before = std::mem::replace(&mut executor.lending, (slots > 0).then_some((self.now, slots)));
+            self.note_waiting(before.map_or(slots, |(_, slots)| slots), slots > 0);
         }
     }
 
@@ -120,11 +120,9 @@ impl<T: Task, P: AsRef<Gauge>> Pool<T, P> {
         })
     }
 
-    pub(super) fn note_waiting(&mut self, waits: bool) {
+    pub(super) fn note_waiting(&mut self, slots: u32, waits: bool) {
         self.effects.push(Effect::Wait(waits));
-        if self.loans.note(waits, self.now) {
-            self.effects.push(Effect::Lend(waits));
-        }
+        self.effects.extend(self.loans.note(slots, waits, self.now).map(Effect::Lend));
     }
 }
 

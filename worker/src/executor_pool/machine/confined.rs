@@ -88,7 +88,7 @@ impl<T: Task, P: AsRef<Gauge>> Pool<T, P> {
                 mem::take(&mut executor.readers).into_iter().partition(|reader| reader.tasks[0].is_cancelled());
             executor.readers = readers;
             self.effects.extend(cancelled.into_iter().map(|reader| Effect::GiveBack(reader.tasks.into())));
-            let since = executor.lending_since.zip(executor.readers.front()).map(|(lent, first)| lent.max(first.since));
+            let since = executor.lending.zip(executor.readers.front()).map(|((lent, _), first)| lent.max(first.since));
             if executor.fate.is_some() || since.is_some_and(|since| self.now >= since + BLOCKED_AFTER) {
                 self.lose_confined(id);
             }

@@ -50,8 +50,8 @@ pub(super) struct Executor<T, P> {
     pub is_spent: bool,
     pub is_ready: bool,
     pub is_unfit: bool,
-    /// Set while it waits for other tasks.
-    pub lending_since: Option<Instant>,
+    /// Since when it has waited for other tasks, and the slots that it holds.
+    pub lending: Option<(Instant, u32)>,
     /// The results that only it can read.
     pub confined: BTreeSet<Run>,
     pub readers: VecDeque<Reader<T>>,
@@ -91,7 +91,7 @@ impl<T, P: AsRef<Gauge>> Executor<T, P> {
             is_spent: false,
             is_ready: false,
             is_unfit: false,
-            lending_since: None,
+            lending: None,
             confined: BTreeSet::new(),
             readers: VecDeque::new(),
             batches: 0,

@@ -11,42 +11,50 @@ const STANDSTILL: Duration = Duration::from_millis(250);
 
 pub(super) struct Loans {
     threads: u32,
-    waiting: u32,
+    /// The slots of each waiting executor, in the order of their arrival.
+    waiting: Vec<u32>,
+    /// How many of them may lend.
     allowance: u32,
     last_change: Instant,
 }
 
 impl Loans {
     pub fn new(threads: u32, now: Instant) -> Self {
-        Self { threads, waiting: 0, allowance: threads + LENT_AT_ONCE, last_change: now }
+        Self { threads, waiting: Vec::new(), allowance: threads + LENT_AT_ONCE, last_change: now }
     }
 
-    /// Notes that an executor has begun to wait, or has stopped. Says whether a slot changes hands with that.
-    pub fn note(&mut self, waits: bool, now: Instant) -> bool {
-        let lent = self.waiting.min(self.allowance);
-        self.waiting = if waits { self.waiting + 1 } else { self.waiting - 1 };
+    fn lent(&self) -> i32 {
+        self.waiting.iter().take(self.allowance as usize).sum::<u32>().cast_signed()
+    }
+
+    /// Notes that an executor has begun to wait, or has stopped. Gives the change in the slots that are lent, if any.
+    pub fn note(&mut self, slots: u32, waits: bool, now: Instant) -> Option<i32> {
+        let before = self.lent();
+        if waits {
+            self.waiting.push(slots);
+        } else if let Some(index) = self.waiting.iter().rposition(|own| *own == slots) {
+            self.waiting.remove(index);
+        }
         self.last_change = now;
-        if self.waiting == 0 {
+        if self.waiting.is_empty() {
             self.allowance = self.threads + LENT_AT_ONCE;
         }
-        self.waiting.min(self.allowance) != lent
+        Some(self.lent() - before).filter(|change| *change != 0)
     }
 
-    /// Says whether to lend one more slot, because every one is waiting and has been for a while.
-    pub fn extend(&mut self, now: Instant) -> bool {
-        let is_stuck = self.waiting >= self.allowance + self.threads && now >= self.last_change + STANDSTILL;
-        if !is_stuck || self.allowance >= self.threads + LENT_MAX {
-            return false;
-        }
+    /// For when no executor is at work. After a while, it gives the slots of one more to lend.
+    pub fn extend(&mut self, now: Instant) -> Option<i32> {
+        let is_due = now >= self.last_change + STANDSTILL && self.allowance < self.threads + LENT_MAX;
+        let slots = self.waiting.get(self.allowance as usize).filter(|_| is_due)?;
         (self.allowance, self.last_change) = (self.allowance + 1, now);
-        true
+        Some(slots.cast_signed())
     }
 
     /// What to say if the last slot has been lent.
     pub fn warning(&self) -> Option<String> {
         let remedy = "pass futures as arguments instead of waiting for them inside tasks, and keep fewer streams open";
         (self.allowance == self.threads + LENT_MAX)
-            .then(|| format!("{} executors are waiting, and no more will start; {remedy}", self.waiting))
+            .then(|| format!("{} executors are waiting, and no more will start; {remedy}", self.waiting.len()))
     }
 }
 
@@ -58,10 +66,9 @@ mod tests {
     fn further_slots_are_lent_only_at_a_standstill_and_all_come_back() {
         let now = Instant::now();
         let mut loans = Loans::new(1, now);
-        assert_eq!((0..10).filter(|_| loans.note(true, now)).count(), 9);
-        assert!(!loans.extend(now));
-        assert!(loans.extend(now + STANDSTILL));
-        assert!(!loans.extend(now + 2 * STANDSTILL), "the slot that was just lent is not waiting");
-        assert_eq!((0..10).filter(|_| loans.note(false, now)).count(), 10);
+        let widths = [2, 1, 1, 1, 1, 1, 1, 1, 1, 3];
+        assert_eq!(widths.iter().filter_map(|&slots| loans.note(slots, true, now)).sum::<i32>(), 10);
+        assert_eq!([0, 1, 2].map(|count| loans.extend(now + count * STANDSTILL)), [None, Some(3), None]);
+        assert_eq!(widths.iter().filter_map(|&slots| loans.note(slots, false, now)).sum::<i32>(), -13);
     }
 }

@@ -110,8 +110,8 @@ pub enum Effect<T, P> {
     Fail(T, Error),
     /// An executor has begun to wait for other tasks, or has stopped.
     Wait(bool),
-    /// Lend out a slot, or take one back.
-    Lend(bool),
+    /// Lend out this many slots more, or fewer.
+    Lend(i32),
     /// Log a warning.
     Warn(String),
 }
@@ -350,8 +350,8 @@ impl<T: Task, P: AsRef<Gauge>> Pool<T, P> {
         self.idle.retain(|other| *other != id);
         let (has_died_idle, fate) = (executor.is_idle(), executor.fate.take().unwrap_or_else(|| cause(&executor)));
         let mut was_meant_to_end = executor.is_unfit || fate.kind() == ErrorKind::Cancelled;
-        if executor.lending_since.is_some() {
-            self.note_waiting(false);
+        if let Some((_, slots)) = executor.lending {
+            self.note_waiting(slots, false);
         }
         let culprit = executor.culprit();
         match executor.duty {

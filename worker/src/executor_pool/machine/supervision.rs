@@ -22,8 +22,12 @@ impl<T: Task, P: AsRef<Gauge>> Pool<T, P> {
     /// Does what is due, and says whether it should be called again soon.
     pub fn tick(&mut self) -> bool {
         self.dismiss_surplus();
-        if self.loans.extend(self.now) {
-            self.effects.push(Effect::Lend(true));
+        let is_working =
+            |executor: &Executor<T, P>| matches!(executor.duty, Duty::Batch { .. }) && executor.lending.is_none();
+        if !self.executors.values().any(is_working)
+            && let Some(slots) = self.loans.extend(self.now)
+        {
+            self.effects.push(Effect::Lend(slots));
             self.effects.extend(self.loans.warning().map(Effect::Warn));
         }
         let mut needs_watching = self.supervise_readers();
