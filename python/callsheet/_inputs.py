@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from callsheet._functions import ATOMS
-from callsheet._native import Confined, has_same_items
+from callsheet._native import Addresses, Confined
 from callsheet._serialization import Pickler, dump, unpack
 from callsheet.errors import SerializationError
 
@@ -48,8 +48,8 @@ class _Entry:
     #: `None` if there is nothing to gain.
     skeleton: bytes | None = None
     containers: list[Any] = field(default_factory=list)
-    #: The latest copy of each, by its number.
-    copies: dict[int, Any] = field(default_factory=dict)
+    #: The latest copy of each, and what it began with, by its number.
+    copies: dict[int, tuple[Any, Addresses]] = field(default_factory=dict)
 
 
 def limit_to(memory_bytes: int) -> None:
@@ -169,11 +169,12 @@ class _Joiner(_Recorder):
 
 
 def _copy_of(entry: _Entry, number: int) -> Any:
-    kept, copy, alone = entry.containers[number], entry.copies.pop(number, None), object()
+    kept, alone = entry.containers[number], object()
     if type(kept) in (tuple, frozenset):
         return kept
-    if sys.getrefcount(copy) != sys.getrefcount(alone) or not has_same_items(copy, kept):
+    copy, addresses = entry.copies.pop(number, None) or (None, Addresses(kept))
+    if sys.getrefcount(copy) != sys.getrefcount(alone) or not addresses.are_those_of(copy):
         del copy
         copy = kept.copy()
-    entry.copies[number] = copy
+    entry.copies[number] = copy, addresses
     return copy
