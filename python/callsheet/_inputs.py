@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from callsheet._functions import ATOMS
-from callsheet._native import Addresses, Confined
+from callsheet._native import Confined, has_same_items
 from callsheet._serialization import Pickler, dump, unpack
 from callsheet.errors import SerializationError
 
@@ -33,6 +33,8 @@ _ENTRIES_MAX = 4
 _MEMORY_DIVISOR = 64
 #: An entry goes when it has been unused for a second and for this many times as long as it took to decode.
 _PATIENCE = 10
+#: Whether each change to a dict changes its `ma_version_tag` (PEP 509), which follows its header and its length.
+_HAS_DICT_VERSIONS = sys.implementation.name == "cpython" and sys.version_info < (3, 14) and sys.maxsize > 2**32
 
 _bytes_max = 0
 #: The least recently used is first. They are told apart by their length and their ends, and then compared in full.
@@ -48,8 +50,8 @@ class _Entry:
     #: `None` if there is nothing to gain.
     skeleton: bytes | None = None
     containers: list[Any] = field(default_factory=list)
-    #: The latest copy of each, and what it began with, by its number.
-    copies: dict[int, tuple[Any, Addresses]] = field(default_factory=dict)
+    #: The latest copy of each, and the version that it began with, by its number.
+    copies: dict[int, tuple[Any, int | None]] = field(default_factory=dict)
 
 
 def limit_to(memory_bytes: int) -> None:
@@ -168,13 +170,22 @@ class _Joiner(_Recorder):
         return self._copies[number]
 
 
+def _version_of(container: Any) -> int | None:
+    if type(container) is not dict or not _HAS_DICT_VERSIONS:
+        return None
+    import ctypes
+
+    return ctypes.c_uint64.from_address(id(container) + object.__basicsize__ + 8).value
+
+
 def _copy_of(entry: _Entry, number: int) -> Any:
     kept, alone = entry.containers[number], object()
     if type(kept) in (tuple, frozenset):
         return kept
-    copy, addresses = entry.copies.pop(number, None) or (None, Addresses(kept))
-    if sys.getrefcount(copy) != sys.getrefcount(alone) or not addresses.are_those_of(copy):
+    copy, version = entry.copies.pop(number, (None, None))
+    is_alone = sys.getrefcount(copy) == sys.getrefcount(alone)
+    if not (is_alone and (has_same_items(copy, kept) if version is None else _version_of(copy) == version)):
         del copy
         copy = kept.copy()
-    entry.copies[number] = copy, addresses
+    entry.copies[number] = copy, _version_of(copy)
     return copy

@@ -6,39 +6,23 @@ use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList};
 
-/// Where the items of a dict or a list are, in their order. The container must outlive it, unchanged.
-#[pyclass(frozen, module = "callsheet._native")]
-pub struct Addresses(Vec<usize>);
-
-#[pymethods]
-impl Addresses {
-    #[new]
-    fn new(container: &Bound<'_, PyAny>) -> Self {
-        let mut addresses = Vec::new();
-        visit(container, |item| addresses.push(item.addr()));
-        Self(addresses)
+/// Whether two dicts or two lists hold the very same objects in the same order. It does not touch those.
+#[pyfunction]
+pub fn has_same_items(first: &Bound<'_, PyAny>, second: &Bound<'_, PyAny>) -> bool {
+    if let (Ok(first), Ok(second)) = (first.cast_exact::<PyDict>(), second.cast_exact::<PyDict>()) {
+        return first.len() == second.len() && addresses(first).eq(addresses(second));
     }
-
-    /// Whether a copy still holds the very same objects. It is false for any other type.
-    fn are_those_of(&self, copy: &Bound<'_, PyAny>) -> bool {
-        let (mut expected, mut are_same) = (self.0.iter(), true);
-        visit(copy, |item| are_same &= expected.next() == Some(&item.addr())) && are_same && expected.len() == 0
-    }
+    let (Ok(first), Ok(second)) = (first.cast_exact::<PyList>(), second.cast_exact::<PyList>()) else { return false };
+    // SAFETY: the index is within the list, which cannot change while this thread has the GIL.
+    let item = |list: &Bound<'_, PyList>, index| unsafe { ffi::PyList_GetItem(list.as_ptr(), index) };
+    first.len() == second.len() && (0..first.len().cast_signed()).all(|index| item(first, index) == item(second, index))
 }
 
-/// Goes through a list's items, or a dict's keys and values, without touching them. Says whether it is either.
-fn visit(container: &Bound<'_, PyAny>, mut each: impl FnMut(*mut ffi::PyObject)) -> bool {
-    if container.is_exact_instance_of::<PyDict>() {
-        let (mut position, mut key, mut value) = (0, null_mut(), null_mut());
+fn addresses(dict: &Bound<'_, PyDict>) -> impl Iterator<Item = [*mut ffi::PyObject; 2]> {
+    let mut position = 0;
+    std::iter::from_fn(move || {
+        let (mut key, mut value) = (null_mut(), null_mut());
         // SAFETY: the dict cannot change while this thread has the GIL, and its items are never followed.
-        while unsafe { ffi::PyDict_Next(container.as_ptr(), &mut position, &mut key, &mut value) } != 0 {
-            each(key);
-            each(value);
-        }
-        return true;
-    }
-    let Ok(list) = container.cast_exact::<PyList>() else { return false };
-    // SAFETY: the index is within the list, which cannot change while this thread has the GIL.
-    (0..list.len().cast_signed()).for_each(|index| each(unsafe { ffi::PyList_GetItem(list.as_ptr(), index) }));
-    true
+        (unsafe { ffi::PyDict_Next(dict.as_ptr(), &mut position, &mut key, &mut value) } != 0).then_some([key, value])
+    })
 }

@@ -94,7 +94,6 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<groups::Group>()?;
     module.add_class::<groups::GroupPlan>()?;
     module.add_class::<groups::Member>()?;
-    module.add_class::<inputs::Addresses>()?;
     module.add_class::<learn::Learn>()?;
     module.add_class::<options::Options>()?;
     module.add_class::<output::Output>()?;
@@ -113,6 +112,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(companion::reply_to_call, module)?)?;
     module.add_function(wrap_pyfunction!(companion::take_calls, module)?)?;
     module.add_function(wrap_pyfunction!(connection::run_as_distributed, module)?)?;
+    module.add_function(wrap_pyfunction!(inputs::has_same_items, module)?)?;
     module.add_function(wrap_pyfunction!(executor::set_teardown, module)?)?;
     module.add_function(wrap_pyfunction!(executor::take_interruption, module)?)?;
     module.add_function(wrap_pyfunction!(executor::task_id, module)?)?;

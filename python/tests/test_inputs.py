@@ -191,7 +191,10 @@ def test_an_array_with_gaps_or_of_dates_travels_beside_its_pickle(client, view):
     assert arrived.flags.writeable
 
 
-@pytest.mark.parametrize("change", ["table[0] = 0.0", "table[0] = table.pop(0)", "keep.append(table)", "pass"])
+@pytest.mark.parametrize(
+    "change",
+    ["table[0] = 0.0", "table[0] = table.pop(0)", "table |= {0: 0.0}", "table.clear()", "keep.append(table)", "pass"],
+)
 def test_a_copy_is_used_again_only_if_it_is_unchanged_and_nobody_has_it(client, change):
     def read(table, number):
         keep = vars(sys).setdefault("kept_tables", [])
