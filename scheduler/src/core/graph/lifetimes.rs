@@ -274,6 +274,8 @@ impl Core {
             State::Queued(place) => self.dequeue(key, place),
             State::Assigned(worker) => {
                 if self.workers.get(&worker).is_some_and(|worker| worker.runs.contains_key(&run)) {
+                    // After a loss of power, the error that ends the run would be taken for the task's own.
+                    self.recorder.must_sync = true;
                     self.out.worker(worker, ToWorker::Abort(run));
                 }
             }

@@ -247,8 +247,6 @@ impl Core {
 
     /// For a generator that has passed an item which is needed again.
     fn run_again(&mut self, generator: TaskKey) {
-        // After a loss of power, the error of the aborted attempt would be taken for the generator's.
-        self.recorder.must_sync = true;
         self.leave_state(generator, State::Released);
         self.activate(generator);
     }
