@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use callsheet_protocol::ErrorKind;
 use callsheet_protocol::buffer::{Buffer, Format, INLINE_BYTES_MAX, Payload};
-use callsheet_protocol::ids::{ActorId, PeerId, Ref, TaskId};
+use callsheet_protocol::ids::{ActorId, PeerId, Ref, Run, TaskId};
 use callsheet_protocol::messages::{Durability, Product};
 
 use crate::diaries::Diary;
@@ -105,6 +105,8 @@ pub struct Book {
     pub diaries: BTreeMap<ActorId, Diary>,
     finished: BTreeSet<TaskId>,
     pub freed: BTreeSet<TaskId>,
+    /// The runs that have been aborted and have not finished, each with its worker.
+    pub aborting: BTreeSet<(PeerId, Run)>,
     /// Those of which an actor has been told that they can no longer run.
     pub ended: BTreeSet<TaskId>,
     /// Whether a retry, or a run that was being aborted, may have asked for a result that had been freed.
@@ -195,7 +197,8 @@ impl Book {
         let (mut seen, mut unseen) = (BTreeSet::new(), vec![id]);
         while let Some(id) = unseen.pop() {
             let recipe = &self.recipes[id];
-            let is_fragile = |client| self.deaths > 0 || self.has_damage || self.departed.contains(&client);
+            let is_fragile =
+                |client| self.deaths > 0 || self.has_damage || self.has_revived || self.departed.contains(&client);
             let is_cause = match error {
                 ErrorKind::Failed => recipe.fails,
                 ErrorKind::Cancelled => recipe.cancelled,

@@ -158,8 +158,10 @@ impl World {
                 self.net.uplinks.entry(to).and_modify(|uplink| uplink.acknowledged = uplink.acknowledged.max(count));
             }
             Effect::Send(to, message) => {
-                if let FromScheduler::Worker(ToWorker::Free(result)) = message {
-                    self.book.freed.insert(result.task);
+                match message {
+                    FromScheduler::Worker(ToWorker::Free(result)) => _ = self.book.freed.insert(result.task),
+                    FromScheduler::Worker(ToWorker::Abort(run)) => _ = self.book.aborting.insert((to, run)),
+                    _ => {}
                 }
                 if let Some(&link) = self.scheduler.connections.get(&to) {
                     self.net.tell_from_scheduler(to, link, Input::Control(link, message));

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use callsheet_protocol::ids::{ActorId, PeerId, Ref};
-use callsheet_protocol::messages::{FromScheduler, Query, ToClient, ToHost, ToScheduler};
+use callsheet_protocol::messages::{FromScheduler, FromWorker, Query, ToClient, ToHost, ToScheduler};
 use callsheet_scheduler::machine::{Event, TICK};
 use callsheet_worker::machine::Event as WorkerEvent;
 
@@ -101,8 +101,13 @@ impl World {
                 if let ToScheduler::Query { query: Query::Spawn(spawn), .. } = &message {
                     self.named_actors.extend(spawn.name.as_ref().map(|_| spawn.actor));
                 }
+                if let ToScheduler::Worker(FromWorker::Finished { run, .. }) = message {
+                    self.book.aborting.remove(&(from, run));
+                }
                 self.book.has_revived |= match message {
-                    ToScheduler::Want(Ref::Task(task)) => self.book.freed.contains(&task),
+                    ToScheduler::Want(Ref::Task(task)) => {
+                        self.book.freed.contains(&task) || self.book.aborting.iter().any(|(worker, _)| *worker == from)
+                    }
                     ToScheduler::Query { query: Query::Retry(_), .. } => true,
                     _ => false,
                 };

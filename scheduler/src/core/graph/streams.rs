@@ -94,7 +94,13 @@ impl Core {
     }
 
     pub fn on_offer(&mut self, peer: PeerId, request: u64, mut offer: Offer) {
-        let Some(&key) = self.task_keys.get(&offer.run.task).filter(|&&key| self.is_current(key, offer.run)) else {
+        // After a loss of power, another worker may still have a run of the same number.
+        let worker = self.peers[&peer].presence.parent.unwrap_or(peer);
+        let is_assigned = |key: &&TaskKey| {
+            self.is_current(**key, offer.run)
+                && matches!(self.tasks[**key].state, State::Assigned(host) if host == worker)
+        };
+        let Some(&key) = self.task_keys.get(&offer.run.task).filter(is_assigned) else {
             return self.answer(peer, request, superseded());
         };
         if !self.kinds[self.tasks[key].kind].spec.options.is_generator {
