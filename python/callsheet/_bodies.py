@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from callsheet._functions import Snapshot
+from callsheet._native import memory_file
 
 #: The function has no state, so tasks may share one copy.
 SHARED = 0
@@ -65,7 +66,7 @@ class DefinedFunction:
 
     def _map(self, places: list[tuple[int, int]]) -> list[memoryview]:
         if self._file is None:
-            descriptor = os.memfd_create("callsheet-function")
+            descriptor = memory_file("callsheet-function")
             weakref.finalize(self, os.close, descriptor)
             with open(descriptor, "wb", closefd=False) as file:
                 file.write(self._code)

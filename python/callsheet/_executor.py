@@ -111,8 +111,11 @@ class Runtime:
         self._stacks = open(stacks, "a")  # noqa: SIM115
         faulthandler.register(_native.STACKS_SIGNAL, self._stacks)
         signal.signal(_native.INTERRUPT_SIGNAL, _interrupt)
-        # The stack of a crash is then among the last lines that the error quotes.
-        faulthandler.enable(all_threads=False)
+        # The stack of a crash is then among the last lines that the error quotes. C's frames would crowd it out.
+        if sys.version_info >= (3, 14):
+            faulthandler.enable(all_threads=False, c_stack=False)
+        else:
+            faulthandler.enable(all_threads=False)
         self._streams = Streams()
 
     def profile_boundary(self) -> tuple[list[str], str]:

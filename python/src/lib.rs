@@ -112,6 +112,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(companion::reply_to_call, module)?)?;
     module.add_function(wrap_pyfunction!(companion::take_calls, module)?)?;
     module.add_function(wrap_pyfunction!(connection::run_as_distributed, module)?)?;
+    module.add_function(wrap_pyfunction!(values::memory_file, module)?)?;
     module.add_function(wrap_pyfunction!(inputs::has_same_items, module)?)?;
     module.add_function(wrap_pyfunction!(executor::set_teardown, module)?)?;
     module.add_function(wrap_pyfunction!(executor::take_interruption, module)?)?;

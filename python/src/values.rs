@@ -4,6 +4,7 @@
 //! or a [`RustValue`] for Rust tasks, or [`Confined`]. Coming in, it is `bytes` or `(pickle, buffers)`.
 
 use std::ffi::c_int;
+use std::os::fd::{IntoRawFd, RawFd};
 use std::ptr::NonNull;
 
 use callsheet_protocol::buffer::{Buffer, Format, MAPPED_BYTES_MIN, Payload};
@@ -164,4 +165,10 @@ pub fn holds_of(references: &[Bound<'_, PyAny>]) -> PyResult<Vec<Held>> {
         }
     };
     references.iter().map(hold).collect()
+}
+
+/// The descriptor of a new file in memory. The Pythons of conda-forge have no `os.memfd_create`.
+#[pyfunction]
+pub fn memory_file(label: &str) -> PyResult<RawFd> {
+    Ok(callsheet_os::shared_memory::memory_file(label)?.into_raw_fd())
 }

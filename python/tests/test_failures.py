@@ -163,7 +163,7 @@ def test_what_cannot_be_pickled_is_named(client):
         client.submit(id, [lock])
     with pytest.raises(SerializationError, match=r"function 'lambda'.*_thread\.lock"):
         client.submit(lambda: lock)
-    with pytest.raises(SerializationError, match=r"result of 'allocate_lock' on worker 'worker-1'.*_thread\.lock"):
+    with pytest.raises(SerializationError, match=r"result of '\w*lock' on worker 'worker-1'.*_thread\.lock"):
         client.submit(threading.Lock, workers="worker-1").result()
 
 

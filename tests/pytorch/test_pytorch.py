@@ -128,3 +128,9 @@ def test_a_script_for_torchrun_gives_the_same_model_when_it_is_submitted(tmp_pat
         submit = [sys.executable, "-m", "callsheet", "submit", f"--scheduler-file={client.scheduler_file}"]
         assert expected in subprocess.check_output([*submit, "--ranks=2", script], **options)
     assert float(expected.split(":")[1]) < 1
+
+
+def test_a_function_closes_over_a_large_tensor(client):
+    """It is mapped from a file in memory, which conda-forge's Python cannot make by itself."""
+    weights = torch.arange(1_000_000)
+    assert client.gather(client.map(lambda index: int(weights[index]), [3, 999_999])) == [3, 999_999]
