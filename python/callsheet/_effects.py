@@ -13,7 +13,7 @@ _MARK = "__callsheet_read_only__"
 #: How the names of the instructions begin that only look something up.
 _LOOKUPS = (
     *("BINARY_SLICE", "BINARY_SUBSCR", "BUILD_", "COMPARE_OP", "CONTAINS_OP", "IS_OP", "RESUME", "RETURN_"),
-    *("LOAD_ATTR", "LOAD_CONST", "LOAD_FAST", "LOAD_METHOD", "LOAD_SMALL_INT"),
+    *("LOAD_ATTR", "LOAD_COMMON_CONSTANT", "LOAD_CONST", "LOAD_FAST", "LOAD_METHOD", "LOAD_SMALL_INT"),
 )
 
 

@@ -48,6 +48,8 @@ class Upload(NamedTuple):
             sys.path.insert(0, entry)
         importlib.invalidate_caches()
         if is_archive:
+            # In newer Pythons, pkgutil fails on an importer whose cache has been invalidated.
+            sys.path_importer_cache.pop(entry, None)
             modules = [module.name for module in pkgutil.iter_modules([entry])]
         else:
             modules = [self.name.removesuffix(".py")] if target.is_dir() or target.suffix == ".py" else []
