@@ -364,7 +364,11 @@ impl Mailbox {
                 let message = "a plain actor has no backup; spawn it with a durability of checkpointed or logged";
                 reply = Err(Error::new(ErrorKind::Invalid, message));
             }
-            Durability::Checkpointed if checkpoint => self.ask_for_snapshot(),
+            Durability::Checkpointed if checkpoint && !self.is_frozen => {
+                // An index of its own, or a snapshot that is already on its way would release the reply.
+                self.accepted += 1;
+                self.ask_for_snapshot();
+            }
             _ => {}
         }
         // What comes after the last snapshot is accepted only by the next host.
@@ -437,6 +441,8 @@ impl Mailbox {
 
 #[cfg(test)]
 mod tests {
+    use callsheet_protocol::messages::Place;
+
     use super::*;
 
     #[test]
@@ -462,5 +468,22 @@ mod tests {
             let retried: Vec<_> = std::iter::from_fn(|| mailbox.next_call()).map(|call| call.sequence).collect();
             assert_eq!(retried, expected, "{durability}");
         }
+    }
+
+    #[test]
+    fn a_checkpoint_is_confirmed_only_by_a_snapshot_that_came_after_it() {
+        let (caller, mut mailbox) = (PeerId(1), Mailbox::new(Durability::Checkpointed));
+        let is_answered = |mailbox: &Mailbox| mailbox.effects.iter().any(|effect| matches!(effect, Effect::Tell(..)));
+        mailbox.open(Vec::new());
+        mailbox.on_message(caller, ToActor::Attach { caller, epoch: 1, number: 1, awaited: Vec::new() });
+        mailbox.on_order(BackupOrder { term: 1, place: Place::Disk, is_accepted: true, is_final: false });
+        mailbox.on_connected(1, true);
+        let (_, earlier, _) = mailbox.snapshot().unwrap();
+        mailbox.on_message(caller, ToActor::Confirm { sequence: 1, checkpoint: true });
+        mailbox.on_held(1, earlier);
+        assert!(!is_answered(&mailbox));
+        let (_, later, _) = mailbox.snapshot().unwrap();
+        mailbox.on_held(1, later);
+        assert!(is_answered(&mailbox) && !mailbox.wants_snapshot());
     }
 }
