@@ -261,7 +261,13 @@ def test_a_submitted_script_runs_as_a_group(tmp_path, status):
 
 
 WAITING_SCRIPT = """
-import os, pathlib, sys, time
+import os, pathlib, signal, sys, time
+def save(*_):
+    while os.environ["RANK"] == "1" and not pathlib.Path(sys.argv[1], "saved-0").exists():
+        time.sleep(0.01)
+    pathlib.Path(sys.argv[1], f"saved-{os.environ['RANK']}").touch()
+    sys.exit(1)
+signal.signal(signal.SIGTERM, save)
 own = pathlib.Path(sys.argv[1], f"rank-{os.environ['RANK']}-{os.getpid()}")
 own.touch()
 time.sleep(600)
@@ -288,6 +294,7 @@ def test_a_submitted_group_outlives_each_worker_and_can_be_cancelled(tmp_path, e
             eventually(lambda before=before: len(running()) == 2 and not running() & before)
         command("cancel", job)
         eventually(lambda: not running())
+        assert len(list(tmp_path.glob("saved-*"))) == 2
 
 
 def test_wide_tasks_and_members_lend_all_their_threads():

@@ -4,7 +4,8 @@
 
 use std::fmt;
 use std::os::unix::process::ExitStatusExt;
-use std::sync::mpsc;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
 use std::time::Duration;
 
 use callsheet_runtime::Scope;
@@ -15,10 +16,10 @@ use uuid::Uuid;
 
 use super::book::{Book, State};
 use super::driver::Order;
-use super::run::{CANNOT_START, Host, Run, code_of, make_folder};
+use super::run::{CANNOT_START, GRACE, Host, Run, code_of, make_folder};
 use super::unpacked::Unpacked;
 use super::{BOOK_NAME, now};
-use crate::{Client, Error, ErrorKind, Handle, Member, Placement, Result};
+use crate::{Actor, Client, Error, ErrorKind, Handle, Member, Placement, Result};
 
 const LOOK_EVERY: Duration = Duration::from_millis(600);
 /// A rank may have failed only because another was killed. That one's member needs a moment to notice.
@@ -82,7 +83,11 @@ pub fn supervise_ranks(order: Order, ranks: Ranks, token: Uuid) -> Result<()> {
             if wait != std::mem::replace(&mut last_wait, wait.clone()) {
                 book.append(id, wait.into_bytes());
             }
-            if book.read(id, u64::MAX).wait()?.entry.state.has_ended() {
+            if has_ended(&book, id)? {
+                if last_wait.is_empty() {
+                    // The ranks see it too, and stop their programs.
+                    let _ = futures[0].wait_timeout(GRACE + 2 * LOOK_EVERY);
+                }
                 return Ok(String::new());
             }
         }
@@ -94,6 +99,10 @@ pub fn supervise_ranks(order: Order, ranks: Ranks, token: Uuid) -> Result<()> {
         }
     };
     book.end(id, state, status, note, now()).wait()
+}
+
+fn has_ended(book: &<Book as Actor>::Methods, id: u64) -> Result<bool> {
+    Ok(book.read(id, u64::MAX).wait()?.entry.state.has_ended())
 }
 
 /// Returns a note for the job's ending. The ranks of a machine share a folder, which lasts through restarts.
@@ -108,16 +117,28 @@ fn run_rank(order: Order, threads: u32, token: Uuid) -> Result<String, Failure> 
     let threads = std::env::var("OMP_NUM_THREADS").unwrap_or_else(|_| threads.max(1).to_string());
     let defaults = member.environment().into_iter().chain([("OMP_NUM_THREADS", threads)]);
     program.environment.splice(..0, defaults.map(|(name, value)| (name.to_owned(), value)));
-    let (host, (_running, stops)) =
-        (Host { scheduler: None, python: std::env::var_os(PYTHON_VARIABLE), hides_gpus: false }, mpsc::channel());
+    let host = Host { scheduler: None, python: std::env::var_os(PYTHON_VARIABLE), hides_gpus: false };
+    let ((stop, stops), (running, ends)) = (mpsc::channel(), mpsc::channel::<()>());
+    let watched = book.clone();
+    let watch = move || {
+        while ends.recv_timeout(LOOK_EVERY) == Err(RecvTimeoutError::Timeout) {
+            if has_ended(&watched, id).unwrap_or(false) {
+                let _ = stop.send(());
+            }
+        }
+    };
+    thread::Builder::new().spawn(watch).map_err(Error::from)?;
     let run = Run { id, host: &host, cluster: Scope::of(&client).session().cluster(), book: &book, stops };
     let (status, _) = run.run_in(&folder, &program)?;
-    if status.signal() == Some(Signal::KILL.as_raw()) {
+    drop(running);
+    // Once it is cancelled, a failure would cut short the others' time to stop.
+    let has_failed = !status.success() && !has_ended(&book, id)?;
+    if has_failed && status.signal() == Some(Signal::KILL.as_raw()) {
         // That is a death, as by the kernel for want of memory, and no error of the program's.
         let _ = rustix::process::kill_process(rustix::process::getpid(), Signal::KILL);
     }
-    if !status.success() {
-        std::thread::sleep(FAILURE_DELAY);
+    if has_failed {
+        thread::sleep(FAILURE_DELAY);
         return Err(Failure { status: code_of(status), note: format!("rank {} has ended ({status})", member.rank()) });
     }
     member.barrier()?;

@@ -22,7 +22,7 @@ use crate::launch::Daemon;
 use crate::{Error, Handle, Member, Result};
 
 /// Between `SIGTERM` and `SIGKILL`.
-const GRACE: Duration = Duration::from_secs(10);
+pub const GRACE: Duration = Duration::from_secs(10);
 const LOOK_EVERY: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
 /// The most that a pipe holds.
 const READ_BYTES_MAX: usize = 1 << 20;
