@@ -9,8 +9,12 @@ const WORKERS_NAMED_MAX: usize = 8;
 
 /// Why no present worker will ever take this kind, with the remedy.
 pub fn obstacle(core: &Core, kind: &Kind) -> Option<String> {
+    let is_suitable = |worker: &Worker| worker.can_ever_run(kind) && !worker.is_retiring;
+    if let Some(member) = kind.options.group.filter(|_| core.workers().values().any(is_suitable)) {
+        return group_obstacle(core, kind, member.size);
+    }
     if core.workers().values().any(|worker| core.will_afford(worker, kind)) {
-        return kind.options.group.and_then(|member| group_obstacle(core, kind, member.size));
+        return None;
     }
     let threads = kind.options.threads;
     let lacked =
@@ -34,9 +38,6 @@ pub fn obstacle(core: &Core, kind: &Kind) -> Option<String> {
     } else if core.workers().values().any(|worker| worker.can_ever_run(kind) && worker.is_retiring) {
         "the worker that could run it is retiring; start another like it".to_owned()
     } else if core.workers().values().any(|worker| worker.can_ever_run(kind)) {
-        if let Some(member) = kind.options.group {
-            return group_obstacle(core, kind, member.size);
-        }
         let needs = if threads > 0 { "threads or resources" } else { "resources" };
         format!("actors or waiting tasks hold the {needs} that it needs; end one of them, or add a worker")
     } else {
