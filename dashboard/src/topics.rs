@@ -81,6 +81,7 @@ fn summary(status: &Status) -> String {
         "workers": status.workers.iter().map(|worker| &worker.name).collect::<Vec<_>>(),
         "threads": status.workers.iter().map(|worker| u64::from(worker.threads)).sum::<u64>(),
         "tasks": status.tasks,
+        "actors": status.actors.iter().filter(|actor| actor.state != "dead").count(),
         "warnings": status.warnings,
         "incidents": status.incidents[status.incidents.len().saturating_sub(INCIDENTS_MAX)..],
     });

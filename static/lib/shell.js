@@ -31,6 +31,7 @@ const STATES = {
  * @property {string[]} workers
  * @property {number} threads
  * @property {Record<"waiting" | "queued" | "processing" | "done" | "failed", number>} tasks
+ * @property {number} actors
  * @property {string[]} warnings
  */
 
@@ -91,10 +92,11 @@ function showState(state) {
 }
 
 /** @param {Summary} summary */
-function showSummary({ now, workers, threads, tasks, warnings }) {
+function showSummary({ now, workers, threads, tasks, actors, warnings }) {
   clockOffset = now - Date.now() / 1000;
   const unfinished = tasks.waiting + tasks.queued + tasks.processing;
-  const work = unfinished > 0 ? `${count(unfinished, "task")} to go` : "idle";
+  const parts = [actors > 0 && count(actors, "actor"), unfinished > 0 && `${count(unfinished, "task")} to go`];
+  const work = parts.filter(Boolean).join(" · ") || "idle";
   setText("cluster", `${count(workers.length, "worker")} · ${count(threads, "thread")} · ${work}`);
   const lines = warnings.slice(0, WARNINGS_SHOWN_MAX);
   if (warnings.length > lines.length)

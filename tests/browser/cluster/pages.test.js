@@ -161,6 +161,7 @@ test("behind nginx at 1,024 pixels, every page can be reached, fits, and keeps n
   const strays = [];
   rig.context.on("request", (request) => request.url().startsWith(root) || strays.push(request.url()));
   const tab = await Tab.open(rig.context, cluster.linkTo("", root));
+  await tab.shows("#cluster", /threads? · \d+ actors? · \d+ tasks? to go$/);
   await tab.page.setViewportSize({ width: 1024, height: 768 });
   for (const [way, place, text] of [
     ["nav [href=overview]", "#finding", "No worker can run"],

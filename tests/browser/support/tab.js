@@ -138,7 +138,7 @@ export async function openFed(context, link, workers, first) {
   const tab = new Tab(await context.newPage());
   const updates = [first];
   const tasks = { waiting: 0, queued: 0, processing: 0 };
-  const summary = { now: 0, workers, threads: workers.length, tasks, warnings: [] };
+  const summary = { now: 0, workers, threads: workers.length, tasks, actors: 0, warnings: [] };
   await tab.page.route("**/api/v1/events?*", (route) => route.fulfill({ contentType: "text/event-stream", body: "" }));
   await tab.page.route("**/api/v1/updates?*", (route) => {
     const next = Number(new URL(route.request().url()).searchParams.get("after"));
