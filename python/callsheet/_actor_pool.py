@@ -37,6 +37,8 @@ class _Member:
 class _Batch:
     number: int
     value: Any
+    #: Its share of an actor's `prefetch`. Once it has been lost it takes all, so that a further death is its own.
+    weight: int = 1
     losses: int = 0
 
 
@@ -46,7 +48,8 @@ class ActorPool:
     - `size`: how many there are, or `(least, most)`. It then grows while all are busy, and lets go of one that has been
       idle for `idle_timeout`.
     - `prefetch`: how many batches an actor holds, with the one that it is working on.
-    - `retries`: how often a batch is sent again after its actor has died. Another actor takes the place of that.
+    - `retries`: how often a batch is sent again after it has killed its actor, which is replaced. Batches that are lost
+      together are sent again one at a time, to find out which it was. With 0, none is sent again.
     - Other options, such as `resources` and `workers`, are those of `Client.submit`.
     """
 
@@ -189,10 +192,10 @@ class _Run:
                     raise RuntimeError("the pool was closed in the middle of a map")
                 ready = [member for member in pool._members if member.actor is not None]
                 member = min(ready, key=lambda member: member.load, default=None)
-                if member is None or member.actor is None or member.load >= pool._prefetch:
+                if member is None or member.actor is None or member.load + self._unsent[0].weight > pool._prefetch:
                     return self._grow(is_starting=len(ready) < pool.size)
-                member.load += 1
                 batch, actor = self._unsent.pop(0), member.actor
+                member.load += batch.weight
             if self._method not in actor._actor_interface.methods:
                 raise AttributeError(f"the actor {actor._actor_interface.name!r} has no method {self._method!r}")
             self._await(member, batch, _call(actor, None, self._method, batch.value))
@@ -239,14 +242,15 @@ class _Run:
             if not isinstance(error, ActorDied) or self._lost_starts > pool._retries:
                 raise error
             return
-        member.load -= 1
+        member.load -= batch.weight
         if not isinstance(error, ActorDied):
             self._finished[batch.number] = future
             return
-        # Calls fail in their order, and only the first was under way.
-        batch.losses += member in pool._members
+        # The first without an answer need not be the cause: calls may overlap, and replies die with the actor.
+        batch.losses += member in pool._members and not member.load
+        batch.weight = pool._prefetch
         pool._remove(member)
-        if batch.losses > pool._retries:
+        if batch.losses > pool._retries or not pool._retries:
             self._finished[batch.number] = future
         else:
             self._unsent.append(batch)

@@ -1,5 +1,6 @@
 """Actors that serve a model: calling them, restarting them, and pools of them."""
 
+import asyncio
 import itertools
 import os
 import signal
@@ -74,6 +75,19 @@ def test_a_pool_sends_a_lost_batch_again_but_not_for_ever(client, model, tmp_pat
         with pytest.raises(ActorDied):
             list(pool.map([1], method="die"))
         assert list(pool.map([1])) == [2]
+
+
+def test_a_pool_blames_no_batch_for_the_deaths_that_others_cause(client, model, tmp_path):
+    class Overlapping(model):
+        async def wait_or_die(self, marker):
+            await asyncio.sleep(0.3 if marker is None else 0)
+            return self.die_once(marker)
+
+    batches = [None, tmp_path / "a", tmp_path / "b"]
+    with ActorPool(Overlapping, [[]], retries=1) as pool:
+        assert list(pool.map(batches, method="wait_or_die")) == batches
+    with ActorPool(model, [[]], retries=0) as pool, pytest.raises(ActorDied):
+        list(pool.map([tmp_path / "c", None], method="die_once"))
 
 
 def test_a_pool_grows_while_it_is_busy_and_shrinks_at_rest(client, model, eventually):
