@@ -212,7 +212,10 @@ impl Scheduler {
         let journal = &mut self.journal;
         let written = self
             .machine
-            .write_records(|block, waits| journal.as_mut().map_or(Ok(()), |journal| journal.append(block, waits)));
+            .write_records(|block, waits| journal.as_mut().map_or(Ok(()), |journal| journal.append(block, waits)))
+            .and_then(|()| {
+                journal.as_mut().map_or(Ok(()), |journal| journal.compact_if_due(self.machine.task_count()))
+            });
         written.map_or_else(|error| self.on_journal_failure(error), |()| true)
     }
 

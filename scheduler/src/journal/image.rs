@@ -1,7 +1,7 @@
 //! What a run of records adds up to. It is what a scheduler is restored from, and what compaction writes back.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::{self, Read};
+use std::io::{self, Read, Seek};
 
 use callsheet_protocol::Result;
 use callsheet_protocol::block_file::Next;
@@ -9,7 +9,7 @@ use callsheet_protocol::buffer::Buffer;
 use callsheet_protocol::error::ErrorId;
 use callsheet_protocol::ids::{ActorId, Function, JobId, PeerId, Ref, Run, TaskId};
 use callsheet_protocol::messages::{Join, Kind, Product, Program, Role};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 use super::FORMAT;
@@ -68,16 +68,17 @@ pub struct Extent {
 
 impl Image {
     /// Reads a journal of this length, as far as it is sound.
-    pub fn read(source: impl Read, length: u64) -> Result<(Self, Extent)> {
-        let (mut reader, mut image) = (FORMAT.read(source, length)?, Self::default());
-        loop {
-            let bytes = reader.offset();
-            let next = reader.next_block()?;
-            match if let Next::Block(block) = &next { Record::decode_all(block) } else { None } {
-                Some(records) => records.into_iter().for_each(|record| image.apply(record)),
-                None => return Ok((image, Extent { bytes, is_damaged: !matches!(next, Next::End | Next::Torn) })),
-            }
-        }
+    ///
+    /// A first pass finds the tasks that are left at its end, so memory goes with those, not with the most at any time.
+    pub fn read(mut source: impl Read + Seek, length: u64) -> Result<(Self, Extent)> {
+        let needed = needed_tasks(&mut source, length)?;
+        source.rewind()?;
+        let mut image = Self::default();
+        let extent = for_each_record(source, length, |record| match record {
+            Record::Task(id, _) if !needed.contains(&id) => {}
+            record => image.apply(record),
+        })?;
+        Ok((image, extent))
     }
 
     /// Takes in one more record. One about something unknown is ignored.
@@ -268,8 +269,62 @@ impl Image {
     }
 }
 
+fn for_each_record(source: impl Read, length: u64, mut take: impl FnMut(Record)) -> Result<Extent> {
+    let mut reader = FORMAT.read(source, length)?;
+    loop {
+        let bytes = reader.offset();
+        let next = reader.next_block()?;
+        match if let Next::Block(block) = &next { Record::decode_all(block) } else { None } {
+            Some(records) => records.into_iter().for_each(&mut take),
+            None => return Ok(Extent { bytes, is_damaged: !matches!(next, Next::End | Next::Torn) }),
+        }
+    }
+}
+
+/// Those that are not gone at the end, and those whose errors others share.
+fn needed_tasks(source: impl Read, length: u64) -> Result<FxHashSet<TaskId>> {
+    let (mut left, mut first_to_fail) = (FxHashSet::default(), FxHashSet::default());
+    for_each_record(source, length, |record| match record {
+        Record::Task(id, _) => _ = left.insert(id),
+        Record::TaskGone(id) => _ = left.remove(&id),
+        Record::FailedLike(_, first) => _ = first_to_fail.insert(first),
+        _ => {}
+    })?;
+    left.extend(first_to_fail);
+    left.shrink_to_fit();
+    Ok(left)
+}
+
 fn add(peers: &mut SmallVec<[PeerId; 2]>, peer: PeerId) {
     if !peers.contains(&peer) {
         peers.push(peer);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use callsheet_protocol::Error;
+    use callsheet_protocol::block_file::write_block;
+
+    use super::*;
+
+    #[test]
+    fn a_task_that_is_gone_is_read_only_for_an_error_that_it_shares() {
+        let [gone, back, first, sharer] = ["3-1", "3-2", "3-3", "3-4"].map(|id| id.parse::<TaskId>().unwrap());
+        let (mut block, mut file) = (Vec::new(), Vec::new());
+        let added = [gone, back, first, sharer].map(|id| Record::Task(id, Recipe::default()));
+        let failed = [
+            Record::Progress(Run { task: first, attempt: 0 }, Progress::Failed(Error::other("shared"))),
+            Record::FailedLike(Run { task: sharer, attempt: 0 }, first),
+        ];
+        let records = added.into_iter().chain(failed).chain([gone, back, first].map(Record::TaskGone));
+        records.chain([Record::Task(back, Recipe::default())]).for_each(|record| record.encode(&mut block));
+        let header = FORMAT.write_header(&mut file).unwrap();
+        let length = write_block(&mut file, header, &block).unwrap();
+
+        assert_eq!(needed_tasks(&file[..], length).unwrap(), FxHashSet::from_iter([back, first, sharer]));
+        let (image, _) = Image::read(io::Cursor::new(file), length).unwrap();
+        assert!(image.tasks.keys().eq([&back, &sharer]));
+        assert!(matches!(&image.tasks[&sharer].progress, Progress::Failed(error) if error.message() == "shared"));
     }
 }

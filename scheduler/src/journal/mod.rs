@@ -28,6 +28,9 @@ const COMPACTED_BYTES_MIN: u64 = 16 << 20;
 /// Every cluster has a temporary one, so that trades some space, and time at a restart, for fewer compactions.
 const TEMPORARY_COMPACTED_BYTES_MIN: u64 = 64 << 20;
 const GROWTH_MAX: u64 = 3;
+/// Nor is it compacted below this for each task that the scheduler holds. A compaction has a copy of each in memory,
+/// and would drop little.
+const COMPACTED_BYTES_PER_TASK_MIN: u64 = 128;
 const BLOCK_BYTES: usize = 256 << 10;
 
 pub(crate) struct Journal {
@@ -142,12 +145,11 @@ impl Journal {
             }
             if waits && self.is_durable { self.file.sync_data() } else { Ok(()) }
         };
-        append().and_then(|()| self.compact_if_due()).map_err(|error| self.failure(&error))
+        append().map_err(|error| self.failure(&error))
     }
 
     /// Whether all that was written before the last time that this said yes is on the disk.
     pub fn sync_in_background(&mut self) -> Result<bool> {
-        self.compact_if_due().map_err(|error| self.failure(&error))?;
         if let Some(finished) = self.syncing.take_if(|syncing| syncing.is_finished()) {
             finish(finished).map_err(|error| self.failure(&error))?;
         }
@@ -175,7 +177,11 @@ impl Journal {
     }
 
     /// Another thread adds up the file as it stands, so scheduling pauses only to copy what has come since.
-    fn compact_if_due(&mut self) -> io::Result<()> {
+    pub fn compact_if_due(&mut self, tasks: usize) -> Result<()> {
+        self.try_compact_if_due(tasks).map_err(|error| self.failure(&error))
+    }
+
+    fn try_compact_if_due(&mut self, tasks: usize) -> io::Result<()> {
         if let Some((taken_in, finished)) = self.compacting.take_if(|(_, thread)| thread.is_finished()) {
             let draft = draft_of(&self.path);
             match finish(finished).and_then(|file| self.complete(file, taken_in)) {
@@ -193,6 +199,7 @@ impl Journal {
             }
         }
         let least = if self.is_durable { COMPACTED_BYTES_MIN } else { TEMPORARY_COMPACTED_BYTES_MIN };
+        let least = least.max(COMPACTED_BYTES_PER_TASK_MIN * tasks as u64);
         if self.compacting.is_none() && self.length > least.max(GROWTH_MAX * self.compacted_length) {
             let (path, length, is_durable) = (self.path.clone(), self.length, self.is_durable);
             // Made here, so that the thread cannot make it after the journal has been erased.
@@ -251,17 +258,30 @@ mod tests {
             block
         };
         journal.append(&broadcast("before", COMPACTED_BYTES_MIN), false).unwrap();
+        journal.compact_if_due(0).unwrap();
         let held_back = journal.compacting.take();
         journal.length =
             write_block(&*journal.file, journal.length, &broadcast("during", COMPACTED_BYTES_MIN)).unwrap();
         journal.compacting = held_back;
         while journal.compacting.is_some() {
             thread::yield_now();
-            journal.compact_if_due().unwrap();
+            journal.compact_if_due(0).unwrap();
         }
         assert!(journal.length < 1000, "{} bytes", journal.length);
         let (_, image, loss) = Journal::open(&path, true).unwrap();
         assert!(loss.is_none() && image.broadcasts.iter().map(|(name, _)| name).eq(["before", "during"]));
+    }
+
+    #[test]
+    fn a_journal_that_is_short_for_its_tasks_is_compacted_only_when_they_have_gone() {
+        let (folder, mut block) = (tempfile::tempdir().unwrap(), Vec::new());
+        let (mut journal, ..) = Journal::open(&folder.path().join("journal"), true).unwrap();
+        Record::BroadcastGone("x".repeat(COMPACTED_BYTES_MIN as usize)).encode(&mut block);
+        journal.append(&block, false).unwrap();
+        journal.compact_if_due(500_000).unwrap();
+        assert!(journal.compacting.is_none());
+        journal.compact_if_due(50_000).unwrap();
+        finish(journal.compacting.take().unwrap().1).unwrap();
     }
 
     #[test]
@@ -296,6 +316,7 @@ mod tests {
         let mut block = Vec::new();
         Record::BroadcastGone("x".repeat(COMPACTED_BYTES_MIN as usize)).encode(&mut block);
         journal.append(&block, false).unwrap();
+        journal.compact_if_due(0).unwrap();
         assert_eq!(files(), 2);
         journal.erase().unwrap();
         let _ = finish(journal.compacting.take().unwrap().1);

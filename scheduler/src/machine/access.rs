@@ -17,6 +17,11 @@ impl Machine {
         self.core.write_records(write)
     }
 
+    /// The tasks and values that it holds, finished or not.
+    pub fn task_count(&self) -> usize {
+        self.core.tasks().len()
+    }
+
     /// For when the journal has been given up.
     pub fn stop_recording(&mut self, why: String) {
         self.core.stop_recording(why);

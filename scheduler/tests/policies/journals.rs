@@ -17,7 +17,7 @@ pub fn with_journal() -> Rig {
 }
 
 fn read(file: &[u8]) -> Image {
-    let (image, extent) = Image::read(file, file.len() as u64).unwrap();
+    let (image, extent) = Image::read(std::io::Cursor::new(file), file.len() as u64).unwrap();
     assert_eq!(extent, Extent { bytes: file.len() as u64, is_damaged: false });
     image
 }

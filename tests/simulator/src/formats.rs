@@ -17,7 +17,7 @@ use crate::scheduler::terms;
 #[test]
 fn a_journal_of_version_1_opens() {
     let file = include_bytes!("../../fixtures/scheduler-v1.journal");
-    let (image, extent) = Image::read(&file[..], file.len() as u64).unwrap();
+    let (image, extent) = Image::read(std::io::Cursor::new(&file), file.len() as u64).unwrap();
     assert_eq!(extent, Extent { bytes: file.len() as u64, is_damaged: false });
     let mut machine = Machine::new(None, terms());
     machine.restore(Duration::ZERO, image, None);

@@ -94,12 +94,12 @@ fn forge(dice: &mut Network, sound: &[u8]) -> Vec<u8> {
 
 fn fuzz_journal(dice: &mut Network, sound: &[u8]) {
     let damaged = damage(dice, sound);
-    if let Ok((_, extent)) = modestly(|| Image::read(&damaged[..], damaged.len() as u64)) {
+    if let Ok((_, extent)) = modestly(|| Image::read(std::io::Cursor::new(&damaged), damaged.len() as u64)) {
         let used = &damaged[..extent.bytes as usize];
         assert!(sound.starts_with(used), "a damaged part of a journal was taken for sound");
     }
     let forged = forge(dice, sound);
-    let read = || modestly(|| Image::read(&forged[..], forged.len() as u64)).unwrap().0;
+    let read = || modestly(|| Image::read(std::io::Cursor::new(&forged), forged.len() as u64)).unwrap().0;
     write_image(read(), std::io::sink()).unwrap();
     let mut machine = Machine::new(None, terms());
     machine.restore(Duration::ZERO, read(), None);

@@ -50,7 +50,8 @@ impl Journal {
 
     /// Drops a torn end, as opening the file does.
     fn read(&mut self) -> Image {
-        let (image, extent) = Image::read(&self.bytes[..], self.bytes.len() as u64).expect("it has its header");
+        let (image, extent) =
+            Image::read(std::io::Cursor::new(&self.bytes), self.bytes.len() as u64).expect("it has its header");
         assert!(extent.bytes >= self.synced as u64, "a synced block cannot be read");
         self.bytes.truncate(extent.bytes as usize);
         self.syncing = self.syncing.min(self.bytes.len());
