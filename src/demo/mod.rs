@@ -83,7 +83,11 @@ pub fn run(options: &Options) -> Result<()> {
     if let Some(link) = &status.dashboard {
         say(format!("Dashboard: {link}"))?;
     }
-    say(format!("{rows} x {COLUMNS} random numbers ({}) on {} workers", output::bytes(size), status.workers.len()))?;
+    let workers = match status.workers.len() {
+        1 => "1 worker".to_owned(),
+        count => format!("{count} workers"),
+    };
+    say(format!("{rows} x {COLUMNS} random numbers ({}) on {workers}", output::bytes(size)))?;
     client.name_job("callsheet demo");
     let repeats = !options.once && std::io::stdout().is_terminal();
     if repeats {
