@@ -96,6 +96,11 @@ impl Link {
         self.pace(&mut self.writer.lock());
     }
 
+    /// Lets what was [enqueued](Self::enqueue) go as if it had been [sent lazily](Self::send_lazily).
+    pub fn release_lazily(self: &Arc<Self>) {
+        self.write_soon(&mut self.writer.lock());
+    }
+
     fn pace(self: &Arc<Self>, writer: &mut Writer) {
         if !writer.flush_pending {
             let now = Instant::now();

@@ -122,7 +122,7 @@ impl Hosted {
         let has_work =
             inner.idle.is_some() && (inner.mailbox.has_work() || inner.wants_saving() || inner.due_stop().is_some());
         let idle = inner.idle.take_if(|_| has_work);
-        // A thread that is about to start sends the log first, with whatever has arrived by then.
+        // A thread that is about to start releases the log first, with whatever has arrived by then.
         let log = inner.backing.link().filter(|_| has_logged && idle.is_none()).cloned();
         let becomes_active =
             (has_work || !inner.tally.is_reported) && !mem::replace(&mut inner.is_listed_as_active, true);
@@ -227,7 +227,8 @@ impl Hosted {
     pub fn work(self: &Arc<Self>, behaviour: Box<dyn Behaviour>) {
         let log = self.inner.lock().backing.link().cloned();
         if let Some(link) = log.as_ref() {
-            link.flush();
+            // A small, quick call then shares one write and one receipt with its reply.
+            link.release_lazily();
         }
         let mut held = Some(behaviour);
         loop {
