@@ -7,7 +7,6 @@ against Polars' whole process. Both compute each column's count, missing values,
 """
 
 import json
-import statistics
 import subprocess
 import sys
 import time
@@ -16,6 +15,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from table import with_spread
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "tests/object_stores"))
 import seaweed
@@ -51,7 +51,7 @@ def compare(program, count):
         theirs, answer = timed(sys.executable, "-c", POLARS, URL, columns)
         assert abs(figures["columns"]["c0"]["mean"] - answer["mean"]) < 1e-9
         runs.append({"callsheet_s": ours, "polars_query_s": answer["seconds"], "polars_process_s": theirs})
-    return {name: round(statistics.median(run[name] for run in runs[1:]), 3) for name in runs[0]}
+    return {name: with_spread([run[name] for run in runs[1:]]) for name in runs[0]}
 
 
 if __name__ == "__main__":
