@@ -1,4 +1,4 @@
-"""Adds the Python and Rust references to the site, and the source files that its pages link to."""
+"""Adds the references to the site, and the source files that its pages link to."""
 
 import logging
 import posixpath
@@ -24,7 +24,7 @@ LIBRARIES = [f"callsheet.{name}" for name in package["_PUBLIC_MODULES"] if name 
 def on_config(config):
     references = [{"Python": [{module: f"reference/{module}.md"} for module in ("callsheet", *LIBRARIES)]}]
     if Path(config.docs_dir, RUST).exists():
-        references.append({"Rust": RUST})
+        references = [{"Commands": "commands.md"}, *references, {"Rust": RUST}]
     next(section["Reference"] for section in config.nav if "Reference" in section)[:0] = references
 
 
