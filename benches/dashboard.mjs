@@ -1,4 +1,10 @@
-// Measures the dashboard against its goals. docs/internals.md says how to run it and what each figure means.
+// Measures the dashboard in headless Chromium, on two workers. Redraws, updates and memory use made-up records.
+// The goals are a redraw under 16 ms, under 250 ms from a block's arrival to the screen, and a heap that stays flat.
+//
+//     cargo build --bins --example dashboard_load && npm ci --prefix tests/browser
+//     node benches/dashboard.mjs [redraw | memory | crowd | delay]...
+//
+// To measure a release build, add --release and set CALLSHEET=target/release/callsheet.
 
 import { execFile } from "node:child_process";
 import { setTimeout as pause } from "node:timers/promises";

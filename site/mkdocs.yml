@@ -60,11 +60,8 @@ nav:
       - docs/rust.md
       - docs/groups.md
       - docs/dask-collections.md
-      - docs/dask-libraries.md
-      - docs/arrays.md
   - Run a cluster:
       - docs/clusters.md
-      - docs/network.md
       - docs/launching.md
       - docs/submitting.md
       - docs/failures.md
@@ -72,24 +69,21 @@ nav:
   - Watch a job:
       - docs/dashboard.md
       - docs/diagnosis.md
-      - docs/board.md
   - Read data:
       - docs/files.md
       - docs/object-stores.md
       - docs/records.md
   - Train a model:
       - docs/statistics.md
-      - docs/trainers.md
       - docs/tables.md
       - docs/pytorch.md
       - docs/topics.md
-  # The hooks put Python and Rust first.
+  # The hooks put the commands, Python and Rust first.
   - Reference:
       - docs/api.md
       - docs/limits.md
+      - docs/performance.md
       - CHANGELOG.md
   - For contributors:
       - CONTRIBUTING.md
       - docs/architecture.md
-      - docs/internals.md
-      - docs/performance.md

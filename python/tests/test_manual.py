@@ -63,22 +63,21 @@ def run(script, directory):
         "coming-from-dask.md",
         "dashboard.md",
         "dask-collections.md",
-        "dask-libraries.md",
-        "board.md",
         "files.md",
         "groups.md",
         "records.md",
         "statistics.md",
         "tables.md",
         "topics.md",
-        "trainers.md",
     ],
 )
 def test_the_code_of_a_page_runs(page, tmp_path):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
     assert blocks
-    (tmp_path / "page.py").write_text("\n".join(blocks))
-    run("page.py", tmp_path)
+    # The stand-in must be a program's first import, so it starts a new one.
+    for program in re.split(r"(?m)^(?=import callsheet\.as_distributed)", "\n".join(blocks)):
+        (tmp_path / "page.py").write_text(program)
+        run("page.py", tmp_path)
 
 
 @pytest.mark.timeout(120)

@@ -1,4 +1,6 @@
 //! Locks with an order. A debug build panics if a thread takes them in another, or is about to block while it has one.
+//!
+//! Sockets and the memfds of output never block, so they may be used under one.
 
 use std::cell::Cell;
 use std::ops::{Deref, DerefMut};

@@ -2,6 +2,7 @@
 //!
 //! In order, with numbers little-endian: the magic, the version (u16), the codec (u8), the tag's length (u8), the
 //! value's length (u64), its stored length (u64), the tag, the stored value, and a CRC-32 of all that.
+//! The codec is 0 for none and 1 for raw Deflate. The tag is UTF-8, and the value MessagePack with named fields.
 
 use std::io::{Read, Write};
 use std::path::Path;

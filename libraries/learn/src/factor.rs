@@ -48,6 +48,8 @@ impl Qr {
     }
 
     /// R, and Q as a lazy table that reads `data` again. An incomplete row of X is a row of NaN in Q.
+    ///
+    /// Q is orthonormal even if columns are dependent, but the part that those leave open may vary with the blocks.
     pub fn with_q(data: &Dataset) -> Result<(Self, Dataset)> {
         let (qr, tree, signs) = Tree::grow(data)?;
         Ok((qr, tree.expand(data, Array2::from_diag(&signs), "q")))

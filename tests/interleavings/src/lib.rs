@@ -1,6 +1,7 @@
 //! Runs the transport's own source files with shuttle choosing which thread goes next. A lost wake-up is a deadlock.
 //!
 //! The claim word gets every interleaving. The pool gets a sample, whose size `CALLSHEET_SCHEDULES` sets.
+//! Deadlines, writing and closing are not modelled.
 #![cfg(test)]
 #![allow(dead_code, unused_imports, reason = "the transport's files do more than is checked here")]
 

@@ -1,4 +1,6 @@
 //! Finds the return addresses in a copy of a stack, by the tables that every program has for panics.
+//!
+//! pprof would unwind inside the signal's handler, and cannot tag a sample with its task.
 
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 pub(super) use known::Unwinder;

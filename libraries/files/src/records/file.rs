@@ -3,6 +3,9 @@
 //! In order, with numbers little-endian: the magic, the version (u16), a frame for each chunk of samples, a frame with
 //! the index, the index's offset (u64) and the magic again. A frame is its contents' length (u32), their number of
 //! samples (u32, and 0 for the index), a CRC-32 of both and of the contents, and the contents in MessagePack.
+//!
+//! A chunk lists for each field its number of rows, one shape or one for each row (u32s), and the raw numbers. The
+//! index has the `fields`, and the bytes and samples of each of the `chunks`.
 
 use std::io::{self, Read, Write};
 use std::ops::Range;

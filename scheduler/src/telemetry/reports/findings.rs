@@ -1,4 +1,4 @@
-//! Names what held a job back. `docs/diagnosis.md` gives the rules in words.
+//! Names what held a job back. `docs/diagnosis.md` explains the findings to users.
 
 use bytesize::ByteSize;
 use callsheet_protocol::ids::{ActorId, Ref};
