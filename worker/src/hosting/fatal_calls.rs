@@ -1,8 +1,8 @@
 //! Finds the call in a log that kills every host which replays it, so that the actor can go on without it.
 //!
 //! Calls run in order, so nothing from a call that has never returned onwards can have been acknowledged.
-//! It is found by replay, so a call that is sent again runs only once it is in the log. After two deaths in one call
-//! whose reply nobody is known to have, that call fails in place of running.
+//! The fatal one is found by replay, so a call that is sent again runs only once it is in the log. After two deaths in
+//! one call whose reply nobody is known to have, that call fails in place of running.
 
 use std::sync::Arc;
 
